@@ -1,0 +1,1 @@
+//! `kring check-config`.

@@ -1,0 +1,61 @@
+//! kring is a Kafka-compatible broker. Its interfaces are the `kring` command and Kafka's wire
+//! protocol; the modules here are public only for the project's own tests and benchmarks.
+//!
+//! A module imports only from those listed after it.
+
+#[doc(hidden)]
+pub mod cli;
+
+#[doc(hidden)]
+pub mod server;
+
+#[doc(hidden)]
+pub mod api;
+
+#[doc(hidden)]
+pub mod shard;
+
+#[doc(hidden)]
+pub mod controller;
+
+#[doc(hidden)]
+pub mod link;
+
+#[doc(hidden)]
+pub mod client;
+
+#[doc(hidden)]
+pub mod groups;
+
+#[doc(hidden)]
+pub mod transactions;
+
+#[doc(hidden)]
+pub mod journal;
+
+#[doc(hidden)]
+pub mod replication;
+
+#[doc(hidden)]
+pub mod storage;
+
+#[doc(hidden)]
+pub mod metadata;
+
+#[doc(hidden)]
+pub mod protocol;
+
+#[doc(hidden)]
+pub mod config;
+
+#[doc(hidden)]
+pub mod metrics;
+
+#[doc(hidden)]
+pub mod wheel;
+
+#[doc(hidden)]
+pub mod ids;
+
+#[doc(hidden)]
+pub mod runtime;

@@ -1,0 +1,13 @@
+//! Every test that needs more than one module, in one binary so that it links once.
+
+mod broker;
+mod clients;
+mod cluster;
+mod conformance;
+mod control;
+mod groups;
+mod harness;
+mod settings;
+mod simulator;
+mod storage;
+mod transactions;
