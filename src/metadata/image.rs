@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
-    TopicId,
+    ProducerId, TopicId,
 };
 
 /// Settings made through the admin API, by key.
@@ -16,10 +16,11 @@ pub type Overrides = BTreeMap<String, String>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ImageVersion {
     pub controller_epoch: ControllerEpoch,
+    /// Counts the writes to the store since the cluster began, across all controllers.
     pub sequence: u64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     pub cluster_id: ClusterId,
     pub version: ImageVersion,
@@ -30,9 +31,11 @@ pub struct Image {
     pub topic_ids: BTreeMap<Arc<str>, TopicId>,
     pub default_broker_overrides: Overrides,
     pub broker_overrides: BTreeMap<BrokerId, Overrides>,
+    /// Every producer id below this one has been given to a broker.
+    pub next_producer_id: ProducerId,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Broker {
     pub epoch: BrokerEpoch,
     pub endpoints: Vec<Endpoint>,
@@ -41,6 +44,8 @@ pub struct Broker {
     pub fenced: bool,
     /// It is handing over before a clean stop, so it takes no new role.
     pub stopping: bool,
+    /// The value in its own settings file, which it enforces where nothing overrides it.
+    pub min_insync_replicas: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,9 +77,38 @@ pub struct PartitionState {
     pub eligible: Vec<BrokerId>,
     /// Who to wait for when the ISR and the eligible set are both empty.
     pub last_known: Vec<BrokerId>,
+    /// Replicas whose log failed. They take no role until their broker restarts.
+    pub offline: Vec<BrokerId>,
 }
 
 impl Image {
+    /// A cluster in which nothing has happened yet.
+    pub fn empty(cluster_id: ClusterId) -> Self {
+        Self {
+            cluster_id,
+            version: ImageVersion::default(),
+            controller: BrokerId::NONE,
+            brokers: BTreeMap::new(),
+            topics: BTreeMap::new(),
+            topic_ids: BTreeMap::new(),
+            default_broker_overrides: Overrides::new(),
+            broker_overrides: BTreeMap::new(),
+            next_producer_id: ProducerId(0),
+        }
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &PartitionState)> {
+        self.topics.values().flat_map(|topic| {
+            let id = |index| PartitionId { topic: topic.id, index };
+            (0..).map(id).zip(&topic.partitions)
+        })
+    }
+
+    /// Whether a broker may take a role: lead, or join an ISR.
+    pub fn is_active(&self, broker: BrokerId) -> bool {
+        self.brokers.get(&broker).is_some_and(|broker| !broker.fenced && !broker.stopping)
+    }
+
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(self.topic_ids.get(name)?)
     }
