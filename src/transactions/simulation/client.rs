@@ -1,4 +1,4 @@
-//! A transactional producer that follows the protocol.
+//! A transactional producer that follows the protocol, but may forget to add a partition.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -85,10 +85,8 @@ impl Client {
             self.history.entry(self.label).or_insert((BTreeSet::new(), Outcome::NeverCommitted));
         let partition = rng.usize(..PARTITIONS);
         if partitions.insert(partition) {
-            return match self.protocol {
-                Protocol::Classic => Task::Add(partition),
-                Protocol::EpochPerTransaction => Task::Write(partition),
-            };
+            let adds = self.protocol == Protocol::Classic && rng.u8(..10) > 0;
+            return if adds { Task::Add(partition) } else { Task::Write(partition) };
         }
         let committed = rng.u8(..4) > 0;
         if committed {
