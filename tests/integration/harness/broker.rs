@@ -1,0 +1,180 @@
+//! One real kring process.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::{Client, Connection, PATIENCE, Port, Process, Program, scratch_directory};
+
+/// A kring with its own directory and ports, which it keeps over restarts.
+pub struct Broker {
+    process: Option<Process>,
+    settings: BTreeMap<String, String>,
+    environment: BTreeMap<String, String>,
+    earlier_logs: String,
+    directory: TempDir,
+    port: Port,
+    http_port: Port,
+}
+
+impl Broker {
+    /// A standalone broker that is ready. Settings are `key=value`; it has two shards unless told.
+    #[track_caller]
+    pub fn start(settings: &[&str]) -> Self {
+        let mut broker = Self::new(settings);
+        broker.restart();
+        broker
+    }
+
+    /// The same, not started yet.
+    pub fn new(settings: &[&str]) -> Self {
+        let mut broker = Self {
+            process: None,
+            settings: BTreeMap::new(),
+            environment: BTreeMap::new(),
+            earlier_logs: String::new(),
+            directory: scratch_directory(),
+            port: Port::reserve(),
+            http_port: Port::reserve(),
+        };
+        broker.set("kring.shards=2");
+        broker.set(&format!("listeners=PLAINTEXT://{}", broker.address()));
+        broker.set(&format!("kring.http.listener={}", broker.http_port.address()));
+        broker.set(&format!("log.dirs={}", broker.log_dir().display()));
+        settings.iter().for_each(|setting| broker.set(setting));
+        broker
+    }
+
+    /// Changes a setting, `key=value`, from the next start on.
+    pub fn set(&mut self, setting: &str) {
+        let (key, value) = setting.split_once('=').expect("a setting is key=value");
+        self.settings.insert(key.to_owned(), value.to_owned());
+    }
+
+    /// Sets an environment variable from the next start on.
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.environment.insert(name.to_owned(), value.to_owned());
+    }
+
+    /// The `kring serve` command line, for a start that is meant to fail: call `finish` on it.
+    pub fn program(&self) -> Program {
+        let mut program = Program::kring().named(&format!("kring at {}", self.address()));
+        program = program.current_dir(self.directory.path()).arg("serve");
+        for (key, value) in &self.settings {
+            program = program.arg("--override").arg(format!("{key}={value}"));
+        }
+        self.environment.iter().fold(program, |program, (name, value)| program.env(name, value))
+    }
+
+    /// Starts a new process, after `kill -9` of one that still runs, and waits until it is ready.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.spawn();
+        self.wait_until_ready();
+    }
+
+    /// The same without waiting.
+    pub fn spawn(&mut self) {
+        if let Some(process) = &mut self.process {
+            process.kill();
+        }
+        self.earlier_logs = self.log();
+        self.process = Some(self.program().spawn());
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
+        let address = self.http_port.address();
+        self.process().wait_until_ready(|| matches!(http_get(&address, "/readyz"), Ok((200, _))));
+    }
+
+    /// The latest process, running or not.
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("a broker that was started")
+    }
+
+    /// `kill -9`.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        assert!(self.process().is_running(), "the broker ended by itself");
+        self.process().kill();
+    }
+
+    /// SIGTERM, which must end the broker with status 0.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        let status = self.process().stop();
+        assert!(status.success(), "SIGTERM ended the broker with {status}");
+    }
+
+    pub fn freeze(&mut self) {
+        self.process().freeze();
+    }
+
+    pub fn thaw(&mut self) {
+        self.process().thaw();
+    }
+
+    /// `127.0.0.1:PORT`, for Kafka clients.
+    pub fn address(&self) -> String {
+        self.port.address()
+    }
+
+    pub fn client(&self) -> Client {
+        self.process.iter().for_each(Process::show_on_failure);
+        Client::new(&self.address())
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::open(&self.address())
+    }
+
+    /// The directory that `log.dirs` names, unless the test set that key itself.
+    pub fn log_dir(&self) -> PathBuf {
+        self.directory.path().join("data")
+    }
+
+    /// All that this broker's processes have logged.
+    pub fn log(&self) -> String {
+        let latest = self.process.as_ref().map(|process| process.stdout() + &process.stderr());
+        self.earlier_logs.clone() + &latest.unwrap_or_default()
+    }
+
+    /// The status and the body of a page of the HTTP listener.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        http_get(&self.http_port.address(), path).unwrap()
+    }
+
+    /// The sum of a metric's series that have all these labels. There must be one.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let (_, page) = self.get("/metrics");
+        let value_if_chosen = |line: &str| {
+            let (series, value) = line.strip_prefix(name)?.rsplit_once(' ')?;
+            let has = |(label, value): &(&str, &str)| {
+                ['{', ',']
+                    .iter()
+                    .any(|before| series.contains(&format!("{before}{label}={value:?}")))
+            };
+            let chosen = (series.is_empty() || series.starts_with('{')) && labels.iter().all(has);
+            chosen.then(|| value.parse::<f64>().unwrap())
+        };
+        let sum = page.lines().filter_map(value_if_chosen).reduce(|sum, value| sum + value);
+        sum.unwrap_or_else(|| panic!("no series {name} {labels:?} in\n{page}"))
+    }
+}
+
+fn http_get(address: &str, path: &str) -> io::Result<(u16, String)> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    // HTTP/1.0 rules out chunked bodies, and ends the body by closing.
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply)?;
+    let status = reply.split(' ').nth(1).and_then(|status| status.parse().ok());
+    let body = reply.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
+    status.zip(body).ok_or_else(|| io::Error::other(format!("not HTTP: {reply:?}")))
+}
