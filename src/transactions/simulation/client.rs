@@ -85,7 +85,9 @@ impl Client {
             self.history.entry(self.label).or_insert((BTreeSet::new(), Outcome::NeverCommitted));
         let partition = rng.usize(..PARTITIONS);
         if partitions.insert(partition) {
-            let adds = self.protocol == Protocol::Classic && rng.u8(..10) > 0;
+            // The first is never forgotten: that write could join the transaction before.
+            let forgets = partitions.len() > 1 && rng.u8(..5) == 0;
+            let adds = self.protocol == Protocol::Classic && !forgets;
             return if adds { Task::Add(partition) } else { Task::Write(partition) };
         }
         let committed = rng.u8(..4) > 0;

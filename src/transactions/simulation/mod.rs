@@ -70,7 +70,9 @@ impl Message {
             Self::Initialize(call, _) | Self::Add(Caller::Client(call), _) | Self::End(call, _) => {
                 Some(call.client)
             }
-            Self::Write(write) => Some(write.call.client),
+            Self::Write(write) | Self::Add(Caller::Partition(write, _), _) => {
+                Some(write.call.client)
+            }
             _ => None,
         }
     }
