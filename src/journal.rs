@@ -5,6 +5,9 @@
 //! Nobody can tell, because a step's replies and effects are held back until every record logged
 //! so far is committed. If that fails, the state is dropped and loaded from the log again.
 
+pub mod fields;
+pub mod placement;
+
 use std::fmt::Debug;
 use std::hash::Hash;
 
