@@ -5,10 +5,10 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 use super::coordinator::{Refusal, Reply, TransactionCoordinator};
-use super::record::MAX_ID_BYTES;
 use super::transaction::{Phase, Producer, Transaction};
 use crate::ids::ProducerId;
 use crate::journal::Step;
+use crate::journal::fields::MAX_STRING_BYTES;
 
 #[derive(Clone, Debug)]
 pub struct Initialization {
@@ -23,7 +23,7 @@ pub struct Initialization {
 impl TransactionCoordinator {
     pub fn initialize(&mut self, request: &Initialization, step: &mut Step<Self>) -> Reply {
         let id = &request.transactional_id;
-        if id.is_empty() || id.len() > MAX_ID_BYTES {
+        if id.is_empty() || id.len() > MAX_STRING_BYTES {
             return Err(ResponseError::InvalidRequest.into());
         }
         if !(1..=self.settings.max_timeout_ms).contains(&request.timeout_ms) {
