@@ -80,3 +80,75 @@ impl<S: Stream> Connection<S> {
         Ok(response)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+
+    use super::*;
+    use crate::protocol::{decode_request, encode_response};
+
+    /// Answers a heartbeat with its generation as the throttle time, after `tamper` has had its turn.
+    struct Peer {
+        reply: Option<Bytes>,
+        tamper: fn(Vec<u8>) -> Option<Vec<u8>>,
+    }
+
+    impl Stream for Peer {
+        async fn send(&mut self, frame: Bytes) -> io::Result<()> {
+            let (header, request) =
+                decode_request::<HeartbeatRequest>(frame.slice(4..), 4).unwrap();
+            assert_eq!(header.client_id.as_deref(), Some("follower"));
+            let response =
+                HeartbeatResponse::default().with_throttle_time_ms(request.generation_id);
+            let reply = encode_response(header.correlation_id, 4, &response).unwrap();
+            self.reply = (self.tamper)(reply[4..].to_vec()).map(Bytes::from);
+            Ok(())
+        }
+
+        async fn receive(&mut self, limit: usize) -> io::Result<Bytes> {
+            match self.reply.take() {
+                Some(reply) if reply.len() > limit => Err(io::ErrorKind::InvalidData.into()),
+                Some(reply) => Ok(reply),
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    fn connect(tamper: fn(Vec<u8>) -> Option<Vec<u8>>) -> Connection<Peer> {
+        Connection::new(Peer { reply: None, tamper }, "follower")
+    }
+
+    fn call(connection: &mut Connection<Peer>, generation: i32) -> Option<Result<i32, CallError>> {
+        let request = HeartbeatRequest::default().with_generation_id(generation);
+        Some(connection.call(4, &request).now_or_never()?.map(|reply| reply.throttle_time_ms))
+    }
+
+    #[test]
+    fn calls_get_their_replies_while_correlation_ids_wrap() {
+        let mut connection = connect(Some);
+        connection.correlation_id = i32::MAX;
+        for generation in 0..3 {
+            assert_eq!(call(&mut connection, generation).unwrap().unwrap(), generation);
+        }
+        assert_eq!(connection.correlation_id, 2);
+    }
+
+    #[test]
+    fn a_foreign_short_or_oversized_reply_is_an_error() {
+        let foreign = call(&mut connect(|reply| Some([&[0, 0, 0, 9], &reply[4..]].concat())), 0);
+        assert!(matches!(foreign, Some(Err(CallError::Correlation { sent: 0, received: 9 }))));
+        let short = call(&mut connect(|reply| Some(reply[..3].to_vec())), 0);
+        assert!(matches!(short, Some(Err(CallError::Decode(_)))));
+        let oversized = call(&mut connect(Some).with_reply_limit(5), 0);
+        assert!(matches!(oversized, Some(Err(CallError::Io(_)))));
+    }
+
+    #[test]
+    fn no_call_follows_an_abandoned_one() {
+        let mut connection = connect(|_| None);
+        assert!(call(&mut connection, 0).is_none());
+        assert!(matches!(call(&mut connection, 1), Some(Err(CallError::OutOfStep))));
+    }
+}

@@ -9,6 +9,8 @@ mod guard;
 mod header;
 mod record;
 mod rewrite;
+#[cfg(test)]
+mod tests;
 mod validation;
 mod varint;
 

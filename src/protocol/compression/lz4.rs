@@ -5,8 +5,9 @@ use std::io::{self, Write};
 
 use lz4_flex::block::{DecompressError, decompress_into};
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+use twox_hash::XxHash32;
 
-use super::{DAMAGED, Failure, WRONG_CHECKSUM, take, take_array, xxhash};
+use super::{DAMAGED, Failure, WRONG_CHECKSUM, take, take_array};
 
 const MAGIC: u32 = 0x184d_2204;
 /// The version, a reserved bit, and the flag for a dictionary.
@@ -69,7 +70,7 @@ fn take_descriptor(input: &mut &[u8]) -> Result<Descriptor, Failure> {
         0 => None,
         _ => Some(u64::from_le_bytes(take_array(input)?)),
     };
-    let hash = xxhash::hash(&start[..start.len() - input.len()]);
+    let hash = XxHash32::oneshot(0, &start[..start.len() - input.len()]);
     if take_array(input)? != [(hash >> 8) as u8] {
         return Err(WRONG_CHECKSUM);
     }
@@ -89,7 +90,7 @@ fn inflate_block(block: &[u8], stored: bool, output: &mut [u8]) -> Result<usize,
 
 fn take_checksum_of(data: &[u8], input: &mut &[u8]) -> Result<(), Failure> {
     let stored = u32::from_le_bytes(take_array(input)?);
-    if stored == xxhash::hash(data) { Ok(()) } else { Err(WRONG_CHECKSUM) }
+    if stored == XxHash32::oneshot(0, data) { Ok(()) } else { Err(WRONG_CHECKSUM) }
 }
 
 pub fn deflate(input: &[u8]) -> io::Result<Vec<u8>> {

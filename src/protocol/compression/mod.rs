@@ -4,7 +4,6 @@
 mod gzip;
 mod lz4;
 mod snappy;
-mod xxhash;
 mod zstandard;
 
 use std::cell::Cell;

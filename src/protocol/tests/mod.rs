@@ -1,0 +1,6 @@
+mod batches;
+mod codecs;
+mod decoding;
+mod framing;
+mod samples;
+mod validation;
