@@ -1,1 +1,36 @@
-//! Settings.
+//! Settings: Kafka's `server.properties`, the overrides made at run time, and topics' own.
+//!
+//! One table of keys drives parsing, the typed fields of [`Config`] and [`TopicConfig`],
+//! DescribeConfigs and the reference page.
+
+mod address;
+mod describe;
+mod field;
+mod given;
+mod kraft;
+mod layers;
+mod listeners;
+mod load;
+mod overrides;
+mod problem;
+mod properties;
+mod rule;
+mod setting;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use address::{Address, Listener};
+pub use describe::{Described, Synonym};
+pub use layers::{Overrides, Source};
+pub use overrides::{
+    InvalidOverride, is_broker_list, is_topic_list, validate_broker_override,
+    validate_topic_override,
+};
+pub use problem::{ConfigError, Warning};
+pub use rule::Kind;
+pub use table::{Config, TopicConfig};
+pub use values::{
+    CleanupPolicy, CompressionType, FetchPath, ReplicaSelector, ThrottledReplicas, TimestampType,
+};

@@ -1,0 +1,119 @@
+//! Listings of settings, with their sources and synonyms as Kafka gives them.
+
+use std::collections::BTreeMap;
+
+use super::layers::{Candidate, Overrides, Source, topic_override};
+use super::properties;
+use super::rule::Kind;
+use super::setting::{Class, Key, Setting};
+use super::table::{Config, table};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Described {
+    pub name: &'static str,
+    /// None when the key is not set and has no default, or is sensitive.
+    pub value: Option<String>,
+    pub source: Source,
+    pub read_only: bool,
+    pub sensitive: bool,
+    pub kind: Kind,
+    pub documentation: &'static str,
+    /// Every value that could apply, the one in force first.
+    pub synonyms: Vec<Synonym>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: Source,
+}
+
+impl Config {
+    /// Every setting of a topic with these overrides, by name.
+    pub fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
+        let describe = |setting: &'static Setting| {
+            let key = setting.first_key();
+            let own = topic_override(setting, overrides);
+            let own = own.as_deref().map(|value| Candidate { key, value, source: Source::Topic });
+            let candidates = own.into_iter().chain(self.layers.candidates(&setting.broker_keys));
+            let value = self.layers.topic_value(setting, overrides);
+            Described { read_only: false, ..described(setting, key, value, candidates) }
+        };
+        table().topic_settings().map(describe).collect()
+    }
+
+    /// Every setting of this broker, by name. Of those that kring does not serve, the ones set.
+    pub fn describe_broker(&self) -> Vec<Described> {
+        let layers = &self.layers;
+        let listed = table().broker_keys().filter_map(|(setting, key)| {
+            let own = layers.candidates(std::slice::from_ref(key)).next();
+            let is_set = own.as_ref().is_some_and(|own| own.source != Source::Default);
+            let value = layers.derived.get(key.name).cloned().or(own.map(|own| own.value.into()));
+            (is_set || setting.class == Class::Served || setting.topic_key.is_some())
+                .then(|| described(setting, key, value, layers.candidates(synonyms(setting, key))))
+        });
+        listed.collect()
+    }
+
+    /// The overrides that apply to every broker, by name.
+    pub fn describe_cluster_default(&self) -> Vec<Described> {
+        let listed = self.layers.cluster_default.iter().filter_map(|(name, value)| {
+            let (setting, key) = table().broker_key(name)?;
+            let only = Candidate { key, value, source: Source::DynamicDefault };
+            Some(described(setting, key, Some(value.clone()), std::iter::once(only)))
+        });
+        listed.collect()
+    }
+
+    /// The served settings that have a value, as a sorted properties file. No secret is served.
+    pub fn to_properties(&self) -> String {
+        let mut values = BTreeMap::new();
+        for setting in table().settings().filter(|setting| setting.class == Class::Served) {
+            let Some(value) = self.layers.broker_value(setting) else { continue };
+            let name = setting.broker_keys[0].name;
+            // The key that decided is shown too, in its own unit.
+            if let Some(first) = self.layers.candidates(&setting.broker_keys).next()
+                && first.key.scaled(first.value) == value
+            {
+                values.insert(first.key.name, first.value.to_owned());
+            }
+            values.insert(name, value);
+        }
+        values.extend(self.layers.derived.iter().map(|(name, value)| (*name, value.clone())));
+        let line =
+            |(name, value): (&&str, &String)| format!("{name}={}\n", properties::escape(value));
+        values.iter().map(line).collect()
+    }
+}
+
+/// Kafka counts as synonyms only the units of a topic's default.
+fn synonyms(setting: &'static Setting, key: &'static Key) -> &'static [Key] {
+    if setting.topic_key.is_some() { &setting.broker_keys } else { std::slice::from_ref(key) }
+}
+
+fn described<'a>(
+    setting: &Setting,
+    key: &Key,
+    value: Option<String>,
+    candidates: impl Iterator<Item = Candidate<'a>>,
+) -> Described {
+    let kind = key.rule.kind();
+    let sensitive = kind == Kind::Password;
+    let synonym = |Candidate { key, value, source }| Synonym {
+        name: key.name,
+        value: (!sensitive).then(|| value.to_owned()),
+        source,
+    };
+    let synonyms: Vec<_> = candidates.map(synonym).collect();
+    Described {
+        name: key.name,
+        value: value.filter(|_| !sensitive),
+        source: synonyms.first().map_or(Source::Default, |first| first.source),
+        read_only: !setting.is_dynamic(key),
+        sensitive,
+        kind,
+        documentation: setting.description,
+        synonyms,
+    }
+}

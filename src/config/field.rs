@@ -1,0 +1,47 @@
+//! From a checked value to a typed field.
+
+use std::path::PathBuf;
+
+use super::rule::items;
+use crate::ids::BrokerId;
+
+pub trait Field: Sized {
+    /// A key without a value is read from the empty text.
+    fn read(text: &str) -> Option<Self>;
+}
+
+macro_rules! parsed {
+    ($($type:ty),*) => {$(
+        impl Field for $type {
+            fn read(text: &str) -> Option<Self> {
+                text.parse().ok()
+            }
+        }
+    )*};
+}
+
+parsed!(bool, i16, i32, i64, usize, f64, String, PathBuf);
+
+impl Field for BrokerId {
+    fn read(text: &str) -> Option<Self> {
+        i32::read(text).map(Self)
+    }
+}
+
+/// What the type cannot hold, such as -1 for a size, means that the setting is off.
+impl<T: Field> Field for Option<T> {
+    fn read(text: &str) -> Option<Self> {
+        Some(T::read(text).filter(|_| !text.is_empty()))
+    }
+}
+
+impl<T: Field> Field for Vec<T> {
+    fn read(text: &str) -> Option<Self> {
+        items(text).map(T::read).collect()
+    }
+}
+
+/// For a [`super::rule::Rule::Shaped`] whose syntax is that of a type.
+pub fn reads_as<T: Field>(text: &str) -> bool {
+    T::read(text).is_some()
+}

@@ -1,0 +1,175 @@
+//! What the user wrote: read from the file and the command line, and checked key by key.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::layers::Values;
+use super::problem::{ConfigError, Place, Warning, printable};
+use super::properties;
+use super::setting::{Class, Key, Setting};
+use super::table::table;
+
+/// A thousand times Kafka's own example; it stops a log segment given by mistake.
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
+pub struct Written {
+    key: String,
+    value: String,
+    place: Place,
+}
+
+pub struct Entry {
+    pub key: &'static str,
+    pub value: String,
+    pub place: Place,
+}
+
+/// The known keys that are set, with checked values.
+#[derive(Default)]
+pub struct Given(BTreeMap<&'static str, Entry>);
+
+pub fn read_file(file: &Path) -> Result<Vec<Written>, ConfigError> {
+    let bytes =
+        read_bounded(file).map_err(|cause| ConfigError::Unreadable { file: file.into(), cause })?;
+    let file: Arc<Path> = file.into();
+    let place = |line| Place::Line(file.clone(), line);
+    let properties = properties::parse(&bytes).map_err(|bad| place(bad.line).error(bad.reason))?;
+    let written = properties.into_iter().map(|property| Written {
+        key: property.key.trim().to_owned(),
+        value: property.value,
+        place: place(property.line),
+    });
+    // A line of nothing but no-break spaces looks empty, and is meant so.
+    Ok(written.filter(|written| !(written.key.is_empty() && written.value.is_empty())).collect())
+}
+
+fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let limit = MAX_FILE_BYTES >> 20;
+        return Err(io::Error::other(format!("a properties file may have at most {limit} MiB")));
+    }
+    Ok(bytes)
+}
+
+pub fn read_override(argument: &str) -> Result<Written, ConfigError> {
+    match argument.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => {
+            Ok(Written { key: key.trim().into(), value: value.into(), place: Place::Override })
+        }
+        _ => {
+            // Whatever follows the key may be a secret.
+            let key = printable(argument.split([' ', ':', '=']).next().unwrap_or_default());
+            Err(Place::Override.error(format!("\"{key}\" must be written as KEY=VALUE")))
+        }
+    }
+}
+
+impl Given {
+    pub fn check(written: Vec<Written>, warnings: &mut Vec<Warning>) -> Result<Self, ConfigError> {
+        let mut given = Self::default();
+        for written in keep_last(written, warnings) {
+            match table().broker_key(&written.key) {
+                Some((setting, key)) => {
+                    let value = check_known(setting, key, &written, warnings)?;
+                    given.0.insert(key.name, Entry { key: key.name, value, place: written.place });
+                }
+                None => warnings.push(check_unknown(&written)?),
+            }
+        }
+        Ok(given)
+    }
+
+    /// The key's entry, unless it is missing or empty.
+    pub fn get(&self, key: &str) -> Option<&Entry> {
+        self.0.get(key).filter(|entry| !entry.value.is_empty())
+    }
+
+    pub fn values(&self) -> Values {
+        self.0.values().map(|entry| (entry.key, entry.value.clone())).collect()
+    }
+}
+
+impl Entry {
+    /// An error that begins with the place and the key.
+    pub fn error(&self, complaint: impl AsRef<str>) -> ConfigError {
+        self.place.error(format!("{} {}", self.key, complaint.as_ref()))
+    }
+}
+
+/// The last value of a key decides, as in Java.
+fn keep_last(written: Vec<Written>, warnings: &mut Vec<Warning>) -> Vec<Written> {
+    let mut last = BTreeMap::<String, (usize, Written)>::new();
+    for (order, next) in written.into_iter().enumerate() {
+        if let Some((_, earlier)) = last.get(&next.key)
+            && let (Place::Line(_, line), Place::Line(..)) = (&earlier.place, &next.place)
+            && earlier.value.trim() != next.value.trim()
+            && table().broker_key(&next.key).is_some_and(|(it, _)| it.class == Class::Served)
+        {
+            let message = format!("{} replaces the other value on line {line}", next.key);
+            warnings.push(next.place.warning(message));
+        }
+        last.insert(next.key.clone(), (order, next));
+    }
+    let mut kept: Vec<_> = last.into_values().collect();
+    kept.sort_by_key(|(order, _)| *order);
+    kept.into_iter().map(|(_, written)| written).collect()
+}
+
+fn check_known(
+    setting: &Setting,
+    key: &Key,
+    written: &Written,
+    warnings: &mut Vec<Warning>,
+) -> Result<String, ConfigError> {
+    let (name, place, reason) = (key.name, &written.place, setting.description);
+    let value = key.rule.check(&written.value).map_err(|_| {
+        let (allowed, value) = (key.rule.allowed(), written.value.trim());
+        let hint = hint(value);
+        place.error(format!("{name} must be {allowed}, not \"{}\"{hint}", printable(value)))
+    })?;
+    if setting.refuses(&value) {
+        let default = setting.keys().find_map(|key| key.default).filter(|it| !it.is_empty());
+        let or_default = default.map(|default| format!(", or set it to {default}"));
+        return Err(place.error(format!(
+            "{name} asks for something that kring does not have. {reason} Remove the setting{}.",
+            or_default.unwrap_or_default()
+        )));
+    }
+    if setting.class == Class::NoEffect {
+        warnings.push(place.warning(format!("{name} has no effect. {reason}")));
+    }
+    Ok(value)
+}
+
+/// Explains the habits of other formats.
+fn hint(value: &str) -> &'static str {
+    if value.contains('#') {
+        " (a comment needs a line of its own)"
+    } else if value.starts_with(['"', '\'']) {
+        " (quotes are part of the value)"
+    } else {
+        ""
+    }
+}
+
+fn check_unknown(written: &Written) -> Result<Warning, ConfigError> {
+    let (name, place) = (printable(&written.key), &written.place);
+    if written.key.starts_with("listener.name.") {
+        if name.ends_with(".max.connections") || name.ends_with(".max.connection.creation.rate") {
+            return Err(place.error(format!(
+                "{name} asks for a limit for one listener, which kring does not have. \
+                 Remove the setting; max.connections limits all listeners together."
+            )));
+        }
+        let message = format!("{name} has no effect. Listeners have no settings of their own.");
+        return Ok(place.warning(message));
+    }
+    let nearest = table().nearest_broker_key(&written.key);
+    let suggestion = nearest.map(|key| format!("; did you mean {key}?")).unwrap_or_default();
+    Ok(place.warning(format!("\"{name}\" is not a known key, and is ignored{suggestion}")))
+}

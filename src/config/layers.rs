@@ -1,0 +1,137 @@
+//! Which of a setting's values is in force.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::setting::{Change, Key, Setting};
+use super::table::{Config, TopicConfig, table};
+
+/// Settings made at run time, by key.
+pub type Overrides = BTreeMap<String, String>;
+
+/// Checked values, by key.
+pub type Values = BTreeMap<&'static str, String>;
+
+const DEFAULT_SHARD_BUDGET_BYTES: usize = 128 << 20;
+
+/// Where a value comes from, numbered as DescribeConfigs sends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    DynamicBroker = 2,
+    DynamicDefault = 3,
+    Static = 4,
+    Default = 5,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layers {
+    pub this_broker: Values,
+    pub cluster_default: Values,
+    /// The file and the command line.
+    pub given: Arc<Values>,
+    /// What the start worked out from several keys or from the machine. It outranks `given`.
+    pub derived: Arc<Values>,
+}
+
+pub struct Candidate<'a> {
+    pub key: &'static Key,
+    pub value: &'a str,
+    pub source: Source,
+}
+
+impl Layers {
+    /// Every value that these broker keys have, the one in force first.
+    pub fn candidates(&self, keys: &'static [Key]) -> impl Iterator<Item = Candidate<'_>> {
+        let layers = [
+            (&self.this_broker, Source::DynamicBroker),
+            (&self.cluster_default, Source::DynamicDefault),
+            (&*self.given, Source::Static),
+        ];
+        let set = layers.into_iter().flat_map(move |(values, source)| {
+            keys.iter().filter_map(move |key| {
+                Some(Candidate { key, value: values.get(key.name)?, source })
+            })
+        });
+        set.chain(keys.iter().filter_map(|key| {
+            Some(Candidate { key, value: key.default?, source: Source::Default })
+        }))
+    }
+
+    pub fn broker_value(&self, setting: &'static Setting) -> Option<String> {
+        let derived = setting.broker_keys.first().and_then(|key| self.derived.get(key.name));
+        derived.cloned().or_else(|| {
+            let first = self.candidates(&setting.broker_keys).next()?;
+            Some(first.key.scaled(first.value))
+        })
+    }
+
+    pub fn topic_value(&self, setting: &'static Setting, overrides: &Overrides) -> Option<String> {
+        topic_override(setting, overrides)
+            .or_else(|| self.broker_value(setting))
+            .or_else(|| setting.first_key().default.map(str::to_owned))
+    }
+}
+
+/// A topic's own value. A bad one, which an operator can store with zkCli, counts as not set.
+pub fn topic_override(setting: &Setting, overrides: &Overrides) -> Option<String> {
+    let key = setting.topic_key.as_ref()?;
+    key.rule.check(overrides.get(key.name)?).ok().filter(|value| !setting.refuses(value))
+}
+
+fn usable(overrides: &Overrides, per_broker: bool) -> Values {
+    let checked = overrides.iter().filter_map(|(name, value)| {
+        let (setting, key) = table().broker_key(name)?;
+        let value = key.rule.check(value).ok().filter(|value| !setting.refuses(value))?;
+        let misplaced = per_broker && setting.change == Change::ClusterWide;
+        (setting.is_dynamic(key) && !misplaced).then_some((key.name, value))
+    });
+    checked.collect()
+}
+
+impl Config {
+    pub(super) fn from_layers(layers: Layers) -> Self {
+        Self::read(|setting| layers.broker_value(setting), layers.clone())
+    }
+
+    /// These settings under the overrides made at run time, which replace any earlier ones.
+    /// An override that is not valid is passed over.
+    #[must_use]
+    pub fn with_dynamic(&self, cluster_default: &Overrides, this_broker: &Overrides) -> Self {
+        Self::from_layers(Layers {
+            this_broker: usable(this_broker, true),
+            cluster_default: usable(cluster_default, false),
+            ..self.layers.clone()
+        })
+    }
+
+    /// The settings of a topic with these overrides. An override that is not valid is passed over.
+    pub fn topic(&self, overrides: &Overrides) -> TopicConfig {
+        TopicConfig::read(|setting| self.layers.topic_value(setting, overrides))
+    }
+
+    /// Whether the file or the command line has this key.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.layers.given.contains_key(key)
+    }
+
+    /// One shard's part of `queued.max.request.bytes`. It can be less than one request.
+    pub fn shard_budget_bytes(&self) -> usize {
+        match usize::try_from(self.queued_max_request_bytes) {
+            Ok(0) | Err(_) => DEFAULT_SHARD_BUDGET_BYTES,
+            Ok(bytes) => bytes.div_ceil(self.shards),
+        }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::load(None, &[]).expect("the defaults are valid").0
+    }
+}
+
+impl Default for TopicConfig {
+    fn default() -> Self {
+        Self::read(|setting| Layers::default().topic_value(setting, &Overrides::new()))
+    }
+}

@@ -1,0 +1,143 @@
+//! From a file and a command line to a [`Config`], with the rules that span several keys.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::given::{self, Given};
+use super::layers::{Layers, Values};
+use super::problem::{ConfigError, Warning, printable};
+use super::rule::items;
+use super::table::{Config, ORDERED, table};
+use super::values::{MAX_CPUS, cpu_list};
+use super::{address, kraft, listeners};
+
+const STANDALONE_NODE_ID: &str = "1";
+const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
+
+impl Config {
+    /// `overrides` are `KEY=VALUE`, and win over the file.
+    pub fn load(
+        file: Option<&Path>,
+        overrides: &[String],
+    ) -> Result<(Self, Vec<Warning>), ConfigError> {
+        let mut written = file.map(given::read_file).transpose()?.unwrap_or_default();
+        for argument in overrides {
+            written.push(given::read_override(argument)?);
+        }
+        let mut warnings = Vec::new();
+        let given = Given::check(written, &mut warnings)?;
+
+        let mut derived = Values::new();
+        let node_id = node_id(&given)?;
+        kraft::check(&given, &node_id)?;
+        derived.extend([("node.id", node_id.clone()), ("broker.id", node_id)]);
+        listeners::derive(&given, file.is_some(), &mut derived)?;
+        derive_directories(&given, file.is_some(), &mut derived, &mut warnings)?;
+        derive_cpus(&given, &mut derived);
+        derive_mode(&given, &mut derived);
+
+        let (values, derived) = (Arc::new(given.values()), Arc::new(derived));
+        let layers = Layers { given: values, derived, ..Layers::default() };
+        check_order(&given, &layers)?;
+        Ok((Self::from_layers(layers), warnings))
+    }
+}
+
+fn node_id(given: &Given) -> Result<String, ConfigError> {
+    let set = |key| given.get(key).filter(|entry| entry.value != "-1");
+    match (set("node.id"), set("broker.id"), given.get("zookeeper.connect")) {
+        (Some(node), Some(broker), _) if node.value != broker.value => Err(broker.error(format!(
+            "is {} but node.id is {} ({}); they are one setting, so remove either",
+            broker.value, node.value, node.place
+        ))),
+        (Some(id), ..) | (_, Some(id), _) => Ok(id.value.clone()),
+        (None, None, Some(zookeeper)) => Err(zookeeper.error(
+            "makes this broker part of a cluster, where ids are not generated: \
+             set broker.id to a number from 0 up that no other broker has",
+        )),
+        (None, None, None) => Ok(STANDALONE_NODE_ID.to_owned()),
+    }
+}
+
+fn derive_directories(
+    given: &Given,
+    has_file: bool,
+    derived: &mut Values,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), ConfigError> {
+    if let (Some(list), Some(single)) = (given.get("log.dirs"), given.get("log.dir"))
+        && list.value != single.value
+    {
+        let message = format!("log.dir has no effect, because log.dirs is set ({})", list.place);
+        warnings.push(single.place.warning(message));
+    }
+    let Some(entry) = given.get("log.dirs").or(given.get("log.dir")) else {
+        if !has_file {
+            derived.insert("log.dirs", DIRECTORY_WITHOUT_FILE.to_owned());
+        }
+        return Ok(());
+    };
+    let mut seen = BTreeSet::new();
+    for directory in items(&entry.value) {
+        if !seen.insert(std::path::absolute(directory).unwrap_or(PathBuf::from(directory))) {
+            let directory = printable(directory);
+            return Err(
+                entry.error(format!("must name each directory once, not {directory} twice"))
+            );
+        }
+    }
+    Ok(())
+}
+
+fn derive_cpus(given: &Given, derived: &mut Values) {
+    let listed = given.get("kring.cpus").and_then(|entry| cpu_list(&entry.value));
+    let cpus = listed.unwrap_or_else(allowed_cpus);
+    if given.get("kring.shards").is_none() {
+        derived.insert("kring.shards", cpus.len().to_string());
+    }
+    derived.insert("kring.cpus", cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
+}
+
+fn allowed_cpus() -> Vec<usize> {
+    match rustix::thread::sched_getaffinity(None) {
+        Ok(allowed) => (0..MAX_CPUS).filter(|cpu| allowed.is_set(*cpu)).collect(),
+        // The machine has more CPUs than the mask can name.
+        Err(_) => (0..MAX_CPUS).collect(),
+    }
+}
+
+fn derive_mode(given: &Given, derived: &mut Values) {
+    let Some(connect) = given.get("zookeeper.connect") else {
+        let defaults = table().settings().filter_map(|setting| {
+            Some((setting.first_key().name, setting.standalone_default?.to_owned()))
+        });
+        derived.extend(defaults.filter(|(key, _)| given.get(key).is_none()));
+        return;
+    };
+    derived.extend(address::zookeeper_connect(&connect.value).map(|value| (connect.key, value)));
+    if given.get("zookeeper.connection.timeout.ms").is_none()
+        && let Some(session) = given.get("zookeeper.session.timeout.ms")
+    {
+        derived.insert("zookeeper.connection.timeout.ms", session.value.clone());
+    }
+}
+
+fn check_order(given: &Given, layers: &Layers) -> Result<(), ConfigError> {
+    let number = |key| layers.broker_value(table().broker_key(key)?.0)?.parse::<i64>().ok();
+    for (lower, upper) in ORDERED {
+        let Some((low, high)) = number(lower).zip(number(upper)).filter(|(low, high)| low > high)
+        else {
+            continue;
+        };
+        if let Some(entry) = given.get(lower) {
+            return Err(entry.error(format!("must be at most {upper}, which is {high}, not {low}")));
+        }
+        if let Some(entry) = given.get(upper) {
+            return Err(
+                entry.error(format!("must be at least {lower}, which is {low}, not {high}"))
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! The keys of a cluster: ZooKeeper, failover and replication.
+
+area! { cluster, "Cluster and replication",
+    /// The ZooKeeper servers through which brokers form a cluster. Without it the broker is
+    /// standalone.
+    zookeeper_connect: Option<String> = broker("zookeeper.connect", ZOOKEEPER_SERVERS);
+    /// ZooKeeper ends the session of a broker that has been silent for this long.
+    zookeeper_session_timeout_ms: i32 =
+        broker("zookeeper.session.timeout.ms", int(1..)).default("18000");
+    /// How long to try to reach ZooKeeper. When not set, it follows the session timeout.
+    zookeeper_connection_timeout_ms: i32 =
+        broker("zookeeper.connection.timeout.ms", int(1..)).default("18000");
+    /// The broker's rack. Replicas are spread over racks, and consumers can fetch from their own.
+    broker_rack: Option<String> = broker("broker.rack", TEXT);
+    /// A broker whose heartbeats stop for this long loses its leaderships. Kafka's default is 9000.
+    broker_session_timeout_ms: i32 = broker("broker.session.timeout.ms", int(1..)).default("6000");
+    /// The longest time between a broker's heartbeats to the controller.
+    broker_heartbeat_interval_ms: i32 =
+        broker("broker.heartbeat.interval.ms", int(1..)).default("2000");
+    /// Whether a stopping broker first hands its leaderships over.
+    controlled_shutdown_enable: bool = broker("controlled.shutdown.enable", BOOLEAN).default("true");
+    /// Whether leadership returns to the preferred replicas by itself.
+    auto_leader_rebalance_enable: bool =
+        broker("auto.leader.rebalance.enable", BOOLEAN).default("true");
+    /// How often leadership is returned to the preferred replicas.
+    leader_imbalance_check_interval_seconds: i64 =
+        broker("leader.imbalance.check.interval.seconds", long(1..)).default("300");
+
+    /// A follower that has not caught up for this long leaves the in-sync replicas.
+    replica_lag_time_max_ms: i64 = broker("replica.lag.time.max.ms", long(1..)).default("30000");
+    /// The most bytes that a follower fetches from one partition at a time.
+    replica_fetch_max_bytes: i32 = broker("replica.fetch.max.bytes", int(0..)).default("1048576");
+    /// The bytes that a follower's fetch waits for.
+    replica_fetch_min_bytes: i32 = broker("replica.fetch.min.bytes", int(0..)).default("1");
+    /// How long a follower's fetch waits for them.
+    replica_fetch_wait_max_ms: i32 = broker("replica.fetch.wait.max.ms", int(0..)).default("500");
+    /// How long a follower rests after a failed fetch.
+    replica_fetch_backoff_ms: i32 = broker("replica.fetch.backoff.ms", int(0..)).default("1000");
+    /// The most bytes that a follower fetches in one request.
+    replica_fetch_response_max_bytes: i32 =
+        broker("replica.fetch.response.max.bytes", int(0..)).default("10485760");
+    /// How long a follower waits for its leader's reply.
+    replica_socket_timeout_ms: i32 = broker("replica.socket.timeout.ms", int(1..)).default("30000");
+    /// Which replica a consumer reads from: the leader, or one in the consumer's `client.rack`.
+    replica_selector_class: ReplicaSelector = broker("replica.selector.class", ReplicaSelector::RULE);
+    /// The bytes a second that this broker sends for throttled replicas.
+    leader_replication_throttled_rate: i64 = broker("leader.replication.throttled.rate", long(0..))
+        .default(UNLIMITED).change(Change::Dynamic);
+    /// The bytes a second that this broker fetches for throttled replicas.
+    follower_replication_throttled_rate: i64 = broker("follower.replication.throttled.rate", long(0..))
+        .default(UNLIMITED).change(Change::Dynamic);
+}

@@ -1,0 +1,158 @@
+//! The table of keys. To serve one, add an entry to the file of its area, and take it out of
+//! `unserved.rs`:
+//!
+//! ```text
+//! /// What it does, for the field, DescribeConfigs and the reference page.
+//! some_limit_bytes: i32 = broker("some.limit.bytes", int(1..)).default("1024");
+//! ```
+//!
+//! The entries are expanded in this file, so the names that they use are imported here.
+
+#[macro_use]
+mod expand;
+
+#[macro_use]
+mod cluster;
+#[macro_use]
+mod groups;
+#[macro_use]
+mod server;
+#[macro_use]
+mod topic;
+#[macro_use]
+mod transactions;
+mod unserved;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use super::address::{ADDRESS_OR_EMPTY, Address, LISTENERS, Listener, ZOOKEEPER_SERVERS};
+use super::field::Field;
+use super::layers::Layers;
+use super::listeners::PROTOCOL_MAP;
+use super::rule::{BOOLEAN, Kind, RATIO, Rule, TEXT, int, long, short};
+use super::setting::{Change, Class, HOURS, Key, MINUTES, Setting, broker, topic};
+use super::values::{
+    CPU_LIST, CleanupPolicy, CompressionType, FetchPath, ReplicaSelector, ThrottledReplicas,
+    TimestampType,
+};
+use crate::ids::BrokerId;
+
+const UNLIMITED: &str = "9223372036854775807";
+
+const DIRECTORIES: Rule = Rule::Shaped {
+    kind: Kind::List,
+    allowed: "a list of one or more directories",
+    accepts: |text| !text.is_empty() && !text.contains(char::is_control),
+};
+
+/// Broker keys of which the first may not be above the second.
+pub const ORDERED: &[(&str, &str)] = &[
+    ("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"),
+    ("broker.heartbeat.interval.ms", "broker.session.timeout.ms"),
+    ("replica.fetch.wait.max.ms", "replica.socket.timeout.ms"),
+    ("replica.fetch.wait.max.ms", "replica.lag.time.max.ms"),
+    ("group.min.session.timeout.ms", "group.max.session.timeout.ms"),
+    ("group.consumer.min.session.timeout.ms", "group.consumer.session.timeout.ms"),
+    ("group.consumer.session.timeout.ms", "group.consumer.max.session.timeout.ms"),
+    ("group.consumer.min.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms"),
+    ("group.consumer.heartbeat.interval.ms", "group.consumer.max.heartbeat.interval.ms"),
+    ("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms"),
+];
+
+fields! {
+    [server cluster groups transactions]
+    [(
+        /// A broker's settings.
+        Config in for_brokers, layers: Layers
+    )]
+}
+
+fields! {
+    [topics]
+    [(
+        /// A topic's settings: its overrides, over the broker's defaults.
+        TopicConfig in for_topics
+    )]
+}
+
+/// A heading of the reference page, and its settings.
+pub struct Area {
+    #[expect(dead_code, reason = "for the reference page")]
+    pub title: &'static str,
+    pub settings: Vec<Setting>,
+}
+
+pub struct Areas {
+    pub for_brokers: Vec<Area>,
+    pub for_topics: Vec<Area>,
+    pub unserved: Vec<Setting>,
+}
+
+pub struct Table {
+    pub areas: &'static Areas,
+    broker_keys: BTreeMap<&'static str, (&'static Setting, &'static Key)>,
+    topic_keys: BTreeMap<&'static str, &'static Setting>,
+}
+
+pub fn table() -> &'static Table {
+    static AREAS: LazyLock<Areas> = LazyLock::new(|| Areas {
+        for_brokers: for_brokers(),
+        for_topics: for_topics(),
+        unserved: unserved::settings(),
+    });
+    static TABLE: LazyLock<Table> = LazyLock::new(|| Table::index(&AREAS));
+    &TABLE
+}
+
+impl Table {
+    fn index(areas: &'static Areas) -> Self {
+        let mut table = Self { areas, broker_keys: BTreeMap::new(), topic_keys: BTreeMap::new() };
+        for setting in table.settings() {
+            table.topic_keys.extend(setting.topic_key.map(|key| (key.name, setting)));
+            for key in &setting.broker_keys {
+                let earlier = table.broker_keys.insert(key.name, (setting, key));
+                assert!(earlier.is_none(), "{} is in the table twice", key.name);
+            }
+        }
+        table
+    }
+
+    pub fn settings(&self) -> impl Iterator<Item = &'static Setting> + use<> {
+        let Areas { for_brokers, for_topics, unserved } = self.areas;
+        for_brokers.iter().chain(for_topics).flat_map(|area| &area.settings).chain(unserved)
+    }
+
+    pub fn broker_key(&self, name: &str) -> Option<(&'static Setting, &'static Key)> {
+        self.broker_keys.get(name).copied()
+    }
+
+    pub fn topic_key(&self, name: &str) -> Option<&'static Setting> {
+        self.topic_keys.get(name).copied()
+    }
+
+    /// In the order of their names.
+    pub fn broker_keys(&self) -> impl Iterator<Item = (&'static Setting, &'static Key)> {
+        self.broker_keys.values().copied()
+    }
+
+    /// In the order of their names.
+    pub fn topic_settings(&self) -> impl Iterator<Item = &'static Setting> {
+        self.topic_keys.values().copied()
+    }
+
+    /// The key that somebody who wrote `name` probably meant.
+    pub fn nearest_broker_key(&self, name: &str) -> Option<&'static str> {
+        let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
+        let name = name.strip_prefix("kafka.").unwrap_or(&name);
+        if let Some(default) = self.topic_key(name).and_then(|it| it.broker_keys.first()) {
+            return Some(default.name);
+        }
+        let tolerance = (name.len() / 3).min(6);
+        let near =
+            self.broker_keys.keys().filter(|key| key.len().abs_diff(name.len()) <= tolerance);
+        let (distance, key) = near.map(|key| (strsim::osa_distance(name, key), *key)).min()?;
+        (distance <= tolerance).then_some(key)
+    }
+}

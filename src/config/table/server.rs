@@ -1,0 +1,86 @@
+//! The keys of one broker: its identity, shards, sockets and disks.
+
+area! { server, "The broker",
+    /// This broker's id. A cluster needs it set, to a number that no other broker has;
+    /// standalone it is 1.
+    node_id: BrokerId = broker("node.id", int(-1..)).or("broker.id");
+    /// Where the partitions are kept. Without a file, `./kring-data`.
+    log_dirs: Vec<PathBuf> = broker("log.dirs", DIRECTORIES).or("log.dir").default("/tmp/kafka-logs");
+    /// The number of shards, each a thread that owns partitions and connections. By default one
+    /// for each entry of `kring.cpus`; more are allowed.
+    shards: usize = broker("kring.shards", int(1..=1024));
+    /// The CPUs to which the shards are pinned, in turn. By default all that the process may use.
+    cpus: Vec<usize> = broker("kring.cpus", CPU_LIST);
+    /// Forces one way of sending fetched records, for measuring.
+    fetch_path: FetchPath = broker("kring.fetch.path", FetchPath::RULE).default("auto");
+    /// A batch that inflates beyond this is refused.
+    max_decompressed_batch_bytes: usize =
+        broker("kring.max.decompressed.batch.bytes", int(1..)).default("134217728");
+    /// Where metrics and health checks are served; empty turns them off. If the default address
+    /// is taken, the broker warns and goes on.
+    http_listener: Option<Address> =
+        broker("kring.http.listener", ADDRESS_OR_EMPTY).default("127.0.0.1:9644");
+
+    /// Where to listen. An empty host is every interface, and port 0 is any free port. By default
+    /// `PLAINTEXT://:9092`, and without a file `PLAINTEXT://127.0.0.1:9092`.
+    listeners: Vec<Listener> = broker("listeners", LISTENERS);
+    /// The addresses that clients are told. A listener that is not named here is advertised as it
+    /// is bound, with the machine's host name in place of "every interface".
+    advertised_listeners: Vec<Listener> = broker("advertised.listeners", LISTENERS);
+    /// The protocol of each listener's name. Every listener that is bound must be PLAINTEXT.
+    listener_security_protocol_map: String = broker("listener.security.protocol.map", PROTOCOL_MAP)
+        .default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT");
+    /// The listener on which brokers reach each other. By default PLAINTEXT, or else the first.
+    inter_broker_listener_name: String = broker("inter.broker.listener.name", TEXT);
+    /// A larger request closes its connection.
+    socket_request_max_bytes: i32 = broker("socket.request.max.bytes", int(1..)).default("104857600");
+    /// How many connections may wait to be accepted.
+    socket_listen_backlog_size: i32 = broker("socket.listen.backlog.size", int(1..)).default("50");
+    /// A fixed send buffer for each connection. Not set, or at -1, the kernel sizes it as needed;
+    /// Kafka's default is 102400.
+    socket_send_buffer_bytes: Option<usize> = broker("socket.send.buffer.bytes", int(-1..));
+    /// A fixed receive buffer for each connection. Not set, or at -1, the kernel sizes it as
+    /// needed; Kafka's default is 102400.
+    socket_receive_buffer_bytes: Option<usize> = broker("socket.receive.buffer.bytes", int(-1..));
+    /// A connection that is idle for this long is closed; a negative value means never.
+    connections_max_idle_ms: i64 = broker("connections.max.idle.ms", long(..)).default("600000");
+    /// The most connections that the broker holds at once.
+    max_connections: i32 = broker("max.connections", int(0..)).default("2147483647");
+    /// The memory for requests in progress, split evenly over the shards. A shard that has spent
+    /// its part stops reading. -1 means 128 MiB for each shard.
+    queued_max_request_bytes: i64 = broker("queued.max.request.bytes", long(-1..)).default("-1");
+    /// The most record bytes in one fetch reply. The first batch is sent even if it is larger.
+    fetch_max_bytes: i32 = broker("fetch.max.bytes", int(1024..)).default("57671680");
+    /// The most incremental fetch sessions that are kept.
+    max_incremental_fetch_session_cache_slots: i32 =
+        broker("max.incremental.fetch.session.cache.slots", int(0..)).default("1000");
+
+    /// The partitions of a topic that is created without a count.
+    num_partitions: i32 = broker("num.partitions", int(1..)).default("1");
+    /// The replicas of a topic that is created without a count.
+    default_replication_factor: i32 =
+        broker("default.replication.factor", int(1..=32767)).default("1");
+    /// Whether a client may create a topic by asking for its metadata.
+    auto_create_topics_enable: bool = broker("auto.create.topics.enable", BOOLEAN).default("true");
+    /// Whether topics may be deleted.
+    delete_topic_enable: bool = broker("delete.topic.enable", BOOLEAN).default("true");
+
+    /// How often logs are searched for segments past their retention.
+    log_retention_check_interval_ms: i64 =
+        broker("log.retention.check.interval.ms", long(1..)).default("300000");
+    /// How often it is noted how far each log is flushed, which is where crash recovery begins.
+    log_flush_offset_checkpoint_interval_ms: i32 =
+        broker("log.flush.offset.checkpoint.interval.ms", int(1..)).default("60000");
+    /// Whether topics with the policy `compact` are compacted.
+    log_cleaner_enable: bool = broker("log.cleaner.enable", BOOLEAN).default("true");
+    /// How long compaction rests when it finds nothing to do.
+    log_cleaner_backoff_ms: i64 = broker("log.cleaner.backoff.ms", long(0..)).default("15000");
+    /// The memory in which compaction remembers keys, for the whole broker.
+    log_cleaner_dedupe_buffer_size: i64 =
+        broker("log.cleaner.dedupe.buffer.size", long(1..)).default("134217728");
+    /// A partition forgets an idempotent producer that has been silent for this long.
+    producer_id_expiration_ms: i32 = broker("producer.id.expiration.ms", int(1..)).default("86400000");
+    /// How often silent producers are looked for.
+    producer_id_expiration_check_interval_ms: i32 =
+        broker("producer.id.expiration.check.interval.ms", int(1..)).default("600000");
+}
