@@ -1,1 +1,24 @@
-//! The group coordinator.
+//! The group coordinator of one partition of `__consumer_offsets`, as a pure state machine.
+//!
+//! `store` holds what the log says, and changes only by replay. A consumer group (KIP-848) lives
+//! there entirely. A classic group is logged only when a rebalance ends, so the rebalance itself
+//! is kept beside the store, and a new coordinator starts from the last finished one.
+
+mod administration;
+mod answer;
+mod classic;
+mod consumer;
+mod coordinator;
+mod key;
+mod mixed;
+mod name;
+mod offsets;
+mod settings;
+mod store;
+mod tally;
+
+pub use answer::{Answer, Outcome};
+pub use coordinator::{Caller, GroupCoordinator, Step, Timer};
+pub use settings::Settings;
+
+pub const TOPIC: &str = "__consumer_offsets";

@@ -87,7 +87,9 @@ impl<'a> Reader<'a> {
         if length > MAX_STRING_BYTES {
             return Err(unreadable("a string is too long"));
         }
-        str::from_utf8(self.take(length)?).map(Some).map_err(|_| unreadable("a string is not UTF-8"))
+        str::from_utf8(self.take(length)?)
+            .map(Some)
+            .map_err(|_| unreadable("a string is not UTF-8"))
     }
 
     pub fn string(&mut self) -> Read<&'a str> {
@@ -203,7 +205,11 @@ impl Writer {
     /// The caller has checked `text` against [`MAX_STRING_BYTES`].
     pub fn string(&mut self, text: &str) -> &mut Self {
         let length = i16::try_from(text.len()).expect("strings are checked before they are logged");
-        if self.flexible { self.length(text.len()) } else { self.i16(length) };
+        if self.flexible {
+            self.length(text.len())
+        } else {
+            self.i16(length)
+        };
         self.bytes.put_slice(text.as_bytes());
         self
     }

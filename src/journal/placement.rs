@@ -2,8 +2,9 @@
 
 /// Kafka's rule, on Java's `String.hashCode`. `None` if there are no partitions.
 pub fn partition_for(key: &str, partitions: usize) -> Option<i32> {
-    let hash =
-        key.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    let hash = key
+        .encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0).checked_rem(partitions.try_into().ok()?)
 }
 
@@ -13,8 +14,8 @@ mod tests {
 
     #[test]
     fn keys_land_where_kafka_puts_them() {
-        // Java's hashes are 99162322, -1880044555, 1772899 and the least `int`.
-        let keys = ["hello", "hello, world!", "😀", "polygenelubricants"];
-        assert_eq!(keys.map(|key| partition_for(key, 50).unwrap()), [22, 5, 49, 0]);
+        // Java's hashes are 99162322, -1906497762, 1772899 and the least `int`.
+        let keys = ["hello", "my-group", "😀", "polygenelubricants"];
+        assert_eq!(keys.map(|key| partition_for(key, 50).unwrap()), [22, 12, 49, 0]);
     }
 }

@@ -1,0 +1,19 @@
+//! The consumer protocol (KIP-848). The coordinator computes a target assignment for the group,
+//! and each member moves towards its share, one heartbeat at a time and without a common pause.
+
+mod assignor;
+mod describe;
+mod group;
+mod heartbeat;
+mod membership;
+mod pattern;
+mod progress;
+mod records;
+mod target;
+mod uniform;
+
+pub use assignor::Assignor;
+pub use group::{ConsumerGroup, Member};
+pub use membership::Arrival;
+pub use progress::Stage;
+pub use records::{Assignment, Guest, Profile, by_topic};

@@ -1,0 +1,91 @@
+//! The keys of Kafka's records in `__consumer_offsets`.
+
+use bytes::Bytes;
+
+use crate::journal::fields::{Reader, Writer};
+use crate::journal::{Record, UnreadableRecord};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Key<'a> {
+    pub group: &'a str,
+    pub subject: Subject<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Subject<'a> {
+    Offset { topic: &'a str, partition: i32 },
+    Classic,
+    Consumer(Part<'a>),
+}
+
+/// A part of a consumer group. The text is a member's id, or a pattern.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part<'a> {
+    Epoch,
+    Profile(&'a str),
+    TargetEpoch,
+    Target(&'a str),
+    Progress(&'a str),
+    Pattern(&'a str),
+}
+
+const OFFSET: i16 = 1;
+const CLASSIC: i16 = 2;
+const EPOCH: i16 = 3;
+const PROFILE: i16 = 5;
+const TARGET_EPOCH: i16 = 6;
+const TARGET: i16 = 7;
+const PROGRESS: i16 = 8;
+const PATTERN: i16 = 16;
+
+impl<'a> Key<'a> {
+    pub fn read(bytes: &'a [u8]) -> Result<Self, UnreadableRecord> {
+        let (kind, mut reader) = Reader::open(bytes)?;
+        let group = reader.string()?;
+        let subject = match kind {
+            OFFSET => Subject::Offset { topic: reader.string()?, partition: reader.i32()? },
+            CLASSIC => Subject::Classic,
+            EPOCH => Subject::Consumer(Part::Epoch),
+            PROFILE => Subject::Consumer(Part::Profile(reader.string()?)),
+            TARGET_EPOCH => Subject::Consumer(Part::TargetEpoch),
+            TARGET => Subject::Consumer(Part::Target(reader.string()?)),
+            PROGRESS => Subject::Consumer(Part::Progress(reader.string()?)),
+            PATTERN => Subject::Consumer(Part::Pattern(reader.string()?)),
+            _ => return Err(UnreadableRecord(format!("its key has the unknown type {kind}"))),
+        };
+        Ok(Self { group, subject })
+    }
+
+    /// `None` makes a tombstone.
+    pub fn record(self, value: Option<Bytes>) -> Record {
+        let (kind, text) = match self.subject {
+            Subject::Offset { topic, .. } => (OFFSET, Some(topic)),
+            Subject::Classic => (CLASSIC, None),
+            Subject::Consumer(Part::Epoch) => (EPOCH, None),
+            Subject::Consumer(Part::Profile(member)) => (PROFILE, Some(member)),
+            Subject::Consumer(Part::TargetEpoch) => (TARGET_EPOCH, None),
+            Subject::Consumer(Part::Target(member)) => (TARGET, Some(member)),
+            Subject::Consumer(Part::Progress(member)) => (PROGRESS, Some(member)),
+            Subject::Consumer(Part::Pattern(pattern)) => (PATTERN, Some(pattern)),
+        };
+        let mut writer = Writer::plain(kind);
+        writer.string(self.group);
+        if let Some(text) = text {
+            writer.string(text);
+        }
+        if let Subject::Offset { partition, .. } = self.subject {
+            writer.i32(partition);
+        }
+        Record { key: writer.finish(), value }
+    }
+}
+
+/// Starts reading a value, which must have the version that this coordinator writes.
+pub fn open_value(bytes: &[u8], expected: i16) -> Result<Reader<'_>, UnreadableRecord> {
+    match Reader::open(bytes)? {
+        (version, reader) if version == expected => Ok(reader),
+        (version, _) => {
+            Err(UnreadableRecord(format!("its value has the unknown version {version}")))
+        }
+    }
+}
