@@ -123,8 +123,12 @@ impl Broker {
         self.port.address()
     }
 
-    pub fn client(&self) -> Client {
+    pub(super) fn show_log_on_failure(&self) {
         self.process.iter().for_each(Process::show_on_failure);
+    }
+
+    pub fn client(&self) -> Client {
+        self.show_log_on_failure();
         Client::new(&self.address())
     }
 

@@ -56,6 +56,7 @@ impl Cluster {
     }
 
     pub fn client(&self) -> Client {
+        self.brokers.iter().for_each(Broker::show_log_on_failure);
         Client::new(&self.bootstrap())
     }
 }

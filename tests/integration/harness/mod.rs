@@ -50,6 +50,8 @@ pub use port::Port;
 pub use process::Process;
 pub use program::{Finished, Program};
 pub use target::target;
+#[cfg(feature = "peers")]
+pub use target::target_cluster;
 pub use topic::{EARLIEST, LATEST, Topic, text, unique};
 pub use waiting::{PATIENCE, eventually, eventually_ok, eventually_some};
 #[cfg(feature = "peers")]

@@ -4,6 +4,8 @@ use std::env;
 use std::sync::LazyLock;
 
 use super::{Broker, Client};
+#[cfg(feature = "peers")]
+use super::{Cluster, Kafka};
 
 /// What kring and Kafka are both started with.
 const SETTINGS: &[&str] = &[
@@ -20,10 +22,35 @@ const SETTINGS: &[&str] = &[
     "transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
 ];
 
+/// Kafka would otherwise put off a group's new assignment for up to a second.
+const KAFKA_SETTINGS: &[&str] = &["group.consumer.assignment.interval.ms=0"];
+
+/// Nothing but a case moves a leader, not even a stall of a loaded machine.
+const CLUSTER_SETTINGS: &[&str] = &[
+    "auto.leader.rebalance.enable=false",
+    "broker.session.timeout.ms=60000",
+    "broker.rack=rack-{id}",
+    "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
+];
+
 enum Target {
     Kring(Broker),
     #[cfg(feature = "peers")]
-    Kafka(super::Kafka),
+    KringCluster(Cluster),
+    #[cfg(feature = "peers")]
+    Kafka(Kafka),
+}
+
+impl Target {
+    fn client(&self) -> Client {
+        match self {
+            Self::Kring(broker) => broker.client(),
+            #[cfg(feature = "peers")]
+            Self::KringCluster(cluster) => cluster.client(),
+            #[cfg(feature = "peers")]
+            Self::Kafka(kafka) => kafka.client(),
+        }
+    }
 }
 
 /// A client of one kring with four shards or, with `KRING_CONFORMANCE=kafka`, of one real Kafka.
@@ -31,23 +58,34 @@ enum Target {
 /// Cases run side by side, so each takes its names from [`super::unique`]. A test that calls this
 /// has `conformance` in its path, by which `tests/run` selects it for the run on Kafka.
 pub fn target() -> Client {
-    static TARGET: LazyLock<Target> = LazyLock::new(start);
-    match &*TARGET {
-        Target::Kring(broker) => broker.client(),
+    static TARGET: LazyLock<Target> = LazyLock::new(|| {
         #[cfg(feature = "peers")]
-        Target::Kafka(kafka) => kafka.client(),
-    }
+        if is_kafka() {
+            return Target::Kafka(Kafka::start(1, &[SETTINGS, KAFKA_SETTINGS].concat()));
+        }
+        assert!(!is_kafka(), "KRING_CONFORMANCE=kafka needs the feature `peers`");
+        Target::Kring(Broker::start(&[SETTINGS, &["kring.shards=4"]].concat()))
+    });
+    TARGET.client()
 }
 
-fn start() -> Target {
-    match env::var("KRING_CONFORMANCE").as_deref().unwrap_or("kring") {
-        "kring" => Target::Kring(Broker::start(&[SETTINGS, &["kring.shards=4"]].concat())),
-        #[cfg(feature = "peers")]
-        "kafka" => {
-            // Kafka would otherwise put off a new assignment for up to a second.
-            let prompt = ["group.consumer.assignment.interval.ms=0"];
-            Target::Kafka(super::Kafka::start(1, &[SETTINGS, &prompt].concat()))
+/// The same for three brokers, with ids 0 to 2, in racks `rack-0` to `rack-2`.
+#[cfg(feature = "peers")]
+pub fn target_cluster() -> Client {
+    static TARGET: LazyLock<Target> = LazyLock::new(|| {
+        if is_kafka() {
+            Target::Kafka(Kafka::start(3, CLUSTER_SETTINGS))
+        } else {
+            Target::KringCluster(Cluster::start(3, CLUSTER_SETTINGS))
         }
-        other => panic!("KRING_CONFORMANCE is kring or, with the feature `peers`, kafka: {other}"),
+    });
+    TARGET.client()
+}
+
+fn is_kafka() -> bool {
+    match env::var("KRING_CONFORMANCE").as_deref().unwrap_or("kring") {
+        "kring" => false,
+        "kafka" => true,
+        other => panic!("KRING_CONFORMANCE is kring or kafka, not {other}"),
     }
 }
