@@ -40,7 +40,9 @@ impl Config {
             let value = self.layers.topic_value(setting, overrides);
             Described { read_only: false, ..described(setting, key, value, candidates) }
         };
-        table().topic_settings().map(describe).collect()
+        // Kafka too hides its internal keys.
+        let public = |it: &&Setting| !it.first_key().name.starts_with("internal.");
+        table().topic_settings().filter(public).map(describe).collect()
     }
 
     /// Every setting of this broker, by name. Of those that kring does not serve, the ones set.

@@ -14,6 +14,8 @@ mod load;
 mod overrides;
 mod problem;
 mod properties;
+#[cfg(test)]
+mod reference;
 mod rule;
 mod setting;
 mod table;

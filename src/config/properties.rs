@@ -139,3 +139,84 @@ fn unescape(text: &str) -> Option<String> {
     }
     String::from_utf16(&units).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn read(bytes: impl AsRef<[u8]>) -> Vec<String> {
+        let properties = parse(bytes.as_ref()).unwrap();
+        properties.iter().map(|it| format!("{}|{}|{}", it.line, it.key, it.value)).collect()
+    }
+
+    fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+    }
+
+    #[test]
+    fn every_separator_parts_key_from_value() {
+        for line in ["a=b", "a:b", "a b", "a\tb", "a\x0cb", "  a = b", "\ta :b"] {
+            assert_eq!(read(line), ["1|a|b"], "{line:?}");
+        }
+        assert_eq!(read("a==b\nc = :d\ne\nf=\n=g"), ["1|a|=b", "2|c|:d", "3|e|", "4|f|", "5||g"]);
+    }
+
+    #[test]
+    fn lines_are_counted_with_every_ending() {
+        assert_eq!(read("a=1\r\nb=2\rc=3\n\n \r\nd=4"), ["1|a|1", "2|b|2", "3|c|3", "6|d|4"]);
+    }
+
+    #[test]
+    fn a_comment_has_a_line_of_its_own_and_is_not_continued() {
+        assert_eq!(read(" # a=1\\\nb=2 # kept\n!c=3"), ["2|b|2 # kept"]);
+    }
+
+    #[test]
+    fn an_odd_number_of_backslashes_continues_the_line() {
+        assert_eq!(read("a=1,\\\r\n   2,\\\n#3\nb=4"), ["1|a|1,2,#3", "4|b|4"]);
+        assert_eq!(read("a=1\\\\\nb=2\\\n\nc=3\\"), ["1|a|1\\", "2|b|2", "4|c|3"]);
+    }
+
+    #[test]
+    fn escapes_are_undone_in_keys_and_values() {
+        assert_eq!(read(r"a\=\:\ b=\t\n\r\f\\\q"), ["1|a=: b|\t\n\r\x0c\\q"]);
+        assert_eq!(read(r"\u0061=\u00E9\ud83d\ude00"), ["1|a|é😀"]);
+    }
+
+    #[test]
+    fn every_encoding_gives_the_same_text() {
+        let files = [
+            "#\na=é".into(),
+            "\u{feff}#\n\u{feff}a=é".into(),
+            b"#\na=\xe9".to_vec(),
+            b"# \xe9\na=\xc3\xa9".to_vec(),
+            utf16("#\r\na=é", u16::to_le_bytes),
+            utf16("#\na=é", u16::to_be_bytes),
+        ];
+        for file in files {
+            assert_eq!(read(&file), ["2|a|é"], "{file:?}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_read_names_its_line() {
+        let cut_short = [utf16("#\na=b", u16::to_le_bytes), vec![b'c']].concat();
+        let files: [&[u8]; 5] =
+            [b"#\na=C:\\users", b"#\na=\\u12", b"#\na=\\ud83d", b"#\na\0=\0", &cut_short];
+        for file in files {
+            assert_eq!(parse(file).unwrap_err().line, 2, "{file:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn an_escaped_value_is_read_back(value in "[ =:#u\\\\\n\r\t\\x00é😀]{0,12}") {
+            prop_assert_eq!(read(format!("a={}\nb=", escape(&value))), [format!("1|a|{value}"), "2|b|".into()]);
+        }
+    }
+}

@@ -29,6 +29,8 @@ pub enum Rule {
         max: f64,
     },
     OneOf(&'static [&'static str]),
+    /// The words are in lower case.
+    OneOfAnyCase(&'static [&'static str]),
     ListOf(&'static [&'static str]),
     /// Text with a syntax of its own.
     Shaped {
@@ -43,8 +45,6 @@ pub const BOOLEAN: Rule = Rule::Boolean;
 pub const TEXT: Rule = Rule::Any(Kind::String);
 pub const LIST: Rule = Rule::Any(Kind::List);
 pub const CLASS: Rule = Rule::Any(Kind::Class);
-pub const PASSWORD: Rule = Rule::Any(Kind::Password);
-pub const DOUBLE: Rule = Rule::Fraction { min: f64::MIN, max: f64::MAX };
 pub const RATIO: Rule = Rule::Fraction { min: 0.0, max: 1.0 };
 
 pub fn short(range: impl RangeBounds<i64>) -> Rule {
@@ -89,11 +89,21 @@ impl Kind {
 }
 
 impl Rule {
+    /// Allows every value of a type.
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Boolean => Self::Boolean,
+            Kind::Short | Kind::Int | Kind::Long => whole(kind, ..),
+            Kind::Double => Self::Fraction { min: f64::MIN, max: f64::MAX },
+            Kind::String | Kind::List | Kind::Class | Kind::Password => Self::Any(kind),
+        }
+    }
+
     pub fn kind(self) -> Kind {
         match self {
             Self::Boolean => Kind::Boolean,
             Self::Fraction { .. } => Kind::Double,
-            Self::OneOf(_) => Kind::String,
+            Self::OneOf(_) | Self::OneOfAnyCase(_) => Kind::String,
             Self::ListOf(_) => Kind::List,
             Self::Whole { kind, .. } | Self::Shaped { kind, .. } | Self::Any(kind) => kind,
         }
@@ -104,7 +114,9 @@ impl Rule {
     pub fn check(self, text: &str) -> Result<String, String> {
         let text = match self.kind() {
             Kind::Password => String::new(),
-            Kind::Boolean => text.trim().to_ascii_lowercase(),
+            _ if matches!(self, Self::Boolean | Self::OneOfAnyCase(_)) => {
+                text.trim().to_ascii_lowercase()
+            }
             Kind::List => items(text).collect::<Vec<_>>().join(","),
             _ => text.trim().to_owned(),
         };
@@ -123,7 +135,9 @@ impl Rule {
                 let number = number.ok_or_else(|| Kind::Double.not_a_number())?;
                 within(number, min, max).map(|()| format!("{number:?}"))
             }
-            Self::OneOf(words) if !words.contains(&text.as_str()) => Err(one_of(words)),
+            Self::OneOf(words) | Self::OneOfAnyCase(words) if !words.contains(&text.as_str()) => {
+                Err(one_of(words))
+            }
             Self::ListOf(words) if items(&text).any(|item| !words.contains(&item)) => {
                 Err(one_of(words))
             }
@@ -143,7 +157,9 @@ impl Rule {
             Self::Whole { min, max, .. } => format!("a whole number from {min} to {max}"),
             Self::Fraction { max: f64::MAX, .. } => "a number".to_owned(),
             Self::Fraction { min, max } => format!("a number from {min} to {max}"),
-            Self::OneOf(words) => format!("one of {}", words.join(", ")),
+            Self::OneOf(words) | Self::OneOfAnyCase(words) => {
+                format!("one of {}", words.join(", "))
+            }
             Self::ListOf(words) => format!("a list out of {}", words.join(", ")),
             Self::Shaped { allowed, .. } => allowed.to_owned(),
             Self::Any(Kind::List) => "a list".to_owned(),

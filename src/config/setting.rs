@@ -31,10 +31,8 @@ pub enum Class {
     Served,
     /// Accepted, because the difference cannot hurt.
     NoEffect,
-    /// Accepted only at its default, empty, or at one of these values.
-    NotBuilt {
-        harmless: &'static [&'static str],
-    },
+    /// Accepted only empty or at its default.
+    NotBuilt,
 }
 
 /// How a broker's value can change.
@@ -113,10 +111,8 @@ impl Setting {
 
     /// Whether a checked value asks for something that is not built.
     pub fn refuses(&self, value: &str) -> bool {
-        let Class::NotBuilt { harmless } = self.class else { return false };
-        !value.is_empty()
-            && !harmless.contains(&value)
-            && self.keys().all(|key| key.default != Some(value))
+        let is_default = |key: &Key| key.default.is_some_and(|it| it.eq_ignore_ascii_case(value));
+        self.class == Class::NotBuilt && !value.is_empty() && !self.keys().any(is_default)
     }
 }
 

@@ -11,7 +11,7 @@ area! { cluster, "Cluster and replication",
     zookeeper_connection_timeout_ms: i32 =
         broker("zookeeper.connection.timeout.ms", int(1..)).default("18000");
     /// The broker's rack. Replicas are spread over racks, and consumers can fetch from their own.
-    broker_rack: Option<String> = broker("broker.rack", TEXT);
+    broker_rack: Option<String> = broker("broker.rack", RACK);
     /// A broker whose heartbeats stop for this long loses its leaderships. Kafka's default is 9000.
     broker_session_timeout_ms: i32 = broker("broker.session.timeout.ms", int(1..)).default("6000");
     /// The longest time between a broker's heartbeats to the controller.

@@ -54,4 +54,12 @@ area! { groups, "Consumer groups",
     /// The assignors that members may ask for. The first is used when none asks.
     group_consumer_assignors: Vec<String> =
         broker("group.consumer.assignors", Rule::ListOf(&["uniform", "range"])).default("uniform,range");
+    /// The least time between two runs of a group's assignor, under the consumer protocol.
+    group_consumer_assignment_interval_ms: i32 =
+        broker("group.consumer.assignment.interval.ms", int(0..=15000)).default("1000");
+    /// In which direction a group with members may change between the two protocols.
+    group_consumer_migration_policy: String = broker("group.consumer.migration.policy",
+        Rule::OneOfAnyCase(&["disabled", "upgrade", "downgrade", "bidirectional"])).default("bidirectional");
+    /// The most groups in one partition of `__consumer_offsets`.
+    max_groups_per_partition: i32 = broker("kring.max.groups.per.partition", int(1..)).default("100000");
 }

@@ -1,5 +1,5 @@
-//! The table of keys. To serve one, add an entry to the file of its area, and take it out of
-//! `unserved.rs`:
+//! The table of keys. To serve one, add an entry to the file of its area, which outranks the same
+//! key in `no_effect.rs` or `not_built.rs`:
 //!
 //! ```text
 //! /// What it does, for the field, DescribeConfigs and the reference page.
@@ -21,9 +21,11 @@ mod server;
 mod topic;
 #[macro_use]
 mod transactions;
-mod unserved;
 
-use std::collections::BTreeMap;
+mod no_effect;
+mod not_built;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -43,9 +45,20 @@ const UNLIMITED: &str = "9223372036854775807";
 
 const DIRECTORIES: Rule = Rule::Shaped {
     kind: Kind::List,
-    allowed: "a list of one or more directories",
-    accepts: |text| !text.is_empty() && !text.contains(char::is_control),
+    allowed: "a list of one or more directories, without quotes",
+    accepts: |text| !text.is_empty() && is_bare(text),
 };
+
+const RACK: Rule = Rule::Shaped {
+    kind: Kind::String,
+    allowed: "a name of up to 255 bytes, without quotes",
+    accepts: |text| text.len() <= 255 && is_bare(text),
+};
+
+/// Kafka would take quotes or a trailing comment for part of a name, which nobody means.
+fn is_bare(text: &str) -> bool {
+    !text.contains(char::is_control) && !text.starts_with(['"', '\'']) && !text.contains(" #")
+}
 
 /// Broker keys of which the first may not be above the second.
 pub const ORDERED: &[(&str, &str)] = &[
@@ -79,7 +92,7 @@ fields! {
 
 /// A heading of the reference page, and its settings.
 pub struct Area {
-    #[expect(dead_code, reason = "for the reference page")]
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the reference page"))]
     pub title: &'static str,
     pub settings: Vec<Setting>,
 }
@@ -97,13 +110,21 @@ pub struct Table {
 }
 
 pub fn table() -> &'static Table {
-    static AREAS: LazyLock<Areas> = LazyLock::new(|| Areas {
-        for_brokers: for_brokers(),
-        for_topics: for_topics(),
-        unserved: unserved::settings(),
-    });
+    static AREAS: LazyLock<Areas> = LazyLock::new(Areas::gather);
     static TABLE: LazyLock<Table> = LazyLock::new(|| Table::index(&AREAS));
     &TABLE
+}
+
+impl Areas {
+    fn gather() -> Self {
+        let (for_brokers, for_topics) = (for_brokers(), for_topics());
+        let served = for_brokers.iter().chain(&for_topics).flat_map(|area| &area.settings);
+        let served: BTreeSet<_> = served.flat_map(Setting::keys).map(|key| key.name).collect();
+        let mut unserved = not_built::settings();
+        unserved.extend(no_effect::settings());
+        unserved.retain(|setting| !served.contains(setting.first_key().name));
+        Self { for_brokers, for_topics, unserved }
+    }
 }
 
 impl Table {

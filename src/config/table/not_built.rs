@@ -1,0 +1,108 @@
+//! Kafka's keys whose promise kring would break by ignoring them. Any value but the default is
+//! refused.
+
+use crate::config::rule::{BOOLEAN, CLASS, LIST, Rule, TEXT, int, long};
+use crate::config::setting::{Class, Setting, broker, topic};
+
+pub fn settings() -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for (reason, group) in protections().into_iter().chain(features()) {
+        settings.extend(group.into_iter().map(|it| it.described(Class::NotBuilt, reason)));
+    }
+    settings
+}
+
+fn protections() -> Vec<(&'static str, Vec<Setting>)> {
+    vec![
+        (
+            "There are no ACLs, so every client could do everything.",
+            vec![broker("authorizer.class.name", TEXT)],
+        ),
+        (
+            "There is neither TLS nor SASL between brokers.",
+            vec![broker("security.inter.broker.protocol", TEXT).default("PLAINTEXT")],
+        ),
+        (
+            "ZooKeeper is used without ACLs and without TLS.",
+            vec![
+                broker("zookeeper.set.acl", BOOLEAN).default("false"),
+                broker("zookeeper.ssl.client.enable", BOOLEAN).default("false"),
+            ],
+        ),
+        (
+            "Java plug-ins cannot be loaded.",
+            vec![
+                broker("alter.config.policy.class.name", CLASS),
+                broker("client.quota.callback.class", CLASS),
+                broker("config.providers", LIST),
+                broker("create.topic.policy.class.name", CLASS),
+            ],
+        ),
+        (
+            "The only limit on connections is max.connections.",
+            vec![
+                broker("max.connection.creation.rate", int(0..)).default("2147483647"),
+                broker("max.connections.per.ip", int(0..)).default("2147483647"),
+                broker("max.connections.per.ip.overrides", TEXT),
+            ],
+        ),
+        (
+            "The limit on decompression is kring.max.decompressed.batch.bytes, for the whole broker.",
+            vec![
+                topic("max.decompressed.message.bytes", int(1..))
+                    .or("max.decompressed.message.bytes")
+                    .default("2147483639"),
+            ],
+        ),
+        (
+            "As in Kafka 4, the limits are log.message.timestamp.before.max.ms and log.message.timestamp.after.max.ms.",
+            vec![
+                broker("log.message.timestamp.difference.max.ms", long(0..))
+                    .default(super::UNLIMITED),
+            ],
+        ),
+    ]
+}
+
+fn features() -> Vec<(&'static str, Vec<Setting>)> {
+    vec![
+        (
+            "There is no tiered storage.",
+            vec![
+                broker("remote.log.storage.system.enable", BOOLEAN).default("false"),
+                topic("remote.storage.enable", BOOLEAN).default("false"),
+            ],
+        ),
+        (
+            "The broker compresses at each codec's default level.",
+            vec![
+                topic("compression.gzip.level", int(-1..=9))
+                    .or("compression.gzip.level")
+                    .default("-1"),
+                topic("compression.lz4.level", int(1..=17))
+                    .or("compression.lz4.level")
+                    .default("9"),
+                topic("compression.zstd.level", int(-131072..=22))
+                    .or("compression.zstd.level")
+                    .default("3"),
+            ],
+        ),
+        (
+            "There is no automatic balancer.",
+            vec![broker("kring.balancer.mode", Rule::OneOf(&["off", "continuous"])).default("off")],
+        ),
+        ("Every log directory takes new partitions.", vec![broker("cordoned.log.dirs", LIST)]),
+        (
+            "Transactions cannot take part in an outside two-phase commit.",
+            vec![broker("transaction.two.phase.commit.enable", BOOLEAN).default("false")],
+        ),
+        (
+            "There is no KRaft quorum to migrate to.",
+            vec![broker("zookeeper.metadata.migration.enable", BOOLEAN).default("false")],
+        ),
+        (
+            "Set segment.bytes, which allows small segments here.",
+            vec![topic("internal.segment.bytes", int(1..))],
+        ),
+    ]
+}
