@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::layers::Values;
 use super::problem::{ConfigError, Place, Warning, printable};
 use super::properties;
+use super::rule::{Kind, MAX_VALUE_BYTES};
 use super::setting::{Class, Key, Setting};
 use super::table::table;
 
@@ -127,6 +128,9 @@ fn check_known(
     warnings: &mut Vec<Warning>,
 ) -> Result<String, ConfigError> {
     let (name, place, reason) = (key.name, &written.place, setting.description);
+    if written.value.len() > MAX_VALUE_BYTES && key.rule.kind() != Kind::Password {
+        return Err(place.error(format!("{name} must be at most {MAX_VALUE_BYTES} bytes long")));
+    }
     let value = key.rule.check(&written.value).map_err(|_| {
         let (allowed, value) = (key.rule.allowed(), written.value.trim());
         let hint = hint(value);
@@ -170,6 +174,10 @@ fn check_unknown(written: &Written) -> Result<Warning, ConfigError> {
         return Ok(place.warning(message));
     }
     let nearest = table().nearest_broker_key(&written.key);
+    // A secret that has lost its continuation mark reads as a key.
+    if nearest.is_none() && !name.contains('.') && *place != Place::Override {
+        return Ok(place.warning("this does not begin with a known key, and is ignored".into()));
+    }
     let suggestion = nearest.map(|key| format!("; did you mean {key}?")).unwrap_or_default();
     Ok(place.warning(format!("\"{name}\" is not a known key, and is ignored{suggestion}")))
 }

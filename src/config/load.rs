@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::given::{self, Given};
 use super::layers::{Layers, Values};
-use super::problem::{ConfigError, Warning, printable};
+use super::problem::{ConfigError, Place, Warning, printable};
 use super::rule::items;
 use super::table::{Config, ORDERED, table};
 use super::values::{MAX_CPUS, cpu_list};
@@ -22,10 +22,14 @@ impl Config {
         overrides: &[String],
     ) -> Result<(Self, Vec<Warning>), ConfigError> {
         let mut written = file.map(given::read_file).transpose()?.unwrap_or_default();
+        let mut warnings = Vec::new();
+        if let Some(file) = file.filter(|_| written.is_empty()) {
+            let message = "the file has no settings, so Kafka's defaults apply".to_owned();
+            warnings.push(Place::Line(file.into(), 1).warning(message));
+        }
         for argument in overrides {
             written.push(given::read_override(argument)?);
         }
-        let mut warnings = Vec::new();
         let given = Given::check(written, &mut warnings)?;
 
         let mut derived = Values::new();

@@ -2,6 +2,9 @@
 
 use std::ops::{Bound, RangeBounds};
 
+/// The longest string that the older versions of DescribeConfigs can carry.
+pub const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
 /// Kafka's types of setting, numbered as DescribeConfigs sends them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -120,6 +123,9 @@ impl Rule {
             Kind::List => items(text).collect::<Vec<_>>().join(","),
             _ => text.trim().to_owned(),
         };
+        if text.len() > MAX_VALUE_BYTES {
+            return Err(format!("Value must be at most {MAX_VALUE_BYTES} bytes long"));
+        }
         let one_of = |words: &[&str]| format!("String must be one of: {}", words.join(", "));
         match self {
             Self::Boolean if text != "true" && text != "false" => {

@@ -144,6 +144,21 @@ fn a_key_without_effect_warns_once() {
 }
 
 #[test]
+fn an_empty_file_warns() {
+    assert_eq!(warnings("# a=1"), ["line 1: the file has no settings, so Kafka's defaults apply"]);
+}
+
+#[test]
+fn a_value_too_long_to_describe_is_refused() {
+    let replicas = "0:1,".repeat(8193);
+    let message = refusal(&format!("log.dirs={replicas}"));
+    assert_eq!(message, "line 1: log.dirs must be at most 32767 bytes long");
+    let key = "leader.replication.throttled.replicas";
+    assert!(validate_topic_override(key, &replicas).unwrap_err().0.ends_with("32767 bytes long"));
+    assert_eq!(validate_topic_override(key, &replicas[4..]), Ok(()));
+}
+
+#[test]
 fn an_unknown_key_warns_and_suggests_the_nearest() {
     let cases = [
         ("num.partitons", "num.partitions"),
@@ -158,15 +173,14 @@ fn an_unknown_key_warns_and_suggests_the_nearest() {
         assert_eq!(warnings(&format!("{written}=1")), [expected]);
     }
     assert_eq!(
-        warnings(r"\u001b[2J=1"),
-        [r#"line 1: "\u{1b}[2J" is not a known key, and is ignored"#]
+        warnings(r"\u001b[2J.a=1"),
+        [r#"line 1: "\u{1b}[2J.a" is not a known key, and is ignored"#]
     );
 }
 
 #[test]
 fn secrets_appear_nowhere() {
-    let text =
-        "ssl.key.password=hunter2\nlistener.name.a.plain.sasl.jaas.config=hunter2\nx=hunter2";
+    let text = "ssl.key.password=hunter2\nlistener.name.a.plain.sasl.jaas.config=hunter2\nx=hunter2\nhunter2";
     let (config, warnings) = try_load(text, &[]).unwrap();
     let mistyped = try_load("", &["ssl.key.password:hunter2"]).unwrap_err();
     let (listed, printed) = (config.describe_broker(), config.to_properties());
