@@ -30,7 +30,8 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, Malformed> {
             let reason = "this is not text in UTF-8, Latin-1, or UTF-16 with a byte order mark";
             return Err(Malformed { line, reason });
         }
-        if part.starts_with(['#', '!']) {
+        // A lone backslash continues nothing, so a comment may follow it.
+        if part.starts_with(['#', '!']) || part == "\\" {
             continue;
         }
         let mut joined = String::new();
@@ -172,6 +173,7 @@ mod tests {
     #[test]
     fn a_comment_has_a_line_of_its_own_and_is_not_continued() {
         assert_eq!(read(" # a=1\\\nb=2 # kept\n!c=3"), ["2|b|2 # kept"]);
+        assert_eq!(read("\\\n#a=1\nb=2"), ["3|b|2"]);
     }
 
     #[test]
