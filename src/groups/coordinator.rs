@@ -14,6 +14,7 @@ use super::answer::{Answer, Outcome};
 use super::classic::ClassicGroup;
 use super::key::{Key, Subject};
 use super::name::Name;
+use super::offsets::Sweep;
 use super::settings::{MAX_GROUP_ID_BYTES, Settings};
 use super::store::Store;
 use crate::ids::Offset;
@@ -32,8 +33,7 @@ pub struct GroupCoordinator {
     pub(super) resolved: BTreeSet<Name>,
     /// The classic members of consumer groups that have been told to rejoin, by group and id.
     pub(super) summoned: BTreeSet<(Name, Name)>,
-    /// The last group that the running search for expired offsets has visited.
-    pub(super) swept_to: Option<Name>,
+    pub(super) sweep: Sweep,
     random: fastrand::Rng,
 }
 
@@ -48,19 +48,14 @@ pub struct Caller {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Timer {
     /// A member has been silent, or a member id has gone unused.
-    Session {
-        group: Name,
-        member: Name,
-    },
+    Session { group: Name, member: Name },
     /// A classic group has waited long enough for its members to join, or to sync.
-    Phase {
-        group: Name,
-    },
+    Phase { group: Name },
     /// A member of a consumer group has taken too long over its part in a rebalance.
-    Rebalance {
-        group: Name,
-        member: Name,
-    },
+    Rebalance { group: Name, member: Name },
+    /// It is time to look for expired offsets and groups.
+    Retention,
+    /// The next slice of a sweep may run.
     Sweep,
 }
 
@@ -91,7 +86,7 @@ impl GroupCoordinator {
             classic: BTreeMap::new(),
             resolved: BTreeSet::new(),
             summoned: BTreeSet::new(),
-            swept_to: None,
+            sweep: Sweep::default(),
             random: fastrand::Rng::with_seed(seed),
         }
     }
@@ -163,6 +158,7 @@ impl Coordinator for GroupCoordinator {
         self.resume_consumer_groups(step);
         // Topics may have been deleted while nobody coordinated.
         self.start_sweep(step);
+        step.schedule(Timer::Retention, self.settings.retention_check_interval_ms);
     }
 
     fn on_timer(&mut self, timer: Timer, step: &mut Step) {
@@ -176,7 +172,8 @@ impl Coordinator for GroupCoordinator {
             Timer::Phase { group } => {
                 self.with_classic(&group, step, ClassicGroup::on_phase_timeout);
             }
-            Timer::Sweep => self.sweep(step),
+            Timer::Retention => self.start_expiry(step),
+            Timer::Sweep => self.continue_sweep(step),
         }
     }
 }

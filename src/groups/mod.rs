@@ -16,6 +16,8 @@ mod offsets;
 mod settings;
 mod store;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 pub use answer::{Answer, Outcome};
 pub use coordinator::{Caller, GroupCoordinator, Step, Timer};

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::consumer::Assignor;
+use crate::config::Config;
 
 /// Of a group that is being created. Its id is a part of every one of its records.
 pub const MAX_GROUP_ID_BYTES: usize = 4096;
@@ -33,6 +34,34 @@ pub struct Settings {
     pub max_offset_metadata: usize,
     pub offsets_retention_ms: i64,
     pub retention_check_interval_ms: u64,
+}
+
+impl From<&Config> for Settings {
+    fn from(config: &Config) -> Self {
+        let count = |value: i32| usize::try_from(value).unwrap_or(0);
+        let allows =
+            |way| [way, "bidirectional"].contains(&&*config.group_consumer_migration_policy);
+        let assignor = |name: &String| {
+            [Assignor::Uniform, Assignor::Range].into_iter().find(|each| each.name() == name)
+        };
+        Self {
+            max_groups: count(config.max_groups_per_partition),
+            classic_max_size: count(config.group_max_size),
+            classic_session_timeouts_ms: config.group_min_session_timeout_ms
+                ..=config.group_max_session_timeout_ms,
+            initial_rebalance_delay_ms: config.group_initial_rebalance_delay_ms,
+            consumer_max_size: count(config.group_consumer_max_size),
+            consumer_session_timeout_ms: config.group_consumer_session_timeout_ms,
+            consumer_heartbeat_interval_ms: config.group_consumer_heartbeat_interval_ms,
+            assignment_interval_ms: config.group_consumer_assignment_interval_ms.into(),
+            assignors: config.group_consumer_assignors.iter().filter_map(assignor).collect(),
+            upgrade: allows("upgrade"),
+            downgrade: allows("downgrade"),
+            max_offset_metadata: count(config.offset_metadata_max_bytes),
+            offsets_retention_ms: i64::from(config.offsets_retention_minutes) * 60_000,
+            retention_check_interval_ms: config.offsets_retention_check_interval_ms.unsigned_abs(),
+        }
+    }
 }
 
 /// Timeouts come from clients, and a negative one has passed already.

@@ -8,3 +8,5 @@ mod embedded;
 mod guests;
 
 pub use embedded::{CONSUMER_PROTOCOL, Subscription};
+#[cfg(test)]
+pub use embedded::{read_assignment, write_assignment};

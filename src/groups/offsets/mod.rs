@@ -4,7 +4,9 @@ mod commit;
 mod fetch;
 mod record;
 mod removal;
+mod sweep;
 mod table;
 
 pub use record::Committed;
+pub use sweep::Sweep;
 pub use table::Offsets;

@@ -1,7 +1,6 @@
-//! Offsets that are deleted, that expire, or whose topic is gone.
+//! OffsetDelete, and the tombstones of offsets.
 
 use std::collections::BTreeSet;
-use std::ops::Bound;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_delete_request::OffsetDeleteRequestTopic;
@@ -12,12 +11,9 @@ use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::record::Committed;
 use crate::groups::answer::{Outcome, code_of};
-use crate::groups::coordinator::{GroupCoordinator, Step, Timer};
+use crate::groups::coordinator::{GroupCoordinator, Step};
 use crate::groups::key::Subject;
 use crate::groups::name::Name;
-
-/// A sweep shares its shard with the data path, so it pauses after about this many offsets.
-const SLICE: usize = 1000;
 
 impl GroupCoordinator {
     pub fn delete_offsets(
@@ -74,7 +70,7 @@ impl GroupCoordinator {
     }
 
     /// `None` when it cannot be told.
-    fn subscribed_topics(&self, group: &str) -> Option<BTreeSet<Name>> {
+    pub(super) fn subscribed_topics(&self, group: &str) -> Option<BTreeSet<Name>> {
         match self.classic.get(group) {
             Some(classic) => classic.subscribed_topics(),
             None => Some(self.store.consumer.get(group)?.subscribed_topics().cloned().collect()),
@@ -103,54 +99,6 @@ impl GroupCoordinator {
         }
         for (topic, partition) in keys {
             self.log(group, Subject::Offset { topic: &topic, partition }, None, step);
-        }
-    }
-
-    pub(in crate::groups) fn start_sweep(&mut self, step: &mut Step) {
-        self.swept_to = None;
-        step.schedule(Timer::Sweep, 0);
-    }
-
-    pub(in crate::groups) fn sweep(&mut self, step: &mut Step) {
-        let mut visited = 0;
-        while visited < SLICE {
-            self.swept_to = self.next_to_sweep();
-            let Some(group) = self.swept_to.clone() else {
-                return step.schedule(Timer::Sweep, self.settings.retention_check_interval_ms);
-            };
-            visited += self.store.offsets.of(&group).map_or(1, |offsets| offsets.all().count());
-            self.sweep_group(&group, step);
-        }
-        step.schedule(Timer::Sweep, 1);
-    }
-
-    fn next_to_sweep(&self) -> Option<Name> {
-        let rest =
-            (self.swept_to.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let classic = self.classic.range::<Name, _>(rest).next().map(|(id, _)| id);
-        let consumer = self.store.consumer.range::<Name, _>(rest).next().map(|(id, _)| id);
-        classic.into_iter().chain(consumer).min().cloned()
-    }
-
-    fn sweep_group(&mut self, group: &str, step: &mut Step) {
-        let classic = self.classic.get(group);
-        let rebalancing = classic.is_some_and(|classic| classic.is_rebalancing());
-        let empty_since_ms = classic.and_then(|classic| classic.empty_since_ms());
-        let subscribed = self.subscribed_topics(group).filter(|_| !rebalancing);
-        let now_ms = step.now_ms;
-        let doomed = |this: &Self, topic: &str, partition, committed: &Committed| {
-            let idle_since_ms = empty_since_ms.unwrap_or(i64::MIN).max(committed.committed_at_ms);
-            let retained_to_ms = idle_since_ms.saturating_add(this.settings.offsets_retention_ms);
-            let pending =
-                || this.store.offsets.of(group).is_some_and(|it| it.is_pending(topic, partition));
-            let expired = now_ms >= committed.expires_at_ms.unwrap_or(retained_to_ms)
-                && subscribed.as_ref().is_some_and(|topics| !topics.contains(topic))
-                && !pending();
-            expired || !this.topic_exists(committed)
-        };
-        self.remove_offsets(group, doomed, step);
-        if !rebalancing && self.is_empty(group) && self.store.offsets.of(group).is_none() {
-            self.dissolve(group, step);
         }
     }
 }
