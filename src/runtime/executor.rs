@@ -1,0 +1,120 @@
+//! One glommio executor per shard, with a latency-sensitive and a low-share task queue.
+
+use std::cell::Cell;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use glommio::timer::Timer;
+use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::ring;
+
+/// How long a task may run before sockets are looked at. `Latency::Matters` alone does not
+/// interrupt a background task for a socket that has become readable.
+const PREEMPT_AFTER: Duration = Duration::from_micros(250);
+const FOREGROUND_SHARES: usize = 1000;
+const BACKGROUND_SHARES: usize = 100;
+/// glommio's own file API is not used, so its registered buffers are kept to the minimum.
+const IO_MEMORY_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, Default)]
+struct Queues {
+    foreground: TaskQueueHandle,
+    background: TaskQueueHandle,
+}
+
+thread_local! {
+    static QUEUES: Cell<Queues> = Cell::default();
+}
+
+/// Starts a thread, pinned to `cpu` if one is given, that runs the future which `main` makes.
+pub fn start_executor<F: Future<Output: Send> + 'static>(
+    name: String,
+    cpu: Option<usize>,
+    main: impl FnOnce() -> F + Send + 'static,
+) -> io::Result<JoinHandle<io::Result<F::Output>>> {
+    thread::Builder::new().name(name).spawn(move || {
+        // The kernel sizes a thread's io_uring workers when its first ring is made, and glommio's
+        // placement would read the whole CPU topology: so the rings come first, then the pinning.
+        let executor = LocalExecutorBuilder::new(Placement::Unbound)
+            .io_memory(IO_MEMORY_BYTES)
+            .preempt_timer(PREEMPT_AFTER)
+            .make()?;
+        let ring = ring::install()?;
+        if let Some(cpu) = cpu {
+            pin_to(cpu)?;
+        }
+        Ok(executor.run(async move {
+            let queue = |shares, latency, name| {
+                glommio::executor().create_task_queue(Shares::Static(shares), latency, name)
+            };
+            let queues = Queues {
+                foreground: queue(FOREGROUND_SHARES, Latency::Matters(PREEMPT_AFTER), "foreground"),
+                background: queue(BACKGROUND_SHARES, Latency::NotImportant, "background"),
+            };
+            QUEUES.set(queues);
+            spawn(ring.drive());
+            spawn_into(queues.foreground, async move { main().await }).await
+        }))
+    })
+}
+
+fn pin_to(cpu: usize) -> io::Result<()> {
+    let mut cpus = CpuSet::new();
+    if cpu < CpuSet::MAX_CPU {
+        cpus.set(cpu);
+    }
+    Ok(sched_setaffinity(None, &cpus)?)
+}
+
+/// The CPUs on which this process may run.
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
+    let allowed = sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
+}
+
+fn spawn_into<F: Future + 'static>(queue: TaskQueueHandle, task: F) -> glommio::Task<F::Output> {
+    glommio::spawn_local_into(task, queue).expect("the queue lives as long as the executor")
+}
+
+/// Starts a task in the latency-sensitive queue. It first runs after the caller has yielded.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    spawn_into(QUEUES.get().foreground, task).detach();
+}
+
+/// Starts a task in the low-share queue. It should call [`yield_if_needed`] between slices.
+pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
+    spawn_into(QUEUES.get().background, task).detach();
+}
+
+/// Runs `task` in the low-share queue, and cancels it if the returned future is dropped.
+pub async fn in_background<F: Future + 'static>(task: F) -> F::Output {
+    spawn_into(QUEUES.get().background, task).await
+}
+
+/// Lets other tasks run if this one has used up its time.
+pub async fn yield_if_needed() {
+    if glommio::executor().need_preempt() {
+        glommio::executor().yield_now().await;
+    }
+}
+
+/// The one timer that a shard asks of its executor; all others are entries in its wheel.
+#[derive(Default)]
+pub struct Alarm {
+    set: Option<(Instant, Timer)>,
+}
+
+impl Alarm {
+    pub fn poll_at(&mut self, context: &mut Context<'_>, deadline: Instant) -> Poll<()> {
+        self.set.take_if(|(set_for, _)| *set_for != deadline);
+        let (_, timer) = self.set.get_or_insert_with(|| {
+            (deadline, Timer::new(deadline.saturating_duration_since(Instant::now())))
+        });
+        Pin::new(timer).poll(context).map(|_| self.set = None)
+    }
+}

@@ -1,0 +1,41 @@
+//! Unpinned threads for work that would stall a shard.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::{io, thread};
+
+use tokio::sync::oneshot;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Its queue holds at most one job per waiting task. The threads end with the last clone.
+#[derive(Clone)]
+pub struct Pool {
+    jobs: mpsc::Sender<Job>,
+}
+
+impl Pool {
+    /// Call it from an unpinned thread, because the workers inherit its CPUs.
+    pub fn start(name: &str, threads: usize) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let queue = Arc::new(Mutex::new(queue));
+        for index in 0..threads {
+            let queue = Arc::clone(&queue);
+            let next = move || queue.lock().ok()?.recv().ok();
+            thread::Builder::new()
+                .name(format!("{name}-{index}"))
+                .spawn(move || std::iter::from_fn(next).for_each(|job| job()))?;
+        }
+        Ok(Self { jobs })
+    }
+
+    /// Queues `job` at once. It runs to its end even if the future is dropped.
+    pub fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: F,
+    ) -> impl Future<Output = T> + use<T, F> {
+        let (sender, result) = oneshot::channel();
+        let job = Box::new(move || drop(sender.send(job())));
+        self.jobs.send(job).expect("the workers outlive the pool");
+        async move { result.await.expect("a worker finishes its job") }
+    }
+}

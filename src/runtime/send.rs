@@ -1,0 +1,164 @@
+//! Sends replies whose records are still in files.
+
+use std::cell::Cell;
+use std::io;
+
+use bytes::Bytes;
+use rustix::pipe::{SpliceFlags, splice};
+use smallvec::SmallVec;
+
+use super::pipe::{Pipe, Pipes};
+use super::{File, Socket, yield_if_needed};
+
+const COPY_CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    /// Protocol fields.
+    Framing(Bytes),
+    /// Records from the in-memory tail of a log.
+    Memory(Bytes),
+    File(FileRange),
+}
+
+#[derive(Clone, Debug)]
+pub struct FileRange {
+    pub file: File,
+    pub position: u64,
+    pub length: usize,
+    /// Written so recently that reading it will not wait for the disk.
+    pub resident: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendPath {
+    Memory,
+    Sendfile,
+    Splice,
+    Copy,
+}
+
+impl SendPath {
+    pub const ALL: [Self; 4] = [Self::Memory, Self::Sendfile, Self::Splice, Self::Copy];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Sendfile => "sendfile",
+            Self::Splice => "splice",
+            Self::Copy => "copy",
+        }
+    }
+}
+
+/// One per shard.
+pub struct Sender {
+    forced: Option<SendPath>,
+    pipes: Pipes,
+    sent_bytes: [Cell<u64>; SendPath::ALL.len()],
+}
+
+impl Sender {
+    pub fn new(forced: Option<SendPath>) -> Self {
+        Self { forced, pipes: Pipes::default(), sent_bytes: Default::default() }
+    }
+
+    /// How many bytes of records have taken `path`.
+    pub fn sent_bytes(&self, path: SendPath) -> u64 {
+        self.sent_bytes[path as usize].get()
+    }
+
+    fn count(&self, path: SendPath, bytes: usize) {
+        self.sent_bytes[path as usize].update(|sent| sent + bytes as u64);
+    }
+
+    /// After an error the peer has part of a frame, so the caller must close the socket.
+    pub async fn send(&self, socket: &Socket, pieces: Vec<Piece>) -> io::Result<()> {
+        let mut buffers = SmallVec::<[Bytes; 8]>::new();
+        for piece in pieces {
+            match piece {
+                Piece::Framing(bytes) => buffers.push(bytes),
+                Piece::Memory(bytes) => {
+                    self.count(SendPath::Memory, bytes.len());
+                    buffers.push(bytes);
+                }
+                Piece::File(range) => {
+                    socket.send_all(&mut buffers, true).await?;
+                    buffers.clear();
+                    self.send_range(socket, range).await?;
+                    yield_if_needed().await;
+                }
+            }
+        }
+        socket.send_all(&mut buffers, false).await
+    }
+
+    async fn send_range(&self, socket: &Socket, range: FileRange) -> io::Result<()> {
+        let natural = if range.resident { SendPath::Sendfile } else { SendPath::Splice };
+        let path = self.forced.unwrap_or(natural);
+        if path == SendPath::Sendfile {
+            return self.sendfile(socket, range).await;
+        }
+        if path == SendPath::Splice
+            && let Some((pipe, loan)) = self.pipes.borrow()
+        {
+            self.splice(socket, range, &pipe).await?;
+            loan.give_back(pipe);
+            return Ok(());
+        }
+        self.copy(socket, range).await
+    }
+
+    async fn sendfile(&self, socket: &Socket, mut range: FileRange) -> io::Result<()> {
+        while range.length > 0 {
+            let FileRange { file, position, length, .. } = &mut range;
+            let attempt =
+                || Ok(rustix::fs::sendfile(socket.raw(), &*file, Some(position), *length)?);
+            let sent = some_progress(socket.when_writable(attempt).await?)?;
+            range.length -= sent;
+            self.count(SendPath::Sendfile, sent);
+        }
+        Ok(())
+    }
+
+    /// Only filling the pipe can wait for the disk, so only that half goes through the ring.
+    async fn splice(&self, socket: &Socket, mut range: FileRange, pipe: &Pipe) -> io::Result<()> {
+        while range.length > 0 {
+            let wanted = range.length.min(pipe.capacity) as u32;
+            let filled = range.file.splice_into(&pipe.writer, range.position, wanted).await?;
+            let mut held = some_progress(filled)?;
+            range.advance(held);
+            while held > 0 {
+                let flags = SpliceFlags::NONBLOCK;
+                let attempt = || Ok(splice(&pipe.reader, None, socket.raw(), None, held, flags)?);
+                let sent = some_progress(socket.when_writable(attempt).await?)?;
+                held -= sent;
+                self.count(SendPath::Splice, sent);
+            }
+        }
+        Ok(())
+    }
+
+    async fn copy(&self, socket: &Socket, mut range: FileRange) -> io::Result<()> {
+        while range.length > 0 {
+            let length = range.length.min(COPY_CHUNK_BYTES);
+            let chunk = range.file.read_exact_at(range.position, length).await?;
+            range.advance(length);
+            socket.send_all(&mut [chunk], range.length > 0).await?;
+            self.count(SendPath::Copy, length);
+        }
+        Ok(())
+    }
+}
+
+impl FileRange {
+    fn advance(&mut self, bytes: usize) {
+        self.position += bytes as u64;
+        self.length -= bytes;
+    }
+}
+
+/// Nothing moves when the file was truncated under the range.
+fn some_progress(bytes: usize) -> io::Result<usize> {
+    if bytes == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) }
+}

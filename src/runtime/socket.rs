@@ -1,0 +1,162 @@
+//! A TCP socket that is read and written with non-blocking calls, and awaited through the executor.
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::net::{Shutdown, SocketAddr, TcpStream};
+
+use bytes::{Buf, Bytes, BytesMut};
+use glommio::io::{PollState, PollableFd};
+use smallvec::SmallVec;
+use socket2::{Domain, Type};
+
+use super::File;
+
+pub struct Socket {
+    stream: PollableFd<socket2::Socket>,
+    /// Outlives a read that is given up, so that the next one reuses the registration.
+    read_interest: RefCell<PollState>,
+    /// The last read emptied the socket, so trying again before it is readable is a wasted call.
+    drained: Cell<bool>,
+    is_detached: Cell<bool>,
+}
+
+impl Socket {
+    pub fn adopt(stream: TcpStream) -> io::Result<Self> {
+        Self::new(stream.into())
+    }
+
+    fn new(socket: socket2::Socket) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_keepalive(true)?;
+        let stream = PollableFd::new(socket)?;
+        Ok(Self {
+            stream,
+            read_interest: RefCell::default(),
+            drained: Cell::new(false),
+            is_detached: Cell::new(false),
+        })
+    }
+
+    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let domain = Domain::for_address(address);
+        let socket = Self::new(socket2::Socket::new(domain, Type::STREAM, None)?)?;
+        match socket.raw().connect(&address.into()) {
+            Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {
+                socket.stream.writable().await?;
+                socket.raw().take_error()?.map_or(Ok(socket), Err)
+            }
+            result => result.map(|()| socket),
+        }
+    }
+
+    /// Gives up the connection so that another shard can adopt it. Dropping this then leaves it open.
+    pub fn detach(&self) -> io::Result<TcpStream> {
+        let stream = self.raw().try_clone()?.into();
+        self.is_detached.set(true);
+        Ok(stream)
+    }
+
+    pub(super) fn raw(&self) -> &socket2::Socket {
+        self.stream.get_ref()
+    }
+
+    async fn readable(&self) -> io::Result<()> {
+        if self.drained.get() {
+            poll_fn(|context| {
+                self.stream.poll_readable(context, &mut self.read_interest.borrow_mut())
+            })
+            .await?;
+            self.drained.set(false);
+        }
+        Ok(())
+    }
+
+    /// Appends up to `limit` bytes to the buffer's spare capacity, which must not be empty.
+    /// The end of the stream is an `UnexpectedEof` error.
+    pub async fn receive(&self, buffer: &mut BytesMut, limit: usize) -> io::Result<usize> {
+        loop {
+            self.readable().await?;
+            let spare = buffer.spare_capacity_mut();
+            let room = spare.len().min(limit);
+            match self.raw().recv(&mut spare[..room]) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(received) => {
+                    self.drained.set(received < room);
+                    // SAFETY: the kernel has initialised that many bytes of the spare capacity.
+                    unsafe { buffer.set_len(buffer.len() + received) };
+                    return Ok(received);
+                }
+                Err(error) if should_wait(&error) => self.drained.set(true),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Spares the next read its first attempt, when nothing can have arrived yet.
+    pub fn expect_silence(&self) {
+        self.drained.set(true);
+    }
+
+    /// Resolves when the peer has gone, unless it has sent something that is still unread.
+    pub async fn hung_up(&self) {
+        while self.readable().await.is_ok() {
+            match self.raw().peek(&mut [MaybeUninit::uninit()]) {
+                Err(error) if should_wait(&error) => self.drained.set(true),
+                Ok(0) | Err(_) => return,
+                Ok(_) => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Sends all of `buffers`. With `more`, the kernel waits for the rest before a short packet.
+    pub async fn send_all(&self, mut buffers: &mut [Bytes], more: bool) -> io::Result<()> {
+        let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
+        while !buffers.is_empty() {
+            let mut sent = self
+                .when_writable(|| {
+                    let slices = buffers.iter().take(File::MAX_BUFFERS);
+                    let slices: SmallVec<[_; 8]> = slices.map(|it| IoSlice::new(it)).collect();
+                    self.raw().send_vectored_with_flags(&slices, flags)
+                })
+                .await?;
+            while let Some(first) = buffers.first_mut() {
+                if sent < first.len() {
+                    first.advance(sent);
+                    break;
+                }
+                sent -= first.len();
+                buffers = &mut buffers[1..];
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn when_writable(
+        &self,
+        mut attempt: impl FnMut() -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match attempt() {
+                Err(error) if should_wait(&error) => self.stream.writable().await?,
+                result => return result,
+            }
+        }
+    }
+}
+
+fn should_wait(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // A registered poll keeps the socket open past `close`, and the peer must not wait for it.
+        if !self.is_detached.get() {
+            drop(self.raw().shutdown(Shutdown::Both));
+        }
+    }
+}
