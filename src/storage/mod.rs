@@ -1,1 +1,26 @@
-//! Partition logs on disk.
+//! Partition logs on disk. `docs/storage.md` gives the formats, and what is durable when.
+
+mod checkpoint;
+mod contents;
+mod directory;
+mod disk;
+mod epochs;
+mod error;
+mod index;
+mod layout;
+mod log;
+mod producers;
+mod recovery;
+mod scan;
+mod segment;
+mod shard_storage;
+mod tail;
+
+pub use directory::{DirectoryError, LogDirectory, RunState};
+pub use disk::{Disk, Faults};
+pub use epochs::Epochs;
+pub use error::StorageError;
+pub use layout::{LogName, StoredLog};
+pub use log::{Log, LogSettings, Records, Retention, TimestampedOffset};
+pub use producers::{AbortedTransaction, Admission, Producer, Producers};
+pub use shard_storage::ShardStorage;

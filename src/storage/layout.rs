@@ -1,0 +1,158 @@
+//! The names of a log's directory and files, and the making and removing of that directory.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::checkpoint::Checkpoint;
+use super::contents::Contents;
+use super::error::{During, StorageError};
+use super::{Disk, checkpoint};
+use crate::ids::{Offset, PartitionId, TopicId};
+
+pub(super) const LOG: &str = "log";
+pub(super) const OFFSET_INDEX: &str = "index";
+pub(super) const TIME_INDEX: &str = "timeindex";
+pub(super) const CHECKPOINT: &str = "checkpoint";
+pub(super) const CLEANED: &str = "cleaned";
+pub(super) const TEMPORARY: &str = "tmp";
+const TOPIC_ID_FILE: &str = "partition.metadata";
+const DELETED_SUFFIX: &str = "-delete";
+
+pub(super) fn file_at(directory: &Path, offset: Offset, extension: &str) -> PathBuf {
+    directory.join(format!("{:020}.{extension}", offset.0))
+}
+
+/// Splits `00000000000000000042.log` into its offset and everything after the first dot.
+pub(super) fn parse_file_name(name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let is_offset = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    Some((Offset(digits.parse().ok().filter(|_| is_offset)?), extension))
+}
+
+pub(super) fn entries(directory: &Path) -> Result<Vec<(String, fs::DirEntry)>, StorageError> {
+    let all: Result<Vec<_>, _> = fs::read_dir(directory).and_then(Iterator::collect);
+    let named = |entry: fs::DirEntry| Some((entry.file_name().into_string().ok()?, entry));
+    Ok(all.during("list", directory)?.into_iter().filter_map(named).collect())
+}
+
+/// A partition as its directory is named: `<topic>-<index>`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LogName {
+    pub topic: Arc<str>,
+    pub index: i32,
+}
+
+impl LogName {
+    pub(super) fn parse(name: &str) -> Option<Self> {
+        let (topic, index) = name.rsplit_once('-')?;
+        let parsed = Self { topic: topic.into(), index: index.parse().ok()? };
+        (parsed.to_string() == name).then_some(parsed)
+    }
+}
+
+impl std::fmt::Display for LogName {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}-{}", self.topic, self.index)
+    }
+}
+
+/// A log's directory, which may not be made yet.
+#[derive(Clone, Debug)]
+pub struct StoredLog {
+    pub id: PartitionId,
+    pub name: LogName,
+    pub path: Arc<Path>,
+}
+
+impl StoredLog {
+    pub fn new(log_directory: &Path, topic: Arc<str>, id: PartitionId) -> Self {
+        assert!(!topic.contains('/'), "the controller checks topic names");
+        let name = LogName { topic, index: id.index };
+        Self { id, path: log_directory.join(name.to_string()).into(), name }
+    }
+
+    pub fn log_directory(&self) -> &Path {
+        self.path.parent().expect("a log is in a log directory")
+    }
+
+    /// Lists the logs in a log directory, and clears away interrupted creations and deletions.
+    pub fn find_all(disk: &Disk, log_directory: &Path) -> Result<Vec<Self>, StorageError> {
+        let mut found = Vec::new();
+        for (name, entry) in entries(log_directory)? {
+            let path = entry.path();
+            if !path.is_dir() {
+                continue;
+            }
+            if name.ends_with(DELETED_SUFFIX) {
+                disk.discard(path);
+            } else if let Some(name) = LogName::parse(&name) {
+                match read_topic_id(&path)? {
+                    Some(topic) => {
+                        let id = PartitionId { topic, index: name.index };
+                        found.push(Self { id, name, path: path.into() });
+                    }
+                    None => remove_unfinished(&path)?,
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The topic id is written last, so a directory that has one is whole.
+    pub(super) fn create(&self, disk: &Disk) -> Result<(), StorageError> {
+        fs::create_dir_all(&self.path).during("create", &self.path)?;
+        let first_segment = file_at(&self.path, Offset(0), LOG);
+        fs::File::create_new(&first_segment).map(drop).or_else(|error| {
+            let empty = fs::metadata(&first_segment).is_ok_and(|file| file.len() == 0);
+            if empty { Ok(()) } else { Err(error).during("create", &first_segment) }
+        })?;
+        let empty = Checkpoint::of(&Contents::empty_at(Offset(0)), Offset(0));
+        disk.overwrite(&file_at(&self.path, Offset(0), CHECKPOINT), &checkpoint::encode(&empty))?;
+        let topic_id = format!("version: 0\ntopic_id: {}", self.id.topic);
+        disk.overwrite(&self.path.join(TOPIC_ID_FILE), topic_id.as_bytes())?;
+        disk.sync(&self.path)?;
+        disk.sync(self.log_directory())
+    }
+
+    /// Durably frees the log's name, and leaves its files to be removed in the background.
+    pub async fn delete(&self, disk: &Disk) -> Result<(), StorageError> {
+        let stored = self.clone();
+        disk.run(move |disk| {
+            if !stored.path.exists() {
+                return Ok(());
+            }
+            // The topic's name is left out, because with it the name could be too long.
+            let name = format!("{}{DELETED_SUFFIX}", uuid::Uuid::new_v4().simple());
+            let aside = stored.log_directory().join(name);
+            fs::rename(&stored.path, &aside).during("rename", &stored.path)?;
+            disk.sync(stored.log_directory())?;
+            disk.discard(aside);
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn read_topic_id(directory: &Path) -> Result<Option<TopicId>, StorageError> {
+    let path = directory.join(TOPIC_ID_FILE);
+    let contents = match fs::read(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        result => result.during("read", &path)?,
+    };
+    let text = String::from_utf8_lossy(&contents);
+    Ok(text.lines().find_map(|line| line.strip_prefix("topic_id: ")?.trim().parse().ok()))
+}
+
+fn remove_unfinished(directory: &Path) -> Result<(), StorageError> {
+    for (name, entry) in entries(directory)? {
+        let made_by_create = name == TOPIC_ID_FILE
+            || parse_file_name(&name) == Some((Offset(0), CHECKPOINT))
+            || entry.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
+        if !made_by_create {
+            let fault = "it is missing or has no topic id; restore it, or move its directory away";
+            return Err(StorageError::damaged(&directory.join(TOPIC_ID_FILE), fault));
+        }
+    }
+    fs::remove_dir_all(directory).during("delete", directory)
+}

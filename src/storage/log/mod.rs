@@ -1,0 +1,301 @@
+//! One partition's log, used by the shard that owns it.
+//!
+//! A log has three ends. Offsets are *assigned* at once, *written* to the page cache by one task,
+//! and *synced* by another. Readers and acknowledgements see only the *stable* end: the written
+//! one, held back at any batch that `flush.messages` wants synced first.
+
+mod read;
+mod retention;
+mod search;
+mod sync;
+mod upkeep;
+mod write;
+
+use std::cell::{OnceCell, Ref, RefCell};
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use tokio::sync::Mutex;
+
+pub use read::Records;
+pub use retention::Retention;
+pub use search::TimestampedOffset;
+
+use self::write::Write;
+use super::contents::Contents;
+use super::error::During;
+use super::layout::{LOG, file_at};
+use super::recovery::{self, Recovered};
+use super::segment::SegmentId;
+use super::tail::LogTail;
+use super::{Epochs, Producers, ShardStorage, StorageError, StoredLog};
+use crate::ids::{LeaderEpoch, Offset};
+use crate::runtime::{Event, File};
+
+#[derive(Clone, Copy, Debug)]
+pub struct LogSettings {
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_index_bytes: usize,
+    pub index_interval_bytes: u32,
+    pub flush_messages: i64,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1 << 30,
+            segment_ms: i64::MAX,
+            segment_index_bytes: 10 << 20,
+            index_interval_bytes: 4096,
+            flush_messages: i64::MAX,
+        }
+    }
+}
+
+pub struct Log {
+    stored: StoredLog,
+    storage: Rc<ShardStorage>,
+    state: RefCell<State>,
+    /// Signals progress of the writer, the syncer and upkeep to the log's own tasks.
+    changed: Event,
+    /// Told when the start or the stable end moves, or the log fails.
+    observer: OnceCell<Box<dyn Fn()>>,
+    /// Lets one checkpoint, truncation or deletion run at a time.
+    upkeep: Mutex<()>,
+}
+
+struct State {
+    /// Describes the log up to its assigned end.
+    contents: Contents,
+    settings: LogSettings,
+    tail: LogTail,
+    high_watermark: Offset,
+    written: Offset,
+    synced: Offset,
+    stable: Offset,
+    /// The offset ranges of batches that are not stable until they are synced.
+    barriers: VecDeque<(Offset, Offset)>,
+    /// Where the last barrier or sync ended, from which `flush.messages` counts.
+    flush_counted_from: Offset,
+    sync_wanted: Offset,
+    queue: VecDeque<Write>,
+    checkpointed: Offset,
+    bytes_since_checkpoint: u64,
+    /// A checkpoint would store something new, although nothing may have been appended.
+    checkpoint_is_stale: bool,
+    directory_exists: bool,
+    directory_is_synced: bool,
+    writing: bool,
+    syncing: bool,
+    checkpoint_is_queued: bool,
+    /// Segment files are being cut or renamed, so none may be opened.
+    rearranging: bool,
+    /// Rises when segments go away, which tells a read in progress to start again.
+    generation: u64,
+    failure: Option<StorageError>,
+}
+
+impl State {
+    fn new(recovered: Recovered, settings: LogSettings, generation: u64) -> Self {
+        let Recovered { contents, high_watermark, checkpointed, bytes_since_checkpoint, .. } =
+            recovered;
+        Self {
+            settings,
+            tail: LogTail::default(),
+            high_watermark,
+            written: contents.end,
+            synced: checkpointed,
+            stable: checkpointed,
+            barriers: VecDeque::new(),
+            flush_counted_from: checkpointed,
+            sync_wanted: checkpointed,
+            queue: VecDeque::new(),
+            checkpointed,
+            bytes_since_checkpoint,
+            checkpoint_is_stale: false,
+            directory_exists: true,
+            directory_is_synced: checkpointed == contents.end,
+            writing: false,
+            syncing: false,
+            checkpoint_is_queued: false,
+            rearranging: false,
+            generation,
+            failure: None,
+            contents,
+        }
+    }
+
+    fn check(&self) -> Result<(), StorageError> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Log {
+    /// Opens an existing log, and says whether it has lost something that had been flushed.
+    /// What follows its checkpoint is not stable until [`Log::configure`] is called.
+    pub async fn open(
+        storage: Rc<ShardStorage>,
+        stored: StoredLog,
+    ) -> Result<(Rc<Self>, bool), StorageError> {
+        let path = stored.path.clone();
+        let recovered = storage.disk.run(move |disk| recovery::recover(disk, &path, None)).await?;
+        let lost_data = recovered.lost_data;
+        Ok((Self::new(storage, stored, recovered), lost_data))
+    }
+
+    /// Makes an empty log, which takes appends at once; they queue behind its directory's creation.
+    pub fn create(storage: Rc<ShardStorage>, stored: StoredLog) -> Rc<Self> {
+        let log = Self::new(storage, stored, Recovered::empty_at(Offset(0)));
+        log.state.borrow_mut().directory_exists = false;
+        log.start_writer();
+        log
+    }
+
+    fn new(storage: Rc<ShardStorage>, stored: StoredLog, recovered: Recovered) -> Rc<Self> {
+        Rc::new(Self {
+            stored,
+            storage,
+            state: RefCell::new(State::new(recovered, LogSettings::default(), 0)),
+            changed: Event::default(),
+            observer: OnceCell::new(),
+            upkeep: Mutex::new(()),
+        })
+    }
+
+    pub fn observe(&self, observer: impl Fn() + 'static) {
+        assert!(self.observer.set(Box::new(observer)).is_ok(), "a log has one observer");
+    }
+
+    pub fn configure(self: &Rc<Self>, settings: LogSettings) {
+        self.state.borrow_mut().settings = settings;
+        // After `kill -9` the recovered tail is in the page cache only.
+        let stable = self.stable_end();
+        self.sync_if_due(stable);
+        self.progress();
+    }
+
+    pub fn stored(&self) -> &StoredLog {
+        &self.stored
+    }
+
+    pub fn start(&self) -> Offset {
+        self.state.borrow().contents.start
+    }
+
+    /// The offset that the next record gets.
+    pub fn assigned_end(&self) -> Offset {
+        self.state.borrow().contents.end
+    }
+
+    pub fn stable_end(&self) -> Offset {
+        self.state.borrow().stable
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.state.borrow().high_watermark
+    }
+
+    /// Returns whether it moved. It never passes the stable end, and only truncation lowers it.
+    pub fn raise_high_watermark(&self, offset: Offset) -> bool {
+        let mut state = self.state.borrow_mut();
+        let raised = offset.min(state.stable);
+        let moved = raised > state.high_watermark;
+        if moved {
+            state.high_watermark = raised;
+            state.contents.producers.settle(raised);
+        }
+        moved
+    }
+
+    pub fn last_stable_offset(&self) -> Offset {
+        let state = self.state.borrow();
+        state.contents.producers.last_stable_offset(state.high_watermark).max(state.contents.start)
+    }
+
+    pub fn producers(&self) -> Ref<'_, Producers> {
+        Ref::map(self.state.borrow(), |state| &state.contents.producers)
+    }
+
+    pub fn expire_producers(&self, last_seen_before_ms: i64) {
+        self.state.borrow_mut().contents.producers.expire(last_seen_before_ms);
+    }
+
+    /// The epoch of the last batch, or `LeaderEpoch::NONE`.
+    pub fn last_epoch(&self) -> LeaderEpoch {
+        self.epochs().last()
+    }
+
+    pub fn epochs(&self) -> Ref<'_, Epochs> {
+        Ref::map(self.state.borrow(), |state| &state.contents.epochs)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.state.borrow().contents.segments.iter().map(|segment| segment.written).sum()
+    }
+
+    /// Why appends are refused. Reads go on, up to the stable end.
+    pub fn failure(&self) -> Option<StorageError> {
+        self.state.borrow().failure.clone()
+    }
+
+    /// Refuses appends from now on, and fails those that are not stable yet.
+    pub fn fail(&self, error: StorageError) {
+        let mut state = self.state.borrow_mut();
+        state.queue.clear();
+        if state.failure.as_ref().is_none_or(StorageError::is_shortage) {
+            state.failure = Some(error);
+        }
+        drop(state);
+        self.progress();
+    }
+
+    /// Waits until everything that was appended is stable.
+    pub async fn settled(&self) -> Result<(), StorageError> {
+        self.wait_for(|state| state.stable == state.contents.end).await
+    }
+
+    async fn wait_for(&self, condition: impl Fn(&State) -> bool) -> Result<(), StorageError> {
+        let over = || {
+            let state = self.state.borrow();
+            state.failure.is_some() || condition(&state)
+        };
+        self.changed.until(over).await;
+        self.state.borrow().check()
+    }
+
+    fn progress(&self) {
+        let mut state = self.state.borrow_mut();
+        let synced = state.synced;
+        while state.barriers.pop_front_if(|(_, until)| *until <= synced).is_some() {}
+        let held_at = state.barriers.front().map_or(state.written, |&(from, _)| from);
+        state.stable = state.stable.max(state.written.min(held_at));
+        drop(state);
+        self.changed.notify();
+        if let Some(observer) = self.observer.get() {
+            observer();
+        }
+    }
+
+    fn segment_path(&self, base: Offset) -> PathBuf {
+        file_at(&self.stored.path, base, LOG)
+    }
+
+    async fn segment_file(&self, id: SegmentId, base: Offset) -> Result<File, StorageError> {
+        if let Some(file) = self.storage.file(id) {
+            return Ok(file);
+        }
+        let path = self.segment_path(base);
+        let file = File::open(&path).await.during("open", &path)?;
+        if self.has_segment(id, base) {
+            self.storage.keep_file(id, file.clone());
+        }
+        Ok(file)
+    }
+
+    fn has_segment(&self, id: SegmentId, base: Offset) -> bool {
+        let state = self.state.borrow();
+        state.contents.segments[state.contents.place_of(base)].id == id
+    }
+}

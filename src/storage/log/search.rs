@@ -1,0 +1,121 @@
+//! Finding records by their timestamps.
+
+use super::Log;
+use super::read::SegmentReader;
+use crate::ids::{LeaderEpoch, Offset};
+use crate::protocol::{Batch, BatchError, BatchHeader};
+use crate::storage::StorageError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimestampedOffset {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub leader_epoch: LeaderEpoch,
+}
+
+impl Log {
+    /// The first written record, at or after the log's start, with `timestamp` or a later one.
+    pub async fn find_timestamp(
+        &self,
+        timestamp: i64,
+        inflate_limit: usize,
+    ) -> Result<Option<TimestampedOffset>, StorageError> {
+        self.consistently(async || {
+            let mut from = self.start();
+            while let Some(base) = self.segment_reaching(timestamp, from)
+                && let Some(segment) = self.reader_from(base).await?
+            {
+                let found = self.search(&segment, timestamp, from, inflate_limit).await?;
+                if found.is_some() || segment.until <= from {
+                    return Ok(found);
+                }
+                from = segment.until;
+            }
+            Ok(None)
+        })
+        .await
+    }
+
+    /// The first record with the highest timestamp.
+    pub async fn find_max_timestamp(
+        &self,
+        inflate_limit: usize,
+    ) -> Result<Option<TimestampedOffset>, StorageError> {
+        let (start, end) = (self.start(), self.stable_end());
+        let first = {
+            let contents = &self.state.borrow().contents;
+            contents.segments[contents.place_of(start)].summary
+        };
+        let mut highest = {
+            let segments = &self.state.borrow().contents.segments;
+            let kept = segments.iter().filter(|it| it.summary.max_timestamp_offset >= start);
+            kept.map(|segment| segment.summary.max_timestamp).max().unwrap_or(-1)
+        };
+        // The first segment's own highest record is deleted, so the rest of it has to be searched.
+        if first.max_timestamp > highest && start < end {
+            while let Some(higher) = self.find_timestamp(highest + 1, inflate_limit).await?
+                && higher.timestamp > highest
+                && higher.timestamp < i64::MAX
+            {
+                highest = higher.timestamp;
+            }
+        }
+        if highest < 0 { Ok(None) } else { self.find_timestamp(highest, inflate_limit).await }
+    }
+
+    fn segment_reaching(&self, timestamp: i64, from: Offset) -> Option<Offset> {
+        let contents = &self.state.borrow().contents;
+        let mut later = contents.segments.range(contents.place_of(from)..);
+        later.find(|segment| segment.summary.max_timestamp >= timestamp).map(|it| it.base())
+    }
+
+    async fn search(
+        &self,
+        segment: &SegmentReader<'_>,
+        timestamp: i64,
+        from: Offset,
+        inflate_limit: usize,
+    ) -> Result<Option<TimestampedOffset>, StorageError> {
+        let mut position = segment.look_up(|index| {
+            let by_offset = index.position_for_offset(from - segment.summary.base);
+            index.position_for_time(timestamp).max(by_offset)
+        });
+        let reaches = |_, batch: &BatchHeader| {
+            batch.max_timestamp >= timestamp && batch.last_offset() >= from
+        };
+        while let Some((at, header)) = segment.find(position, reaches).await? {
+            let mut bytes = segment.read_at(at, header.size).await?;
+            // Inflating a batch can take long.
+            let look_inside = move |_: &_| {
+                let batch = Batch::split_from(&mut bytes)?.expect("the batch is whole");
+                first_record(&batch, timestamp, from, inflate_limit)
+            };
+            let found = self.storage.disk.run(look_inside).await;
+            if let Some(found) = found.map_err(|fault| segment.damaged(at, fault))? {
+                return Ok(Some(found));
+            }
+            position = at + header.size as u64;
+        }
+        Ok(None)
+    }
+}
+
+fn first_record(
+    batch: &Batch,
+    timestamp: i64,
+    from: Offset,
+    inflate_limit: usize,
+) -> Result<Option<TimestampedOffset>, BatchError> {
+    for record in batch.records(inflate_limit)?.iter() {
+        let record = record?;
+        if record.timestamp >= timestamp && record.offset >= from {
+            let (offset, leader_epoch) = (record.offset, batch.header.leader_epoch);
+            return Ok(Some(TimestampedOffset {
+                offset,
+                timestamp: record.timestamp,
+                leader_epoch,
+            }));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,216 @@
+//! Checkpoints, truncation, closing and deletion. Their blocking calls run on worker threads.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::{Log, State};
+use crate::ids::Offset;
+use crate::runtime;
+use crate::storage::checkpoint::Checkpoint;
+use crate::storage::recovery::{self, Recovered};
+use crate::storage::segment::Summary;
+use crate::storage::{Disk, StorageError};
+
+/// Less than this is quicker to replay than to checkpoint every minute.
+const WORTH_A_CHECKPOINT_BYTES: u64 = 4 << 20;
+
+impl Log {
+    /// Syncs the log and stores its state, so that recovery reads nothing before this point.
+    pub async fn checkpoint(self: &Rc<Self>) -> Result<(), StorageError> {
+        let _upkeep = self.upkeep.lock().await;
+        self.checkpoint_if_stale().await
+    }
+
+    /// Whether the periodic checkpoint should include this log. One that is synced anyway is
+    /// included, so that damage to its flushed records is not taken for a torn tail.
+    pub fn is_worth_a_checkpoint(&self) -> bool {
+        let state = self.state.borrow();
+        state.checkpoint_is_stale
+            || state.bytes_since_checkpoint >= WORTH_A_CHECKPOINT_BYTES
+            || state.synced > state.checkpointed
+    }
+
+    pub(super) fn checkpoint_soon(self: &Rc<Self>) {
+        if std::mem::replace(&mut self.state.borrow_mut().checkpoint_is_queued, true) {
+            return;
+        }
+        let log = Rc::clone(self);
+        runtime::spawn_background(async move {
+            let _upkeep = log.upkeep.lock().await;
+            log.state.borrow_mut().checkpoint_is_queued = false;
+            if let Err(error) = log.checkpoint_if_stale().await
+                && log.failure().is_none()
+            {
+                tracing::warn!("a checkpoint has to wait: {error}");
+            }
+        });
+    }
+
+    pub(super) async fn checkpoint_if_stale(self: &Rc<Self>) -> Result<(), StorageError> {
+        let is_stale = {
+            let state = self.state.borrow();
+            state.checkpoint_is_stale || state.checkpointed < state.contents.end
+        };
+        if is_stale { self.store_checkpoint(None).await } else { self.state.borrow().check() }
+    }
+
+    /// The caller holds the upkeep lock.
+    pub(super) async fn store_checkpoint(
+        self: &Rc<Self>,
+        replacement: Option<String>,
+    ) -> Result<(), StorageError> {
+        let checkpoint = {
+            let mut state = self.state.borrow_mut();
+            state.check()?;
+            state.bytes_since_checkpoint = 0;
+            state.checkpoint_is_stale = false;
+            Checkpoint { replacement, ..Checkpoint::of(&state.contents, state.high_watermark) }
+        };
+        let (end, path) = (checkpoint.end, self.stored.path.clone());
+        self.request_sync();
+        let stored = async {
+            self.wait_for(|state| state.directory_exists && state.synced >= end).await?;
+            self.storage.disk.run(move |disk| checkpoint.store(disk, &path)).await
+        };
+        match stored.await {
+            Ok(segments) => {
+                self.state.borrow_mut().checkpointed = end;
+                self.release_indexes(&segments[..segments.len() - 1]);
+                Ok(())
+            }
+            Err(error) => {
+                self.state.borrow_mut().checkpoint_is_stale = true;
+                self.failing_unless_shortage(Err(error))
+            }
+        }
+    }
+
+    /// Hands the indexes of sealed segments, which are now in their files, to the shard's cache.
+    fn release_indexes(&self, sealed: &[Summary]) {
+        for (segment, stored) in self.state.borrow_mut().contents.segments.iter_mut().zip(sealed) {
+            if let Some(index) = segment.index.take() {
+                segment.summary.index = stored.index;
+                self.storage.keep_index(segment.id, index);
+            }
+        }
+    }
+
+    pub(super) fn failing_unless_shortage<T>(
+        &self,
+        result: Result<T, StorageError>,
+    ) -> Result<T, StorageError> {
+        if let Err(error) = &result
+            && !error.is_shortage()
+        {
+            self.fail(error.clone());
+        }
+        result
+    }
+
+    /// Durably removes every batch that reaches `offset`. Nothing may be appended meanwhile.
+    pub async fn truncate(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
+        if offset < self.start() {
+            return self.restart_at(offset).await;
+        }
+        self.rebuild(true, move |disk, path| recovery::recover(disk, path, Some(offset))).await
+    }
+
+    /// Durably empties the log, and makes it start at `offset`.
+    pub async fn restart_at(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
+        self.rebuild(false, move |disk, path| recovery::reset(disk, path, offset)).await
+    }
+
+    /// After a shortage, rolls back everything that was not stable and takes appends again.
+    pub async fn repair(self: &Rc<Self>) -> Result<(), StorageError> {
+        self.truncate(self.stable_end()).await
+    }
+
+    async fn rebuild(
+        self: &Rc<Self>,
+        keeps_start: bool,
+        job: impl FnOnce(&Disk, &Path) -> Result<Recovered, StorageError> + Send + 'static,
+    ) -> Result<(), StorageError> {
+        let _upkeep = self.upkeep.lock().await;
+        self.idle().await;
+        if let Some(failure) = self.failure().filter(|failure| !failure.is_shortage()) {
+            return Err(failure);
+        }
+        self.begin_rearranging();
+        let (stored, exists) = (self.stored.clone(), self.state.borrow().directory_exists);
+        let rebuilding = self.storage.disk.run(move |disk| {
+            if !exists {
+                stored.create(disk)?;
+            }
+            job(disk, &stored.path)
+        });
+        let result = rebuilding.await.and_then(|recovered| self.adopt(recovered, keeps_start));
+        self.state.borrow_mut().rearranging = false;
+        match &result {
+            Ok(()) => {
+                let settings = self.state.borrow().settings;
+                self.configure(settings);
+            }
+            Err(error) => self.fail(error.clone()),
+        }
+        result
+    }
+
+    fn adopt(&self, recovered: Recovered, keeps_start: bool) -> Result<(), StorageError> {
+        let mut state = self.state.borrow_mut();
+        if let Some(failure) = state.failure.clone().filter(|failure| !failure.is_shortage()) {
+            return Err(failure);
+        }
+        let mut new = State::new(recovered, state.settings, state.generation);
+        let end = new.contents.end;
+        if keeps_start {
+            let start = state.contents.start.min(end);
+            new.checkpoint_is_stale = start > new.contents.start;
+            new.contents.raise_start(start);
+            new.high_watermark = state.high_watermark.clamp(new.contents.start, end);
+            new.contents.producers.settle(new.high_watermark);
+            new.stable = new.stable.max(state.stable.min(end));
+        }
+        new.checkpoint_is_queued = state.checkpoint_is_queued;
+        *state = new;
+        Ok(())
+    }
+
+    /// Stops reads from opening files, and closes those that are open.
+    pub(super) fn begin_rearranging(&self) {
+        let mut state = self.state.borrow_mut();
+        state.rearranging = true;
+        state.generation += 1;
+        state.contents.segments.iter().for_each(|segment| self.storage.forget(segment.id));
+    }
+
+    async fn idle(&self) {
+        let is_idle = || {
+            let state = self.state.borrow();
+            !state.writing && !state.syncing
+        };
+        self.changed.until(is_idle).await;
+    }
+
+    /// Makes everything durable, so that the next start reads no batch. Nothing may be appended.
+    pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
+        if self.failure().is_some_and(|failure| failure.is_shortage()) {
+            self.repair().await?;
+        }
+        let result = self.checkpoint().await;
+        self.fail(StorageError::Closed);
+        self.idle().await;
+        result
+    }
+
+    /// Returns once the log's name is free; its files are removed in the background.
+    pub async fn delete(&self) -> Result<(), StorageError> {
+        self.fail(StorageError::Closed);
+        let _upkeep = self.upkeep.lock().await;
+        self.idle().await;
+        self.begin_rearranging();
+        let result = self.stored.delete(&self.storage.disk).await;
+        self.state.borrow_mut().rearranging = false;
+        self.changed.notify();
+        result
+    }
+}
