@@ -1,5 +1,11 @@
 //! The rules of replication, with no I/O and no clock.
 
+mod epochs;
+mod leader;
 mod proposal;
+mod throttle;
 
+pub use epochs::{EpochEnd, check_leader_epoch, divergence, end_of_epoch, truncation_point};
+pub use leader::{FollowerFetch, Leader, LeaderRules, LogEnds};
 pub use proposal::{IsrAnswer, IsrProposal, ReplicaPosition};
+pub use throttle::Throttle;
