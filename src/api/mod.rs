@@ -1,7 +1,129 @@
-//! Kafka's APIs.
+//! Kafka's APIs, one file each. The tables of handlers decide what is served and what is advertised.
 
 mod admin;
+mod api_versions;
+mod context;
 mod data;
 mod describe;
 mod groups;
 mod transactions;
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use kafka_protocol::protocol::Request;
+
+pub use context::{Caller, Context};
+
+use crate::protocol::{DecodeError, EncodeError, RequestHead, decode_request, encode_response};
+use crate::runtime::Piece;
+use crate::shard::Shard;
+
+const TABLES: [&[Api]; 6] = [
+    data::APIS,
+    &[Api::of::<ApiVersionsRequest>()],
+    describe::APIS,
+    admin::APIS,
+    groups::APIS,
+    transactions::APIS,
+];
+
+/// A request that is answered by closing its connection, as Kafka does.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("API key {0} is not served")]
+    UnknownApi(i16),
+    #[error("version {version} of API key {key} is not served")]
+    UnsupportedVersion { key: i16, version: i16 },
+    #[error("a malformed request: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("a reply cannot be encoded: {0}")]
+    Unencodable(#[from] EncodeError),
+    #[error("a produce with acks=0 failed: {0}")]
+    Unacknowledged(ResponseError),
+}
+
+pub type Reply = Result<Vec<Piece>, Fault>;
+
+pub enum Started {
+    Answered(Vec<Piece>),
+    /// The request has taken its place in every log, so the next one may start.
+    Pipelined(LocalBoxFuture<'static, Reply>),
+}
+
+/// An API whose reply is an ordinary message. It runs on the connection's shard, one at a time.
+trait Handler: Request + 'static {
+    const VERSIONS: RangeInclusive<i16>;
+
+    async fn handle(self, context: &Context) -> Self::Response;
+}
+
+type Start = fn(Call) -> LocalBoxFuture<'static, Result<Started, Fault>>;
+
+struct Api {
+    key: i16,
+    versions: RangeInclusive<i16>,
+    start: Start,
+}
+
+/// A request before it is decoded.
+pub struct Call {
+    pub shard: Rc<Shard>,
+    pub caller: Rc<Caller>,
+    pub head: RequestHead,
+    pub frame: Bytes,
+}
+
+impl Api {
+    const fn of<R: Handler>() -> Self {
+        Self {
+            key: R::KEY,
+            versions: <R as Handler>::VERSIONS,
+            start: |call| Box::pin(answer::<R>(call)),
+        }
+    }
+
+    fn all() -> impl Iterator<Item = &'static Self> {
+        TABLES.into_iter().flatten()
+    }
+}
+
+impl Call {
+    pub async fn start(self) -> Result<Started, Fault> {
+        let RequestHead { api_key: key, version, correlation_id } = self.head;
+        let api = Api::all().find(|api| api.key == key).ok_or(Fault::UnknownApi(key))?;
+        match (key == ApiKey::ApiVersions as i16, api.versions.contains(&version)) {
+            (true, true) => {}
+            (true, false) => return api_versions::refuse_version(correlation_id),
+            (false, true) => self.shard.ready().await,
+            (false, false) => return Err(Fault::UnsupportedVersion { key, version }),
+        }
+        (api.start)(self).await
+    }
+
+    fn decode<R: Request>(self) -> Result<(R, Context), Fault> {
+        let (header, request) = decode_request::<R>(self.frame, self.head.version)?;
+        let client_id = header.client_id.unwrap_or_default();
+        Ok((request, Context::new(self.shard, self.caller, self.head, client_id)))
+    }
+}
+
+async fn answer<R: Handler>(call: Call) -> Result<Started, Fault> {
+    let (request, context) = call.decode::<R>()?;
+    let response = request.handle(&context).await;
+    let frame = encode_response(context.correlation_id, context.version, &response)?;
+    Ok(Started::Answered(vec![Piece::Framing(frame)]))
+}
+
+/// Kafka's error code for an outcome, which is 0 for success.
+fn code_of<T>(outcome: &Result<T, ResponseError>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}
+
+fn is_internal(topic: &str) -> bool {
+    topic == crate::groups::TOPIC || topic == crate::transactions::TOPIC
+}

@@ -1,4 +1,45 @@
-//! The command line.
+//! The command line, one file for each subcommand.
 
-pub mod check_config;
-pub mod log;
+mod check_config;
+mod log;
+mod serve;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::check_config::Settings;
+use crate::config::ConfigError;
+
+const USAGE_ERROR: u8 = 2;
+
+/// A Kafka-compatible broker. With no command it serves on 127.0.0.1:9092, with data in ./kring-data.
+#[derive(Parser)]
+#[command(name = "kring", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs a broker
+    Serve(Settings),
+    /// Checks the settings, and prints those in force
+    CheckConfig(Settings),
+    /// Shows or checks stored logs
+    Log(log::Args),
+}
+
+pub fn run() -> ExitCode {
+    let outcome: Result<(), Box<dyn Error>> = match Cli::parse().command {
+        None => serve::run(&Settings::default()),
+        Some(Command::Serve(settings)) => serve::run(&settings),
+        Some(Command::CheckConfig(settings)) => check_config::run(settings).map_err(Box::from),
+        Some(Command::Log(args)) => log::run(args),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("kring: {error}");
+    if error.is::<ConfigError>() { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
+}

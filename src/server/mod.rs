@@ -1,1 +1,45 @@
-//! Start-up, shutdown, listeners and connections.
+//! The process: start-up, shutdown, listeners, connections and HTTP.
+
+mod connection;
+mod directories;
+mod frames;
+mod http;
+mod lifecycle;
+mod listeners;
+mod placement;
+mod publisher;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use lifecycle::{Hooks, serve};
+
+use crate::controller::ControlError;
+use crate::runtime::UringUnavailable;
+use crate::storage::{DirectoryError, StorageError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Uring(#[from] UringUnavailable),
+    #[error("cannot listen on {address} for {purpose}: {cause}")]
+    Listen { purpose: String, address: String, cause: io::Error },
+    #[error(
+        "cannot pin shard {shard} to CPU {cpu}, which kring.cpus names; this process may not use it"
+    )]
+    Pin { shard: usize, cpu: usize },
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+    #[error(transparent)]
+    Directory(#[from] DirectoryError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("one partition is in both {} and {}; move one of them away", .0.display(), .1.display())]
+    DuplicateLog(PathBuf, PathBuf),
+    #[error(transparent)]
+    Control(#[from] ControlError),
+    #[error("every log directory has failed, the last because of this: {0}")]
+    NoDirectoryLeft(StorageError),
+    #[error("some logs could not be flushed; they will be recovered at the next start")]
+    Unflushed,
+}

@@ -1,1 +1,186 @@
-//! One core's share of the broker.
+//! One core's share of the broker: its partitions, waiting requests and follower fetchers.
+//!
+//! Nothing here is shared between threads. Shards reach each other only by posting jobs.
+
+mod budget;
+mod coordinator;
+mod coordinators;
+mod fetch;
+mod follower;
+mod housekeeping;
+mod mailbox;
+mod partition;
+mod peers;
+mod reconcile;
+mod timers;
+mod view;
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use foldhash::HashMap;
+use kafka_protocol::ResponseError;
+use tokio::sync::mpsc;
+
+pub use budget::{Budget, Charge};
+pub use coordinator::{Host, Hosted};
+pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
+pub use mailbox::{ByShard, Inbox, Mailboxes};
+pub use partition::{
+    Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, Visibility,
+};
+pub use reconcile::OpenedLog;
+pub use timers::{Timers, wall_clock_ms};
+pub use view::{Home, TopicView, View};
+
+use crate::config::{Config, FetchPath};
+use crate::controller::ControlHandle;
+use crate::ids::{BrokerId, PartitionId};
+use crate::metadata::Image;
+use crate::metrics::{ShardCounters, ShardReport};
+use crate::replication::Throttle;
+use crate::runtime::{Event, Pool, SendPath, Sender};
+use crate::storage::{Disk, ShardStorage, StorageError};
+
+/// What all shards are given. None of it is touched by an ordinary produce or fetch.
+pub struct Services {
+    pub mailboxes: Mailboxes,
+    pub control: ControlHandle,
+    pub disk: Disk,
+    /// For computations that would stall a shard.
+    pub workers: Pool,
+    pub log_directories: Vec<DirectoryStatus>,
+    pub failures: mpsc::UnboundedSender<DirectoryFailure>,
+    pub max_open_files_per_shard: usize,
+    pub leader_throttle: Throttle,
+    pub follower_throttle: Throttle,
+}
+
+pub struct DirectoryStatus {
+    pub path: PathBuf,
+    pub is_offline: AtomicBool,
+}
+
+impl DirectoryStatus {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.into(), is_offline: AtomicBool::new(false) }
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.is_offline.load(Ordering::Relaxed)
+    }
+}
+
+pub struct DirectoryFailure {
+    /// Its place in `log.dirs`.
+    pub directory: usize,
+    pub error: StorageError,
+}
+
+pub struct Shard {
+    pub index: usize,
+    pub services: Arc<Services>,
+    pub timers: Timers,
+    pub budget: Rc<Budget>,
+    pub sender: Sender,
+    pub counters: ShardCounters,
+    view: RefCell<Rc<View>>,
+    /// Signalled once every shard serves under a new view.
+    view_settled: Event,
+    settled_views: Cell<u64>,
+    is_stopping: Cell<bool>,
+    storage: Rc<ShardStorage>,
+    partitions: RefCell<HashMap<PartitionId, Rc<Partition>>>,
+    sessions: RefCell<fetch::Sessions>,
+    fetchers: follower::Fetchers,
+    peers: peers::Peers,
+}
+
+impl Shard {
+    /// Serves its inbox until [`Mailboxes::close`].
+    pub async fn run(index: usize, services: Arc<Services>, view: View, inbox: Inbox) {
+        let config = Arc::clone(&view.config);
+        let forced = match config.fetch_path {
+            FetchPath::Auto => None,
+            FetchPath::Splice => Some(SendPath::Splice),
+            FetchPath::Sendfile => Some(SendPath::Sendfile),
+            FetchPath::Copy => Some(SendPath::Copy),
+        };
+        let max_open_files = services.max_open_files_per_shard;
+        let storage = ShardStorage::new(services.disk.clone(), max_open_files, forced.is_none());
+        let shard = Rc::new(Self {
+            index,
+            timers: Timers::start(),
+            budget: Rc::new(Budget::of_one_shard(&config)),
+            sender: Sender::new(forced),
+            counters: ShardCounters::default(),
+            view: RefCell::new(Rc::new(view)),
+            view_settled: Event::default(),
+            settled_views: Cell::new(0),
+            is_stopping: Cell::new(false),
+            storage: Rc::new(storage),
+            partitions: RefCell::default(),
+            sessions: RefCell::new(fetch::Sessions::new(index, &config)),
+            fetchers: follower::Fetchers::default(),
+            peers: peers::Peers::default(),
+            services,
+        });
+        shard.start_housekeeping();
+        inbox.serve(&shard).await;
+    }
+
+    pub fn view(&self) -> Rc<View> {
+        Rc::clone(&self.view.borrow())
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        Arc::clone(&self.view.borrow().image)
+    }
+
+    /// The broker's settings, with the dynamic ones applied.
+    pub fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.view.borrow().config)
+    }
+
+    pub fn control(&self) -> &ControlHandle {
+        &self.services.control
+    }
+
+    pub fn broker(&self) -> BrokerId {
+        self.view.borrow().config.node_id
+    }
+
+    /// Waits for the first image.
+    pub async fn ready(&self) {
+        self.view_settled.until(|| self.settled_views.get() > 0).await;
+    }
+
+    /// A partition that the view places here may have left since the caller looked.
+    pub fn partition(&self, id: PartitionId) -> Result<Rc<Partition>, ResponseError> {
+        self.partitions.borrow().get(&id).cloned().ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    pub fn partitions(&self) -> Vec<Rc<Partition>> {
+        self.partitions.borrow().values().cloned().collect()
+    }
+
+    pub fn report(&self) -> ShardReport {
+        let partitions = self.partitions();
+        let count = |test: fn(&Partition) -> bool| partitions.iter().filter(|it| test(it)).count();
+        ShardReport {
+            counters: self.counters.clone(),
+            fetched_bytes: SendPath::ALL
+                .map(|path| (path.name(), self.sender.sent_bytes(path)))
+                .into(),
+            partitions: partitions.len(),
+            leaders: count(|partition| partition.leader_epoch().is_some()),
+            under_replicated: count(Partition::is_under_replicated),
+            fetch_sessions: self.sessions.borrow().len(),
+            timers: self.timers.len(),
+            request_bytes: self.budget.used(),
+        }
+    }
+}

@@ -1,1 +1,3 @@
 //! APIs: admin.
+
+pub(super) const APIS: &[super::Api] = &[];

@@ -1,1 +1,25 @@
-//! APIs: data.
+//! The APIs that read and write partitions.
+
+mod delete_records;
+mod describe_log_dirs;
+mod fetch;
+mod leader_hint;
+mod list_offsets;
+mod offset_for_leader_epoch;
+mod produce;
+mod produce_checks;
+
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, DescribeLogDirsRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest,
+};
+
+use super::Api;
+
+pub(super) const APIS: &[Api] = &[
+    produce::API,
+    fetch::API,
+    Api::of::<ListOffsetsRequest>(),
+    Api::of::<DeleteRecordsRequest>(),
+    Api::of::<OffsetForLeaderEpochRequest>(),
+    Api::of::<DescribeLogDirsRequest>(),
+];

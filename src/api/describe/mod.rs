@@ -1,1 +1,3 @@
 //! APIs: describe.
+
+pub(super) const APIS: &[super::Api] = &[];

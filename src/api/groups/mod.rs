@@ -1,1 +1,3 @@
 //! APIs: groups.
+
+pub(super) const APIS: &[super::Api] = &[];

@@ -1,0 +1,79 @@
+//! ApiVersions, which is derived from the tables of handlers.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use super::{Api, Context, Fault, Handler, Started};
+use crate::protocol::encode_response;
+use crate::runtime::Piece;
+
+/// Each feature with the level that is served, and the API without which it is not.
+const FEATURES: [(&str, i16, ApiKey); 2] = [
+    ("group.version", 1, ApiKey::ConsumerGroupHeartbeat),
+    ("transaction.version", 2, ApiKey::EndTxn),
+];
+
+impl Handler for ApiVersionsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=4;
+
+    async fn handle(self, context: &Context) -> ApiVersionsResponse {
+        let software = [&self.client_software_name, &self.client_software_version];
+        if context.version >= 3 && !software.iter().all(|text| is_software_label(text)) {
+            return ApiVersionsResponse::default()
+                .with_error_code(ResponseError::InvalidRequest.code());
+        }
+        let mut response = ApiVersionsResponse::default().with_api_keys(advertised());
+        if context.version < 3 {
+            return response;
+        }
+        response.finalized_features_epoch = 0;
+        for (name, level, _) in
+            FEATURES.iter().filter(|it| Api::all().any(|api| api.key == it.2 as i16))
+        {
+            // Before version 4, clients cannot read a range that starts at 0.
+            if context.version >= 4 {
+                let supported = SupportedFeatureKey::default().with_name((*name).into());
+                response.supported_features.push(supported.with_max_version(*level));
+            }
+            let finalized = FinalizedFeatureKey::default().with_name((*name).into());
+            response
+                .finalized_features
+                .push(finalized.with_min_version_level(*level).with_max_version_level(*level));
+        }
+        response
+    }
+}
+
+/// A version that is too new is answered in version 0, which tells the client what to ask in.
+pub(super) fn refuse_version(correlation_id: i32) -> Result<Started, Fault> {
+    let response = ApiVersionsResponse::default()
+        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_api_keys(advertised());
+    Ok(Started::Answered(vec![Piece::Framing(encode_response(correlation_id, 0, &response)?)]))
+}
+
+fn advertised() -> Vec<ApiVersion> {
+    let entry = |api: &Api| {
+        // As in Kafka: librdkafka stops compressing unless Produce is advertised from version 0.
+        let lowest = if api.key == ApiKey::Produce as i16 { 0 } else { *api.versions.start() };
+        ApiVersion::default()
+            .with_api_key(api.key)
+            .with_min_version(lowest)
+            .with_max_version(*api.versions.end())
+    };
+    let mut entries: Vec<_> = Api::all().map(entry).collect();
+    entries.sort_by_key(|entry| entry.api_key);
+    entries
+}
+
+fn is_software_label(text: &str) -> bool {
+    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text.chars().all(|character| is_alphanumeric(character) || ".-".contains(character))
+}

@@ -1,0 +1,67 @@
+//! What a handler knows beside the request itself.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kafka_protocol::protocol::StrBytes;
+
+use crate::protocol::RequestHead;
+use crate::shard::{Refusals, Shard};
+
+/// After this many produces in a row for one other shard, the connection is better off there.
+const PRODUCES_BEFORE_MOVING: u32 = 64;
+
+/// What lasts as long as the connection.
+#[derive(Clone)]
+pub struct Caller {
+    pub listener: Arc<str>,
+    pub peer: SocketAddr,
+    pub(super) refusals: Refusals,
+    /// The shard that got the whole of the last produces, and their number.
+    streak: Cell<(Option<usize>, u32)>,
+}
+
+impl Caller {
+    pub fn new(listener: Arc<str>, peer: SocketAddr) -> Self {
+        Self { listener, peer, refusals: Refusals::default(), streak: Cell::default() }
+    }
+
+    pub(super) fn note_produce(&self, only_shard: Option<usize>) {
+        self.streak.update(|(shard, count)| match shard == only_shard {
+            true => (shard, count.saturating_add(1)),
+            false => (only_shard, 1),
+        });
+    }
+
+    /// The shard that gets all of this connection's records, if one does.
+    pub fn favourite_shard(&self) -> Option<usize> {
+        let (shard, count) = self.streak.get();
+        shard.filter(|_| count >= PRODUCES_BEFORE_MOVING)
+    }
+}
+
+pub struct Context {
+    pub shard: Rc<Shard>,
+    pub version: i16,
+    /// Empty if the client gave none.
+    pub client_id: StrBytes,
+    pub listener: Arc<str>,
+    pub peer: SocketAddr,
+    pub(super) correlation_id: i32,
+    pub(super) caller: Rc<Caller>,
+}
+
+impl Context {
+    pub(super) fn new(
+        shard: Rc<Shard>,
+        caller: Rc<Caller>,
+        head: RequestHead,
+        client_id: StrBytes,
+    ) -> Self {
+        let RequestHead { version, correlation_id, .. } = head;
+        let (listener, peer) = (Arc::clone(&caller.listener), caller.peer);
+        Self { shard, version, client_id, listener, peer, correlation_id, caller }
+    }
+}

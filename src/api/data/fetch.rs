@@ -1,0 +1,204 @@
+//! Fetch. The reply's framing is encoded around the records, which stay in their files.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::fetch_response::{
+    AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint,
+    PartitionData,
+};
+use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, TopicName};
+use uuid::Uuid;
+
+use super::leader_hint::leader_hint;
+use crate::api::{Api, Call, Context, Fault, Started};
+use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use crate::protocol::encode_fetch_response;
+use crate::runtime::Piece;
+use crate::shard::{Fetch, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
+use crate::storage::Records;
+
+pub(super) const API: Api =
+    Api { key: ApiKey::Fetch as i16, versions: 4..=18, start: |call| Box::pin(start(call)) };
+
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_VERSION_WITH_RACKS: i16 = 11;
+const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
+const FIRST_VERSION_WITH_REPLICA_STATE: i16 = 15;
+const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 16;
+const READ_COMMITTED: i8 = 1;
+
+async fn start(call: Call) -> Result<Started, Fault> {
+    let (request, context) = call.decode::<FetchRequest>()?;
+    let fetch = translate(request, &context);
+    let lists_aborted = matches!(fetch.reader, Reader::Consumer { read_committed: true, .. });
+    let mut response = FetchResponse::default();
+    let mut records = Vec::new();
+    match context.shard.fetch(fetch).await {
+        Ok(answer) => {
+            response.session_id = answer.session_id;
+            let add = |answer| add_partition(&mut response, &context, answer, lists_aborted);
+            records = answer.partitions.into_iter().map(add).collect();
+        }
+        Err(error) => response.error_code = error.code(),
+    }
+    let sizes: Vec<_> = records.iter().map(|records| records.size).collect();
+    let (frame, gaps) =
+        encode_fetch_response(context.correlation_id, context.version, &response, &sizes)?;
+    Ok(Started::Answered(interleave(&frame, gaps, records)))
+}
+
+fn translate(request: FetchRequest, context: &Context) -> Fetch {
+    let size = |bytes: i32| bytes.max(0) as usize;
+    let names_topics_by_id = context.version >= FIRST_VERSION_WITH_TOPIC_IDS;
+    let key = |name: &TopicName, id: Uuid| match names_topics_by_id {
+        true => TopicKey::Id(TopicId(id)),
+        false => TopicKey::Name(name.0.clone()),
+    };
+    let position = |partition: &FetchPartition| Position {
+        offset: Offset(partition.fetch_offset),
+        leader_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
+        last_epoch: LeaderEpoch::from_wire(partition.last_fetched_epoch),
+        log_start: Offset(partition.log_start_offset),
+        max_bytes: size(partition.partition_max_bytes),
+    };
+    let wanted = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| Wanted {
+            topic: key(&topic.topic, topic.topic_id),
+            index: partition.partition,
+            position: position(partition),
+        })
+    });
+    let forgotten = request.forgotten_topics_data.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|&index| (key(&topic.topic, topic.topic_id), index))
+    });
+    let max_bytes = size(request.max_bytes.min(context.shard.view().config.fetch_max_bytes));
+    Fetch {
+        reader: reader(&request, context.version),
+        session_id: request.session_id,
+        session_epoch: request.session_epoch,
+        names_topics_by_id,
+        wanted: wanted.collect(),
+        forgotten: forgotten.collect(),
+        max_wait_ms: request.max_wait_ms.max(0) as u64,
+        min_bytes: size(request.min_bytes).min(max_bytes),
+        max_bytes,
+    }
+}
+
+fn reader(request: &FetchRequest, version: i16) -> Reader {
+    let replica = match version >= FIRST_VERSION_WITH_REPLICA_STATE {
+        true => request.replica_state.replica_id,
+        false => request.replica_id,
+    };
+    match BrokerId::from_wire(replica.0) {
+        Some(broker) => Reader::Follower {
+            broker,
+            broker_epoch: BrokerEpoch(request.replica_state.replica_epoch),
+        },
+        None => Reader::Consumer {
+            read_committed: request.isolation_level == READ_COMMITTED,
+            rack: (version >= FIRST_VERSION_WITH_RACKS)
+                .then(|| Arc::from(request.rack_id.as_str())),
+        },
+    }
+}
+
+/// Returns the records that belong in the partition's gap.
+fn add_partition(
+    response: &mut FetchResponse,
+    context: &Context,
+    PartitionAnswer { topic, index, outcome }: PartitionAnswer,
+    lists_aborted: bool,
+) -> Records {
+    let (name, topic_id) = match topic {
+        TopicKey::Name(name) => (TopicName(name), Uuid::nil()),
+        TopicKey::Id(id) => (TopicName::default(), id.0),
+    };
+    let (data, records) = match outcome {
+        Ok(fetched) => success(fetched, lists_aborted),
+        Err(error) => {
+            let id = PartitionId { topic: TopicId(topic_id), index };
+            (failure(response, context, id, error), Records::default())
+        }
+    };
+    let data = data.with_partition_index(index);
+    match response
+        .responses
+        .last_mut()
+        .filter(|last| last.topic == name && last.topic_id == topic_id)
+    {
+        Some(last) => last.partitions.push(data),
+        None => response.responses.push(
+            FetchableTopicResponse::default()
+                .with_topic(name)
+                .with_topic_id(topic_id)
+                .with_partitions(vec![data]),
+        ),
+    }
+    records
+}
+
+fn success(fetched: Fetched, lists_aborted: bool) -> (PartitionData, Records) {
+    let aborted = fetched.aborted.iter().map(|aborted| {
+        AbortedTransaction::default()
+            .with_producer_id(aborted.producer.0.into())
+            .with_first_offset(aborted.first.0)
+    });
+    let mut data = PartitionData::default()
+        .with_high_watermark(fetched.high_watermark.0)
+        .with_last_stable_offset(fetched.last_stable_offset.0)
+        .with_log_start_offset(fetched.log_start.0)
+        .with_aborted_transactions(lists_aborted.then(|| aborted.collect()))
+        .with_preferred_read_replica(fetched.preferred_replica.unwrap_or(BrokerId::NONE).0.into());
+    if let Some((epoch, end)) = fetched.diverging {
+        data.diverging_epoch = EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
+    }
+    if fetched.is_out_of_range {
+        data.error_code = ResponseError::OffsetOutOfRange.code();
+    }
+    (data, fetched.records)
+}
+
+fn failure(
+    response: &mut FetchResponse,
+    context: &Context,
+    id: PartitionId,
+    mut error: ResponseError,
+) -> PartitionData {
+    if error == ResponseError::KafkaStorageError
+        && context.version < FIRST_VERSION_WITH_STORAGE_ERROR
+    {
+        error = ResponseError::NotLeaderOrFollower;
+    }
+    let mut data = PartitionData::default()
+        .with_error_code(error.code())
+        .with_high_watermark(-1)
+        .with_aborted_transactions(None);
+    if context.version >= FIRST_VERSION_WITH_LEADER_HINTS
+        && let Some(hint) = leader_hint(context, id, error)
+    {
+        data.current_leader =
+            LeaderIdAndEpoch::default().with_leader_id(hint.leader).with_leader_epoch(hint.epoch);
+        if response.node_endpoints.iter().all(|endpoint| endpoint.node_id != hint.leader) {
+            let endpoint = NodeEndpoint::default().with_node_id(hint.leader).with_rack(hint.rack);
+            response.node_endpoints.push(endpoint.with_host(hint.host).with_port(hint.port));
+        }
+    }
+    data
+}
+
+fn interleave(frame: &Bytes, gaps: Vec<usize>, records: Vec<Records>) -> Vec<Piece> {
+    let (mut pieces, mut sent) = (Vec::new(), 0);
+    for (gap, records) in gaps.into_iter().zip(records).filter(|(_, records)| records.size > 0) {
+        pieces.push(Piece::Framing(frame.slice(sent..gap)));
+        pieces.extend(records.pieces);
+        sent = gap;
+    }
+    if sent < frame.len() {
+        pieces.push(Piece::Framing(frame.slice(sent..)));
+    }
+    pieces
+}

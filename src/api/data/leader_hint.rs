@@ -1,0 +1,34 @@
+//! Tells a client that came to the wrong broker where to go (KIP-951).
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::BrokerId;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::Context;
+use crate::ids::PartitionId;
+
+pub struct LeaderHint {
+    pub leader: BrokerId,
+    pub epoch: i32,
+    pub host: StrBytes,
+    pub port: i32,
+    pub rack: Option<StrBytes>,
+}
+
+pub fn leader_hint(context: &Context, id: PartitionId, error: ResponseError) -> Option<LeaderHint> {
+    if !matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch) {
+        return None;
+    }
+    let view = context.shard.view();
+    let state = view.image.partition(id)?;
+    let leader = state.leader?;
+    let broker = view.image.brokers.get(&leader)?;
+    let endpoint = broker.endpoint(&context.listener)?;
+    Some(LeaderHint {
+        leader: leader.0.into(),
+        epoch: state.leader_epoch.0,
+        host: endpoint.host.clone().into(),
+        port: endpoint.port.into(),
+        rack: broker.rack.clone().map(StrBytes::from),
+    })
+}

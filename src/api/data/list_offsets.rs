@@ -1,0 +1,105 @@
+//! ListOffsets.
+
+use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+
+use crate::api::{Context, Handler};
+use crate::ids::LeaderEpoch;
+use crate::shard::{OffsetQuery, Visibility};
+use crate::storage::TimestampedOffset;
+
+const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
+const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
+const CONSUMER: i32 = -1;
+const READ_COMMITTED: i8 = 1;
+
+impl Handler for ListOffsetsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=10;
+
+    async fn handle(self, context: &Context) -> ListOffsetsResponse {
+        let visibility = match (self.replica_id.0, self.isolation_level) {
+            (CONSUMER, READ_COMMITTED) => Visibility::Stable,
+            (CONSUMER, _) => Visibility::Committed,
+            _ => Visibility::Everything,
+        };
+        let asked = || {
+            self.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)))
+        };
+        let mut mentions = HashMap::<_, usize>::default();
+        asked().for_each(|(topic, it)| {
+            *mentions.entry((&topic.name, it.partition_index)).or_default() += 1
+        });
+
+        let view = context.shard.view();
+        let request = |(topic, partition): (&ListOffsetsTopic, &ListOffsetsPartition)| {
+            if mentions[&(&topic.name, partition.partition_index)] > 1 {
+                return Err(ResponseError::InvalidRequest);
+            }
+            let query = query(partition.timestamp, context.version)?;
+            let epoch = LeaderEpoch::from_wire(partition.current_leader_epoch);
+            Ok((
+                view.partition_named(&topic.name, partition.partition_index)?,
+                (query, visibility, epoch),
+            ))
+        };
+        let found = context.shard.with_partitions(
+            asked().map(request).collect(),
+            |partition, asked| async move {
+                let (query, visibility, epoch) = asked;
+                partition.find_offset(query, visibility, epoch).await
+            },
+        );
+
+        let mut found = found.await.into_iter();
+        let topics = self.topics.iter().map(|topic| {
+            let answers = topic.partitions.iter().zip(&mut found);
+            let answers =
+                answers.map(|(asked, found)| answer(asked.partition_index, found, context.version));
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(answers.collect())
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+}
+
+fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
+    match (timestamp, version) {
+        (0.., _) => Ok(OffsetQuery::Time(timestamp)),
+        (-1, _) => Ok(OffsetQuery::Latest),
+        // -4 asks for the earliest local offset, and every record here is local.
+        (-2, _) | (-4, 8..) => Ok(OffsetQuery::Earliest),
+        (-3, 7..) => Ok(OffsetQuery::MaxTimestamp),
+        (-5, 9..) => Ok(OffsetQuery::Absent),
+        _ => Err(ResponseError::UnsupportedVersion),
+    }
+}
+
+fn answer(
+    index: i32,
+    found: Result<Option<TimestampedOffset>, ResponseError>,
+    version: i16,
+) -> ListOffsetsPartitionResponse {
+    let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
+    match found {
+        Ok(Some(found)) => {
+            answer.with_offset(found.offset.0).with_timestamp(found.timestamp).with_leader_epoch(
+                if version >= FIRST_VERSION_WITH_EPOCHS { found.leader_epoch.0 } else { -1 },
+            )
+        }
+        Ok(None) => answer,
+        Err(ResponseError::OffsetNotAvailable)
+            if version < FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE =>
+        {
+            answer.with_error_code(ResponseError::LeaderNotAvailable.code())
+        }
+        Err(error) => answer.with_error_code(error.code()),
+    }
+}

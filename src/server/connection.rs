@@ -1,0 +1,223 @@
+//! One client's connection. Produces start in order and overlap, any other request runs alone, and
+//! replies leave in the order of their requests.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::TcpStream;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::BytesMut;
+use futures_util::future::{Either, LocalBoxFuture, select};
+use kafka_protocol::messages::ApiKey;
+use tracing::{debug, info};
+
+use super::frames::{Frame, Frames};
+use super::listeners::Seat;
+use crate::api::{Call, Caller, Fault, Reply, Started};
+use crate::link;
+use crate::runtime::{self, Event, Piece, Socket};
+use crate::shard::{Charge, Shard, Timers};
+
+const MAX_PIPELINED_PRODUCES: usize = 128;
+
+/// A connection on its way to a shard.
+pub struct Arrival {
+    pub stream: TcpStream,
+    pub caller: Caller,
+    pub seat: Seat,
+    pub unread: BytesMut,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error(transparent)]
+    Socket(#[from] io::Error),
+    #[error(transparent)]
+    Fault(#[from] Fault),
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+}
+
+struct Connection {
+    shard: Rc<Shard>,
+    socket: Rc<Socket>,
+    caller: Rc<Caller>,
+    /// Produces that wait for their outcome, oldest first.
+    pipeline: RefCell<VecDeque<(LocalBoxFuture<'static, Reply>, Charge)>>,
+    /// Counts them until their replies are sent.
+    unanswered: Cell<usize>,
+    answered: Event,
+    /// The broker is at work for the client, which is therefore not idle.
+    is_serving: Cell<bool>,
+    active_ms: Cell<u64>,
+}
+
+impl Arrival {
+    pub fn serve_on(self, shard: &Rc<Shard>) {
+        let (shard, peer) = (Rc::clone(shard), self.caller.peer);
+        runtime::spawn(async move {
+            match self.serve(shard).await {
+                Ok(()) => {}
+                Err(End::Socket(error)) if error.kind() != io::ErrorKind::InvalidData => {
+                    debug!(%peer, "a connection has ended: {error}");
+                }
+                Err(End::Idle) => debug!(%peer, "closing an idle connection"),
+                Err(end) => info!(%peer, "closing a connection: {end}"),
+            }
+        });
+    }
+
+    /// Returns `Ok` when the connection has gone on to another shard.
+    async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
+        let Self { stream, caller, mut seat, unread } = self;
+        let connection = Connection {
+            socket: Rc::new(Socket::adopt(stream)?),
+            caller: Rc::new(caller),
+            pipeline: RefCell::default(),
+            unanswered: Cell::new(0),
+            answered: Event::default(),
+            is_serving: Cell::new(false),
+            active_ms: Cell::new(Timers::now_ms()),
+            shard,
+        };
+        let Connection { shard, socket, active_ms, .. } = &connection;
+        let mut frames = Frames { shard, socket, unread, active_ms };
+        // The reader is polled first, so the writer sees what it has queued without being woken.
+        let next_shard = tokio::select! {
+            biased;
+            next_shard = connection.read_requests(&mut frames) => next_shard?,
+            end = connection.send_pipelined_replies() => return Err(end),
+            () = connection.idle() => return Err(End::Idle),
+        };
+        seat.move_to(next_shard);
+        shard.counters.connections_moved.add(1);
+        let caller = Caller::clone(&connection.caller);
+        let arrival = Self { stream: socket.detach()?, caller, seat, unread: frames.unread };
+        shard.services.mailboxes.post(next_shard, |shard| arrival.serve_on(shard));
+        Ok(())
+    }
+}
+
+impl Connection {
+    /// Returns the shard to move to. However it ends, the earlier requests are answered first.
+    async fn read_requests(&self, frames: &mut Frames<'_>) -> Result<usize, End> {
+        let outcome = loop {
+            if let Some(shard) = self.caller.favourite_shard().filter(|&it| it != self.shard.index)
+            {
+                break Ok(shard);
+            }
+            if let Err(end) = async { self.serve(frames.next().await?).await }.await {
+                break Err(end);
+            }
+            runtime::yield_if_needed().await;
+        };
+        self.until_unanswered_below(1).await;
+        outcome
+    }
+
+    async fn until_unanswered_below(&self, count: usize) {
+        self.answered.until(|| self.unanswered.get() < count).await;
+    }
+
+    async fn serve(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
+        self.shard.counters.requests.add(1);
+        let is_produce = head.api_key == ApiKey::Produce as i16;
+        self.until_unanswered_below(if is_produce { MAX_PIPELINED_PRODUCES } else { 1 }).await;
+
+        self.is_serving.set(true);
+        let call =
+            Call { shard: Rc::clone(&self.shard), caller: Rc::clone(&self.caller), head, frame };
+        let started = if head.api_key == ApiKey::Fetch as i16 {
+            // A long poll is not worth finishing for a client that has gone.
+            match select(pin!(call.start()), pin!(self.socket.hung_up())).await {
+                Either::Left((started, _)) => started?,
+                Either::Right(_) => {
+                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+                }
+            }
+        } else if link::is_link_key(head.api_key) {
+            self.serve_link(call).await?
+        } else {
+            call.start().await?
+        };
+        self.is_serving.set(false);
+
+        match started {
+            Started::Answered(pieces) => self.send(pieces).await?,
+            Started::Pipelined(reply) => {
+                self.pipeline.borrow_mut().push_back((reply, charge));
+                self.unanswered.update(|count| count + 1);
+            }
+        }
+        Ok(())
+    }
+
+    async fn serve_link(&self, call: Call) -> Result<Started, Fault> {
+        let unknown = Fault::UnknownApi(call.head.api_key);
+        if *self.caller.listener != self.shard.view().config.inter_broker_listener_name {
+            return Err(unknown);
+        }
+        let reply = self.shard.control().serve_link(call.frame).await.ok_or(unknown)?;
+        Ok(Started::Answered(vec![Piece::Framing(reply)]))
+    }
+
+    /// Sends together all the replies that are ready.
+    async fn send_pipelined_replies(&self) -> End {
+        loop {
+            let (mut pieces, mut count, mut fault) = (Vec::new(), 0, None);
+            poll_fn(|context| {
+                let mut pipeline = self.pipeline.borrow_mut();
+                while fault.is_none()
+                    && let Some((reply, _)) = pipeline.front_mut()
+                    && let Poll::Ready(reply) = reply.as_mut().poll(context)
+                {
+                    pipeline.pop_front();
+                    count += 1;
+                    match reply {
+                        Ok(reply) if pieces.is_empty() => pieces = reply,
+                        Ok(reply) => pieces.extend(reply),
+                        Err(error) => fault = Some(error),
+                    }
+                }
+                if count > 0 { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+            if let Some(end) = self.send(pieces).await.err().map(End::from).or(fault.map(End::from))
+            {
+                return end;
+            }
+            self.unanswered.update(|unanswered| unanswered - count);
+            self.answered.notify();
+        }
+    }
+
+    async fn send(&self, pieces: Vec<Piece>) -> io::Result<()> {
+        self.active_ms.set(Timers::now_ms());
+        if !pieces.iter().any(|piece| matches!(piece, Piece::File(range) if !range.resident)) {
+            return self.shard.sender.send(&self.socket, pieces).await;
+        }
+        let (shard, socket) = (Rc::clone(&self.shard), Rc::clone(&self.socket));
+        runtime::in_background(async move { shard.sender.send(&socket, pieces).await }).await
+    }
+
+    /// A client that does not read its reply counts as idle too.
+    async fn idle(&self) {
+        let limit_ms =
+            u64::try_from(self.shard.config().connections_max_idle_ms).unwrap_or(u64::MAX);
+        loop {
+            self.shard
+                .timers
+                .sleep_until(self.active_ms.get().saturating_add(limit_ms).saturating_add(1))
+                .await;
+            if self.is_serving.get() || !self.pipeline.borrow().is_empty() {
+                self.active_ms.set(Timers::now_ms());
+            } else if Timers::now_ms() - self.active_ms.get() > limit_ms {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! A broker's life on the control thread, from its first check to its last sync.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinSet, LocalSet};
+use tracing::{error, info};
+
+use super::directories::{Directories, Locked};
+use super::listeners::{self, Listener, Seats};
+use super::publisher::Publisher;
+use super::{ServeError, http};
+use crate::config::Config;
+use crate::controller::{ControlPlane, LocalBroker, Membership, Registration};
+use crate::metadata::Endpoint;
+use crate::replication::Throttle;
+use crate::runtime::{self, Pool, UringUnavailable};
+use crate::shard::{DirectoryFailure, DirectoryStatus, Inbox, Mailboxes, Services, Shard, View};
+use crate::storage::{Disk, Faults};
+
+const WORKER_THREADS: usize = 2;
+const MAX_OPEN_FILES_PER_SHARD: usize = 16_384;
+
+/// What a test may put into a broker.
+#[derive(Default)]
+pub struct Hooks {
+    pub faults: Option<Arc<dyn Faults>>,
+    /// Gets the advertised endpoints once the broker is ready.
+    pub on_ready: Option<oneshot::Sender<Vec<Endpoint>>>,
+}
+
+/// Runs a broker on this thread until `stop` resolves or it cannot go on.
+pub fn serve(
+    config: Config,
+    hooks: Hooks,
+    stop: impl Future<Output = ()>,
+) -> Result<(), ServeError> {
+    let control_thread = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = LocalSet::new().block_on(&control_thread, live(Arc::new(config), hooks, stop));
+    control_thread.shutdown_background();
+    outcome
+}
+
+async fn live(
+    config: Arc<Config>,
+    hooks: Hooks,
+    stop: impl Future<Output = ()>,
+) -> Result<(), ServeError> {
+    let mut stop = pin!(stop.fuse());
+    // The first poll installs the signal handlers.
+    if stop.as_mut().now_or_never().is_some() {
+        return Ok(());
+    }
+    check_host(&config)?;
+    let listeners = listeners::bind_all(&config)?;
+    let http = http::bind(&config)?;
+    let locked = Locked::take(&config)?;
+    let control = tokio::select! {
+        control = ControlPlane::connect(Arc::clone(&config), locked.cluster()) => control?,
+        () = &mut stop => return Ok(()),
+    };
+
+    let mut broker = Broker::start(config, locked, &control, hooks.faults).await?;
+    let outcome = async {
+        let endpoints: Vec<_> =
+            listeners.iter().map(|listener| listener.advertised.clone()).collect();
+        broker.start_http(http)?;
+        broker.recover().await?;
+        broker.listen(listeners)?;
+        let mut membership = tokio::select! {
+            membership = broker.join(control, endpoints.clone()) => membership?,
+            () = &mut stop => return Ok(()),
+        };
+        broker.is_ready.store(true, Ordering::Relaxed);
+        info!(broker = broker.config.node_id.0, shards = broker.config.shards, "ready");
+        hooks.on_ready.into_iter().for_each(|ready| drop(ready.send(endpoints.clone())));
+
+        let outcome = broker.supervise(&mut membership, stop).await;
+        broker.is_ready.store(false, Ordering::Relaxed);
+        info!("stopping");
+        membership.leave().await;
+        outcome
+    };
+    let outcome = outcome.await;
+    outcome.and(broker.stop().await)
+}
+
+fn check_host(config: &Config) -> Result<(), ServeError> {
+    runtime::probe_io_uring()?;
+    let allowed = runtime::allowed_cpus()?;
+    match config.cpus.iter().take(config.shards).enumerate().find(|(_, cpu)| !allowed.contains(cpu))
+    {
+        Some((shard, &cpu)) => Err(ServeError::Pin { shard, cpu }),
+        None => Ok(()),
+    }
+}
+
+struct Broker {
+    config: Arc<Config>,
+    directories: Directories,
+    services: Arc<Services>,
+    publisher: Publisher,
+    shard_threads: Vec<ShardThread>,
+    failures: mpsc::UnboundedReceiver<DirectoryFailure>,
+    /// Listeners and HTTP; dropping it ends them.
+    tasks: JoinSet<()>,
+    is_ready: Arc<AtomicBool>,
+    /// Nothing was lost, or the controller knows of the loss.
+    is_trusted: bool,
+}
+
+type ShardThread = JoinHandle<std::io::Result<()>>;
+
+impl Broker {
+    async fn start(
+        config: Arc<Config>,
+        locked: Locked,
+        control: &ControlPlane,
+        faults: Option<Arc<dyn Faults>>,
+    ) -> Result<Self, ServeError> {
+        let disk = Disk::start(faults)?;
+        let directories = locked.claim(disk.clone(), control.cluster_id(), config.node_id)?;
+        let (mailboxes, inboxes) = Mailboxes::new(config.shards);
+        let (failure_sender, failures) = mpsc::unbounded_channel();
+        // The other half of the descriptors is for connections, and for replies on their way.
+        let files_per_shard = runtime::raise_descriptor_limit() / 2 / config.shards as u64;
+        let services = Arc::new(Services {
+            mailboxes,
+            control: control.handle(),
+            disk,
+            workers: Pool::start("worker", WORKER_THREADS)?,
+            log_directories: directories.iter().map(|it| DirectoryStatus::new(it.path())).collect(),
+            failures: failure_sender,
+            max_open_files_per_shard: files_per_shard.clamp(1, MAX_OPEN_FILES_PER_SHARD as u64)
+                as usize,
+            leader_throttle: Throttle::default(),
+            follower_throttle: Throttle::default(),
+        });
+        let view = View::before_first_image(Arc::clone(&config), control.cluster_id());
+        let shard_threads = start_shards(&services, &view, inboxes)
+            .await
+            .inspect_err(|_| services.mailboxes.close())?;
+        Ok(Self {
+            publisher: Publisher::new(Arc::clone(&services), view),
+            config,
+            directories,
+            services,
+            shard_threads,
+            failures,
+            tasks: JoinSet::new(),
+            is_ready: Arc::default(),
+            is_trusted: false,
+        })
+    }
+
+    fn start_http(&mut self, socket: Option<std::net::TcpListener>) -> Result<(), ServeError> {
+        if let Some(socket) = socket {
+            let status = http::Status {
+                mailboxes: self.services.mailboxes.clone(),
+                is_ready: Arc::clone(&self.is_ready),
+            };
+            self.tasks.spawn_local(http::start(socket, status)?);
+        }
+        Ok(())
+    }
+
+    async fn recover(&mut self) -> Result<(), ServeError> {
+        let logs = self.directories.find_logs()?;
+        let run_lost_nothing = self.directories.begin_run()?;
+        let count = logs.len();
+        self.is_trusted = self.publisher.open_logs(logs).await? && run_lost_nothing;
+        info!(logs = count, may_have_lost_data = count > 0 && !self.is_trusted, "recovered");
+        Ok(())
+    }
+
+    fn listen(&mut self, listeners: Vec<Listener>) -> Result<(), ServeError> {
+        let seats = Seats::new(self.config.shards);
+        for listener in listeners {
+            self.tasks.spawn_local(listener.start(
+                &self.config,
+                self.services.mailboxes.clone(),
+                seats.clone(),
+            )?);
+        }
+        self.tasks.spawn_local(self.publisher.clone().watch_traffic());
+        Ok(())
+    }
+
+    async fn join(
+        &mut self,
+        control: ControlPlane,
+        endpoints: Vec<Endpoint>,
+    ) -> Result<Membership, ServeError> {
+        let registration = Registration {
+            endpoints,
+            directories: self.directories.ids(),
+            lost_nothing: self.is_trusted,
+            replicas: self.publisher.positions().await,
+        };
+        let membership = control.join(registration, self.publisher.clone()).await?;
+        self.is_trusted = true;
+        self.directories.record_running().await;
+        let damaged = self.publisher.damaged();
+        if !damaged.is_empty() {
+            self.services.control.replicas_failed(damaged);
+        }
+        Ok(membership)
+    }
+
+    async fn supervise(
+        &mut self,
+        membership: &mut Membership,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), ServeError> {
+        let mut stop = pin!(stop);
+        loop {
+            tokio::select! {
+                () = &mut stop => return Ok(()),
+                error = membership.failed() => return Err(error.into()),
+                Some(failure) = self.failures.recv() => self.on_directory_failure(failure).await?,
+            }
+        }
+    }
+
+    async fn on_directory_failure(
+        &self,
+        DirectoryFailure { directory, error }: DirectoryFailure,
+    ) -> Result<(), ServeError> {
+        let statuses = &self.services.log_directories;
+        if statuses[directory].is_offline() {
+            return Ok(());
+        }
+        error!(directory = ?statuses[directory].path, "a log directory is offline: {error}");
+        let (partitions, ()) = tokio::join!(
+            self.publisher.take_directory_offline(directory),
+            self.directories.record_failure()
+        );
+        self.services.control.replicas_failed(partitions);
+        match statuses.iter().all(DirectoryStatus::is_offline) {
+            true => Err(ServeError::NoDirectoryLeft(error)),
+            false => Ok(()),
+        }
+    }
+
+    async fn stop(mut self) -> Result<(), ServeError> {
+        self.tasks.shutdown().await;
+        let flushed = self.services.mailboxes.call_all(|shard| Rc::clone(shard).stop()).await;
+        let is_flushed =
+            flushed.into_iter().all(|is_flushed| is_flushed) && self.failures.is_empty();
+        if !is_flushed {
+            self.directories.record_failure().await;
+        } else if self.is_trusted {
+            self.directories.record_stopped().await;
+        }
+        self.services.mailboxes.close();
+        self.shard_threads.into_iter().for_each(|thread| drop(thread.join()));
+        is_flushed.then_some(()).ok_or(ServeError::Unflushed)
+    }
+}
+
+async fn start_shards(
+    services: &Arc<Services>,
+    view: &View,
+    inboxes: Vec<Inbox>,
+) -> Result<Vec<ShardThread>, ServeError> {
+    let mut starting = Vec::new();
+    for ((index, inbox), &cpu) in
+        inboxes.into_iter().enumerate().zip(view.config.cpus.iter().cycle())
+    {
+        let (services, view) = (Arc::clone(services), view.clone());
+        let (sender, started) = oneshot::channel();
+        let thread = runtime::start_executor(format!("shard-{index}"), Some(cpu), move || {
+            _ = sender.send(());
+            Shard::run(index, services, view, inbox)
+        });
+        starting.push((thread?, started));
+    }
+    let mut threads = Vec::new();
+    for (thread, started) in starting {
+        if started.await.is_err() {
+            let cause = thread.join().ok().and_then(Result::err);
+            return Err(UringUnavailable::diagnose(
+                cause.unwrap_or(std::io::ErrorKind::Other.into()),
+            )
+            .into());
+        }
+        threads.push(thread);
+    }
+    Ok(threads)
+}

@@ -1,0 +1,151 @@
+//! Binds each port once, and hands accepted connections to the shard that has the fewest.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tracing::{info, warn};
+
+use super::ServeError;
+use super::connection::Arrival;
+use crate::api::Caller;
+use crate::config::Config;
+use crate::metadata::Endpoint;
+use crate::shard::Mailboxes;
+
+/// Without descriptors `accept` fails at once, and would spin.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+pub struct Listener {
+    socket: TcpListener,
+    pub advertised: Endpoint,
+}
+
+pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
+    let pairs = config.listeners.iter().zip(&config.advertised_listeners);
+    pairs
+        .map(|(listener, advertised)| {
+            let purpose = format!("listener {}", listener.name);
+            let (socket, bound) = bind(config, &listener.host, listener.port, purpose)?;
+            let port = if advertised.port == 0 { bound.port() } else { advertised.port };
+            let advertised =
+                Endpoint { listener: listener.name.clone(), host: advertised.host.clone(), port };
+            Ok(Listener { socket, advertised })
+        })
+        .collect()
+}
+
+/// An empty host means every interface, with IPv6 where the host has it.
+pub fn bind(
+    config: &Config,
+    host: &str,
+    port: u16,
+    purpose: String,
+) -> Result<(TcpListener, SocketAddr), ServeError> {
+    let listen = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        if address.ip() == Ipv6Addr::UNSPECIFIED {
+            socket.set_only_v6(false)?;
+        }
+        config
+            .socket_send_buffer_bytes
+            .map(|bytes| socket.set_send_buffer_size(bytes))
+            .transpose()?;
+        config
+            .socket_receive_buffer_bytes
+            .map(|bytes| socket.set_recv_buffer_size(bytes))
+            .transpose()?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(config.socket_listen_backlog_size)?;
+        let socket = TcpListener::from(socket);
+        socket.local_addr().map(|address| (socket, address))
+    };
+    let bound = if host.is_empty() {
+        listen((Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into()))
+    } else {
+        // Like the JVM, prefer IPv4 for a name that has both.
+        let addresses =
+            (host, port).to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6));
+        addresses.and_then(|address| listen(address.ok_or(io::ErrorKind::AddrNotAvailable)?))
+    };
+    bound.map_err(|cause| ServeError::Listen { purpose, address: format!("{host}:{port}"), cause })
+}
+
+/// How many connections each shard has.
+#[derive(Clone)]
+pub struct Seats(Arc<[AtomicUsize]>);
+
+/// One connection's part of the count.
+pub struct Seat {
+    seats: Seats,
+    shard: usize,
+}
+
+impl Seats {
+    pub fn new(shards: usize) -> Self {
+        Self((0..shards).map(|_| AtomicUsize::new(0)).collect())
+    }
+
+    fn take(&self, limit: usize) -> Option<Seat> {
+        let counts = || self.0.iter().map(|count| count.load(Ordering::Relaxed));
+        let (_, shard) = counts().zip(0..).min().filter(|_| counts().sum::<usize>() < limit)?;
+        self.0[shard].fetch_add(1, Ordering::Relaxed);
+        Some(Seat { seats: self.clone(), shard })
+    }
+}
+
+impl Seat {
+    pub fn move_to(&mut self, shard: usize) {
+        self.seats.0[shard].fetch_add(1, Ordering::Relaxed);
+        self.seats.0[std::mem::replace(&mut self.shard, shard)].fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.seats.0[self.shard].fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Listener {
+    pub fn start(
+        self,
+        config: &Config,
+        mailboxes: Mailboxes,
+        seats: Seats,
+    ) -> io::Result<impl Future<Output = ()> + use<>> {
+        let Self { socket, advertised: Endpoint { listener: name, host, port } } = self;
+        info!(listener = name, address = %socket.local_addr()?, advertised = %format_args!("{host}:{port}"), "listening");
+        let socket = tokio::net::TcpListener::from_std(socket)?;
+        let limit = config.max_connections.max(0) as usize;
+        Ok(async move {
+            let mut was_full = false;
+            loop {
+                let accepted =
+                    socket.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)));
+                let Ok((stream, peer)) =
+                    accepted.inspect_err(|error| warn!(listener = name, "cannot accept: {error}"))
+                else {
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                    continue;
+                };
+                let seat = seats.take(limit);
+                if !std::mem::replace(&mut was_full, seat.is_none()) && was_full {
+                    warn!(limit, "refusing connections: max.connections is reached");
+                }
+                if let Some(seat) = seat {
+                    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+                    let (shard, caller) = (seat.shard, Caller::new(name.as_str().into(), peer));
+                    let arrival = Arrival { stream, caller, seat, unread: Default::default() };
+                    mailboxes.post(shard, |shard| arrival.serve_on(shard));
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! Gives each local replica a shard and a log directory. Nothing on disk depends on the shard.
+
+use foldhash::HashMap;
+
+use crate::ids::{BrokerId, PartitionId};
+use crate::metadata::{Image, Topic};
+use crate::shard::Home;
+
+/// Differences in traffic below this do not decide a placement.
+const LOAD_STEP_BYTES_PER_SECOND: u64 = 8 << 20;
+
+pub struct Placement {
+    homes: HashMap<PartitionId, Home>,
+    shards: Vec<ShardLoad>,
+    /// The number of partitions in each, or `None` once it has failed.
+    directories: Vec<Option<usize>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct ShardLoad {
+    traffic_steps: u64,
+    partitions: usize,
+}
+
+impl Placement {
+    pub fn new(shards: usize, directories: usize) -> Self {
+        Self {
+            homes: HashMap::default(),
+            shards: vec![ShardLoad::default(); shards],
+            directories: vec![Some(0); directories],
+        }
+    }
+
+    pub fn set_traffic(&mut self, bytes_per_second: impl Iterator<Item = u64>) {
+        for (shard, rate) in self.shards.iter_mut().zip(bytes_per_second) {
+            shard.traffic_steps = rate / LOAD_STEP_BYTES_PER_SECOND;
+        }
+    }
+
+    /// Places a log that is on disk already, and returns its shard.
+    pub fn place_found(&mut self, id: PartitionId, directory: usize) -> usize {
+        self.place(id, Some(directory), &mut vec![0; self.shards.len()]).shard
+    }
+
+    /// The homes of a topic's partitions, placing those that are new here.
+    pub fn homes_of(&mut self, topic: &Topic, me: BrokerId) -> Vec<Option<Home>> {
+        let id = |index| PartitionId { topic: topic.id, index };
+        // A topic's leaders and its followers are each spread evenly, as leading costs more.
+        let mut siblings = [vec![0; self.shards.len()], vec![0; self.shards.len()]];
+        let local =
+            || (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&me));
+        for (index, state) in local() {
+            if let Some(home) = self.homes.get(&id(index)) {
+                siblings[usize::from(state.replicas[0] == me)][home.shard] += 1;
+            }
+        }
+        let mut homes = vec![None; topic.partitions.len()];
+        for (index, state) in local() {
+            let known = self.homes.get(&id(index)).copied();
+            let siblings = &mut siblings[usize::from(state.replicas[0] == me)];
+            homes[index as usize] =
+                known.or_else(|| Some(self.place(id(index), self.emptiest_directory(), siblings)));
+        }
+        homes
+    }
+
+    fn emptiest_directory(&self) -> Option<usize> {
+        let online = self
+            .directories
+            .iter()
+            .enumerate()
+            .filter_map(|(place, count)| Some(((*count)?, place)));
+        online.min().map(|(_, place)| place)
+    }
+
+    fn place(&mut self, id: PartitionId, directory: Option<usize>, siblings: &mut [usize]) -> Home {
+        let shard = (0..self.shards.len())
+            .min_by_key(|&it| (siblings[it], self.shards[it]))
+            .expect("there is a shard");
+        let busiest = self.shards.iter().map(|load| load.traffic_steps).max().unwrap_or(0);
+        siblings[shard] += 1;
+        let load = &mut self.shards[shard];
+        load.partitions += 1;
+        // It is expected to bring some traffic, or all new partitions would go to one idle shard.
+        load.traffic_steps = busiest.min(load.traffic_steps + 1);
+        if let Some(count) = directory.and_then(|place| self.directories[place].as_mut()) {
+            *count += 1;
+        }
+        let home = Home { shard, directory };
+        self.homes.insert(id, home);
+        home
+    }
+
+    /// Forgets the partitions that `image` does not assign here, and returns them.
+    pub fn retire(&mut self, image: &Image, me: BrokerId) -> Vec<(PartitionId, Home)> {
+        let is_assigned =
+            |id| image.partition(id).is_some_and(|state| state.replicas.contains(&me));
+        let retired: Vec<_> = self.homes.extract_if(|&id, _| !is_assigned(id)).collect();
+        for (_, home) in &retired {
+            self.shards[home.shard].partitions -= 1;
+            if let Some(count) = home.directory.and_then(|place| self.directories[place].as_mut()) {
+                *count -= 1;
+            }
+        }
+        retired
+    }
+
+    pub fn take_offline(&mut self, id: PartitionId) {
+        if let Some(home) = self.homes.get_mut(&id) {
+            home.directory = None;
+        }
+    }
+
+    /// Returns the partitions that were in it.
+    pub fn take_directory_offline(&mut self, directory: usize) -> Vec<PartitionId> {
+        self.directories[directory] = None;
+        let inside = self.homes.iter_mut().filter(|(_, home)| home.directory == Some(directory));
+        inside
+            .map(|(&id, home)| {
+                home.directory = None;
+                id
+            })
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::TopicId;
+    use crate::metadata::PartitionState;
+
+    const ME: BrokerId = BrokerId(0);
+
+    fn shards_for(placement: &mut Placement, preferred_leaders: &[i32]) -> Vec<usize> {
+        let state = |&first: &i32| PartitionState {
+            replicas: vec![BrokerId(first), ME],
+            ..PartitionState::default()
+        };
+        let partitions = preferred_leaders.iter().map(state).collect();
+        let topic = Topic {
+            id: TopicId::random(),
+            name: "t".into(),
+            partitions,
+            overrides: Default::default(),
+        };
+        placement.homes_of(&topic, ME).into_iter().map(|home| home.unwrap().shard).collect()
+    }
+
+    #[test]
+    fn a_topics_leaders_are_spread_over_the_shards() {
+        let shards = shards_for(&mut Placement::new(3, 1), &[0, 1, 2, 0, 1, 2, 0, 1, 2]);
+        let mut leaders = [shards[0], shards[3], shards[6]];
+        leaders.sort_unstable();
+        assert_eq!(leaders, [0, 1, 2]);
+    }
+
+    #[test]
+    fn new_partitions_avoid_a_busy_shard_until_the_others_may_be_as_busy() {
+        let mut placement = Placement::new(2, 1);
+        placement.set_traffic([3 * LOAD_STEP_BYTES_PER_SECOND, 0].into_iter());
+        let shards: Vec<_> = (0..5).flat_map(|_| shards_for(&mut placement, &[0])).collect();
+        assert_eq!(shards, [1, 1, 1, 0, 0]);
+    }
+}

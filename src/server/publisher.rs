@@ -1,0 +1,204 @@
+//! Turns each metadata image into a view, and brings every shard under it.
+
+use std::cell::RefCell;
+use std::future::ready;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+use tracing::{error, warn};
+
+use super::placement::Placement;
+use crate::config::Config;
+use crate::controller::LocalBroker;
+use crate::ids::{BrokerEpoch, PartitionId};
+use crate::metadata::{Image, Overrides, Topic};
+use crate::replication::ReplicaPosition;
+use crate::shard::{ByShard, OpenedLog, Services, TopicView, View};
+use crate::storage::{StorageError, StoredLog};
+
+const TRAFFIC_WINDOW: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Publisher(Rc<Shared>);
+
+struct Shared {
+    services: Arc<Services>,
+    static_config: Arc<Config>,
+    placement: RefCell<Placement>,
+    /// Logs that could not be opened, and that no shard has.
+    damaged: RefCell<HashMap<PartitionId, StoredLog>>,
+    /// Held while a view is on its way to the shards.
+    published: Mutex<View>,
+}
+
+impl Publisher {
+    pub fn new(services: Arc<Services>, view: View) -> Self {
+        let placement = Placement::new(services.mailboxes.shards(), services.log_directories.len());
+        Self(Rc::new(Shared {
+            services,
+            static_config: Arc::clone(&view.config),
+            placement: RefCell::new(placement),
+            damaged: RefCell::default(),
+            published: Mutex::new(view),
+        }))
+    }
+
+    /// Has the shards recover the logs on disk, and returns whether none lost anything flushed.
+    /// A damaged log is left as it is and stays offline; any other failure stops the start.
+    pub async fn open_logs(&self, logs: Vec<(usize, StoredLog)>) -> Result<bool, StorageError> {
+        let mut stored: HashMap<_, _> = logs.iter().map(|(_, log)| (log.id, log.clone())).collect();
+        let mut by_shard = ByShard::default();
+        for (directory, log) in logs {
+            by_shard.push(
+                self.0.placement.borrow_mut().place_found(log.id, directory),
+                (directory, log),
+            );
+        }
+        let calls = by_shard.into_iter().map(|(shard, logs)| {
+            self.0.services.mailboxes.call(shard, move |shard| Rc::clone(shard).open_logs(logs))
+        });
+        let mut lost_nothing = true;
+        for OpenedLog { id, outcome } in join_all(calls).await.into_iter().flatten() {
+            match outcome {
+                Ok(lost_data) => lost_nothing &= !lost_data,
+                Err(damage @ StorageError::Damaged { .. }) => {
+                    error!("a replica stays offline: {damage}");
+                    self.0.placement.borrow_mut().take_offline(id);
+                    self.0.damaged.borrow_mut().extend(stored.remove_entry(&id));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(lost_nothing)
+    }
+
+    pub fn damaged(&self) -> Vec<PartitionId> {
+        self.0.damaged.borrow().keys().copied().collect()
+    }
+
+    /// Takes every partition in a log directory offline, and returns them.
+    pub async fn take_directory_offline(&self, directory: usize) -> Vec<PartitionId> {
+        let mut published = self.0.published.lock().await;
+        self.0.services.log_directories[directory].is_offline.store(true, Ordering::Relaxed);
+        let partitions = self.0.placement.borrow_mut().take_directory_offline(directory);
+        let from_scratch = View { topics: Arc::default(), ..published.clone() };
+        *published =
+            self.next_view(&from_scratch, Arc::clone(&published.image), published.own_epoch);
+        self.distribute(&published).await;
+        partitions
+    }
+
+    /// Keeps the placement's idea of each shard's traffic current. It never ends.
+    pub async fn watch_traffic(self) {
+        let mut before = vec![0; self.0.services.mailboxes.shards()];
+        loop {
+            tokio::time::sleep(TRAFFIC_WINDOW).await;
+            let totals = self.0.services.mailboxes.call_all(|shard| {
+                ready(shard.counters.produced_bytes.get() + shard.counters.replicated_bytes.get())
+            });
+            let totals = totals.await;
+            let rates = totals
+                .iter()
+                .zip(&before)
+                .map(|(now, then)| (now - then) / TRAFFIC_WINDOW.as_secs());
+            self.0.placement.borrow_mut().set_traffic(rates);
+            before = totals;
+        }
+    }
+
+    async fn retire(&self, image: &Image) {
+        let services = &self.0.services;
+        let retired = self.0.placement.borrow_mut().retire(image, self.0.static_config.node_id);
+        let mut by_shard = ByShard::default();
+        for (id, home) in retired {
+            by_shard.push(home.shard, id);
+            let damaged = self.0.damaged.borrow_mut().remove(&id);
+            if let Some(log) = damaged
+                && let Err(error) = log.delete(&services.disk).await
+            {
+                warn!("cannot delete a damaged log: {error}");
+            }
+        }
+        let retire = |(shard, ids)| {
+            services.mailboxes.call(shard, move |shard| Rc::clone(shard).retire(ids))
+        };
+        join_all(by_shard.into_iter().map(retire)).await;
+    }
+
+    /// A topic whose metadata and defaults are unchanged keeps its `Arc`, so the shards skip it.
+    fn next_view(&self, former: &View, image: Arc<Image>, own_epoch: Option<BrokerEpoch>) -> View {
+        let config = self.config_under(former, &image);
+        let same_config = Arc::ptr_eq(&config, &former.config);
+        let view_of = |topic: &Arc<Topic>| match former.topics.get(&topic.id) {
+            Some(known) if same_config && Arc::ptr_eq(&known.topic, topic) => Arc::clone(known),
+            known => Arc::new(TopicView {
+                topic: Arc::clone(topic),
+                config: known
+                    .filter(|known| same_config && known.topic.overrides == topic.overrides)
+                    .map_or_else(|| config.topic(&topic.overrides), |known| known.config.clone()),
+                homes: self.0.placement.borrow_mut().homes_of(topic, config.node_id),
+            }),
+        };
+        let topics: HashMap<_, _> =
+            image.topics.iter().map(|(&id, topic)| (id, view_of(topic))).collect();
+        let by_name =
+            topics.values().map(|view| (Arc::clone(&view.topic.name), Arc::clone(view))).collect();
+        View {
+            image,
+            config,
+            own_epoch,
+            topics: Arc::new(topics),
+            topics_by_name: Arc::new(by_name),
+        }
+    }
+
+    fn config_under(&self, former: &View, image: &Image) -> Arc<Config> {
+        let (me, none) = (self.0.static_config.node_id, Overrides::new());
+        let own = image.broker_overrides.get(&me).unwrap_or(&none);
+        if image.default_broker_overrides == former.image.default_broker_overrides
+            && own == former.image.broker_overrides.get(&me).unwrap_or(&none)
+        {
+            return Arc::clone(&former.config);
+        }
+        let config = self.0.static_config.with_dynamic(&image.default_broker_overrides, own);
+        if config.leader_replication_throttled_rate
+            != former.config.leader_replication_throttled_rate
+        {
+            self.0.services.leader_throttle.forgive();
+        }
+        if config.follower_replication_throttled_rate
+            != former.config.follower_replication_throttled_rate
+        {
+            self.0.services.follower_throttle.forgive();
+        }
+        Arc::new(config)
+    }
+
+    async fn distribute(&self, view: &View) {
+        let (mailboxes, view) = (&self.0.services.mailboxes, view.clone());
+        let adopt = move |shard: &Rc<crate::shard::Shard>| {
+            shard.adopt(view);
+            ready(())
+        };
+        mailboxes.call_all(adopt).await;
+        (0..mailboxes.shards()).for_each(|shard| mailboxes.post(shard, |shard| shard.settle()));
+    }
+}
+
+impl LocalBroker for Publisher {
+    async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch) {
+        let mut published = self.0.published.lock().await;
+        self.retire(&image).await;
+        *published = self.next_view(&published, image, Some(own_epoch));
+        self.distribute(&published).await;
+    }
+
+    async fn positions(&self) -> Vec<ReplicaPosition> {
+        self.0.services.mailboxes.call_all(|shard| ready(shard.positions())).await.concat()
+    }
+}

@@ -1,0 +1,11 @@
+//! The kinds of coordinator that a shard runs.
+
+use std::rc::Rc;
+
+use super::Partition;
+use super::coordinator::Running;
+use crate::ids::LeaderEpoch;
+
+type Start = fn(&Rc<Partition>, LeaderEpoch) -> Option<Rc<dyn Running>>;
+
+pub(super) const KINDS: &[Start] = &[];

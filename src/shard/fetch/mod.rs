@@ -1,0 +1,109 @@
+//! Fetches: long polls over partitions on any shard, and the sessions that make them incremental.
+//!
+//! A fetch runs on one shard, with a session even if the client has none. The session registers an
+//! interest with each partition that it reads, and reads again only those that have reported a change.
+
+mod interest;
+mod poll;
+mod session;
+mod sessions;
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+pub(super) use interest::{Interest, Watchers};
+pub(super) use sessions::Sessions;
+
+use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, TopicId};
+use crate::replication::EpochEnd;
+use crate::storage::{AbortedTransaction, Records};
+
+pub struct Fetch {
+    pub reader: Reader,
+    pub session_id: i32,
+    pub session_epoch: i32,
+    pub names_topics_by_id: bool,
+    pub wanted: Vec<Wanted>,
+    pub forgotten: Vec<(TopicKey, i32)>,
+    pub max_wait_ms: u64,
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Reader {
+    /// A consumer that can be sent to a follower has a rack, which may be empty.
+    Consumer {
+        read_committed: bool,
+        rack: Option<Arc<str>>,
+    },
+    Follower {
+        broker: BrokerId,
+        broker_epoch: BrokerEpoch,
+    },
+}
+
+impl Reader {
+    pub(super) fn may_use_follower(&self) -> bool {
+        matches!(self, Self::Consumer { rack: Some(_), .. })
+    }
+
+    fn is_follower(&self) -> bool {
+        matches!(self, Self::Follower { .. })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TopicKey {
+    Name(StrBytes),
+    Id(TopicId),
+}
+
+pub struct Wanted {
+    pub topic: TopicKey,
+    pub index: i32,
+    pub position: Position,
+}
+
+/// Where a reader is in one partition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Position {
+    pub offset: Offset,
+    pub leader_epoch: Option<LeaderEpoch>,
+    /// The epoch of the batch before `offset`.
+    pub last_epoch: Option<LeaderEpoch>,
+    /// A follower's own.
+    pub log_start: Offset,
+    pub max_bytes: usize,
+}
+
+pub struct FetchAnswer {
+    pub session_id: i32,
+    pub partitions: Vec<PartitionAnswer>,
+}
+
+pub struct PartitionAnswer {
+    pub topic: TopicKey,
+    pub index: i32,
+    pub outcome: Result<Fetched, ResponseError>,
+}
+
+#[derive(Debug, Default)]
+pub struct Fetched {
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub last_stable_offset: Offset,
+    pub records: Records,
+    pub aborted: Vec<AbortedTransaction>,
+    pub diverging: Option<EpochEnd>,
+    pub preferred_replica: Option<BrokerId>,
+    /// Only a follower is told so together with the log's bounds.
+    pub is_out_of_range: bool,
+    /// The reader may see more than `records`.
+    pub(super) has_more: bool,
+    /// The rate against which `records` count, and when more may be read at it.
+    pub(super) throttle_rate: Option<u64>,
+    pub(super) retry_ms: Option<u64>,
+}

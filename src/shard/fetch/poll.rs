@@ -1,0 +1,107 @@
+//! The long poll: read what has changed, and wait until that is enough.
+
+use std::pin::pin;
+use std::rc::Rc;
+
+use futures_util::future::{Either, join_all, select};
+use kafka_protocol::ResponseError;
+
+use super::session::{Read, Session};
+use super::{Fetch, FetchAnswer, Fetched, Reader};
+use crate::config::ReplicaSelector;
+use crate::runtime;
+use crate::shard::{ByShard, Shard, Timers};
+
+impl Shard {
+    pub async fn fetch(self: &Rc<Self>, fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
+        let home = fetch.session_shard(self.services.mailboxes.shards()).unwrap_or(self.index);
+        self.call(home, |shard| Rc::clone(shard).fetch_here(fetch)).await
+    }
+
+    async fn fetch_here(self: Rc<Self>, mut fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
+        let mut session = self.sessions.borrow_mut().take(&fetch, Timers::now_ms())?;
+        session.update(std::mem::take(&mut fetch.wanted), std::mem::take(&mut fetch.forgotten));
+        self.poll(&mut session, &fetch).await;
+
+        let now_ms = Timers::now_ms();
+        let partitions = session.answer(fetch.max_bytes);
+        for fetched in partitions.iter().filter_map(|answer| answer.outcome.as_ref().ok()) {
+            if let Some(rate) = fetched.throttle_rate {
+                self.services.leader_throttle.charge(now_ms, fetched.records.size, rate);
+            }
+        }
+        let session_id = self.sessions.borrow_mut().put_back(session, now_ms);
+        Ok(FetchAnswer { session_id, partitions })
+    }
+
+    async fn poll(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
+        let deadline_ms = Timers::deadline_in(fetch.max_wait_ms);
+        // Consumers on a follower see a record only once that follower has the watermark.
+        let hurries_watermarks = session.is_follower
+            && self.view().config.replica_selector_class == ReplicaSelector::RackAware;
+        loop {
+            let settled_views = self.settled_views.get();
+            self.read_stale(session, fetch).await;
+            let progress = session.progress();
+            if progress.is_urgent
+                || progress.bytes >= fetch.min_bytes
+                || (progress.watermark_moved && hurries_watermarks)
+                || session.len() == 0
+                || Timers::now_ms() >= deadline_ms
+            {
+                return;
+            }
+            let wake_ms = progress.retry_ms.map_or(deadline_ms, |it| it.min(deadline_ms));
+            let new_view = || progress.has_errors && self.settled_views.get() != settled_views;
+            let noticed = {
+                let (notice, view) =
+                    (pin!(session.changed()), pin!(self.view_settled.until(new_view)));
+                matches!(
+                    self.timers.before(wake_ms, select(notice, view)).await,
+                    Some(Either::Left(_))
+                )
+            };
+            if !noticed {
+                session.retry_held_up();
+            }
+        }
+    }
+
+    /// Sends one message to each shard that has a partition to read.
+    async fn read_stale(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
+        let (view, mut by_shard) = (self.view(), ByShard::default());
+        session.take_notices();
+        while let Some((shard, read)) = session.next_read(&view) {
+            by_shard.push(shard, read);
+        }
+        let calls = by_shard.into_iter().map(|(shard, reads)| {
+            let (reader, max_bytes) = (fetch.reader.clone(), fetch.max_bytes);
+            self.call(shard, move |shard| Rc::clone(shard).read_here(reader, reads, max_bytes))
+        });
+        for (slot, outcome) in join_all(calls).await.into_iter().flatten() {
+            session.record(slot, outcome);
+        }
+    }
+
+    async fn read_here(
+        self: Rc<Self>,
+        reader: Reader,
+        reads: Vec<Read>,
+        max_bytes: usize,
+    ) -> Vec<(usize, Result<Fetched, ResponseError>)> {
+        let (mut outcomes, mut bytes) = (Vec::with_capacity(reads.len()), 0);
+        for Read { slot, id, position, interest } in reads {
+            let room = position.max_bytes.min(max_bytes.saturating_sub(bytes));
+            let outcome = match self.partition(id) {
+                Ok(partition) => {
+                    partition.fetch(&reader, position, &interest, room, bytes == 0).await
+                }
+                Err(error) => Err(error),
+            };
+            bytes += outcome.as_ref().map_or(0, |fetched| fetched.records.size);
+            outcomes.push((slot, outcome));
+            runtime::yield_if_needed().await;
+        }
+        outcomes
+    }
+}

@@ -1,0 +1,271 @@
+//! The partitions of one fetch session: which need reading, and what the client knows of each.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use slab::Slab;
+use tokio::sync::mpsc;
+
+use super::{Fetched, Interest, PartitionAnswer, Position, TopicKey, Wanted};
+use crate::ids::{Offset, PartitionId, TopicId};
+use crate::shard::View;
+use crate::storage::Records;
+
+type Outcome = Result<Fetched, ResponseError>;
+
+pub(super) struct Session {
+    /// 0 if the client has no session.
+    pub id: i32,
+    pub next_epoch: i32,
+    pub is_follower: bool,
+    pub names_topics_by_id: bool,
+    slots: Slab<Slot>,
+    by_name: HashMap<(TopicKey, i32), usize>,
+    /// The slots to read, in the order in which they get their share of a reply.
+    stale: VecDeque<usize>,
+    /// The slots that have an outcome in this fetch.
+    answered: Vec<usize>,
+    notifier: mpsc::UnboundedSender<usize>,
+    notices: mpsc::UnboundedReceiver<usize>,
+}
+
+struct Slot {
+    topic: TopicKey,
+    index: i32,
+    position: Position,
+    /// What the name stood for when it was first read, so that a new topic does not pass for it.
+    resolved: Option<TopicId>,
+    interest: Arc<Interest>,
+    is_stale: bool,
+    outcome: Option<Outcome>,
+    told: Option<Told>,
+}
+
+/// The log's start, high watermark and last stable offset, or an error.
+type Told = Result<[Offset; 3], ResponseError>;
+
+/// One partition to read.
+pub(super) struct Read {
+    pub slot: usize,
+    pub id: PartitionId,
+    pub position: Position,
+    pub interest: Arc<Interest>,
+}
+
+/// What the outcomes so far amount to.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub bytes: usize,
+    /// The client has to act on something.
+    pub is_urgent: bool,
+    pub watermark_moved: bool,
+    pub has_errors: bool,
+    pub retry_ms: Option<u64>,
+}
+
+impl Session {
+    pub fn new(is_follower: bool, names_topics_by_id: bool) -> Self {
+        let (notifier, notices) = mpsc::unbounded_channel();
+        Self {
+            id: 0,
+            next_epoch: 1,
+            is_follower,
+            names_topics_by_id,
+            slots: Slab::new(),
+            by_name: HashMap::default(),
+            stale: VecDeque::new(),
+            answered: Vec::new(),
+            notifier,
+            notices,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn update(&mut self, wanted: Vec<Wanted>, forgotten: Vec<(TopicKey, i32)>) {
+        for Wanted { topic, index, position } in wanted {
+            let key = (topic, index);
+            let slot = self.by_name.get(&key).copied().unwrap_or_else(|| self.add(key, position));
+            self.slots[slot].position = position;
+            self.mark_stale(slot);
+        }
+        for slot in forgotten.iter().filter_map(|key| self.by_name.remove(key)) {
+            self.slots.remove(slot);
+        }
+    }
+
+    fn add(&mut self, (topic, index): (TopicKey, i32), position: Position) -> usize {
+        // A name that is kept must not hold on to the request's buffer.
+        let topic = match topic {
+            TopicKey::Name(name) if self.id != 0 => {
+                TopicKey::Name(StrBytes::from(name.to_string()))
+            }
+            topic => topic,
+        };
+        let slot = self.slots.vacant_key();
+        let interest = Arc::new(Interest::new(self.notifier.clone(), slot, self.is_follower));
+        self.by_name.insert((topic.clone(), index), slot);
+        let (resolved, is_stale, outcome, told) = (None, false, None, None);
+        self.slots.insert(Slot {
+            topic,
+            index,
+            position,
+            resolved,
+            interest,
+            is_stale,
+            outcome,
+            told,
+        })
+    }
+
+    fn mark_stale(&mut self, slot: usize) {
+        if self.slots.get_mut(slot).is_some_and(|it| !std::mem::replace(&mut it.is_stale, true)) {
+            self.stale.push_back(slot);
+        }
+    }
+
+    /// Waits until a partition reports a change.
+    pub async fn changed(&mut self) {
+        if let Some(slot) = self.notices.recv().await {
+            self.mark_stale(slot);
+        }
+    }
+
+    pub fn take_notices(&mut self) {
+        while let Ok(slot) = self.notices.try_recv() {
+            self.mark_stale(slot);
+        }
+    }
+
+    /// Errors and throttled partitions end without any notice from a partition.
+    pub fn retry_held_up(&mut self) {
+        for place in 0..self.answered.len() {
+            let slot = self.answered[place];
+            if !matches!(self.slots[slot].outcome, Some(Ok(Fetched { retry_ms: None, .. }))) {
+                self.mark_stale(slot);
+            }
+        }
+    }
+
+    /// The next partition to read with its shard. Those that cannot be read get their error.
+    pub fn next_read(&mut self, view: &View) -> Option<(usize, Read)> {
+        loop {
+            let key = self.stale.pop_front()?;
+            let Some(slot) = self.slots.get_mut(key).filter(|slot| slot.is_stale) else { continue };
+            slot.is_stale = false;
+            if slot.outcome.replace(Ok(Fetched::default())).is_none() {
+                self.answered.push(key);
+            }
+            match slot.locate(view) {
+                Ok((shard, id)) => {
+                    let (position, interest) = (slot.position, Arc::clone(&slot.interest));
+                    return Some((shard, Read { slot: key, id, position, interest }));
+                }
+                Err(error) => slot.outcome = Some(Err(error)),
+            }
+        }
+    }
+
+    pub fn record(&mut self, slot: usize, outcome: Outcome) {
+        self.slots[slot].outcome = Some(outcome);
+    }
+
+    pub fn progress(&self) -> Progress {
+        let mut progress = Progress::default();
+        for slot in self.answered.iter().map(|&slot| &self.slots[slot]) {
+            match slot.outcome.as_ref().expect("an answered slot has an outcome") {
+                Ok(fetched) => {
+                    let is_full = fetched.has_more && fetched.retry_ms.is_none();
+                    let floor = if is_full { slot.position.max_bytes } else { 0 };
+                    progress.bytes = progress.bytes.saturating_add(fetched.records.size.max(floor));
+                    progress.is_urgent |= fetched.redirects();
+                    progress.retry_ms = progress.retry_ms.or(fetched.retry_ms);
+                    if let Some(Ok([start, high_watermark, _])) = slot.told {
+                        progress.is_urgent |= self.is_follower && start != fetched.log_start;
+                        progress.watermark_moved |= high_watermark != fetched.high_watermark;
+                    }
+                }
+                // A follower is told once, and then waits here for the image that ends the error.
+                Err(error) => {
+                    progress.has_errors = true;
+                    progress.is_urgent |= !self.is_follower || slot.told != Some(Err(*error));
+                }
+            }
+        }
+        progress
+    }
+
+    /// Ends the fetch with what the client does not know yet, in at most `max_bytes` of records.
+    pub fn answer(&mut self, max_bytes: usize) -> Vec<PartitionAnswer> {
+        let (mut answers, mut served, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for key in std::mem::take(&mut self.answered) {
+            let slot = &mut self.slots[key];
+            let mut outcome = slot.outcome.take().expect("an answered slot has an outcome");
+            if let Ok(fetched) = &mut outcome {
+                // Each shard allowed for the whole reply, and for a first batch above the limits.
+                let size = fetched.records.size;
+                if bytes > 0 && size > slot.position.max_bytes.min(max_bytes.saturating_sub(bytes))
+                {
+                    (fetched.records, fetched.aborted) = (Records::default(), Vec::new());
+                    fetched.has_more = true;
+                }
+                bytes += fetched.records.size;
+            }
+            let (has_records, is_settled) = match &outcome {
+                Ok(it) => (it.records.size > 0, !it.has_more && !it.redirects()),
+                Err(_) => (false, false),
+            };
+            answers.extend(slot.tell(outcome, self.is_follower));
+            // Those that were served go last next time, so that none starves.
+            if has_records {
+                served.push(key);
+            } else if !is_settled {
+                self.mark_stale(key);
+            }
+        }
+        served.into_iter().for_each(|slot| self.mark_stale(slot));
+        answers
+    }
+}
+
+impl Slot {
+    fn locate(&mut self, view: &View) -> Result<(usize, PartitionId), ResponseError> {
+        let topic = match &self.topic {
+            TopicKey::Id(id) => view.topic(*id)?,
+            TopicKey::Name(name) => view.topic_named(name)?,
+        };
+        let id = PartitionId { topic: topic.topic.id, index: self.index };
+        if *self.resolved.get_or_insert(id.topic) != id.topic {
+            return Err(ResponseError::UnknownTopicOrPartition);
+        }
+        Ok((topic.home(self.index)?.shard, id))
+    }
+
+    fn tell(&mut self, outcome: Outcome, is_follower: bool) -> Option<PartitionAnswer> {
+        let (told, is_news) = match &outcome {
+            Ok(it) => (
+                Ok([it.log_start, it.high_watermark, it.last_stable_offset]),
+                it.records.size > 0 || it.redirects(),
+            ),
+            Err(error) => {
+                self.resolved = None;
+                (Err(*error), !is_follower)
+            }
+        };
+        let has_changed = self.told.replace(told) != Some(told);
+        let answer = || PartitionAnswer { topic: self.topic.clone(), index: self.index, outcome };
+        (is_news || has_changed).then(answer)
+    }
+}
+
+impl Fetched {
+    /// Whether the reader is told to go on somewhere else.
+    fn redirects(&self) -> bool {
+        self.diverging.is_some() || self.preferred_replica.is_some() || self.is_out_of_range
+    }
+}

@@ -1,0 +1,129 @@
+//! A shard's fetch sessions (KIP-227). A session's id says which shard has it.
+
+use std::num::NonZeroUsize;
+
+use foldhash::fast::RandomState;
+use kafka_protocol::ResponseError;
+use lru::LruCache;
+
+use super::Fetch;
+use super::session::Session;
+use crate::config::Config;
+
+/// Asks for a new session, and for none.
+const INITIAL_EPOCH: i32 = 0;
+const FINAL_EPOCH: i32 = -1;
+/// A consumer's session may take the place of one that was not used for this long.
+const EVICTABLE_AFTER_MS: u64 = 120_000;
+/// Over all of a shard's sessions. Past it a client is served without one.
+const MAX_PARTITIONS: usize = 250_000;
+
+/// A session is taken out while its fetch runs, and is lost if that fetch is abandoned.
+pub(in crate::shard) struct Sessions {
+    shard: i32,
+    shards: i32,
+    max_sessions: Option<NonZeroUsize>,
+    idle: LruCache<i32, (Session, u64), RandomState>,
+    idle_partitions: usize,
+    last_number: i32,
+}
+
+impl Fetch {
+    fn is_incremental(&self) -> bool {
+        !matches!(self.session_epoch, INITIAL_EPOCH | FINAL_EPOCH)
+    }
+
+    /// The shard that has this fetch's session, if it names one.
+    pub(super) fn session_shard(&self, shards: usize) -> Option<usize> {
+        (self.session_id != 0).then(|| self.session_id.unsigned_abs() as usize % shards)
+    }
+}
+
+impl Sessions {
+    pub fn new(shard: usize, config: &Config) -> Self {
+        let slots = usize::try_from(config.max_incremental_fetch_session_cache_slots).unwrap_or(0);
+        Self {
+            shard: shard as i32,
+            shards: config.shards as i32,
+            max_sessions: NonZeroUsize::new(slots.div_ceil(config.shards)),
+            idle: LruCache::unbounded_with_hasher(RandomState::default()),
+            idle_partitions: 0,
+            // Random, so that an id from before a restart finds no session.
+            last_number: fastrand::i32(0..i32::MAX),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.idle.len()
+    }
+
+    pub(super) fn take(&mut self, fetch: &Fetch, now_ms: u64) -> Result<Session, ResponseError> {
+        if !fetch.is_incremental() {
+            self.remove(fetch.session_id);
+            let mut session = Session::new(fetch.reader.is_follower(), fetch.names_topics_by_id);
+            if fetch.session_epoch == INITIAL_EPOCH
+                && self.make_room(fetch.wanted.len(), session.is_follower, now_ms)
+            {
+                session.id = self.next_id();
+            }
+            return Ok(session);
+        }
+        let (session, _) =
+            self.idle.peek(&fetch.session_id).ok_or(ResponseError::FetchSessionIdNotFound)?;
+        if session.next_epoch != fetch.session_epoch {
+            return Err(ResponseError::InvalidFetchSessionEpoch);
+        }
+        if session.names_topics_by_id != fetch.names_topics_by_id {
+            return Err(ResponseError::FetchSessionTopicIdError);
+        }
+        if session.is_follower != fetch.reader.is_follower() {
+            return Err(ResponseError::FetchSessionIdNotFound);
+        }
+        let mut session = self.remove(fetch.session_id).expect("it was just found");
+        session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        Ok(session)
+    }
+
+    /// Returns the id for the reply, which is 0 if the session has ended.
+    pub(super) fn put_back(&mut self, session: Session, now_ms: u64) -> i32 {
+        let id = session.id;
+        if id == 0
+            || session.len() == 0
+            || !self.make_room(session.len(), session.is_follower, now_ms)
+        {
+            return 0;
+        }
+        self.remove(id);
+        self.idle_partitions += session.len();
+        self.idle.put(id, (session, now_ms));
+        id
+    }
+
+    fn remove(&mut self, id: i32) -> Option<Session> {
+        let (session, _) = self.idle.pop(&id)?;
+        self.idle_partitions -= session.len();
+        Some(session)
+    }
+
+    fn make_room(&mut self, partitions: usize, is_follower: bool, now_ms: u64) -> bool {
+        let Some(max_sessions) = self.max_sessions else { return false };
+        while self.idle.len() >= max_sessions.get()
+            || self.idle_partitions + partitions > MAX_PARTITIONS
+        {
+            match self.idle.peek_lru() {
+                Some((&id, (_, used_ms)))
+                    if is_follower || now_ms >= used_ms + EVICTABLE_AFTER_MS =>
+                {
+                    self.remove(id);
+                }
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    fn next_id(&mut self) -> i32 {
+        self.last_number = self.last_number % (i32::MAX / self.shards - 1) + 1;
+        self.last_number * self.shards + self.shard
+    }
+}

@@ -1,0 +1,70 @@
+//! Periodic work on a shard's logs, in the low-share queue.
+
+use std::rc::Rc;
+
+use tracing::warn;
+
+use super::{Partition, Shard, wall_clock_ms};
+use crate::runtime;
+use crate::storage::{Retention, StorageError};
+
+impl Shard {
+    pub(super) fn start_housekeeping(self: &Rc<Self>) {
+        let config = self.config();
+        self.every(config.log_retention_check_interval_ms, "retention", enforce_retention);
+        self.every(
+            config.log_flush_offset_checkpoint_interval_ms.into(),
+            "a checkpoint",
+            checkpoint,
+        );
+        let expiry_interval_ms = config.producer_id_expiration_check_interval_ms.into();
+        self.every(expiry_interval_ms, "producer expiry", expire_producers);
+    }
+
+    /// Does `chore` for one partition after another, with `interval_ms` between the rounds.
+    fn every(
+        self: &Rc<Self>,
+        interval_ms: i64,
+        name: &'static str,
+        chore: impl AsyncFn(&Shard, &Partition) -> Result<(), StorageError> + 'static,
+    ) {
+        let shard = Rc::clone(self);
+        runtime::spawn_background(async move {
+            shard.ready().await;
+            loop {
+                shard.timers.sleep(interval_ms.max(1) as u64).await;
+                for partition in shard.partitions() {
+                    match chore(&shard, &partition).await {
+                        // A failure of the log itself is reported where it happens.
+                        Err(error) if partition.log().failure().is_none() => {
+                            warn!(partition = %partition.log().stored().name, "{name} failed: {error}");
+                        }
+                        _ => runtime::yield_if_needed().await,
+                    }
+                }
+            }
+        });
+    }
+}
+
+async fn enforce_retention(shard: &Shard, partition: &Partition) -> Result<(), StorageError> {
+    let retention = match shard.view().topic(partition.id().topic) {
+        Ok(topic) if topic.config.cleanup_policy.delete => Retention {
+            ms: Some(topic.config.retention_ms).filter(|&ms| ms >= 0),
+            bytes: u64::try_from(topic.config.retention_bytes).ok(),
+        },
+        _ => return Ok(()),
+    };
+    partition.log().enforce(retention, wall_clock_ms()).await
+}
+
+async fn checkpoint(_: &Shard, partition: &Partition) -> Result<(), StorageError> {
+    let log = partition.log();
+    if log.is_worth_a_checkpoint() { log.checkpoint().await } else { Ok(()) }
+}
+
+async fn expire_producers(shard: &Shard, partition: &Partition) -> Result<(), StorageError> {
+    let expiration_ms = i64::from(shard.view().config.producer_id_expiration_ms);
+    partition.log().expire_producers(wall_clock_ms() - expiration_ms);
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! A leader's appends: producers' batches, coordinators' records, and transaction markers.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use tokio::sync::oneshot;
+
+use super::{Partition, Refusals};
+use crate::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use crate::protocol::{Batch, BatchHeader, Marker};
+use crate::runtime;
+use crate::shard::{Timers, wall_clock_ms};
+use crate::storage::Admission;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    All,
+}
+
+/// A client's batch that has passed validation.
+pub struct Produced {
+    pub batch: Batch,
+    pub acks: Acks,
+    /// Lets a transactional batch open its transaction here.
+    pub guard: Option<Guard>,
+    /// The producer has a new epoch for each transaction (KIP-890), so none has expired midway.
+    pub starts_at_zero: bool,
+}
+
+/// Stands for a check with the transaction coordinator that began at this point of the log. A marker
+/// for the producer, or a new leader epoch, voids it.
+#[derive(Clone, Copy, Debug)]
+pub struct Guard {
+    leader_epoch: LeaderEpoch,
+    since: Offset,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Appended {
+    pub base_offset: Offset,
+    /// -1 unless the topic uses the broker's time.
+    pub log_append_time_ms: i64,
+    pub log_start: Offset,
+}
+
+/// Says when a log has reached an offset.
+#[must_use]
+pub struct Receipt(Option<oneshot::Receiver<Result<(), ResponseError>>>);
+
+impl Receipt {
+    pub async fn wait(self) -> Result<(), ResponseError> {
+        let Some(outcome) = self.0 else { return Ok(()) };
+        outcome.await.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
+    }
+
+    pub async fn wait_until(self, timers: &Timers, deadline_ms: u64) -> Result<(), ResponseError> {
+        timers.before(deadline_ms, self.wait()).await.unwrap_or(Err(ResponseError::RequestTimedOut))
+    }
+}
+
+impl Partition {
+    /// Appends at once, so batches are stored in the order of the calls.
+    pub fn produce(
+        self: &Rc<Self>,
+        produced: Produced,
+        refusals: &Refusals,
+        now_ms: i64,
+    ) -> Result<(Appended, Receipt), ResponseError> {
+        let header = produced.batch.header;
+        let (base_offset, timestamp) = match self.admit(&produced, refusals)? {
+            Admission::Resent { base_offset, timestamp } => (base_offset, timestamp),
+            _ => (self.append(produced.batch, now_ms)?, header.max_timestamp),
+        };
+        let log_append_time_ms = if header.is_log_append_time() { timestamp } else { -1 };
+        let appended = Appended { base_offset, log_append_time_ms, log_start: self.log.start() };
+        let until = base_offset + i64::from(header.last_offset_delta) + 1;
+        Ok((appended, self.receipt(until, produced.acks)))
+    }
+
+    fn admit(&self, produced: &Produced, refusals: &Refusals) -> Result<Admission, ResponseError> {
+        let header = &produced.batch.header;
+        self.check_writable(produced.acks)?;
+        let admission = self.log.producers().admit(header)?;
+        if matches!(admission, Admission::Resent { .. }) {
+            return Ok(admission);
+        }
+        if header.is_transactional() {
+            self.check_transaction(header.producer_id, header.producer_epoch, produced.guard)?;
+        }
+        if admission == Admission::Unknown && !self.may_start_with(header, produced, refusals) {
+            return Err(ResponseError::OutOfOrderSequenceNumber);
+        }
+        Ok(admission)
+    }
+
+    fn may_start_with(
+        &self,
+        batch: &BatchHeader,
+        produced: &Produced,
+        refusals: &Refusals,
+    ) -> bool {
+        let id = self.id();
+        batch.base_sequence == 0
+            || !(produced.starts_at_zero || refusals.has_earlier(id.topic, id.index, batch))
+    }
+
+    fn check_writable(&self, acks: Acks) -> Result<(), ResponseError> {
+        let is_under_min_isr = self.as_leader(|leader| leader.is_under_min_isr())?;
+        // After a failed write the producers' state is ahead of the log until it is rolled back.
+        if self.is_rebuilding.get() {
+            return Err(ResponseError::KafkaStorageError);
+        }
+        if is_under_min_isr && acks == Acks::All {
+            return Err(ResponseError::NotEnoughReplicas);
+        }
+        Ok(())
+    }
+
+    /// Gives the batch its offsets and appends it, with no check of its producer.
+    pub(in crate::shard) fn append(
+        self: &Rc<Self>,
+        mut batch: Batch,
+        now_ms: i64,
+    ) -> Result<Offset, ResponseError> {
+        let base_offset = self.log.assigned_end();
+        batch.header.leader_epoch = self.as_leader(|leader| leader.epoch())?;
+        batch.header.base_offset = base_offset;
+        self.shard.counters.produced_bytes.add(batch.header.size);
+        self.log.append(batch, now_ms).or(Err(ResponseError::KafkaStorageError))?;
+        self.schedule_flush();
+        Ok(base_offset)
+    }
+
+    /// Starts the `flush.ms` timer, unless it is running or off.
+    pub(super) fn schedule_flush(self: &Rc<Self>) {
+        let flush_ms = self.flush_ms.get();
+        if flush_ms == i64::MAX || self.flush_is_scheduled.replace(true) {
+            return;
+        }
+        let (partition, due) = (Rc::downgrade(self), self.shard.timers.sleep(flush_ms as u64));
+        runtime::spawn(async move {
+            due.await;
+            if let Some(partition) = partition.upgrade() {
+                partition.flush_is_scheduled.set(false);
+                partition.log.request_sync();
+            }
+        });
+    }
+
+    pub(in crate::shard) fn receipt(&self, until: Offset, acks: Acks) -> Receipt {
+        let (reached, waiters) = match acks {
+            Acks::Leader => (self.log.stable_end(), &self.stable_waiters),
+            Acks::All => (self.log.high_watermark(), &self.commit_waiters),
+        };
+        Receipt((reached < until).then(|| waiters.add(until)))
+    }
+
+    /// Returns `None` if the producer's transaction is open here already, and needs no check.
+    pub fn begin_verification(
+        &self,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+    ) -> Result<Option<Guard>, ResponseError> {
+        let leader_epoch = self.as_leader(|leader| leader.epoch())?;
+        let guard = Guard { leader_epoch, since: self.log.assigned_end() };
+        Ok((!self.is_in_transaction(producer, epoch)?).then_some(guard))
+    }
+
+    /// Refuses a write outside an open transaction, which would hang the last stable offset.
+    pub fn check_transaction(
+        &self,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+        guard: Option<Guard>,
+    ) -> Result<(), ResponseError> {
+        if self.is_in_transaction(producer, epoch)? {
+            return Ok(());
+        }
+        let guard = guard.ok_or(ResponseError::InvalidTxnState)?;
+        if self.leader_epoch() != Some(guard.leader_epoch) {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
+        match self.log.producers().get(producer).and_then(|producer| producer.last_marker) {
+            Some(marker) if marker >= guard.since => Err(ResponseError::InvalidTxnState),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_in_transaction(
+        &self,
+        id: ProducerId,
+        epoch: ProducerEpoch,
+    ) -> Result<bool, ResponseError> {
+        match self.log.producers().get(id) {
+            Some(known) if epoch < known.epoch => Err(ResponseError::InvalidProducerEpoch),
+            Some(known) => Ok(epoch == known.epoch && known.open_transaction.is_some()),
+            None => Ok(false),
+        }
+    }
+
+    /// Ends a producer's transaction; the receipt is for the marker's commit. With `raises_epoch`,
+    /// the marker has the next transaction's epoch (KIP-890), so a repeat must append nothing.
+    pub fn append_marker(
+        self: &Rc<Self>,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+        marker: Marker,
+        raises_epoch: bool,
+    ) -> Result<Receipt, ResponseError> {
+        self.check_writable(Acks::All)?;
+        let now_ms = wall_clock_ms();
+        let batch = Batch::marker_for(producer, epoch, marker, now_ms);
+        self.log.producers().admit_marker(&batch.header, marker)?;
+        let known_epoch = self.log.producers().get(producer).map(|known| known.epoch);
+        if !(raises_epoch && known_epoch == Some(epoch)) {
+            let offset = self.append(batch, now_ms)?;
+            if let Some(coordinator) = self.coordinator() {
+                coordinator.on_marker(offset, producer, marker.committed);
+            }
+        }
+        Ok(self.receipt(self.log.assigned_end(), Acks::All))
+    }
+}

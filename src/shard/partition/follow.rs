@@ -1,0 +1,142 @@
+//! What a follower does with its leader's answers.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::{info, warn};
+
+use super::Partition;
+use crate::ids::{LeaderEpoch, Offset};
+use crate::protocol::{Batch, BatchHeader};
+use crate::replication::{EpochEnd, truncation_point};
+use crate::runtime;
+use crate::shard::fetch::Position;
+use crate::shard::wall_clock_ms;
+use crate::storage::StorageError;
+
+#[derive(Debug, thiserror::Error)]
+pub(in crate::shard) enum CopyError {
+    #[error("the leader sent a bad batch: {0}")]
+    Batch(String),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl Partition {
+    /// Where to fetch from, unless the log has something in flight.
+    pub(in crate::shard) fn fetch_position(&self, max_bytes: usize) -> Option<Position> {
+        let (_, leader_epoch) = self.following()?;
+        let offset = self.log.stable_end();
+        (offset == self.log.assigned_end() && !self.is_rebuilding.get()).then(|| Position {
+            offset,
+            leader_epoch: Some(leader_epoch),
+            last_epoch: LeaderEpoch::from_wire(self.log.last_epoch().0),
+            log_start: self.durable_start.get(),
+            max_bytes,
+        })
+    }
+
+    /// Appends the batches that the leader of `epoch` sent for the log's end.
+    pub(in crate::shard) async fn copy(
+        self: &Rc<Self>,
+        epoch: LeaderEpoch,
+        mut records: Bytes,
+    ) -> Result<(), CopyError> {
+        let now_ms = wall_clock_ms();
+        // The leader's log may start in the middle of a batch, which is copied whole.
+        if let Ok(first) = BatchHeader::parse(&records)
+            && self.log.start() == self.log.assigned_end()
+            && (first.base_offset..first.next_offset()).contains(&self.log.start())
+            && first.base_offset < self.log.start()
+        {
+            self.rebuild(self.log.restart_at(first.base_offset)).await?;
+        }
+        while self.may_copy_in(epoch)
+            && let Some(batch) = Batch::split_from(&mut records)
+                .map_err(|fault| CopyError::Batch(fault.to_string()))?
+        {
+            let BatchHeader { base_offset, leader_epoch, size, .. } = batch.header;
+            if base_offset < self.log.assigned_end()
+                || !(self.log.last_epoch()..=epoch).contains(&leader_epoch)
+            {
+                let fault = format!("offset {base_offset} in epoch {leader_epoch} is out of order");
+                return Err(CopyError::Batch(fault));
+            }
+            self.log.append(batch, now_ms)?;
+            self.shard.counters.replicated_bytes.add(size);
+            self.schedule_flush();
+        }
+        Ok(())
+    }
+
+    fn may_copy_in(&self, epoch: LeaderEpoch) -> bool {
+        !self.is_rebuilding.get() && self.following().is_some_and(|(_, current)| current == epoch)
+    }
+
+    /// Takes over the leader's high watermark and log start, as far as this log reaches.
+    pub(in crate::shard) fn track(
+        self: &Rc<Self>,
+        epoch: LeaderEpoch,
+        high_watermark: Offset,
+        log_start: Offset,
+    ) {
+        if !self.may_copy_in(epoch) {
+            return;
+        }
+        self.log.raise_high_watermark(high_watermark);
+        self.announce();
+        self.leader_start.set(log_start);
+        let wanted = |it: &Self| it.leader_start.get().min(it.log.high_watermark());
+        if wanted(self) <= self.durable_start.get() || self.is_raising_start.replace(true) {
+            return;
+        }
+        let partition = Rc::clone(self);
+        runtime::spawn_background(async move {
+            while let start = wanted(&partition)
+                && start > partition.durable_start.get()
+                && partition.log.delete_before(start).await.is_ok()
+            {
+                partition.durable_start.set(start.min(partition.log.start()));
+            }
+            partition.is_raising_start.set(false);
+            if let Some((source, _)) = partition.following() {
+                partition.shard.start_following(source, &partition);
+            }
+        });
+    }
+
+    pub(in crate::shard) async fn cut_divergence(
+        self: &Rc<Self>,
+        diverging: EpochEnd,
+    ) -> Result<(), StorageError> {
+        let (name, end) = (&self.log.stored().name, self.log.assigned_end());
+        let offset = truncation_point(&self.log.epochs(), end, diverging);
+        if offset < self.log.high_watermark() {
+            warn!(partition = %name, to = offset.0, "cutting committed records: the leader lacks them");
+        }
+        info!(partition = %name, from = end.0, to = offset.0, "cutting where the leader's log differs");
+        self.rebuild(self.log.truncate(offset)).await
+    }
+
+    pub(in crate::shard) async fn restart_at(
+        self: &Rc<Self>,
+        start: Offset,
+    ) -> Result<(), StorageError> {
+        info!(partition = %self.log.stored().name, start = start.0, "starting again at the leader's start");
+        self.rebuild(self.log.restart_at(start)).await
+    }
+
+    /// The caller has seen that the log is not being rebuilt already.
+    async fn rebuild(
+        self: &Rc<Self>,
+        work: impl Future<Output = Result<(), StorageError>>,
+    ) -> Result<(), StorageError> {
+        self.is_rebuilding.set(true);
+        let result = work.await;
+        self.is_rebuilding.set(false);
+        self.durable_start.update(|start| start.min(self.log.start()));
+        self.leader_start.set(Offset(0));
+        self.reconcile();
+        result
+    }
+}

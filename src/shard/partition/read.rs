@@ -1,0 +1,174 @@
+//! One partition's part of a fetch.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+
+use super::{Partition, Role};
+use crate::config::ReplicaSelector;
+use crate::ids::{BrokerId, LeaderEpoch, Offset};
+use crate::replication::{
+    EpochEnd, FollowerFetch, Throttle, check_leader_epoch, divergence, end_of_epoch,
+};
+use crate::shard::fetch::{Fetched, Interest, Position, Reader};
+use crate::shard::{Timers, View, wall_clock_ms};
+
+impl Partition {
+    /// Reads at most `max_bytes`, or one batch with `at_least_one`, and reports the next change to
+    /// `interest`.
+    pub(in crate::shard) async fn fetch(
+        self: &Rc<Self>,
+        reader: &Reader,
+        position: Position,
+        interest: &Arc<Interest>,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched, ResponseError> {
+        self.watchers.watch(interest);
+        let epoch = self.serving_epoch(position.leader_epoch, reader.may_use_follower())?;
+        if let Some(ended) = self.check_position(reader, position, epoch)? {
+            return Ok(ended);
+        }
+        let (until, throttle_rate) = match *reader {
+            Reader::Follower { broker, broker_epoch } => {
+                let Position { offset, log_start, .. } = position;
+                let fetch = FollowerFetch { broker, broker_epoch, offset, log_start };
+                self.on_follower_fetch(fetch, position.leader_epoch)?;
+                (self.log.stable_end(), self.throttle_rate(broker))
+            }
+            Reader::Consumer { read_committed, ref rack } => {
+                if let Some(replica) =
+                    rack.as_deref().and_then(|it| self.nearer_replica(it, position))
+                {
+                    return Ok(Fetched { preferred_replica: Some(replica), ..self.bounds() });
+                }
+                let log = &self.log;
+                (if read_committed { log.last_stable_offset() } else { log.high_watermark() }, None)
+            }
+        };
+        let mut fetched = Fetched { throttle_rate, ..self.bounds() };
+        fetched.has_more = position.offset < until;
+        let throttle = &self.shard.services.leader_throttle;
+        fetched.retry_ms = throttle_rate.and_then(|_| throttle.blocked_until_ms(Timers::now_ms()));
+        if !fetched.has_more || fetched.retry_ms.is_some() {
+            return Ok(fetched);
+        }
+
+        let max_bytes =
+            throttle_rate.map_or(max_bytes, |it| max_bytes.min(Throttle::transfer_bytes(it)));
+        let read = self.log.read(position.offset..until, max_bytes, at_least_one, wall_clock_ms());
+        fetched.records = read.await.map_err(|error| self.read_failed(&error))?;
+        // A replica that lost its role during the read may have cut what was read.
+        self.serving_epoch(Some(epoch), true)?;
+        fetched.has_more = fetched.records.until < until;
+        if matches!(reader, Reader::Consumer { read_committed: true, .. }) {
+            fetched.aborted =
+                self.log.producers().aborted_within(position.offset, fetched.records.until);
+        }
+        Ok(fetched)
+    }
+
+    /// The current leader epoch, if this replica may serve a request that names `named`.
+    pub(super) fn serving_epoch(
+        &self,
+        named: Option<LeaderEpoch>,
+        follower_may_serve: bool,
+    ) -> Result<LeaderEpoch, ResponseError> {
+        let (epoch, may_serve) = match &*self.role.borrow() {
+            Role::Leader(leader) => (leader.epoch(), true),
+            Role::Follower { epoch, .. } => (*epoch, follower_may_serve),
+            Role::Idle | Role::Stopped => return Err(self.not_leader()),
+        };
+        check_leader_epoch(named, epoch)?;
+        may_serve.then_some(epoch).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// Returns an answer if the reader cannot go on from where it is.
+    fn check_position(
+        &self,
+        reader: &Reader,
+        position: Position,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<Fetched>, ResponseError> {
+        // A follower needs the log's start to recover; a consumer gets Kafka's bare error.
+        let out_of_range = || match reader {
+            Reader::Follower { .. } => Ok(Some(Fetched { is_out_of_range: true, ..self.bounds() })),
+            Reader::Consumer { .. } => Err(ResponseError::OffsetOutOfRange),
+        };
+        if position.offset < self.log.start() {
+            return out_of_range();
+        }
+        if let Some(last_epoch) = position.last_epoch {
+            let Some(end) = self.end_of_epoch(epoch, last_epoch) else { return out_of_range() };
+            if let Some(diverging) = divergence(end, last_epoch, position.offset) {
+                return Ok(Some(Fetched { diverging: Some(diverging), ..self.bounds() }));
+            }
+        }
+        if position.offset > self.log.assigned_end() { out_of_range() } else { Ok(None) }
+    }
+
+    pub(super) fn end_of_epoch(
+        &self,
+        current: LeaderEpoch,
+        asked: LeaderEpoch,
+    ) -> Option<EpochEnd> {
+        end_of_epoch(&self.log.epochs(), self.log.assigned_end(), current, asked)
+    }
+
+    fn bounds(&self) -> Fetched {
+        Fetched {
+            log_start: self.log.start(),
+            high_watermark: self.log.high_watermark(),
+            last_stable_offset: self.log.last_stable_offset(),
+            ..Fetched::default()
+        }
+    }
+
+    fn on_follower_fetch(
+        self: &Rc<Self>,
+        fetch: FollowerFetch,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<(), ResponseError> {
+        let proposal = self.as_leader(|leader| {
+            let is_replica = leader.has_follower(fetch.broker);
+            is_replica.then(|| leader.on_follower_fetch(Timers::now_ms(), fetch))
+        });
+        // One that knows the epoch may be a replica in an image that has not come here yet.
+        let stranger =
+            epoch.map_or(ResponseError::NotLeaderOrFollower, |_| ResponseError::UnknownLeaderEpoch);
+        self.carry_out(proposal?.ok_or(stranger)?);
+        self.replicas_moved.notify();
+        Ok(())
+    }
+
+    fn throttle_rate(&self, follower: BrokerId) -> Option<u64> {
+        if self.as_leader(|leader| leader.is_in_sync(follower)).ok()? {
+            return None;
+        }
+        let (view, id) = (self.shard.view(), self.id());
+        let replicas = &view.topic(id.topic).ok()?.config.leader_replication_throttled_replicas;
+        let rate = view.config.leader_replication_throttled_rate;
+        (rate < i64::MAX && replicas.contains(id.index, view.config.node_id)).then_some(rate as u64)
+    }
+
+    /// The follower in the consumer's rack that is furthest ahead, unless the leader is there too.
+    fn nearer_replica(&self, rack: &str, position: Position) -> Option<BrokerId> {
+        let view = self.shard.view();
+        let is_near = |broker| is_in_rack(&view, broker, rack);
+        if view.config.replica_selector_class != ReplicaSelector::RackAware
+            || is_near(view.config.node_id)
+        {
+            return None;
+        }
+        let furthest = self.as_leader(|leader| {
+            let near = leader.followers_holding(position.offset).filter(|&(id, _)| is_near(id));
+            near.max_by_key(|&(_, end): &(_, Offset)| end)
+        });
+        furthest.ok()?.map(|(broker, _)| broker)
+    }
+}
+
+fn is_in_rack(view: &View, broker: BrokerId, rack: &str) -> bool {
+    view.image.brokers.get(&broker).is_some_and(|broker| broker.rack.as_deref() == Some(rack))
+}

@@ -1,0 +1,123 @@
+//! A shard's connections to other brokers.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::ToSocketAddrs;
+use std::rc::Rc;
+
+use bytes::{Buf, Bytes, BytesMut};
+use foldhash::HashMap;
+use kafka_protocol::protocol::Request;
+
+use super::{Shard, Timers};
+use crate::client::{Connection, Stream};
+use crate::ids::{BrokerEpoch, BrokerId};
+use crate::runtime::Socket;
+
+const IDLE_CONNECTIONS_PER_BROKER: usize = 8;
+/// A connection that was idle for longer may have been closed by the peer.
+const REUSABLE_MS: u64 = 30_000;
+
+pub(super) struct PeerStream {
+    socket: Socket,
+    /// Set from the first bytes of a reply to the next request.
+    is_answered: Rc<Cell<bool>>,
+}
+
+impl PeerStream {
+    async fn receive_exactly(&self, length: usize) -> io::Result<Bytes> {
+        let mut buffer = BytesMut::with_capacity(length);
+        while buffer.len() < length {
+            let missing = length - buffer.len();
+            self.socket.receive(&mut buffer, missing).await?;
+        }
+        Ok(buffer.freeze())
+    }
+}
+
+impl Stream for PeerStream {
+    async fn send(&mut self, frame: Bytes) -> io::Result<()> {
+        self.is_answered.set(false);
+        self.socket.send_all(&mut [frame], false).await?;
+        self.socket.expect_silence();
+        Ok(())
+    }
+
+    async fn receive(&mut self, limit: usize) -> io::Result<Bytes> {
+        let length = self.receive_exactly(size_of::<u32>()).await?.get_u32() as usize;
+        self.is_answered.set(true);
+        if length > limit {
+            return Err(io::Error::other(format!("a reply of {length} bytes is above {limit}")));
+        }
+        self.receive_exactly(length).await
+    }
+}
+
+struct Idle {
+    connection: Connection<PeerStream>,
+    broker_epoch: BrokerEpoch,
+    since_ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Peers(RefCell<HashMap<BrokerId, Vec<Idle>>>);
+
+impl Shard {
+    /// Connects to a broker's inter-broker listener. `is_answered` follows each exchange.
+    pub(super) async fn connect(
+        &self,
+        broker: BrokerId,
+        is_answered: Rc<Cell<bool>>,
+    ) -> io::Result<Connection<PeerStream>> {
+        let view = self.view();
+        let listener = &view.config.inter_broker_listener_name;
+        let endpoint = view.image.brokers.get(&broker).and_then(|peer| peer.endpoint(listener));
+        let endpoint = endpoint.ok_or_else(|| {
+            io::Error::other(format!("it is not registered with listener {listener}"))
+        })?;
+        let address = (endpoint.host.clone(), endpoint.port);
+        let mut failure = io::Error::other(format!("{} has no address", endpoint.host));
+        for address in self.services.workers.run(move || address.to_socket_addrs()).await? {
+            match Socket::connect(address).await {
+                Ok(socket) => {
+                    let client_id = format!("kring-broker-{}", self.broker());
+                    return Ok(Connection::new(PeerStream { socket, is_answered }, client_id));
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// Makes one call to another broker, on a kept connection if one is idle.
+    pub async fn call_broker<R: Request>(
+        &self,
+        broker: BrokerId,
+        version: i16,
+        request: &R,
+        timeout_ms: u64,
+    ) -> io::Result<R::Response> {
+        let broker_epoch =
+            self.image().brokers.get(&broker).map_or(BrokerEpoch::NONE, |it| it.epoch);
+        let idle = self.peers.0.borrow_mut().get_mut(&broker).and_then(|idle| {
+            let now_ms = Timers::now_ms();
+            idle.retain(|it| it.broker_epoch == broker_epoch && now_ms < it.since_ms + REUSABLE_MS);
+            idle.pop()
+        });
+        let exchange = async {
+            let mut connection = match idle {
+                Some(idle) => idle.connection,
+                None => self.connect(broker, Rc::default()).await?,
+            };
+            let response = connection.call(version, request).await.map_err(io::Error::other)?;
+            let mut peers = self.peers.0.borrow_mut();
+            let idle = peers.entry(broker).or_default();
+            if idle.len() < IDLE_CONNECTIONS_PER_BROKER {
+                idle.push(Idle { connection, broker_epoch, since_ms: Timers::now_ms() });
+            }
+            Ok(response)
+        };
+        let timed = self.timers.before(Timers::deadline_in(timeout_ms), exchange).await;
+        timed.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+    }
+}

@@ -1,0 +1,112 @@
+//! Brings a shard's partitions in line with the disk at start-up, and with each new view.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tracing::error;
+
+use super::{DirectoryFailure, Partition, Shard, View};
+use crate::ids::PartitionId;
+use crate::replication::ReplicaPosition;
+use crate::storage::{Log, StorageError, StoredLog};
+
+pub struct OpenedLog {
+    pub id: PartitionId,
+    /// Whether something flushed was lost, or why the log cannot be used.
+    pub outcome: Result<bool, StorageError>,
+}
+
+impl Shard {
+    /// Recovers logs that were found in the directories at the given places of `log.dirs`.
+    pub async fn open_logs(self: Rc<Self>, logs: Vec<(usize, StoredLog)>) -> Vec<OpenedLog> {
+        join_all(logs.into_iter().map(async |(directory, stored)| {
+            let id = stored.id;
+            let opened = Log::open(Rc::clone(&self.storage), stored).await;
+            let outcome = opened.map(|(log, lost_data)| {
+                self.partitions.borrow_mut().insert(id, Partition::new(&self, log, directory));
+                lost_data
+            });
+            OpenedLog { id, outcome }
+        }))
+        .await
+    }
+
+    pub fn positions(&self) -> Vec<ReplicaPosition> {
+        self.partitions().iter().filter_map(|partition| partition.position()).collect()
+    }
+
+    /// Deletes logs that are no longer assigned here. Every shard finishes this before any makes
+    /// new ones, because a topic that is created again takes the same names.
+    pub async fn retire(self: Rc<Self>, retired: Vec<PartitionId>) {
+        let removed = retired.iter().filter_map(|id| self.partitions.borrow_mut().remove(id));
+        join_all(removed.map(async |partition| {
+            partition.stand_down();
+            if let Err(error) = partition.log().delete().await {
+                self.report_failure(partition.directory(), error);
+            }
+        }))
+        .await;
+    }
+
+    /// Serves under `view` from now on.
+    pub fn adopt(self: &Rc<Self>, view: View) {
+        if self.is_stopping.get() {
+            return;
+        }
+        let view = Rc::new(view);
+        let former = self.view.replace(Rc::clone(&view));
+        let brokers_changed =
+            former.image.brokers != view.image.brokers || former.own_epoch != view.own_epoch;
+        for (id, topic) in view.topics.iter() {
+            let is_same = former.topics.get(id).is_some_and(|it| Arc::ptr_eq(it, topic));
+            if is_same && !brokers_changed {
+                continue;
+            }
+            for (index, home) in (0..).zip(&topic.homes) {
+                let Some(home) = home.filter(|home| home.shard == self.index) else { continue };
+                let id = PartitionId { topic: *id, index };
+                match (self.partition(id), home.directory) {
+                    (Ok(partition), Some(_)) => partition.reconcile(),
+                    (Ok(partition), None) => partition.log().fail(StorageError::Closed),
+                    (Err(_), Some(directory)) => self.create(id, &topic.topic.name, directory),
+                    (Err(_), None) => {}
+                }
+            }
+        }
+        self.show_image_to_coordinators();
+    }
+
+    fn create(self: &Rc<Self>, id: PartitionId, topic: &Arc<str>, directory: usize) {
+        let parent = &self.services.log_directories[directory].path;
+        let log = Log::create(Rc::clone(&self.storage), StoredLog::new(parent, topic.clone(), id));
+        let partition = Partition::new(self, log, directory);
+        self.partitions.borrow_mut().insert(id, Rc::clone(&partition));
+        partition.reconcile();
+    }
+
+    /// Every shard has adopted the view, so requests that were waiting for one may try again.
+    pub fn settle(&self) {
+        self.settled_views.update(|views| views + 1);
+        self.view_settled.notify();
+    }
+
+    /// Finishes the writes in flight and closes every log. Returns whether all of it is on disk.
+    pub async fn stop(self: Rc<Self>) -> bool {
+        self.is_stopping.set(true);
+        let online =
+            self.partitions.take().into_values().filter(|partition| !partition.is_offline());
+        let closed = join_all(online.map(async |partition| {
+            let result = partition.close().await;
+            if let Err(error) = &result {
+                error!(partition = %partition.log().stored().name, "cannot close cleanly: {error}");
+            }
+            result.is_ok()
+        }));
+        closed.await.into_iter().all(|is_closed| is_closed)
+    }
+
+    pub(super) fn report_failure(&self, directory: usize, error: StorageError) {
+        drop(self.services.failures.send(DirectoryFailure { directory, error }));
+    }
+}

@@ -1,0 +1,83 @@
+//! What a shard routes by: the metadata image, its settings resolved, and where partitions live.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use kafka_protocol::ResponseError;
+
+use crate::config::{Config, TopicConfig};
+use crate::ids::{BrokerEpoch, ClusterId, PartitionId, TopicId};
+use crate::metadata::{Image, PartitionState, Topic};
+
+/// Immutable. Each shard has a clone, so that looking something up touches no shared counter.
+#[derive(Clone)]
+pub struct View {
+    pub image: Arc<Image>,
+    pub config: Arc<Config>,
+    /// Absent until the first image.
+    pub own_epoch: Option<BrokerEpoch>,
+    pub topics: Arc<HashMap<TopicId, Arc<TopicView>>>,
+    pub topics_by_name: Arc<HashMap<Arc<str>, Arc<TopicView>>>,
+}
+
+pub struct TopicView {
+    pub topic: Arc<Topic>,
+    pub config: TopicConfig,
+    /// By partition index; `None` where this broker has no replica.
+    pub homes: Vec<Option<Home>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Home {
+    pub shard: usize,
+    /// A place in `log.dirs`, or `None` if the replica is offline.
+    pub directory: Option<usize>,
+}
+
+impl View {
+    pub fn before_first_image(config: Arc<Config>, cluster: ClusterId) -> Self {
+        let image = Arc::new(Image::empty(cluster));
+        Self {
+            image,
+            config,
+            own_epoch: None,
+            topics: Arc::default(),
+            topics_by_name: Arc::default(),
+        }
+    }
+
+    pub fn topic(&self, id: TopicId) -> Result<&TopicView, ResponseError> {
+        self.topics.get(&id).map(Arc::as_ref).ok_or(ResponseError::UnknownTopicId)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Result<&TopicView, ResponseError> {
+        self.topics_by_name.get(name).map(Arc::as_ref).ok_or(ResponseError::UnknownTopicOrPartition)
+    }
+
+    pub fn partition_named(&self, topic: &str, index: i32) -> Result<PartitionId, ResponseError> {
+        let topic = self.topic_named(topic)?;
+        topic.state(index).map(|_| PartitionId { topic: topic.topic.id, index })
+    }
+
+    pub fn home_of(&self, id: PartitionId) -> Result<Home, ResponseError> {
+        self.topic(id.topic).or(Err(ResponseError::UnknownTopicOrPartition))?.home(id.index)
+    }
+
+    /// Whether the controller has processed this process's registration, and not a former one's.
+    pub(super) fn is_registered(&self) -> bool {
+        let registered = self.image.brokers.get(&self.config.node_id).map(|broker| broker.epoch);
+        registered.is_some() && registered == self.own_epoch
+    }
+}
+
+impl TopicView {
+    pub fn state(&self, index: i32) -> Result<&PartitionState, ResponseError> {
+        self.topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)
+    }
+
+    pub fn home(&self, index: i32) -> Result<Home, ResponseError> {
+        self.state(index)?;
+        let home = self.homes[index as usize].ok_or(ResponseError::NotLeaderOrFollower)?;
+        home.directory.map(|_| home).ok_or(ResponseError::KafkaStorageError)
+    }
+}
