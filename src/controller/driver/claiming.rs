@@ -1,0 +1,82 @@
+//! Gets this broker the node `/brokers/ids/N`.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use crate::controller::ControlError;
+use crate::controller::rules::{Claim, Claimant, Probe, claim};
+use crate::ids::BrokerEpoch;
+use crate::link::{Call, Connection, LinkError, Reply};
+use crate::metadata::Endpoint;
+use crate::metadata::zookeeper::{BrokerNode, NodeOwner, Session};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const RECHECK_DELAY: Duration = Duration::from_millis(200);
+
+/// Returns the zxid that created the node.
+pub(super) async fn claim_id(
+    session: &Session,
+    own: &BrokerNode,
+) -> Result<BrokerEpoch, ControlError> {
+    let mut obstacle = None;
+    loop {
+        match attempt(session, own, &mut obstacle).await {
+            Ok(Some(epoch)) => return Ok(epoch),
+            Ok(None) => {}
+            // If the write was stored after all, the next read finds this process in the node.
+            Err(ControlError::Store(error)) if session.got_no_reply(&error) => {
+                sleep(RECHECK_DELAY).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// `obstacle` is the node being waited out, and since when.
+async fn attempt(
+    session: &Session,
+    own: &BrokerNode,
+    obstacle: &mut Option<(BrokerEpoch, Instant)>,
+) -> Result<Option<BrokerEpoch>, ControlError> {
+    let seen = session.read_claim(own.id).await?;
+    let write = async || session.write_claim(&seen, own).await.map(|()| None);
+    let Some(owner) = &seen.owner else { return Ok(write().await?) };
+
+    let since = obstacle.filter(|(epoch, _)| *epoch == owner.epoch).map(|(_, since)| since);
+    let waited = since.map_or(Duration::ZERO, |since| since.elapsed());
+    let claimant = Claimant { incarnation: own.incarnation, directories: &own.directories };
+    let address = owner.link.as_ref().map(|link| format!("{}:{}", link.host, link.port));
+    match claim(&claimant, owner, probe(owner, own).await, waited) {
+        Claim::Held => Ok(Some(owner.epoch)),
+        Claim::Replace => Ok(write().await?),
+        Claim::Duplicate => Err(ControlError::DuplicateId { id: own.id, address }),
+        Claim::Wait => {
+            if since.is_none() {
+                warn!(
+                    id = %own.id, address,
+                    "another process is registered with this broker id; \
+                     waiting for its ZooKeeper session to expire"
+                );
+                *obstacle = Some((owner.epoch, Instant::now()));
+            }
+            sleep(RECHECK_DELAY).await;
+            Ok(None)
+        }
+    }
+}
+
+async fn probe(owner: &NodeOwner, own: &BrokerNode) -> Probe {
+    let identify =
+        async |link: &Endpoint| Connection::open(link).await?.call(&Call::Identify).await;
+    match &owner.link {
+        _ if owner.incarnation == Some(own.incarnation) => Probe::Answered(own.incarnation),
+        None => Probe::Silent,
+        Some(link) => match timeout(PROBE_TIMEOUT, identify(link)).await {
+            Ok(Ok(Reply::Identity(incarnation))) => Probe::Answered(incarnation),
+            Ok(Err(LinkError::Refused)) => Probe::Refused,
+            _ => Probe::Silent,
+        },
+    }
+}

@@ -1,0 +1,80 @@
+//! Takes what the shards ask to the controller. Each kind has its own lane, so that a flood of
+//! admin requests cannot hold up an ISR change.
+
+use std::rc::Rc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+
+use super::node::Node;
+use crate::controller::handle::{Errand, Proposal, QUEUE_LENGTH, Queues};
+use crate::ids::PartitionId;
+use crate::link::{Reply, Request};
+
+/// Each takes a connection to the controller.
+const MAX_CONCURRENT_CALLS: usize = 32;
+const MAX_PROPOSALS_PER_REQUEST: usize = 10_000;
+
+pub(super) async fn run(node: Rc<Node>, queues: Queues) {
+    let stock_producer_ids = async {
+        // With a block at hand, new producers can start while ZooKeeper is down.
+        if node.is_clustered() {
+            drop(node.handle.stocked_producer_ids().await);
+        }
+    };
+    tokio::join!(
+        forward(&node, queues.errands),
+        propose(&node, queues.proposals),
+        report_failures(&node, queues.failures),
+        stock_producer_ids,
+    );
+}
+
+async fn forward(node: &Node, mut queue: mpsc::Receiver<Errand>) {
+    let calls = Semaphore::new(MAX_CONCURRENT_CALLS);
+    let mut running = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(errand) = queue.recv(), if running.len() < QUEUE_LENGTH => {
+                running.push(carry_out(node, &calls, errand));
+            }
+            Some(()) = running.next() => {}
+            else => return,
+        }
+    }
+}
+
+async fn carry_out(node: &Node, calls: &Semaphore, errand: Errand) {
+    let Errand { request, patience, reply } = errand;
+    let work = async {
+        let permit = calls.acquire().await;
+        let answer = node.call(request).await;
+        drop(permit);
+        node.await_effect_of(&answer).await;
+        answer
+    };
+    let _ = reply.send(timeout(patience, work).await.ok());
+}
+
+async fn propose(node: &Node, mut queue: mpsc::Receiver<Proposal>) {
+    let mut waiting = Vec::new();
+    while queue.recv_many(&mut waiting, MAX_PROPOSALS_PER_REQUEST).await > 0 {
+        let (proposals, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+        if let Reply::Isr(answers) = node.call(Request::ProposeIsr(proposals)).await {
+            for (reply, answer) in replies.into_iter().zip(answers) {
+                let _ = reply.send(answer);
+            }
+        }
+    }
+}
+
+async fn report_failures(node: &Node, mut queue: mpsc::UnboundedReceiver<Vec<PartitionId>>) {
+    let mut waiting = Vec::new();
+    while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
+        let partitions = waiting.drain(..).flatten().collect();
+        let (broker, epoch) = (node.config.node_id, node.epoch);
+        node.call(Request::ReplicasFailed { broker, epoch, partitions }).await;
+    }
+}

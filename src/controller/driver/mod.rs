@@ -1,0 +1,217 @@
+//! Carries out the rules' effects, as tasks on the control thread.
+
+mod claiming;
+mod errands;
+mod following;
+mod node;
+mod orders;
+mod reign;
+mod seat;
+mod sentinels;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tracing::warn;
+
+use self::node::{Node, Route, Target};
+use super::handle::Queues;
+use super::{ControlError, ControlHandle};
+use crate::config::Config;
+use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, DirectoryId};
+use crate::link::{Registrant, Reply, Request};
+use crate::metadata::zookeeper::{BrokerNode, Session};
+use crate::metadata::{EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store};
+use crate::replication::ReplicaPosition;
+
+/// Longer than a takeover from a frozen controller, with the default settings.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(8);
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a starting broker says about itself.
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub endpoints: Vec<Endpoint>,
+    pub directories: Vec<DirectoryId>,
+    pub lost_nothing: bool,
+    /// A partition that is assigned here but not listed counts as lost.
+    pub replicas: Vec<ReplicaPosition>,
+}
+
+/// The data plane, as the control plane sees it.
+#[expect(async_fn_in_trait, reason = "it is called on the control thread only")]
+pub trait LocalBroker {
+    /// Returns when every shard serves under `image`.
+    async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch);
+
+    async fn positions(&self) -> Vec<ReplicaPosition>;
+}
+
+enum Backing {
+    Embedded(EmbeddedStore),
+    ZooKeeper(Session),
+}
+
+/// A store that has been opened and found to be this broker's.
+pub struct ControlPlane {
+    config: Arc<Config>,
+    backing: Backing,
+    handle: ControlHandle,
+    queues: Queues,
+}
+
+impl ControlPlane {
+    /// `known_cluster` is the one named in the log directories, unless they are new.
+    pub async fn connect(
+        config: Arc<Config>,
+        known_cluster: Option<ClusterId>,
+    ) -> Result<Self, ControlError> {
+        let (backing, cluster) = if config.zookeeper_connect.is_some() {
+            let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
+            let (session, cluster) = seat::open_session(&config, known_cluster, marked).await?;
+            (Backing::ZooKeeper(session), cluster)
+        } else {
+            let (store, cluster) = EmbeddedStore::open(&config.log_dirs, known_cluster)?;
+            (Backing::Embedded(store), cluster)
+        };
+        let (handle, queues) = ControlHandle::new(config.clone(), cluster);
+        Ok(Self { config, backing, handle, queues })
+    }
+
+    pub fn cluster_id(&self) -> ClusterId {
+        self.handle.cluster()
+    }
+
+    pub fn handle(&self) -> ControlHandle {
+        self.handle.clone()
+    }
+
+    /// Returns once the controller has stored its verdict on the registration, and `local` serves
+    /// under it. The listeners must be accepting. Needs a `LocalSet`.
+    pub async fn join(
+        self,
+        registration: Registration,
+        local: impl LocalBroker + 'static,
+    ) -> Result<Membership, ControlError> {
+        let Self { config, backing, handle, queues } = self;
+        let mut membership = match backing {
+            Backing::Embedded(store) => Membership::standalone(config, handle, store).await?,
+            Backing::ZooKeeper(session) => {
+                Membership::clustered(config, handle, session, &registration).await?
+            }
+        };
+        let Membership { node, tasks, failures } = &mut membership;
+        tasks.spawn_local(following::poll(node.clone()));
+        tasks.spawn_local(following::apply(node.clone(), local));
+        tokio::select! {
+            registered = register(node, registration) => registered?,
+            Some(failure) = failures.recv() => return Err(failure),
+        }
+        tasks.spawn_local(errands::run(node.clone(), queues));
+        Ok(membership)
+    }
+}
+
+/// A broker's place in its cluster. Dropping it stops the control plane without a word.
+pub struct Membership {
+    node: Rc<Node>,
+    tasks: JoinSet<()>,
+    failures: mpsc::Receiver<ControlError>,
+}
+
+impl Membership {
+    /// Resolves only when the broker must stop.
+    pub async fn failed(&mut self) -> ControlError {
+        self.failures.recv().await.expect("the node holds a sender")
+    }
+
+    /// Hands over leadership, resigns and deregisters, in bounded time.
+    pub async fn leave(mut self) {
+        let node = &self.node;
+        if node.is_clustered() && node.config.controlled_shutdown_enable && !node.has_failed() {
+            let request = Request::Stop { broker: node.config.node_id, epoch: node.epoch };
+            if timeout(HANDOVER_PATIENCE, node.call_and_apply(request)).await.is_err() {
+                warn!("no controller took over this broker's partitions in time");
+            }
+        }
+        self.tasks.shutdown().await;
+        if let Some(session) = self.node.session.take()
+            && timeout(CLOSE_PATIENCE, session.close()).await.is_err()
+        {
+            warn!("ZooKeeper did not confirm the end of the session, which will expire");
+        }
+    }
+
+    async fn standalone(
+        config: Arc<Config>,
+        handle: ControlHandle,
+        store: EmbeddedStore,
+    ) -> Result<Self, ControlError> {
+        let loaded = store.load().await?;
+        let epoch = loaded.brokers.get(&config.node_id).map(|stored| stored.epoch);
+        let mut membership = Self::new(config, handle, epoch.unwrap_or_default().next());
+        let node = membership.node.clone();
+        let epoch = ControllerEpoch(1);
+        let (_, inbox) = node.handle.open_inbox();
+        node.set_route(Route { epoch, target: Target::Local });
+        membership.tasks.spawn_local(async move {
+            let error = reign::run(&node, &store, epoch, loaded, inbox).await;
+            node.fail(error.into());
+        });
+        Ok(membership)
+    }
+
+    async fn clustered(
+        config: Arc<Config>,
+        handle: ControlHandle,
+        session: Session,
+        registration: &Registration,
+    ) -> Result<Self, ControlError> {
+        let listener = config.inter_broker_listener_name.clone();
+        let link = registration.endpoints.iter().find(|endpoint| endpoint.listener == listener);
+        let own = BrokerNode {
+            id: config.node_id,
+            incarnation: handle.incarnation(),
+            directories: registration.directories.clone(),
+            endpoints: registration.endpoints.clone(),
+            link: link.ok_or(ControlError::NoLinkListener { listener })?.clone(),
+            rack: config.broker_rack.clone(),
+        };
+        // A later session makes a new node, but the process keeps this epoch: it has not restarted.
+        let epoch = claiming::claim_id(&session, &own).await?;
+        let mut membership = Self::new(config, handle, epoch);
+        membership.tasks.spawn_local(seat::run(membership.node.clone(), session, own));
+        Ok(membership)
+    }
+
+    fn new(config: Arc<Config>, handle: ControlHandle, epoch: BrokerEpoch) -> Self {
+        let (node, failures) = Node::new(config, handle, epoch);
+        Self { node: Rc::new(node), tasks: JoinSet::new(), failures }
+    }
+}
+
+async fn register(node: &Node, registration: Registration) -> Result<(), ControlError> {
+    let id = node.config.node_id;
+    let minimum = node.config.topic(&Overrides::new()).min_insync_replicas;
+    let registrant = Registrant {
+        id,
+        epoch: node.epoch,
+        endpoints: registration.endpoints,
+        rack: node.config.broker_rack.clone(),
+        min_insync_replicas: minimum as usize,
+        lost_nothing: registration.lost_nothing,
+        replicas: registration.replicas,
+    };
+    match node.call_and_apply(Request::Register(registrant)).await {
+        Reply::Done(_) => Ok(()),
+        Reply::StoreTooOld { topic, partition } => {
+            let evidence = format!("{topic}-{partition} has a later leader epoch here");
+            Err(ControlError::StoreTooOld { evidence })
+        }
+        _ => Err(ControlError::Replaced { id }),
+    }
+}

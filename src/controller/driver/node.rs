@@ -1,0 +1,204 @@
+//! What the control thread's tasks share, and how they reach the controller.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{sleep, timeout};
+use tracing::debug;
+
+use crate::config::Config;
+use crate::controller::rules::{Succession, Timing};
+use crate::controller::{ControlError, ControlHandle};
+use crate::ids::{BrokerEpoch, ControllerEpoch};
+use crate::link::{Call, Connection, LinkError, Reply, Request};
+use crate::metadata::zookeeper::Session;
+use crate::metadata::{Endpoint, Image};
+
+const MAX_IDLE_CONNECTIONS: usize = 4;
+/// A connection that a network fault has swallowed is given up after this long.
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// Short, because it adds to the time of a failover.
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(25);
+
+/// Where the controller of an epoch is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Route {
+    pub epoch: ControllerEpoch,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Target {
+    #[default]
+    Nobody,
+    Local,
+    Remote(Endpoint),
+}
+
+pub(super) struct Node {
+    pub config: Arc<Config>,
+    pub timing: Timing,
+    pub handle: ControlHandle,
+    pub epoch: BrokerEpoch,
+    /// The newest image received, and the one that the shards serve under.
+    pub received: watch::Sender<Option<Arc<Image>>>,
+    pub applied: watch::Sender<Option<Arc<Image>>>,
+    pub succession: RefCell<Succession>,
+    /// Signals that the succession may be due sooner.
+    pub refused: Notify,
+    pub session: RefCell<Option<Session>>,
+    route: watch::Sender<Route>,
+    idle: RefCell<Vec<Connection>>,
+    failures: mpsc::Sender<ControlError>,
+    failed: Cell<bool>,
+}
+
+impl Node {
+    pub fn new(
+        config: Arc<Config>,
+        handle: ControlHandle,
+        epoch: BrokerEpoch,
+    ) -> (Self, mpsc::Receiver<ControlError>) {
+        let timing = Timing::of(&config);
+        let (failures, failure_queue) = mpsc::channel(1);
+        let node = Self {
+            succession: Succession::new(Instant::now(), config.node_id, timing.session).into(),
+            config,
+            timing,
+            handle,
+            epoch,
+            received: watch::Sender::new(None),
+            applied: watch::Sender::new(None),
+            refused: Notify::new(),
+            session: RefCell::new(None),
+            route: watch::Sender::new(Route::default()),
+            idle: RefCell::default(),
+            failures,
+            failed: Cell::new(false),
+        };
+        (node, failure_queue)
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.config.zookeeper_connect.is_some()
+    }
+
+    pub fn image(&self) -> Option<Arc<Image>> {
+        self.received.borrow().clone()
+    }
+
+    /// Only the first failure is reported.
+    pub fn fail(&self, error: ControlError) {
+        self.failed.set(true);
+        let _ = self.failures.try_send(error);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed.get()
+    }
+
+    pub fn set_route(&self, route: Route) {
+        if *self.route.borrow() != route {
+            self.idle.take();
+            self.route.send_replace(route);
+        }
+    }
+
+    /// Asks until a controller answers.
+    pub async fn call(&self, request: Request) -> Reply {
+        loop {
+            if let Some(reply) = self.attempt(request.clone(), CALL_TIMEOUT).await {
+                return reply;
+            }
+        }
+    }
+
+    /// Asks, and then waits until the shards serve under the image that holds the answer.
+    pub async fn call_and_apply(&self, request: Request) -> Reply {
+        let reply = self.call(request).await;
+        self.await_effect_of(&reply).await;
+        reply
+    }
+
+    pub async fn await_effect_of(&self, reply: &Reply) {
+        if let Reply::Done(version) | Reply::Admin { version, .. } = reply {
+            let holds = |image: &Option<Arc<Image>>| {
+                image.as_ref().is_some_and(|image| image.version.sequence >= version.sequence)
+            };
+            let _ = self.applied.subscribe().wait_for(holds).await;
+        }
+    }
+
+    /// Asks once. Without an answer it pauses, so that the caller may simply ask again.
+    pub async fn attempt(&self, request: Request, patience: Duration) -> Option<Reply> {
+        let mut routes = self.route.subscribe();
+        let route = routes.borrow_and_update().clone();
+        let ask = async {
+            let outcome = self.send(&route, request, patience).await;
+            self.note(route.epoch, &outcome);
+            match outcome {
+                Ok(Reply::NotController | Reply::Unavailable) => {}
+                Ok(reply) => return Some(reply),
+                Err(LinkError::TooLarge) => return Some(Reply::TooLarge),
+                Err(error) => debug!(%error, "cannot reach the controller"),
+            }
+            sleep(RETRY_DELAY).await;
+            None
+        };
+        tokio::select! {
+            biased;
+            reply = ask => reply,
+            _ = routes.changed() => None,
+        }
+    }
+
+    async fn send(
+        &self,
+        route: &Route,
+        request: Request,
+        patience: Duration,
+    ) -> Result<Reply, LinkError> {
+        let seen = self.image().map(|image| image.version.controller_epoch);
+        let seen = seen.unwrap_or_default().max(route.epoch);
+        let endpoint = match &route.target {
+            Target::Nobody => std::future::pending().await,
+            Target::Local => return Ok(self.handle.ask_own_controller(seen, request).await),
+            Target::Remote(endpoint) => endpoint,
+        };
+        let call = Call::Controller { cluster: self.handle.cluster(), seen, request };
+        let exchange = async {
+            let idle = self.idle.borrow_mut().pop();
+            let mut connection = match idle {
+                Some(connection) => connection,
+                None => Connection::open(endpoint).await?,
+            };
+            let reply = connection.call(&call).await?;
+            let mut idle = self.idle.borrow_mut();
+            if idle.len() < MAX_IDLE_CONNECTIONS && *self.route.borrow() == *route {
+                idle.push(connection);
+            }
+            Ok(reply)
+        };
+        let outcome = timeout(patience, exchange).await.unwrap_or(Err(LinkError::Silent));
+        if outcome.is_err() {
+            // What broke one connection has probably broken the others.
+            self.idle.take();
+        }
+        outcome
+    }
+
+    fn note(&self, epoch: ControllerEpoch, outcome: &Result<Reply, LinkError>) {
+        let (now, mut succession) = (Instant::now(), self.succession.borrow_mut());
+        match outcome {
+            Ok(Reply::NotController) => succession.declined(now, epoch),
+            Ok(_) => succession.heard(now, epoch),
+            Err(LinkError::Refused) => {
+                succession.refused(now, epoch);
+                self.refused.notify_one();
+            }
+            Err(_) => {}
+        }
+    }
+}

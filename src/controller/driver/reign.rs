@@ -1,0 +1,85 @@
+//! Steps the controller's rules through one term, on either store.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc;
+use tokio::time::sleep_until;
+
+use super::node::Node;
+use crate::controller::handle::Envelope;
+use crate::controller::rules::{Controller, Effect, Input, Term, Ticket};
+use crate::ids::ControllerEpoch;
+use crate::metadata::{Image, Store, StoreError, WriteOutcome};
+
+/// Returns why the term ended.
+pub(super) async fn run<S: Store>(
+    node: &Node,
+    store: &S,
+    epoch: ControllerEpoch,
+    loaded: Image,
+    mut inbox: mpsc::Receiver<Envelope>,
+) -> StoreError {
+    let term = Term {
+        epoch,
+        broker: node.config.node_id,
+        broker_epoch: node.epoch,
+        standalone: !node.is_clustered(),
+        batch_bytes: S::BATCH_BYTES,
+    };
+    let mut controller = Controller::new(Instant::now(), node.config.clone(), term, loaded);
+    let mut callers = BTreeMap::<Ticket, tokio::sync::oneshot::Sender<_>>::new();
+    let mut tickets = (0..).map(Ticket);
+    let mut operations = FuturesUnordered::new();
+    let (mut input, mut effects, mut ending) = (Input::Tick, Vec::new(), StoreError::Deposed);
+    loop {
+        controller.step(Instant::now(), input, &mut effects);
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Reply(ticket, reply) => {
+                    let _ = callers.remove(&ticket).map(|caller| caller.send(reply));
+                }
+                Effect::Resign => return ending,
+                operation => operations.push(perform(store, operation)),
+            }
+        }
+        input = tokio::select! {
+            biased;
+            Some(outcome) = operations.next() => outcome.unwrap_or_else(|error| {
+                ending = error;
+                Input::Deposed
+            }),
+            Some(envelope) = inbox.recv() => match envelope {
+                Envelope::Event(event) => event,
+                Envelope::Request { seen, request, reply } => {
+                    let ticket = tickets.next().expect("tickets are endless");
+                    callers.insert(ticket, reply);
+                    Input::Request { ticket, seen, request }
+                }
+            },
+            () = wait_until(controller.deadline()) => Input::Tick,
+        };
+    }
+}
+
+async fn perform(store: &impl Store, operation: Effect) -> Result<Input, StoreError> {
+    match operation {
+        Effect::Write(batch) => match store.write(&batch).await {
+            WriteOutcome::Stored => Ok(Input::Stored),
+            WriteOutcome::Unknown => Ok(Input::WriteUnknown),
+            WriteOutcome::Failed(error) => Err(error),
+        },
+        Effect::RaiseFence => store.raise_fence().await.map(|()| Input::FenceRaised),
+        Effect::ReadBack => store.read_sequence().await.map(Input::ReadBack),
+        Effect::Reply(..) | Effect::Resign => unreachable!("these are not for the store"),
+    }
+}
+
+async fn wait_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,206 @@
+//! A broker's dealings with ZooKeeper: it keeps a session, follows the controller's seat, and
+//! takes the seat when its turn comes.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+use tokio::time::{sleep, sleep_until};
+use tracing::{info, warn};
+
+use super::node::{Node, Route, Target};
+use super::{claiming, orders, reign, sentinels};
+use crate::config::Config;
+use crate::controller::ControlError;
+use crate::controller::handle::Envelope;
+use crate::controller::rules::{Input, Takeover};
+use crate::ids::{BrokerId, ClusterId};
+use crate::link::Reply;
+use crate::metadata::zookeeper::{BrokerNode, Session, Subtree, TreeStore, Watch};
+use crate::metadata::{Image, Store, StoreError};
+
+/// After a failure, so that a lasting one is neither a busy loop nor a flood in the log.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// Refuses a tree that has stored fewer than `known_sequence` writes.
+pub(super) async fn open_session(
+    config: &Config,
+    known_cluster: Option<ClusterId>,
+    known_sequence: u64,
+) -> Result<(Session, ClusterId), ControlError> {
+    let (session, cluster) = Session::open(config, known_cluster).await?;
+    let stored = session.sequence().await?;
+    if stored < known_sequence {
+        let evidence = format!("it has seen write {known_sequence}, and the tree ends at {stored}");
+        return Err(ControlError::StoreTooOld { evidence });
+    }
+    Ok((session, cluster))
+}
+
+pub(super) async fn run(node: Rc<Node>, mut session: Session, own: BrokerNode) {
+    loop {
+        node.session.replace(Some(session.clone()));
+        while !session.has_ended() {
+            let Err(error) = follow_seat(&node, &session, &own).await;
+            if let StoreError::Damaged { .. } = error
+                && node.applied.borrow().is_none()
+            {
+                return node.fail(error.into());
+            }
+            warn!(%error, "cannot follow the controller's seat");
+            sleep(PAUSE).await;
+        }
+        warn!("the ZooKeeper session has ended; produce and fetch go on under the last image");
+        session = match renew_session(&node, &own).await {
+            Ok(session) => session,
+            Err(error) => return node.fail(error),
+        };
+        info!("a new ZooKeeper session has begun");
+    }
+}
+
+async fn renew_session(node: &Node, own: &BrokerNode) -> Result<Session, ControlError> {
+    let renew = async || {
+        let known_sequence = node.image().map_or(0, |image| image.version.sequence);
+        let cluster = Some(node.handle.cluster());
+        let (session, _) = open_session(&node.config, cluster, known_sequence).await?;
+        claiming::claim_id(&session, own).await?;
+        Ok(session)
+    };
+    loop {
+        match renew().await {
+            Err(ControlError::Store(
+                error @ (StoreError::Unreachable { .. } | StoreError::ZooKeeper(_)),
+            )) => warn!(%error, "still without ZooKeeper"),
+            outcome => return outcome,
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+async fn follow_seat(
+    node: &Node,
+    session: &Session,
+    own: &BrokerNode,
+) -> Result<Infallible, StoreError> {
+    let mut watch = session.watch(Subtree::Seat).await?;
+    loop {
+        let (seat, link) = session.read_seat().await?;
+        node.succession.borrow_mut().observe(Instant::now(), seat);
+        let remote = link.filter(|_| seat.holder != Some(own.id));
+        let target = remote.map_or(Target::Nobody, Target::Remote);
+        node.set_route(Route { epoch: seat.epoch, target });
+
+        let Some(Takeover { seat, suspect }) = await_turn(node, &mut watch).await? else {
+            continue;
+        };
+        let Some(store) = session.take_seat(seat, own).await? else { continue };
+        info!(epoch = %store.epoch(), "this broker is now the controller");
+        let ending = hold_seat(node, &store, &mut watch, suspect).await;
+        node.succession.borrow_mut().term_ended();
+        warn!(epoch = %store.epoch(), reason = %ending, "this broker is no longer the controller");
+        if !matches!(ending, StoreError::Deposed) {
+            return Err(ending);
+        }
+    }
+}
+
+/// `None` when the seat changes first.
+async fn await_turn(node: &Node, watch: &mut Watch) -> Result<Option<Takeover>, StoreError> {
+    loop {
+        let image = node.image();
+        if let Some(takeover) = node.succession.borrow_mut().step(Instant::now(), image.as_deref())
+        {
+            return Ok(Some(takeover));
+        }
+        let deadline = node.succession.borrow().deadline(image.as_deref());
+        tokio::select! {
+            biased;
+            changed = watch.changed() => return changed.map(|_| None),
+            () = node.refused.notified() => {}
+            () = sleep_until(deadline.into()) => {}
+        }
+    }
+}
+
+/// Returns why the term ended.
+async fn hold_seat(
+    node: &Node,
+    store: &TreeStore,
+    watch: &mut Watch,
+    suspect: Option<BrokerId>,
+) -> StoreError {
+    let (events, mut inbox) = node.handle.open_inbox();
+    node.set_route(Route { epoch: store.epoch(), target: Target::Local });
+    let loaded = match load(node, store, &mut inbox).await {
+        Ok(loaded) => loaded,
+        Err(error) => return error,
+    };
+    let suspect = suspect.and_then(|broker| Some((broker, loaded.brokers.get(&broker)?.epoch)));
+    let watch_brokers = async {
+        if let Some((broker, epoch)) = suspect {
+            let _ = events.send(Envelope::Event(Input::Unreachable { broker, epoch })).await;
+        }
+        sentinels::run(node, store, &events).await
+    };
+    tokio::select! {
+        biased;
+        ending = reign::run(node, store, store.epoch(), loaded, inbox) => ending,
+        ending = until_unseated(node, store, watch) => ending,
+        never = watch_brokers => match never {},
+        never = report_connection(store.session(), &events) => match never {},
+        never = orders::run(node, store) => match never {},
+    }
+}
+
+/// Callers hear meanwhile that this controller lives, so that nobody deposes it for a long load.
+async fn load(
+    node: &Node,
+    store: &TreeStore,
+    inbox: &mut mpsc::Receiver<Envelope>,
+) -> Result<Image, StoreError> {
+    let stall = async {
+        while let Some(Envelope::Request { reply, .. }) = inbox.recv().await {
+            let _ = reply.send(Reply::Unavailable);
+        }
+        std::future::pending().await
+    };
+    let started = Instant::now();
+    let loaded: Image = tokio::select! {
+        loaded = store.load() => loaded?,
+        never = stall => never,
+    };
+    let (id, partitions) = (node.config.node_id, loaded.partitions().count());
+    info!(controller = %id, partitions, elapsed = ?started.elapsed(), "loaded the cluster's state");
+    Ok(loaded)
+}
+
+async fn until_unseated(node: &Node, store: &TreeStore, watch: &mut Watch) -> StoreError {
+    loop {
+        if let Err(error) = watch.changed().await {
+            return error;
+        }
+        // A read that fails is followed by a change of the session's state, and so by another.
+        if let Ok((seat, _)) = store.session().read_seat().await
+            && (seat.epoch != store.epoch() || seat.holder != Some(node.config.node_id))
+        {
+            return StoreError::Deposed;
+        }
+    }
+}
+
+async fn report_connection(session: &Session, events: &mpsc::Sender<Envelope>) -> Infallible {
+    let mut connected = true;
+    loop {
+        connected = !connected;
+        session.until_connected(connected).await;
+        match connected {
+            true => info!("the controller has ZooKeeper again"),
+            false => {
+                warn!("the controller has lost ZooKeeper, and makes no changes until it is back")
+            }
+        }
+        let _ = events.send(Envelope::Event(Input::StoreConnected(connected))).await;
+    }
+}

@@ -1,0 +1,117 @@
+//! Tells the controller of a broker's death sooner than its missed heartbeats would.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::Sender;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep;
+
+use super::node::Node;
+use crate::controller::handle::Envelope;
+use crate::controller::rules::Input;
+use crate::ids::{BrokerEpoch, BrokerId};
+use crate::link::{Connection, LinkError};
+use crate::metadata::zookeeper::{Session, Subtree, TreeStore};
+use crate::metadata::{Endpoint, StoreError};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) async fn run(node: &Node, store: &TreeStore, events: &Sender<Envelope>) -> Infallible {
+    // An older image would name epochs that have been replaced since.
+    let _ = (node.received.subscribe())
+        .wait_for(|image| {
+            image.as_ref().is_some_and(|it| it.version.controller_epoch >= store.epoch())
+        })
+        .await;
+    let nodes = async {
+        loop {
+            let Err(_) = watch_nodes(node, store.session(), events).await;
+            sleep(LONGEST_PAUSE).await;
+        }
+    };
+    tokio::select! {
+        never = nodes => never,
+        never = post_guards(node, events) => never,
+    }
+}
+
+/// Reports each loss of a node once: a broker that is only cut off from ZooKeeper lifts its fence
+/// with the next heartbeat, and keeps it lifted.
+async fn watch_nodes(
+    node: &Node,
+    session: &Session,
+    events: &Sender<Envelope>,
+) -> Result<Infallible, StoreError> {
+    let mut watch = session.watch(Subtree::Brokers).await?;
+    let mut absent = BTreeSet::new();
+    loop {
+        // Taken first, so that every broker in it had made its node before the listing.
+        let image = node.image();
+        let present = session.present_brokers().await?;
+        let brokers = image.iter().flat_map(|image| &image.brokers);
+        let now_absent: BTreeSet<_> = brokers
+            .filter(|(id, _)| !present.contains(id))
+            .map(|(id, it)| (*id, it.epoch))
+            .collect();
+        for &(broker, epoch) in now_absent.difference(&absent) {
+            report(events, broker, epoch).await;
+        }
+        absent = now_absent;
+        watch.changed().await?;
+    }
+}
+
+/// Keeps one guard on the latest registration of every other broker.
+async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
+    let mut images = node.received.subscribe();
+    let mut tasks = JoinSet::new();
+    let mut guards = BTreeMap::<BrokerId, (BrokerEpoch, AbortHandle)>::new();
+    loop {
+        let image = images.borrow_and_update().clone();
+        for (&id, broker) in image.iter().flat_map(|image| &image.brokers) {
+            let guarded = guards.get(&id).is_some_and(|(epoch, _)| *epoch == broker.epoch);
+            let link = broker.endpoint(&node.config.inter_broker_listener_name);
+            if let Some(link) = link.filter(|_| !guarded && id != node.config.node_id) {
+                let task = tasks.spawn_local(guard(id, broker.epoch, link.clone(), events.clone()));
+                if let Some((_, old)) = guards.insert(id, (broker.epoch, task)) {
+                    old.abort();
+                }
+            }
+        }
+        while tasks.try_join_next().is_some() {}
+        drop(image);
+        let _ = images.changed().await;
+    }
+}
+
+/// Holds an idle connection. When it breaks and the next is refused, the process is gone.
+async fn guard(broker: BrokerId, epoch: BrokerEpoch, link: Endpoint, events: Sender<Envelope>) {
+    let (mut pause, mut reported) = (SHORTEST_PAUSE, false);
+    loop {
+        match Connection::open(&link).await {
+            Ok(connection) => {
+                let opened = Instant::now();
+                connection.broken().await;
+                reported = false;
+                if opened.elapsed() > LONGEST_PAUSE {
+                    pause = SHORTEST_PAUSE;
+                }
+            }
+            // Only once, or a firewall that refuses would fence a live broker over and over.
+            Err(LinkError::Refused) if !reported => {
+                report(&events, broker, epoch).await;
+                reported = true;
+            }
+            Err(_) => {}
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+async fn report(events: &Sender<Envelope>, broker: BrokerId, epoch: BrokerEpoch) {
+    let _ = events.send(Envelope::Event(Input::Unreachable { broker, epoch })).await;
+}

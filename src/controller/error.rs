@@ -1,0 +1,25 @@
+//! Why a broker cannot join its cluster, or cannot stay.
+
+use crate::ids::BrokerId;
+use crate::metadata::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(
+        "duplicate broker id {id}: a live broker{} is registered with it; \
+         give each broker its own broker.id",
+        address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default()
+    )]
+    DuplicateId { id: BrokerId, address: Option<String> },
+    #[error("duplicate broker id {id}: a later process has registered with it")]
+    Replaced { id: BrokerId },
+    #[error(
+        "the metadata store is older than this broker's logs ({evidence}); it may have been \
+         restored from a backup, and following it would delete records"
+    )]
+    StoreTooOld { evidence: String },
+    #[error("the inter-broker listener {listener} is not among the advertised listeners")]
+    NoLinkListener { listener: String },
+}

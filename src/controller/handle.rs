@@ -1,0 +1,253 @@
+//! The shards' way to the control plane. Nothing here needs tokio's runtime.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use tokio::sync::{mpsc, oneshot, watch};
+use tracing::warn;
+
+use super::rules::Input;
+use crate::config::Config;
+use crate::ids::{ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
+use crate::link::{self, Call, Command, Incarnation, NewTopic, Outcome, Refusal, Reply, Request};
+use crate::metadata::Overrides;
+use crate::replication::{IsrAnswer, IsrProposal};
+
+/// Senders wait when this many messages are queued.
+pub(super) const QUEUE_LENGTH: usize = 1024;
+/// For what a client needs in passing, and asks for again.
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// For the controller, while this broker is it.
+pub(super) enum Envelope {
+    Request { seen: ControllerEpoch, request: Request, reply: oneshot::Sender<Reply> },
+    Event(Input),
+}
+
+/// A request to take to the controller, wherever it is. `None` answers that the time ran out.
+pub(super) struct Errand {
+    pub request: Request,
+    pub patience: Duration,
+    pub reply: oneshot::Sender<Option<Reply>>,
+}
+
+pub(super) type Proposal = (IsrProposal, oneshot::Sender<IsrAnswer>);
+
+/// The control thread's ends of a handle's queues.
+pub(super) struct Queues {
+    pub errands: mpsc::Receiver<Errand>,
+    pub proposals: mpsc::Receiver<Proposal>,
+    /// Holds each local partition at most once, since a log fails once.
+    pub failures: mpsc::UnboundedReceiver<Vec<PartitionId>>,
+}
+
+#[derive(Clone)]
+pub struct ControlHandle(Arc<Shared>);
+
+struct Shared {
+    config: Arc<Config>,
+    cluster: ClusterId,
+    incarnation: Incarnation,
+    controller: watch::Sender<Option<mpsc::Sender<Envelope>>>,
+    errands: mpsc::Sender<Errand>,
+    proposals: mpsc::Sender<Proposal>,
+    failures: mpsc::UnboundedSender<Vec<PartitionId>>,
+    producer_ids: tokio::sync::Mutex<Range<i64>>,
+    warned_at: Mutex<Option<Instant>>,
+}
+
+impl ControlHandle {
+    pub(super) fn new(config: Arc<Config>, cluster: ClusterId) -> (Self, Queues) {
+        let (errands, errand_queue) = mpsc::channel(QUEUE_LENGTH);
+        let (proposals, proposal_queue) = mpsc::channel(QUEUE_LENGTH);
+        let (failures, failure_queue) = mpsc::unbounded_channel();
+        let shared = Shared {
+            config,
+            cluster,
+            incarnation: Incarnation::new_v4(),
+            controller: watch::Sender::new(None),
+            errands,
+            proposals,
+            failures,
+            producer_ids: tokio::sync::Mutex::new(0..0),
+            warned_at: Mutex::new(None),
+        };
+        let queues =
+            Queues { errands: errand_queue, proposals: proposal_queue, failures: failure_queue };
+        (Self(Arc::new(shared)), queues)
+    }
+
+    /// One outcome for each command, given once this broker serves under the result.
+    pub async fn administer(
+        &self,
+        commands: Vec<Command>,
+        validate_only: bool,
+        patience: Duration,
+    ) -> Vec<Outcome> {
+        let count = commands.len();
+        if count == 0 {
+            return Vec::new();
+        }
+        let refusal = match self.send(Request::Admin { commands, validate_only }, patience).await {
+            Some(Reply::Admin { outcomes, .. }) if outcomes.len() == count => return outcomes,
+            Some(_) => Refusal::new(ResponseError::InvalidRequest, "The request is too large."),
+            None => Refusal::new(
+                ResponseError::RequestTimedOut,
+                "No controller confirmed the change in time; it may still take effect.",
+            ),
+        };
+        vec![Err(refusal); count]
+    }
+
+    /// Succeeds if the topic exists afterwards. Whether it may be created is the caller's matter.
+    pub async fn create_automatically(&self, name: &str) -> Result<(), ResponseError> {
+        let command = Command::CreateTopic(automatic_topic(&self.0.config, name));
+        let Some(Err(refusal)) = self.administer(vec![command], false, SHORT_PATIENCE).await.pop()
+        else {
+            return Ok(());
+        };
+        match refusal.error() {
+            ResponseError::TopicAlreadyExists => Ok(()),
+            error @ ResponseError::InvalidTopicException => Err(error),
+            error => {
+                if self.may_warn() {
+                    let setting = replication_factor_setting(name);
+                    warn!(topic = ?name, setting, "cannot create a topic on demand: {refusal}");
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// An id that no other producer of this cluster has had.
+    pub async fn next_producer_id(&self) -> Result<ProducerId, ResponseError> {
+        let mut block = self.stocked_producer_ids().await;
+        block.next().map(ProducerId).ok_or(ResponseError::CoordinatorLoadInProgress)
+    }
+
+    /// Waits for as long as it takes a controller to answer.
+    pub async fn propose_isr(&self, proposal: IsrProposal) -> IsrAnswer {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.proposals.send((proposal, reply)).await;
+        // With the control plane gone, the proposal has to stay pending.
+        answer.await.unwrap_or(IsrAnswer::Superseded)
+    }
+
+    /// Takes this broker's replicas out of service until it restarts.
+    pub fn replicas_failed(&self, partitions: Vec<PartitionId>) {
+        let _ = self.0.failures.send(partitions);
+    }
+
+    /// Answers a link frame without its length prefix. `None` asks to close the connection.
+    pub async fn serve_link(&self, frame: Bytes) -> Option<Bytes> {
+        self.0.config.zookeeper_connect.as_ref()?;
+        let (correlation, call) = link::decode_request(&frame)?;
+        let reply = match call {
+            Call::Identify => Reply::Identity(self.0.incarnation),
+            Call::Controller { cluster, .. } if cluster != self.0.cluster => return None,
+            Call::Controller { seen, request, .. } => self.ask_own_controller(seen, request).await,
+        };
+        link::encode_reply(correlation, &reply)
+    }
+
+    pub(super) fn cluster(&self) -> ClusterId {
+        self.0.cluster
+    }
+
+    pub(super) fn incarnation(&self) -> Incarnation {
+        self.0.incarnation
+    }
+
+    /// Directs requests to a new term, until the receiver is dropped.
+    pub(super) fn open_inbox(&self) -> (mpsc::Sender<Envelope>, mpsc::Receiver<Envelope>) {
+        let (sender, receiver) = mpsc::channel(QUEUE_LENGTH);
+        self.0.controller.send_replace(Some(sender.clone()));
+        (sender, receiver)
+    }
+
+    pub(super) async fn ask_own_controller(
+        &self,
+        seen: ControllerEpoch,
+        request: Request,
+    ) -> Reply {
+        let Some(inbox) = self.0.controller.borrow().clone() else { return Reply::NotController };
+        let (reply, answer) = oneshot::channel();
+        let _ = inbox.send(Envelope::Request { seen, request, reply }).await;
+        answer.await.unwrap_or(Reply::NotController)
+    }
+
+    /// The block is empty only if no controller answered.
+    pub(super) async fn stocked_producer_ids(&self) -> tokio::sync::MutexGuard<'_, Range<i64>> {
+        // Time spent behind other callers counts, or the last of a long queue would wait for all.
+        let deadline = Instant::now() + SHORT_PATIENCE;
+        let mut block = self.0.producer_ids.lock().await;
+        if block.is_empty() {
+            let request = Request::ProducerIds { broker: self.0.config.node_id };
+            let patience = deadline.saturating_duration_since(Instant::now());
+            if let Some(Reply::ProducerIds { first, count }) = self.send(request, patience).await {
+                *block = first.0..first.0.saturating_add(count);
+            }
+        }
+        block
+    }
+
+    async fn send(&self, request: Request, patience: Duration) -> Option<Reply> {
+        let (reply, answer) = oneshot::channel();
+        self.0.errands.send(Errand { request, patience, reply }).await.ok()?;
+        answer.await.ok()?
+    }
+
+    /// Clients ask again many times a second.
+    fn may_warn(&self) -> bool {
+        let mut warned_at = self.0.warned_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let due = warned_at.is_none_or(|then| then.elapsed() >= WARNING_INTERVAL);
+        if due {
+            *warned_at = Some(Instant::now());
+        }
+        due
+    }
+}
+
+const OFFSETS_TOPIC: &str = "__consumer_offsets";
+const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+fn automatic_topic(config: &Config, name: &str) -> NewTopic {
+    let (partitions, replication_factor, settings) = match name {
+        OFFSETS_TOPIC => (
+            config.offsets_topic_num_partitions,
+            config.offsets_topic_replication_factor,
+            vec![
+                ("cleanup.policy", "compact".into()),
+                ("compression.type", "producer".into()),
+                ("segment.bytes", config.offsets_topic_segment_bytes.to_string()),
+            ],
+        ),
+        TRANSACTIONS_TOPIC => (
+            config.transaction_state_log_num_partitions,
+            config.transaction_state_log_replication_factor,
+            vec![
+                ("cleanup.policy", "compact".into()),
+                ("compression.type", "uncompressed".into()),
+                ("min.insync.replicas", config.transaction_state_log_min_isr.to_string()),
+                ("segment.bytes", config.transaction_state_log_segment_bytes.to_string()),
+                ("unclean.leader.election.enable", "false".into()),
+            ],
+        ),
+        _ => (config.num_partitions, config.default_replication_factor as i16, Vec::new()),
+    };
+    let overrides: Overrides = settings.into_iter().map(|(key, it)| (key.into(), it)).collect();
+    let (id, name) = (TopicId::random(), name.into());
+    NewTopic { id, name, partitions, replication_factor, assignments: Vec::new(), overrides }
+}
+
+fn replication_factor_setting(topic: &str) -> &'static str {
+    match topic {
+        OFFSETS_TOPIC => "offsets.topic.replication.factor",
+        TRANSACTIONS_TOPIC => "transaction.state.log.replication.factor",
+        _ => "default.replication.factor",
+    }
+}

@@ -1,0 +1,135 @@
+//! A broker's life: registration, fencing, failed logs and the clean stop.
+
+use std::collections::BTreeSet;
+
+use tracing::{info, warn};
+
+use super::draft::Draft;
+use super::liveness::Verdict;
+use crate::ids::{BrokerEpoch, BrokerId, PartitionId};
+use crate::link::{Registrant, Reply};
+use crate::metadata::{Broker, Change};
+
+impl Draft<'_> {
+    pub fn is_registered(&self, broker: BrokerId, epoch: BrokerEpoch) -> bool {
+        self.image.brokers.get(&broker).is_some_and(|stored| stored.epoch == epoch)
+    }
+
+    pub fn register(&mut self, registrant: Registrant) -> Reply {
+        match self.image.brokers.get(&registrant.id) {
+            Some(stored) if stored.epoch > registrant.epoch => return Reply::Replaced,
+            Some(stored) if stored.epoch == registrant.epoch => return self.done(),
+            _ => {}
+        }
+        if let Some(refusal) = self.find_epoch_from_the_future(&registrant) {
+            return refusal;
+        }
+        let Registrant { id, epoch, .. } = registrant;
+        self.registering = Some(id);
+        self.judge_replicas(&registrant);
+        // The epoch is stored after the verdicts. Until then the broker takes no role, and a
+        // controller that finds only some of them stored is asked again.
+        let Registrant { endpoints, rack, min_insync_replicas, .. } = registrant;
+        let broker =
+            Broker { epoch, endpoints, rack, fenced: false, stopping: false, min_insync_replicas };
+        self.push_setting(Change::Broker { id, broker });
+        self.registering = None;
+        info!(broker = %id, %epoch, "a broker has registered");
+        self.settle_all();
+        self.done()
+    }
+
+    pub fn stop(&mut self, id: BrokerId, epoch: BrokerEpoch) -> Reply {
+        if self.amend(id, epoch, |broker| broker.stopping = true) {
+            info!(broker = %id, "a broker hands over its partitions before it stops");
+            self.settle_all();
+        }
+        self.done()
+    }
+
+    /// All fences are set before any leader is chosen, so that none goes to a broker on the list.
+    pub fn set_fences(&mut self, verdicts: &[Verdict]) {
+        let mut changed = false;
+        for &Verdict { broker, epoch, fenced, reason } in verdicts {
+            if self.amend(broker, epoch, |broker| broker.fenced = fenced) {
+                info!(%broker, fenced, reason, "a broker's fence has changed");
+                changed = true;
+            }
+        }
+        if changed {
+            self.settle_all();
+        }
+    }
+
+    pub fn fail_replicas(
+        &mut self,
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        partitions: &[PartitionId],
+    ) -> Reply {
+        match self.image.brokers.get(&broker) {
+            Some(stored) if stored.epoch > epoch => return Reply::Replaced,
+            Some(stored) if stored.epoch == epoch => {}
+            _ => return Reply::Unavailable,
+        }
+        for id in partitions {
+            self.edit(*id, |edit| {
+                if !edit.state.offline.contains(&broker) {
+                    edit.state.offline.push(broker);
+                }
+                // Where the others go on without it, nobody should wait for a broken disk.
+                if edit.distrust(broker) && edit.state.isr.len() < edit.min_insync_replicas() {
+                    edit.state.last_known.push(broker);
+                }
+            });
+        }
+        self.done()
+    }
+
+    fn find_epoch_from_the_future(&self, registrant: &Registrant) -> Option<Reply> {
+        registrant.replicas.iter().find_map(|replica| {
+            let topic = self.image.topics.get(&replica.partition.topic)?;
+            let partition = replica.partition.index;
+            (replica.last_epoch > topic.partition(partition)?.leader_epoch)
+                .then(|| Reply::StoreTooOld { topic: topic.name.clone(), partition })
+        })
+    }
+
+    fn judge_replicas(&mut self, registrant: &Registrant) {
+        let broker = registrant.id;
+        let present: BTreeSet<_> = registrant.replicas.iter().map(|log| log.partition).collect();
+        let mut distrusted = 0;
+        for id in self.partitions_where(|state| state.replicas.contains(&broker)) {
+            let intact = registrant.lost_nothing && present.contains(&id);
+            self.edit(id, |edit| {
+                edit.state.offline.retain(|replica| *replica != broker);
+                if edit.state.leader == Some(broker) {
+                    edit.raise_leader_epoch();
+                }
+                if !intact && edit.distrust(broker) {
+                    edit.state.last_known.push(broker);
+                    distrusted += 1;
+                }
+            });
+        }
+        if distrusted > 0 {
+            warn!(
+                %broker, replicas = distrusted,
+                "a broker may have lost records: its replicas no longer count as complete, \
+                 and lead only where no other is"
+            );
+        }
+    }
+
+    /// Says whether anything changed.
+    fn amend(&mut self, id: BrokerId, epoch: BrokerEpoch, change: impl Fn(&mut Broker)) -> bool {
+        let stored = self.image.brokers.get(&id).filter(|stored| stored.epoch == epoch);
+        let Some(mut broker) = stored.cloned() else { return false };
+        change(&mut broker);
+        let changed = Some(&broker) != stored;
+        if changed {
+            self.push(Change::Broker { id, broker });
+        }
+        changed
+    }
+}

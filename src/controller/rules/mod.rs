@@ -1,0 +1,30 @@
+//! Every decision of the control plane, with no I/O, clock or randomness.
+//!
+//! [`Controller`] is the elected broker's side. Every broker also runs [`accept`] on what the
+//! controller sends, [`claim`] on its id, and a [`Succession`] on the controller's seat.
+
+mod admin;
+mod brokers;
+mod claim;
+mod controller;
+mod draft;
+mod election;
+mod feed;
+mod liveness;
+mod moves;
+mod partition;
+mod placement;
+mod policy;
+mod proposals;
+mod settings;
+mod succession;
+mod timing;
+mod topics;
+mod view;
+
+pub use claim::{Claim, Claimant, Probe, claim};
+pub use controller::{Controller, Effect, Input, Term, Ticket};
+pub use succession::{Succession, Takeover};
+pub use timing::Timing;
+pub use topics::{MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS};
+pub use view::{Acceptance, accept, awaited_positions, awaits_positions, gains_replicas};

@@ -1,0 +1,180 @@
+//! Settings made at run time, for topics and brokers.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+
+use super::draft::Draft;
+use super::policy;
+use crate::config::{self, Config, InvalidOverride};
+use crate::link::{Alteration, Operation, Outcome, Refusal, SettingsOf};
+use crate::metadata::{Change, Image, Origin, Overrides, Resource};
+
+/// What a string of Kafka's protocol holds.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+/// As JSON, so that one resource's settings always fit a write beside its assignment.
+const MAX_SETTINGS_BYTES: usize = 100_000;
+
+impl Draft<'_> {
+    pub fn alter_settings(&mut self, of: &SettingsOf, alterations: Vec<Alteration>) -> Outcome {
+        let resource = self.find_resource(of)?;
+        if let Resource::Broker(id) = resource
+            && !self.image.brokers.contains_key(&id)
+        {
+            let message = format!("No broker with id {id} is registered.");
+            return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        }
+        let mut overrides = self.image.overrides(resource).cloned().unwrap_or_default();
+        for Alteration { key, operation } in alterations {
+            let value = match operation {
+                Operation::Delete => {
+                    overrides.remove(&key);
+                    continue;
+                }
+                Operation::Set(value) => value,
+                Operation::Append(items) => {
+                    let list = self.current_list(resource, &overrides, &key, "APPEND")?;
+                    join_distinct(split(&list).chain(split(&items)))
+                }
+                Operation::Subtract(items) => {
+                    let list = self.current_list(resource, &overrides, &key, "SUBTRACT")?;
+                    let unwanted: BTreeSet<_> = split(&items).collect();
+                    join_distinct(split(&list).filter(|item| !unwanted.contains(item)))
+                }
+            };
+            check_setting(resource, &key, &value)?;
+            overrides.insert(key, value);
+        }
+        self.replace_settings(resource, overrides, Origin::Client)
+    }
+
+    pub fn adopt_settings(&mut self, of: &SettingsOf, overrides: Overrides) -> Outcome {
+        let resource = self.find_resource(of)?;
+        overrides.iter().try_for_each(|(key, value)| check_setting(resource, key, value))?;
+        self.replace_settings(resource, overrides, Origin::Tree)
+    }
+
+    /// Pushes a change that may move `min.insync.replicas`. Eligible replicas are complete only
+    /// while nothing is committed, so where the minimum moves they are dropped first.
+    pub fn push_setting(&mut self, change: Change) {
+        let guarded = self.partitions_where(|state| !state.eligible.is_empty());
+        if !guarded.is_empty() {
+            let mut after = Image::clone(&self.image);
+            after.apply(&change);
+            for id in guarded {
+                self.edit(id, |edit| {
+                    let Some(topic) = after.topics.get(&id.topic) else { return };
+                    let minimum = policy::min_insync_replicas(&after, topic, &edit.state.replicas);
+                    if minimum != edit.min_insync_replicas() {
+                        let dropped = std::mem::take(&mut edit.state.eligible);
+                        edit.state.last_known.extend(dropped);
+                    }
+                });
+            }
+        }
+        self.push(change);
+    }
+
+    fn replace_settings(&mut self, of: Resource, overrides: Overrides, origin: Origin) -> Outcome {
+        match of {
+            Resource::Topic(_) => check_topic_settings(self.config, &overrides)?,
+            _ => check_size(&overrides)?,
+        }
+        let current = self.image.overrides(of);
+        if current.map_or(!overrides.is_empty(), |current| *current != overrides) {
+            self.push_setting(Change::Overrides { resource: of, overrides, origin });
+        }
+        Ok(None)
+    }
+
+    fn find_resource(&self, of: &SettingsOf) -> Result<Resource, Refusal> {
+        match of {
+            SettingsOf::Topic(name) => match self.image.topic_named(name) {
+                Some(topic) => Ok(Resource::Topic(topic.id)),
+                None => {
+                    let message = format!("The topic '{name}' does not exist.");
+                    Err(Refusal::new(ResponseError::UnknownTopicOrPartition, message))
+                }
+            },
+            SettingsOf::Broker(id) => Ok(Resource::Broker(*id)),
+            SettingsOf::DefaultBroker => Ok(Resource::DefaultBroker),
+        }
+    }
+
+    /// A list that is not set starts from the value in force.
+    fn current_list(
+        &self,
+        resource: Resource,
+        overrides: &Overrides,
+        key: &str,
+        operation: &str,
+    ) -> Result<String, Refusal> {
+        let is_topic = matches!(resource, Resource::Topic(_));
+        if !(if is_topic { config::is_topic_list(key) } else { config::is_broker_list(key) }) {
+            let message = format!("Can't {operation} to key {key} because its type is not LIST.");
+            return Err(Refusal::new(ResponseError::InvalidConfig, message));
+        }
+        let inherited = || {
+            let config =
+                self.config.with_dynamic(&self.image.default_broker_overrides, &Overrides::new());
+            let all =
+                if is_topic { config.describe_topic(overrides) } else { config.describe_broker() };
+            all.into_iter().find(|setting| setting.name == key)?.value
+        };
+        Ok(overrides.get(key).cloned().or_else(inherited).unwrap_or_default())
+    }
+}
+
+pub(super) fn check_topic_settings(config: &Config, overrides: &Overrides) -> Result<(), Refusal> {
+    if overrides.is_empty() {
+        return Ok(());
+    }
+    for (key, value) in overrides {
+        check_length(value)?;
+        config::validate_topic_override(key, value).map_err(invalid_config)?;
+    }
+    check_size(overrides)?;
+    config.validate_topic(overrides).map_err(invalid_config)
+}
+
+fn check_setting(resource: Resource, key: &str, value: &str) -> Result<(), Refusal> {
+    check_length(value)?;
+    let per_broker = match resource {
+        Resource::Topic(_) => {
+            return config::validate_topic_override(key, value).map_err(invalid_config);
+        }
+        Resource::Broker(_) => true,
+        Resource::DefaultBroker => false,
+    };
+    config::validate_broker_override(key, value, per_broker)
+        .map_err(|InvalidOverride(message)| Refusal::new(ResponseError::InvalidRequest, message))
+}
+
+fn check_length(value: &str) -> Result<(), Refusal> {
+    if value.len() > MAX_VALUE_BYTES {
+        let message = format!("A configuration value has at most {MAX_VALUE_BYTES} bytes.");
+        return Err(invalid_config(InvalidOverride(message)));
+    }
+    Ok(())
+}
+
+fn check_size(overrides: &Overrides) -> Result<(), Refusal> {
+    if serde_json::to_vec(overrides).is_ok_and(|json| json.len() <= MAX_SETTINGS_BYTES) {
+        return Ok(());
+    }
+    let message = format!("The settings of one resource have at most {MAX_SETTINGS_BYTES} bytes.");
+    Err(invalid_config(InvalidOverride(message)))
+}
+
+fn invalid_config(InvalidOverride(message): InvalidOverride) -> Refusal {
+    Refusal::new(ResponseError::InvalidConfig, message)
+}
+
+fn split(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn join_distinct<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    let mut seen = BTreeSet::new();
+    items.filter(|item| seen.insert(*item)).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,131 @@
+//! When a broker that is not the controller tries to become it.
+//!
+//! Safety never depends on this: a takeover is one write that checks the seat's version. These
+//! rules make it quick, and keep it from happening over and over.
+
+use std::time::{Duration, Instant};
+
+use crate::ids::{BrokerId, ControllerEpoch};
+use crate::metadata::Image;
+use crate::metadata::zookeeper::Seat;
+
+/// Between one successor's turn and the next: time enough for a takeover to be seen.
+const STAGGER: Duration = Duration::from_millis(150);
+
+/// A decision to take the seat, as it was last observed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Takeover {
+    pub seat: Seat,
+    /// A holder that seems dead, for the new controller to fence at once.
+    pub suspect: Option<BrokerId>,
+}
+
+/// What this broker has experienced of one holder of the seat.
+struct Watch {
+    seat: Seat,
+    /// When it last acted as the controller.
+    heard_at: Instant,
+    /// When it last gave any sign of life.
+    answered_at: Instant,
+    refused_at: Option<Instant>,
+}
+
+pub struct Succession {
+    own: BrokerId,
+    timeout: Duration,
+    watch: Option<Watch>,
+    stepped_at: Instant,
+    /// A deposed broker deposes nobody until it has heard from a controller. Otherwise two that
+    /// cannot reach each other would take turns for ever.
+    deposed: bool,
+}
+
+impl Succession {
+    pub fn new(now: Instant, own: BrokerId, session_timeout: Duration) -> Self {
+        Self { own, timeout: session_timeout, watch: None, stepped_at: now, deposed: false }
+    }
+
+    /// The seat as just read from the store.
+    pub fn observe(&mut self, now: Instant, seat: Seat) {
+        match &mut self.watch {
+            Some(watch) if watch.seat.epoch == seat.epoch => watch.seat = seat,
+            _ => {
+                self.watch = Some(Watch { seat, heard_at: now, answered_at: now, refused_at: None })
+            }
+        }
+    }
+
+    /// The controller of `epoch` has answered a poll, if only to say that it is busy.
+    pub fn heard(&mut self, now: Instant, epoch: ControllerEpoch) {
+        if let Some(watch) = self.watch_of(epoch) {
+            (watch.heard_at, watch.answered_at, watch.refused_at) = (now, now, None);
+            self.deposed = false;
+        }
+    }
+
+    /// The holder lives, but says that it is not the controller.
+    pub fn declined(&mut self, now: Instant, epoch: ControllerEpoch) {
+        if let Some(watch) = self.watch_of(epoch) {
+            (watch.answered_at, watch.refused_at) = (now, None);
+        }
+    }
+
+    /// The holder's address has refused a connection.
+    pub fn refused(&mut self, now: Instant, epoch: ControllerEpoch) {
+        if let Some(watch) = self.watch_of(epoch) {
+            watch.refused_at.get_or_insert(now);
+        }
+    }
+
+    /// This broker's own term has ended. Observe the seat again before the next step.
+    pub fn term_ended(&mut self) {
+        self.watch = None;
+        self.deposed = true;
+    }
+
+    /// Call it after every input and at the [deadline](Self::deadline), but not during a term.
+    pub fn step(&mut self, now: Instant, image: Option<&Image>) -> Option<Takeover> {
+        let overslept = now > self.stepped_at + self.timeout / 2;
+        self.stepped_at = now;
+        let watch = self.watch.as_mut()?;
+        if overslept {
+            // This broker was frozen itself, which says nothing about the controller.
+            (watch.heard_at, watch.answered_at) = (now, now);
+        }
+        let seat = watch.seat;
+        let Some(holder) = seat.holder.filter(|holder| *holder != self.own) else {
+            return Some(Takeover { seat, suspect: None });
+        };
+        let dead = watch.refused_at.is_some() || now >= watch.answered_at + self.timeout / 2;
+        (now >= self.turn(image)?).then_some(Takeover { seat, suspect: dead.then_some(holder) })
+    }
+
+    pub fn deadline(&self, image: Option<&Image>) -> Instant {
+        let pulse = self.stepped_at + self.timeout / 4;
+        self.turn(image).map_or(pulse, |turn| turn.min(pulse))
+    }
+
+    /// When this broker may depose the holder.
+    fn turn(&self, image: Option<&Image>) -> Option<Instant> {
+        let watch = self.watch.as_ref().filter(|_| !self.deposed)?;
+        let silent_at = watch.heard_at + self.timeout;
+        let given_up_at = watch.refused_at.map_or(silent_at, |refused| refused.min(silent_at));
+        Some(given_up_at + STAGGER * self.rank(watch.seat, image))
+    }
+
+    /// Active brokers go first, by id. One that has no image yet goes after the first few.
+    fn rank(&self, seat: Seat, image: Option<&Image>) -> u32 {
+        const RANK_WITHOUT_IMAGE: u32 = 2;
+        let Some(image) = image else { return RANK_WITHOUT_IMAGE };
+        let goes_first = |id: &&BrokerId| {
+            Some(**id) != seat.holder
+                && image.is_active(**id)
+                && (**id < self.own || !image.is_active(self.own))
+        };
+        image.brokers.keys().filter(goes_first).count() as u32
+    }
+
+    fn watch_of(&mut self, epoch: ControllerEpoch) -> Option<&mut Watch> {
+        self.watch.as_mut().filter(|watch| watch.seat.epoch == epoch)
+    }
+}

@@ -1,0 +1,108 @@
+//! A link frame is a Kafka frame: a length, a version 1 request header or a version 0 response
+//! header, and then a postcard body.
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::Serialize;
+
+use super::{Call, Reply};
+
+/// Far above Kafka's own keys.
+const API_KEY: i16 = 30_000;
+/// Rises with any change to the messages, since postcard bodies do not describe themselves.
+const VERSION: i16 = 0;
+const NULL_CLIENT_ID: i16 = -1;
+const LENGTH_BYTES: usize = 4;
+
+/// A registration with the most partitions that a cluster may have takes under half of this.
+pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
+pub(super) const MAX_REPLY_BYTES: usize = 512 << 20;
+
+pub fn is_link_key(api_key: i16) -> bool {
+    api_key == API_KEY
+}
+
+/// Reads a frame without its length prefix into its correlation id and body.
+pub fn decode_request(mut frame: &[u8]) -> Option<(i32, Call)> {
+    let (key, version) = (frame.try_get_i16().ok()?, frame.try_get_i16().ok()?);
+    let (correlation, client_id) = (frame.try_get_i32().ok()?, frame.try_get_i16().ok()?);
+    if (key, version, client_id) != (API_KEY, VERSION, NULL_CLIENT_ID)
+        || frame.len() > MAX_REQUEST_BYTES
+    {
+        return None;
+    }
+    Some((correlation, postcard::from_bytes(frame).ok()?))
+}
+
+/// The whole frame, or `None` if the reply is too large.
+pub fn encode_reply(correlation: i32, reply: &Reply) -> Option<Bytes> {
+    let mut header = vec![0; LENGTH_BYTES];
+    header.put_i32(correlation);
+    seal(header, reply, MAX_REPLY_BYTES)
+}
+
+pub(super) fn encode_request(correlation: i32, call: &Call) -> Option<Bytes> {
+    let mut header = vec![0; LENGTH_BYTES];
+    header.put_i16(API_KEY);
+    header.put_i16(VERSION);
+    header.put_i32(correlation);
+    header.put_i16(NULL_CLIENT_ID);
+    seal(header, call, MAX_REQUEST_BYTES)
+}
+
+pub(super) fn decode_reply(mut frame: &[u8]) -> Option<(i32, Reply)> {
+    let correlation = frame.try_get_i32().ok()?;
+    Some((correlation, postcard::from_bytes(frame).ok()?))
+}
+
+fn seal(header: Vec<u8>, body: &impl Serialize, limit_bytes: usize) -> Option<Bytes> {
+    let mut frame = postcard::to_extend(body, header).ok()?;
+    let length = frame.len() - LENGTH_BYTES;
+    if length > limit_bytes {
+        return None;
+    }
+    frame[..LENGTH_BYTES].copy_from_slice(&u32::try_from(length).ok()?.to_be_bytes());
+    Some(frame.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::{BrokerId, ClusterId, ControllerEpoch};
+    use crate::link::Request;
+
+    fn call() -> Call {
+        let request = Request::ProducerIds { broker: BrokerId(7) };
+        Call::Controller { cluster: ClusterId::random(), seen: ControllerEpoch(1), request }
+    }
+
+    #[test]
+    fn a_request_and_its_reply_come_back_as_they_were_sent() {
+        let call = call();
+        let frame = encode_request(5, &call).unwrap();
+        assert_eq!(decode_request(&frame[LENGTH_BYTES..]), Some((5, call)));
+
+        let frame = encode_reply(5, &Reply::Unavailable).unwrap();
+        assert_eq!(decode_reply(&frame[LENGTH_BYTES..]), Some((5, Reply::Unavailable)));
+    }
+
+    #[test]
+    fn a_cut_frame_or_another_version_is_refused() {
+        let mut frame = encode_request(5, &call()).unwrap()[LENGTH_BYTES..].to_vec();
+        for length in 0..frame.len() {
+            assert_eq!(decode_request(&frame[..length]), None);
+        }
+        frame[3] += 1;
+        assert_eq!(decode_request(&frame), None);
+    }
+
+    #[test]
+    fn a_lying_element_count_is_refused() {
+        let request = Request::ProposeIsr(Vec::new());
+        let call =
+            Call::Controller { cluster: ClusterId::random(), seen: ControllerEpoch(1), request };
+        let mut frame = encode_request(5, &call).unwrap()[LENGTH_BYTES..].to_vec();
+        frame.pop();
+        frame.extend([0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f]);
+        assert_eq!(decode_request(&frame), None);
+    }
+}

@@ -1,0 +1,122 @@
+//! What brokers ask, and what the controller replies. Any request may be lost, late or repeated.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Command, Outcome};
+use crate::ids::{
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionId, ProducerId,
+};
+use crate::metadata::{Change, Endpoint, Image, ImageVersion};
+use crate::replication::{IsrAnswer, IsrProposal, ReplicaPosition};
+
+/// Tells one run of a broker's process from every other.
+pub type Incarnation = Uuid;
+
+/// The body of a request frame.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// Asks which process listens at an address. Any broker answers.
+    Identify,
+    /// `seen` is the newest controller epoch that the sender knows. An older controller may lack
+    /// what the request speaks of, and does not answer it.
+    Controller { cluster: ClusterId, seen: ControllerEpoch, request: Request },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Waits for an image newer than `have`. It is the broker's heartbeat too.
+    Poll {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        have: Option<ImageVersion>,
+    },
+    Register(Registrant),
+    /// Hands over every role before a clean stop.
+    Stop {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+    },
+    ProposeIsr(Vec<IsrProposal>),
+    ReplicasFailed {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        partitions: Vec<PartitionId>,
+    },
+    Positions {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        positions: Vec<AwaitedPosition>,
+    },
+    ProducerIds {
+        broker: BrokerId,
+    },
+    Admin {
+        commands: Vec<Command>,
+        validate_only: bool,
+    },
+}
+
+/// A broker that has started, and what it found on its disks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Registrant {
+    pub id: BrokerId,
+    pub epoch: BrokerEpoch,
+    pub endpoints: Vec<Endpoint>,
+    pub rack: Option<String>,
+    pub min_insync_replicas: usize,
+    pub lost_nothing: bool,
+    pub replicas: Vec<ReplicaPosition>,
+}
+
+/// A replica's position, taken while its partition had no leader in `leader_epoch`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AwaitedPosition {
+    pub leader_epoch: LeaderEpoch,
+    pub position: ReplicaPosition,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Identity(Incarnation),
+    /// Ask another broker. The request may have taken effect, if the controller was deposed.
+    NotController,
+    /// The controller lives, but cannot serve this now. Ask again.
+    Unavailable,
+    /// The request does not fit a frame, and was not sent.
+    TooLarge,
+    Update(Update),
+    /// The request is stored, in the image of this version.
+    Done(ImageVersion),
+    /// A later process has registered with this broker id.
+    Replaced,
+    /// The registrant holds a leader epoch that the store has not reached.
+    StoreTooOld {
+        topic: Arc<str>,
+        partition: i32,
+    },
+    /// One for each proposal, in order.
+    Isr(Vec<IsrAnswer>),
+    ProducerIds {
+        first: ProducerId,
+        count: i64,
+    },
+    Admin {
+        version: ImageVersion,
+        outcomes: Vec<Outcome>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Update {
+    /// Nothing has changed since `have`.
+    Unchanged,
+    Changes {
+        from: ImageVersion,
+        to: ImageVersion,
+        changes: Vec<Arc<[Change]>>,
+    },
+    Whole(Arc<Image>),
+}

@@ -1,0 +1,205 @@
+//! The store of a standalone broker: one redb file in a log directory.
+//!
+//! A batch is one transaction, durable when it returns. Values are JSON, so that a later version
+//! can add a field and still read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Broker, Change, Image, Overrides, Resource, Store, StoreError, WriteOutcome};
+use crate::ids::{BrokerId, ClusterId, ProducerId, TopicId};
+
+const FILE_NAME: &str = "metadata.redb";
+const FORMAT_VERSION: u32 = 1;
+/// Everything is read once at the start, so a cache has little to offer.
+const CACHE_BYTES: usize = 1 << 20;
+
+/// Holds `format` and `cluster`.
+const ROOT: TableDefinition<&str, &[u8]> = TableDefinition::new("root");
+const TOPICS: TableDefinition<u128, &[u8]> = TableDefinition::new("topics");
+
+/// All of an image but its topics.
+#[derive(Serialize, Deserialize)]
+struct Cluster {
+    id: ClusterId,
+    sequence: u64,
+    brokers: BTreeMap<BrokerId, Broker>,
+    default_broker_overrides: Overrides,
+    broker_overrides: BTreeMap<BrokerId, Overrides>,
+    next_producer_id: ProducerId,
+}
+
+#[derive(Clone)]
+pub struct EmbeddedStore {
+    path: PathBuf,
+    database: Arc<Database>,
+}
+
+impl EmbeddedStore {
+    /// Opens the store in whichever directory has it, or makes a new cluster in the first.
+    pub fn open(
+        directories: &[PathBuf],
+        known_cluster: Option<ClusterId>,
+    ) -> Result<(Self, ClusterId), StoreError> {
+        let mut paths = directories.iter().map(|directory| directory.join(FILE_NAME));
+        let first = paths.clone().next().unwrap_or_else(|| FILE_NAME.into());
+        let path = match (paths.find(|path| path.exists()), known_cluster) {
+            (Some(path), _) => path,
+            (None, None) => first,
+            (None, Some(cluster)) => return Err(StoreError::Missing { path: first, cluster }),
+        };
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create(&path);
+        let database = Arc::new(database.map_err(|error| failure(&path, error.into()))?);
+        let store = Self { path, database };
+        let cluster = match (store.read_cluster()?, known_cluster) {
+            (Some(stored), Some(local)) if stored.id != local => {
+                let place = store.place();
+                return Err(StoreError::ForeignCluster { place, local, stored: stored.id });
+            }
+            (Some(stored), _) => stored.id,
+            (None, Some(cluster)) => return Err(StoreError::Missing { path: store.path, cluster }),
+            (None, None) => store.found_cluster()?,
+        };
+        Ok((store, cluster))
+    }
+
+    fn found_cluster(&self) -> Result<ClusterId, StoreError> {
+        let image = Image::empty(ClusterId::random());
+        self.commit(&image, &BTreeSet::new()).map_err(|error| failure(&self.path, error))?;
+        let directory = self.path.parent().unwrap_or(Path::new("."));
+        File::open(directory)
+            .and_then(|directory| directory.sync_all())
+            .map_err(|source| StoreError::File { path: directory.into(), source })?;
+        Ok(image.cluster_id)
+    }
+
+    fn commit(&self, image: &Image, touched: &BTreeSet<TopicId>) -> Result<(), redb::Error> {
+        let cluster = Cluster {
+            id: image.cluster_id,
+            sequence: image.version.sequence,
+            brokers: image.brokers.clone(),
+            default_broker_overrides: image.default_broker_overrides.clone(),
+            broker_overrides: image.broker_overrides.clone(),
+            next_producer_id: image.next_producer_id,
+        };
+        let transaction = self.database.begin_write()?;
+        {
+            let mut root = transaction.open_table(ROOT)?;
+            root.insert("format", encode(&FORMAT_VERSION).as_slice())?;
+            root.insert("cluster", encode(&cluster).as_slice())?;
+            let mut topics = transaction.open_table(TOPICS)?;
+            for id in touched {
+                match image.topics.get(id) {
+                    Some(topic) => topics.insert(id.0.as_u128(), encode(topic).as_slice())?,
+                    None => topics.remove(id.0.as_u128())?,
+                };
+            }
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn read_cluster(&self) -> Result<Option<Cluster>, StoreError> {
+        match self.read_root::<u32>("format")? {
+            None => Ok(None),
+            Some(FORMAT_VERSION) => self.read_root("cluster"),
+            Some(found) => {
+                Err(StoreError::Format { place: self.place(), found, known: FORMAT_VERSION })
+            }
+        }
+    }
+
+    fn require_cluster(&self) -> Result<Cluster, StoreError> {
+        self.read_cluster()?.ok_or_else(|| self.damage("it holds no cluster".into()))
+    }
+
+    fn read_root<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
+        let read = || match self.database.begin_read()?.open_table(ROOT) {
+            Err(TableError::TableDoesNotExist(_)) => Ok(None),
+            table => Ok(table?.get(key)?.map(|value| value.value().to_vec())),
+        };
+        let bytes = read().map_err(|error| failure(&self.path, error))?;
+        bytes.map(|bytes| self.decode(&bytes)).transpose()
+    }
+
+    fn read_topics(&self) -> Result<Vec<Vec<u8>>, redb::Error> {
+        let table = self.database.begin_read()?.open_table(TOPICS)?;
+        table.iter()?.map(|entry| Ok(entry?.1.value().to_vec())).collect()
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, StoreError> {
+        serde_json::from_slice(bytes).map_err(|error| self.damage(error.to_string()))
+    }
+
+    fn damage(&self, reason: String) -> StoreError {
+        StoreError::Damaged { place: self.place(), reason }
+    }
+
+    fn place(&self) -> String {
+        self.path.display().to_string()
+    }
+}
+
+impl Store for EmbeddedStore {
+    const BATCH_BYTES: usize = usize::MAX;
+
+    async fn load(&self) -> Result<Image, StoreError> {
+        let cluster = self.require_cluster()?;
+        let mut image = Image::empty(cluster.id);
+        image.version.sequence = cluster.sequence;
+        image.brokers = cluster.brokers;
+        image.default_broker_overrides = cluster.default_broker_overrides;
+        image.broker_overrides = cluster.broker_overrides;
+        image.next_producer_id = cluster.next_producer_id;
+        for topic in self.read_topics().map_err(|error| failure(&self.path, error))? {
+            image.insert_topic(self.decode(&topic)?);
+        }
+        Ok(image)
+    }
+
+    async fn write(&self, batch: &Batch) -> WriteOutcome {
+        let touched = batch.changes.iter().filter_map(touched_topic).collect();
+        let (store, image) = (self.clone(), batch.after.clone());
+        match tokio::task::spawn_blocking(move || store.commit(&image, &touched)).await {
+            Ok(Ok(())) => WriteOutcome::Stored,
+            Ok(Err(error)) => WriteOutcome::Failed(failure(&self.path, error)),
+            Err(error) => WriteOutcome::Failed(StoreError::File {
+                path: self.path.clone(),
+                source: error.into(),
+            }),
+        }
+    }
+
+    /// A write here has always ended by the time it returns.
+    async fn raise_fence(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    async fn read_sequence(&self) -> Result<u64, StoreError> {
+        Ok(self.require_cluster()?.sequence)
+    }
+}
+
+fn touched_topic(change: &Change) -> Option<TopicId> {
+    match change {
+        Change::CreateTopic { id, .. }
+        | Change::AddPartitions { topic: id, .. }
+        | Change::DeleteTopic { id }
+        | Change::Overrides { resource: Resource::Topic(id), .. } => Some(*id),
+        Change::Partition { id, .. } => Some(id.topic),
+        Change::Broker { .. } | Change::Overrides { .. } | Change::ProducerIds { .. } => None,
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("metadata has only string and number keys")
+}
+
+fn failure(path: &Path, error: redb::Error) -> StoreError {
+    StoreError::Embedded { path: path.into(), source: Box::new(error) }
+}

@@ -1,0 +1,195 @@
+//! The ephemeral nodes: each broker's own, and the controller's seat.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use uuid::Uuid;
+use zookeeper_client::{Error, MultiWriteError, MultiWriter};
+
+use super::session::{EPHEMERAL, Node, PERSISTENT};
+use super::{Session, TreeStore, nodes};
+use crate::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
+use crate::metadata::{Endpoint, StoreError};
+
+/// `/controller` and `/controller_epoch`, as of one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seat {
+    pub epoch: ControllerEpoch,
+    /// The version of `/controller_epoch`, which every write of a controller checks.
+    pub version: i32,
+    /// `BrokerId::NONE` if the node holds something else than a broker's id.
+    pub holder: Option<BrokerId>,
+}
+
+/// What a broker says about itself in `/brokers/ids/N`.
+#[derive(Clone, Debug)]
+pub struct BrokerNode {
+    pub id: BrokerId,
+    pub incarnation: Uuid,
+    pub directories: Vec<DirectoryId>,
+    pub endpoints: Vec<Endpoint>,
+    /// The one that other brokers use.
+    pub link: Endpoint,
+    pub rack: Option<String>,
+}
+
+/// Whose node a broker finds under its own id.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeOwner {
+    /// The zxid that created the node.
+    pub epoch: BrokerEpoch,
+    pub incarnation: Option<Uuid>,
+    pub in_this_session: bool,
+    pub directories: Vec<DirectoryId>,
+    pub link: Option<Endpoint>,
+    pub session_timeout: Duration,
+}
+
+/// A broker id's node and the version of its claim, as of one moment.
+#[derive(Clone, Debug)]
+pub struct ClaimState {
+    pub owner: Option<NodeOwner>,
+    version: Option<i32>,
+}
+
+/// Our part of a broker's node.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct OwnerFields {
+    incarnation: Option<Uuid>,
+    directories: Vec<String>,
+    link: Option<Endpoint>,
+    session_timeout_ms: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct SeatFields {
+    brokerid: BrokerId,
+    link: Option<Endpoint>,
+}
+
+impl Session {
+    /// The seat, and where its holder listens.
+    pub async fn read_seat(&self) -> Result<(Seat, Option<Endpoint>), StoreError> {
+        let [epoch, holder] = self.read([nodes::CONTROLLER_EPOCH, nodes::CONTROLLER]).await?;
+        let fields = holder.map(|node| {
+            serde_json::from_slice(&node.data)
+                .unwrap_or(SeatFields { brokerid: BrokerId::NONE, link: None })
+        });
+        let seat = Seat {
+            epoch: ControllerEpoch(self.parse_number(nodes::CONTROLLER_EPOCH, epoch.as_ref())?),
+            version: epoch.map_or(0, |node| node.stat.version),
+            holder: fields.as_ref().map(|fields| fields.brokerid),
+        };
+        Ok((seat, fields.and_then(|fields| fields.link)))
+    }
+
+    /// Raises the epoch and takes the seat in one write. `None` if the seat has changed.
+    pub async fn take_seat(
+        &self,
+        seat: Seat,
+        own: &BrokerNode,
+    ) -> Result<Option<TreeStore>, StoreError> {
+        let epoch = seat.epoch.next();
+        let holder = json!({
+            "version": 1, "brokerid": own.id, "timestamp": nodes::timestamp(), "link": own.link,
+        });
+        let mut writer = self.client.new_multi_writer();
+        let epoch_text = epoch.to_string();
+        writer.add_set_data(nodes::CONTROLLER_EPOCH, epoch_text.as_bytes(), Some(seat.version))?;
+        if seat.holder.is_some() {
+            writer.add_delete(nodes::CONTROLLER, None)?;
+        }
+        writer.add_create(nodes::CONTROLLER, &nodes::encode(&holder), &EPHEMERAL)?;
+        let won = race(writer).await?;
+        Ok(won.then(|| TreeStore::new(self.clone(), epoch, seat.version.wrapping_add(1))))
+    }
+
+    pub async fn read_claim(&self, id: BrokerId) -> Result<ClaimState, StoreError> {
+        let [node, claim] = self.read([&node_path(id), &claim_path(id)]).await?;
+        Ok(ClaimState {
+            owner: node.map(|node| self.owner_of(&node)),
+            version: claim.map(|claim| claim.stat.version),
+        })
+    }
+
+    /// Creates the broker's node in place of the one that was `seen`, unless anybody has claimed
+    /// the id since. An ephemeral node's own version could not tell: each new one starts at zero.
+    pub async fn write_claim(&self, seen: &ClaimState, own: &BrokerNode) -> Result<(), StoreError> {
+        let mut writer = self.client.new_multi_writer();
+        match seen.version {
+            Some(version) => writer.add_set_data(&claim_path(own.id), &[], Some(version))?,
+            None => writer.add_create(&claim_path(own.id), &[], &PERSISTENT)?,
+        }
+        if seen.owner.is_some() {
+            writer.add_delete(&node_path(own.id), None)?;
+        }
+        writer.add_create(&node_path(own.id), &self.describe(own), &EPHEMERAL)?;
+        race(writer).await.map(drop)
+    }
+
+    /// The brokers that have a node.
+    pub async fn present_brokers(&self) -> Result<BTreeSet<BrokerId>, StoreError> {
+        let names = self.children(nodes::BROKER_IDS).await?;
+        Ok(names.iter().filter_map(|name| name.parse().ok().map(BrokerId)).collect())
+    }
+
+    fn owner_of(&self, node: &Node) -> NodeOwner {
+        let fields: OwnerFields = serde_json::from_slice(&node.data).unwrap_or_default();
+        let timeout = fields.session_timeout_ms.map(|ms| Duration::from_millis(ms.into()));
+        NodeOwner {
+            epoch: BrokerEpoch(node.stat.czxid),
+            incarnation: fields.incarnation,
+            in_this_session: node.stat.ephemeral_owner == self.client.session_id().0,
+            directories: fields.directories.iter().filter_map(|id| id.parse().ok()).collect(),
+            link: fields.link,
+            session_timeout: timeout.unwrap_or(self.client.session_timeout()),
+        }
+    }
+
+    fn describe(&self, own: &BrokerNode) -> Vec<u8> {
+        let url = |Endpoint { listener, host, port }: &Endpoint| match host.contains(':') {
+            true => format!("{listener}://[{host}]:{port}"),
+            false => format!("{listener}://{host}:{port}"),
+        };
+        let protocol = |endpoint: &Endpoint| (endpoint.listener.clone(), json!("PLAINTEXT"));
+        nodes::encode(&json!({
+            "version": 5,
+            "host": own.link.host,
+            "port": own.link.port,
+            "endpoints": own.endpoints.iter().map(url).collect::<Vec<_>>(),
+            "listener_security_protocol_map":
+                own.endpoints.iter().map(protocol).collect::<serde_json::Map<_, _>>(),
+            "rack": own.rack,
+            "jmx_port": -1,
+            "features": {},
+            "timestamp": nodes::timestamp(),
+            "incarnation": own.incarnation,
+            "directories": own.directories.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "link": own.link,
+            "session_timeout_ms": self.client.session_timeout().as_millis() as u64,
+        }))
+    }
+}
+
+/// Says whether the write came before any other to the same nodes.
+async fn race(mut writer: MultiWriter<'_>) -> Result<bool, StoreError> {
+    match writer.commit().await {
+        Ok(_) => Ok(true),
+        Err(MultiWriteError::OperationFailed {
+            source: Error::BadVersion | Error::NodeExists | Error::NoNode,
+            ..
+        }) => Ok(false),
+        Err(error) => Err(Error::from(error).into()),
+    }
+}
+
+fn node_path(id: BrokerId) -> String {
+    format!("{}/{id}", nodes::BROKER_IDS)
+}
+
+fn claim_path(id: BrokerId) -> String {
+    format!("{}/{id}", nodes::CLAIMS)
+}
