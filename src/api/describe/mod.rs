@@ -1,3 +1,16 @@
-//! APIs: describe.
+//! APIs that only read the metadata image and the settings.
 
-pub(super) const APIS: &[super::Api] = &[];
+mod describe_cluster;
+mod describe_configs;
+mod directory;
+mod metadata;
+
+use kafka_protocol::messages::{DescribeClusterRequest, DescribeConfigsRequest, MetadataRequest};
+
+use super::Api;
+
+pub(super) const APIS: &[Api] = &[
+    Api::of::<MetadataRequest>(),
+    Api::of::<DescribeConfigsRequest>(),
+    Api::of::<DescribeClusterRequest>(),
+];

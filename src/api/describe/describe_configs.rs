@@ -1,0 +1,111 @@
+//! DescribeConfigs.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::{Context, Handler};
+use crate::config::{Config, Described, Synonym};
+use crate::ids::BrokerId;
+use crate::metadata::{Image, check_topic_name};
+use crate::runtime::yield_if_needed;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+type Refusal = (ResponseError, String);
+
+impl Handler for DescribeConfigsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=4;
+
+    async fn handle(self, context: &Context) -> DescribeConfigsResponse {
+        let (image, config) = (context.shard.image(), context.shard.config());
+
+        // Each resource is answered once, so the cluster bounds the reply, whatever is asked.
+        let mut answered = HashSet::new();
+        let mut results = Vec::new();
+        for resource in &self.resources {
+            if answered.insert((resource.resource_type, &resource.resource_name)) {
+                results.push(result(&self, resource, settings(resource, &image, &config)));
+            }
+            yield_if_needed().await;
+        }
+        DescribeConfigsResponse::default().with_results(results)
+    }
+}
+
+fn settings(
+    resource: &DescribeConfigsResource,
+    image: &Image,
+    config: &Config,
+) -> Result<Vec<Described>, Refusal> {
+    let name = resource.resource_name.as_str();
+    let invalid = |message| Err((ResponseError::InvalidRequest, message));
+    match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name).map_err(|why| (ResponseError::InvalidTopicException, why))?;
+            let unknown = (ResponseError::UnknownTopicOrPartition, String::new());
+            Ok(config.describe_topic(&image.topic_named(name).ok_or(unknown)?.overrides))
+        }
+        BROKER if name.is_empty() => Ok(config.describe_cluster_default()),
+        BROKER => match config.node_id {
+            own if name == own.to_string() => Ok(config.describe_broker()),
+            own => match name.parse().map(BrokerId) {
+                Ok(other) => invalid(format!(
+                    "Unexpected broker id, expected {own} or empty string, but received {other}"
+                )),
+                Err(_) => invalid("Broker id must be an integer".to_owned()),
+            },
+        },
+        other => invalid(format!("Unsupported resource type: {other}")),
+    }
+}
+
+fn result(
+    request: &DescribeConfigsRequest,
+    resource: &DescribeConfigsResource,
+    settings: Result<Vec<Described>, Refusal>,
+) -> DescribeConfigsResult {
+    let result = DescribeConfigsResult::default()
+        .with_resource_type(resource.resource_type)
+        .with_resource_name(resource.resource_name.clone());
+    match settings {
+        Ok(settings) => {
+            let keys = resource.configuration_keys.iter().flatten();
+            let keys: HashSet<&str> = keys.map(StrBytes::as_str).collect();
+            let wanted =
+                settings.into_iter().filter(|it| keys.is_empty() || keys.contains(it.name));
+            result.with_configs(wanted.map(|setting| entry(request, setting)).collect())
+        }
+        Err((error, message)) => {
+            result.with_error_code(error.code()).with_error_message(Some(message.into()))
+        }
+    }
+}
+
+fn entry(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfigsResourceResult {
+    let synonym = |Synonym { name, value, source }| {
+        DescribeConfigsSynonym::default()
+            .with_name(StrBytes::from_static_str(name))
+            .with_value(value.map(StrBytes::from_string))
+            .with_source(source as i8)
+    };
+    let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(synonym);
+    let documentation = StrBytes::from_static_str(setting.documentation);
+    DescribeConfigsResourceResult::default()
+        .with_name(StrBytes::from_static_str(setting.name))
+        .with_value(setting.value.map(StrBytes::from_string))
+        .with_read_only(setting.read_only)
+        .with_config_source(setting.source as i8)
+        .with_is_sensitive(setting.sensitive)
+        .with_synonyms(synonyms.collect())
+        .with_config_type(setting.kind as i8)
+        .with_documentation(request.include_documentation.then_some(documentation))
+}

@@ -1,0 +1,57 @@
+//! The brokers as the clients of one listener see them.
+
+use kafka_protocol::messages;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::ids::BrokerId;
+use crate::metadata::{Broker, Endpoint, Image};
+
+/// Without an authorizer every operation is allowed. One bit for each, by Kafka's numbers: create,
+/// alter, describe, cluster action, describe configs, alter configs and idempotent write.
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+/// Read, write, create, delete, alter, describe, describe configs and alter configs.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+
+const OPERATIONS_NOT_ASKED_FOR: i32 = i32::MIN;
+
+#[derive(Clone, Copy)]
+pub struct Directory<'a> {
+    pub image: &'a Image,
+    pub listener: &'a str,
+}
+
+impl<'a> Directory<'a> {
+    /// The brokers that have this listener, fenced or not.
+    pub fn registered(self) -> impl Iterator<Item = (BrokerId, &'a Broker, &'a Endpoint)> {
+        let brokers = self.image.brokers.iter();
+        brokers.filter_map(|(id, broker)| Some((*id, broker, broker.endpoint(self.listener)?)))
+    }
+
+    pub fn is_listed(self, id: BrokerId) -> bool {
+        let broker = self.image.brokers.get(&id);
+        broker.is_some_and(|broker| !broker.fenced && broker.endpoint(self.listener).is_some())
+    }
+
+    /// Clients need a broker that they can reach, and any broker forwards to the controller.
+    pub fn controller(self) -> BrokerId {
+        let mut candidates = [&self.image.controller].into_iter().chain(self.image.brokers.keys());
+        candidates.find(|id| self.is_listed(**id)).copied().unwrap_or(BrokerId::NONE)
+    }
+}
+
+pub fn cluster_operations(asked: bool) -> i32 {
+    if asked { CLUSTER_OPERATIONS } else { OPERATIONS_NOT_ASKED_FOR }
+}
+
+pub fn topic_operations(asked: bool) -> i32 {
+    if asked { TOPIC_OPERATIONS } else { OPERATIONS_NOT_ASKED_FOR }
+}
+
+pub fn wire_id(id: BrokerId) -> messages::BrokerId {
+    messages::BrokerId(id.0)
+}
+
+pub fn wire_text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
