@@ -28,13 +28,13 @@ pub enum Command {
         overrides: Overrides,
     },
     Elect {
-        topic: String,
+        topic: Arc<str>,
         partition: i32,
         election: Election,
     },
     /// Starts a move, or cancels one when there is no target.
     Move {
-        topic: String,
+        topic: Arc<str>,
         partition: i32,
         target: Option<Vec<BrokerId>>,
         may_resize: bool,

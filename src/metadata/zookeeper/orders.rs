@@ -1,5 +1,7 @@
 //! What operators write under `/admin` and `/config`.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use zookeeper_client::Error;
 
@@ -29,7 +31,7 @@ pub enum Instruction {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct PartitionOrder {
-    pub topic: String,
+    pub topic: Arc<str>,
     pub partition: i32,
     #[serde(default)]
     pub replicas: Vec<BrokerId>,

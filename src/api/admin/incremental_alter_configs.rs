@@ -1,0 +1,76 @@
+//! IncrementalAlterConfigs, for topics, brokers and the default of all brokers.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+
+use super::forwarding::{distinct, error_fields, forward, invalid_request};
+use crate::api::{Context, Handler};
+use crate::ids::BrokerId;
+use crate::link::{Alteration, Command, Operation, Refusal, SettingsOf};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+impl Handler for IncrementalAlterConfigsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+
+    async fn handle(self, context: &Context) -> IncrementalAlterConfigsResponse {
+        let resources = distinct(self.resources, |it| (it.resource_type, it.resource_name.clone()));
+        let items = resources.iter().map(|(resource, repeated)| match repeated {
+            true => Err(invalid_request("Each resource must appear at most once.")),
+            false => command(resource),
+        });
+        let outcomes = forward(context, items.collect(), self.validate_only, None).await;
+
+        let results = resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
+            let (code, message) = error_fields(&outcome);
+            AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        IncrementalAlterConfigsResponse::default().with_responses(results.collect())
+    }
+}
+
+fn command(resource: &AlterConfigsResource) -> Result<Command, Refusal> {
+    let of = match (resource.resource_type, resource.resource_name.as_str()) {
+        (TOPIC, name) => SettingsOf::Topic(name.into()),
+        (BROKER, "") => SettingsOf::DefaultBroker,
+        (BROKER, name) => SettingsOf::Broker(BrokerId(name.parse().map_err(|_| {
+            invalid_request(format!("Node id must be an integer, but it is: {name}"))
+        })?)),
+        (other, _) => return Err(invalid_request(format!("Unknown resource type {other}"))),
+    };
+    let keys: BTreeSet<_> = resource.configs.iter().map(|setting| &setting.name).collect();
+    if keys.len() < resource.configs.len() {
+        return Err(invalid_request("Error due to duplicate config keys"));
+    }
+    let alterations = resource.configs.iter().map(alteration).collect::<Result<_, _>>()?;
+    Ok(Command::AlterSettings { of, alterations })
+}
+
+fn alteration(setting: &AlterableConfig) -> Result<Alteration, Refusal> {
+    let key = setting.name.to_string();
+    let operation = match (setting.config_operation, setting.value.as_deref()) {
+        (DELETE, _) => Operation::Delete,
+        (_, None) => return Err(invalid_request(format!("Null value not supported for : {key}"))),
+        (SET, Some(value)) => Operation::Set(value.into()),
+        (APPEND, Some(items)) => Operation::Append(items.into()),
+        (SUBTRACT, Some(items)) => Operation::Subtract(items.into()),
+        (other, _) => return Err(invalid_request(format!("Unknown operation type {other}"))),
+    };
+    Ok(Alteration { key, operation })
+}
