@@ -92,7 +92,7 @@ impl GroupCoordinator {
     }
 
     /// Consumer groups follow a change of topics at their next heartbeat.
-    pub fn on_image(&mut self, image: Arc<Image>, step: &mut Step) {
+    pub fn follow(&mut self, image: Arc<Image>, step: &mut Step) {
         let old = std::mem::replace(&mut self.image, image);
         if self.group_count() == 0 {
             return;

@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::Partition;
-use super::coordinator::Running;
+use super::coordinator::{Host, Running};
+use crate::groups::GroupCoordinator;
 use crate::ids::LeaderEpoch;
 
 type Start = fn(&Rc<Partition>, LeaderEpoch) -> Option<Rc<dyn Running>>;
 
-pub(super) const KINDS: &[Start] = &[];
+pub(super) const KINDS: &[Start] = &[Host::<GroupCoordinator>::start];

@@ -7,6 +7,7 @@ mod coordinator;
 mod coordinators;
 mod fetch;
 mod follower;
+mod groups;
 mod housekeeping;
 mod mailbox;
 mod partition;

@@ -1,3 +1,67 @@
-//! APIs: groups.
+//! The APIs of consumer groups. Each fits the coordinator's answer to the request's version.
 
-pub(super) const APIS: &[super::Api] = &[];
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod delete_groups;
+mod describe_groups;
+mod find_coordinator;
+mod heartbeat;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod sync_group;
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, DeleteGroupsRequest,
+    DescribeGroupsRequest, FindCoordinatorRequest, GroupId, HeartbeatRequest, JoinGroupRequest,
+    LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, OffsetDeleteRequest,
+    OffsetFetchRequest, SyncGroupRequest,
+};
+
+use super::{Api, Context};
+use crate::groups::{Caller, Outcome};
+
+pub(super) const APIS: &[Api] = &[
+    Api::of::<FindCoordinatorRequest>(),
+    Api::of::<JoinGroupRequest>(),
+    Api::of::<SyncGroupRequest>(),
+    Api::of::<HeartbeatRequest>(),
+    Api::of::<LeaveGroupRequest>(),
+    Api::of::<OffsetCommitRequest>(),
+    Api::of::<OffsetFetchRequest>(),
+    Api::of::<OffsetDeleteRequest>(),
+    Api::of::<ListGroupsRequest>(),
+    Api::of::<DescribeGroupsRequest>(),
+    Api::of::<DeleteGroupsRequest>(),
+    Api::of::<ConsumerGroupHeartbeatRequest>(),
+    Api::of::<ConsumerGroupDescribeRequest>(),
+];
+
+/// Without ACLs anybody may read (3), delete (6) and describe (8) a group, and describe (10) and
+/// alter (11) its settings.
+const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+
+fn caller(context: &Context) -> Caller {
+    Caller {
+        version: context.version,
+        client_id: context.client_id.clone(),
+        address: context.peer.ip().to_canonical(),
+    }
+}
+
+/// A group is answered once however often it is asked for, so what is stored bounds the reply.
+fn distinct<T>(asked: Vec<T>, id: impl Fn(&T) -> GroupId) -> impl Iterator<Item = T> {
+    let mut seen = BTreeSet::new();
+    asked.into_iter().filter(move |each| seen.insert(id(each)))
+}
+
+/// The group with the empty id can hold offsets, for old clients, but has no members.
+fn named(group: &str) -> Outcome<&str> {
+    if group.is_empty() { Err(ResponseError::InvalidGroupId) } else { Ok(group) }
+}

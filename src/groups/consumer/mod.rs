@@ -15,5 +15,6 @@ mod uniform;
 pub use assignor::Assignor;
 pub use group::{ConsumerGroup, Member};
 pub use membership::Arrival;
+pub use pattern::compile as compile_pattern;
 pub use progress::Stage;
 pub use records::{Assignment, Guest, Profile, by_topic};

@@ -1,5 +1,7 @@
 //! OffsetFetch.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
@@ -29,8 +31,14 @@ impl GroupCoordinator {
             OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions)
         };
         if let Some(topics) = &request.topics {
-            let topics = topics.iter();
-            return Ok(topics.map(|it| answer(it.name.clone(), &it.partition_indexes)).collect());
+            // A partition is answered once, so what is stored bounds the reply.
+            let mut seen = BTreeSet::new();
+            let topics = topics.iter().map(|topic| {
+                let indexes = topic.partition_indexes.iter().copied();
+                let indexes = indexes.filter(|&index| seen.insert((&topic.name, index)));
+                answer(topic.name.clone(), &Vec::from_iter(indexes))
+            });
+            return Ok(topics.collect());
         }
         let topics = offsets.into_iter().flat_map(|offsets| offsets.committed.topics());
         let topics = topics.filter_map(|(name, partitions)| {

@@ -160,7 +160,7 @@ impl Rig {
             image.topics.insert(id, Arc::new(topic));
             image.topic_ids.insert(name.into(), id);
         }
-        self.step(|groups, step| groups.on_image(Arc::new(image), step));
+        self.step(|groups, step| groups.follow(Arc::new(image), step));
     }
 
     fn ticket(&mut self) -> Ticket {

@@ -1,0 +1,26 @@
+//! DeleteGroups.
+
+use std::ops::RangeInclusive;
+
+use futures_util::future::join_all;
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+
+use super::distinct;
+use crate::api::{Context, Handler, code_of};
+
+impl Handler for DeleteGroupsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+    async fn handle(self, context: &Context) -> DeleteGroupsResponse {
+        let results = distinct(self.groups_names, Clone::clone).map(async |id| {
+            let doomed = id.clone();
+            let outcome = context
+                .shard
+                .with_group(&id, move |groups, step| groups.delete(&doomed, step))
+                .await;
+            DeletableGroupResult::default().with_group_id(id).with_error_code(code_of(&outcome))
+        });
+        DeleteGroupsResponse::default().with_results(join_all(results).await)
+    }
+}

@@ -1,0 +1,56 @@
+//! The group coordinator on its shard, and the way to it from any other.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+
+use super::{Host, Hosted, Shard};
+use crate::groups::{self, Answer, GroupCoordinator, Outcome, Settings, Step};
+use crate::ids::LeaderEpoch;
+use crate::journal::Ticket;
+use crate::journal::placement::partition_for;
+use crate::metadata::Image;
+
+impl Hosted for GroupCoordinator {
+    const TOPIC: &'static str = groups::TOPIC;
+
+    fn create(shard: &Shard, _index: i32, _epoch: LeaderEpoch) -> Self {
+        Self::new(Settings::from(&*shard.config()), shard.image(), fastrand::u64(..))
+    }
+
+    fn on_image(&mut self, image: &Arc<Image>, step: &mut Step) {
+        self.follow(Arc::clone(image), step);
+    }
+
+    fn carry_out(_host: &Rc<Host<Self>>, effect: Infallible) {
+        match effect {}
+    }
+}
+
+impl Shard {
+    /// Runs a step of the group's coordinator, and gives its result once that is committed.
+    pub async fn with_group<T, F>(self: &Rc<Self>, group: &str, run: F) -> Outcome<T>
+    where
+        T: Into<Answer> + TryFrom<Answer, Error = ResponseError>,
+        F: FnOnce(&mut GroupCoordinator, &mut Step) -> Outcome<T> + Send + 'static,
+    {
+        let reply_at_once = move |groups: &mut GroupCoordinator, ticket, step: &mut Step| {
+            let outcome = run(groups, step);
+            step.reply(ticket, outcome.map(Into::into));
+        };
+        self.wait_in_group(group, reply_at_once).await
+    }
+
+    /// The same for a request that a later step may answer.
+    pub async fn wait_in_group<T, F>(self: &Rc<Self>, group: &str, run: F) -> Outcome<T>
+    where
+        T: TryFrom<Answer, Error = ResponseError>,
+        F: FnOnce(&mut GroupCoordinator, Ticket, &mut Step) + Send + 'static,
+    {
+        let partitions = self.view().image.topic_named(groups::TOPIC).map(|it| it.partitions.len());
+        let index = partitions.and_then(|count| partition_for(group, count));
+        self.coordinate(index.ok_or(ResponseError::NotCoordinator)?, run).await??.try_into()
+    }
+}
