@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::os::unix::net::UnixDatagram;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
@@ -12,10 +13,10 @@ use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle}
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::ring;
+use super::slices::{self, Queue};
 
-/// How long a task may run before sockets are looked at. `Latency::Matters` alone does not
-/// interrupt a background task for a socket that has become readable.
-const PREEMPT_AFTER: Duration = Duration::from_micros(250);
+/// glommio's preemption timer must never fire; [`slices`] says why, and takes its place.
+const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 const FOREGROUND_SHARES: usize = 1000;
 const BACKGROUND_SHARES: usize = 100;
 /// glommio's own file API is not used, so its registered buffers are kept to the minimum.
@@ -42,9 +43,10 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
         // placement would read the whole CPU topology: so the rings come first, then the pinning.
         let executor = LocalExecutorBuilder::new(Placement::Unbound)
             .io_memory(IO_MEMORY_BYTES)
-            .preempt_timer(PREEMPT_AFTER)
+            .preempt_timer(NEVER)
             .make()?;
         let ring = ring::install()?;
+        let always_writable = UnixDatagram::unbound()?.into();
         if let Some(cpu) = cpu {
             pin_to(cpu)?;
         }
@@ -53,12 +55,13 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
                 glommio::executor().create_task_queue(Shares::Static(shares), latency, name)
             };
             let queues = Queues {
-                foreground: queue(FOREGROUND_SHARES, Latency::Matters(PREEMPT_AFTER), "foreground"),
+                foreground: queue(FOREGROUND_SHARES, Latency::Matters(NEVER), "foreground"),
                 background: queue(BACKGROUND_SHARES, Latency::NotImportant, "background"),
             };
             QUEUES.set(queues);
+            glommio::spawn_local(slices::renew(always_writable)).detach();
             spawn(ring.drive());
-            spawn_into(queues.foreground, async move { main().await }).await
+            spawn_into(Queue::Foreground, async move { main().await }).await
         }))
     })
 }
@@ -77,28 +80,33 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
 }
 
-fn spawn_into<F: Future + 'static>(queue: TaskQueueHandle, task: F) -> glommio::Task<F::Output> {
-    glommio::spawn_local_into(task, queue).expect("the queue lives as long as the executor")
+fn spawn_into<F: Future + 'static>(queue: Queue, task: F) -> glommio::Task<F::Output> {
+    let handle = match queue {
+        Queue::Foreground => QUEUES.get().foreground,
+        Queue::Background => QUEUES.get().background,
+    };
+    glommio::spawn_local_into(slices::timed(queue, task), handle)
+        .expect("the queue lives as long as the executor")
 }
 
 /// Starts a task in the latency-sensitive queue. It first runs after the caller has yielded.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    spawn_into(QUEUES.get().foreground, task).detach();
+    spawn_into(Queue::Foreground, task).detach();
 }
 
 /// Starts a task in the low-share queue. It should call [`yield_if_needed`] between slices.
 pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
-    spawn_into(QUEUES.get().background, task).detach();
+    spawn_into(Queue::Background, task).detach();
 }
 
 /// Runs `task` in the low-share queue, and cancels it if the returned future is dropped.
 pub async fn in_background<F: Future + 'static>(task: F) -> F::Output {
-    spawn_into(QUEUES.get().background, task).await
+    spawn_into(Queue::Background, task).await
 }
 
 /// Lets other tasks run if this one has used up its time.
 pub async fn yield_if_needed() {
-    if glommio::executor().need_preempt() {
+    if slices::is_spent() || glommio::executor().need_preempt() {
         glommio::executor().yield_now().await;
     }
 }

@@ -8,6 +8,7 @@ mod pool;
 mod probe;
 mod ring;
 mod send;
+mod slices;
 mod socket;
 
 pub use event::Event;
