@@ -12,16 +12,33 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 
 use super::directory::{Directory, cluster_operations, topic_operations, wire_id, wire_text};
-use crate::api::{Context, Handler, is_internal};
+use crate::api::{Api, Call, Context, Fault, Handler, Started, is_internal};
 use crate::ids::{BrokerId, TopicId};
 use crate::metadata::{Image, PartitionState, Topic, check_topic_name};
-use crate::runtime::yield_if_needed;
+use crate::protocol::{DecodeError, encode_response};
+use crate::runtime::{Piece, yield_if_needed};
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
+const FIRST_VERSION_WITH_NULL_NAMES: i16 = 10;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
 
 /// A client asks again for the topics that are still unknown, so the rest follow.
 const MAX_CREATIONS_PER_REQUEST: usize = 100;
+
+pub(super) const API: Api =
+    Api { start: |call| Box::pin(start(call)), ..Api::of::<MetadataRequest>() };
+
+/// kafka-protocol decodes a null name in every version, also in those whose reply cannot hold one.
+async fn start(call: Call) -> Result<Started, Fault> {
+    let (request, context) = call.decode::<MetadataRequest>()?;
+    let has_null_name = request.topics.iter().flatten().any(|topic| topic.name.is_none());
+    if has_null_name && context.version < FIRST_VERSION_WITH_NULL_NAMES {
+        return Err(DecodeError::Malformed("a topic's name is null".to_owned()).into());
+    }
+    let response = request.handle(&context).await;
+    let frame = encode_response(context.correlation_id, context.version, &response)?;
+    Ok(Started::Answered(vec![Piece::Framing(frame)]))
+}
 
 impl Handler for MetadataRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=13;

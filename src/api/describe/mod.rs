@@ -5,12 +5,9 @@ mod describe_configs;
 mod directory;
 mod metadata;
 
-use kafka_protocol::messages::{DescribeClusterRequest, DescribeConfigsRequest, MetadataRequest};
+use kafka_protocol::messages::{DescribeClusterRequest, DescribeConfigsRequest};
 
 use super::Api;
 
-pub(super) const APIS: &[Api] = &[
-    Api::of::<MetadataRequest>(),
-    Api::of::<DescribeConfigsRequest>(),
-    Api::of::<DescribeClusterRequest>(),
-];
+pub(super) const APIS: &[Api] =
+    &[metadata::API, Api::of::<DescribeConfigsRequest>(), Api::of::<DescribeClusterRequest>()];
