@@ -1,1 +1,25 @@
-//! Tests: control.
+//! The control plane, on real processes and a real ZooKeeper.
+
+#[cfg(feature = "peers")]
+mod bad_input;
+#[cfg(feature = "peers")]
+mod election;
+#[cfg(feature = "peers")]
+mod lost_reply;
+#[cfg(feature = "peers")]
+mod orders;
+mod standalone;
+#[cfg(feature = "peers")]
+mod store;
+#[cfg(feature = "peers")]
+mod tree;
+
+use crate::harness::Broker;
+
+/// Starts a broker that must refuse to, and returns what it says.
+#[track_caller]
+fn refusal_of(broker: &Broker) -> String {
+    let finished = broker.program().finish();
+    assert_eq!(finished.status.code(), Some(1), "{}", finished.stderr);
+    finished.stderr.lines().last().unwrap_or_default().to_owned()
+}

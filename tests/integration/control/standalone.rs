@@ -1,0 +1,92 @@
+//! The embedded store.
+
+use std::fs;
+
+use kafka_protocol::ResponseError::PolicyViolation;
+use kafka_protocol::error::ParseResponseErrorCode;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::{CreatePartitionsRequest, InitProducerIdRequest};
+use redb::{Database, TableDefinition};
+
+use super::refusal_of;
+use crate::harness::{Batch, Broker, frame};
+
+const STORE: &str = "metadata.redb";
+
+fn new_producer_id(broker: &Broker) -> i64 {
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    let reply = broker.connect().call(4, &request);
+    assert_eq!(reply.error_code.err(), None);
+    reply.producer_id.0
+}
+
+#[test]
+fn what_was_acknowledged_survives_a_kill() {
+    let mut broker = Broker::start(&[]);
+    let client = broker.client();
+    let cluster = client.metadata(&[]).cluster_id;
+    let (kept, deleted) = (client.new_topic(3, &["max.message.bytes=200"]), client.new_topic(1, &[]));
+    client.delete_topic(&deleted);
+    let producer = new_producer_id(&broker);
+
+    broker.restart();
+    assert_eq!(client.metadata(&[]).cluster_id, cluster);
+    assert_eq!(client.topic(&kept.name).id, kept.id);
+    assert_eq!(client.partition(&kept, 2).leader_epoch, 1);
+    assert_ne!(client.metadata(&[&deleted.name]).topics[0].error_code, 0);
+    assert!(new_producer_id(&broker) > producer);
+    let large = kept.produce_request(0, Batch::of(["x".repeat(300)]).encode());
+    let reply = client.leader(&kept, 0).call(11, &large);
+    assert_ne!(reply.responses[0].partition_responses[0].error_code, 0);
+}
+
+#[test]
+fn a_missing_foreign_or_newer_store_is_refused_and_the_logs_stay() {
+    let (mut broker, mut other) = (Broker::start(&[]), Broker::start(&[]));
+    let topic = broker.client().new_topic(1, &[]);
+    broker.client().produce(&topic, 0, &Batch::of(["kept"]));
+    broker.stop();
+    other.stop();
+    let store = broker.log_dir().join(STORE);
+    let original = fs::read(&store).unwrap();
+
+    let database = Database::open(&store).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let root = TableDefinition::<&str, &[u8]>::new("root");
+    transaction.open_table(root).unwrap().insert("format", &b"2"[..]).unwrap();
+    transaction.commit().unwrap();
+    drop(database);
+    assert!(refusal_of(&broker).contains("format version 2"));
+
+    fs::copy(other.log_dir().join(STORE), &store).unwrap();
+    assert!(refusal_of(&broker).contains("holds cluster"));
+
+    fs::remove_file(&store).unwrap();
+    assert!(refusal_of(&broker).contains("hold no metadata store"));
+    assert!(!store.exists());
+
+    fs::write(&store, original).unwrap();
+    broker.restart();
+    assert_eq!(broker.client().values(&topic, 0), ["kept"]);
+}
+
+#[test]
+fn a_topic_cannot_grow_beyond_the_limit() {
+    let broker = Broker::start(&[]);
+    let topic = broker.client().new_topic(1, &[]);
+    let growth = CreatePartitionsTopic::default()
+        .with_name(topic.wire_name())
+        .with_count(i32::MAX)
+        .with_assignments(None);
+    let reply = broker.connect().call(3, &CreatePartitionsRequest::default().with_topics(vec![growth]));
+    assert_eq!(reply.results[0].error_code.err(), Some(PolicyViolation));
+}
+
+#[test]
+fn a_standalone_broker_serves_no_link() {
+    let broker = Broker::start(&[]);
+    let mut connection = broker.connect();
+    let identify = [0x75, 0x30, 0, 0, 0, 0, 0, 1, 0xff, 0xff, 0];
+    connection.write(&frame(&identify));
+    assert!(connection.gets_closed());
+}

@@ -1,0 +1,170 @@
+//! The ZooKeeper store by itself.
+
+use std::sync::Arc;
+
+use kring::config::Config;
+use kring::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
+use kring::metadata::zookeeper::{BrokerNode, Session, TreeStore};
+use kring::metadata::{
+    Batch, Broker, Change, Endpoint, Image, Origin, Overrides, PartitionState, Resource, Store,
+    StoreError, WriteOutcome,
+};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::tree::{Tree, block_on};
+use crate::harness::ZooKeeper;
+
+const REPLICAS: [BrokerId; 3] = [BrokerId(1001), BrokerId(1002), BrokerId(1003)];
+
+async fn open(zookeeper_connect: &str) -> Session {
+    let mut config = Config::default();
+    config.zookeeper_connect = Some(zookeeper_connect.into());
+    config.zookeeper_session_timeout_ms = 120_000;
+    config.zookeeper_connection_timeout_ms = 120_000;
+    Session::open(&config, None).await.unwrap().0
+}
+
+fn node() -> BrokerNode {
+    let link = Endpoint { listener: "PLAINTEXT".into(), host: "127.0.0.1".into(), port: 1 };
+    let (id, incarnation) = (REPLICAS[0], Uuid::new_v4());
+    BrokerNode { id, incarnation, directories: vec![], endpoints: vec![], link, rack: None }
+}
+
+async fn elect(session: &Session) -> (TreeStore, Arc<Image>) {
+    let (seat, _) = session.read_seat().await.unwrap();
+    let store = session.take_seat(seat, &node()).await.unwrap().unwrap();
+    let image = Arc::new(store.load().await.unwrap());
+    (store, image)
+}
+
+/// Writes one batch, and drops its changes from the list.
+async fn write_one(store: &TreeStore, image: &mut Arc<Image>, changes: &mut Vec<Change>) {
+    let batch = Batch::cut(image, changes, TreeStore::BATCH_BYTES);
+    let outcome = store.write(&batch).await;
+    assert!(matches!(outcome, WriteOutcome::Stored), "{outcome:?}");
+    changes.drain(..batch.changes.len());
+    *image = batch.after;
+}
+
+async fn write_all(store: &TreeStore, image: &mut Arc<Image>, mut changes: Vec<Change>) {
+    while !changes.is_empty() {
+        write_one(store, image, &mut changes).await;
+    }
+}
+
+fn first_state() -> PartitionState {
+    PartitionState {
+        leader: Some(REPLICAS[0]),
+        leader_epoch: LeaderEpoch(0),
+        partition_epoch: PartitionEpoch(0),
+        ..PartitionState::unborn(REPLICAS.into())
+    }
+}
+
+fn creation(id: TopicId, name: &str, partitions: i32) -> Vec<Change> {
+    let replicas = vec![REPLICAS.into(); partitions as usize];
+    let topic = Change::CreateTopic { id, name: name.into(), overrides: Overrides::new(), replicas };
+    let state = |index| Change::Partition { id: PartitionId { topic: id, index }, state: first_state() };
+    [topic].into_iter().chain((0..partitions).map(state)).collect()
+}
+
+#[test]
+fn the_next_controller_loads_every_kind_of_change_from_kafkas_nodes() {
+    let (connect, topic) = (ZooKeeper::shared_chroot(), TopicId::random());
+    let overrides = Overrides::from([("key".into(), "a \"quoted\"\n value".into())]);
+    let settings =
+        |resource| Change::Overrides { resource, overrides: overrides.clone(), origin: Origin::Client };
+    let moving = PartitionState {
+        adding: vec![REPLICAS[0]],
+        removing: vec![REPLICAS[2]],
+        leader: None,
+        isr: vec![],
+        eligible: vec![REPLICAS[1]],
+        last_known: vec![REPLICAS[2]],
+        offline: vec![REPLICAS[0]],
+        ..first_state()
+    };
+    let later = vec![
+        Change::Broker { id: REPLICAS[0], broker: Broker { fenced: true, ..Broker::default() } },
+        Change::AddPartitions { topic, replicas: vec![REPLICAS.into()] },
+        Change::Partition { id: PartitionId { topic, index: 1 }, state: moving },
+        Change::ProducerIds { broker: REPLICAS[0], next: ProducerId(1000) },
+        settings(Resource::Topic(topic)),
+        settings(Resource::Broker(REPLICAS[1])),
+        settings(Resource::DefaultBroker),
+    ];
+    block_on(async {
+        let session = open(&connect).await;
+        let (store, mut image) = elect(&session).await;
+        write_all(&store, &mut image, creation(topic, "t", 2)).await;
+        write_all(&store, &mut image, later).await;
+        assert_eq!(elect(&session).await.1, image);
+    });
+
+    let tree = Tree::at(&connect);
+    let assignment = tree.json("/brokers/topics/t");
+    assert_eq!(assignment["partitions"]["2"], json!([1001, 1002, 1003]));
+    assert_eq!(assignment["adding_replicas"], json!({"1": [1001]}));
+    let state = tree.json("/brokers/topics/t/partitions/0/state");
+    assert_eq!((&state["leader"], &state["controller_epoch"]), (&json!(1001), &json!(1)));
+    assert_eq!(tree.json("/config/brokers/<default>"), json!({"version": 1, "config": overrides}));
+    assert_eq!(tree.json("/latest_producer_id_block")["block_end"], "999");
+}
+
+#[test]
+fn a_topic_too_large_for_one_write_is_resumed_deleted_and_made_again() {
+    let (connect, name) = (ZooKeeper::shared_chroot(), "n".repeat(249));
+    let (old, new) = (TopicId::random(), TopicId::random());
+    block_on(async {
+        let session = open(&connect).await;
+        let (store, mut image) = elect(&session).await;
+        let mut changes = creation(old, &name, 2000);
+        write_one(&store, &mut image, &mut changes).await;
+
+        let (store, mut loaded) = elect(&session).await;
+        assert_eq!(loaded, image);
+        assert!(loaded.topics[&old].partitions[1999].is_unborn());
+        write_all(&store, &mut loaded, changes).await;
+        assert_eq!(*store.load().await.as_ref().unwrap(), *loaded);
+
+        let again = [vec![Change::DeleteTopic { id: old }], creation(new, &name, 1)].concat();
+        write_all(&store, &mut loaded, again).await;
+        assert_eq!(elect(&session).await.1, loaded);
+    });
+    assert_eq!(Tree::at(&connect).versions("/brokers/topics").len(), 5);
+}
+
+#[test]
+fn a_deposed_controller_changes_nothing() {
+    block_on(async {
+        let session = open(&ZooKeeper::shared_chroot()).await;
+        let (old, image) = elect(&session).await;
+        let (new, _) = elect(&session).await;
+
+        let batch = Batch::cut(&image, &creation(TopicId::random(), "t", 1), usize::MAX);
+        assert!(matches!(old.write(&batch).await, WriteOutcome::Failed(StoreError::Deposed)));
+        assert!(matches!(old.raise_fence().await, Err(StoreError::Deposed)));
+        assert!(matches!(old.read_sequence().await, Err(StoreError::Deposed)));
+        assert_eq!(new.load().await.unwrap(), *image);
+    });
+}
+
+#[test]
+fn of_two_brokers_that_saw_the_same_seat_or_claim_one_wins() {
+    block_on(async {
+        let session = open(&ZooKeeper::shared_chroot()).await;
+        let (seat, _) = session.read_seat().await.unwrap();
+        assert!(session.take_seat(seat, &node()).await.unwrap().is_some());
+        assert!(session.take_seat(seat, &node()).await.unwrap().is_none());
+
+        for _ in 0..2 {
+            let (first, second) = (node(), node());
+            let seen = session.read_claim(first.id).await.unwrap();
+            session.write_claim(&seen, &first).await.unwrap();
+            session.write_claim(&seen, &second).await.unwrap();
+            let owner = session.read_claim(first.id).await.unwrap().owner.unwrap();
+            assert_eq!(owner.incarnation, Some(first.incarnation));
+        }
+    });
+}
