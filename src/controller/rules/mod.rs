@@ -18,6 +18,8 @@ mod policy;
 mod proposals;
 mod settings;
 mod succession;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod topics;
 mod view;

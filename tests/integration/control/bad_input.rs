@@ -5,7 +5,11 @@ use super::tree::Tree;
 use crate::harness::{Batch, Broker, Cluster, Port, ZooKeeper, eventually, frame};
 
 fn broker_on(zookeeper_connect: &str) -> Broker {
-    Broker::new(&["broker.id=0", "kring.shards=1", &format!("zookeeper.connect={zookeeper_connect}")])
+    Broker::new(&[
+        "broker.id=0",
+        "kring.shards=1",
+        &format!("zookeeper.connect={zookeeper_connect}"),
+    ])
 }
 
 #[track_caller]
@@ -74,7 +78,10 @@ fn an_unreachable_zookeeper_is_named() {
     let mut broker = broker_on(&port.address());
     broker.set("zookeeper.connection.timeout.ms=300");
     let message = refusal_of(&broker);
-    assert!(message.contains(&format!("cannot reach ZooKeeper at {}", port.address())), "{message}");
+    assert!(
+        message.contains(&format!("cannot reach ZooKeeper at {}", port.address())),
+        "{message}"
+    );
     assert!(!broker.log_dir().join("meta.properties").exists());
 }
 

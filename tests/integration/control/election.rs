@@ -9,11 +9,8 @@ use super::tree::Tree;
 use crate::harness::{Batch, Client, Cluster, Topic, ZooKeeper, eventually, text};
 
 /// With these, nothing that a test waits for can have come from a timeout.
-const NO_TIMEOUTS: [&str; 3] = [
-    "kring.shards=1",
-    "broker.session.timeout.ms=3600000",
-    "zookeeper.session.timeout.ms=3600000",
-];
+const NO_TIMEOUTS: [&str; 3] =
+    ["kring.shards=1", "broker.session.timeout.ms=3600000", "zookeeper.session.timeout.ms=3600000"];
 
 #[track_caller]
 fn wait_for_isr(client: &Client, topic: &Topic, partitions: i32, expected: &[i32]) {
@@ -107,7 +104,8 @@ fn a_zookeeper_outage_stops_only_changes_and_is_no_restart() {
     let cluster = Cluster::start_on(&format!("{}/k", zookeeper.address()), 2, &settings);
     let (tree, client) = (Tree::at(&cluster.zookeeper_connect), cluster.client());
     let topic = client.create_topic("t", 1, 2, &[]);
-    let broker_epochs = || [0, 1].map(|id| tree.json(&format!("/kring/brokers/{id}"))["epoch"].clone());
+    let broker_epochs =
+        || [0, 1].map(|id| tree.json(&format!("/kring/brokers/{id}"))["epoch"].clone());
     let before = broker_epochs();
 
     zookeeper.process.kill();
@@ -120,7 +118,10 @@ fn a_zookeeper_outage_stops_only_changes_and_is_no_restart() {
         .with_num_partitions(1)
         .with_replication_factor(1);
     let request = CreateTopicsRequest::default().with_topics(vec![refused]).with_timeout_ms(200);
-    assert_eq!(client.connect().call(7, &request).topics[0].error_code.err(), Some(RequestTimedOut));
+    assert_eq!(
+        client.connect().call(7, &request).topics[0].error_code.err(),
+        Some(RequestTimedOut)
+    );
 
     zookeeper.restart();
     for broker in &cluster.brokers {

@@ -19,7 +19,8 @@ fn start_relay(server: String, delivers: bool, has_cut: Arc<AtomicBool>) -> Stri
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let (server, has_cut) = (TcpStream::connect(&server).unwrap(), has_cut.clone());
-            let (mut replies, mut to_client) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            let (mut replies, mut to_client) =
+                (server.try_clone().unwrap(), client.try_clone().unwrap());
             thread::spawn(move || io::copy(&mut replies, &mut to_client));
             thread::spawn(move || relay_requests(client, server, delivers, &has_cut));
         }

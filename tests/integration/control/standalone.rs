@@ -25,7 +25,8 @@ fn what_was_acknowledged_survives_a_kill() {
     let mut broker = Broker::start(&[]);
     let client = broker.client();
     let cluster = client.metadata(&[]).cluster_id;
-    let (kept, deleted) = (client.new_topic(3, &["max.message.bytes=200"]), client.new_topic(1, &[]));
+    let (kept, deleted) =
+        (client.new_topic(3, &["max.message.bytes=200"]), client.new_topic(1, &[]));
     client.delete_topic(&deleted);
     let producer = new_producer_id(&broker);
 
@@ -78,7 +79,8 @@ fn a_topic_cannot_grow_beyond_the_limit() {
         .with_name(topic.wire_name())
         .with_count(i32::MAX)
         .with_assignments(None);
-    let reply = broker.connect().call(3, &CreatePartitionsRequest::default().with_topics(vec![growth]));
+    let reply =
+        broker.connect().call(3, &CreatePartitionsRequest::default().with_topics(vec![growth]));
     assert_eq!(reply.results[0].error_code.err(), Some(PolicyViolation));
 }
 

@@ -64,8 +64,10 @@ fn first_state() -> PartitionState {
 
 fn creation(id: TopicId, name: &str, partitions: i32) -> Vec<Change> {
     let replicas = vec![REPLICAS.into(); partitions as usize];
-    let topic = Change::CreateTopic { id, name: name.into(), overrides: Overrides::new(), replicas };
-    let state = |index| Change::Partition { id: PartitionId { topic: id, index }, state: first_state() };
+    let topic =
+        Change::CreateTopic { id, name: name.into(), overrides: Overrides::new(), replicas };
+    let state =
+        |index| Change::Partition { id: PartitionId { topic: id, index }, state: first_state() };
     [topic].into_iter().chain((0..partitions).map(state)).collect()
 }
 
@@ -73,8 +75,11 @@ fn creation(id: TopicId, name: &str, partitions: i32) -> Vec<Change> {
 fn the_next_controller_loads_every_kind_of_change_from_kafkas_nodes() {
     let (connect, topic) = (ZooKeeper::shared_chroot(), TopicId::random());
     let overrides = Overrides::from([("key".into(), "a \"quoted\"\n value".into())]);
-    let settings =
-        |resource| Change::Overrides { resource, overrides: overrides.clone(), origin: Origin::Client };
+    let settings = |resource| Change::Overrides {
+        resource,
+        overrides: overrides.clone(),
+        origin: Origin::Client,
+    };
     let moving = PartitionState {
         adding: vec![REPLICAS[0]],
         removing: vec![REPLICAS[2]],

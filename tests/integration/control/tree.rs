@@ -41,7 +41,9 @@ impl Tree {
         self.with(path, async |client, path| {
             client.mkdir(path.rsplit_once('/').unwrap().0, &PERSISTENT).await?;
             match client.create(path, data.as_bytes(), &PERSISTENT).await {
-                Err(Error::NodeExists) => client.set_data(path, data.as_bytes(), None).await.map(drop),
+                Err(Error::NodeExists) => {
+                    client.set_data(path, data.as_bytes(), None).await.map(drop)
+                }
                 created => created.map(drop),
             }
         });

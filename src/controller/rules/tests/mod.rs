@@ -1,0 +1,9 @@
+//! Scenarios for the rules, short enough to read as a description of the protocol.
+
+mod brokers;
+mod member;
+mod moves;
+mod proposals;
+mod scenario;
+mod storing;
+mod topics;
