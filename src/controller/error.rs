@@ -1,5 +1,6 @@
 //! Why a broker cannot join its cluster, or cannot stay.
 
+use super::rules::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS};
 use crate::ids::BrokerId;
 use crate::metadata::StoreError;
 
@@ -20,6 +21,11 @@ pub enum ControlError {
          restored from a backup, and following it would delete records"
     )]
     StoreTooOld { evidence: String },
+    #[error(
+        "the controller has no room for this broker: a cluster has at most {MAX_BROKERS}, each \
+         with {MAX_BROKER_TEXT_BYTES} bytes of listeners and rack"
+    )]
+    NoRoom,
     #[error("the inter-broker listener {listener} is not among the advertised listeners")]
     NoLinkListener { listener: String },
 }

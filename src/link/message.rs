@@ -85,7 +85,7 @@ pub enum Reply {
     NotController,
     /// The controller lives, but cannot serve this now. Ask again.
     Unavailable,
-    /// The request does not fit a frame, and was not sent.
+    /// The request is beyond a limit, or does not even fit a frame.
     TooLarge,
     Update(Update),
     /// The request is stored, in the image of this version.

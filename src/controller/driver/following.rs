@@ -5,10 +5,11 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tokio::time::sleep;
 use tracing::error;
 
 use super::LocalBroker;
-use super::node::Node;
+use super::node::{Node, RETRY_DELAY};
 use crate::controller::ControlError;
 use crate::controller::rules::{self, Acceptance};
 use crate::link::{Reply, Request, Update};
@@ -26,7 +27,7 @@ pub(super) async fn poll(node: Rc<Node>) {
         };
         match rules::accept(current.as_ref(), update) {
             Acceptance::Newer(image) => drop(node.received.send_replace(Some(image))),
-            Acceptance::Ignored => tokio::time::sleep(super::node::RETRY_DELAY).await,
+            Acceptance::Ignored => sleep(RETRY_DELAY).await,
             Acceptance::StoreTooOld => {
                 let evidence = "a new controller knows less than the last one did".into();
                 return node.fail(ControlError::StoreTooOld { evidence });

@@ -212,6 +212,7 @@ async fn register(node: &Node, registration: Registration) -> Result<(), Control
             let evidence = format!("{topic}-{partition} has a later leader epoch here");
             Err(ControlError::StoreTooOld { evidence })
         }
+        Reply::TooLarge => Err(ControlError::NoRoom),
         _ => Err(ControlError::Replaced { id }),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep_until;
 
 use super::node::Node;
@@ -30,7 +30,7 @@ pub(super) async fn run<S: Store>(
         batch_bytes: S::BATCH_BYTES,
     };
     let mut controller = Controller::new(Instant::now(), node.config.clone(), term, loaded);
-    let mut callers = BTreeMap::<Ticket, tokio::sync::oneshot::Sender<_>>::new();
+    let mut callers = BTreeMap::<Ticket, oneshot::Sender<_>>::new();
     let mut tickets = (0..).map(Ticket);
     let mut operations = FuturesUnordered::new();
     let (mut input, mut effects, mut ending) = (Input::Tick, Vec::new(), StoreError::Deposed);

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 
 use super::draft::Draft;
-use super::topics::MAX_CLUSTER_PARTITIONS;
 use crate::ids::{BrokerId, TopicId};
 use crate::link::{Command, Outcome, Refusal, Reply};
 use crate::metadata::{Image, MAX_ASSIGNMENT_BYTES, assignment_bytes};
+
+const MAX_CLUSTER_PARTITIONS: usize = 200_000;
 
 impl Draft<'_> {
     pub fn administer(&mut self, commands: Vec<Command>, validate_only: bool) -> Reply {

@@ -10,6 +10,10 @@ use crate::ids::{BrokerEpoch, BrokerId, PartitionId};
 use crate::link::{Registrant, Reply};
 use crate::metadata::{Broker, Change};
 
+pub const MAX_BROKERS: usize = 1000;
+/// For a broker's listeners and rack together, so that its record always fits a write.
+pub const MAX_BROKER_TEXT_BYTES: usize = 16_384;
+
 impl Draft<'_> {
     pub fn is_registered(&self, broker: BrokerId, epoch: BrokerEpoch) -> bool {
         self.image.brokers.get(&broker).is_some_and(|stored| stored.epoch == epoch)
@@ -20,6 +24,9 @@ impl Draft<'_> {
             Some(stored) if stored.epoch > registrant.epoch => return Reply::Replaced,
             Some(stored) if stored.epoch == registrant.epoch => return self.done(),
             _ => {}
+        }
+        if !self.has_room_for(&registrant) {
+            return Reply::TooLarge;
         }
         if let Some(refusal) = self.find_epoch_from_the_future(&registrant) {
             return refusal;
@@ -84,6 +91,14 @@ impl Draft<'_> {
             });
         }
         self.done()
+    }
+
+    fn has_room_for(&self, registrant: &Registrant) -> bool {
+        let brokers = &self.image.brokers;
+        let text = serde_json::to_vec(&(&registrant.endpoints, &registrant.rack));
+        registrant.id.0 >= 0
+            && (brokers.len() < MAX_BROKERS || brokers.contains_key(&registrant.id))
+            && text.is_ok_and(|text| text.len() <= MAX_BROKER_TEXT_BYTES)
     }
 
     fn find_epoch_from_the_future(&self, registrant: &Registrant) -> Option<Reply> {

@@ -24,9 +24,9 @@ mod timing;
 mod topics;
 mod view;
 
+pub use brokers::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS};
 pub use claim::{Claim, Claimant, Probe, claim};
 pub use controller::{Controller, Effect, Input, Term, Ticket};
 pub use succession::{Succession, Takeover};
 pub use timing::Timing;
-pub use topics::{MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS};
 pub use view::{Acceptance, accept, awaited_positions, awaits_positions, gains_replicas};

@@ -7,8 +7,9 @@ use kafka_protocol::ResponseError;
 use super::draft::Draft;
 use super::policy;
 use crate::config::{self, Config, InvalidOverride};
+use crate::ids::{BrokerId, PartitionId};
 use crate::link::{Alteration, Operation, Outcome, Refusal, SettingsOf};
-use crate::metadata::{Change, Image, Origin, Overrides, Resource};
+use crate::metadata::{Change, Image, Origin, Overrides, PartitionState, Resource};
 
 /// What a string of Kafka's protocol holds.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
@@ -57,7 +58,7 @@ impl Draft<'_> {
     /// Pushes a change that may move `min.insync.replicas`. Eligible replicas are complete only
     /// while nothing is committed, so where the minimum moves they are dropped first.
     pub fn push_setting(&mut self, change: Change) {
-        let guarded = self.partitions_where(|state| !state.eligible.is_empty());
+        let guarded = self.with_eligible_replicas(&change);
         if !guarded.is_empty() {
             let mut after = Image::clone(&self.image);
             after.apply(&change);
@@ -73,6 +74,17 @@ impl Draft<'_> {
             }
         }
         self.push(change);
+    }
+
+    /// Among the partitions that `change` can reach.
+    fn with_eligible_replicas(&self, change: &Change) -> Vec<PartitionId> {
+        let guarded = |state: &PartitionState| !state.eligible.is_empty();
+        let Change::Overrides { resource: Resource::Topic(topic), .. } = *change else {
+            return self.partitions_where(guarded);
+        };
+        let states = self.image.topics.get(&topic).into_iter().flat_map(|it| &it.partitions);
+        let indexes = (0..).zip(states).filter(|(_, state)| guarded(state));
+        indexes.map(|(index, _)| PartitionId { topic, index }).collect()
     }
 
     fn replace_settings(&mut self, of: Resource, overrides: Overrides, origin: Origin) -> Outcome {
@@ -96,6 +108,9 @@ impl Draft<'_> {
                     Err(Refusal::new(ResponseError::UnknownTopicOrPartition, message))
                 }
             },
+            SettingsOf::Broker(BrokerId(..0)) => {
+                Err(Refusal::new(ResponseError::InvalidRequest, "A broker id is not negative."))
+            }
             SettingsOf::Broker(id) => Ok(Resource::Broker(*id)),
             SettingsOf::DefaultBroker => Ok(Resource::DefaultBroker),
         }

@@ -14,8 +14,7 @@ use crate::ids::{BrokerId, PartitionId, TopicId};
 use crate::link::{NewTopic, Outcome, Refusal, TopicKey, TopicSummary};
 use crate::metadata::{Change, PartitionState, Topic, assignment_bytes, check_topic_name};
 
-pub const MAX_TOPIC_PARTITIONS: usize = 20_000;
-pub const MAX_CLUSTER_PARTITIONS: usize = 200_000;
+const MAX_TOPIC_PARTITIONS: usize = 20_000;
 
 type Assignments = Vec<Vec<BrokerId>>;
 

@@ -109,6 +109,16 @@ fn a_broker_with_an_epoch_that_the_store_lacks_is_refused() {
 }
 
 #[test]
+fn a_registration_that_the_store_could_not_hold_is_refused() {
+    let mut cluster = Scenario::new(0);
+    let mut long_rack = cluster.registrant(1, true);
+    long_rack.rack = Some("r".repeat(1 << 20));
+    for registrant in [long_rack, cluster.registrant(-1, true)] {
+        assert_eq!(cluster.ask(Request::Register(registrant)), Reply::TooLarge);
+    }
+}
+
+#[test]
 fn replicas_dropped_below_the_minimum_may_lead_and_earlier_ones_may_not() {
     let mut cluster = Scenario::with_topic(2);
     cluster.kill(&[3, 2, 1]);
