@@ -15,6 +15,7 @@ use crate::ids::{ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use crate::link::{self, Call, Command, Incarnation, NewTopic, Outcome, Refusal, Reply, Request};
 use crate::metadata::Overrides;
 use crate::replication::{IsrAnswer, IsrProposal};
+use crate::{groups, transactions};
 
 /// Senders wait when this many messages are queued.
 pub(super) const QUEUE_LENGTH: usize = 1024;
@@ -212,12 +213,9 @@ impl ControlHandle {
     }
 }
 
-const OFFSETS_TOPIC: &str = "__consumer_offsets";
-const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-
 fn automatic_topic(config: &Config, name: &str) -> NewTopic {
     let (partitions, replication_factor, settings) = match name {
-        OFFSETS_TOPIC => (
+        groups::TOPIC => (
             config.offsets_topic_num_partitions,
             config.offsets_topic_replication_factor,
             vec![
@@ -226,7 +224,7 @@ fn automatic_topic(config: &Config, name: &str) -> NewTopic {
                 ("segment.bytes", config.offsets_topic_segment_bytes.to_string()),
             ],
         ),
-        TRANSACTIONS_TOPIC => (
+        transactions::TOPIC => (
             config.transaction_state_log_num_partitions,
             config.transaction_state_log_replication_factor,
             vec![
@@ -246,8 +244,8 @@ fn automatic_topic(config: &Config, name: &str) -> NewTopic {
 
 fn replication_factor_setting(topic: &str) -> &'static str {
     match topic {
-        OFFSETS_TOPIC => "offsets.topic.replication.factor",
-        TRANSACTIONS_TOPIC => "transaction.state.log.replication.factor",
+        groups::TOPIC => "offsets.topic.replication.factor",
+        transactions::TOPIC => "transaction.state.log.replication.factor",
         _ => "default.replication.factor",
     }
 }
