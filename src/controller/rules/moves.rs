@@ -63,11 +63,10 @@ impl Edit<'_> {
         }
         let target = without(&state.replicas, &state.removing);
         let remaining = without(&state.isr, &state.removing);
-        // A dead replica that stays does not hold the move up, unless finishing now would take
-        // the partition further below its minimum than it was.
+        // A dead replica that stays holds the move up only below the minimum, where those that
+        // are removed may have the only other copies.
         let minimum = policy::min_insync_replicas(&self.draft.image, self.topic, &target);
-        let in_sync_before = state.isr.len() - state.adding.len();
-        if remaining.len() < minimum.min(in_sync_before) || !self.has_candidate(&remaining) {
+        if remaining.len() < minimum || !self.has_candidate(&remaining) {
             return false;
         }
         self.set_assignment(target, remaining);

@@ -11,6 +11,8 @@ use crate::metadata::zookeeper::Seat;
 
 /// Between one successor's turn and the next: time enough for a takeover to be seen.
 const STAGGER: Duration = Duration::from_millis(150);
+/// A holder that has lasted this many timeouts is one that nobody is about to depose.
+const SETTLED_AFTER_TIMEOUTS: u32 = 3;
 
 /// A decision to take the seat, as it was last observed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,7 @@ pub struct Takeover {
 /// What this broker has experienced of one holder of the seat.
 struct Watch {
     seat: Seat,
+    since: Instant,
     /// When it last acted as the controller.
     heard_at: Instant,
     /// When it last gave any sign of life.
@@ -35,14 +38,14 @@ pub struct Succession {
     timeout: Duration,
     watch: Option<Watch>,
     stepped_at: Instant,
-    /// A deposed broker deposes nobody until it has heard from a controller. Otherwise two that
-    /// cannot reach each other would take turns for ever.
-    deposed: bool,
+    /// The epoch after this broker's own term. It deposes nobody until it has heard from that
+    /// controller, or from a settled one. Otherwise the sides of a split would take turns for ever.
+    deposed_by: Option<ControllerEpoch>,
 }
 
 impl Succession {
     pub fn new(now: Instant, own: BrokerId, session_timeout: Duration) -> Self {
-        Self { own, timeout: session_timeout, watch: None, stepped_at: now, deposed: false }
+        Self { own, timeout: session_timeout, watch: None, stepped_at: now, deposed_by: None }
     }
 
     /// The seat as just read from the store.
@@ -50,7 +53,8 @@ impl Succession {
         match &mut self.watch {
             Some(watch) if watch.seat.epoch == seat.epoch => watch.seat = seat,
             _ => {
-                self.watch = Some(Watch { seat, heard_at: now, answered_at: now, refused_at: None })
+                let (since, heard_at, answered_at) = (now, now, now);
+                self.watch = Some(Watch { seat, since, heard_at, answered_at, refused_at: None });
             }
         }
     }
@@ -59,7 +63,8 @@ impl Succession {
     pub fn heard(&mut self, now: Instant, epoch: ControllerEpoch) {
         if let Some(watch) = self.watch_of(epoch) {
             (watch.heard_at, watch.answered_at, watch.refused_at) = (now, now, None);
-            self.deposed = false;
+            let is_settled = now - watch.since >= self.timeout * SETTLED_AFTER_TIMEOUTS;
+            self.deposed_by.take_if(|successor| *successor == epoch || is_settled);
         }
     }
 
@@ -79,8 +84,8 @@ impl Succession {
 
     /// This broker's own term has ended. Observe the seat again before the next step.
     pub fn term_ended(&mut self) {
-        self.watch = None;
-        self.deposed = true;
+        // The seat was last observed just before this broker took it.
+        self.deposed_by = self.watch.take().map(|watch| watch.seat.epoch.next().next());
     }
 
     /// Call it after every input and at the [deadline](Self::deadline), but not during a term.
@@ -107,7 +112,7 @@ impl Succession {
 
     /// When this broker may depose the holder.
     fn turn(&self, image: Option<&Image>) -> Option<Instant> {
-        let watch = self.watch.as_ref().filter(|_| !self.deposed)?;
+        let watch = self.watch.as_ref().filter(|_| self.deposed_by.is_none())?;
         let silent_at = watch.heard_at + self.timeout;
         let given_up_at = watch.refused_at.map_or(silent_at, |refused| refused.min(silent_at));
         Some(given_up_at + STAGGER * self.rank(watch.seat, image))

@@ -84,19 +84,31 @@ fn a_refusal_counts_neither_against_the_next_holder_nor_after_an_answer() {
     assert_eq!(succession.step(start, Some(&image)), None);
 }
 
-#[test]
-fn a_deposed_broker_deposes_nobody_until_it_has_heard_a_controller() {
-    let (image, start) = (Scenario::new(1).stored, Instant::now());
-    let mut succession = watching(1, start);
+/// A broker that took the seat, lost it, and now sees the holder of this epoch.
+fn deposed(start: Instant, epoch: i32) -> (Succession, ControllerEpoch) {
+    let (mut succession, epoch) = (watching(1, start), ControllerEpoch(epoch));
     succession.term_ended();
-    succession.observe(start, SEAT);
-    succession.refused(start, EPOCH);
-    assert_eq!(first_takeover(&mut succession, start, &image), None);
+    succession.observe(start, Seat { epoch, ..SEAT });
+    (succession, epoch)
+}
 
-    let later = start + Duration::from_secs(60);
-    succession.heard(later, EPOCH);
-    succession.refused(later, EPOCH);
-    assert!(succession.step(later, Some(&image)).is_some());
+#[test]
+fn a_deposed_broker_does_not_depose_a_controller_that_it_never_heard() {
+    let (image, start) = (Scenario::new(1).stored, Instant::now());
+    let (mut succession, epoch) = deposed(start, 3);
+    succession.refused(start, epoch);
+    assert_eq!(first_takeover(&mut succession, start, &image), None);
+}
+
+#[test]
+fn a_deposed_broker_stands_again_after_hearing_its_successor_or_a_settled_controller() {
+    let (image, start) = (Scenario::new(1).stored, Instant::now());
+    for (epoch, timeouts, stands) in [(3, 0, true), (4, 2, false), (4, 3, true)] {
+        let ((mut succession, epoch), now) = (deposed(start, epoch), start + timeouts * TIMEOUT);
+        succession.heard(now, epoch);
+        succession.refused(now, epoch);
+        assert_eq!(succession.step(now, Some(&image)).is_some(), stands);
+    }
 }
 
 #[test]

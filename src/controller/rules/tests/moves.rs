@@ -32,12 +32,14 @@ fn a_move_ends_when_all_new_replicas_are_in_sync_also_under_another_controller()
 }
 
 #[test]
-fn a_dead_replica_that_stays_does_not_block_a_move() {
-    let mut cluster = Scenario::with_topic(3);
-    cluster.kill(&[2]);
-    cluster.reassign(Some(&[1, 2, 4])).unwrap();
-    cluster.propose(&[1, 3, 4]);
-    cluster.expect_assignment([&[1, 2, 4], &[], &[]]);
+fn a_dead_replica_that_stays_blocks_a_move_only_below_the_minimum() {
+    for (minimum, blocked) in [(2, false), (3, true)] {
+        let mut cluster = Scenario::with_topic(minimum);
+        cluster.kill(&[2]);
+        cluster.reassign(Some(&[1, 2, 4])).unwrap();
+        cluster.propose(&[1, 3, 4]);
+        assert_eq!(cluster.state().is_moving(), blocked);
+    }
 }
 
 #[test]
