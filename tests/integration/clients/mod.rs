@@ -1,1 +1,8 @@
-//! Tests: clients.
+//! Unmodified Kafka clients and tools against kring.
+
+#![cfg(feature = "peers")]
+
+mod corpus;
+mod kcat;
+mod round_trips;
+mod tools;
