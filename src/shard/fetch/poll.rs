@@ -22,6 +22,11 @@ impl Shard {
         let mut session = self.sessions.borrow_mut().take(&fetch, Timers::now_ms())?;
         session.update(std::mem::take(&mut fetch.wanted), std::mem::take(&mut fetch.forgotten));
         self.poll(&mut session, &fetch).await;
+        if let Some((shard, read)) = session.shorter_read(&self.view(), fetch.max_bytes) {
+            let mut by_shard = ByShard::default();
+            by_shard.push(shard, read);
+            self.read_all(&mut session, &fetch, by_shard).await;
+        }
 
         let now_ms = Timers::now_ms();
         let partitions = session.answer(fetch.max_bytes);
@@ -67,13 +72,22 @@ impl Shard {
         }
     }
 
-    /// Sends one message to each shard that has a partition to read.
     async fn read_stale(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
         let (view, mut by_shard) = (self.view(), ByShard::default());
         session.take_notices();
         while let Some((shard, read)) = session.next_read(&view) {
             by_shard.push(shard, read);
         }
+        self.read_all(session, fetch, by_shard).await;
+    }
+
+    /// Sends one message to each shard that has a partition to read.
+    async fn read_all(
+        self: &Rc<Self>,
+        session: &mut Session,
+        fetch: &Fetch,
+        by_shard: ByShard<Read>,
+    ) {
         let calls = by_shard.into_iter().map(|(shard, reads)| {
             let (reader, max_bytes) = (fetch.reader.clone(), fetch.max_bytes);
             self.call(shard, move |shard| Rc::clone(shard).read_here(reader, reads, max_bytes))

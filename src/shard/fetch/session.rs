@@ -200,6 +200,28 @@ impl Session {
         progress
     }
 
+    /// Each shard allowed for the whole reply. This is the read that fits the first partition to
+    /// exceed `max_bytes` into the room that those before it leave.
+    pub fn shorter_read(&mut self, view: &View, max_bytes: usize) -> Option<(usize, Read)> {
+        let mut room = max_bytes;
+        for &key in &self.answered {
+            let slot = &mut self.slots[key];
+            let Some(Ok(fetched)) = &slot.outcome else { continue };
+            match room.checked_sub(fetched.records.size) {
+                Some(left) => room = left,
+                None if room == 0 || room == max_bytes => return None,
+                None => {
+                    let max_bytes = room.min(slot.position.max_bytes);
+                    let position = Position { max_bytes, ..slot.position };
+                    let ((shard, id), interest) =
+                        (slot.locate(view).ok()?, Arc::clone(&slot.interest));
+                    return Some((shard, Read { slot: key, id, position, interest }));
+                }
+            }
+        }
+        None
+    }
+
     /// Ends the fetch with what the client does not know yet, in at most `max_bytes` of records.
     pub fn answer(&mut self, max_bytes: usize) -> Vec<PartitionAnswer> {
         let (mut answers, mut served, mut bytes) = (Vec::new(), Vec::new(), 0);
