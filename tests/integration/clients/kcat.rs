@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::Buf;
 
 use super::corpus::text_of_at_least;
-use crate::harness::{Batch, Broker, Program, Record, scratch_directory};
+use crate::harness::{Batch, Broker, PATIENCE, Program, Record, scratch_directory};
 
 /// In the order of their numbers in a batch's attributes.
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
@@ -34,7 +34,9 @@ fn a_hundred_megabytes_of_text_come_back_byte_for_byte_in_each_codec() {
     fs::write(&input, &text).unwrap();
     let broker = Broker::start(&["log.segment.bytes=16777216"]);
     for codec in CODECS {
-        let kcat = || Program::kcat(&broker.address()).args(["-t", codec, "-p", "0"]);
+        let kcat = || {
+            Program::kcat(&broker.address()).args(["-t", codec, "-p", "0"]).timeout(5 * PATIENCE)
+        };
         kcat().args(["-P", "-z", codec, "-X", "enable.idempotence=true", "-l"]).arg(&input).run();
 
         // librdkafka pauses for a second whenever its queue is full.
