@@ -1,0 +1,75 @@
+//! `kring-loadgen compare`
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+
+use super::{Exit, Stop, read_all, show, usage};
+use crate::output::summary::Table;
+use crate::results::compare::{Limit, Verdict, obstacle};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Results that are known to be good
+    #[arg(long, required = true, num_args = 1.., value_name = "RESULT.json")]
+    baseline: Vec<PathBuf>,
+    /// Results to judge
+    #[arg(long, required = true, num_args = 1.., value_name = "RESULT.json")]
+    candidate: Vec<PathBuf>,
+    /// How much worse a figure may get; `during.` and the like choose a phase
+    #[arg(long, value_parser = Limit::parse, value_name = "METRIC=N%")]
+    #[arg(default_values = ["produce_us.p99=10%", "end_to_end_us.p99=10%", "achieved_per_sec=10%"])]
+    max_regression: Vec<Limit>,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
+    let (baseline, candidate) = (read_all(&arguments.baseline)?, read_all(&arguments.candidate)?);
+    if let Some((path, _)) =
+        arguments.candidate.iter().zip(&candidate).find(|(_, one)| !one.measured.whole.is_intact())
+    {
+        return Err(
+            anyhow!("{}: records were lost, duplicated or reordered", path.display()).into()
+        );
+    }
+    for (path, outcome) in
+        arguments.baseline.iter().chain(&arguments.candidate).zip(baseline.iter().chain(&candidate))
+    {
+        if let Some(obstacle) = obstacle(&baseline[0], outcome) {
+            return Err(Stop(
+                Exit::Doubt,
+                anyhow!("cannot compare {}: {obstacle}", path.display()),
+            ));
+        }
+    }
+    let (mut rows, mut worst) = (Vec::new(), (Verdict::Pass, ""));
+    for limit in &arguments.max_regression {
+        let (before, after) =
+            (limit.sample(&baseline).map_err(usage)?, limit.sample(&candidate).map_err(usage)?);
+        let verdict = limit.judge(before, after);
+        let change =
+            format!("{:+.1}%", 100.0 * (after.median - before.median) / before.median.max(1.0));
+        let (allowed, said) =
+            (format!("{:.1}%", limit.fraction * 100.0), format!("{verdict:?}").to_lowercase());
+        rows.push(vec![
+            limit.name.clone(),
+            before.to_string(),
+            after.to_string(),
+            change,
+            allowed,
+            said,
+        ]);
+        worst = worst.max((verdict, &limit.name));
+    }
+    show(
+        &Table::new(&["median of", "baseline", "candidate", "change", "limit", "verdict"], rows)
+            .to_string(),
+    );
+    match worst {
+        (Verdict::Pass, _) => Ok(Exit::Success),
+        (Verdict::Noise, name) => Err(Stop(
+            Exit::Doubt,
+            anyhow!("cannot tell: {name} varies more than its limit between runs"),
+        )),
+        (Verdict::Regression, name) => Err(anyhow!("{name} has regressed").into()),
+    }
+}

@@ -1,0 +1,192 @@
+//! Turns the flags and files of `run` into a job, and refuses what cannot work before it starts.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::run::Arguments;
+use crate::conductor::{Job, Target};
+use crate::input::driver::Driver;
+use crate::input::events::{Action, Event};
+use crate::input::values::MAX_DURATION;
+use crate::input::workload::{Overrides, Rate, Workload};
+use crate::input::{properties, text};
+use crate::kafka::batch::{HEADER_BYTES, RECORD_OVERHEAD_BYTES};
+use crate::launch::cpus::Cpus;
+use crate::launch::recipe::{Homes, Product, Recipe, Size};
+use crate::plan::Part;
+use crate::plan::content::KEY_BYTES;
+
+pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<(Job, Vec<Target>)> {
+    let Arguments { rate, search_p99, warmup, duration, backlog, .. } = *arguments;
+    let (path, contents) = read_or(arguments.workload.as_deref(), Workload::DEFAULT)?;
+    let workload = Workload::parse(
+        path,
+        &contents,
+        Overrides { rate, search_p99, warmup, duration, backlog },
+        warnings,
+    )?;
+    let (path, contents) = read_or(arguments.driver.as_deref(), Driver::DEFAULT)?;
+    let driver = Driver::parse(&path.to_string_lossy(), &contents, warnings)?;
+    let targets = targets(arguments, &workload, &driver)?;
+    let launching = matches!(targets[0], Target::Launch(_));
+    let job = Job {
+        replication_factor: arguments
+            .replication_factor
+            .or(driver.replication_factor)
+            .or(workload.replication_factor),
+        cpus: Cpus::choose(arguments.cpus.clone(), arguments.broker_cpus.clone(), launching)?,
+        part: arguments.part.unwrap_or(Part::WHOLE),
+        start_at: arguments.start_at,
+        data_dir: arguments.data_dir.clone().unwrap_or_else(std::env::temp_dir),
+        workload: Arc::new(workload),
+        driver,
+    };
+    check_flags(arguments, &job, launching)?;
+    check_sizes(&job)?;
+    targets.iter().try_for_each(|target| check_events(&job, target, arguments.allow_exec))?;
+    Ok((job, targets))
+}
+
+fn read_or<'a>(path: Option<&'a Path>, default: &str) -> Result<(&'a Path, String)> {
+    path.map_or(Ok((Path::new("the default"), default.to_owned())), |path| {
+        Ok((path, text::read(path)?))
+    })
+}
+
+fn targets(arguments: &Arguments, workload: &Workload, driver: &Driver) -> Result<Vec<Target>> {
+    if let Some(list) = arguments
+        .bootstrap_server
+        .as_ref()
+        .or(driver.bootstrap_servers.as_ref())
+        .filter(|_| arguments.launch.is_empty())
+    {
+        return Ok(vec![Target::Servers(list.split(',').map(server).collect::<Result<_>>()?)]);
+    }
+    let homes = Homes {
+        kring: arguments.broker_binary.clone(),
+        kafka: arguments.kafka_home.clone(),
+        zookeeper: arguments.zookeeper_home.clone(),
+    };
+    let (path, contents) = read_or(arguments.broker_config.as_deref(), "")?;
+    let given = properties::parse(&path.to_string_lossy(), 1, &contents);
+    let added = workload.events.iter().filter(|event| event.action == Action::Add).count();
+    let sizes = if arguments.launch.is_empty() {
+        &[Size { product: Product::Kring, brokers: 1 }]
+    } else {
+        arguments.launch.as_slice()
+    };
+    sizes.iter().map(|size| Recipe::new(*size, added, &homes, &given).map(Target::Launch)).collect()
+}
+
+fn server(text: &str) -> Result<String> {
+    let address = text.trim().trim_start_matches("PLAINTEXT://");
+    let valid = address.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    });
+    ensure!(valid, "the bootstrap server {text:?} is not HOST:PORT");
+    Ok(address.to_owned())
+}
+
+fn check_flags(arguments: &Arguments, job: &Job, launching: bool) -> Result<()> {
+    let of_launch = [
+        ("--broker-config", arguments.broker_config.is_some()),
+        ("--broker-binary", arguments.broker_binary.is_some()),
+    ];
+    if let Some((flag, _)) = of_launch.iter().find(|(_, given)| *given && !launching) {
+        bail!("{flag} is for a launched cluster; add --launch");
+    }
+    ensure!(
+        arguments.part.is_none() || !launching,
+        "--part needs a running cluster; add --bootstrap-server"
+    );
+    let placed = job
+        .workload
+        .topics
+        .iter()
+        .flat_map(|topic| &topic.partitions)
+        .any(|one| !one.replicas.is_empty());
+    ensure!(
+        !placed || arguments.replication_factor.is_none(),
+        "--replication-factor cannot change the placement of a snapshot"
+    );
+    if let Some(time) = job.start_at {
+        let wait =
+            time.duration_since(SystemTime::now()).ok().context("--start-at is in the past")?;
+        ensure!(
+            wait <= MAX_DURATION,
+            "--start-at is more than 30 days away; a number counts seconds, not milliseconds"
+        );
+        let single = matches!(job.workload.rate, Rate::Fixed(_))
+            && arguments.repeat == 1
+            && arguments.launch.len() <= 1;
+        ensure!(single, "--start-at is for one run at a fixed rate, not for a search or repeats");
+    }
+    Ok(())
+}
+
+fn check_sizes(job: &Job) -> Result<()> {
+    let (producer, record) = (&job.driver.clients.producer, job.workload.largest_record_bytes());
+    let needed = record + KEY_BYTES + RECORD_OVERHEAD_BYTES + HEADER_BYTES;
+    for (key, limit) in
+        [("max.request.size", producer.max_request_bytes), ("buffer.memory", producer.buffer_bytes)]
+    {
+        ensure!(
+            needed <= limit,
+            "a record of {record} bytes needs a {key} of at least {needed}, and it is {limit}"
+        );
+    }
+    Ok(())
+}
+
+fn check_events(job: &Job, target: &Target, allow_exec: bool) -> Result<()> {
+    let mut brokers =
+        if let Target::Launch(recipe) = target { Some(recipe.size.brokers) } else { None };
+    let mut consumers = job.workload.consumers_per_subscription;
+    let replicas = job.replicas(brokers.unwrap_or(usize::MAX));
+    let grouped =
+        job.workload.grouped && job.workload.topics.iter().any(|topic| topic.subscriptions > 0);
+    for (index, Event { action, place, .. }) in job.workload.events.iter().enumerate() {
+        let restarted = |broker| {
+            job.workload.events[index..]
+                .iter()
+                .any(|later| later.action == Action::Restart { broker })
+        };
+        let problem = match (action, brokers) {
+            (Action::Exec { .. }, _) if !allow_exec => "it runs only with --allow-exec".into(),
+            (
+                Action::Kill { .. } | Action::Freeze { .. } | Action::Restart { .. } | Action::Add,
+                None,
+            ) => "it needs --launch; on your own cluster use exec".into(),
+            (
+                Action::Kill { broker }
+                | Action::Freeze { broker, .. }
+                | Action::Restart { broker },
+                Some(count),
+            ) if *broker as usize > count => {
+                format!("there is no such broker; allowed: 1 to {count}")
+            }
+            (Action::Kill { broker }, _) if replicas == 1 && !restarted(*broker) => {
+                "with one replica it needs a later restart".into()
+            }
+            (Action::Reassign { .. }, Some(1)) => "it needs at least two brokers".into(),
+            (Action::Join { .. } | Action::Leave { .. }, _) if !grouped => {
+                "it needs consumers in a group".into()
+            }
+            (Action::Leave { consumers: leaving }, _) if *leaving >= consumers => {
+                format!("one of the {consumers} consumers must stay")
+            }
+            _ => String::new(),
+        };
+        ensure!(problem.is_empty(), "{place}: {action}: {problem}");
+        match action {
+            Action::Join { consumers: joining } => consumers += joining,
+            Action::Leave { consumers: leaving } => consumers -= leaving,
+            Action::Add => brokers = brokers.map(|count| count + 1),
+            _ => {}
+        }
+    }
+    Ok(())
+}

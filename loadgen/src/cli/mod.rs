@@ -1,0 +1,129 @@
+//! The command line and the exit codes.
+
+mod compare;
+mod job;
+mod merge;
+mod report;
+mod run;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Error, Result};
+use clap::{Parser, Subcommand};
+
+use crate::input::values;
+use crate::launch::process::{CHILD_COMMAND, become_child};
+use crate::output::{interval_log, summary, units};
+use crate::results::Outcome;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Offer a load and measure it; without arguments, briefly on one launched kring
+    Run(Box<run::Arguments>),
+    /// Add up the results of the parts of one run
+    Merge(merge::Arguments),
+    /// Print results, and write them as one HTML page
+    Report(report::Arguments),
+    /// Fail if the candidate is worse than the baseline
+    Compare(compare::Arguments),
+    #[command(name = CHILD_COMMAND, hide = true)]
+    Child {
+        #[arg(value_parser = values::cpus)]
+        cpus: CpuList,
+        program: OsString,
+        arguments: Vec<OsString>,
+    },
+}
+
+/// Under this name clap takes the list for one value.
+type CpuList = Vec<usize>;
+
+/// In the order of precedence.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Success,
+    /// The figures cannot be trusted, or cannot decide.
+    Doubt,
+    Failure,
+    Usage,
+}
+
+struct Stop(Exit, Error);
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self(Exit::Failure, error)
+    }
+}
+
+fn usage(error: Error) -> Stop {
+    Stop(Exit::Usage, error)
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Merge(arguments) => merge::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::Compare(arguments) => compare::run(&arguments),
+        Command::Child { cpus, program, arguments } => {
+            Err(become_child(&cpus, &program, &arguments).into())
+        }
+    };
+    let exit = outcome.unwrap_or_else(|Stop(exit, error)| {
+        complain("error", &format!("{error:#}"));
+        exit
+    });
+    ExitCode::from(match exit {
+        Exit::Success => 0,
+        Exit::Failure => 1,
+        Exit::Usage => 2,
+        Exit::Doubt => 3,
+    })
+}
+
+/// Unlike `print!`, these two survive a closed pipe.
+fn show(text: &str) {
+    std::io::stdout().write_all(units::printable(text).as_bytes()).ok();
+}
+
+fn complain(kind: &str, text: &str) {
+    writeln!(std::io::stderr(), "{kind}: {}", units::printable(text)).ok();
+}
+
+fn read_all(paths: &[PathBuf]) -> Result<Vec<Outcome>, Stop> {
+    paths.iter().map(|path| Outcome::read(path).map_err(usage)).collect()
+}
+
+/// Prints a result, writes it and its interval log, and judges it.
+fn publish(outcome: &Outcome, path: &Path) -> Result<Exit> {
+    let Outcome { measured, run } = outcome;
+    if !run.slots.is_empty() {
+        show(&format!("\n{}Result: {}\n", summary::text(outcome), path.display()));
+    }
+    outcome.write(path)?;
+    // Nothing belongs beside a device such as /dev/null.
+    if !run.slots.is_empty() && path.symlink_metadata()?.is_file() {
+        interval_log::write(run, &path.with_extension("hlog"))?;
+    }
+    let (exit, kind, reason) = match &run.failure {
+        Some(failure) => (Exit::Failure, "error", failure.clone()),
+        None if !measured.whole.is_intact() => {
+            (Exit::Failure, "error", "records were lost, duplicated or reordered".into())
+        }
+        None if !measured.valid => (Exit::Doubt, "not valid", measured.invalid_reasons.join("; ")),
+        None => return Ok(Exit::Success),
+    };
+    complain(kind, &reason);
+    Ok(exit)
+}

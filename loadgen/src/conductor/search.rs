@@ -1,0 +1,166 @@
+//! Finds the highest rate that holds a p99 limit. Each step is a whole trial at a fixed rate, so
+//! none inherits a backlog from the one before.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::trial::Trial;
+use super::{Session, progress};
+use crate::input::values::MAX_RATE;
+use crate::input::workload::{Search, Workload};
+use crate::output::units;
+use crate::results::Outcome;
+use crate::results::run::{Run, SearchStep};
+
+const MAX_STEPS: usize = 30;
+const MAX_HALVINGS: usize = 8;
+/// A rate that held for a step may not hold for the whole run. Then it is lowered and tried again.
+const FULL_RUNS: usize = 3;
+const LOWERING: f64 = 0.85;
+
+#[derive(Default)]
+struct Bracket {
+    held: Option<f64>,
+    missed: Option<f64>,
+    steps: usize,
+}
+
+impl Bracket {
+    fn next(&self, search: &Search) -> Option<f64> {
+        let rate = match (self.held, self.missed) {
+            (None, None) => search.start,
+            (Some(held), None) => held * 2.0,
+            (None, Some(missed)) if self.steps <= MAX_HALVINGS => missed / 2.0,
+            (Some(held), Some(missed)) if missed > held * (1.0 + search.precision) => {
+                (held * missed).sqrt()
+            }
+            _ => return None,
+        };
+        (self.steps < MAX_STEPS && rate <= MAX_RATE).then_some(rate)
+    }
+
+    fn record(&mut self, rate: f64, held: bool) {
+        *(if held { &mut self.held } else { &mut self.missed }) = Some(rate);
+        self.steps += 1;
+    }
+}
+
+struct Searcher<'a> {
+    session: &'a Session<'a>,
+    search: Search,
+    steps: Vec<SearchStep>,
+    /// Set if the last rate that was missed was too much for the generator.
+    generator_doubt: Option<String>,
+}
+
+pub async fn run(session: &Session<'_>, search: Search) -> Result<Run> {
+    let mut searcher = Searcher { session, search, steps: Vec::new(), generator_doubt: None };
+    let mut run = searcher.explore().await?;
+    run.doubts.extend(
+        searcher
+            .generator_doubt
+            .map(|doubt| format!("the cluster may hold more, because at a higher rate {doubt}")),
+    );
+    run.search = searcher.steps;
+    Ok(run)
+}
+
+impl Searcher<'_> {
+    async fn explore(&mut self) -> Result<Run> {
+        let whole = &self.session.job.workload;
+        let mut step =
+            Workload { duration: self.search.step, events: Vec::new(), ..Workload::clone(whole) };
+        let (mut bracket, mut rate) = (Bracket::default(), self.search.start);
+        let mut last = loop {
+            let (outcome, held) = self.try_rate(Arc::new(step.clone()), rate).await?;
+            if self.must_stop(&outcome) {
+                return Ok(outcome.run);
+            }
+            bracket.record(rate, held);
+            // The brokers are warm after the first step.
+            step.warmup = whole.warmup.min(step.duration / 5).min(Duration::from_secs(5));
+            match bracket.next(&self.search) {
+                Some(next) => rate = next,
+                None => break outcome.run,
+            }
+        };
+        let rates = std::iter::successors(bracket.held, |rate| Some(rate * LOWERING));
+        for rate in rates.take(FULL_RUNS) {
+            let (outcome, held) = self.try_rate(whole.clone(), rate).await?;
+            // Events change the cluster, so a run with them cannot be repeated.
+            if held || self.must_stop(&outcome) || !whole.events.is_empty() {
+                return Ok(outcome.run);
+            }
+            last = outcome.run;
+        }
+        last.doubts.push(format!("no rate held a p99 of {:?} for the whole run", self.search.p99));
+        Ok(last)
+    }
+
+    fn must_stop(&self, outcome: &Outcome) -> bool {
+        self.session.interrupt.is_raised()
+            || outcome.run.failure.is_some()
+            || !outcome.measured.whole.is_intact()
+    }
+
+    async fn try_rate(&mut self, workload: Arc<Workload>, rate: f64) -> Result<(Outcome, bool)> {
+        let outcome = Outcome::of(Trial::run(self.session, workload, rate).await?);
+        let figures = &outcome.measured.whole;
+        // Without consumers there is only the produce latency.
+        let p99 = figures.produce_us.p99.max(if self.search.end_to_end {
+            figures.end_to_end_us.p99
+        } else {
+            0
+        });
+        let shown = format!("p99 is {}", units::micros(p99 as f64));
+        let slow = (u128::from(p99) > self.search.p99.as_micros()).then(|| shown.clone());
+        let missed = outcome.measured.invalid_reasons.first().cloned().or(slow);
+        progress::say(
+            &missed
+                .as_ref()
+                .map_or(format!("  held: {shown}"), |reason| format!("  missed: {reason}")),
+        );
+        let held = missed.is_none();
+        if !held {
+            self.generator_doubt = figures.generator_doubt(&outcome.run);
+        }
+        let (produce_us, end_to_end_us) = (figures.produce_us, figures.end_to_end_us);
+        self.steps.push(SearchStep {
+            offered_per_sec: rate,
+            achieved_per_sec: figures.achieved_per_sec,
+            produce_us,
+            end_to_end_us,
+            missed,
+        });
+        Ok((outcome, held))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bracket_closes_on_the_capacity_from_either_side() {
+        let search = Search {
+            p99: Duration::ZERO,
+            end_to_end: true,
+            start: 10_000.0,
+            step: Duration::ZERO,
+            precision: 0.05,
+        };
+        let find = |capacity: f64| {
+            let mut bracket = Bracket::default();
+            while let Some(rate) = bracket.next(&search) {
+                bracket.record(rate, rate <= capacity);
+            }
+            bracket.held
+        };
+        for capacity in [700.0, 10_000.0, 3_333_333.0] {
+            assert!((capacity / 1.05..=capacity).contains(&find(capacity).unwrap()));
+        }
+        assert_eq!(find(0.0), None);
+    }
+}

@@ -1,0 +1,106 @@
+//! What a result says about how it was made.
+
+use std::collections::BTreeMap;
+
+use super::{Job, Target};
+use crate::input::records::Payload;
+use crate::input::workload::{Rate, Workload};
+use crate::results::machine::Machine;
+use crate::results::run::{FORMAT, Host, Run, Shape};
+
+/// The result of a run that has measured nothing yet.
+pub fn blank_run(job: &Job, workload: &Workload, target: &Target) -> Run {
+    let mut settings = job.driver.clients.recorded.clone();
+    settings.extend(
+        describe(workload).into_iter().map(|(key, value)| (format!("workload.{key}"), value)),
+    );
+    let topic = job.driver.topic_config.iter();
+    settings.extend(topic.map(|(key, value)| (format!("topic.{key}"), value.clone())));
+    let replicas = job.replication_factor.map(|count| count.to_string());
+    settings.extend(replicas.map(|count| ("workload.replicationFactor".into(), count)));
+    Run {
+        format: FORMAT,
+        workload: workload.name.clone(),
+        driver: job.driver.name.clone(),
+        target: target.name(),
+        shape: Shape {
+            message_size: workload.mean_record_bytes().round() as u64,
+            topics: workload.topics.len(),
+            partitions_per_topic: workload
+                .topics
+                .iter()
+                .map(|topic| topic.partitions.len())
+                .max()
+                .unwrap_or(0),
+            producers_per_topic: workload.producers_per_topic,
+            consumers_per_subscription: workload.consumers_per_subscription,
+        },
+        settings,
+        lateness_limit_us: workload.lateness_limit.as_micros() as u64,
+        delivery_timeout_us: job.driver.clients.producer.delivery_timeout.as_micros() as u64,
+        hosts: vec![Host {
+            part: job.part,
+            machine: Machine::this(),
+            cpus: job.cpus.generator.clone(),
+            worker_load: Vec::new(),
+        }],
+        slot_seconds: 1.0,
+        ..Run::default()
+    }
+}
+
+fn describe(workload: &Workload) -> BTreeMap<&'static str, String> {
+    let partitions = workload.topics.iter().flat_map(|topic| &topic.partitions);
+    let layout = partitions
+        .clone()
+        .map(|one| format!("{:.6e}{:?}", one.weight, one.replicas))
+        .collect::<String>();
+    let sizes = workload
+        .sizes
+        .iter()
+        .map(|(range, weight)| format!("{}-{} B × {weight}", range.start(), range.end()));
+    let events = workload.events.iter().map(|event| format!("{} at {:?}", event.action, event.at));
+    let rate = match workload.rate {
+        Rate::Fixed(rate) => rate.to_string(),
+        Rate::Search(search) => {
+            format!(
+                "the highest with {} p99 within {:?}",
+                if search.end_to_end { "end-to-end" } else { "produce" },
+                search.p99
+            )
+        }
+    };
+    let payload = match &workload.payload {
+        Payload::File(bytes) => {
+            format!("a file with checksum {:08x}", crc_fast::crc32_iscsi(bytes))
+        }
+        Payload::Random { ratio, pool } => {
+            format!("{pool} payloads, random for {ratio} of their length")
+        }
+    };
+    let weighted =
+        format!("by weights with checksum {:08x}", crc_fast::crc32_iscsi(layout.as_bytes()));
+    BTreeMap::from([
+        ("topics", workload.topics.len().to_string()),
+        ("partitions", partitions.count().to_string()),
+        ("partitioning", if workload.weighted { weighted } else { "by the client".into() }),
+        (
+            "subscriptions",
+            workload.topics.iter().map(|topic| topic.subscriptions).sum::<usize>().to_string(),
+        ),
+        ("producersPerTopic", workload.producers_per_topic.to_string()),
+        ("consumerPerSubscription", workload.consumers_per_subscription.to_string()),
+        ("consumerMode", if workload.grouped { "group" } else { "assigned" }.into()),
+        (
+            "keys",
+            workload.keys.map_or("none".into(), |keys| format!("{} {:?}", keys.count, keys.order)),
+        ),
+        ("sizes", sizes.collect::<Vec<_>>().join(", ")),
+        ("payload", payload),
+        ("producerRate", rate),
+        ("arrivals", if workload.poisson { "poisson" } else { "even" }.into()),
+        ("warmup", format!("{:?}", workload.warmup)),
+        ("duration", format!("{:?}", workload.duration)),
+        ("events", events.collect::<Vec<_>>().join("; ")),
+    ])
+}

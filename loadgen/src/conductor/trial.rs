@@ -1,0 +1,226 @@
+//! One run at one rate, on topics of its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::time::{sleep, timeout};
+
+use super::crew::Crew;
+use super::events::Stage;
+use super::topics::{self, Created};
+use super::{Session, audit, interrupt, progress, settings, until};
+use crate::clock::{self, MILLISECOND, NEVER, Nanos, SECOND, nanos, seconds};
+use crate::input::workload::{Rate, Workload};
+use crate::kafka::cluster::Cluster;
+use crate::measure::slot::Grid;
+use crate::plan::Plan;
+use crate::results::run::Run;
+use crate::worker::Command;
+
+const READY_TIMEOUT: Duration = Duration::from_secs(180);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(15);
+const WATCH_EVERY: Duration = Duration::from_millis(250);
+/// Time for the order to start to reach the workers.
+const NOTICE: Nanos = 50 * MILLISECOND;
+const MAX_SLOTS: u64 = 1200;
+
+pub struct Trial<'a> {
+    pub session: &'a Session<'a>,
+    pub plan: Arc<Plan>,
+    pub cluster: Cluster,
+    /// Of the whole run, over all parts.
+    pub rate: f64,
+    created: Created,
+}
+
+impl<'a> Trial<'a> {
+    pub async fn run(session: &'a Session<'a>, workload: Arc<Workload>, rate: f64) -> Result<Run> {
+        let job = session.job;
+        let mut run = settings::blank_run(job, &workload, session.target);
+        run.topic_prefix = match job.start_at {
+            Some(time) => format!("loadgen-{}", clock::unix_millis(time)),
+            None => format!("loadgen-{:012x}", fastrand::u64(..1 << 48)),
+        };
+        let plan = Arc::new(Plan::new(
+            workload,
+            job.driver.clients.clone(),
+            job.part,
+            run.topic_prefix.clone(),
+        )?);
+        let trial = Self {
+            session,
+            cluster: plan.connect(&session.bootstrap),
+            plan,
+            rate,
+            created: Created::default(),
+        };
+        session.interrupt.unless_raised(trial.cluster.refresh()).await?;
+        let outcome = trial.set_up_and_measure(&mut run).await;
+        // A launched cluster goes with its topics, unless a search needs it again.
+        if session.launched.is_none()
+            || (matches!(job.workload.rate, Rate::Search(_)) && !session.interrupt.is_raised())
+        {
+            tidy(
+                &format!("delete the topics {}-*", run.topic_prefix),
+                trial.created.delete(&trial.cluster),
+                &mut run,
+            )
+            .await;
+        }
+        outcome.map(|()| run)
+    }
+
+    async fn set_up_and_measure(&self, run: &mut Run) -> Result<()> {
+        let (job, interrupt) = (self.session.job, self.session.interrupt);
+        let replicas = job.replicas(self.cluster.view().brokers.len());
+        let config = self.topic_config(replicas, run);
+        // Not interrupted: a topic whose creation went unconfirmed could not be deleted.
+        self.created.create(&self.cluster, &self.plan, replicas, &config).await?;
+        interrupt.unless_raised(topics::await_leaders(&self.cluster, &self.plan)).await?;
+        let crew = Crew::spawn(&self.plan, &job.cpus.generator, &self.session.bootstrap)?;
+        let monitor = crew.monitor.clone();
+        let measured = self.measure(&crew, run).await;
+        crew.stop().await;
+        let grid = measured?;
+        audit::count_lost(self, &monitor, grid, run).await;
+        let length = self.plan.end().saturating_sub(grid.origin);
+        (run.seconds, run.slot_seconds) = (seconds(length), seconds(grid.width));
+        monitor.finish(run, length.div_ceil(grid.width) as usize);
+        Ok(())
+    }
+
+    fn topic_config(&self, replicas: usize, run: &mut Run) -> BTreeMap<String, String> {
+        let mut config = self.session.job.driver.topic_config.clone();
+        if let Some(least) = config
+            .get_mut("min.insync.replicas")
+            .filter(|least| least.parse().is_ok_and(|least: usize| least > replicas))
+        {
+            run.notes.push(format!(
+                "min.insync.replicas is lowered from {least} to the replication factor, {replicas}"
+            ));
+            *least = replicas.to_string();
+        }
+        run.settings
+            .extend(config.iter().map(|(key, value)| (format!("topic.{key}"), value.clone())));
+        run.settings.insert("workload.replicationFactor".into(), replicas.to_string());
+        config
+    }
+
+    /// Fails only before the load starts. Later failures are written into `run`.
+    async fn measure(&self, crew: &Crew, run: &mut Run) -> Result<Grid> {
+        let ready = timeout(
+            READY_TIMEOUT,
+            until(|| crew.monitor.is_ready() && self.plan.groups_are_stable()),
+        );
+        self.supervise(crew, ready)
+            .await?
+            .map_err(|_| anyhow!("the clients were not ready within {READY_TIMEOUT:?}"))?;
+        let grid = self.start(crew, run)?;
+        let stage = Stage::new(self, crew, grid);
+        let load = async {
+            tokio::select! {
+                _ = async { tokio::join!(stage.play(), self.await_end(grid)) } => {}
+                never = progress::show(&crew.monitor, grid) => match never {},
+            }
+        };
+        let ended = self.supervise(crew, load).await;
+        self.plan.set_end(self.plan.end().min(clock::now()));
+        self.plan.set_paused(false);
+        progress::clear();
+        run.launched = self.session.launched.as_ref().map(|launched| launched.take_usage());
+        stage.finish(run).await;
+        audit::drain(self, crew, ended.is_err()).await;
+        match ended {
+            Err(_) if self.session.interrupt.is_raised() => {
+                run.doubts.push(interrupt::REASON.into())
+            }
+            ended => run.failure = ended.err().map(|error| format!("{error:#}")),
+        }
+        Ok(grid)
+    }
+
+    fn start(&self, crew: &Crew, run: &mut Run) -> Result<Grid> {
+        let (workload, wall) = (&self.plan.workload, SystemTime::now());
+        let wait = match self.session.job.start_at {
+            Some(time) => nanos(
+                time.duration_since(wall)
+                    .context("the clients were ready only after --start-at; choose a later time")?,
+            ),
+            None => NOTICE,
+        };
+        let at = clock::now().saturating_add(wait);
+        let grid = Grid {
+            origin: at.saturating_add(nanos(workload.warmup)),
+            width: slot_width(nanos(workload.duration + 2 * self.time_to_fill_backlog())),
+        };
+        run.measured_from_ms =
+            clock::unix_millis(wall + Duration::from_nanos(wait) + workload.warmup);
+        // With events, the end is set once they are over.
+        self.plan.set_end(if workload.events.is_empty() {
+            grid.origin.saturating_add(nanos(workload.duration))
+        } else {
+            NEVER
+        });
+        crew.monitor.origin.set(grid.origin);
+        crew.tell_all(|| Command::Start { at, grid, rate: self.rate });
+        progress::say(&format!(
+            "Offering {:.0} records a second: {:?} of warm-up, then {:?}",
+            self.rate, workload.warmup, workload.duration
+        ));
+        Ok(grid)
+    }
+
+    pub fn time_to_fill_backlog(&self) -> Duration {
+        let workload = &self.plan.workload;
+        Duration::from_secs_f64(
+            (workload.backlog_bytes() as f64 / workload.mean_record_bytes() / self.rate).min(1e8),
+        )
+    }
+
+    async fn await_end(&self, grid: Grid) {
+        clock::sleep_until(grid.origin).await;
+        // The warm-up's CPU time does not count.
+        self.session.launched.as_ref().map(|launched| launched.take_usage());
+        until(|| self.plan.end() != NEVER).await;
+        clock::sleep_until(self.plan.end()).await;
+    }
+
+    /// Does `work` unless the user interrupts, a worker fails or a launched server dies.
+    async fn supervise<T>(&self, crew: &Crew, work: impl Future<Output = T>) -> Result<T> {
+        let watch = async {
+            loop {
+                self.session.launched.as_ref().map(|launched| launched.watch()).transpose()?;
+                crew.monitor.check()?;
+                sleep(WATCH_EVERY).await;
+            }
+        };
+        let watched = async {
+            tokio::select! {
+                done = work => Ok(done),
+                failed = watch => failed,
+            }
+        };
+        self.session.interrupt.unless_raised(watched).await
+    }
+}
+
+/// Undoes something on the cluster. If that fails the user is told, and the figures stand.
+pub async fn tidy(what: &str, work: impl Future<Output = Result<()>>, run: &mut Run) {
+    if let Err(error) = timeout(CLEANUP_TIMEOUT, work)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("no answer within {CLEANUP_TIMEOUT:?}")))
+    {
+        run.notes.push(format!("could not {what}: {error:#}"));
+        progress::say(&format!("warning: could not {what}: {error:#}"));
+    }
+}
+
+/// Longer runs get wider slots, which bounds memory and the size of the result.
+fn slot_width(length: Nanos) -> Nanos {
+    let mut round = [SECOND / 4, SECOND, 2 * SECOND, 5 * SECOND].into_iter();
+    round
+        .find(|width| length / width <= MAX_SLOTS)
+        .unwrap_or((length / MAX_SLOTS).next_multiple_of(10 * SECOND))
+}

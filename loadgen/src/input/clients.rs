@@ -1,0 +1,369 @@
+//! Settings of the producers and consumers, under the Java client's names and with its defaults.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::properties::Property;
+use super::{unknown, values};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    None,
+    Gzip { level: u32 },
+    Snappy,
+    Lz4,
+    Zstd { level: i32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Assignor {
+    Range,
+    RoundRobin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub client_id: String,
+    pub send_buffer_bytes: Option<u32>,
+    pub receive_buffer_bytes: Option<u32>,
+    pub connect_timeout: Duration,
+    pub request_timeout: Duration,
+    pub retry_backoff: Duration,
+    pub retry_backoff_max: Duration,
+    pub reconnect_backoff: Duration,
+    pub metadata_max_age: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct ProducerSettings {
+    pub network: Network,
+    pub acks: i16,
+    pub idempotent: bool,
+    pub retries: usize,
+    pub max_in_flight: usize,
+    pub batch_bytes: usize,
+    pub linger: Duration,
+    pub codec: Codec,
+    pub buffer_bytes: usize,
+    pub max_request_bytes: usize,
+    pub max_block: Duration,
+    pub delivery_timeout: Duration,
+    pub round_robin: bool,
+    pub adaptive: bool,
+    pub ignore_keys: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ConsumerSettings {
+    pub network: Network,
+    pub fetch_min_bytes: i32,
+    pub fetch_max_bytes: i32,
+    pub fetch_max_wait: Duration,
+    pub partition_max_bytes: i32,
+    pub read_committed: bool,
+    pub check_crcs: bool,
+    pub reset_to_earliest: bool,
+    /// `None` commits after every fetch, as the OpenMessaging Benchmark does without auto-commit.
+    pub commit_interval: Option<Duration>,
+    pub classic: bool,
+    pub assignor: Assignor,
+    pub remote_assignor: Option<String>,
+    pub session_timeout: Duration,
+    pub heartbeat_interval: Duration,
+    pub rebalance_timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Clients {
+    pub producer: ProducerSettings,
+    pub consumer: ConsumerSettings,
+    /// Every setting in force, given or not, by `producer.` or `consumer.` and its key.
+    pub recorded: BTreeMap<String, String>,
+}
+
+/// Settings that change nothing that is measured here. A final dot makes a prefix.
+const WITHOUT_EFFECT: &[&str] = &[
+    "allow.auto.create.topics",
+    "bootstrap.servers",
+    "client.dns.lookup",
+    "connections.max.idle.ms",
+    "default.api.timeout.ms",
+    "enable.metrics.push",
+    "exclude.internal.topics",
+    "group.id",
+    "key.deserializer",
+    "key.serializer",
+    "max.poll.records",
+    "metadata.max.idle.ms",
+    "metadata.recovery.",
+    "metric.reporters",
+    "metrics.",
+    "reconnect.backoff.max.ms",
+    "sasl.",
+    "socket.connection.setup.timeout.max.ms",
+    "ssl.",
+    "transaction.timeout.ms",
+    "value.deserializer",
+    "value.serializer",
+];
+
+const INT_MAX: i64 = i32::MAX as i64;
+
+impl Clients {
+    /// A client's own properties override the common ones.
+    pub fn read(
+        common: &[Property],
+        producer: &[Property],
+        consumer: &[Property],
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let mut producing = Reader::new(common, producer);
+        let mut consuming = Reader::new(common, consumer);
+        let settings = (read_producer(&mut producing)?, read_consumer(&mut consuming)?);
+        let both = || producing.read.keys().chain(consuming.read.keys()).copied().collect();
+        warn_of_unknown(common, both(), warnings);
+        warn_of_unknown(producer, producing.read.keys().copied().collect(), warnings);
+        warn_of_unknown(consumer, consuming.read.keys().copied().collect(), warnings);
+        let recorded = [("producer", producing.read), ("consumer", consuming.read)]
+            .into_iter()
+            .flat_map(|(side, read)| {
+                read.into_iter().map(move |(key, value)| (format!("{side}.{key}"), value))
+            })
+            .collect();
+        Ok(Self { producer: settings.0, consumer: settings.1, recorded })
+    }
+}
+
+fn warn_of_unknown(given: &[Property], known: Vec<&str>, warnings: &mut Vec<String>) {
+    for Property { key, place, .. } in given {
+        let covers = |name: &&str| key == name || (name.ends_with('.') && key.starts_with(name));
+        if !known.iter().chain(WITHOUT_EFFECT).any(covers) {
+            let names = known.iter().chain(WITHOUT_EFFECT).copied();
+            warnings.push(format!("{place}: {}", unknown("setting", key, names)));
+        }
+    }
+}
+
+fn read_network(reader: &mut Reader, receive_buffer_bytes: i64) -> Result<Network> {
+    reader.choice("security.protocol", &["PLAINTEXT"])?;
+    reader.choice("interceptor.classes", &[""])?;
+    Ok(Network {
+        client_id: reader.text("client.id", "kring-loadgen"),
+        send_buffer_bytes: reader.whole("send.buffer.bytes", 131_072, -1, INT_MAX)?.try_into().ok(),
+        receive_buffer_bytes: reader
+            .whole("receive.buffer.bytes", receive_buffer_bytes, -1, INT_MAX)?
+            .try_into()
+            .ok(),
+        connect_timeout: reader.millis("socket.connection.setup.timeout.ms", 10_000, 1)?,
+        request_timeout: reader.millis("request.timeout.ms", 30_000, 1)?,
+        retry_backoff: reader.millis("retry.backoff.ms", 100, 0)?,
+        retry_backoff_max: reader.millis("retry.backoff.max.ms", 1000, 0)?,
+        reconnect_backoff: reader.millis("reconnect.backoff.ms", 50, 0)?,
+        metadata_max_age: reader.millis("metadata.max.age.ms", 300_000, 0)?,
+    })
+}
+
+fn read_producer(reader: &mut Reader) -> Result<ProducerSettings> {
+    const ROUND_ROBIN: &str = "org.apache.kafka.clients.producer.RoundRobinPartitioner";
+    reader.choice("transactional.id", &[""])?;
+    reader.choice("partitioner.availability.timeout.ms", &["0"])?;
+    reader.choice("partitioner.rack.aware", &["false"])?;
+    let network = read_network(reader, 32_768)?;
+    let acks = reader.choice("acks", &["all", "-1", "0", "1"])?.parse().unwrap_or(-1);
+    let retries = reader.whole("retries", INT_MAX, 0, INT_MAX)? as usize;
+    // As in Java, idempotence gives way to conflicting settings unless it is asked for.
+    let possible = acks == -1 && retries > 0;
+    let idempotent = reader.flag("enable.idempotence", possible)?;
+    if idempotent && !possible {
+        return Err(
+            reader.wrong("enable.idempotence", "false, unless acks=all and retries is above 0")
+        );
+    }
+    let most_in_flight = if idempotent { 5 } else { INT_MAX };
+    let linger = reader.millis("linger.ms", 5, 0)?;
+    let shortest = ((linger + network.request_timeout).as_millis() as i64).min(INT_MAX);
+    Ok(ProducerSettings {
+        acks,
+        idempotent,
+        retries,
+        max_in_flight: reader.whole(
+            "max.in.flight.requests.per.connection",
+            5,
+            1,
+            most_in_flight,
+        )? as usize,
+        batch_bytes: reader.whole("batch.size", 16_384, 0, INT_MAX)? as usize,
+        linger,
+        codec: read_codec(reader)?,
+        buffer_bytes: reader.whole("buffer.memory", 32 << 20, 1, 1 << 50)? as usize,
+        max_request_bytes: reader.whole("max.request.size", 1 << 20, 1, INT_MAX)? as usize,
+        max_block: Duration::from_millis(reader.whole("max.block.ms", 60_000, 0, i64::MAX)? as u64),
+        delivery_timeout: reader.millis("delivery.timeout.ms", shortest.max(120_000), shortest)?,
+        round_robin: reader.choice("partitioner.class", &["", ROUND_ROBIN])? == ROUND_ROBIN,
+        adaptive: reader.flag("partitioner.adaptive.partitioning.enable", true)?,
+        ignore_keys: reader.flag("partitioner.ignore.keys", false)?,
+        network,
+    })
+}
+
+fn read_codec(reader: &mut Reader) -> Result<Codec> {
+    reader.choice("compression.lz4.level", &["9"])?;
+    let gzip_level = reader.whole("compression.gzip.level", -1, -1, 9)?.try_into().unwrap_or(6);
+    let zstd_level = reader.whole("compression.zstd.level", 3, -131_072, 22)? as i32;
+    Ok(match reader.choice("compression.type", &["none", "gzip", "snappy", "lz4", "zstd"])? {
+        "gzip" => Codec::Gzip { level: gzip_level },
+        "snappy" => Codec::Snappy,
+        "lz4" => Codec::Lz4,
+        "zstd" => Codec::Zstd { level: zstd_level },
+        _ => Codec::None,
+    })
+}
+
+fn read_consumer(reader: &mut Reader) -> Result<ConsumerSettings> {
+    reader.choice("group.instance.id", &[""])?;
+    reader.choice("client.rack", &[""])?;
+    let commit_interval = reader.millis("auto.commit.interval.ms", 5000, 0)?;
+    let remote_assignor = reader.text("group.remote.assignor", "");
+    Ok(ConsumerSettings {
+        network: read_network(reader, 65_536)?,
+        fetch_min_bytes: reader.whole("fetch.min.bytes", 1, 0, INT_MAX)? as i32,
+        fetch_max_bytes: reader.whole("fetch.max.bytes", 50 << 20, 0, INT_MAX)? as i32,
+        fetch_max_wait: reader.millis("fetch.max.wait.ms", 500, 0)?,
+        partition_max_bytes: reader.whole("max.partition.fetch.bytes", 1 << 20, 0, INT_MAX)? as i32,
+        read_committed: reader
+            .choice("isolation.level", &["read_uncommitted", "read_committed"])?
+            == "read_committed",
+        check_crcs: reader.flag("check.crcs", true)?,
+        reset_to_earliest: reader.choice("auto.offset.reset", &["latest", "earliest"])?
+            == "earliest",
+        commit_interval: reader.flag("enable.auto.commit", true)?.then_some(commit_interval),
+        classic: reader.choice("group.protocol", &["classic", "consumer"])? == "classic",
+        assignor: read_assignor(reader)?,
+        remote_assignor: Some(remote_assignor).filter(|name| !name.is_empty()),
+        session_timeout: reader.millis("session.timeout.ms", 45_000, 1)?,
+        heartbeat_interval: reader.millis("heartbeat.interval.ms", 3000, 1)?,
+        rebalance_timeout: reader.millis("max.poll.interval.ms", 300_000, 1)?,
+    })
+}
+
+/// All members list the same assignors, so the first one is chosen.
+fn read_assignor(reader: &mut Reader) -> Result<Assignor> {
+    const KEY: &str = "partition.assignment.strategy";
+    let list = reader.text(KEY, "org.apache.kafka.clients.consumer.RangeAssignor");
+    let first = list.split(',').next().and_then(|class| class.trim().rsplit('.').next());
+    match first.map(str::to_lowercase).as_deref() {
+        Some("rangeassignor") => Ok(Assignor::Range),
+        Some("roundrobinassignor") => Ok(Assignor::RoundRobin),
+        _ => bail!(reader.wrong(
+            KEY,
+            "RangeAssignor or RoundRobinAssignor; group.protocol=consumer rebalances incrementally"
+        )),
+    }
+}
+
+/// Hands out one client's settings and notes the value in force of each.
+struct Reader<'a> {
+    given: BTreeMap<&'a str, &'a Property>,
+    read: BTreeMap<&'static str, String>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(common: &'a [Property], own: &'a [Property]) -> Self {
+        let given = common.iter().chain(own).map(|property| (property.key.as_str(), property));
+        Self { given: given.collect(), read: BTreeMap::new() }
+    }
+
+    fn wrong(&self, key: &str, allowed: &str) -> anyhow::Error {
+        let (place, value) =
+            self.given.get(key).map_or(("default", ""), |one| (&one.place, &one.value));
+        anyhow!("{place}: {key}={value:?} is not supported; allowed: {allowed}")
+    }
+
+    fn value<T: ToString>(
+        &mut self,
+        key: &'static str,
+        default: T,
+        allowed: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<T> {
+        let value = match self.given.get(key) {
+            Some(property) => parse(&property.value).ok_or_else(|| self.wrong(key, allowed))?,
+            None => default,
+        };
+        self.read.insert(key, value.to_string());
+        Ok(value)
+    }
+
+    fn text(&mut self, key: &'static str, default: &str) -> String {
+        let value = self.given.get(key).map_or(default, |property| &property.value).to_owned();
+        self.read.insert(key, value.clone());
+        value
+    }
+
+    fn whole(&mut self, key: &'static str, default: i64, least: i64, most: i64) -> Result<i64> {
+        self.value(key, default, &format!("a whole number from {least} to {most}"), |text| {
+            let whole = values::number(text).filter(|number| number.fract() == 0.0)?;
+            Some(whole as i64).filter(|whole| (least..=most).contains(whole))
+        })
+    }
+
+    fn millis(&mut self, key: &'static str, default: i64, least: i64) -> Result<Duration> {
+        Ok(Duration::from_millis(self.whole(key, default, least, INT_MAX)? as u64))
+    }
+
+    fn flag(&mut self, key: &'static str, default: bool) -> Result<bool> {
+        self.value(key, default, "true or false", |text| values::boolean(text).ok())
+    }
+
+    /// The first choice is the default.
+    fn choice(&mut self, key: &'static str, choices: &[&'static str]) -> Result<&'static str> {
+        let names: Vec<_> =
+            choices.iter().map(|&name| if name.is_empty() { "no value" } else { name }).collect();
+        self.value(key, choices[0], &names.join(", "), |text| {
+            choices.iter().copied().find(|name| name.eq_ignore_ascii_case(text))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::input::properties;
+
+    fn read(producer: &str) -> (Result<Clients>, Vec<String>) {
+        let mut warnings = Vec::new();
+        (
+            Clients::read(&[], &properties::parse("d.yaml", 1, producer), &[], &mut warnings),
+            warnings,
+        )
+    }
+
+    #[test]
+    fn defaults_are_those_of_java_and_are_recorded() {
+        let recorded = read("").0.unwrap().recorded;
+        assert_eq!(recorded["producer.linger.ms"], "5");
+        assert_eq!(recorded["producer.enable.idempotence"], "true");
+        assert_eq!(recorded["consumer.fetch.max.wait.ms"], "500");
+    }
+
+    #[test]
+    fn idempotence_gives_way_unless_it_is_asked_for() {
+        assert!(!read("acks=1").0.unwrap().producer.idempotent);
+        let error = read("acks=1\nenable.idempotence=TRUE").0.unwrap_err().to_string();
+        assert!(error.starts_with("d.yaml:2: enable.idempotence"), "{error}");
+    }
+
+    #[test]
+    fn an_unsupported_setting_is_an_error_and_an_unknown_one_a_warning() {
+        let error = read("security.protocol=SSL").0.unwrap_err().to_string();
+        assert!(error.ends_with("allowed: PLAINTEXT"), "{error}");
+        let (clients, warnings) = read("lingr.ms=1\nssl.key.password=hidden");
+        assert_eq!(
+            warnings,
+            ["d.yaml:1: unknown setting \"lingr.ms\" is ignored; did you mean linger.ms?"]
+        );
+        assert!(!clients.unwrap().recorded.values().any(|value| value == "hidden"));
+    }
+}

@@ -1,0 +1,111 @@
+//! The OpenMessaging Benchmark's driver file for Kafka.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+use super::clients::Clients;
+use super::properties::{self, Property};
+use super::values;
+use super::yaml::{self, Field};
+
+pub const MAX_REPLICAS: usize = i16::MAX as usize;
+
+#[derive(Clone, Debug)]
+pub struct Driver {
+    pub name: String,
+    pub replication_factor: Option<usize>,
+    pub bootstrap_servers: Option<String>,
+    pub topic_config: BTreeMap<String, String>,
+    pub clients: Clients,
+}
+
+impl Driver {
+    /// The driver of a run that names none: the Java client as it comes.
+    pub const DEFAULT: &str = "name: Java defaults";
+
+    pub fn parse(file: &str, text: &str, warnings: &mut Vec<String>) -> Result<Self> {
+        let mut fields = yaml::parse(file, text)?;
+        ensure!(
+            fields.take("producerRate").is_none(),
+            "{file}: this is a workload, not a driver file"
+        );
+        fields.read("driverClass", |field| {
+            field.parse(|class| match class.to_lowercase().rsplit('.').next() {
+                Some("kafkabenchmarkdriver" | "redpandabenchmarkdriver") => Ok(()),
+                _ => Err("io.openmessaging.benchmark.driver.kafka.KafkaBenchmarkDriver"),
+            })
+        })?;
+        // It asks for old topics to be deleted. A run has fresh topics and touches no others.
+        fields.read("reset", |field| field.parse(values::boolean))?;
+        let mut block =
+            |name| Ok::<_, anyhow::Error>(fields.read(name, block)?.unwrap_or_default());
+        let (topic, common) = (block("topicConfig")?, block("commonConfig")?);
+        let (producer, consumer) = (block("producerConfig")?, block("consumerConfig")?);
+        let servers = consumer
+            .iter()
+            .chain(&common)
+            .chain(&producer)
+            .rfind(|one| one.key == "bootstrap.servers");
+        let driver = Self {
+            name: fields.read("name", Field::text)?.unwrap_or_else(|| file.to_owned()),
+            replication_factor: fields
+                .read("replicationFactor", |field| field.count(1..=MAX_REPLICAS))?,
+            bootstrap_servers: servers.map(|property| property.value.clone()),
+            topic_config: topic
+                .into_iter()
+                .map(|property| (property.key, property.value))
+                .collect(),
+            clients: Clients::read(&common, &producer, &consumer, warnings)?,
+        };
+        fields.finish(warnings);
+        Ok(driver)
+    }
+}
+
+/// Reads a block of `key=value` lines, or the same written as a YAML map.
+fn block(field: &Field) -> Result<Vec<Property>> {
+    if field.is_text() {
+        let properties = properties::parse(field.file(), field.line(), &field.text()?);
+        // Without `|`, YAML folds the lines into one, and all but the first would be lost.
+        let folded = |one: &Property| {
+            !one.key.starts_with("sasl.") && one.value.contains(' ') && one.value.contains('=')
+        };
+        if properties.iter().any(folded) {
+            return Err(field.wrong("one key=value a line, after `|`"));
+        }
+        return Ok(properties);
+    }
+    let property = |entry: &Field| {
+        Ok(Property {
+            key: entry.name().to_lowercase(),
+            value: entry.text()?,
+            place: entry.place(),
+        })
+    };
+    field.entries()?.iter().map(property).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Driver> {
+        Driver::parse("d.yaml", text, &mut Vec::new())
+    }
+
+    #[test]
+    fn a_wrong_setting_names_its_line_within_the_block() {
+        let error = parse("name: x\nproducerConfig: |\n  linger.ms=1\n\n  acks=2\n").unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "d.yaml:5: acks=\"2\" is not supported; allowed: all, -1, 0, 1"
+        );
+    }
+
+    #[test]
+    fn a_block_may_be_a_map_but_not_folded_lines() {
+        assert_eq!(parse("producerConfig:\n  acks: 1\n").unwrap().clients.producer.acks, 1);
+        assert!(parse("commonConfig:\n  client.id=a\n  acks=1\n").is_err());
+    }
+}

@@ -1,0 +1,302 @@
+//! One pipelined connection to a broker, on io_uring.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use tokio::net::TcpSocket;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_uring::buf::BoundedBuf;
+use tokio_uring::net::TcpStream;
+
+use super::{check, text};
+use crate::input::clients::Network;
+
+const READ_BYTES: usize = 16 << 10;
+/// The first reply lists versions. Anything larger comes from another kind of server.
+const MAX_FIRST_REPLY_BYTES: usize = 64 << 10;
+
+/// The newest version of each request whose fields are filled in here.
+fn newest(api: ApiKey) -> i16 {
+    match api {
+        ApiKey::Fetch => 16,
+        ApiKey::Produce | ApiKey::Metadata => 12,
+        ApiKey::JoinGroup | ApiKey::OffsetCommit => 9,
+        ApiKey::CreateTopics | ApiKey::ListOffsets | ApiKey::OffsetFetch => 7,
+        ApiKey::DeleteTopics | ApiKey::SyncGroup => 5,
+        ApiKey::DescribeConfigs | ApiKey::Heartbeat | ApiKey::InitProducerId => 4,
+        ApiKey::FindCoordinator => 3,
+        ApiKey::ElectLeaders | ApiKey::LeaveGroup => 2,
+        ApiKey::ConsumerGroupHeartbeat | ApiKey::IncrementalAlterConfigs => 1,
+        _ => 0,
+    }
+}
+
+/// The broker lacks a request, so trying again is pointless.
+#[derive(Debug)]
+pub struct Unsupported(ApiKey);
+
+impl std::fmt::Display for Unsupported {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "the broker serves no version of {:?} that this tool speaks", self.0)
+    }
+}
+
+impl std::error::Error for Unsupported {}
+
+/// Closes when dropped. Callers bound how many requests they have in flight.
+pub struct Connection {
+    socket: Rc<Socket>,
+    outbox: mpsc::UnboundedSender<Outgoing>,
+    client_id: StrBytes,
+    versions: Vec<ApiVersion>,
+    next_correlation: Cell<i32>,
+}
+
+struct Outgoing {
+    frame: Vec<u8>,
+    written: Option<oneshot::Sender<()>>,
+}
+
+struct Socket {
+    stream: TcpStream,
+    waiting: RefCell<VecDeque<oneshot::Sender<Bytes>>>,
+    /// Why it was closed.
+    closed: RefCell<Option<String>>,
+}
+
+impl Connection {
+    pub async fn open(address: &str, network: &Network) -> Result<Self> {
+        let patience = network.connect_timeout;
+        let opened = timeout(patience, Self::greet(address, network)).await;
+        let opened = opened.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")));
+        opened.with_context(|| format!("cannot reach a broker at {address}"))
+    }
+
+    async fn greet(address: &str, network: &Network) -> Result<Self> {
+        let stream = connect(address, network).await?;
+        let socket =
+            Rc::new(Socket { stream, waiting: RefCell::default(), closed: RefCell::default() });
+        let (outbox, outgoing) = mpsc::unbounded_channel();
+        tokio_uring::spawn(socket.clone().write_requests(outgoing));
+        tokio_uring::spawn(socket.clone().read_replies());
+        let client_id = text(&network.client_id);
+        let mut connection = Self {
+            socket,
+            outbox,
+            client_id,
+            versions: Vec::new(),
+            next_correlation: Cell::new(0),
+        };
+        let reply =
+            connection.call_version(&ApiVersionsRequest::default(), Ok(0), network.connect_timeout);
+        let reply = reply.await.context("it does not speak Kafka's protocol in plain text")?;
+        check(reply.error_code)?;
+        connection.versions = reply.api_keys;
+        Ok(connection)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.socket.closed.borrow().is_none()
+    }
+
+    pub fn version<R: Request>(&self) -> Result<i16> {
+        let api = ApiKey::try_from(R::KEY).map_err(|()| anyhow!("unknown request {}", R::KEY))?;
+        let served =
+            self.versions.iter().find(|served| served.api_key == R::KEY).ok_or(Unsupported(api))?;
+        let version = served.max_version.min(newest(api));
+        ensure!(version >= served.min_version.max(R::VERSIONS.min), Unsupported(api));
+        Ok(version)
+    }
+
+    /// Queues the request at once, so requests leave in the order of these calls. A reply that
+    /// takes longer than `patience` closes the connection.
+    pub fn call<R: Request>(
+        &self,
+        request: &R,
+        patience: Duration,
+    ) -> impl Future<Output = Result<R::Response>> + use<R> {
+        self.call_version(request, self.version::<R>(), patience)
+    }
+
+    /// Sends a request that gets no reply, and resolves when the socket has taken it.
+    pub fn tell<R: Request>(
+        &self,
+        request: &R,
+        patience: Duration,
+    ) -> impl Future<Output = Result<()>> + use<R> {
+        let (written, receiver) = oneshot::channel();
+        let queued =
+            self.version::<R>().and_then(|version| self.queue(request, version, Some(written)));
+        let socket = self.socket.clone();
+        async move {
+            queued?;
+            socket.wait(receiver, patience).await
+        }
+    }
+
+    fn call_version<R: Request>(
+        &self,
+        request: &R,
+        version: Result<i16>,
+        patience: Duration,
+    ) -> impl Future<Output = Result<R::Response>> + use<R> {
+        let queued = version.and_then(|version| {
+            let correlation = self.queue(request, version, None)?;
+            let (sender, receiver) = oneshot::channel();
+            self.socket.waiting.borrow_mut().push_back(sender);
+            Ok((version, correlation, receiver))
+        });
+        let socket = self.socket.clone();
+        async move {
+            let (version, correlation, receiver) = queued?;
+            let reply = decode::<R>(socket.wait(receiver, patience).await?, version, correlation);
+            reply.inspect_err(|error| socket.close(error))
+        }
+    }
+
+    fn queue<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+        written: Option<oneshot::Sender<()>>,
+    ) -> Result<i32> {
+        ensure!(self.is_open(), self.socket.failure());
+        let correlation =
+            self.next_correlation.replace(self.next_correlation.get().wrapping_add(1));
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(correlation)
+            .with_client_id(Some(self.client_id.clone()));
+        let length =
+            header.compute_size(R::header_version(version))? + request.compute_size(version)?;
+        let mut frame = Vec::with_capacity(4 + length);
+        frame.put_i32(length.try_into()?);
+        header.encode(&mut frame, R::header_version(version))?;
+        request.encode(&mut frame, version)?;
+        self.outbox.send(Outgoing { frame, written }).map_err(|_| self.socket.failure())?;
+        Ok(correlation)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.socket.close("the connection was given up");
+    }
+}
+
+fn decode<R: Request>(mut frame: Bytes, version: i16, correlation: i32) -> Result<R::Response> {
+    let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
+    ensure!(header.correlation_id == correlation, "a reply came out of order");
+    R::Response::decode(&mut frame, version)
+}
+
+impl Socket {
+    async fn wait<T>(&self, receiver: oneshot::Receiver<T>, patience: Duration) -> Result<T> {
+        let outcome = timeout(patience, receiver).await;
+        let outcome = outcome.inspect_err(|_| self.close(format!("no reply within {patience:?}")));
+        outcome.ok().and_then(Result::ok).ok_or_else(|| self.failure())
+    }
+
+    fn failure(&self) -> anyhow::Error {
+        anyhow!(self.closed.borrow().clone().unwrap_or_default())
+    }
+
+    fn close(&self, reason: impl ToString) {
+        self.closed.borrow_mut().get_or_insert_with(|| reason.to_string());
+        self.waiting.borrow_mut().clear();
+        // This ends the read and write in the ring. It fails only if the peer has already gone.
+        self.stream.shutdown(Shutdown::Both).ok();
+    }
+
+    async fn write_requests(self: Rc<Self>, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) {
+        while let Some(Outgoing { frame, written }) = outgoing.recv().await {
+            if let (Err(error), _) = self.stream.write_all(frame).await {
+                return self.close(error);
+            }
+            written.map(|written| written.send(()));
+        }
+    }
+
+    async fn read_replies(self: Rc<Self>) {
+        let Err(error) = self.read_until_error().await;
+        self.close(error);
+    }
+
+    async fn read_until_error(&self) -> Result<std::convert::Infallible> {
+        let (mut buffer, mut limit) = (BytesMut::new(), MAX_FIRST_REPLY_BYTES);
+        loop {
+            buffer = self.fill(buffer, 4).await?;
+            let length = buffer.get_u32() as usize;
+            ensure!((4..=limit).contains(&length), "a reply claims {length} bytes");
+            buffer = self.fill(buffer, length).await?;
+            let waiter = self.waiting.borrow_mut().pop_front().context("a reply came unasked")?;
+            // The caller may have stopped waiting.
+            waiter.send(buffer.split_to(length).freeze()).ok();
+            limit = i32::MAX as usize;
+        }
+    }
+
+    async fn fill(&self, mut buffer: BytesMut, wanted: usize) -> Result<BytesMut> {
+        if buffer.capacity() < wanted.max(READ_BYTES / 16) {
+            let mut larger = BytesMut::with_capacity(wanted + READ_BYTES);
+            larger.extend_from_slice(&buffer);
+            buffer = larger;
+        }
+        while buffer.len() < wanted {
+            let filled = buffer.len();
+            let (read, slice) = self.stream.read(buffer.slice(filled..)).await;
+            ensure!(read? > 0, "the broker closed the connection");
+            buffer = slice.into_inner();
+        }
+        Ok(buffer)
+    }
+}
+
+async fn connect(address: &str, network: &Network) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for resolved in tokio::net::lookup_host(address).await? {
+        outcome = connect_to(resolved, network).await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+/// Connects through tokio, because buffer sizes must be set before the handshake.
+async fn connect_to(address: SocketAddr, network: &Network) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    network.send_buffer_bytes.map(|bytes| socket.set_send_buffer_size(bytes)).transpose()?;
+    network.receive_buffer_bytes.map(|bytes| socket.set_recv_buffer_size(bytes)).transpose()?;
+    let stream = socket.connect(address).await?.into_std()?;
+    stream.set_nodelay(true)?;
+    // io_uring waits for a blocking socket, and may answer EAGAIN for any other.
+    stream.set_nonblocking(false)?;
+    Ok(TcpStream::from_std(stream))
+}
+
+/// Makes this thread's runtime.
+pub fn runtime() -> Result<tokio_uring::Runtime> {
+    tokio_uring::Runtime::new(&tokio_uring::builder()).map_err(|error| {
+        let cause = match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                "the sysctl kernel.io_uring_disabled or a container's seccomp profile blocks it"
+            }
+            io::ErrorKind::OutOfMemory => "the limit on locked memory (ulimit -l) is too low",
+            io::ErrorKind::Unsupported => "the kernel lacks it, or a seccomp profile hides it",
+            _ => "check the limit on open files (ulimit -n)",
+        };
+        anyhow!("io_uring is not available: {error}; {cause}")
+    })
+}

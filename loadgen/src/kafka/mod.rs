@@ -1,0 +1,27 @@
+//! Kafka's wire protocol, from a client's side.
+
+pub mod admin;
+pub mod batch;
+pub mod cluster;
+mod codec;
+pub mod connection;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+
+pub fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+pub fn check(code: i16) -> Result<(), ResponseError> {
+    ResponseError::try_from_code(code).map_or(Ok(()), Err)
+}
+
+pub fn millis(duration: std::time::Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
+}

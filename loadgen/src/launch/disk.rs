@@ -1,0 +1,25 @@
+//! The file system under a launched cluster.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+pub fn free_bytes(path: &Path) -> Result<u64> {
+    let status =
+        rustix::fs::statvfs(path).with_context(|| format!("cannot examine {}", path.display()))?;
+    Ok(status.f_bavail.saturating_mul(status.f_frsize))
+}
+
+/// Its type, such as `ext4`. `path` is canonical.
+pub fn kind(path: &Path) -> String {
+    let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let above = mounts.lines().filter_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        let point = fields.next()?.replace("\\040", " ");
+        path.starts_with(&point).then_some((point.len(), fields.next()?))
+    });
+    above
+        .max_by_key(|(length, _)| *length)
+        .map_or("an unknown file system", |(_, kind)| kind)
+        .to_owned()
+}

@@ -1,0 +1,251 @@
+//! A throw-away cluster of kring or Apache Kafka on loopback.
+
+pub mod cpus;
+pub mod disk;
+mod node;
+pub mod process;
+pub mod recipe;
+
+use std::cell::{RefCell, RefMut};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use rustix::process::Signal;
+use tempfile::TempDir;
+use tokio::time::{Instant, sleep};
+
+use self::cpus::Cpus;
+use self::node::Node;
+use self::recipe::{Product, Recipe};
+use crate::input::clients::Network;
+use crate::kafka::cluster::Cluster;
+use crate::results::run::LaunchedCluster;
+
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+/// With less free disk than this a run is stopped.
+const DISK_RESERVE_BYTES: u64 = 256 << 20;
+/// ZooKeeper or Kafka's controller, among the brokers, whose ids begin at 1.
+const KEEPER: i32 = 0;
+
+/// Dropping it ends every process and then removes all data.
+pub struct Launched<'a> {
+    nodes: RefCell<BTreeMap<i32, Node>>,
+    root: TempDir,
+    recipe: &'a Recipe,
+    cpus: &'a Cpus,
+    network: &'a Network,
+    /// By node id.
+    ports: Vec<u16>,
+    cluster_id: String,
+}
+
+impl<'a> Launched<'a> {
+    pub async fn start(
+        recipe: &'a Recipe,
+        cpus: &'a Cpus,
+        network: &'a Network,
+        parent: &Path,
+    ) -> Result<Self> {
+        let root = tempfile::Builder::new().prefix("kring-loadgen-").tempdir_in(parent);
+        // A first byte of 0 keeps the id from looking like an option.
+        let cluster_id = BASE64_URL_SAFE_NO_PAD.encode((fastrand::u128(..) >> 8).to_be_bytes());
+        let ports = node::free_ports(recipe.most_brokers + 1)?;
+        let root = root.with_context(|| format!("cannot write in {}", parent.display()))?;
+        let launched =
+            Self { nodes: RefCell::default(), root, recipe, cpus, network, ports, cluster_id };
+        if recipe.has_keeper() {
+            launched.start_keeper().await?;
+        }
+        for _ in 0..recipe.size.brokers {
+            launched.start_broker().await?;
+        }
+        for id in 1..=recipe.size.brokers as i32 {
+            launched.await_broker(id).await?;
+        }
+        Ok(launched)
+    }
+
+    pub fn bootstrap(&self) -> Vec<String> {
+        self.nodes.borrow().range(1..).map(|(_, node)| node.address()).collect()
+    }
+
+    /// The brokers that are out of service on purpose.
+    pub fn down(&self) -> BTreeSet<i32> {
+        self.nodes.borrow().iter().filter(|(_, node)| node.down).map(|(id, _)| *id).collect()
+    }
+
+    pub fn kill(&self, id: i32) -> Result<()> {
+        self.take_down(id)?.signal(Signal::KILL);
+        Ok(())
+    }
+
+    pub async fn freeze(&self, id: i32, length: Duration) -> Result<()> {
+        ensure!(!self.node(id)?.down, "broker {id} is not running");
+        self.set_frozen(id, true)?;
+        sleep(length).await;
+        self.set_frozen(id, false)
+    }
+
+    /// Stops the broker in good order if it runs, and starts it again on its data.
+    pub async fn restart(&self, id: i32) -> Result<()> {
+        if let Ok(mut process) = self.take_down(id) {
+            process.signal(Signal::TERM);
+            process.signal(Signal::CONT);
+            process.wait().await;
+        }
+        let command = self.recipe.broker_command(&self.node(id)?.settings_file());
+        self.node(id)?.start(&command)?;
+        self.await_broker(id).await
+    }
+
+    pub async fn add(&self) -> Result<()> {
+        self.await_broker(self.start_broker().await?).await
+    }
+
+    /// Samples CPU and memory, and fails if a server has died or the disk is filling up.
+    pub fn watch(&self) -> Result<()> {
+        for node in self.nodes.borrow_mut().values_mut() {
+            node.check()?;
+            node.sample();
+        }
+        let free = disk::free_bytes(self.root.path())?;
+        ensure!(
+            free > DISK_RESERVE_BYTES,
+            "the disk under {} is nearly full; choose another with --data-dir",
+            self.root.path().display()
+        );
+        Ok(())
+    }
+
+    /// Gives the usage since the last call.
+    pub fn take_usage(&self) -> LaunchedCluster {
+        let take = |node: &mut Node| {
+            node.sample();
+            let usage = node.usage.clone();
+            (node.usage.cpu_seconds, node.usage.peak_memory_bytes) = (0.0, 0);
+            usage
+        };
+        let public = |key: &str| {
+            !["password", "secret", "jaas", "keystore.key"].iter().any(|word| key.contains(word))
+        };
+        LaunchedCluster {
+            file_system: disk::kind(self.root.path()),
+            shared_cpus: self.cpus.shared(),
+            settings: self
+                .recipe
+                .settings
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| public(key))
+                .collect(),
+            processes: self.nodes.borrow_mut().values_mut().map(take).collect(),
+        }
+    }
+
+    fn node(&self, id: i32) -> Result<RefMut<'_, Node>> {
+        RefMut::filter_map(self.nodes.borrow_mut(), |nodes| nodes.get_mut(&id))
+            .ok()
+            .with_context(|| format!("there is no broker {id}"))
+    }
+
+    fn take_down(&self, id: i32) -> Result<process::Process> {
+        let mut node = self.node(id)?;
+        node.sample();
+        node.down = true;
+        node.process.take().with_context(|| format!("broker {id} is not running"))
+    }
+
+    fn set_frozen(&self, id: i32, frozen: bool) -> Result<()> {
+        let node = &mut *self.node(id)?;
+        if let Some(process) = &mut node.process {
+            process.signal(if frozen { Signal::STOP } else { Signal::CONT });
+            node.down = frozen;
+        }
+        Ok(())
+    }
+
+    async fn start_keeper(&self) -> Result<()> {
+        let kafka = self.recipe.size.product == Product::Kafka;
+        let name = if kafka { "controller" } else { "ZooKeeper" };
+        let mut node = Node::new(name.into(), self.root.path(), self.ports[0], &self.cpus.others)?;
+        node.configure(&self.recipe.keeper_settings(node.port, &node.data()))?;
+        if kafka {
+            self.format(&node).await?;
+        }
+        node.start(&self.recipe.keeper_command(&node.settings_file()))?;
+        let address = node.address();
+        self.nodes.borrow_mut().insert(KEEPER, node);
+        self.await_node(KEEPER, async || tokio::net::TcpStream::connect(&address).await.is_ok())
+            .await
+    }
+
+    async fn start_broker(&self) -> Result<i32> {
+        let rank = self.nodes.borrow().range(1..).count();
+        let (id, cpus) = (rank as i32 + 1, self.cpus.of_broker(rank, self.recipe.most_brokers));
+        let mut node =
+            Node::new(format!("broker {id}"), self.root.path(), self.ports[rank + 1], cpus)?;
+        node.configure(&self.recipe.broker_settings(id, node.port, self.ports[0], &node.data()))?;
+        match self.recipe.size.product {
+            // This is all that formatting gives a plain broker, and it saves starting a JVM.
+            Product::Kafka if self.recipe.has_keeper() => {
+                let identity = format!("version=1\ncluster.id={}\nnode.id={id}\n", self.cluster_id);
+                std::fs::write(node.data().join("meta.properties"), identity)?;
+            }
+            Product::Kafka => self.format(&node).await?,
+            Product::Kring => {}
+        }
+        node.start(&self.recipe.broker_command(&node.settings_file()))?;
+        self.nodes.borrow_mut().insert(id, node);
+        Ok(id)
+    }
+
+    async fn format(&self, node: &Node) -> Result<()> {
+        let status = node
+            .spawn(&self.recipe.format_command(&self.cluster_id, &node.settings_file()))?
+            .wait()
+            .await;
+        ensure!(
+            status.success(),
+            "Kafka cannot format its storage ({status}){}",
+            node.last_words()
+        );
+        Ok(())
+    }
+
+    /// Waits until the broker lists itself and every other that is in service.
+    async fn await_broker(&self, id: i32) -> Result<()> {
+        let address = [self.node(id)?.address()];
+        let serves = async || {
+            let cluster = Cluster::new(&address, self.network, std::iter::empty());
+            let answered = cluster.refresh().await.is_ok();
+            let listed = |(other, node): (&i32, &Node)| {
+                (node.down && *other != id) || cluster.view().brokers.contains_key(other)
+            };
+            answered && self.nodes.borrow().range(1..).all(listed)
+        };
+        self.await_node(id, serves).await?;
+        self.node(id)?.down = false;
+        Ok(())
+    }
+
+    async fn await_node(&self, id: i32, is_ready: impl AsyncFn() -> bool) -> Result<()> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        while !is_ready().await {
+            self.watch()?;
+            if Instant::now() > deadline {
+                let node = self.node(id)?;
+                bail!(
+                    "{} did not start within {START_TIMEOUT:?}{}",
+                    node.usage.name,
+                    node.last_words()
+                );
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! One server of a launched cluster, through its restarts.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::process::Process;
+use super::recipe::Settings;
+use crate::results::run::ProcessUsage;
+
+const LOG_LINES_SHOWN: usize = 12;
+
+pub struct Node {
+    pub port: u16,
+    pub process: Option<Process>,
+    /// Killed, frozen or restarting on purpose.
+    pub down: bool,
+    pub usage: ProcessUsage,
+    folder: PathBuf,
+    /// Of the running process, as far as `usage` has them.
+    cpu_seconds_counted: f64,
+}
+
+impl Node {
+    pub fn new(name: String, root: &Path, port: u16, cpus: &[usize]) -> Result<Self> {
+        let folder = root.join(name.replace(' ', "-"));
+        std::fs::create_dir_all(folder.join("data"))?;
+        let usage =
+            ProcessUsage { name, cpus: cpus.to_vec(), cpu_seconds: 0.0, peak_memory_bytes: 0 };
+        Ok(Self { port, process: None, down: false, usage, folder, cpu_seconds_counted: 0.0 })
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.join("data")
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.folder.join("server.properties")
+    }
+
+    pub fn configure(&self, settings: &Settings) -> Result<()> {
+        // Java reads Latin-1, so anything else is written as an escape.
+        let escape = |unit: u16| {
+            if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") }
+        };
+        let lines: String =
+            settings.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
+        Ok(std::fs::write(
+            self.settings_file(),
+            lines.encode_utf16().map(escape).collect::<String>(),
+        )?)
+    }
+
+    pub fn spawn(&self, command: &[OsString]) -> Result<Process> {
+        Process::spawn(
+            command,
+            &self.usage.cpus,
+            File::options().create(true).append(true).open(self.folder.join("log"))?,
+        )
+    }
+
+    pub fn start(&mut self, command: &[OsString]) -> Result<()> {
+        self.process = Some(self.spawn(command)?);
+        self.cpu_seconds_counted = 0.0;
+        Ok(())
+    }
+
+    pub fn sample(&mut self) {
+        if let Some((cpu_seconds, memory_bytes)) = self.process.as_ref().and_then(Process::usage) {
+            self.usage.cpu_seconds +=
+                cpu_seconds - std::mem::replace(&mut self.cpu_seconds_counted, cpu_seconds);
+            self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(memory_bytes);
+        }
+    }
+
+    /// Fails if the server has ended by itself.
+    pub fn check(&mut self) -> Result<()> {
+        match self.process.as_mut().and_then(Process::ended) {
+            Some(status) => bail!("{} ended ({status}){}", self.usage.name, self.last_words()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn last_words(&self) -> String {
+        let log = std::fs::read(self.folder.join("log")).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<&str> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
+        lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..]
+            .iter()
+            .map(|line| format!("\n  {line}"))
+            .collect()
+    }
+}
+
+/// Ports below the ephemeral range, so that no outgoing connection takes one during a restart.
+pub fn free_ports(count: usize) -> Result<Vec<u16>> {
+    let bound = (0..10_000)
+        .filter_map(|_| TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..20_000))).ok());
+    let held: Vec<TcpListener> = bound.take(count).collect();
+    let ports: Vec<u16> =
+        held.iter().filter_map(|listener| Some(listener.local_addr().ok()?.port())).collect();
+    Some(ports)
+        .filter(|ports| ports.len() == count)
+        .context("there are too few free ports on loopback")
+}

@@ -1,0 +1,89 @@
+//! A child process that cannot outlive this one.
+
+use std::ffi::OsString;
+use std::fs::{File, read_to_string};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
+
+use crate::output::summary::cpu_list;
+use crate::worker::pin;
+
+/// The hidden subcommand that leads to `become_child`.
+pub const CHILD_COMMAND: &str = "child";
+
+/// Killed, with its process group, when dropped.
+pub struct Process {
+    child: Child,
+    ended: Option<ExitStatus>,
+}
+
+impl Process {
+    /// Only the main thread may call this: the child dies with the thread that started it.
+    pub fn spawn(command: &[OsString], cpus: &[usize], output: File) -> Result<Self> {
+        let child = Command::new("/proc/self/exe")
+            .args([CHILD_COMMAND, &cpu_list(cpus), "--"])
+            .args(command)
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            // Out of reach of the terminal's Ctrl-C, so that a run can end in order.
+            .process_group(0)
+            .spawn();
+        Ok(Self { child: child.context("cannot start a process")?, ended: None })
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        if self.ended().is_none() {
+            // It fails only if the process ended this instant.
+            kill_process_group(Pid::from_child(&self.child), signal).ok();
+        }
+    }
+
+    pub fn ended(&mut self) -> Option<ExitStatus> {
+        self.ended = self.ended.or_else(|| self.child.try_wait().ok().flatten());
+        self.ended
+    }
+
+    pub async fn wait(&mut self) -> ExitStatus {
+        loop {
+            if let Some(status) = self.ended() {
+                return status;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// Seconds of CPU so far, and resident bytes now.
+    pub fn usage(&self) -> Option<(f64, u64)> {
+        let status = read_to_string(format!("/proc/{}/stat", self.child.id()))
+            .ok()
+            .filter(|_| self.ended.is_none())?;
+        // The second field is the program's name, which may hold anything.
+        let fields: Vec<&str> = status.rsplit_once(") ")?.1.split(' ').collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let (user_ticks, system_ticks, pages) = (field(14)?, field(15)?, field(24)?);
+        let seconds =
+            (user_ticks + system_ticks) as f64 / rustix::param::clock_ticks_per_second() as f64;
+        Some((seconds, pages * rustix::param::page_size() as u64))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+        self.child.wait().ok();
+    }
+}
+
+/// Runs in the new process, where these calls need no `unsafe`, and returns only on failure.
+pub fn become_child(cpus: &[usize], program: &OsString, arguments: &[OsString]) -> Error {
+    match pin(cpus).and_then(|()| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) {
+        Ok(()) => Error::new(Command::new(program).args(arguments).exec())
+            .context(format!("cannot run {}", program.display())),
+        Err(error) => error,
+    }
+}

@@ -1,0 +1,267 @@
+//! The programs, commands and settings of a launched cluster.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::input::properties::Property;
+
+pub const MAX_BROKERS: usize = 64;
+const KAFKA_CONTROLLER_ID: i32 = 1000;
+/// The options of Kafka's own start script.
+const KAFKA_HEAP: &str = "-Xmx1G -Xms1G";
+const KAFKA_PERFORMANCE: &str = "-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
+    -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
+
+/// Keys that say where a broker is and how it finds the others. The launch decides them.
+const PLACEMENT_KEYS: [&str; 12] = [
+    "advertised.listeners",
+    "broker.id",
+    "controller.listener.names",
+    "controller.quorum.",
+    "inter.broker.listener.name",
+    "kring.http.listener",
+    "listener",
+    "log.dir",
+    "metadata.log.dir",
+    "node.id",
+    "process.roles",
+    "zookeeper.connect",
+];
+
+pub type Settings = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Product {
+    Kring,
+    Kafka,
+}
+
+/// What `--launch` names.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub product: Product,
+    pub brokers: usize,
+}
+
+impl Size {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let (name, count) = text.split_once(':').unwrap_or((text, "1"));
+        match (name.to_lowercase().as_str(), count.parse()) {
+            ("kring", Ok(brokers @ 1..=MAX_BROKERS)) => {
+                Ok(Self { product: Product::Kring, brokers })
+            }
+            ("kafka", Ok(brokers @ 1..=MAX_BROKERS)) => {
+                Ok(Self { product: Product::Kafka, brokers })
+            }
+            _ => Err("kring:N or kafka:N, with N from 1 to 64"),
+        }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            out,
+            "{}:{}",
+            if self.product == Product::Kring { "kring" } else { "kafka" },
+            self.brokers
+        )
+    }
+}
+
+/// Where the user says that the programs are.
+#[derive(Default)]
+pub struct Homes {
+    pub kring: Option<PathBuf>,
+    pub kafka: Option<PathBuf>,
+    pub zookeeper: Option<PathBuf>,
+}
+
+pub struct Recipe {
+    pub size: Size,
+    /// The most brokers that there will be, with those that events add.
+    pub most_brokers: usize,
+    /// The same for kring and Kafka.
+    pub settings: Settings,
+    /// The `kring` binary, or Kafka's class path.
+    broker: OsString,
+    zookeeper: Option<OsString>,
+}
+
+impl Recipe {
+    pub fn new(size: Size, added: usize, homes: &Homes, given: &[Property]) -> Result<Self> {
+        let most_brokers = size.brokers + added;
+        let (broker, zookeeper) = match size.product {
+            Product::Kafka => (class_path("Kafka", homes.kafka.as_deref(), "libs")?, None),
+            Product::Kring => {
+                let zookeeper = (most_brokers > 1)
+                    .then(|| class_path("ZooKeeper", homes.zookeeper.as_deref(), "lib"));
+                (find_kring(homes.kring.as_deref())?.into(), zookeeper.transpose()?)
+            }
+        };
+        let replicas = size.brokers.min(3).to_string();
+        let defaults = [
+            ("auto.create.topics.enable", "false"),
+            ("broker.session.timeout.ms", "6000"),
+            ("group.initial.rebalance.delay.ms", "250"),
+            ("offsets.topic.replication.factor", &replicas),
+        ];
+        let mut settings = settings(defaults);
+        let ours = |key: &str| PLACEMENT_KEYS.iter().any(|placing| key.starts_with(placing));
+        settings.extend(
+            given
+                .iter()
+                .filter(|one| !ours(&one.key))
+                .map(|one| (one.key.clone(), one.value.clone())),
+        );
+        Ok(Self { size, most_brokers, settings, broker, zookeeper })
+    }
+
+    /// Whether the metadata has a process of its own: ZooKeeper, or Kafka's controller.
+    pub fn has_keeper(&self) -> bool {
+        self.most_brokers > 1
+    }
+
+    pub fn broker_settings(&self, id: i32, port: u16, keeper_port: u16, data: &Path) -> Settings {
+        let mut all = self.settings.clone();
+        let (id_text, listener) = (id.to_string(), format!("PLAINTEXT://127.0.0.1:{port}"));
+        all.extend(settings([
+            ("listeners", &listener),
+            ("advertised.listeners", &listener),
+            ("log.dirs", &data.to_string_lossy()),
+        ]));
+        match self.size.product {
+            Product::Kring => {
+                all.extend(settings([("broker.id", &id_text), ("kring.http.listener", "")]));
+                all.extend(
+                    self.has_keeper()
+                        .then(|| ("zookeeper.connect".into(), format!("127.0.0.1:{keeper_port}"))),
+                );
+            }
+            Product::Kafka if self.has_keeper() => {
+                all.extend(quorum(id, "broker", KAFKA_CONTROLLER_ID, keeper_port))
+            }
+            Product::Kafka => {
+                all.extend(quorum(id, "broker,controller", id, keeper_port));
+                all.insert(
+                    "listeners".into(),
+                    format!("{listener},CONTROLLER://127.0.0.1:{keeper_port}"),
+                );
+            }
+        }
+        all
+    }
+
+    pub fn keeper_settings(&self, port: u16, data: &Path) -> Settings {
+        let data = data.to_string_lossy();
+        if self.size.product == Product::Kring {
+            let port = port.to_string();
+            return settings([
+                ("dataDir", &data),
+                ("clientPort", &port),
+                ("clientPortAddress", "127.0.0.1"),
+                ("admin.enableServer", "false"),
+                ("maxClientCnxns", "0"),
+                ("tickTime", "2000"),
+            ]);
+        }
+        let mut all = self.settings.clone();
+        all.extend(quorum(KAFKA_CONTROLLER_ID, "controller", KAFKA_CONTROLLER_ID, port));
+        all.extend(settings([
+            ("listeners", &format!("CONTROLLER://127.0.0.1:{port}")),
+            ("log.dirs", &data),
+        ]));
+        all
+    }
+
+    pub fn broker_command(&self, file: &Path) -> Vec<OsString> {
+        if self.size.product == Product::Kring {
+            return vec![self.broker.clone(), "serve".into(), file.into()];
+        }
+        let options =
+            [("KAFKA_HEAP_OPTS", KAFKA_HEAP), ("KAFKA_JVM_PERFORMANCE_OPTS", KAFKA_PERFORMANCE)];
+        let options =
+            options.map(|(name, default)| std::env::var(name).unwrap_or(default.into())).join(" ");
+        java(&options, &self.broker, &["kafka.Kafka"], file)
+    }
+
+    pub fn keeper_command(&self, file: &Path) -> Vec<OsString> {
+        match &self.zookeeper {
+            Some(class_path) => java(
+                "-Xmx512M",
+                class_path,
+                &["org.apache.zookeeper.server.ZooKeeperServerMain"],
+                file,
+            ),
+            None => java("-Xmx512M", &self.broker, &["kafka.Kafka"], file),
+        }
+    }
+
+    pub fn format_command(&self, cluster_id: &str, file: &Path) -> Vec<OsString> {
+        let arguments =
+            ["kafka.tools.StorageTool", "format", "--cluster-id", cluster_id, "--config"];
+        java("-XX:TieredStopAtLevel=1", &self.broker, &arguments, file)
+    }
+}
+
+fn settings<const N: usize>(pairs: [(&str, &str); N]) -> Settings {
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+}
+
+fn quorum(id: i32, roles: &str, controller: i32, port: u16) -> Settings {
+    settings([
+        ("node.id", &id.to_string()),
+        ("process.roles", roles),
+        ("controller.listener.names", "CONTROLLER"),
+        ("controller.quorum.voters", &format!("{controller}@127.0.0.1:{port}")),
+    ])
+}
+
+fn java(options: &str, class_path: &OsString, arguments: &[&str], file: &Path) -> Vec<OsString> {
+    let home = std::env::var_os("JAVA_HOME")
+        .map(|home| Path::new(&home).join("bin/java"))
+        .filter(|java| java.is_file());
+    let mut command = vec![home.map_or("java".into(), Into::into)];
+    // A killed JVM would leave its performance data behind.
+    command.extend(options.split_whitespace().chain(["-XX:-UsePerfData", "-cp"]).map(Into::into));
+    command.push(class_path.clone());
+    command.extend(arguments.iter().map(Into::into).chain([file.into()]));
+    command
+}
+
+fn class_path(name: &str, home: Option<&Path>, folder: &str) -> Result<OsString> {
+    let variable = format!("{}_HOME", name.to_uppercase());
+    let home = home.map(Into::into).or_else(|| std::env::var_os(&variable).map(PathBuf::from));
+    let home = home.with_context(|| {
+        format!(
+            "this needs {name}: set {variable} or pass --{}-home; tests/peers/install --only \
+            kafka,zookeeper fetches it",
+            name.to_lowercase()
+        )
+    })?;
+    let jars = home.join(folder);
+    ensure!(
+        jars.is_dir(),
+        "{} is not a folder, so {} does not hold {name}",
+        jars.display(),
+        home.display()
+    );
+    Ok(jars.join("*").into())
+}
+
+fn find_kring(given: Option<&Path>) -> Result<PathBuf> {
+    if let Some(given) = given {
+        ensure!(given.is_file(), "--broker-binary {} is not a file", given.display());
+        return Ok(given.canonicalize()?);
+    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let on_path = std::env::split_paths(&path).map(|folder| folder.join("kring"));
+    let mut places = [std::env::current_exe()?.with_file_name("kring")].into_iter().chain(on_path);
+    places
+        .find(|place| place.is_file())
+        .context("kring is neither beside kring-loadgen nor on the PATH; pass --broker-binary")
+}

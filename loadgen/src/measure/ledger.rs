@@ -1,0 +1,91 @@
+//! What one subscription has read of one partition.
+
+use super::ranges::{Gap, Ranges};
+use super::stamp::Stamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Delivered,
+    /// Delivered, but after a record that its producer sent later.
+    Reordered,
+    /// The same record at a second offset.
+    Duplicated,
+    /// The same offset read again, as after a rebalance.
+    Redelivered,
+    /// Not a record of this run.
+    Foreign,
+}
+
+#[derive(Debug)]
+pub struct Ledger {
+    /// The sequences read, by producer.
+    seen: Vec<Ranges>,
+    next_offset: i64,
+}
+
+impl Ledger {
+    pub fn new(producers: usize) -> Self {
+        Self { seen: vec![Ranges::default(); producers], next_offset: 0 }
+    }
+
+    /// The offset after the highest one read.
+    pub fn next_offset(&self) -> i64 {
+        self.next_offset
+    }
+
+    pub fn overflowed(&self) -> bool {
+        self.seen.iter().any(Ranges::overflowed)
+    }
+
+    pub fn read(&mut self, offset: i64, stamp: &Stamp) -> Reading {
+        let Some(seen) = self.seen.get_mut(stamp.producer as usize) else {
+            return Reading::Foreign;
+        };
+        let again = offset < self.next_offset;
+        self.next_offset = self.next_offset.max(offset.saturating_add(1));
+        if seen.contains(stamp.sequence) {
+            return if again { Reading::Redelivered } else { Reading::Duplicated };
+        }
+        let overtaken = stamp.sequence < seen.end();
+        seen.insert(stamp.sequence..stamp.sequence + 1, stamp.due);
+        if overtaken { Reading::Reordered } else { Reading::Delivered }
+    }
+
+    /// What was acknowledged, by producer, and has not been read.
+    pub fn missing(&self, acked: &[Ranges]) -> Vec<Gap> {
+        acked.iter().zip(&self.seen).flat_map(|(acked, seen)| acked.missing_from(seen)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Reading::*;
+    use super::*;
+
+    fn read(ledger: &mut Ledger, log: &[(i64, u64)]) -> Vec<Reading> {
+        let stamp = |sequence| Stamp { producer: 0, sequence, due: sequence * 10, sent: 0 };
+        log.iter().map(|&(offset, sequence)| ledger.read(offset, &stamp(sequence))).collect()
+    }
+
+    #[test]
+    fn each_fault_is_told_from_the_others() {
+        let readings =
+            read(&mut Ledger::new(1), &[(0, 0), (1, 2), (2, 1), (3, 2), (2, 1), (3, 2), (4, 3)]);
+        assert_eq!(
+            readings,
+            [Delivered, Delivered, Reordered, Duplicated, Redelivered, Redelivered, Delivered]
+        );
+    }
+
+    #[test]
+    fn only_acknowledged_records_can_be_missing() {
+        let (mut ledger, mut acked) = (Ledger::new(1), Ranges::default());
+        read(&mut ledger, &[(0, 0), (1, 5)]);
+        acked.insert(0..3, 0);
+        acked.insert(5..9, 0);
+        assert_eq!(
+            ledger.missing(&[acked]),
+            [Gap { count: 2, before: Some(50) }, Gap { count: 3, before: None }]
+        );
+    }
+}

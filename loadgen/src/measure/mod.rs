@@ -1,0 +1,7 @@
+//! What is counted and how: latencies, slots of time, and the account of every record.
+
+pub mod distribution;
+pub mod ledger;
+pub mod ranges;
+pub mod slot;
+pub mod stamp;

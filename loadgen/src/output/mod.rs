@@ -1,0 +1,7 @@
+//! Results for people and for other tools.
+
+mod chart;
+pub mod html;
+pub mod interval_log;
+pub mod summary;
+pub mod units;

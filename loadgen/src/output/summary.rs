@@ -1,0 +1,189 @@
+//! The tables and sentences about one run, for the terminal and the page alike.
+
+use std::fmt;
+
+use super::units;
+use crate::results::Outcome;
+use crate::results::measured::{EventFigures, Figures, Percentiles};
+use crate::results::run::{ProcessUsage, Run, SearchStep};
+
+/// The first row is the heading. The first column is text, and the others are figures.
+pub struct Table(pub Vec<Vec<String>>);
+
+impl Table {
+    pub fn new(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+        Self(
+            [heading.iter().map(|cell| (*cell).to_owned()).collect()]
+                .into_iter()
+                .chain(rows)
+                .collect(),
+        )
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let width = |column: usize| {
+            self.0.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(100)
+        };
+        for row in &self.0 {
+            write!(out, "{:1$}", row[0], width(0))?;
+            (1..row.len())
+                .try_for_each(|column| write!(out, "  {:>1$}", row[column], width(column)))?;
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}
+
+fn time(micros: u64) -> String {
+    units::micros(micros as f64)
+}
+
+pub fn title(run: &Run) -> String {
+    format!("{} on {}", run.workload, run.target)
+}
+
+pub fn tables(Outcome { measured, run }: &Outcome) -> Vec<Table> {
+    let phases = measured
+        .phases
+        .iter()
+        .filter(|phase| measured.phases.len() > 1 && phase.figures.seconds > 0.0);
+    let phases = phases
+        .map(|phase| (phase.name.as_str(), &phase.figures))
+        .chain([("whole run", &measured.whole)]);
+    let processes = run.launched.iter().flat_map(|cluster| &cluster.processes);
+    let mut tables = vec![
+        Table::new(
+            &["search step", "acked/s", "produce p99", "end-to-end p99", "held"],
+            run.search.iter().map(step_row),
+        ),
+        Table::new(
+            &[
+                "",
+                "time",
+                "acked/s",
+                "produce p50",
+                "p99",
+                "p99.9",
+                "max",
+                "end-to-end p50",
+                "p99",
+                "p99.9",
+                "max",
+            ],
+            phases.map(phase_row),
+        ),
+        Table::new(
+            &["event", "at", "took", "moved", "longest ack gap", "produce p99"],
+            measured.events.iter().map(event_row),
+        ),
+        Table::new(
+            &["process", "on CPUs", "CPU", "peak memory"],
+            processes.map(|usage| process_row(usage, run.seconds)),
+        ),
+    ];
+    tables.retain(|table| table.0.len() > 1);
+    tables
+}
+
+fn step_row(step: &SearchStep) -> Vec<String> {
+    let held = if step.missed.is_none() { "yes" } else { "no" };
+    let rates = [step.offered_per_sec, step.achieved_per_sec].map(|rate| format!("{rate:.0}"));
+    rates
+        .into_iter()
+        .chain([time(step.produce_us.p99), time(step.end_to_end_us.p99), held.into()])
+        .collect()
+}
+
+fn phase_row((name, figures): (&str, &Figures)) -> Vec<String> {
+    let cells = |all: Percentiles| {
+        [all.p50, all.p99, all.p999, all.max]
+            .map(|one| if all.max == 0 { "-".into() } else { time(one) })
+    };
+    let start = [
+        name.to_owned(),
+        format!("{:.1} s", figures.seconds),
+        format!("{:.0}", figures.achieved_per_sec),
+    ];
+    start.into_iter().chain(cells(figures.produce_us)).chain(cells(figures.end_to_end_us)).collect()
+}
+
+fn event_row(event: &EventFigures) -> Vec<String> {
+    vec![
+        event.name.clone(),
+        format!("{:.1} s", event.at_s),
+        format!("{:.1} s", event.duration_s),
+        units::bytes(event.bytes_moved as f64),
+        time(event.figures.longest_ack_gap_us),
+        time(event.figures.produce_us.p99),
+    ]
+}
+
+fn process_row(usage: &ProcessUsage, seconds: f64) -> Vec<String> {
+    let load = format!("{:.0}%", 100.0 * usage.cpu_seconds / seconds.max(0.001));
+    vec![
+        usage.name.clone(),
+        cpu_list(&usage.cpus),
+        load,
+        units::bytes(usage.peak_memory_bytes as f64),
+    ]
+}
+
+pub fn cpu_list(cpus: &[usize]) -> String {
+    let run = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    cpus.chunk_by(|one, next| next.wrapping_sub(*one) == 1).map(run).collect::<Vec<_>>().join(",")
+}
+
+pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
+    let Figures {
+        acked, failed, unsent, delivered, lost, duplicated, reordered, redelivered, ..
+    } = measured.whole;
+    let lateness = measured.whole.schedule_lateness_us;
+    let mut remarks = vec![
+        format!("Records: {acked} acked, {failed} failed, {unsent} unsent."),
+        format!(
+            "Deliveries: {delivered} verified, {lost} lost, {duplicated} duplicated, {reordered} \
+             reordered, {redelivered} redelivered."
+        ),
+        format!(
+            "Generator: late by {} at p50 and {} at p99; its busiest worker used {:.0}% of a CPU.",
+            time(lateness.p50),
+            time(lateness.p99),
+            measured.generator_cpu * 100.0
+        ),
+    ];
+    if let Some(cluster) = &run.launched {
+        let shared = if cluster.shared_cpus.is_empty() {
+            "none".into()
+        } else {
+            cpu_list(&cluster.shared_cpus)
+        };
+        remarks.push(format!(
+            "Cluster: data on {}; CPUs shared with the generator: {shared}.",
+            cluster.file_system
+        ));
+    }
+    remarks.extend(run.notes.iter().map(|note| format!("Note: {note}.")));
+    remarks.extend(run.troubles.iter().map(|(error, count)| format!("Survived {count} × {error}")));
+    remarks
+}
+
+/// What is wrong with the run, if anything.
+pub fn alarms(Outcome { measured, .. }: &Outcome) -> Vec<String> {
+    let broken = (!measured.whole.is_intact())
+        .then(|| "FAILED: records were lost, duplicated or reordered".to_owned());
+    broken
+        .into_iter()
+        .chain(measured.invalid_reasons.iter().map(|reason| format!("NOT VALID: {reason}")))
+        .collect()
+}
+
+pub fn text(outcome: &Outcome) -> String {
+    let tables = tables(outcome).iter().map(|table| format!("{table}\n")).collect::<String>();
+    let lines = [remarks(outcome), alarms(outcome)].concat().join("\n");
+    units::printable(&format!("{}\n\n{tables}{lines}\n", title(&outcome.run)))
+}

@@ -1,0 +1,79 @@
+//! Both sides of one partition: what was acknowledged, and what each subscription has read.
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
+
+use crate::clock::Nanos;
+use crate::measure::ledger::Ledger;
+use crate::measure::ranges::Ranges;
+
+/// Its locks are taken once a batch, and seldom by two threads.
+pub struct Account {
+    written: Mutex<Written>,
+    ledgers: Vec<Mutex<Ledger>>,
+}
+
+#[derive(Default)]
+pub struct Written {
+    /// The acknowledged sequences, by producer.
+    pub acked: Vec<Ranges>,
+    /// The offset after the highest one acknowledged. It stays 0 under `acks=0`.
+    pub end_offset: i64,
+    pub bytes: u64,
+    pub last_due: Nanos,
+}
+
+impl Written {
+    /// `base_offset` is negative when the broker did not say.
+    pub fn add(
+        &mut self,
+        producer: usize,
+        sequences: Range<u64>,
+        base_offset: i64,
+        bytes: usize,
+        due: Nanos,
+    ) {
+        if base_offset >= 0 {
+            self.end_offset = self
+                .end_offset
+                .max(base_offset.saturating_add((sequences.end - sequences.start) as i64));
+        }
+        self.acked[producer].insert(sequences, due);
+        self.bytes += bytes as u64;
+        self.last_due = self.last_due.max(due);
+    }
+}
+
+impl Account {
+    pub fn new(producers: usize, subscriptions: usize) -> Self {
+        Self {
+            written: Written { acked: vec![Ranges::default(); producers], ..Written::default() }
+                .into(),
+            ledgers: (0..subscriptions).map(|_| Ledger::new(producers).into()).collect(),
+        }
+    }
+
+    pub fn written(&self) -> MutexGuard<'_, Written> {
+        lock(&self.written)
+    }
+
+    pub fn ledger(&self, subscription: usize) -> MutexGuard<'_, Ledger> {
+        lock(&self.ledgers[subscription])
+    }
+
+    pub fn ledgers(&self) -> impl Iterator<Item = MutexGuard<'_, Ledger>> {
+        self.ledgers.iter().map(lock)
+    }
+
+    /// Whether every subscription has read all that was acknowledged, or has passed where it was.
+    pub fn is_read(&self) -> bool {
+        let written = self.written();
+        let passed =
+            |ledger: &Ledger| written.end_offset > 0 && ledger.next_offset() >= written.end_offset;
+        self.ledgers().all(|ledger| passed(&ledger) || ledger.missing(&written.acked).is_empty())
+    }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a worker has panicked")
+}

@@ -1,0 +1,55 @@
+//! Who should be in a subscription, and what each member says that it holds.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use super::account::lock;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Holding {
+    pub generation: i32,
+    pub partitions: usize,
+}
+
+#[derive(Default)]
+pub struct Roster(Mutex<Members>);
+
+#[derive(Default)]
+struct Members {
+    wanted: Vec<usize>,
+    enrolled: usize,
+    holdings: BTreeMap<usize, Holding>,
+}
+
+impl Roster {
+    /// Gives the number of a new member.
+    pub fn enrol(&self) -> usize {
+        let members = &mut *lock(&self.0);
+        members.wanted.push(members.enrolled);
+        members.enrolled += 1;
+        members.enrolled - 1
+    }
+
+    /// Gives the number of the newest member, which is to leave, unless it is the last.
+    pub fn dismiss(&self) -> Option<usize> {
+        let wanted = &mut lock(&self.0).wanted;
+        if wanted.len() > 1 { wanted.pop() } else { None }
+    }
+
+    pub fn report(&self, member: usize, holding: Option<Holding>) {
+        let holdings = &mut lock(&self.0).holdings;
+        match holding {
+            Some(holding) => holdings.insert(member, holding),
+            None => holdings.remove(&member),
+        };
+    }
+
+    /// Whether exactly the wanted members hold all partitions, in one generation.
+    pub fn is_stable(&self, partitions: usize) -> bool {
+        let Members { wanted, holdings, .. } = &*lock(&self.0);
+        let generations = || holdings.values().map(|holding| holding.generation);
+        holdings.keys().eq(wanted)
+            && generations().min() == generations().max()
+            && holdings.values().map(|holding| holding.partitions).sum::<usize>() == partitions
+    }
+}

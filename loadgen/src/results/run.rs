@@ -1,0 +1,114 @@
+//! Everything recorded about a run. No figure in here is a percentile, so runs can be added up.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::machine::Machine;
+use super::measured::Percentiles;
+use crate::measure::slot::Slot;
+use crate::plan::Part;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub format: u32,
+    pub workload: String,
+    pub driver: String,
+    /// `kring:3`, `kafka:3`, or the bootstrap servers.
+    pub target: String,
+    pub shape: Shape,
+    /// Runs are comparable if these are equal.
+    pub settings: BTreeMap<String, String>,
+    /// What the names of the run's topics begin with. Parts of one run share it.
+    pub topic_prefix: String,
+    /// The end of the warm-up, in milliseconds since 1970.
+    pub measured_from_ms: u64,
+    pub seconds: f64,
+    pub lateness_limit_us: u64,
+    pub delivery_timeout_us: u64,
+    pub hosts: Vec<Host>,
+    pub launched: Option<LaunchedCluster>,
+    pub events: Vec<EventRecord>,
+    pub search: Vec<SearchStep>,
+    /// What ended the run early, other than its user.
+    pub failure: Option<String>,
+    /// Reasons not to trust the figures, beside those that the figures show.
+    pub doubts: Vec<String>,
+    pub notes: Vec<String>,
+    /// Errors that the clients met and survived, with how often.
+    pub troubles: BTreeMap<String, u64>,
+    /// Deliveries owed at the end of the warm-up.
+    pub initial_backlog: u64,
+    pub slot_seconds: f64,
+    pub slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Shape {
+    pub message_size: u64,
+    pub topics: usize,
+    pub partitions_per_topic: usize,
+    pub producers_per_topic: usize,
+    pub consumers_per_subscription: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    pub part: Part,
+    pub machine: Machine,
+    pub cpus: Vec<usize>,
+    /// The fraction of its CPU that each worker used.
+    pub worker_load: Vec<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LaunchedCluster {
+    pub file_system: String,
+    /// CPUs that both the generator and the cluster ran on.
+    pub shared_cpus: Vec<usize>,
+    pub settings: BTreeMap<String, String>,
+    pub processes: Vec<ProcessUsage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessUsage {
+    pub name: String,
+    pub cpus: Vec<usize>,
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventRecord {
+    /// Its position in the workload.
+    pub number: usize,
+    pub name: String,
+    pub start_s: f64,
+    /// When the ISRs were full again and the backlog was drained.
+    pub end_s: f64,
+    pub bytes_moved: u64,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SearchStep {
+    pub offered_per_sec: f64,
+    pub achieved_per_sec: f64,
+    pub produce_us: Percentiles,
+    pub end_to_end_us: Percentiles,
+    /// Why the rate was not held.
+    pub missed: Option<String>,
+}
+
+impl Run {
+    /// The measured time within a slot. The last may be short.
+    pub fn seconds_of(&self, slot: usize) -> f64 {
+        (self.seconds - slot as f64 * self.slot_seconds).clamp(0.0, self.slot_seconds)
+    }
+
+    pub fn busiest_worker(&self) -> f64 {
+        self.hosts.iter().flat_map(|host| &host.worker_load).copied().fold(0.0, f64::max)
+    }
+}

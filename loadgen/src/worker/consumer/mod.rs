@@ -1,0 +1,48 @@
+//! A consumer of one topic, with partitions that it is assigned or gets from a group.
+
+mod classic;
+mod group;
+mod incremental;
+mod reader;
+mod session;
+
+use std::rc::Rc;
+
+use tokio::sync::oneshot;
+
+use self::group::Group;
+use self::reader::Reader;
+use super::Context;
+use crate::plan::roster::Holding;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub topic: usize,
+    pub subscription: usize,
+    pub number: usize,
+}
+
+/// Consumes until the sender of `leave` is dropped.
+pub async fn run(context: Rc<Context>, member: Member, leave: oneshot::Receiver<()>) {
+    let reader = Reader::new(&context, member);
+    if context.plan.workload.grouped {
+        let group = Group::new(&context, member, &reader);
+        tokio::select! {
+            () = reader.run() => {}
+            () = group.keep_committing() => {}
+            error = group.take_part() => context.fail(&error.context("a consumer lost its group")),
+            _ = leave => {}
+        }
+        group.leave().await;
+    } else {
+        let topic = &context.plan.topics[member.topic];
+        let partitions = (member.number..topic.shapes.len()).step_by(topic.consumers);
+        let holding = Holding { generation: 0, partitions: partitions.len() };
+        reader.assign(partitions.map(|partition| (partition, 0)));
+        topic.rosters[member.subscription].report(member.number, Some(holding));
+        tokio::select! {
+            () = reader.run() => {}
+            _ = leave => {}
+        }
+    }
+}

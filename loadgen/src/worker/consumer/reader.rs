@@ -1,0 +1,281 @@
+//! Fetches a consumer's partitions from their leaders, and verifies and times every record.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use super::session::{Session, Wanted};
+use super::{Context, Member};
+use crate::clock::{self, MICROSECOND, Nanos};
+use crate::input::clients::ConsumerSettings;
+use crate::kafka::admin::{EARLIEST, LATEST};
+use crate::kafka::batch::Batch;
+use crate::kafka::connection::{Connection, Unsupported};
+use crate::kafka::{check, millis};
+use crate::measure::ledger::Reading;
+use crate::measure::stamp::Stamp;
+
+/// The longest that reading a large reply keeps the producers waiting, give or take a batch.
+const SLICE: Nanos = 100 * MICROSECOND;
+const PAUSE_POLL: Duration = Duration::from_millis(20);
+const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
+
+pub struct Reader<'a> {
+    context: &'a Context,
+    settings: &'a ConsumerSettings,
+    member: Member,
+    /// The next offset of each partition held.
+    positions: RefCell<BTreeMap<usize, i64>>,
+    assigned: Notify,
+    pub progressed: Notify,
+    scratch: RefCell<Vec<u8>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(context: &'a Context, member: Member) -> Self {
+        Self {
+            context,
+            settings: &context.plan.clients.consumer,
+            member,
+            positions: RefCell::default(),
+            assigned: Notify::new(),
+            progressed: Notify::new(),
+            scratch: RefCell::default(),
+        }
+    }
+
+    pub fn positions(&self) -> BTreeMap<usize, i64> {
+        self.positions.borrow().clone()
+    }
+
+    pub fn assign(&self, positions: impl IntoIterator<Item = (usize, i64)>) {
+        self.positions.borrow_mut().extend(positions);
+        self.assigned.notify_one();
+    }
+
+    /// Stops reading all but `kept`, and gives the positions reached in the others.
+    pub fn revoke_except(&self, kept: &[usize]) -> BTreeMap<usize, i64> {
+        self.positions
+            .borrow_mut()
+            .extract_if(.., |partition, _| !kept.contains(partition))
+            .collect()
+    }
+
+    /// Keeps one fetch going to each broker that leads a partition held.
+    pub async fn run(&self) {
+        let mut leaders = self.context.leaders.subscribe();
+        let (mut followed, mut fetches) = (BTreeSet::new(), FuturesUnordered::new());
+        loop {
+            for partition in self.positions.borrow().keys() {
+                match self.context.cluster.view().partition((self.member.topic, *partition)).leader
+                {
+                    Some(leader) if followed.insert(leader) => fetches.push(self.follow(leader)),
+                    Some(_) => {}
+                    None => self.context.doubt_leaders(),
+                }
+            }
+            tokio::select! {
+                Some(broker) = fetches.next() => drop(followed.remove(&broker)),
+                _ = leaders.changed() => {}
+                () = self.assigned.notified() => {}
+            }
+        }
+    }
+
+    async fn follow(&self, broker: i32) -> i32 {
+        if let Err(error) = self.fetch_while_leading(broker).await {
+            if error.is::<Unsupported>() {
+                self.context.fail(&error);
+            }
+            self.context.note(format!("fetch from broker {broker}: {error:#}"));
+            self.context.doubt_leaders();
+            sleep(self.settings.network.reconnect_backoff).await;
+        }
+        broker
+    }
+
+    async fn fetch_while_leading(&self, broker: i32) -> Result<()> {
+        let network = &self.settings.network;
+        let connection =
+            Connection::open(&self.context.cluster.address_of(broker)?, network).await?;
+        let (version, mut session) = (connection.version::<FetchRequest>()?, Session::default());
+        loop {
+            while self.context.plan.is_paused() {
+                sleep(PAUSE_POLL).await;
+            }
+            let wanted = self.wanted_from(broker);
+            if wanted.is_empty() {
+                return Ok(());
+            }
+            let request = self.request(&mut session, wanted, version);
+            let reply = connection
+                .call(&request, network.request_timeout + self.settings.fetch_max_wait)
+                .await?;
+            check(reply.error_code)?;
+            session.answered(reply.session_id);
+            let partitions = reply.responses.into_iter().flat_map(|topic| topic.partitions);
+            if !self.take_in(broker, partitions.collect(), &session.asked).await {
+                // Nothing came but errors, and asking again at once would bring the same.
+                sleep(network.retry_backoff).await;
+            }
+        }
+    }
+
+    fn wanted_from(&self, broker: i32) -> Wanted {
+        let view = self.context.cluster.view();
+        let led = |(&partition, &offset): (&usize, &i64)| {
+            let view = view.partition((self.member.topic, partition));
+            (view.leader == Some(broker))
+                .then_some((partition, (offset, view.leader_epoch.unwrap_or(-1))))
+        };
+        self.positions.borrow().iter().filter_map(led).collect()
+    }
+
+    fn request(&self, session: &mut Session, wanted: Wanted, version: i16) -> FetchRequest {
+        let (changed, forgotten) = session.ask(wanted);
+        let topic = &self.context.cluster.view().topics[self.member.topic];
+        let (name, id) = match version {
+            FIRST_VERSION_WITH_TOPIC_IDS.. => (TopicName::default(), topic.id),
+            _ => (topic.name.clone(), Uuid::nil()),
+        };
+        let partition = |(partition, (offset, epoch))| {
+            FetchPartition::default()
+                .with_partition(partition as i32)
+                .with_current_leader_epoch(epoch)
+                .with_fetch_offset(offset)
+                .with_partition_max_bytes(self.settings.partition_max_bytes)
+        };
+        let changed = FetchTopic::default()
+            .with_topic(name.clone())
+            .with_topic_id(id)
+            .with_partitions(changed.into_iter().map(partition).collect());
+        let forgotten =
+            ForgottenTopic::default().with_topic(name).with_topic_id(id).with_partitions(forgotten);
+        FetchRequest::default()
+            .with_max_wait_ms(millis(self.settings.fetch_max_wait))
+            .with_min_bytes(self.settings.fetch_min_bytes)
+            .with_max_bytes(self.settings.fetch_max_bytes)
+            .with_isolation_level(self.settings.read_committed.into())
+            .with_session_id(session.id)
+            .with_session_epoch(session.epoch)
+            .with_topics(Vec::from_iter(Some(changed).filter(|topic| !topic.partitions.is_empty())))
+            .with_forgotten_topics_data(Vec::from_iter(
+                Some(forgotten).filter(|topic| !topic.partitions.is_empty()),
+            ))
+    }
+
+    /// Says whether the next fetch may follow at once.
+    async fn take_in(&self, broker: i32, partitions: Vec<PartitionData>, asked: &Wanted) -> bool {
+        let (mut refused, mut bytes, mut resumed) = (false, 0, clock::now());
+        for data in &partitions {
+            let partition = data.partition_index as usize;
+            let Some(&(asked_offset, _)) = asked.get(&partition) else { continue };
+            if let Err(error) = check(data.error_code) {
+                refused |= !self.recover(partition, data, error).await;
+                continue;
+            }
+            let mut records = data.records.as_deref().unwrap_or_default();
+            bytes += records.len() as u64;
+            while let Some(batch) = Batch::take(&mut records) {
+                if clock::now() > resumed + SLICE {
+                    self.context.give_way().await;
+                    resumed = clock::now();
+                }
+                // The partition may have been revoked, or given back at an earlier offset.
+                let mut positions = self.positions.borrow_mut();
+                let Some(position) =
+                    positions.get_mut(&partition).filter(|position| **position >= asked_offset)
+                else {
+                    break;
+                };
+                if let Err(error) = self.read(partition, &batch, *position) {
+                    self.context.note(format!("fetch: {error:#}"));
+                }
+                *position = batch.next_offset().max(*position);
+            }
+        }
+        if bytes > 0 {
+            self.context.traffic(clock::now()).brokers.entry(broker).or_default().fetched += bytes;
+            self.progressed.notify_one();
+        }
+        bytes > 0 || !refused
+    }
+
+    /// A record that cannot be read is passed over, and so comes out as lost.
+    fn read(&self, partition: usize, batch: &Batch, position: i64) -> Result<()> {
+        if self.settings.check_crcs && !batch.is_intact() {
+            bail!("a batch has a wrong checksum");
+        }
+        let mut ledger = self.context.plan.topics[self.member.topic].accounts[partition]
+            .ledger(self.member.subscription);
+        let (now, mut delivered, mut foreign) = (clock::now(), 0, false);
+        let visited = batch.visit(&mut self.scratch.borrow_mut(), |offset, value| {
+            if offset < position {
+                return;
+            }
+            match Stamp::read(value)
+                .filter(|stamp| stamp.sent <= now)
+                .map(|stamp| (ledger.read(offset, &stamp), stamp))
+            {
+                None | Some((Reading::Foreign, _)) => foreign = true,
+                Some((Reading::Duplicated, stamp)) => {
+                    self.context.slot(stamp.due).counts.duplicated += 1
+                }
+                Some((Reading::Redelivered, stamp)) => {
+                    self.context.slot(stamp.due).counts.redelivered += 1
+                }
+                Some((reading, stamp)) => {
+                    let mut slot = self.context.slot(stamp.due);
+                    slot.counts.delivered += 1;
+                    slot.counts.reordered += u64::from(reading == Reading::Reordered);
+                    slot.end_to_end.record(now - stamp.due);
+                    slot.end_to_end_since_send.record(now - stamp.sent);
+                    delivered += 1;
+                }
+            }
+        });
+        self.context.traffic(now).counts.consumed += delivered;
+        if foreign {
+            bail!("a batch holds records that this run did not write");
+        }
+        visited
+    }
+
+    /// Says whether the next fetch will differ.
+    async fn recover(&self, partition: usize, data: &PartitionData, error: ResponseError) -> bool {
+        self.context.note(format!("fetch: {error}"));
+        self.context.doubt_leaders();
+        if error == ResponseError::OffsetOutOfRange {
+            let which = if self.settings.reset_to_earliest { EARLIEST } else { LATEST };
+            let offsets = self
+                .context
+                .cluster
+                .offsets(self.member.topic, &[partition], which)
+                .await
+                .unwrap_or_default();
+            let mut positions = self.positions.borrow_mut();
+            return positions
+                .get_mut(&partition)
+                .zip(offsets.get(&partition))
+                .map(|(position, reset)| *position = *reset)
+                .is_some();
+        }
+        let (leader, epoch) = (data.current_leader.leader_id.0, data.current_leader.leader_epoch);
+        let news = self.context.cluster.learn_leader((self.member.topic, partition), leader, epoch);
+        if news {
+            self.context.leaders.send_replace(());
+        }
+        news
+    }
+}

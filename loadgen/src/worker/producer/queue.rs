@@ -1,0 +1,357 @@
+//! One producer's batches for one partition, from the first record to the last retry. No I/O.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+
+use crate::clock::{NEVER, Nanos, nanos};
+use crate::input::clients::{Codec, ProducerSettings};
+use crate::kafka::batch::{self, Builder, Identity};
+use crate::measure::stamp::Stamp;
+
+pub struct Record<'a> {
+    pub producer: u32,
+    pub due: Nanos,
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub filler: &'a [u8],
+}
+
+/// What is remembered of a batch's records until their fate is known.
+pub struct Receipts {
+    pub first_sequence: u64,
+    /// When each was due and when it was sent. Never empty.
+    pub times: Vec<(Nanos, Nanos)>,
+    /// Taken from `buffer.memory`.
+    pub buffered_bytes: usize,
+    pub wire_bytes: usize,
+}
+
+impl Receipts {
+    fn created(&self) -> Nanos {
+        self.times[0].1
+    }
+}
+
+struct Sealed {
+    bytes: Bytes,
+    receipts: Receipts,
+    attempts: usize,
+    in_flight: bool,
+    not_before: Nanos,
+}
+
+pub enum Answer {
+    Stored,
+    Refused(ResponseError),
+    /// Refused by a former leader that named the new one.
+    Redirected(i32),
+    /// The connection failed, so the batch may or may not be stored.
+    Unknown,
+}
+
+pub struct Queue {
+    open: Option<(Builder, Receipts)>,
+    sealed: VecDeque<Sealed>,
+    next_sequence: u64,
+    /// Of the next batch to be sealed.
+    identity: Identity,
+    in_flight: usize,
+    in_flight_to: i32,
+    /// Whether the broker knows this epoch. Until then it may take any batch for the first.
+    known: bool,
+    renumber: bool,
+    /// The bytes and records of the last batch, as a guess at the next.
+    last_size: (usize, usize),
+}
+
+impl Queue {
+    pub fn new(identity: Identity) -> Self {
+        Self {
+            open: None,
+            sealed: VecDeque::new(),
+            next_sequence: 0,
+            identity,
+            in_flight: 0,
+            in_flight_to: -1,
+            known: identity == Identity::NONE,
+            renumber: false,
+            last_size: (0, 0),
+        }
+    }
+
+    pub fn batches(&self) -> usize {
+        self.sealed.len() + usize::from(self.open.is_some())
+    }
+
+    pub fn oldest_due(&self) -> Nanos {
+        self.oldest().map_or(NEVER, |receipts| receipts.times[0].0)
+    }
+
+    /// Gives the bytes taken, and whether a batch was begun.
+    pub fn append(
+        &mut self,
+        record: &Record,
+        now: Nanos,
+        settings: &ProducerSettings,
+    ) -> (usize, bool) {
+        let stamp = Stamp {
+            producer: record.producer,
+            sequence: self.next_sequence,
+            due: record.due,
+            sent: now,
+        }
+        .to_bytes();
+        // Like Java, leave room for a codec that makes random bytes longer.
+        let limit = settings.batch_bytes
+            - if settings.codec == Codec::None { 0 } else { settings.batch_bytes / 20 };
+        loop {
+            let begun = self.open.is_none();
+            let (builder, receipts) = self.open.get_or_insert_with(|| {
+                let times = Vec::with_capacity(self.last_size.1);
+                let receipts = Receipts {
+                    first_sequence: self.next_sequence,
+                    times,
+                    buffered_bytes: 0,
+                    wire_bytes: 0,
+                };
+                (Builder::new(record.timestamp, self.last_size.0), receipts)
+            });
+            if builder.push(record.timestamp, record.key, [&stamp, record.filler], limit) {
+                let taken = builder.size()
+                    - std::mem::replace(&mut receipts.buffered_bytes, builder.size());
+                receipts.times.push((record.due, now));
+                self.next_sequence += 1;
+                return (taken, begun);
+            }
+            self.seal(settings);
+        }
+    }
+
+    /// When the next batch should go to `leader`, or `None` if it must wait for a reply.
+    pub fn ready_at(&self, leader: i32, linger: Nanos) -> Option<Nanos> {
+        let waiting = self.sealed.iter().find(|batch| !batch.in_flight);
+        let retry = waiting.is_some_and(|batch| batch.attempts > 0);
+        if self.in_flight > 0 && (retry || !self.known || self.in_flight_to != leader) {
+            return None;
+        }
+        waiting
+            .map(|batch| batch.not_before)
+            .or(self.open.as_ref().map(|(_, receipts)| receipts.created() + linger))
+    }
+
+    /// Takes the next batch, lingering or not, if it fits `room`. Its first sequence names it.
+    pub fn take(
+        &mut self,
+        leader: i32,
+        now: Nanos,
+        room: usize,
+        settings: &ProducerSettings,
+    ) -> Option<(u64, Bytes)> {
+        self.ready_at(leader, 0).filter(|ready| *ready <= now)?;
+        if self.sealed.len() == self.in_flight {
+            self.seal(settings);
+        }
+        if std::mem::take(&mut self.renumber) {
+            self.begin_epoch();
+        }
+        let batch = self
+            .sealed
+            .iter_mut()
+            .find(|batch| !batch.in_flight)
+            .filter(|batch| batch.bytes.len() <= room)?;
+        batch.in_flight = true;
+        batch.attempts += 1;
+        self.in_flight += 1;
+        self.in_flight_to = leader;
+        Some((batch.receipts.first_sequence, batch.bytes.clone()))
+    }
+
+    /// Gives the receipts of a batch that is done with, whether stored or not.
+    pub fn answer(
+        &mut self,
+        name: u64,
+        answer: &Answer,
+        now: Nanos,
+        settings: &ProducerSettings,
+    ) -> Option<Receipts> {
+        let index = self.sealed.iter().position(|batch| batch.receipts.first_sequence == name)?;
+        self.in_flight -= 1;
+        let retry = match answer {
+            Answer::Stored => {
+                self.known |= !self.renumber;
+                false
+            }
+            Answer::Refused(
+                ResponseError::OutOfOrderSequenceNumber | ResponseError::UnknownProducerId,
+            ) => {
+                // Behind a failed batch this is expected. For the oldest it proves that the broker
+                // has none of these batches, so they are safely sent again under a new epoch.
+                if index == 0 && settings.idempotent {
+                    (self.renumber, self.known) = (true, false);
+                }
+                true
+            }
+            Answer::Refused(error) => error.is_retriable(),
+            Answer::Redirected(_) | Answer::Unknown => true,
+        };
+        let batch = &mut self.sealed[index];
+        if !retry || batch.attempts > settings.retries {
+            return self.sealed.remove(index).map(|batch| batch.receipts);
+        }
+        let backoff = nanos(settings.network.retry_backoff) << (batch.attempts - 1).min(10);
+        let backoff = backoff.min(nanos(settings.network.retry_backoff_max));
+        batch.in_flight = false;
+        let moved = matches!(answer, Answer::Redirected(leader) if *leader != self.in_flight_to);
+        batch.not_before = if moved { now } else { now + backoff };
+        None
+    }
+
+    /// Gives up the oldest batch if it is waiting and was begun before `time`.
+    pub fn expire(&mut self, time: Nanos) -> Option<Receipts> {
+        let waiting = self.sealed.front().is_none_or(|batch| !batch.in_flight);
+        self.oldest().filter(|receipts| waiting && receipts.created() < time)?;
+        self.abandon_oldest()
+    }
+
+    pub fn abandon_oldest(&mut self) -> Option<Receipts> {
+        let sealed =
+            self.sealed.pop_front().inspect(|batch| self.in_flight -= usize::from(batch.in_flight));
+        sealed
+            .map(|batch| batch.receipts)
+            .or_else(|| self.open.take().map(|(_, receipts)| receipts))
+    }
+
+    fn oldest(&self) -> Option<&Receipts> {
+        self.sealed
+            .front()
+            .map(|batch| &batch.receipts)
+            .or(self.open.as_ref().map(|(_, receipts)| receipts))
+    }
+
+    fn seal(&mut self, settings: &ProducerSettings) {
+        let Some((builder, mut receipts)) = self.open.take() else { return };
+        self.last_size = (builder.size(), receipts.times.len());
+        let bytes = builder.finish(settings.codec, claim(&mut self.identity, &receipts));
+        receipts.wire_bytes = bytes.len();
+        self.sealed.push_back(Sealed {
+            bytes,
+            receipts,
+            attempts: 0,
+            in_flight: false,
+            not_before: 0,
+        });
+    }
+
+    fn begin_epoch(&mut self) {
+        self.identity =
+            Identity { epoch: self.identity.epoch.saturating_add(1), sequence: 0, ..self.identity };
+        for batch in &mut self.sealed {
+            batch.bytes =
+                batch::sign(batch.bytes.to_vec(), claim(&mut self.identity, &batch.receipts));
+        }
+    }
+}
+
+fn claim(next: &mut Identity, receipts: &Receipts) -> Identity {
+    let claimed = *next;
+    if claimed != Identity::NONE {
+        next.sequence = next.sequence.wrapping_add(receipts.times.len() as i32) & i32::MAX;
+    }
+    claimed
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Buf;
+
+    use super::*;
+    use crate::clock::SECOND;
+    use crate::input::clients::Clients;
+
+    /// A partition that checks epochs and sequences as a broker does. Each batch has one record.
+    #[derive(Default)]
+    struct Broker {
+        epoch: i16,
+        next: i32,
+        log: Vec<u64>,
+    }
+
+    impl Broker {
+        fn store(&mut self, name: u64, batch: &[u8]) -> Answer {
+            let (epoch, sequence) = ((&batch[51..]).get_i16(), (&batch[53..]).get_i32());
+            if epoch == self.epoch && sequence < self.next {
+                return Answer::Stored;
+            }
+            if sequence != if epoch == self.epoch { self.next } else { 0 } {
+                return Answer::Refused(ResponseError::OutOfOrderSequenceNumber);
+            }
+            (self.epoch, self.next) = (epoch, sequence + 1);
+            self.log.push(name);
+            Answer::Stored
+        }
+    }
+
+    fn filled(records: u64) -> (Queue, ProducerSettings) {
+        let settings = ProducerSettings {
+            batch_bytes: 0,
+            ..Clients::read(&[], &[], &[], &mut Vec::new()).unwrap().producer
+        };
+        let mut queue = Queue::new(Identity { producer_id: 1, epoch: 0, sequence: 0 });
+        for due in 0..records {
+            queue.append(
+                &Record { producer: 0, due, timestamp: 0, key: None, filler: &[] },
+                due,
+                &settings,
+            );
+        }
+        (queue, settings)
+    }
+
+    #[test]
+    fn through_any_faults_the_log_holds_each_acknowledged_batch_once_and_in_order() {
+        for seed in 0..50 {
+            let ((mut queue, settings), mut random) = (filled(60), fastrand::Rng::with_seed(seed));
+            let (mut broker, mut acked, mut now) = (Broker::default(), Vec::new(), 0);
+            while queue.batches() > 0 {
+                now += SECOND;
+                let flight: Vec<_> =
+                    (0..5).map_while(|_| queue.take(1, now, usize::MAX, &settings)).collect();
+                for (name, bytes) in flight {
+                    let answer = match random.u8(..12) {
+                        0 => Answer::Refused(ResponseError::NotEnoughReplicas),
+                        1 => Answer::Refused(ResponseError::MessageTooLarge),
+                        2 => [broker.store(name, &bytes), Answer::Unknown]
+                            .into_iter()
+                            .last()
+                            .unwrap(),
+                        _ => broker.store(name, &bytes),
+                    };
+                    if queue.answer(name, &answer, now, &settings).is_some()
+                        && matches!(answer, Answer::Stored)
+                    {
+                        acked.push(name);
+                    }
+                }
+            }
+            assert!(broker.log.is_sorted_by(|earlier, later| earlier < later), "seed {seed}");
+            assert!(
+                acked.len() > 30 && acked.iter().all(|name| broker.log.contains(name)),
+                "seed {seed}"
+            );
+        }
+    }
+
+    #[test]
+    fn batches_overlap_only_after_the_first_is_stored_and_only_to_one_leader() {
+        let (mut queue, settings) = filled(4);
+        let mut take =
+            |leader| queue.take(leader, SECOND, usize::MAX, &settings).map(|(name, _)| name);
+        assert_eq!([take(1), take(1)], [Some(0), None]);
+        queue.answer(0, &Answer::Stored, SECOND, &settings);
+        let mut take =
+            |leader| queue.take(leader, SECOND, usize::MAX, &settings).map(|(name, _)| name);
+        assert_eq!([take(1), take(1), take(2)], [Some(1), Some(2), None]);
+    }
+}

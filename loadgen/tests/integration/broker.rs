@@ -1,0 +1,87 @@
+//! A standalone kring that a test owns.
+
+use std::fs::File;
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command};
+
+use kafka_protocol::messages::{MetadataRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+use crate::lab::{LOADGEN, Lab, eventually};
+use crate::proxy::exchange;
+
+pub struct Broker {
+    child: Child,
+    pub address: String,
+    _lab: Lab,
+}
+
+impl Broker {
+    pub fn start() -> Self {
+        Self::advertising(None)
+    }
+
+    pub fn advertising(advertised: Option<&str>) -> Self {
+        // Below the ephemeral range, nobody takes the port by chance before the broker does.
+        let free = eventually("a free port", || {
+            TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..20_000))).ok()
+        });
+        let (lab, address) = (Lab::new(), free.local_addr().unwrap().to_string());
+        drop(free);
+        let settings = [
+            format!("listeners=PLAINTEXT://{address}"),
+            format!("advertised.listeners=PLAINTEXT://{}", advertised.unwrap_or(&address)),
+            format!("log.dirs={}", lab.path("data").display()),
+            "kring.http.listener=\nkring.shards=1\ngroup.initial.rebalance.delay.ms=0".into(),
+            "offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1".into(),
+        ];
+        lab.write("server.properties", settings.join("\n"));
+        let log = File::create(lab.path("log")).unwrap();
+        let mut command = Command::new(Path::new(LOADGEN).with_file_name("kring"));
+        command
+            .arg("serve")
+            .arg(lab.path("server.properties"))
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        let mut child = command.spawn().expect("kring is built by `cargo test --workspace`");
+        eventually("kring to listen", || {
+            assert!(child.try_wait().unwrap().is_none(), "kring ended:\n{}", lab.read("log"));
+            TcpStream::connect(&address).ok()
+        });
+        Self { child, address, _lab: lab }
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--bootstrap-server {}", self.address)
+    }
+
+    pub fn call<R: Request>(&self, request: &R, version: i16) -> R::Response {
+        let mut frame = Vec::new();
+        let header =
+            RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+        header.encode(&mut frame, R::header_version(version)).unwrap();
+        request.encode(&mut frame, version).unwrap();
+        let mut reply = bytes::Bytes::from(
+            exchange(&mut TcpStream::connect(&self.address).unwrap(), &frame).unwrap(),
+        );
+        ResponseHeader::decode(&mut reply, R::Response::header_version(version)).unwrap();
+        R::Response::decode(&mut reply, version).unwrap()
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        let topics = self.call(&MetadataRequest::default().with_topics(None), 9).topics;
+        topics
+            .iter()
+            .filter(|topic| !topic.is_internal)
+            .map(|topic| topic.name.clone().unwrap().to_string())
+            .collect()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}

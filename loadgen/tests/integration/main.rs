@@ -1,0 +1,12 @@
+//! Runs the real `kring-loadgen` against real brokers.
+
+mod broker;
+mod input;
+mod lab;
+mod latency;
+mod lifetime;
+#[cfg(feature = "peers")]
+mod peers;
+mod proxy;
+mod results;
+mod verification;

@@ -1,0 +1,97 @@
+//! A proxy in front of a broker that mistreats chosen Produce requests.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use crate::broker::Broker;
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    None,
+    /// Acknowledges the request, and drops it.
+    Lose,
+    Duplicate,
+    /// Acknowledges the request, and passes it on after the next.
+    Reorder,
+    /// Passes the request on, and closes the connection instead of answering.
+    Cut,
+    Delay(Duration),
+}
+
+pub struct Proxy {
+    address: String,
+    _broker: Broker,
+}
+
+impl Proxy {
+    /// `choose` is given the number of each Produce request, from 0.
+    pub fn start(choose: impl Fn(usize) -> Fault + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let broker = Broker::advertising(Some(&address));
+        let (upstream, count) = (broker.address.clone(), AtomicUsize::new(0));
+        let next_fault = Arc::new(move || choose(count.fetch_add(1, Ordering::Relaxed)));
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (upstream, next_fault) = (upstream.clone(), next_fault.clone());
+                std::thread::spawn(move || {
+                    relay(client, TcpStream::connect(upstream)?, &*next_fault)
+                });
+            }
+        });
+        Self { address, _broker: broker }
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--bootstrap-server {}", self.address)
+    }
+}
+
+fn relay(
+    mut client: TcpStream,
+    mut broker: TcpStream,
+    next_fault: &dyn Fn() -> Fault,
+) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let (mut reply, mut held) = (Vec::new(), None);
+    loop {
+        let request = read_frame(&mut client)?;
+        let is_produce = request.starts_with(&[0, 0]);
+        let fault = if is_produce { next_fault() } else { Fault::None };
+        match fault {
+            // The last reply serves again, under this request's correlation id.
+            Fault::Lose | Fault::Reorder => reply[..4].copy_from_slice(&request[4..8]),
+            _ => reply = exchange(&mut broker, &request)?,
+        }
+        if let Some(overtaken) = held.take() as Option<Vec<u8>> {
+            exchange(&mut broker, &overtaken)?;
+        }
+        match fault {
+            Fault::Duplicate => reply = exchange(&mut broker, &request)?,
+            Fault::Reorder => held = Some(request),
+            Fault::Cut => return Ok(()),
+            Fault::Delay(delay) => std::thread::sleep(delay),
+            Fault::None | Fault::Lose => {}
+        }
+        write_frame(&mut client, &reply)?;
+    }
+}
+
+pub fn exchange(stream: &mut TcpStream, request: &[u8]) -> io::Result<Vec<u8>> {
+    write_frame(stream, request)?;
+    read_frame(stream)
+}
+
+fn write_frame(stream: &mut TcpStream, frame: &[u8]) -> io::Result<()> {
+    stream.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat())
+}
+
+fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut length = [0; 4];
+    stream.read_exact(&mut length)?;
+    let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+    stream.read_exact(&mut frame).map(|()| frame)
+}
