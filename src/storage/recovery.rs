@@ -255,13 +255,13 @@ impl<'a> Recovery<'a> {
     /// Adds the batches that follow `contents`, and returns their size. Without a checkpoint it
     /// must allow the gaps that compaction leaves, and take every sealed segment for flushed.
     fn replay(
-        &self,
+        &mut self,
         contents: &mut Contents,
         cut_at: Option<Offset>,
         replay_all: bool,
     ) -> Result<u64, StorageError> {
         let mut bytes = 0;
-        for (&base, file) in self.files.range(contents.active().base()..) {
+        for (base, file) in self.files.clone().split_off(&contents.active().base()) {
             if base != contents.active().base() {
                 let follows = base == contents.end || (replay_all && base > contents.end);
                 if !follows || cut_at.is_some_and(|cut_at| base > cut_at) {
@@ -271,7 +271,7 @@ impl<'a> Recovery<'a> {
                 contents.roll();
             }
             let before = contents.active().summary.size;
-            let whole = self.replay_segment(contents, *file, cut_at, replay_all)?;
+            let whole = self.replay_segment(contents, file, cut_at, replay_all)?;
             let active = contents.active_mut();
             active.written = active.summary.size;
             bytes += active.written - before;
@@ -284,7 +284,7 @@ impl<'a> Recovery<'a> {
 
     /// Returns whether the segment was used to its end.
     fn replay_segment(
-        &self,
+        &mut self,
         contents: &mut Contents,
         file: SegmentFile,
         cut_at: Option<Offset>,
@@ -322,6 +322,7 @@ impl<'a> Recovery<'a> {
         }
         let (segment, end) = (scanner.path(), contents.end.0);
         if more_follows {
+            self.lost_data = true;
             let kept = keep_copy(segment, contents.active().summary.size)?;
             error!(
                 ?segment,

@@ -253,7 +253,7 @@ impl Log {
 
     /// Waits until everything that was appended is stable.
     pub async fn settled(&self) -> Result<(), StorageError> {
-        self.wait_for(|state| state.stable == state.contents.end).await
+        self.wait_for(|state| state.directory_exists && state.stable == state.contents.end).await
     }
 
     async fn wait_for(&self, condition: impl Fn(&State) -> bool) -> Result<(), StorageError> {

@@ -1,1 +1,7 @@
-//! Tests: storage.
+//! The storage engine on real files, with a fault injector under its file layer.
+
+mod durability;
+pub mod injector;
+mod model;
+mod recovery;
+mod rig;

@@ -1,0 +1,155 @@
+//! One log on a real executor, in a scratch directory.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use kring::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
+use kring::protocol::{Batch, BatchBuilder};
+use kring::runtime;
+use kring::storage::{Disk, Log, LogSettings, ShardStorage, StorageError, StoredLog};
+use tempfile::TempDir;
+
+use super::injector::Injector;
+use crate::harness::{PATIENCE, scratch_directory};
+
+pub const PRODUCER: ProducerId = ProducerId(7);
+/// Few, so that files are closed and opened again all the time.
+const OPEN_FILES: usize = 2;
+
+pub fn on_shard(test: impl AsyncFnOnce() + Send + 'static) {
+    let shard = runtime::start_executor("test".into(), None, move || async move { test().await });
+    shard.unwrap().join().expect("the test panicked on its shard").unwrap();
+}
+
+pub fn segments_of(bytes: u64) -> LogSettings {
+    LogSettings { segment_bytes: bytes, ..LogSettings::default() }
+}
+
+/// One record of `size` bytes, whose sequence is its offset.
+pub fn batch_at(offset: i64, epoch: i32, size: usize) -> Batch {
+    let mut builder = BatchBuilder::new().producer(PRODUCER, ProducerEpoch(0), offset as i32);
+    builder.push(offset, None, Some(&vec![epoch as u8 + 1; size]));
+    let mut batch = builder.finish();
+    (batch.header.base_offset, batch.header.leader_epoch) = (Offset(offset), LeaderEpoch(epoch));
+    batch
+}
+
+pub struct Rig {
+    pub log: Rc<Log>,
+    pub injector: Arc<Injector>,
+    pub root: TempDir,
+    pub lost_data: bool,
+    settings: LogSettings,
+    disk: Disk,
+}
+
+fn stored_in(root: &Path) -> StoredLog {
+    StoredLog::new(root, "t".into(), PartitionId { topic: TopicId(uuid::Uuid::max()), index: 0 })
+}
+
+fn storage_on(disk: &Disk) -> Rc<ShardStorage> {
+    Rc::new(ShardStorage::new(disk.clone(), OPEN_FILES, true))
+}
+
+impl Rig {
+    pub fn new(settings: LogSettings) -> Self {
+        let (root, injector) = (scratch_directory(), Injector::new());
+        let disk = Disk::start(Some(injector.clone())).unwrap();
+        let log = Log::create(storage_on(&disk), stored_in(root.path()));
+        log.configure(settings);
+        Self { log, injector, root, lost_data: false, settings, disk }
+    }
+
+    /// Opens a copy that a crash has left.
+    pub async fn open(root: TempDir, settings: LogSettings) -> Self {
+        let injector = Injector::new();
+        injector.take_as_synced(root.path());
+        let disk = Disk::start(Some(injector.clone())).unwrap();
+        let (log, lost_data) = Log::open(storage_on(&disk), stored_in(root.path())).await.unwrap();
+        log.configure(settings);
+        Self { log, injector, root, lost_data, settings, disk }
+    }
+
+    pub async fn after_power_cut(&self) -> Self {
+        Self::open(self.injector.after_power_cut(self.root.path()), self.settings).await
+    }
+
+    /// As `kill -9`: what is written stays, and nothing more is stored.
+    pub async fn kill(&self) {
+        self.log.settled().await.unwrap();
+        self.log.fail(StorageError::Closed);
+        self.log.checkpoint().await.unwrap_err();
+    }
+
+    pub async fn reopen(&mut self) -> Result<(), StorageError> {
+        (self.log, self.lost_data) = Log::open(storage_on(&self.disk), stored_in(self.root.path())).await?;
+        self.log.configure(self.settings);
+        Ok(())
+    }
+
+    /// Appends `count` batches of one record without waiting for them.
+    pub fn queue(&self, count: usize, epoch: i32, size: usize) {
+        for _ in 0..count {
+            self.log.append(batch_at(self.log.assigned_end().0, epoch, size), 0).unwrap();
+        }
+    }
+
+    pub async fn append(&self, count: usize, epoch: i32, size: usize) {
+        self.queue(count, epoch, size);
+        self.log.settled().await.unwrap();
+    }
+
+    /// The base offsets of all that can be read.
+    pub async fn offsets(&self) -> Vec<i64> {
+        let (mut offsets, mut next) = (Vec::new(), self.log.start());
+        while let batches = self.log.read_batches(next..Offset(i64::MAX), usize::MAX).await.unwrap()
+            && let Some(last) = batches.last()
+        {
+            next = last.header.next_offset();
+            offsets.extend(batches.iter().map(|batch| batch.header.base_offset.0));
+        }
+        offsets
+    }
+
+    pub fn last_sequence(&self) -> Option<i32> {
+        self.log.producers().get(PRODUCER).map(|producer| producer.last_sequence())
+    }
+
+    /// Gives the log's own tasks and the worker threads a moment.
+    pub async fn pause(&self) {
+        self.disk.run(|_| thread::sleep(Duration::from_millis(10))).await;
+    }
+
+    pub async fn until(&self, condition: impl Fn(&Self) -> bool) {
+        let started = Instant::now();
+        while !condition(self) {
+            assert!(started.elapsed() < PATIENCE, "the condition never held");
+            self.pause().await;
+        }
+    }
+
+    pub async fn until_held(&self) {
+        self.until(|rig| rig.injector.is_holding()).await;
+    }
+
+    /// In the order of their offsets.
+    pub fn files(&self, extension: &str) -> Vec<PathBuf> {
+        let paths = fs::read_dir(&self.log.stored().path).unwrap().map(|entry| entry.unwrap().path());
+        let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
+        paths.sort();
+        paths
+    }
+}
+
+pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut contents = fs::read(path).unwrap();
+    change(&mut contents);
+    fs::write(path, contents).unwrap();
+}
+
+pub fn up_to(end: i64) -> Vec<i64> {
+    (0..end).collect()
+}
