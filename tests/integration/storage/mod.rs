@@ -4,4 +4,4 @@ mod durability;
 pub mod injector;
 mod model;
 mod recovery;
-mod rig;
+pub mod rig;
