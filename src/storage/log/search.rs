@@ -41,26 +41,20 @@ impl Log {
         &self,
         inflate_limit: usize,
     ) -> Result<Option<TimestampedOffset>, StorageError> {
-        let (start, end) = (self.start(), self.stable_end());
-        let first = {
-            let contents = &self.state.borrow().contents;
-            contents.segments[contents.place_of(start)].summary
-        };
-        let mut highest = {
-            let segments = &self.state.borrow().contents.segments;
-            let kept = segments.iter().filter(|it| it.summary.max_timestamp_offset >= start);
-            kept.map(|segment| segment.summary.max_timestamp).max().unwrap_or(-1)
-        };
-        // The first segment's own highest record is deleted, so the rest of it has to be searched.
-        if first.max_timestamp > highest && start < end {
-            while let Some(higher) = self.find_timestamp(highest + 1, inflate_limit).await?
-                && higher.timestamp > highest
-                && higher.timestamp < i64::MAX
-            {
-                highest = higher.timestamp;
+        let highest =
+            self.state.borrow().contents.segments.iter().map(|it| it.summary.max_timestamp).max();
+        let Some(mut ceiling) = highest.filter(|&highest| highest >= 0) else { return Ok(None) };
+        let mut found = self.find_timestamp(ceiling, inflate_limit).await?;
+        // That record is below the log's start or not written yet, so bisect for the next highest.
+        let mut floor = found.map_or(-1, |_| ceiling);
+        while floor < ceiling {
+            let middle = ceiling - (ceiling.abs_diff(floor) / 2) as i64;
+            match self.find_timestamp(middle, inflate_limit).await? {
+                Some(record) => (floor, found) = (record.timestamp, Some(record)),
+                None => ceiling = middle - 1,
             }
         }
-        if highest < 0 { Ok(None) } else { self.find_timestamp(highest, inflate_limit).await }
+        Ok(found)
     }
 
     fn segment_reaching(&self, timestamp: i64, from: Offset) -> Option<Offset> {

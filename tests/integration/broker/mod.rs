@@ -1,1 +1,19 @@
-//! Tests: broker.
+//! A standalone broker as a whole: crashes, failing disks, fetch paths, limits and start-up.
+
+mod crashes;
+mod disk_faults;
+mod fetch_paths;
+mod limits;
+mod start_up;
+mod upkeep;
+
+use kafka_protocol::messages::ProduceResponse;
+
+const PRODUCE_VERSION: i16 = 9;
+const FETCH_VERSION: i16 = 12;
+
+/// The error code and the base offset of a reply's only partition.
+fn outcome(response: &ProduceResponse) -> (i16, i64) {
+    let partition = &response.responses[0].partition_responses[0];
+    (partition.error_code, partition.base_offset)
+}

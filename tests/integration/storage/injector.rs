@@ -75,7 +75,11 @@ impl Injector {
 
     pub fn count(&self, operation: Operation, paths_with: &str) -> usize {
         let state = self.lock();
-        state.seen.iter().filter(|(seen, path)| *seen == operation && path.contains(paths_with)).count()
+        state
+            .seen
+            .iter()
+            .filter(|(seen, path)| *seen == operation && path.contains(paths_with))
+            .count()
     }
 
     /// A copy of `root` with only what was synced: contents by a file's sync, names by a directory's.
@@ -86,7 +90,10 @@ impl Injector {
     /// For files that were not made through this injector.
     pub fn take_as_synced(&self, path: &Path) {
         self.before_sync(path).unwrap();
-        fs::read_dir(path).into_iter().flatten().for_each(|entry| self.take_as_synced(&entry.unwrap().path()));
+        fs::read_dir(path)
+            .into_iter()
+            .flatten()
+            .for_each(|entry| self.take_as_synced(&entry.unwrap().path()));
     }
 
     /// From now on, notes before each operation what a power cut and what `kill -9` would leave.
@@ -103,8 +110,11 @@ impl Injector {
     /// Waits out a hold, and returns how many of `length` bytes may be written.
     fn pass(&self, operation: Operation, path: &Path, length: usize) -> io::Result<usize> {
         let path = path.to_str().unwrap();
-        let place = |state: &State| state.faults.iter().position(|it| it.0 == operation && path.contains(&it.1));
-        let is_held = |state: &mut State| place(state).is_some_and(|it| state.faults[it].2 == Fault::Hold);
+        let place = |state: &State| {
+            state.faults.iter().position(|it| it.0 == operation && path.contains(&it.1))
+        };
+        let is_held =
+            |state: &mut State| place(state).is_some_and(|it| state.faults[it].2 == Fault::Hold);
         let mut state = self.lock();
         state.seen.push((operation, path.into()));
         state.note_crash_point();
@@ -112,7 +122,9 @@ impl Injector {
         state = self.changed.wait_timeout_while(state, PATIENCE, is_held).unwrap().0;
         state.held -= 1;
         match place(&state).map(|place| &mut state.faults[place].2) {
-            Some(Fault::Fail(code) | Fault::FailAfter(0, code)) => Err(io::Error::from_raw_os_error(*code)),
+            Some(Fault::Fail(code) | Fault::FailAfter(0, code)) => {
+                Err(io::Error::from_raw_os_error(*code))
+            }
             Some(Fault::FailAfter(left, _)) => {
                 let allowed = length.min(*left);
                 *left -= allowed;
@@ -133,7 +145,9 @@ impl Faults for Injector {
     fn before_sync(&self, path: &Path) -> io::Result<()> {
         let Ok(file) = fs::File::open(path) else { return Ok(()) };
         let synced = if path.is_dir() {
-            let open = |entry: fs::DirEntry| Some((entry.file_name().into_string().ok()?, fs::File::open(entry.path()).ok()?));
+            let open = |entry: fs::DirEntry| {
+                Some((entry.file_name().into_string().ok()?, fs::File::open(entry.path()).ok()?))
+            };
             Synced::Directory(fs::read_dir(path)?.flatten().filter_map(open).collect())
         } else {
             let mut contents = Vec::new();

@@ -60,7 +60,8 @@ impl Model {
 
     fn cut_at(&mut self, offset: Offset) {
         self.batches.retain(|(batch, _)| batch.header.next_offset() <= offset);
-        self.end = self.batches.last().map_or(self.start, |it| it.0.header.next_offset()).max(self.start);
+        self.end =
+            self.batches.last().map_or(self.start, |it| it.0.header.next_offset()).max(self.start);
         self.durable = self.durable.min(self.end);
     }
 
@@ -74,10 +75,14 @@ impl Model {
     fn next_batch(&mut self, times: &[i64], size: usize, gap: i64, epoch_rises: bool) -> Batch {
         self.epoch += i32::from(epoch_rises);
         let base_offset = self.end + gap;
-        let mut builder = BatchBuilder::new().producer(PRODUCER, ProducerEpoch(0), base_offset.0 as i32);
-        times.iter().for_each(|&time| builder.push(time, None, Some(&vec![self.batches.len() as u8; size])));
+        let mut builder =
+            BatchBuilder::new().producer(PRODUCER, ProducerEpoch(0), base_offset.0 as i32);
+        times.iter().for_each(|&time| {
+            builder.push(time, None, Some(&vec![self.batches.len() as u8; size]))
+        });
         let mut batch = builder.finish();
-        (batch.header.base_offset, batch.header.leader_epoch) = (base_offset, LeaderEpoch(self.epoch));
+        (batch.header.base_offset, batch.header.leader_epoch) =
+            (base_offset, LeaderEpoch(self.epoch));
         self.end = batch.header.next_offset();
         self.batches.push((batch.clone(), times.to_vec()));
         batch
@@ -116,7 +121,11 @@ async fn take(step: Step, rig: &mut Rig, model: &mut Model) {
         Step::Kill | Step::KillAndDeleteIndexes => {
             rig.kill().await;
             if matches!(step, Step::KillAndDeleteIndexes) {
-                [rig.files("index"), rig.files("timeindex")].concat().iter().try_for_each(fs::remove_file).unwrap();
+                [rig.files("index"), rig.files("timeindex")]
+                    .concat()
+                    .iter()
+                    .try_for_each(fs::remove_file)
+                    .unwrap();
             }
             rig.reopen().await.unwrap();
         }
@@ -136,14 +145,27 @@ async fn take(step: Step, rig: &mut Rig, model: &mut Model) {
 }
 
 /// A read may stop early only at the end of a segment.
-async fn check_read(rig: &Rig, model: &Model, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) {
+async fn check_read(
+    rig: &Rig,
+    model: &Model,
+    from: Offset,
+    until: Offset,
+    max_bytes: usize,
+    at_least_one: bool,
+) {
     let records = rig.log.read(from..until, max_bytes, at_least_one, 0).await.unwrap();
-    let roll_points: Vec<i64> =
-        rig.files("log").iter().map(|path| path.file_stem().unwrap().to_str().unwrap().parse().unwrap()).collect();
+    let roll_points: Vec<i64> = rig
+        .files("log")
+        .iter()
+        .map(|path| path.file_stem().unwrap().to_str().unwrap().parse().unwrap())
+        .collect();
     let (mut expected, mut size) = (Vec::<&Batch>::new(), 0);
-    for (batch, _) in model.batches.iter().filter(|it| from < until && it.0.header.next_offset() > from) {
+    for (batch, _) in
+        model.batches.iter().filter(|it| from < until && it.0.header.next_offset() > from)
+    {
         let fits = size + batch.header.size <= max_bytes || (size == 0 && at_least_one);
-        let rolled = expected.last().is_some_and(|last| roll_points.contains(&last.header.next_offset().0));
+        let rolled =
+            expected.last().is_some_and(|last| roll_points.contains(&last.header.next_offset().0));
         if !fits || rolled || batch.header.next_offset() > until {
             break;
         }
@@ -153,7 +175,9 @@ async fn check_read(rig: &Rig, model: &Model, from: Offset, until: Offset, max_b
     assert_eq!(records.size, size);
     if size > 0 {
         let batches = rig.log.read_batches(from..records.until, size).await.unwrap();
-        assert!(batches.iter().map(Batch::to_bytes).eq(expected.iter().map(|batch| batch.to_bytes())));
+        assert!(
+            batches.iter().map(Batch::to_bytes).eq(expected.iter().map(|batch| batch.to_bytes()))
+        );
     }
 }
 

@@ -57,7 +57,10 @@ fn recovery_reads_only_what_follows_the_checkpoint() {
 
         rig.reopen().await.unwrap();
         assert_eq!(rig.log.assigned_end(), Offset(20));
-        assert_eq!(rig.log.epochs().end_of(LeaderEpoch(0), Offset(20)), (LeaderEpoch(0), Offset(10)));
+        assert_eq!(
+            rig.log.epochs().end_of(LeaderEpoch(0), Offset(20)),
+            (LeaderEpoch(0), Offset(10))
+        );
         let flushed = rig.log.read_batches(Offset(0)..Offset(20), SIZE).await;
         assert!(matches!(flushed, Err(StorageError::Damaged { .. })));
     });
@@ -108,7 +111,9 @@ fn damage_in_the_middle_of_flushed_data_is_never_taken_for_the_end() {
         for damage in damages {
             let mut rig = stopped_with(100, segments_of(30_000)).await;
             damage(&rig);
-            let segments = |rig: &Rig| rig.files("log").iter().map(|it| fs::read(it).unwrap()).collect::<Vec<_>>();
+            let segments = |rig: &Rig| {
+                rig.files("log").iter().map(|it| fs::read(it).unwrap()).collect::<Vec<_>>()
+            };
             let before = segments(&rig);
             assert!(matches!(rig.reopen().await, Err(StorageError::Damaged { .. })));
             assert!(segments(&rig) == before, "the files are left as they were");

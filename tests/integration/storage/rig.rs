@@ -70,6 +70,7 @@ impl Rig {
         let disk = Disk::start(Some(injector.clone())).unwrap();
         let (log, lost_data) = Log::open(storage_on(&disk), stored_in(root.path())).await.unwrap();
         log.configure(settings);
+        log.settled().await.unwrap();
         Self { log, injector, root, lost_data, settings, disk }
     }
 
@@ -85,7 +86,8 @@ impl Rig {
     }
 
     pub async fn reopen(&mut self) -> Result<(), StorageError> {
-        (self.log, self.lost_data) = Log::open(storage_on(&self.disk), stored_in(self.root.path())).await?;
+        (self.log, self.lost_data) =
+            Log::open(storage_on(&self.disk), stored_in(self.root.path())).await?;
         self.log.configure(self.settings);
         Ok(())
     }
@@ -137,8 +139,10 @@ impl Rig {
 
     /// In the order of their offsets.
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
-        let paths = fs::read_dir(&self.log.stored().path).unwrap().map(|entry| entry.unwrap().path());
-        let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
+        let paths =
+            fs::read_dir(&self.log.stored().path).unwrap().map(|entry| entry.unwrap().path());
+        let mut paths: Vec<_> =
+            paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
         paths.sort();
         paths
     }

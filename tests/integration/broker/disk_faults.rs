@@ -1,0 +1,220 @@
+//! What clients see of a disk that stalls or fails. The broker runs in this process, over the injector.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+use kring::config::Config;
+use kring::server::{Hooks, ServeError, serve};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+use super::{PRODUCE_VERSION, outcome};
+use crate::harness::{Batch, Client, EARLIEST, LATEST, Topic, eventually, scratch_directory};
+use crate::storage::injector::{Fault, Injector, Operation};
+
+const SEGMENT: &str = ".log";
+const STORAGE_ERROR: i16 = 56;
+/// Long enough for a wrong reply to arrive, on all but a very busy machine.
+const A_MOMENT: Duration = Duration::from_millis(100);
+
+struct FaultyBroker {
+    client: Client,
+    injector: Arc<Injector>,
+    root: TempDir,
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<Result<(), ServeError>>,
+}
+
+impl FaultyBroker {
+    fn start() -> Self {
+        Self::start_in(scratch_directory(), &["one"])
+    }
+
+    fn start_in(root: TempDir, directories: &[&str]) -> Self {
+        let paths: Vec<_> =
+            directories.iter().map(|name| root.path().join(name).display().to_string()).collect();
+        let log_dirs = format!("log.dirs={}", paths.join(","));
+        let settings = [
+            "listeners=PLAINTEXT://127.0.0.1:0",
+            "kring.http.listener=",
+            "kring.shards=2",
+            &log_dirs,
+        ];
+        let (config, _) = Config::load(None, &settings.map(String::from)).unwrap();
+        let (injector, (on_ready, ready), (stop, stopped)) =
+            (Injector::new(), oneshot::channel(), oneshot::channel());
+        let hooks = Hooks { faults: Some(injector.clone()), on_ready: Some(on_ready) };
+        let thread = thread::spawn(|| serve(config, hooks, async { drop(stopped.await) }));
+        let client = Client::new(&format!("127.0.0.1:{}", ready.blocking_recv().unwrap()[0].port));
+        Self { client, injector, root, stop, thread }
+    }
+
+    fn stop(self) -> Result<TempDir, ServeError> {
+        drop(self.stop);
+        self.thread.join().unwrap().map(|()| self.root)
+    }
+
+    /// A broker on what was synced. The metadata store does its own syncing, and is taken as it is.
+    fn after_power_cut(self) -> Self {
+        let survivor = self.injector.after_power_cut(self.root.path());
+        self.injector.heal();
+        let original = self.stop().unwrap();
+        let store = PathBuf::from("one/metadata.redb");
+        std::fs::copy(original.path().join(&store), survivor.path().join(&store)).unwrap();
+        Self::start_in(survivor, &["one"])
+    }
+
+    fn produce(&self, topic: &Topic, partition: i32, batch: &Batch) -> (i16, i64) {
+        outcome(
+            &self
+                .client
+                .connect()
+                .call(PRODUCE_VERSION, &topic.produce_request(partition, batch.encode())),
+        )
+    }
+}
+
+#[test]
+fn neither_a_batch_nor_its_resend_is_acknowledged_or_readable_before_it_is_stable() {
+    let broker = FaultyBroker::start();
+    for (settings, operation) in
+        [(&[][..], Operation::Write), (&["flush.messages=1"], Operation::Sync)]
+    {
+        let topic = broker.client.new_topic(1, settings);
+        let request = topic.produce_request(0, Batch::of(["a"]).by(1, 0, 0).encode()).with_acks(1);
+        broker.injector.inject(operation, SEGMENT, Fault::Hold);
+        let mut connections = [broker.client.connect(), broker.client.connect()];
+        let pending =
+            connections.each_mut().map(|connection| connection.send(PRODUCE_VERSION, &request));
+        eventually("the disk is held", || broker.injector.is_holding());
+        assert!(connections.iter_mut().all(|connection| connection.is_silent_for(A_MOMENT)));
+        assert_eq!(broker.client.offset(&topic, 0, LATEST), 0);
+
+        broker.injector.heal();
+        for (connection, pending) in connections.iter_mut().zip(pending) {
+            assert_eq!(outcome(&connection.receive(pending)), (0, 0));
+        }
+        assert_eq!(broker.client.values(&topic, 0), ["a"]);
+    }
+    broker.stop().unwrap();
+}
+
+#[test]
+fn a_power_cut_keeps_what_the_flush_settings_and_delete_records_promised() {
+    let broker = FaultyBroker::start();
+    let settings = [&["flush.messages=1"][..], &["flush.ms=10"], &[], &[]];
+    let [every, timed, trimmed, lazy] =
+        settings.map(|settings| broker.client.new_topic(1, settings));
+    for topic in [&every, &timed, &trimmed, &lazy] {
+        broker.client.produce(topic, 0, &Batch::of(["a", "b"]));
+    }
+    let partition = DeleteRecordsPartition::default().with_offset(1);
+    let topics = vec![
+        DeleteRecordsTopic::default()
+            .with_name(trimmed.wire_name())
+            .with_partitions(vec![partition]),
+    ];
+    let deleted =
+        broker.client.connect().call(2, &DeleteRecordsRequest::default().with_topics(topics));
+    assert_eq!(deleted.topics[0].partitions[0].low_watermark, 1);
+    let segment = format!("one/{}-0/{:020}.log", timed.name, 0);
+    eventually("flush.ms has passed", || {
+        let survivor = broker.injector.after_power_cut(broker.root.path());
+        std::fs::metadata(survivor.path().join(&segment)).unwrap().len() > 0
+    });
+
+    let broker = broker.after_power_cut();
+    assert_eq!(broker.client.values(&every, 0), ["a", "b"]);
+    assert_eq!(broker.client.values(&timed, 0), ["a", "b"]);
+    assert_eq!(broker.client.offset(&trimmed, 0, EARLIEST), 1);
+    assert_eq!(broker.client.offset(&lazy, 0, LATEST), 0);
+    broker.stop().unwrap();
+}
+
+#[test]
+fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
+    let broker = FaultyBroker::start();
+    let topic = broker.client.new_topic(1, &[]);
+    let batch = |value, sequence| Batch::of([value]).by(1, 0, sequence);
+    assert_eq!(broker.produce(&topic, 0, &batch("a", 0)), (0, 0));
+    broker.injector.inject(Operation::Write, SEGMENT, Fault::FailAfter(30, libc::ENOSPC));
+    assert_eq!(broker.produce(&topic, 0, &batch("b", 1)), (STORAGE_ERROR, -1));
+    assert_eq!(
+        broker.produce(&topic, 0, &batch("b", 1)),
+        (STORAGE_ERROR, -1),
+        "a resend is no duplicate"
+    );
+    assert_eq!(broker.client.values(&topic, 0), ["a"]);
+
+    broker.injector.heal();
+    eventually("writes are taken again", || broker.produce(&topic, 0, &batch("b", 1)) == (0, 1));
+    let broker = FaultyBroker::start_in(broker.stop().unwrap(), &["one"]);
+    assert_eq!(broker.client.values(&topic, 0), ["a", "b"]);
+    broker.stop().unwrap();
+}
+
+#[test]
+fn a_later_sequence_does_not_get_in_ahead_of_a_refused_first_batch() {
+    let broker = FaultyBroker::start();
+    let topic = broker.client.new_topic(1, &["max.message.bytes=1000"]);
+    let mut connection = broker.client.connect();
+    let mut send = |value: &str, sequence| {
+        let request = topic.produce_request(0, Batch::of([value]).by(1, 0, sequence).encode());
+        outcome(&connection.call(PRODUCE_VERSION, &request))
+    };
+    assert_eq!(send(&"x".repeat(2000), 0), (ResponseError::MessageTooLarge.code(), -1));
+    assert_eq!(send("b", 1), (ResponseError::OutOfOrderSequenceNumber.code(), -1));
+    assert_eq!([send("a", 0), send("b", 1)], [(0, 0), (0, 1)]);
+    broker.stop().unwrap();
+}
+
+#[test]
+fn an_io_error_takes_only_its_directory_offline_and_is_recorded() {
+    let broker = FaultyBroker::start_in(scratch_directory(), &["one", "two"]);
+    let topic = broker.client.new_topic(4, &[]);
+    (0..4).for_each(|partition| {
+        assert_eq!(broker.produce(&topic, partition, &Batch::of(["a"])), (0, 0))
+    });
+    let is_in_two = |partition: &i32| {
+        broker.root.path().join(format!("two/{}-{partition}", topic.name)).exists()
+    };
+    let (failing, healthy): (Vec<_>, Vec<_>) = (0..4).partition(is_in_two);
+    assert_eq!(failing.len(), 2);
+
+    broker.injector.inject(Operation::Write, "/two/", Fault::Fail(libc::EIO));
+    assert_eq!(broker.produce(&topic, failing[0], &Batch::of(["b"])), (STORAGE_ERROR, -1));
+    broker.injector.heal();
+    eventually("the other partition there has no leader", || {
+        broker.client.metadata(&[&topic.name]).topics[0].partitions[failing[1] as usize].leader_id.0
+            == -1
+    });
+    assert_eq!(broker.produce(&topic, failing[1], &Batch::of(["b"])), (STORAGE_ERROR, -1));
+    assert_eq!(broker.produce(&topic, healthy[0], &Batch::of(["b"])), (0, 1));
+
+    let root = broker.stop().unwrap();
+    assert!(!root.path().join("one/kring.state").exists(), "the stop does not count as clean");
+    let broker = FaultyBroker::start_in(root, &["one", "two"]);
+    assert_eq!(broker.client.values(&topic, failing[0]), ["a"]);
+    broker.stop().unwrap();
+}
+
+#[test]
+fn a_failed_sync_in_the_only_directory_ends_the_broker() {
+    let broker = FaultyBroker::start();
+    let topic = broker.client.new_topic(1, &["flush.messages=1"]);
+    broker.injector.inject(Operation::Sync, SEGMENT, Fault::Fail(libc::EIO));
+    let reply = broker
+        .client
+        .connect()
+        .try_call(PRODUCE_VERSION, &topic.produce_request(0, Batch::of(["a"]).encode()));
+    assert!(reply.ok().is_none_or(|reply| outcome(&reply) == (STORAGE_ERROR, -1)));
+    eventually("the broker ends", || broker.thread.is_finished());
+    assert!(matches!(broker.stop(), Err(ServeError::NoDirectoryLeft(_))));
+}

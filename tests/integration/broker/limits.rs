@@ -1,0 +1,103 @@
+//! Clients that take more than their share.
+
+use std::thread;
+
+use super::{FETCH_VERSION, PRODUCE_VERSION, outcome};
+use crate::harness::{Batch, Broker, Codec, Connection, LATEST, eventually, frame};
+
+#[test]
+fn lengths_that_are_only_claimed_take_nothing_from_the_budget() {
+    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=1000000"]);
+    let topic = broker.client().new_topic(1, &[]);
+    let mut liars: Vec<_> = (0..50).map(|_| broker.connect()).collect();
+    let head_of_a_produce =
+        [&100_000_000_i32.to_be_bytes()[..], &[0, 0, 0, 9, 0, 0, 0, 1]].concat();
+    liars.iter_mut().for_each(|liar| liar.write(&head_of_a_produce));
+    eventually("all are being read", || broker.metric("kring_request_bytes", &[]) > 50_000.0);
+    assert_eq!(broker.client().produce(&topic, 0, &Batch::of(["x".repeat(500_000)])), 0);
+}
+
+#[test]
+fn a_spent_budget_stops_produces_but_not_other_requests() {
+    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=100000"]);
+    let topic = broker.client().new_topic(1, &[]);
+    let (mut hog, mut other) = (broker.connect(), broker.connect());
+    let (large, hogs_reply) = hog.encode(
+        PRODUCE_VERSION,
+        &topic.produce_request(0, Batch::of(["x".repeat(300_000)]).encode()),
+    );
+    let large = frame(&large);
+    let (most, last) = large.split_at(large.len() - 1);
+    hog.write(most);
+    eventually("the budget is spent", || broker.metric("kring_request_bytes", &[]) > 300_000.0);
+
+    let others_reply =
+        other.send(PRODUCE_VERSION, &topic.produce_request(0, Batch::of(["a"]).encode()));
+    assert!(other.is_silent_for(std::time::Duration::from_millis(100)));
+    assert_eq!(broker.client().offset(&topic, 0, LATEST), 0);
+    hog.write(last);
+    assert_eq!(outcome(&hog.receive(hogs_reply)), (0, 0));
+    assert_eq!(outcome(&other.receive(others_reply)), (0, 1));
+}
+
+#[test]
+fn frames_larger_than_the_budget_all_get_through() {
+    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=50000"]);
+    let topic = broker.client().new_topic(1, &[]);
+    let batch = Batch::of(["x".repeat(900_000)]);
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| (0..3).for_each(|_| _ = broker.client().produce(&topic, 0, &batch)));
+        }
+    });
+    assert_eq!(broker.client().offset(&topic, 0, LATEST), 24);
+    eventually("the budget is whole again", || broker.metric("kring_request_bytes", &[]) == 0.0);
+}
+
+#[test]
+fn a_batch_may_inflate_up_to_the_limit_and_no_further() {
+    let broker = Broker::start(&["kring.max.decompressed.batch.bytes=5000000"]);
+    let topic = broker.client().new_topic(1, &[]);
+    let produce = |size| {
+        let batch = Batch::of([vec![0; size]]).compressed(Codec::Zstd);
+        outcome(&broker.connect().call(PRODUCE_VERSION, &topic.produce_request(0, batch.encode())))
+    };
+    assert_eq!(produce(5_100_000), (kafka_protocol::ResponseError::MessageTooLarge.code(), -1));
+    assert_eq!(produce(4_900_000), (0, 0));
+}
+
+#[test]
+fn connections_past_the_limit_are_refused_until_one_ends() {
+    let broker = Broker::start(&["max.connections=2"]);
+    let mut held = [broker.connect(), broker.connect()];
+    assert!(held.iter_mut().all(|connection| connection.try_metadata(&[]).is_ok()));
+    assert!(broker.connect().gets_closed());
+    drop(held);
+    eventually("there is room", || broker.connect().try_metadata(&[]).is_ok());
+}
+
+#[test]
+fn an_idle_connection_is_closed_but_not_one_in_a_long_poll() {
+    let mut broker = Broker::start(&[]);
+    let topic = broker.client().new_topic(1, &[]);
+    broker.set("connections.max.idle.ms=300");
+    broker.restart();
+    assert!(broker.connect().gets_closed());
+    let poll = topic.fetch_request(&[(0, 0)]).with_max_wait_ms(1000);
+    eventually("a long poll is answered", || {
+        broker.connect().try_call(FETCH_VERSION, &poll).is_ok()
+    });
+}
+
+#[test]
+fn a_long_poll_ends_with_its_connection() {
+    let broker = Broker::start(&[]);
+    let topic = broker.client().new_topic(1, &[]);
+    let mut connection = Connection::open(&broker.address());
+    let requests = broker.metric("kring_requests_total", &[]);
+    _ = connection.send(FETCH_VERSION, &topic.fetch_request(&[(0, 0)]).with_max_wait_ms(i32::MAX));
+    eventually("it is parked", || broker.metric("kring_requests_total", &[]) > requests);
+    assert!(broker.metric("kring_request_bytes", &[]) > 0.0);
+    drop(connection);
+    eventually("it is gone", || broker.metric("kring_request_bytes", &[]) == 0.0);
+}
