@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
-use tracing::{debug, info};
+use tracing::debug;
 
 use super::Partition;
 use crate::config::TopicConfig;
@@ -138,7 +138,7 @@ impl Partition {
         self.announce();
         let Some(proposal) = proposal else { return };
         let isr: Vec<_> = proposal.isr.iter().map(|(broker, _)| broker.0).collect();
-        info!(partition = %self.log.stored().name, ?isr, "proposing a new ISR");
+        debug!(partition = %self.log.stored().name, ?isr, "proposing a new ISR");
         let partition = Rc::clone(self);
         runtime::spawn(async move {
             let answer = partition.shard.control().propose_isr(proposal.clone()).await;

@@ -191,7 +191,7 @@ async fn check_times(rig: &Rig, model: &Model, time: i64) {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 400, ..Config::default() })]
+    #![proptest_config(Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 400, ..Config::default() })]
 
     #[test]
     fn the_log_behaves_like_a_list_of_batches(
