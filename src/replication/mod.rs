@@ -3,6 +3,8 @@
 mod epochs;
 mod leader;
 mod proposal;
+#[cfg(test)]
+mod scenarios;
 mod throttle;
 
 pub use epochs::{EpochEnd, check_leader_epoch, divergence, end_of_epoch, truncation_point};
