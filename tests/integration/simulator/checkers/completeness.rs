@@ -1,0 +1,29 @@
+//! Whoever the controller vouches for, in the ISR or the eligible set, holds every acknowledged
+//! record. This fails long before an election would turn the mistake into a loss.
+
+use super::ledger::Ledger;
+use super::{Cluster, Observation, Verdict};
+
+pub fn check(ledger: &Ledger, cluster: &Cluster, seen: &Observation) -> Verdict {
+    let image = match *seen {
+        Observation::Stored { ref after, .. } => after,
+        Observation::Committed { partition, .. } | Observation::Cut { partition, .. }
+            if partition == ledger.partition =>
+        {
+            &cluster.store.image
+        }
+        _ => return Ok(()),
+    };
+    let Some(state) = ledger.state(image) else { return Ok(()) };
+    for &member in state.isr.iter().chain(&state.eligible) {
+        if let Some(offset) = ledger.first_missing(cluster.records(member, ledger.partition))
+            && !ledger.has_unreported_loss(image, member)
+        {
+            let partition = ledger.partition;
+            return Err(format!(
+                "broker {member} lacks offset {offset} of partition {partition} in {state:?}"
+            ));
+        }
+    }
+    Ok(())
+}
