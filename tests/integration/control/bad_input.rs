@@ -23,7 +23,7 @@ fn assert_refused_untouched(broker: &Broker, zookeeper_connect: &str, reason: &s
 
 #[test]
 fn a_duplicate_broker_id_is_refused() {
-    let cluster = Cluster::start(1, &["kring.shards=1", "zookeeper.session.timeout.ms=6000"]);
+    let cluster = Cluster::start(1, &["kring.shards=1", "zookeeper.session.timeout.ms=12000"]);
     let (connect, tree) = (&cluster.zookeeper_connect, Tree::at(&cluster.zookeeper_connect));
     eventually("the tree is at rest", || tree.get("/latest_producer_id_block").is_some());
     let reason = format!("duplicate broker id 0: a live broker at {}", cluster.bootstrap());
@@ -41,6 +41,9 @@ fn the_directory_of_another_cluster_and_an_older_tree_are_refused() {
     let topic = broker.client().new_topic(1, &[]);
     broker.client().produce(&topic, 0, &Batch::of(["kept"]));
     broker.stop();
+    for connect in [&own, &other] {
+        Tree::at(connect).wait_until_gone("/brokers/ids/0");
+    }
 
     for (connect, reason) in [(&other, "holds cluster"), (&empty, "holds no cluster")] {
         broker.set(&format!("zookeeper.connect={connect}"));

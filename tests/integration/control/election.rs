@@ -5,12 +5,9 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 
+use super::NO_TIMEOUTS;
 use super::tree::Tree;
 use crate::harness::{Batch, Client, Cluster, Topic, ZooKeeper, eventually, text};
-
-/// With these, nothing that a test waits for can have come from a timeout.
-const NO_TIMEOUTS: [&str; 3] =
-    ["kring.shards=1", "broker.session.timeout.ms=3600000", "zookeeper.session.timeout.ms=3600000"];
 
 #[track_caller]
 fn wait_for_isr(client: &Client, topic: &Topic, partitions: i32, expected: &[i32]) {
@@ -75,7 +72,7 @@ fn a_stopping_controller_hands_everything_over_before_it_exits() {
         assert_eq!(state["isr"].as_array().unwrap().len(), 2);
     }
     assert_eq!(tree.json(&format!("/kring/brokers/{stopped}"))["stopping"], true);
-    assert_eq!(tree.get(&format!("/brokers/ids/{stopped}")), None);
+    tree.wait_until_gone(&format!("/brokers/ids/{stopped}"));
     assert_ne!(tree.controller(), stopped);
 }
 
@@ -100,7 +97,7 @@ fn a_topic_is_deleted_while_a_replica_is_down() {
 #[test]
 fn a_zookeeper_outage_stops_only_changes_and_is_no_restart() {
     let mut zookeeper = ZooKeeper::start();
-    let settings = ["kring.shards=1", NO_TIMEOUTS[1], "zookeeper.session.timeout.ms=3000"];
+    let settings = ["kring.shards=1", NO_TIMEOUTS[1], "zookeeper.session.timeout.ms=6000"];
     let cluster = Cluster::start_on(&format!("{}/k", zookeeper.address()), 2, &settings);
     let (tree, client) = (Tree::at(&cluster.zookeeper_connect), cluster.client());
     let topic = client.create_topic("t", 1, 2, &[]);

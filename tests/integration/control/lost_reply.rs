@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use super::NO_TIMEOUTS;
 use super::tree::Tree;
 use crate::harness::{Cluster, ZooKeeper};
 
@@ -57,7 +58,7 @@ fn a_write_is_stored_once_whether_it_or_its_reply_was_lost() {
         let (server, chroot) = connect.split_once('/').unwrap();
         let has_cut = Arc::new(AtomicBool::new(false));
         let relay = start_relay(server.into(), delivers, has_cut.clone());
-        let cluster = Cluster::start_on(&format!("{relay}/{chroot}"), 1, &["kring.shards=1"]);
+        let cluster = Cluster::start_on(&format!("{relay}/{chroot}"), 1, &NO_TIMEOUTS);
         let tree = Tree::at(&connect);
         let fence = || tree.versions("/controller_epoch");
         let before = fence();

@@ -16,6 +16,11 @@ mod tree;
 
 use crate::harness::Broker;
 
+/// With these, nothing that a test waits for can have come from a timeout.
+#[cfg(feature = "peers")]
+const NO_TIMEOUTS: [&str; 3] =
+    ["kring.shards=1", "broker.session.timeout.ms=3600000", "zookeeper.session.timeout.ms=3600000"];
+
 /// Starts a broker that must refuse to, and returns what it says.
 #[track_caller]
 fn refusal_of(broker: &Broker) -> String {

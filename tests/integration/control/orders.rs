@@ -4,6 +4,7 @@ use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use serde_json::json;
 
+use super::NO_TIMEOUTS;
 use super::tree::Tree;
 use crate::harness::{Batch, Client, Cluster, eventually, text};
 
@@ -13,7 +14,7 @@ const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 fn start(brokers: usize) -> (Cluster, Tree, Client) {
-    let cluster = Cluster::start(brokers, &["kring.shards=1", "broker.session.timeout.ms=3600000"]);
+    let cluster = Cluster::start(brokers, &NO_TIMEOUTS);
     let (tree, client) = (Tree::at(&cluster.zookeeper_connect), cluster.client());
     (cluster, tree, client)
 }
