@@ -19,6 +19,9 @@ impl Shard {
         );
         let expiry_interval_ms = config.producer_id_expiration_check_interval_ms.into();
         self.every(expiry_interval_ms, "producer expiry", expire_producers);
+        if config.log_cleaner_enable {
+            runtime::spawn_background(Rc::clone(self).compact_logs());
+        }
     }
 
     /// Does `chore` for one partition after another, with `interval_ms` between the rounds.

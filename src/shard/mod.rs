@@ -3,6 +3,7 @@
 //! Nothing here is shared between threads. Shards reach each other only by posting jobs.
 
 mod budget;
+mod compaction;
 mod coordinator;
 mod coordinators;
 mod fetch;
@@ -10,10 +11,12 @@ mod follower;
 mod groups;
 mod housekeeping;
 mod mailbox;
+mod markers;
 mod partition;
 mod peers;
 mod reconcile;
 mod timers;
+mod transactions;
 mod view;
 
 use std::cell::{Cell, RefCell};

@@ -8,13 +8,15 @@ use std::rc::Rc;
 use bytes::{Buf, Bytes, BytesMut};
 use foldhash::HashMap;
 use kafka_protocol::protocol::Request;
+use tokio::sync::Semaphore;
 
 use super::{Shard, Timers};
 use crate::client::{Connection, Stream};
 use crate::ids::{BrokerEpoch, BrokerId};
 use crate::runtime::Socket;
 
-const IDLE_CONNECTIONS_PER_BROKER: usize = 8;
+/// Further calls wait for their turn.
+const CONNECTIONS_PER_BROKER: usize = 64;
 /// A connection that was idle for longer may have been closed by the peer.
 const REUSABLE_MS: u64 = 30_000;
 
@@ -59,8 +61,27 @@ struct Idle {
     since_ms: u64,
 }
 
+struct Peer {
+    turns: Semaphore,
+    idle: RefCell<Vec<Idle>>,
+}
+
 #[derive(Default)]
-pub(super) struct Peers(RefCell<HashMap<BrokerId, Vec<Idle>>>);
+pub(super) struct Peers(RefCell<HashMap<BrokerId, Rc<Peer>>>);
+
+impl Default for Peer {
+    fn default() -> Self {
+        Self { turns: Semaphore::new(CONNECTIONS_PER_BROKER), idle: RefCell::default() }
+    }
+}
+
+impl Peer {
+    fn take_idle(&self, broker_epoch: BrokerEpoch) -> Option<Connection<PeerStream>> {
+        let (mut idle, now_ms) = (self.idle.borrow_mut(), Timers::now_ms());
+        idle.retain(|it| it.broker_epoch == broker_epoch && now_ms < it.since_ms + REUSABLE_MS);
+        idle.pop().map(|it| it.connection)
+    }
+}
 
 impl Shard {
     /// Connects to a broker's inter-broker listener. `is_answered` follows each exchange.
@@ -97,24 +118,18 @@ impl Shard {
         request: &R,
         timeout_ms: u64,
     ) -> io::Result<R::Response> {
-        let broker_epoch =
-            self.image().brokers.get(&broker).map_or(BrokerEpoch::NONE, |it| it.epoch);
-        let idle = self.peers.0.borrow_mut().get_mut(&broker).and_then(|idle| {
-            let now_ms = Timers::now_ms();
-            idle.retain(|it| it.broker_epoch == broker_epoch && now_ms < it.since_ms + REUSABLE_MS);
-            idle.pop()
-        });
+        let peer = Rc::clone(self.peers.0.borrow_mut().entry(broker).or_default());
         let exchange = async {
-            let mut connection = match idle {
-                Some(idle) => idle.connection,
+            let _turn = peer.turns.acquire().await;
+            let broker_epoch =
+                self.image().brokers.get(&broker).map_or(BrokerEpoch::NONE, |it| it.epoch);
+            let mut connection = match peer.take_idle(broker_epoch) {
+                Some(connection) => connection,
                 None => self.connect(broker, Rc::default()).await?,
             };
             let response = connection.call(version, request).await.map_err(io::Error::other)?;
-            let mut peers = self.peers.0.borrow_mut();
-            let idle = peers.entry(broker).or_default();
-            if idle.len() < IDLE_CONNECTIONS_PER_BROKER {
-                idle.push(Idle { connection, broker_epoch, since_ms: Timers::now_ms() });
-            }
+            let since_ms = Timers::now_ms();
+            peer.idle.borrow_mut().push(Idle { connection, broker_epoch, since_ms });
             Ok(response)
         };
         let timed = self.timers.before(Timers::deadline_in(timeout_ms), exchange).await;

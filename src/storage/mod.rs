@@ -1,6 +1,7 @@
 //! Partition logs on disk. `docs/storage.md` gives the formats, and what is durable when.
 
 mod checkpoint;
+mod compaction;
 mod contents;
 mod directory;
 mod disk;
@@ -16,6 +17,7 @@ mod segment;
 mod shard_storage;
 mod tail;
 
+pub use compaction::{CompactionPolicy, compact};
 pub use directory::{DirectoryError, LogDirectory, RunState};
 pub use disk::{Disk, Faults};
 pub use epochs::Epochs;

@@ -159,7 +159,9 @@ impl<'a> Recovery<'a> {
         &mut self,
         cut_at: Option<Offset>,
     ) -> Result<Option<Contents>, StorageError> {
-        for end in self.checkpoints.clone().into_iter().rev() {
+        let mut before = Offset(i64::MAX);
+        while let Some(&end) = self.checkpoints.range(..before).next_back() {
+            before = end;
             let checkpoint = match Checkpoint::load(self.directory, end) {
                 Err(damage @ StorageError::Damaged { .. }) => {
                     error!("{damage}; rebuilding it from the log");
@@ -172,6 +174,9 @@ impl<'a> Recovery<'a> {
                 self.flushed_end = Some(checkpoint.end);
                 (self.start, self.high_watermark) = (checkpoint.start, checkpoint.high_watermark);
                 self.settle_leftovers(checkpoint.replacement.as_deref())?;
+                if checkpoint.replacement.is_some() {
+                    self.remove_checkpoints_before(end)?;
+                }
             }
             if cut_at.is_none_or(|cut_at| end <= cut_at)
                 && let Some(contents) = self.match_files(checkpoint.into_contents())?
@@ -180,6 +185,12 @@ impl<'a> Recovery<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// They list segments that compaction has replaced.
+    fn remove_checkpoints_before(&mut self, end: Offset) -> Result<(), StorageError> {
+        let mut earlier = self.checkpoints.extract_if(..end, |_| true);
+        earlier.try_for_each(|end| remove_if_present(&file_at(self.directory, end, CHECKPOINT)))
     }
 
     /// Finishes the compaction that the checkpoint has committed, and removes unfinished files.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use super::compaction::Progress;
 use super::index::{Index, IndexDigest};
 use crate::ids::Offset;
 use crate::protocol::BatchHeader;
@@ -28,6 +29,8 @@ pub struct Summary {
     pub index_interval_bytes: u32,
     /// Describes the index files, which lag behind an index that is held in memory.
     pub index: IndexDigest,
+    /// Set on the last segment of a pass, and so lost when truncation cuts into that.
+    pub compaction: Progress,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +55,7 @@ impl Segment {
             appended_ms: 0,
             index_interval_bytes: 0,
             index: index.digest(),
+            compaction: Progress::default(),
         };
         Self { index: Some(Arc::new(index)), ..Self::stored(summary) }
     }

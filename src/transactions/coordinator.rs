@@ -45,6 +45,17 @@ pub enum Refusal {
     NotAdded(Partitions),
 }
 
+impl Refusal {
+    /// What a client is told.
+    pub fn error(&self) -> ResponseError {
+        match self {
+            Self::Error(error) => *error,
+            Self::NeedsProducerId => ResponseError::CoordinatorLoadInProgress,
+            Self::NotAdded(_) => ResponseError::TransactionAbortable,
+        }
+    }
+}
+
 impl From<ResponseError> for Refusal {
     fn from(error: ResponseError) -> Self {
         Self::Error(error)

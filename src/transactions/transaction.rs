@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+
 use crate::ids::{ProducerEpoch, ProducerId};
 
 /// One incarnation of a producer.
@@ -99,12 +102,20 @@ impl Partitions {
         self.0.is_empty()
     }
 
-    pub fn topics(&self) -> impl ExactSizeIterator<Item = (&Arc<str>, &BTreeSet<i32>)> {
+    pub(super) fn topics(&self) -> impl ExactSizeIterator<Item = (&Arc<str>, &BTreeSet<i32>)> {
         self.0.iter()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, i32)> {
         self.0.iter().flat_map(|(topic, indexes)| indexes.iter().map(|&index| (&**topic, index)))
+    }
+
+    /// Makes one entry of a Kafka message for each topic.
+    pub fn to_wire<T>(&self, mut entry: impl FnMut(TopicName, Vec<i32>) -> T) -> Vec<T> {
+        let name = |topic: &str| StrBytes::from(topic.to_owned()).into();
+        self.topics()
+            .map(|(topic, indexes)| entry(name(topic), Vec::from_iter(indexes.clone())))
+            .collect()
     }
 
     pub fn without(&self, others: &Self) -> Self {

@@ -1,28 +1,46 @@
 //! InitProducerId.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use crate::api::{Context, Handler, code_of};
+use super::code_for;
+use crate::api::{Context, Handler};
+use crate::transactions::{Initialization, Producer};
+
+const FIRST_VERSION_WITH_FENCED: i16 = 4;
 
 impl Handler for InitProducerIdRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
     async fn handle(self, context: &Context) -> InitProducerIdResponse {
-        let id = match self.transactional_id {
-            _ if (self.producer_id.0 == -1) != (self.producer_epoch == -1) => {
-                Err(ResponseError::InvalidRequest)
-            }
-            Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
-            Some(_) => Err(ResponseError::NotCoordinator),
-            None => context.shard.control().next_producer_id().await,
-        };
-        let (producer, epoch) = id.map_or((-1, -1), |id| (id.0, 0));
+        let outcome = initialize(self, context).await;
+        let producer = outcome.unwrap_or(Producer::NONE);
         InitProducerIdResponse::default()
-            .with_error_code(code_of(&id))
-            .with_producer_id(producer.into())
-            .with_producer_epoch(epoch)
+            .with_error_code(code_for(&outcome, context.version >= FIRST_VERSION_WITH_FENCED))
+            .with_producer_id(producer.id.0.into())
+            .with_producer_epoch(producer.epoch.0)
     }
+}
+
+async fn initialize(
+    request: InitProducerIdRequest,
+    context: &Context,
+) -> Result<Producer, ResponseError> {
+    let current = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),
+        (id, epoch) => Some(Producer::from_wire(id, epoch)),
+    };
+    let Some(id) = request.transactional_id else {
+        return context.shard.control().next_producer_id().await.map(Producer::new);
+    };
+    let (transactional_id, timeout_ms) = (Arc::from(id.as_str()), request.transaction_timeout_ms);
+    let change = context.shard.change_transaction(&id, move |coordinator, unused_id, step| {
+        coordinator
+            .initialize(&Initialization { transactional_id, timeout_ms, current, unused_id }, step)
+    });
+    change.await
 }

@@ -380,13 +380,19 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
         ],
     ),
     (
+        "Each transactional id has a timer of its own.",
+        &[
+            ("transaction.abort.timed.out.transaction.cleanup.interval.ms", Kind::Int),
+            ("transaction.remove.expired.transaction.cleanup.interval.ms", Kind::Int),
+        ],
+    ),
+    (
         "Memory for requests is bounded by queued.max.request.bytes.",
         &[("queued.max.requests", Kind::Int)],
     ),
     (
         "It tunes a part of Kafka that is built differently here.",
         &[
-            ("add.partitions.to.txn.retry.backoff.max.ms", Kind::Int),
             ("add.partitions.to.txn.retry.backoff.ms", Kind::Int),
             ("controlled.shutdown.max.retries", Kind::Int),
             ("controlled.shutdown.retry.backoff.ms", Kind::Long),

@@ -18,12 +18,13 @@ area! { transactions, "Transactions",
     /// A transactional id that is unused for this long is forgotten.
     transactional_id_expiration_ms: i32 =
         broker("transactional.id.expiration.ms", int(1..)).default("604800000");
-    /// How often transactions past their timeout are looked for.
-    transaction_abort_timed_out_transaction_cleanup_interval_ms: i32 =
-        broker("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1..)).default("10000");
-    /// How often unused transactional ids are looked for.
-    transaction_remove_expired_transaction_cleanup_interval_ms: i32 =
-        broker("transaction.remove.expired.transaction.cleanup.interval.ms", int(1..)).default("3600000");
+    /// The memory for the transactional ids of one partition of `__transaction_state`. An id counts
+    /// as its length and 256 bytes.
+    max_transactional_id_bytes_per_partition: i32 =
+        broker("kring.max.transactional.id.bytes.per.partition", int(1..)).default("67108864");
+    /// How long a transaction's first request waits for the markers of the transaction before.
+    add_partitions_to_txn_retry_backoff_max_ms: i32 =
+        broker("add.partitions.to.txn.retry.backoff.max.ms", int(0..)).default("100");
     /// Whether a partition asks the coordinator before it takes a transaction's first write.
     transaction_partition_verification_enable: bool =
         broker("transaction.partition.verification.enable", BOOLEAN).default("true");

@@ -5,6 +5,7 @@
 //! one, held back at any batch that `flush.messages` wants synced first.
 
 mod read;
+mod replace;
 mod retention;
 mod search;
 mod sync;
@@ -19,6 +20,7 @@ use std::rc::Rc;
 use tokio::sync::Mutex;
 
 pub use read::Records;
+pub(super) use replace::Replacement;
 pub use retention::Retention;
 pub use search::TimestampedOffset;
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::{Log, State};
+use super::{Log, Replacement, State};
 use crate::ids::Offset;
 use crate::runtime;
 use crate::storage::checkpoint::Checkpoint;
@@ -54,18 +54,19 @@ impl Log {
         if is_stale { self.store_checkpoint(None).await } else { self.state.borrow().check() }
     }
 
-    /// The caller holds the upkeep lock.
+    /// The caller holds the upkeep lock. With a `replacement`, this is what commits it.
     pub(super) async fn store_checkpoint(
         self: &Rc<Self>,
-        replacement: Option<String>,
+        replacement: Option<&Replacement>,
     ) -> Result<(), StorageError> {
-        let checkpoint = {
+        let mut checkpoint = {
             let mut state = self.state.borrow_mut();
             state.check()?;
             state.bytes_since_checkpoint = 0;
             state.checkpoint_is_stale = false;
-            Checkpoint { replacement, ..Checkpoint::of(&state.contents, state.high_watermark) }
+            Checkpoint::of(&state.contents, state.high_watermark)
         };
+        replacement.inspect(|replacement| replacement.amend(&mut checkpoint));
         let (end, path) = (checkpoint.end, self.stored.path.clone());
         self.request_sync();
         let stored = async {
@@ -75,7 +76,9 @@ impl Log {
         match stored.await {
             Ok(segments) => {
                 self.state.borrow_mut().checkpointed = end;
-                self.release_indexes(&segments[..segments.len() - 1]);
+                if replacement.is_none() {
+                    self.release_indexes(&segments[..segments.len() - 1]);
+                }
                 Ok(())
             }
             Err(error) => {

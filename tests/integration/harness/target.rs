@@ -14,6 +14,7 @@ const SETTINGS: &[&str] = &[
     "group.consumer.min.session.timeout.ms=100",
     "group.consumer.min.heartbeat.interval.ms=50",
     "group.consumer.heartbeat.interval.ms=100",
+    "log.cleaner.backoff.ms=50",
     "offsets.topic.num.partitions=4",
     "offsets.topic.replication.factor=1",
     "transaction.state.log.num.partitions=4",

@@ -1,1 +1,5 @@
-//! Tests: transactions.
+//! Transactions and compaction, on the wire and with real clients.
+
+mod conformance;
+mod producer;
+mod reader;

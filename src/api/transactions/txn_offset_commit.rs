@@ -1,0 +1,89 @@
+//! TxnOffsetCommit: a transactional write to the group's partition, verified like any other.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+
+use super::verification::Verification;
+use crate::api::{Context, Handler};
+use crate::groups::{self, GroupCoordinator};
+use crate::shard::Host;
+use crate::transactions::Producer;
+
+const FIRST_VERSION_THAT_WAITS_FOR_LOADING: i16 = 2;
+const FIRST_VERSION_WITH_ABORTABLE: i16 = 4;
+const FIRST_VERSION_THAT_ADDS: i16 = 5;
+
+impl Handler for TxnOffsetCommitRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(self, context: &Context) -> TxnOffsetCommitResponse {
+        let error = match commit(self.clone(), context).await {
+            Ok(response) => return response,
+            Err(NotLeaderOrFollower | UnknownTopicOrPartition | KafkaStorageError) => {
+                NotCoordinator
+            }
+            Err(CoordinatorLoadInProgress)
+                if context.version < FIRST_VERSION_THAT_WAITS_FOR_LOADING =>
+            {
+                CoordinatorNotAvailable
+            }
+            Err(error) => error,
+        };
+        let topics = self.topics.into_iter().map(|topic| refuse(topic, error));
+        TxnOffsetCommitResponse::default().with_topics(topics.collect())
+    }
+}
+
+async fn commit(
+    request: TxnOffsetCommitRequest,
+    context: &Context,
+) -> Result<TxnOffsetCommitResponse, ResponseError> {
+    let shard = &context.shard;
+    let (index, _) = shard.place_of(groups::TOPIC, &request.group_id).ok_or(NotCoordinator)?;
+    let partition = shard.view().partition_named(groups::TOPIC, index)?;
+    let producer = Producer::from_wire(request.producer_id.0, request.producer_epoch);
+    if producer.id.0 < 0 || producer.epoch.0 < 0 {
+        return Err(InvalidProducerIdMapping);
+    }
+    let verification = Verification {
+        context,
+        transactional_id: &request.transactional_id,
+        producer,
+        adds: context.version >= FIRST_VERSION_THAT_ADDS,
+        knows_abortable: context.version >= FIRST_VERSION_WITH_ABORTABLE,
+        retry: CoordinatorLoadInProgress,
+    };
+    let guard = verification.run(&[partition]).await.remove(0)?;
+
+    let write = async move |host: Rc<Host<GroupCoordinator>>| {
+        // The step runs before anything else can, so no marker gets between it and this check.
+        host.partition()?.check_transaction(producer.id, producer.epoch, guard)?;
+        let answer = host.ask(|groups, ticket, step| {
+            let response = groups.commit_in_transaction(&request, step);
+            step.reply(ticket, Ok(response.into()));
+        });
+        answer.await??.try_into()
+    };
+    shard.with_host(index, write).await
+}
+
+fn refuse(
+    topic: TxnOffsetCommitRequestTopic,
+    error: ResponseError,
+) -> TxnOffsetCommitResponseTopic {
+    let partitions = topic.partitions.iter().map(|partition| {
+        TxnOffsetCommitResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_error_code(error.code())
+    });
+    TxnOffsetCommitResponseTopic::default()
+        .with_name(topic.name)
+        .with_partitions(partitions.collect())
+}

@@ -1,0 +1,88 @@
+//! Compacts a shard's logs, one pass at a time, in the low-share queue.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use tracing::{debug, error};
+
+use super::{Partition, Shard, Timers, wall_clock_ms};
+use crate::ids::PartitionId;
+use crate::runtime;
+use crate::storage::{CompactionPolicy, compact};
+
+/// A log whose pass has failed is left alone for this many of the usual rests.
+const RESTS_AFTER_FAILURE: u64 = 20;
+
+impl Shard {
+    pub(super) async fn compact_logs(self: Rc<Self>) {
+        let rest_ms = self.config().log_cleaner_backoff_ms.max(1) as u64;
+        let mut resting_until_ms = HashMap::<PartitionId, u64>::default();
+        self.ready().await;
+        loop {
+            resting_until_ms.retain(|_, until_ms| *until_ms > Timers::now_ms());
+            let mut due = self.due_for_compaction().await;
+            due.retain(|partition| !resting_until_ms.contains_key(&partition.id()));
+            if due.is_empty() {
+                self.timers.sleep(rest_ms).await;
+            }
+            for partition in due {
+                if !self.compact(&partition).await {
+                    let until_ms = Timers::deadline_in(rest_ms.saturating_mul(RESTS_AFTER_FAILURE));
+                    resting_until_ms.insert(partition.id(), until_ms);
+                }
+            }
+        }
+    }
+
+    /// The dirtiest first. Each has its turn before any has a second.
+    async fn due_for_compaction(&self) -> Vec<Rc<Partition>> {
+        let mut due = Vec::new();
+        for partition in self.partitions() {
+            let urgency = |policy| partition.log().compaction_urgency(&policy, wall_clock_ms());
+            if let Some(urgency) = self.compaction_policy(partition.id()).and_then(urgency) {
+                due.push((urgency, partition));
+            }
+            runtime::yield_if_needed().await;
+        }
+        due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+        due.into_iter().map(|(_, partition)| partition).collect()
+    }
+
+    /// Returns false after a failure.
+    async fn compact(&self, partition: &Partition) -> bool {
+        let Some(policy) = self.compaction_policy(partition.id()) else { return true };
+        let (log, before_bytes) = (partition.log(), partition.log().size_bytes());
+        let name = &log.stored().name;
+        let outcome = compact(log, policy, wall_clock_ms()).await;
+        match &outcome {
+            Ok(()) => {
+                debug!(partition = %name, before_bytes, after_bytes = log.size_bytes(), "compacted")
+            }
+            Err(fault) if log.failure().is_none() => {
+                error!(partition = %name, "cannot compact: {fault}")
+            }
+            // A failure of the log itself is reported where it happens.
+            Err(_) => {}
+        }
+        outcome.is_ok()
+    }
+
+    fn compaction_policy(&self, id: PartitionId) -> Option<CompactionPolicy> {
+        let view = self.view();
+        let topic =
+            view.topic(id.topic).ok().filter(|topic| topic.config.cleanup_policy.compact)?;
+        let (config, state) = (&topic.config, topic.state(id.index).ok()?);
+        let expires = config.cleanup_policy.delete && config.retention_ms >= 0;
+        let shards = self.services.mailboxes.shards();
+        Some(CompactionPolicy {
+            delete_retention_ms: config.delete_retention_ms,
+            min_lag_ms: config.min_compaction_lag_ms,
+            max_lag_ms: config.max_compaction_lag_ms,
+            min_dirty_ratio: config.min_cleanable_dirty_ratio,
+            retention_ms: expires.then_some(config.retention_ms),
+            keeps_deletions: state.replicas.iter().any(|replica| !state.isr.contains(replica)),
+            key_table_bytes: view.config.log_cleaner_dedupe_buffer_size as usize / shards,
+            inflate_limit: view.config.max_decompressed_batch_bytes,
+        })
+    }
+}

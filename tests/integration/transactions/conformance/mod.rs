@@ -1,0 +1,12 @@
+//! Cases that pass on kring and on Kafka alike.
+
+mod adding;
+#[cfg(feature = "peers")]
+mod clients;
+mod compaction;
+mod describing;
+mod ending;
+mod initializing;
+mod markers;
+mod offsets;
+mod writing;
