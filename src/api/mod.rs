@@ -41,6 +41,8 @@ pub enum Fault {
     UnsupportedVersion { key: i16, version: i16 },
     #[error("a malformed request: {0}")]
     Malformed(#[from] DecodeError),
+    #[error("a topic's name is longer than {0} bytes")]
+    NameTooLong(usize),
     #[error("a reply cannot be encoded: {0}")]
     Unencodable(#[from] EncodeError),
     #[error("a produce with acks=0 failed: {0}")]

@@ -23,6 +23,8 @@ use crate::runtime::{self, Event, Piece, Socket};
 use crate::shard::{Charge, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
+/// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
+const UNREAD_REPLIES_TIMEOUT_MS: u64 = 30_000;
 
 /// A connection on its way to a shard.
 pub struct Arrival {
@@ -186,8 +188,10 @@ impl Connection {
                 if count > 0 { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;
-            if let Some(end) = self.send(pieces).await.err().map(End::from).or(fault.map(End::from))
-            {
+            let deadline_ms = Timers::deadline_in(UNREAD_REPLIES_TIMEOUT_MS);
+            let sent = self.shard.timers.before(deadline_ms, self.send(pieces)).await;
+            let sent = sent.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
+            if let Some(end) = sent.err().map(End::from).or(fault.map(End::from)) {
                 return end;
             }
             self.unanswered.update(|unanswered| unanswered - count);

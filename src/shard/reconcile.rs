@@ -11,6 +11,11 @@ use crate::ids::PartitionId;
 use crate::replication::ReplicaPosition;
 use crate::storage::{Log, StorageError, StoredLog};
 
+/// A deletion waits out a short lack of space or descriptors. It holds up later images, and cannot be
+/// skipped, since a new topic may take the log's name.
+const DELETE_ATTEMPTS: u32 = 50;
+const DELETE_BACKOFF_MS: u64 = 100;
+
 pub struct OpenedLog {
     pub id: PartitionId,
     /// Whether something flushed was lost, or why the log cannot be used.
@@ -42,8 +47,14 @@ impl Shard {
         let removed = retired.iter().filter_map(|id| self.partitions.borrow_mut().remove(id));
         join_all(removed.map(async |partition| {
             partition.stand_down();
-            if let Err(error) = partition.log().delete().await {
-                self.report_failure(partition.directory(), error);
+            for attempts_left in (0..DELETE_ATTEMPTS).rev() {
+                match partition.log().delete().await {
+                    Ok(()) => break,
+                    Err(error) if error.is_shortage() && attempts_left > 0 => {
+                        self.timers.sleep(DELETE_BACKOFF_MS).await;
+                    }
+                    Err(error) => return self.report_failure(partition.directory(), error),
+                }
             }
         }))
         .await;

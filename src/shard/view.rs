@@ -9,6 +9,8 @@ use crate::config::{Config, TopicConfig};
 use crate::ids::{BrokerEpoch, ClusterId, PartitionId, TopicId};
 use crate::metadata::{Image, PartitionState, Topic};
 
+const MAX_TOPIC_NAME_BYTES: usize = 249;
+
 /// Immutable. Each shard has a clone, so that looking something up touches no shared counter.
 #[derive(Clone)]
 pub struct View {
@@ -51,7 +53,9 @@ impl View {
     }
 
     pub fn topic_named(&self, name: &str) -> Result<&TopicView, ResponseError> {
-        self.topics_by_name.get(name).map(Arc::as_ref).ok_or(ResponseError::UnknownTopicOrPartition)
+        // A request can have one huge name looked up for each of many partitions.
+        let topic = (name.len() <= MAX_TOPIC_NAME_BYTES).then(|| self.topics_by_name.get(name));
+        topic.flatten().map(Arc::as_ref).ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
     pub fn partition_named(&self, topic: &str, index: i32) -> Result<PartitionId, ResponseError> {

@@ -120,7 +120,7 @@ impl StoredLog {
         let stored = self.clone();
         disk.run(move |disk| {
             if !stored.path.exists() {
-                return Ok(());
+                return disk.sync(stored.log_directory());
             }
             // The topic's name is left out, because with it the name could be too long.
             let name = format!("{}{DELETED_SUFFIX}", uuid::Uuid::new_v4().simple());

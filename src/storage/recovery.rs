@@ -214,11 +214,7 @@ impl<'a> Recovery<'a> {
     fn match_files(&mut self, mut contents: Contents) -> Result<Option<Contents>, StorageError> {
         while contents.segments.len() > 1 && !self.files.contains_key(&contents.segments[0].base())
         {
-            let (gone, end) = (contents.segments[0].base(), contents.end_of(0));
-            if end > self.start {
-                error!(segment = ?self.segment_path(gone), "the oldest segment is missing");
-                (self.start, self.lost_data) = (end, true);
-            }
+            self.start_at(contents.end_of(0), contents.segments[0].base());
             contents.segments.pop_front();
         }
         let is_short = |segment: &&Segment| self.size_of(segment.base()) < segment.summary.size;
@@ -228,7 +224,9 @@ impl<'a> Recovery<'a> {
             return Ok((!superseded).then_some(contents));
         };
         let (base, path) = (short.base(), self.segment_path(short.base()));
-        if self.files.keys().next().is_some_and(|&first| base < first && first <= self.start) {
+        // On a full disk, retention deletes segments without a checkpoint that says so.
+        if let Some(&first) = self.files.keys().next().filter(|&&first| base < first) {
+            self.start_at(first, base);
             return Ok(None);
         }
         let fault = format!("it has {} of {} bytes", self.size_of(base), short.summary.size);
@@ -238,6 +236,13 @@ impl<'a> Recovery<'a> {
         error!(segment = ?path, "flushed records are lost from the end of the log: {fault}");
         self.lost_data = true;
         Ok(None)
+    }
+
+    fn start_at(&mut self, start: Offset, missing: Offset) {
+        if start > self.start {
+            error!(segment = ?self.segment_path(missing), "the oldest segment is missing");
+            (self.start, self.lost_data) = (start, true);
+        }
     }
 
     fn has_data_after(&self, base: Offset) -> bool {

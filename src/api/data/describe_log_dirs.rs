@@ -23,9 +23,10 @@ impl Handler for DescribeLogDirsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
     async fn handle(self, context: &Context) -> DescribeLogDirsResponse {
+        let view = context.shard.view();
         let asked: Option<HashSet<_>> = self.topics.as_ref().map(|topics| {
-            topics
-                .iter()
+            let known = topics.iter().filter(|topic| view.topic_named(&topic.topic).is_ok());
+            known
                 .flat_map(|it| it.partitions.iter().map(|&index| (it.topic.as_str(), index)))
                 .collect()
         });

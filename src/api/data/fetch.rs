@@ -29,9 +29,16 @@ const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_VERSION_WITH_REPLICA_STATE: i16 = 15;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 16;
 const READ_COMMITTED: i8 = 1;
+/// No topic has a name this long, and a session may repeat a name for each of its partitions.
+const MAX_NAME_BYTES: usize = 512;
 
 async fn start(call: Call) -> Result<Started, Fault> {
     let (request, context) = call.decode::<FetchRequest>()?;
+    let forgotten = request.forgotten_topics_data.iter().map(|topic| &topic.topic);
+    let mut names = request.topics.iter().map(|topic| &topic.topic).chain(forgotten);
+    if names.any(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(Fault::NameTooLong(MAX_NAME_BYTES));
+    }
     let fetch = translate(request, &context);
     let lists_aborted = matches!(fetch.reader, Reader::Consumer { read_committed: true, .. });
     let mut response = FetchResponse::default();
@@ -55,7 +62,8 @@ fn translate(request: FetchRequest, context: &Context) -> Fetch {
     let names_topics_by_id = context.version >= FIRST_VERSION_WITH_TOPIC_IDS;
     let key = |name: &TopicName, id: Uuid| match names_topics_by_id {
         true => TopicKey::Id(TopicId(id)),
-        false => TopicKey::Name(name.0.clone()),
+        // A session keeps the name, which must not hold on to the request's buffer.
+        false => TopicKey::Name(name.to_string().into()),
     };
     let position = |partition: &FetchPartition| Position {
         offset: Offset(partition.fetch_offset),
@@ -65,14 +73,16 @@ fn translate(request: FetchRequest, context: &Context) -> Fetch {
         max_bytes: size(partition.partition_max_bytes),
     };
     let wanted = request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|partition| Wanted {
-            topic: key(&topic.topic, topic.topic_id),
+        let key = key(&topic.topic, topic.topic_id);
+        topic.partitions.iter().map(move |partition| Wanted {
+            topic: key.clone(),
             index: partition.partition,
             position: position(partition),
         })
     });
     let forgotten = request.forgotten_topics_data.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|&index| (key(&topic.topic, topic.topic_id), index))
+        let key = key(&topic.topic, topic.topic_id);
+        topic.partitions.iter().map(move |&index| (key.clone(), index))
     });
     let max_bytes = size(request.max_bytes.min(context.shard.view().config.fetch_max_bytes));
     Fetch {

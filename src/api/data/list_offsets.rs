@@ -32,22 +32,20 @@ impl Handler for ListOffsetsRequest {
         let asked = || {
             self.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)))
         };
-        let mut mentions = HashMap::<_, usize>::default();
-        asked().for_each(|(topic, it)| {
-            *mentions.entry((&topic.name, it.partition_index)).or_default() += 1
-        });
-
         let view = context.shard.view();
-        let request = |(topic, partition): (&ListOffsetsTopic, &ListOffsetsPartition)| {
-            if mentions[&(&topic.name, partition.partition_index)] > 1 {
+        let id_of = |(topic, partition): (&ListOffsetsTopic, &ListOffsetsPartition)| {
+            view.partition_named(&topic.name, partition.partition_index)
+        };
+        let mut mentions = HashMap::<_, usize>::default();
+        asked().flat_map(id_of).for_each(|id| *mentions.entry(id).or_default() += 1);
+
+        let request = |(topic, partition): (_, &ListOffsetsPartition)| {
+            let id = id_of((topic, partition))?;
+            if mentions[&id] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }
-            let query = query(partition.timestamp, context.version)?;
             let epoch = LeaderEpoch::from_wire(partition.current_leader_epoch);
-            Ok((
-                view.partition_named(&topic.name, partition.partition_index)?,
-                (query, visibility, epoch),
-            ))
+            Ok((id, (query(partition.timestamp, context.version)?, visibility, epoch)))
         };
         let found = context.shard.with_partitions(
             asked().map(request).collect(),

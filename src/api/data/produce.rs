@@ -19,7 +19,7 @@ use crate::ids::{Offset, PartitionId, TopicId};
 use crate::protocol::{BatchHeader, Refusal, encode_response};
 use crate::runtime::{self, Piece};
 use crate::shard::{
-    Acks, Appended, ByShard, Produced, Refusals, Shard, Timers, TopicView, wall_clock_ms,
+    Acks, Appended, ByShard, Charge, Produced, Refusals, Shard, Timers, TopicView, wall_clock_ms,
 };
 
 pub(super) const API: Api =
@@ -50,6 +50,9 @@ struct Produce {
     response: ProduceResponse,
     acks: Option<Acks>,
     now_ms: i64,
+    /// The size of the batches as they will be stored. Compressing anew can make them much larger.
+    stored_bytes: usize,
+    growth: Charge,
 }
 
 async fn start(call: Call) -> Result<Started, Fault> {
@@ -59,8 +62,15 @@ async fn start(call: Call) -> Result<Started, Fault> {
         -1 => Some(Acks::All),
         _ => None,
     };
-    let mut produce =
-        Produce { context, response: ProduceResponse::default(), acks, now_ms: wall_clock_ms() };
+    let growth = context.shard.budget.open_charge();
+    let mut produce = Produce {
+        stored_bytes: 0,
+        growth,
+        context,
+        response: ProduceResponse::default(),
+        acks,
+        now_ms: wall_clock_ms(),
+    };
     let mut appends = Vec::new();
     for topic in request.topic_data {
         produce.check_topic(topic, &mut appends).await;
@@ -100,23 +110,20 @@ fn append_all(
         if appended.is_err() {
             refusals.note(Some(id.topic), id.index, &header);
         }
-        (place, id, header, acks, appended.map_err(|error| (error, log_start)))
+        (place, id, acks, appended.map_err(|error| (error, log_start)))
     };
     let pending: Vec<_> = appends.into_iter().map(append).collect();
-    let (timers, refusals) = (shard.timers.clone(), refusals.clone());
+    let timers = shard.timers.clone();
     async move {
         let mut outcomes = Vec::with_capacity(pending.len());
-        for (place, id, header, acks, appended) in pending {
+        for (place, id, acks, appended) in pending {
             let outcome = match appended {
                 Ok((appended, receipt)) => {
                     let acknowledged = match acks {
                         Acks::Leader => receipt.wait().await,
                         Acks::All => receipt.wait_until(&timers, deadline_ms).await,
                     };
-                    acknowledged.map(|()| appended).map_err(|error| {
-                        refusals.note(Some(id.topic), id.index, &header);
-                        (error, Offset::NONE)
-                    })
+                    acknowledged.map(|()| appended).map_err(|error| (error, Offset::NONE))
                 }
                 Err(refused) => Err(refused),
             };
@@ -158,7 +165,7 @@ impl Produce {
     }
 
     async fn check(
-        &self,
+        &mut self,
         topic: Result<&TopicView, ResponseError>,
         place: Place,
         data: PartitionProduceData,
@@ -166,8 +173,14 @@ impl Produce {
         let topic = topic.and_then(|it| it.state(data.index).map(|_| it)).map_err(refusal)?;
         let acks = self.acks.ok_or_else(|| refusal(ResponseError::InvalidRequiredAcks))?;
         let shard = topic.home(data.index).map_err(refusal)?.shard;
-        let batch =
-            validate(&self.context, topic, data.records.unwrap_or_default(), self.now_ms).await?;
+        if self.stored_bytes > self.context.shard.view().config.socket_request_max_bytes as usize {
+            return Err(refusal(ResponseError::RecordListTooLarge));
+        }
+        let records = data.records.unwrap_or_default();
+        let sent_bytes = records.len();
+        let batch = validate(&self.context, topic, records, self.now_ms).await?;
+        self.stored_bytes += batch.header.size;
+        self.growth.add(batch.header.size.saturating_sub(sent_bytes));
         let starts_at_zero = batch.header.is_transactional()
             && self.context.version >= FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION;
         let id = PartitionId { topic: topic.topic.id, index: data.index };

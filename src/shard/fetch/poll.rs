@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use futures_util::future::{Either, join_all, select};
 use kafka_protocol::ResponseError;
+use tokio::sync::oneshot;
 
 use super::session::{Read, Session};
 use super::{Fetch, FetchAnswer, Fetched, Reader};
@@ -14,8 +15,36 @@ use crate::shard::{ByShard, Shard, Timers};
 
 impl Shard {
     pub async fn fetch(self: &Rc<Self>, fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
-        let home = fetch.session_shard(self.services.mailboxes.shards()).unwrap_or(self.index);
-        self.call(home, |shard| Rc::clone(shard).fetch_here(fetch)).await
+        let mailboxes = &self.services.mailboxes;
+        match fetch.session_shard(mailboxes.shards()).filter(|&home| home != self.index) {
+            Some(home) if fetch.is_incremental() => Box::pin(self.fetch_on(home, fetch)).await,
+            other_home => {
+                // A full fetch ends the session that it names, and starts the next one here.
+                if let (Some(home), id) = (other_home, fetch.session_id) {
+                    mailboxes.post(home, move |shard| drop(shard.sessions.borrow_mut().remove(id)));
+                }
+                Rc::clone(self).fetch_here(fetch).await
+            }
+        }
+    }
+
+    /// The fetch on the other shard ends if this future is dropped.
+    async fn fetch_on(
+        self: &Rc<Self>,
+        home: usize,
+        fetch: Fetch,
+    ) -> Result<FetchAnswer, ResponseError> {
+        let (_wanted, abandoned) = oneshot::channel::<()>();
+        let answer = self.call(home, |shard| {
+            let answer = Rc::clone(shard).fetch_here(fetch);
+            async move {
+                match select(pin!(answer), abandoned).await {
+                    Either::Left((answer, _)) => answer,
+                    Either::Right(_) => Err(ResponseError::FetchSessionIdNotFound),
+                }
+            }
+        });
+        answer.await
     }
 
     async fn fetch_here(self: Rc<Self>, mut fetch: Fetch) -> Result<FetchAnswer, ResponseError> {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
-use kafka_protocol::protocol::StrBytes;
 use slab::Slab;
 use tokio::sync::mpsc;
 
@@ -100,13 +99,6 @@ impl Session {
     }
 
     fn add(&mut self, (topic, index): (TopicKey, i32), position: Position) -> usize {
-        // A name that is kept must not hold on to the request's buffer.
-        let topic = match topic {
-            TopicKey::Name(name) if self.id != 0 => {
-                TopicKey::Name(StrBytes::from(name.to_string()))
-            }
-            topic => topic,
-        };
         let slot = self.slots.vacant_key();
         let interest = Arc::new(Interest::new(self.notifier.clone(), slot, self.is_follower));
         self.by_name.insert((topic.clone(), index), slot);

@@ -29,7 +29,7 @@ pub(in crate::shard) struct Sessions {
 }
 
 impl Fetch {
-    fn is_incremental(&self) -> bool {
+    pub(super) fn is_incremental(&self) -> bool {
         !matches!(self.session_epoch, INITIAL_EPOCH | FINAL_EPOCH)
     }
 
@@ -99,7 +99,7 @@ impl Sessions {
         id
     }
 
-    fn remove(&mut self, id: i32) -> Option<Session> {
+    pub(super) fn remove(&mut self, id: i32) -> Option<Session> {
         let (session, _) = self.idle.pop(&id)?;
         self.idle_partitions -= session.len();
         Some(session)

@@ -70,7 +70,13 @@ impl Partition {
         let header = produced.batch.header;
         let (base_offset, timestamp) = match self.admit(&produced, refusals)? {
             Admission::Resent { base_offset, timestamp } => (base_offset, timestamp),
-            _ => (self.append(produced.batch, now_ms)?, header.max_timestamp),
+            admission => {
+                let base_offset = self.append(produced.batch, now_ms)?;
+                if admission == Admission::Unknown {
+                    self.first_batches.add(BatchHeader { base_offset, ..header }, refusals);
+                }
+                (base_offset, header.max_timestamp)
+            }
         };
         let log_append_time_ms = if header.is_log_append_time() { timestamp } else { -1 };
         let appended = Appended { base_offset, log_append_time_ms, log_start: self.log.start() };

@@ -19,6 +19,7 @@ pub(super) use follow::CopyError;
 pub use offsets::{OffsetQuery, Visibility};
 pub use refusals::Refusals;
 
+use self::refusals::FirstBatches;
 use self::role::Role;
 use self::waiters::Waiters;
 use super::coordinator::Running;
@@ -39,6 +40,7 @@ pub struct Partition {
     /// Appends that wait to be stable, and those that wait to be committed.
     stable_waiters: Waiters,
     commit_waiters: Waiters,
+    first_batches: FirstBatches,
     watchers: Watchers,
     /// Signalled when a follower has fetched, or the role or the image has changed.
     replicas_moved: Event,
@@ -84,6 +86,7 @@ impl Partition {
                 role: RefCell::new(Role::Idle),
                 stable_waiters: Waiters::default(),
                 commit_waiters: Waiters::default(),
+                first_batches: FirstBatches::default(),
                 watchers: Watchers::default(),
                 replicas_moved: Event::default(),
                 announced: Cell::new(Bounds::of(&log)),
@@ -177,15 +180,21 @@ impl Partition {
         if bounds != former {
             self.stable_waiters.release_up_to(bounds.end);
             self.commit_waiters.release_up_to(bounds.high_watermark);
+            self.first_batches.commit_up_to(bounds.high_watermark);
             let only_followers_care = Bounds { end: bounds.end, ..former } == bounds;
             self.watchers.notify(only_followers_care);
             self.schedule_review();
         }
     }
 
+    fn fail_appends(&self, error: ResponseError) {
+        self.stable_waiters.fail_all(error);
+        self.commit_waiters.fail_all(error);
+        self.first_batches.refuse_all(self.id());
+    }
+
     fn on_failure(self: &Rc<Self>, failure: StorageError) {
-        self.stable_waiters.fail_all(ResponseError::KafkaStorageError);
-        self.commit_waiters.fail_all(ResponseError::KafkaStorageError);
+        self.fail_appends(ResponseError::KafkaStorageError);
         if failure.is_shortage() {
             return self.repair_soon(&failure);
         }

@@ -61,6 +61,10 @@ impl Partition {
         fetched.records = read.await.map_err(|error| self.read_failed(&error))?;
         // A replica that lost its role during the read may have cut what was read.
         self.serving_epoch(Some(epoch), true)?;
+        // If the start has passed the reader meanwhile, the records would follow a gap.
+        if position.offset < self.log.start() {
+            return self.out_of_range(reader);
+        }
         fetched.has_more = fetched.records.until < until;
         if matches!(reader, Reader::Consumer { read_committed: true, .. }) {
             fetched.aborted =
@@ -91,11 +95,7 @@ impl Partition {
         position: Position,
         epoch: LeaderEpoch,
     ) -> Result<Option<Fetched>, ResponseError> {
-        // A follower needs the log's start to recover; a consumer gets Kafka's bare error.
-        let out_of_range = || match reader {
-            Reader::Follower { .. } => Ok(Some(Fetched { is_out_of_range: true, ..self.bounds() })),
-            Reader::Consumer { .. } => Err(ResponseError::OffsetOutOfRange),
-        };
+        let out_of_range = || self.out_of_range(reader).map(Some);
         if position.offset < self.log.start() {
             return out_of_range();
         }
@@ -106,6 +106,14 @@ impl Partition {
             }
         }
         if position.offset > self.log.assigned_end() { out_of_range() } else { Ok(None) }
+    }
+
+    /// A follower needs the log's start to recover; a consumer gets Kafka's bare error.
+    fn out_of_range(&self, reader: &Reader) -> Result<Fetched, ResponseError> {
+        match reader {
+            Reader::Follower { .. } => Ok(Fetched { is_out_of_range: true, ..self.bounds() }),
+            Reader::Consumer { .. } => Err(ResponseError::OffsetOutOfRange),
+        }
     }
 
     pub(super) fn end_of_epoch(

@@ -4,10 +4,11 @@
 //! expired. So if the first batch is refused and the next is already on its way, that one would be
 //! taken, and the first could never follow. The connection therefore remembers its refusals.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::ids::{ProducerEpoch, ProducerId, TopicId};
+use crate::ids::{Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
 use crate::protocol::BatchHeader;
 
 /// A producer has at most five requests in flight; this covers them with many partitions in each.
@@ -50,5 +51,27 @@ impl Refusals {
 
     fn lock(&self) -> MutexGuard<'_, VecDeque<Refused>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The batches by which a log came to know a producer. If they are dropped before they are committed,
+/// the log forgets that producer, so they then count as refused.
+#[derive(Default)]
+pub(super) struct FirstBatches(RefCell<VecDeque<(BatchHeader, Refusals)>>);
+
+impl FirstBatches {
+    pub fn add(&self, batch: BatchHeader, refusals: &Refusals) {
+        self.0.borrow_mut().push_back((batch, refusals.clone()));
+    }
+
+    pub fn commit_up_to(&self, high_watermark: Offset) {
+        let mut batches = self.0.borrow_mut();
+        while batches.pop_front_if(|(batch, _)| batch.base_offset < high_watermark).is_some() {}
+    }
+
+    pub fn refuse_all(&self, id: PartitionId) {
+        for (batch, refusals) in self.0.take() {
+            refusals.note(Some(id.topic), id.index, &batch);
+        }
     }
 }

@@ -110,8 +110,7 @@ impl Partition {
     pub(super) fn take(&self, role: Role) {
         // A leader that stays leader has cut nothing, so what waits may still be committed.
         if !matches!(role, Role::Leader(_)) {
-            self.stable_waiters.fail_all(ResponseError::NotLeaderOrFollower);
-            self.commit_waiters.fail_all(ResponseError::NotLeaderOrFollower);
+            self.fail_appends(ResponseError::NotLeaderOrFollower);
         }
         if let Role::Follower { source, .. } = self.role.replace(role) {
             self.shard.stop_following(source, self.id());

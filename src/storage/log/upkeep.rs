@@ -139,6 +139,8 @@ impl Log {
             return Err(failure);
         }
         self.begin_rearranging();
+        // A sync that began now would vouch for offsets that are about to be used again.
+        self.state.borrow_mut().syncing = true;
         let (stored, exists) = (self.stored.clone(), self.state.borrow().directory_exists);
         let rebuilding = self.storage.disk.run(move |disk| {
             if !exists {
@@ -147,11 +149,15 @@ impl Log {
             job(disk, &stored.path)
         });
         let result = rebuilding.await.and_then(|recovered| self.adopt(recovered, keeps_start));
-        self.state.borrow_mut().rearranging = false;
+        let settings = {
+            let mut state = self.state.borrow_mut();
+            (state.rearranging, state.syncing) = (false, false);
+            state.settings
+        };
         match &result {
             Ok(()) => {
-                let settings = self.state.borrow().settings;
                 self.configure(settings);
+                self.start_syncer();
             }
             Err(error) => self.fail(error.clone()),
         }
@@ -173,6 +179,9 @@ impl Log {
             new.contents.producers.settle(new.high_watermark);
             new.stable = new.stable.max(state.stable.min(end));
         }
+        // An earlier cut may have rolled in memory only, and a cut file never grows again.
+        new.contents.roll();
+        new.sync_wanted = state.sync_wanted.min(end);
         new.checkpoint_is_queued = state.checkpoint_is_queued;
         *state = new;
         Ok(())

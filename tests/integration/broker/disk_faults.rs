@@ -218,3 +218,21 @@ fn a_failed_sync_in_the_only_directory_ends_the_broker() {
     eventually("the broker ends", || broker.thread.is_finished());
     assert!(matches!(broker.stop(), Err(ServeError::NoDirectoryLeft(_))));
 }
+
+#[test]
+fn a_later_sequence_does_not_get_in_ahead_of_a_first_batch_that_was_rolled_back() {
+    let broker = FaultyBroker::start();
+    let topic = broker.client.new_topic(1, &[]);
+    let mut connection = broker.client.connect();
+    let mut send = |sequence| {
+        let request = topic.produce_request(0, Batch::of(["a"]).by(1, 0, sequence).encode());
+        outcome(&connection.call(PRODUCE_VERSION, &request))
+    };
+    broker.injector.inject(Operation::Write, SEGMENT, Fault::Fail(libc::ENOSPC));
+    assert_eq!(send(0), (STORAGE_ERROR, -1));
+    broker.injector.heal();
+    eventually("writes are taken again", || broker.produce(&topic, 0, &Batch::of(["b"])) == (0, 0));
+    assert_eq!(send(1), (ResponseError::OutOfOrderSequenceNumber.code(), -1));
+    assert_eq!([send(0), send(1)], [(0, 1), (0, 2)]);
+    broker.stop().unwrap();
+}

@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::{FETCH_VERSION, PRODUCE_VERSION, outcome};
-use crate::harness::{Batch, Broker, Codec, Connection, LATEST, eventually, frame};
+use crate::harness::{Batch, Broker, Codec, Connection, LATEST, Topic, eventually, frame};
 
 #[test]
 fn lengths_that_are_only_claimed_take_nothing_from_the_budget() {
@@ -100,4 +100,25 @@ fn a_long_poll_ends_with_its_connection() {
     assert!(broker.metric("kring_request_bytes", &[]) > 0.0);
     drop(connection);
     eventually("it is gone", || broker.metric("kring_request_bytes", &[]) == 0.0);
+}
+
+#[test]
+fn batches_that_are_stored_uncompressed_cannot_grow_a_request_without_limit() {
+    let broker = Broker::start(&["socket.request.max.bytes=1000000"]);
+    let topic = broker.client().new_topic(1, &["compression.type=uncompressed"]);
+    let batch = Batch::of([vec![0; 600_000]]).compressed(Codec::Zstd);
+    let mut request = topic.produce_request(0, batch.encode());
+    let partitions = &mut request.topic_data[0].partition_data;
+    *partitions = vec![partitions[0].clone(); 1000];
+    broker.connect().call(PRODUCE_VERSION, &request);
+    assert_eq!(broker.client().offset(&topic, 0, LATEST), 2);
+}
+
+#[test]
+fn a_fetch_with_a_huge_topic_name_closes_its_connection() {
+    let broker = Broker::start(&[]);
+    let topic = Topic { name: "x".repeat(30_000), ..Topic::unknown() };
+    let mut connection = broker.connect();
+    _ = connection.send(FETCH_VERSION, &topic.fetch_request(&[(0, 0)]));
+    assert!(connection.gets_closed());
 }

@@ -257,3 +257,40 @@ fn a_range_that_was_handed_out_never_shows_later_records() {
         }
     });
 }
+
+#[test]
+fn a_log_reopens_after_retention_has_outrun_its_checkpoints() {
+    on_shard(async || {
+        let mut rig = Rig::new(segments_of(2000));
+        rig.append(1, 0, 900).await;
+        rig.log.checkpoint().await.unwrap();
+        rig.injector.inject(Operation::Write, ".checkpoint", Fault::Fail(libc::ENOSPC));
+        rig.append(5, 0, 900).await;
+        rig.log.raise_high_watermark(Offset(6));
+        rig.log.delete_before(Offset(4)).await.unwrap_err();
+        rig.kill().await;
+        rig.injector.heal();
+        rig.reopen().await.unwrap();
+        assert_eq!(rig.offsets().await, [4, 5]);
+    });
+}
+
+#[test]
+fn a_sync_asked_for_during_a_truncation_does_not_vouch_for_reused_offsets() {
+    on_shard(async || {
+        let rig = Rig::new(LogSettings::default());
+        rig.append(10, 0, 10).await;
+        rig.injector.inject(Operation::Sync, SEGMENT, Fault::Hold);
+        let sync_meanwhile = async {
+            rig.until_held().await;
+            rig.log.request_sync();
+            rig.pause().await;
+            assert_eq!(rig.injector.count(Operation::Sync, SEGMENT), 1);
+            rig.injector.heal();
+        };
+        tokio::join!(rig.log.truncate(Offset(2)), sync_meanwhile).0.unwrap();
+        rig.log.configure(flushing_every(1));
+        rig.append(3, 1, 10).await;
+        assert_eq!(rig.after_power_cut().await.offsets().await, up_to(5));
+    });
+}

@@ -22,7 +22,8 @@ async fn stopped_with(batches: usize, settings: LogSettings) -> Rig {
 
 #[test]
 fn a_torn_or_zero_filled_tail_is_cut_and_its_file_never_grows_again() {
-    let damages: [(fn(&mut Vec<u8>), i64); 4] = [
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(Damage, i64); 4] = [
         (|file| file.truncate(file.len() - 7), 9),
         (|file| file.extend([0; 5000]), 10),
         (|file| file.extend([0; 3]), 10),
