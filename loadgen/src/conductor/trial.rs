@@ -56,7 +56,7 @@ impl<'a> Trial<'a> {
             rate,
             created: Created::default(),
         };
-        session.interrupt.unless_raised(trial.cluster.refresh()).await?;
+        session.interrupt.unless_raised(trial.cluster.reach_all()).await?;
         let outcome = trial.set_up_and_measure(&mut run).await;
         // A launched cluster goes with its topics, unless a search needs it again.
         if session.launched.is_none()

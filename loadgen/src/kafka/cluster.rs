@@ -156,6 +156,17 @@ impl Cluster {
         Ok(())
     }
 
+    /// Fails unless every broker can be reached at the address that it advertises.
+    pub async fn reach_all(&self) -> Result<()> {
+        self.refresh().await?;
+        let brokers = self.view().brokers.clone();
+        for (broker, address) in brokers {
+            let reached = Connection::open(&address, &self.network).await;
+            reached.with_context(|| format!("broker {broker} advertises {address}"))?;
+        }
+        Ok(())
+    }
+
     /// Takes the leader that an error reply names, and says whether that is news.
     pub fn learn_leader(&self, (topic, partition): Place, leader: i32, epoch: i32) -> bool {
         let view = &mut *self.view.borrow_mut();

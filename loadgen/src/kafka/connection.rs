@@ -97,8 +97,7 @@ impl Connection {
             versions: Vec::new(),
             next_correlation: Cell::new(0),
         };
-        let reply =
-            connection.call_version(&ApiVersionsRequest::default(), Ok(0), network.connect_timeout);
+        let reply = connection.call_version(&ApiVersionsRequest::default(), Ok(0), Duration::MAX);
         let reply = reply.await.context("it does not speak Kafka's protocol in plain text")?;
         check(reply.error_code)?;
         connection.versions = reply.api_keys;

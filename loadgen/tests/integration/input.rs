@@ -77,6 +77,15 @@ fn a_server_that_is_silent_or_no_broker_fails_the_run_with_the_reason() {
 }
 
 #[test]
+fn an_advertised_address_that_does_not_answer_is_named() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = silent.local_addr().unwrap().to_string();
+    let (broker, lab) = (Broker::advertising(Some(&address)), Lab::with_workload(SHORT));
+    let finished = lab.command(&format!("run w.yaml --output r.json {}", broker.flag()));
+    finished.expect(1, &format!("advertises {address}"));
+}
+
+#[test]
 fn a_refused_topic_or_record_fails_the_run_with_the_brokers_reason() {
     let (broker, lab) = (Broker::start(), Lab::with_workload("producerRate: 100\nduration: 1h"));
     let command = format!("run w.yaml --driver d.yaml --output r.json {}", broker.flag());

@@ -6,7 +6,7 @@ use crate::lab::{Lab, fates, number};
 #[test]
 fn a_freeze_of_one_second_in_ten_gives_a_p99_of_nine_tenths() {
     let lab = Lab::with_workload(
-        "producerRate: 1000\nduration: 10s\nevents: [{at: 4s, freeze: {broker: 1, for: 1s}}]",
+        "producerRate: 200\nduration: 10s\nevents: [{at: 4s, freeze: {broker: 1, for: 1s}}]",
     );
     // The buffer fills at once, so nearly all of the stall is spent before the send.
     lab.write_driver("buffer.memory=2000", "");

@@ -9,9 +9,7 @@ use rustix::process::Signal;
 use crate::broker::Broker;
 use crate::lab::{Lab, eventually, fates};
 
-/// The event tells the test that something has been measured.
-const ENDLESS: &str = "producerRate: 200\nduration: 1h\nevents: [{at: 1s, exec: echo under way \
-    at $BOOTSTRAP_SERVERS}]";
+const ENDLESS: &str = "producerRate: 200\nduration: 1h";
 
 fn is_running(process: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{process}/stat"))
@@ -21,8 +19,9 @@ fn is_running(process: &str) -> bool {
 #[test]
 fn ctrl_c_writes_what_was_measured_and_removes_the_cluster() {
     let lab = Lab::with_workload(ENDLESS);
-    let mut running = lab.start("run w.yaml --allow-exec --output r.json");
-    running.await_text("under way at 127.0.0.1:");
+    let mut running = lab.start("run w.yaml --backlog 10KB --output r.json");
+    // By then records have been acknowledged.
+    running.await_text("the backlog is built");
     let children = running.children();
     running.signal(Signal::INT);
     running.finish().expect(3, "the run was interrupted");
@@ -35,7 +34,7 @@ fn ctrl_c_writes_what_was_measured_and_removes_the_cluster() {
 #[test]
 fn a_launched_broker_does_not_outlive_a_killed_generator() {
     let lab = Lab::with_workload(ENDLESS);
-    let mut running = lab.start("run w.yaml --allow-exec --output r.json");
+    let mut running = lab.start("run w.yaml --output r.json");
     running.await_text("Offering");
     let children = running.children();
     running.signal(Signal::KILL);

@@ -139,22 +139,21 @@ impl Producer {
 
     fn make_records(&mut self, now: Nanos) {
         let plan = self.plan.clone();
-        if now > plan.end().saturating_add(GRACE) {
-            self.skip_to(plan.end());
-        }
         if self.is_full() {
-            return self.skip_to(now.saturating_sub(nanos(plan.clients.producer.max_block)));
+            self.skip_to(now.saturating_sub(nanos(plan.clients.producer.max_block)));
         }
         for _ in 0..RECORDS_PER_STEP {
             let due = self.next_due();
-            if due > now {
+            if due > now || self.is_full() {
                 break;
             }
             self.make_record(&plan, due, now);
             if self.is_full() {
                 self.next_dispatch = now;
-                break;
             }
+        }
+        if now > plan.end().saturating_add(GRACE) {
+            self.skip_to(plan.end());
         }
     }
 
