@@ -15,6 +15,7 @@ const SETTINGS: &[&str] = &[
     "group.consumer.min.heartbeat.interval.ms=50",
     "group.consumer.heartbeat.interval.ms=100",
     "log.cleaner.backoff.ms=50",
+    "group.consumer.assignment.interval.ms=0",
     "offsets.topic.num.partitions=4",
     "offsets.topic.replication.factor=1",
     "transaction.state.log.num.partitions=4",

@@ -1,0 +1,78 @@
+//! Kafka's own tools on kring's groups and records.
+
+use kafka_protocol::messages::ConsumerProtocolAssignment;
+use serde_json::{Value, json};
+
+use super::restart::SETTINGS;
+use super::wire::{Group, embed};
+use crate::harness::{Batch, Broker, Program, text};
+
+#[test]
+fn kafka_decodes_every_kind_of_record() {
+    let broker = Broker::start(SETTINGS);
+    let topic = broker.client().create_topic("events", 2, 1, &[]);
+    let mut group = Group::named(&broker.client(), "readers");
+    assert_eq!(
+        group.commit(4, group.commit_request(&topic, 7).with_retention_time_ms(1 << 30)),
+        None
+    );
+    let request = group.subscriber(&topic).with_group_instance_id(Some("x".into()));
+    group.settle(&request, &embed(&ConsumerProtocolAssignment::default()));
+    let entry = group.entry_request("m", &[]).with_subscribed_topic_regex(Some(text("ev.*")));
+    let epoch = group.enter(entry, 1).epoch;
+
+    let dump = Program::kafka_tool("org.apache.kafka.tools.DumpLogSegments")
+        .args(["--offsets-decoder", "--files"])
+        .arg(broker.log_dir().join("__consumer_offsets-0/00000000000000000000.log"))
+        .run();
+    let records =
+        dump.lines().filter_map(|line| line.split_once(" key: ")?.1.split_once(" payload: "));
+    let records: Vec<(Value, Value)> = records
+        .map(|(key, value)| (key.parse().unwrap(), value.parse().unwrap_or_default()))
+        .collect();
+    let expected = [
+        ("1", "/offset", json!(7)),
+        ("1", "/topicId", json!(kring::ids::TopicId(topic.id).to_string())),
+        ("2", "/members/0/groupInstanceId", json!("x")),
+        ("2", "/members/0/subscription/topics", json!(["events"])),
+        ("3", "/epoch", json!(epoch)),
+        ("5", "/subscribedTopicRegex", json!("ev.*")),
+        ("5", "/classicMemberMetadata/supportedProtocols/0/name", json!("range")),
+        ("6", "/assignmentEpoch", json!(epoch)),
+        ("7", "/topicPartitions/0/partitions", json!([1])),
+        ("8", "/assignedPartitions/0/assignmentEpochs", json!([epoch])),
+        ("16", "/topics", json!(["events"])),
+    ];
+    for (kind, path, value) in expected {
+        let mut of_kind = records.iter().filter(|(key, _)| key["type"] == kind);
+        assert!(
+            of_kind.any(|(_, it)| it["data"].pointer(path) == Some(&value)),
+            "{kind} {path}:\n{dump}"
+        );
+    }
+    assert!(!dump.contains("Error"), "{dump}");
+}
+
+#[test]
+fn the_consumer_groups_command_shows_lag_and_resets_offsets() {
+    let broker = Broker::start(SETTINGS);
+    let client = broker.client();
+    let topic = client.create_topic("events", 1, 1, &[]);
+    client.produce(&topic, 0, &Batch::of(["a", "b", "c"]));
+    let (mut idle, mut busy) = (Group::named(&client, "idle"), Group::named(&client, "busy"));
+    idle.commit_as("", -1, &topic, 1);
+    let epoch = busy.enter(busy.entry_request("m", &[&topic]), 1).epoch;
+    busy.commit_as("m", epoch, &topic, 2);
+    let command = |arguments: &str| {
+        Program::kafka_tool("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand")
+            .args(["--bootstrap-server", &broker.address()])
+            .args(arguments.split(' '))
+            .run()
+    };
+
+    let table = Vec::from_iter(command("--describe --all-groups").split_whitespace()).join(" ");
+    assert!(table.contains("busy events 0 2 3 1 m /127.0.0.1 kring-tests"), "{table}");
+    assert!(table.contains("idle events 0 1 3 2 - - -"), "{table}");
+    command("--reset-offsets --group idle --all-topics --to-latest --execute");
+    assert_eq!(idle.committed(&topic), 3);
+}
