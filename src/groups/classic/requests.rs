@@ -55,7 +55,20 @@ impl GroupCoordinator {
         let group = self.classic.entry(id.clone()).or_insert_with(|| ClassicGroup::new(id.clone()));
         let outcome = group.join(ticket, applicant, &self.settings, step);
         self.log_snapshot_if_due(&id, step);
+        if let Some(instance) = &request.group_instance_id {
+            self.log_new_holder(&id, instance, step);
+        }
         outcome
+    }
+
+    /// A static member that got a new id in an unfinished rebalance would be fenced by the next
+    /// coordinator, which starts from the last snapshot. So that snapshot gets the id now.
+    fn log_new_holder(&mut self, id: &str, instance: &str, step: &mut Step) {
+        let holder = self.classic.get(id).and_then(|group| group.members.holder_of(instance));
+        let mended = holder.zip(self.store.classic.get(id));
+        if let Some(snapshot) = mended.and_then(|(holder, old)| old.with_holder(instance, holder)) {
+            self.log(id, Subject::Classic, Some(snapshot.write()), step);
+        }
     }
 
     /// Answers the ticket in this step or a later one.

@@ -44,6 +44,19 @@ impl Snapshot {
         Ok(Self { protocol_type, generation, protocol, leader, taken_at_ms, members })
     }
 
+    /// `None` unless it has the instance under another id.
+    pub fn with_holder(&self, instance: &str, holder: &Name) -> Option<Self> {
+        let position = self.members.iter().position(|(id, member)| {
+            member.instance.as_deref() == Some(instance) && id != holder
+        })?;
+        let mut snapshot = self.clone();
+        let former = std::mem::replace(&mut snapshot.members[position].0, holder.clone());
+        if snapshot.leader == Some(former) {
+            snapshot.leader = Some(holder.clone());
+        }
+        Some(snapshot)
+    }
+
     pub fn write(&self) -> Bytes {
         let mut writer = Writer::plain(VERSION);
         writer.string(&self.protocol_type).i32(self.generation);

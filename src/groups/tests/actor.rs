@@ -145,7 +145,7 @@ impl Actor {
         match error {
             RebalanceInProgress | NotCoordinator => {}
             IllegalGeneration | FencedMemberEpoch | UnreleasedInstanceId => self.owned.clear(),
-            UnknownMemberId | GroupIdNotFound | FencedInstanceId => {
+            UnknownMemberId | GroupIdNotFound => {
                 self.owned.clear();
                 if self.style != Style::Modern {
                     self.id = StrBytes::new();
