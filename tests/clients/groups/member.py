@@ -22,8 +22,14 @@ def confluent_kafka_records(topic, settings):
 
 def kafka_python_records(topic, settings):
     options = {key.replace(".", "_"): int(value) if value.isdigit() else value for key, value in settings.items()}
-    for record in kafka.KafkaConsumer(topic, **options):
-        yield record.partition, record.offset
+    consumer = kafka.KafkaConsumer(topic, **options)
+    while True:
+        try:
+            for records in consumer.poll(timeout_ms=100).values():
+                yield from ((record.partition, record.offset) for record in records)
+        except kafka.errors.KafkaConnectionError as error:
+            # It reaches the application when the broker is down while the coordinator is looked for.
+            print(error, file=sys.stderr)
 
 
 def main(client, topic, *settings):

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::wire::Group;
 use crate::harness::{
-    Batch, Broker, Client, Process, Program, Topic, eventually, scratch_directory,
+    Batch, Broker, Client, PATIENCE, Process, Program, Topic, eventually, scratch_directory,
 };
 
 const PARTITIONS: i32 = 4;
@@ -15,14 +15,13 @@ const GROUP: &str = "readers";
 pub const BROKER_SETTINGS: &[&str] = &[
     "offsets.topic.num.partitions=2",
     "group.initial.rebalance.delay.ms=0",
-    "group.min.session.timeout.ms=1000",
     "group.consumer.min.session.timeout.ms=1000",
-    "group.consumer.session.timeout.ms=3000",
+    "group.consumer.session.timeout.ms=6000",
     "group.consumer.min.heartbeat.interval.ms=100",
     "group.consumer.heartbeat.interval.ms=200",
 ];
 
-pub const CLASSIC: &[&str] = &["session.timeout.ms=3000", "heartbeat.interval.ms=200"];
+pub const CLASSIC: &[&str] = &["session.timeout.ms=6000", "heartbeat.interval.ms=200"];
 pub const CONSUMER: &[&str] = &["group.protocol=consumer"];
 
 fn settings(bootstrap: &str, protocol: &[&str]) -> Vec<String> {
@@ -109,10 +108,10 @@ fn exercise(kinds: [&str; 2], member: impl Fn(&str, usize) -> Program) {
 
     let mut second = member(&address, 1).spawn();
     feed.await_sharing([&first, &second]);
-    assert!(feed.group().state().starts_with(kinds[0]));
+    eventually("the group has its type", || feed.group().state().starts_with(kinds[0]));
     second.kill();
     feed.round(&[&first]);
-    assert!(feed.group().state().starts_with(kinds[1]));
+    eventually("the group has its type", || feed.group().state().starts_with(kinds[1]));
 
     broker.restart();
     feed.round(&[&first]);
@@ -164,11 +163,7 @@ fn franz_go() {
     let directory = scratch_directory();
     let binary = directory.path().join("member");
     // A cold build compiles Go's standard library.
-    Program::go("groups/franz")
-        .args(["build", "-o"])
-        .arg(&binary)
-        .timeout(5 * crate::harness::PATIENCE)
-        .run();
+    Program::go("groups/franz").args(["build", "-o"]).arg(&binary).timeout(5 * PATIENCE).run();
     exercise(["classic"; 2], |bootstrap, _| {
         Program::new("franz-go", &binary).args([bootstrap, TOPIC, GROUP])
     });

@@ -10,6 +10,8 @@ use super::wire::Group;
 use crate::harness::{Client, Cluster, eventually};
 
 const OFFSETS: &str = "__consumer_offsets";
+/// Nothing but the test moves a leader, not even a stall of a loaded machine.
+const STEADY: &[&str] = &["auto.leader.rebalance.enable=false", "broker.session.timeout.ms=60000"];
 
 fn coordinator(client: &Client) -> i32 {
     client.partition(&client.topic(OFFSETS), 0).leader_id.0
@@ -23,8 +25,7 @@ fn await_full_isr(client: &Client) {
 
 #[test]
 fn the_next_coordinator_knows_every_member_and_commit() {
-    let mut cluster =
-        Cluster::start(3, &[SETTINGS, &["auto.leader.rebalance.enable=false"]].concat());
+    let mut cluster = Cluster::start(3, &[SETTINGS, STEADY].concat());
     let client = cluster.client();
     let topic = client.create_topic("events", 1, 3, &[]);
     let (mut classic, mut consumer) = (Group::new(&client), Group::new(&client));

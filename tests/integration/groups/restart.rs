@@ -8,8 +8,13 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use super::wire::Group;
 use crate::harness::{Batch, Broker, Record, eventually};
 
-pub const SETTINGS: &[&str] =
-    &["offsets.topic.num.partitions=1", "group.initial.rebalance.delay.ms=0"];
+/// One log holds every group, and no session ends during a test.
+pub const SETTINGS: &[&str] = &[
+    "offsets.topic.num.partitions=1",
+    "group.initial.rebalance.delay.ms=0",
+    "group.consumer.session.timeout.ms=600000",
+    "group.consumer.max.session.timeout.ms=600000",
+];
 
 #[test]
 fn members_offsets_and_deletions_outlast_a_crash() {

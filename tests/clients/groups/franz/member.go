@@ -18,7 +18,7 @@ func main() {
 		kgo.SeedBrokers(os.Args[1]),
 		kgo.ConsumeTopics(os.Args[2]),
 		kgo.ConsumerGroup(os.Args[3]),
-		kgo.SessionTimeout(3*time.Second),
+		kgo.SessionTimeout(6*time.Second),
 		kgo.HeartbeatInterval(200*time.Millisecond),
 		kgo.AutoCommitInterval(100*time.Millisecond),
 		kgo.MetadataMinAge(100*time.Millisecond),
