@@ -65,3 +65,30 @@ fn a_record_that_cannot_be_read_is_reported_with_its_offset() {
     group.connection = broker.connect();
     assert_eq!(group.describe(6).error_code.err(), Some(CoordinatorNotAvailable));
 }
+
+#[test]
+fn groups_load_from_a_compacted_log() {
+    let eager = [
+        "offsets.topic.segment.bytes=2000",
+        "log.cleaner.backoff.ms=50",
+        "log.cleaner.min.cleanable.ratio=0.01",
+    ];
+    let mut broker = Broker::start(&[SETTINGS, &eager].concat());
+    let client = broker.client();
+    let topic = client.new_topic(1, &[]);
+    let (mut group, mut deleted) = (Group::new(&client), Group::new(&client));
+    deleted.commit_as("", -1, &topic, 1);
+    let member = group.enter(group.entry_request("m", &[&topic]), 1);
+    assert_eq!(deleted.delete(2), None);
+    for offset in 0..=200 {
+        assert_eq!(group.commit_as("m", member.epoch, &topic, offset), None);
+    }
+    let described = group.describe_consumers(1);
+    let log = client.topic("__consumer_offsets");
+    eventually("the log is compacted", || client.records(&log, 0).len() < 50);
+
+    broker.restart();
+    let mut group = group.again();
+    assert_eq!((group.committed(&topic), group.describe_consumers(1)), (200, described));
+    assert_eq!(deleted.again().state(), "none");
+}
