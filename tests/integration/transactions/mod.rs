@@ -1,5 +1,14 @@
 //! Transactions and compaction, on the wire and with real clients.
 
+mod compaction;
 mod conformance;
+#[cfg(feature = "peers")]
+mod failover;
+#[cfg(feature = "peers")]
+mod formatter;
 mod producer;
 mod reader;
+mod standalone;
+#[cfg(feature = "peers")]
+mod streams;
+mod workload;
