@@ -82,8 +82,9 @@ pub fn validate_produced(mut records: Bytes, rules: &ProduceRules) -> Result<Bat
     records.advance(BATCH_HEADER_BYTES);
 
     // The topic decides on the type of timestamp, so the records are judged by their own times.
-    let mut header =
-        BatchHeader { attributes: sent.attributes & !attribute::LOG_APPEND_TIME, ..sent };
+    // And only this log's compaction decides when a tombstone may go.
+    let brokers_own = attribute::LOG_APPEND_TIME | attribute::DELETE_HORIZON;
+    let mut header = BatchHeader { attributes: sent.attributes & !brokers_own, ..sent };
     let inflated = Records::open(header, &records, rules.inflate_limit)?;
     let survey = check_records(&inflated, sent.is_log_append_time(), rules)?;
     header.max_timestamp = survey.max_timestamp;

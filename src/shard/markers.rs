@@ -19,7 +19,7 @@ use tracing::warn;
 use super::{Partition, Shard, Timers};
 use crate::ids::BrokerId;
 use crate::protocol::Marker;
-use crate::transactions::{Markers, Partitions, Producer, Protocol};
+use crate::transactions::{self, Markers, Partitions, Producer, Protocol};
 
 /// How long a leader waits for its markers to be committed.
 const COMMIT_TIMEOUT_MS: u64 = 5000;
@@ -127,7 +127,7 @@ impl Shard {
         let raises_epoch = wire.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
         let view = self.view();
         let locate = |topic: &str, index| {
-            if producer.id.0 < 0 || producer.epoch.0 < 0 {
+            if producer.id.0 < 0 || producer.epoch.0 < 0 || topic == transactions::TOPIC {
                 return Err(ResponseError::InvalidRequest);
             }
             Ok((view.partition_named(topic, index)?, (producer, marker, raises_epoch)))

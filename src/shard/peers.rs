@@ -15,7 +15,7 @@ use crate::client::{Connection, Stream};
 use crate::ids::{BrokerEpoch, BrokerId};
 use crate::runtime::Socket;
 
-/// Further calls wait for their turn.
+/// For each API. Further calls wait for their turn.
 const CONNECTIONS_PER_BROKER: usize = 64;
 /// A connection that was idle for longer may have been closed by the peer.
 const REUSABLE_MS: u64 = 30_000;
@@ -66,8 +66,9 @@ struct Peer {
     idle: RefCell<Vec<Idle>>,
 }
 
+/// By broker and API key, so that verifications that wait for markers never hold those up.
 #[derive(Default)]
-pub(super) struct Peers(RefCell<HashMap<BrokerId, Rc<Peer>>>);
+pub(super) struct Peers(RefCell<HashMap<(BrokerId, i16), Rc<Peer>>>);
 
 impl Default for Peer {
     fn default() -> Self {
@@ -118,7 +119,7 @@ impl Shard {
         request: &R,
         timeout_ms: u64,
     ) -> io::Result<R::Response> {
-        let peer = Rc::clone(self.peers.0.borrow_mut().entry(broker).or_default());
+        let peer = Rc::clone(self.peers.0.borrow_mut().entry((broker, R::KEY)).or_default());
         let exchange = async {
             let _turn = peer.turns.acquire().await;
             let broker_epoch =

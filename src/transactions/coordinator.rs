@@ -172,9 +172,8 @@ impl Coordinator for TransactionCoordinator {
     type Timer = Timer;
 
     fn replay(&mut self, _: Offset, entry: Entry) -> Result<(), UnreadableRecord> {
-        let Entry::Record { record, transaction: None } = entry else {
-            return Err(UnreadableRecord("the transaction log is itself in a transaction".into()));
-        };
+        // A marker says nothing here, since this log takes part in no transaction.
+        let Entry::Record { record, .. } = entry else { return Ok(()) };
         let id = record::decode_key(&record.key)?;
         let cost = cost(&id);
         let state = record.value.as_deref().map(record::decode_value).transpose()?;

@@ -11,6 +11,7 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 
 use super::code_for;
 use crate::api::{Context, Handler, is_internal};
+use crate::groups;
 use crate::transactions::{Addition, Intent, Partitions, Producer, Protocol, Refusal};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
@@ -44,7 +45,8 @@ pub(super) async fn add(
     request: AddPartitionsToTxnTransaction,
 ) -> AddPartitionsToTxnResult {
     let (view, is_broker) = (context.shard.view(), version >= FIRST_VERSION_FOR_BROKERS);
-    let check = |topic: &str, index| match is_internal(topic) && !is_broker {
+    let is_closed = |topic: &str| is_internal(topic) && !(is_broker && topic == groups::TOPIC);
+    let check = |topic: &str, index| match is_closed(topic) {
         true => Err(ResponseError::TopicAuthorizationFailed),
         false => view.partition_named(topic, index),
     };

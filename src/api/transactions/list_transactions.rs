@@ -19,6 +19,9 @@ use crate::transactions::{Phase, Transaction, TransactionCoordinator};
 /// Kafka passes through these states too quickly to list them, but knows their names.
 const FLEETING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
+/// Parsing a pattern can take a thousand times its length in memory.
+const MAX_PATTERN_BYTES: usize = 4096;
+
 type Found = (Arc<str>, ProducerId, Phase);
 
 struct Filter {
@@ -71,6 +74,9 @@ fn matching(
     pattern: Option<StrBytes>,
 ) -> Result<Vec<TransactionState>, ResponseError> {
     if let Some(pattern) = pattern {
+        if pattern.len() > MAX_PATTERN_BYTES {
+            return Err(ResponseError::InvalidRegularExpression);
+        }
         let regex = compile_pattern(&pattern).or(Err(ResponseError::InvalidRegularExpression))?;
         found.retain(|(id, ..)| regex.is_match(id.as_bytes()));
     }

@@ -11,8 +11,8 @@ use crate::protocol::{Batch, BatchError};
 pub struct Candidate {
     pub batch: Batch,
     pub is_aborted: bool,
-    /// It stays even without records: a replica learns from it a producer's epoch and sequence,
-    /// or a reader that nothing else follows.
+    /// It stays even without records: a replica learns from it a producer's epoch and sequence
+    /// or where a leader epoch starts, or a reader that nothing else follows.
     pub is_pinned: bool,
 }
 

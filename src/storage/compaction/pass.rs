@@ -137,7 +137,7 @@ impl Pass<'_> {
         let Some(last) = batches.last() else { return Ok(None) };
         let from = std::mem::replace(&mut offsets.start, last.header.next_offset());
 
-        let producers = self.log.producers();
+        let (producers, epochs) = (self.log.producers(), self.log.epochs());
         let aborted =
             producers.aborted_within(from.min(batches[0].header.base_offset), offsets.start);
         let aborted: BTreeMap<_, _> =
@@ -150,7 +150,11 @@ impl Pass<'_> {
                 producer.last_offset().max(producer.last_marker) == Some(last)
                     || producer.last_offset() == Some(last)
             });
-            Candidate { batch, is_aborted, is_pinned: is_producers_last || last.next() == self.end }
+            // No replica can have diverged before epoch 0.
+            let (epoch, before) = (batch.header.leader_epoch, batch.header.base_offset + -1);
+            let starts_epoch = epoch.0 > 0 && epochs.at(before) != Some(epoch);
+            let is_pinned = is_producers_last || starts_epoch || last.next() == self.end;
+            Candidate { batch, is_aborted, is_pinned }
         };
         Ok(Some(batches.into_iter().map(judge).collect()))
     }

@@ -1,5 +1,6 @@
 //! Transactions and compaction, on the wire and with real clients.
 
+mod bad_input;
 mod compaction;
 mod conformance;
 #[cfg(feature = "peers")]

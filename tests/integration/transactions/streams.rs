@@ -81,8 +81,15 @@ impl WordCount {
         counted
     }
 
+    /// Waits for as long as the application makes progress, however slow the machine.
     fn wait_for_exact_counts(&self) {
-        eventually("every word is counted", || self.counted() == self.expected);
+        while let counted = self.counted()
+            && counted != self.expected
+        {
+            let is_within = |(word, count)| self.expected.get(word) >= Some(count);
+            assert!(counted.iter().all(is_within), "{counted:?} exceeds {:?}", self.expected);
+            eventually("more words are counted", || self.counted() != counted);
+        }
     }
 
     fn lose_broker(&mut self, choose: impl Fn(&Self, &str) -> i32) {

@@ -49,6 +49,7 @@ pub struct Subject {
     pub settings: LogSettings,
     /// How far the producers' clocks are ahead of the broker's.
     pub clock_skew_ms: i64,
+    pub epoch: LeaderEpoch,
 }
 
 impl Subject {
@@ -59,6 +60,7 @@ impl Subject {
             model: Model { now_ms: 5000, ..Model::default() },
             settings,
             clock_skew_ms: 0,
+            epoch: LeaderEpoch(0),
         }
     }
 
@@ -98,7 +100,7 @@ impl Subject {
 
     fn append(&self, mut batch: Batch) {
         (batch.header.base_offset, batch.header.leader_epoch) =
-            (self.rig.log.assigned_end(), LeaderEpoch(0));
+            (self.rig.log.assigned_end(), self.epoch);
         self.rig.log.append(batch, self.model.now_ms).unwrap();
     }
 
@@ -148,6 +150,8 @@ impl Subject {
         replica.log.settled().await.unwrap();
         replica.log.raise_high_watermark(leader.high_watermark());
         assert_eq!(replica.log.assigned_end(), leader.assigned_end());
+        let starts = |log: &Log| log.epochs().end_of(LeaderEpoch(0), log.assigned_end()).1;
+        assert_eq!(starts(&replica.log), starts(leader), "where the first epoch ends");
         assert_eq!(read_committed(&replica.log, 1).await, read_committed(leader, 1).await);
         for (id, producer) in leader.producers().iter().filter(|(_, it)| it.last_offset().is_some())
         {

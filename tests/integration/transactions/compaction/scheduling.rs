@@ -113,3 +113,17 @@ fn small_segments_become_one_unless_that_would_put_off_their_expiry() {
         }
     });
 }
+
+#[test]
+fn the_first_batch_of_a_leader_epoch_stays_for_new_replicas() {
+    on_shard(async || {
+        let mut subject = Subject::new(ONE_BATCH);
+        subject.put([1]);
+        subject.epoch = subject.epoch.next();
+        subject.put([0, 0, 0, 2]);
+        subject.compact(POLICY).await;
+        assert_eq!(subject.offsets().await, [0, 3, 4]);
+        assert_eq!(subject.rig.offsets().await, [0, 1, 3, 4]);
+        subject.check_new_replica().await;
+    });
+}

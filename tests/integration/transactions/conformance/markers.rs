@@ -11,7 +11,7 @@ use crate::transactions::producer::{Answer, Producer, answer};
 use crate::transactions::reader::{committed_values, fetch_committed};
 
 /// The answers by partition.
-fn abort(
+pub fn abort(
     producer: &Producer,
     topic: &Topic,
     partitions: &[i32],

@@ -7,6 +7,6 @@ mod compaction;
 mod describing;
 mod ending;
 mod initializing;
-mod markers;
+pub mod markers;
 mod offsets;
 mod writing;
