@@ -29,3 +29,14 @@ pub enum ControlError {
     #[error("the inter-broker listener {listener} is not among the advertised listeners")]
     NoLinkListener { listener: String },
 }
+
+impl ControlError {
+    /// Refuses a store that has fewer writes than this broker knows of.
+    pub(super) fn check_sequence(stored: u64, known: u64) -> Result<(), Self> {
+        if stored < known {
+            let evidence = format!("it has seen write {known}, and the store ends at {stored}");
+            return Err(Self::StoreTooOld { evidence });
+        }
+        Ok(())
+    }
+}

@@ -1,7 +1,7 @@
 //! A broker's own record of how far the cluster's metadata had come when it last got a new replica.
 //!
-//! A tree restored from a backup does not know later topics, and the broker would delete their
-//! logs. The mark lets it refuse that tree instead.
+//! A store restored from a backup does not know later topics, and the broker would delete their
+//! logs. The mark lets it refuse that store instead.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

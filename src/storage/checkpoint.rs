@@ -124,3 +124,32 @@ fn decode(path: &Path, file: &[u8]) -> Result<Checkpoint, StorageError> {
         version => Err(StorageError::NewerFormat { path: path.into(), version }),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::{LeaderEpoch, ProducerEpoch, ProducerId};
+    use crate::protocol::{Batch, BatchBuilder, Marker};
+
+    /// Stored logs hold these bytes, so every later version must read them.
+    const VERSION_1: &str = "GOLDEN";
+
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        let (producer, epoch) = (ProducerId(7), ProducerEpoch(2));
+        let mut builder = BatchBuilder::new().producer(producer, epoch, 5).transactional();
+        builder.push(1000, None, Some(b"a"));
+        let abort = Marker { committed: false, coordinator_epoch: 3 };
+        let mut contents = Contents::empty_at(Offset(10));
+        for mut batch in [builder.finish(), Batch::marker_for(producer, epoch, abort, 1001)] {
+            (batch.header.base_offset, batch.header.leader_epoch) = (contents.end, LeaderEpoch(4));
+            contents.push(&batch, 4096, 2000);
+        }
+        let checkpoint =
+            Checkpoint { indexes: Vec::new(), ..Checkpoint::of(&contents, Offset(11)) };
+
+        let file = encode(&checkpoint);
+        assert_eq!(file.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), VERSION_1);
+        assert_eq!(decode(Path::new("file"), &file).unwrap(), checkpoint);
+    }
+}

@@ -53,7 +53,10 @@ fn commands(
             let message = "The provided topic name maps to an ID that was already supplied.";
             return Some((topic.with_topic_id(id.0), Err(invalid_request(message))));
         }
-        let command = key(&topic, repeated).map(Command::DeleteTopic).map_err(invalid_request);
+        // By its id, a command that is sent again cannot delete the next topic of that name.
+        let pinned = |key| id_of(&topic).map_or(key, TopicKey::Id);
+        let command =
+            key(&topic, repeated).map(pinned).map(Command::DeleteTopic).map_err(invalid_request);
         Some((topic, command))
     })
 }
@@ -75,6 +78,9 @@ fn result(topic: DeleteTopicState, outcome: Outcome, version: i16) -> DeletableT
         && version < FIRST_VERSION_WITH_DELETION_DISABLED
     {
         code = ResponseError::InvalidRequest.code();
+    }
+    if code == ResponseError::UnknownTopicId.code() && topic.name.is_some() {
+        code = ResponseError::UnknownTopicOrPartition.code();
     }
     let (name, id) = match outcome {
         Ok(Some(deleted)) => (Some(TopicName(deleted.name.to_string().into())), deleted.id.0),

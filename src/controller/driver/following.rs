@@ -64,9 +64,7 @@ pub(super) async fn apply(node: Rc<Node>, local: impl LocalBroker) {
 
 async fn mark_sequence(node: &Node, image: &Arc<Image>) {
     let current = node.applied.borrow().clone();
-    if !node.is_clustered()
-        || !rules::gains_replicas(current.as_deref(), image, node.config.node_id)
-    {
+    if !rules::gains_replicas(current.as_deref(), image, node.config.node_id) {
         return;
     }
     let (mark, sequence) =

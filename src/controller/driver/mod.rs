@@ -70,12 +70,13 @@ impl ControlPlane {
         config: Arc<Config>,
         known_cluster: Option<ClusterId>,
     ) -> Result<Self, ControlError> {
+        let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
         let (backing, cluster) = if config.zookeeper_connect.is_some() {
-            let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
             let (session, cluster) = seat::open_session(&config, known_cluster, marked).await?;
             (Backing::ZooKeeper(session), cluster)
         } else {
             let (store, cluster) = EmbeddedStore::open(&config.log_dirs, known_cluster)?;
+            ControlError::check_sequence(store.read_sequence().await?, marked)?;
             (Backing::Embedded(store), cluster)
         };
         let (handle, queues) = ControlHandle::new(config.clone(), cluster);

@@ -30,11 +30,7 @@ pub(super) async fn open_session(
     known_sequence: u64,
 ) -> Result<(Session, ClusterId), ControlError> {
     let (session, cluster) = Session::open(config, known_cluster).await?;
-    let stored = session.sequence().await?;
-    if stored < known_sequence {
-        let evidence = format!("it has seen write {known_sequence}, and the tree ends at {stored}");
-        return Err(ControlError::StoreTooOld { evidence });
-    }
+    ControlError::check_sequence(session.sequence().await?, known_sequence)?;
     Ok((session, cluster))
 }
 

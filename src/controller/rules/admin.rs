@@ -84,6 +84,15 @@ impl Room {
         Self { partitions, assignment_bytes: BTreeMap::new() }
     }
 
+    /// Cheap, so that partitions that would be refused are not placed first.
+    pub fn check(&self, partitions: usize) -> Result<(), Refusal> {
+        if self.partitions + partitions > MAX_CLUSTER_PARTITIONS {
+            let message = format!("A cluster has at most {MAX_CLUSTER_PARTITIONS} partitions.");
+            return Err(Refusal::new(ResponseError::PolicyViolation, message));
+        }
+        Ok(())
+    }
+
     /// Accounts for new partitions, and for `bytes` more in their topic's assignment.
     pub fn take(
         &mut self,
@@ -92,14 +101,13 @@ impl Room {
         partitions: usize,
         bytes: usize,
     ) -> Result<(), Refusal> {
+        self.check(partitions)?;
         let refuse = |message| Err(Refusal::new(ResponseError::PolicyViolation, message));
         let used = self.assignment_bytes.entry(topic).or_insert_with(|| {
             let stored = image.topics.get(&topic).into_iter().flat_map(|topic| &topic.partitions);
             stored.map(assignment_bytes).sum()
         });
-        if self.partitions + partitions > MAX_CLUSTER_PARTITIONS {
-            return refuse(format!("A cluster has at most {MAX_CLUSTER_PARTITIONS} partitions."));
-        }
+
         if *used + bytes > MAX_ASSIGNMENT_BYTES {
             return refuse(format!(
                 "A topic's assignment takes at most {MAX_ASSIGNMENT_BYTES} bytes: \

@@ -27,7 +27,7 @@ impl Draft<'_> {
         self.check_name_is_free(&new.name)?;
         check_topic_settings(self.config, &new.overrides)?;
         let replicas = match new.assignments[..] {
-            [] => self.place_new_topic(&new)?,
+            [] => self.place_new_topic(&new, room)?,
             _ => self.take_manual_assignment(&new)?,
         };
         room.take(&self.image, new.id, replicas.len(), bytes_of(&replicas))?;
@@ -78,6 +78,7 @@ impl Draft<'_> {
         }
         let (present, count) = (present as usize, count as usize);
         check_partition_count(count)?;
+        room.check(count - present)?;
         let factor = topic.replication_factor as usize;
         let replicas = match assignments {
             None => Placement::new(&self.image, topic.id, factor)?.assign(present..count),
@@ -111,10 +112,7 @@ impl Draft<'_> {
             let message = format!("Topic '{name}' already exists.");
             return Err(Refusal::new(ResponseError::TopicAlreadyExists, message));
         }
-        let (lowest, highest) = (name.replace('_', "."), name.replace('.', "_"));
-        let between = (Bound::Included(lowest.as_str()), Bound::Included(highest.as_str()));
-        let mut names = self.image.topic_ids.range::<str, _>(between).map(|(other, _)| other);
-        match names.find(|other| other.len() == name.len() && other.replace('.', "_") == highest) {
+        match self.colliding_name(name) {
             Some(other) => Err(Refusal::new(
                 ResponseError::InvalidTopicException,
                 format!("Topic '{name}' collides with existing topic: {other}"),
@@ -123,7 +121,25 @@ impl Draft<'_> {
         }
     }
 
-    fn place_new_topic(&self, new: &NewTopic) -> Result<Assignments, Refusal> {
+    /// Tries both characters at each dot or underscore, following only prefixes that some name has.
+    fn colliding_name(&self, name: &str) -> Option<String> {
+        let names = &self.image.topic_ids;
+        let is_prefix = |prefix: &String| {
+            let mut later =
+                names.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
+            later.next().is_some_and(|(other, _)| other.starts_with(prefix.as_str()))
+        };
+        let mut parts = name.split(['.', '_']);
+        let first = vec![parts.next()?.to_owned()];
+        let spellings = parts.fold(first, |prefixes, part| {
+            let longer =
+                prefixes.iter().flat_map(|it| [format!("{it}.{part}"), format!("{it}_{part}")]);
+            longer.filter(is_prefix).collect()
+        });
+        spellings.into_iter().find(|other| names.contains_key(other.as_str()))
+    }
+
+    fn place_new_topic(&self, new: &NewTopic, room: &Room) -> Result<Assignments, Refusal> {
         let factor = match new.replication_factor {
             -1 => self.config.default_replication_factor as usize,
             factor @ 1.. => factor as usize,
@@ -142,6 +158,7 @@ impl Draft<'_> {
             }
         };
         check_partition_count(count)?;
+        room.check(count)?;
         Ok(Placement::new(&self.image, new.id, factor)?.assign(0..count))
     }
 

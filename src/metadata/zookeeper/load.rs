@@ -1,5 +1,7 @@
 //! Reads the whole tree for a new controller. Its election has fenced every other writer.
 
+use std::collections::BTreeSet;
+
 use tracing::warn;
 
 use super::nodes::{self, ClusterNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
@@ -48,6 +50,12 @@ impl Session {
 
     async fn load_assignments(&self) -> Result<(Vec<Topic>, Vec<String>), StoreError> {
         let listed = self.read_children(nodes::TOPICS).await?;
+        // Brokers delete the logs of a topic that an image lacks, so it must not just be missing.
+        let names: BTreeSet<_> = listed.iter().map(|(name, ..)| name).collect();
+        let configured = self.children(&nodes::accepted(nodes::TOPIC_CONFIGS)).await?;
+        if let Some(name) = configured.iter().find(|name| !names.contains(name)) {
+            return Err(self.damage(&nodes::topic(name), "it is missing"));
+        }
         let settings_path =
             |name: &String| nodes::accepted(&ConfigEntity::Topic(name.clone()).path());
         let settings_paths: Vec<_> = listed.iter().map(|(name, ..)| settings_path(name)).collect();
@@ -119,5 +127,5 @@ fn assignment(mut node: TopicNode) -> Option<Vec<PartitionState>> {
             ..PartitionState::unborn(node.partitions.get(&index)?.clone())
         })
     };
-    (0..node.partitions.len()).map(partition).collect()
+    (0..node.partitions.len().max(1)).map(partition).collect()
 }

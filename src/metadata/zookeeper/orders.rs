@@ -85,7 +85,13 @@ impl TreeStore {
         };
         let mut orders = Vec::new();
         for (name, path, node) in self.session.read_children(nodes::DELETE_TOPICS).await? {
-            orders.extend(node.map(|node| order(path, node, Ok(Instruction::DeleteTopic(name)))));
+            let Some(node) = node else { continue };
+            // It could not be removed, and so would delete every later topic of that name too.
+            let instruction = match node.stat.num_children {
+                0 => Ok(Instruction::DeleteTopic(name)),
+                _ => Err("it has children".into()),
+            };
+            orders.push(order(path, node, instruction));
         }
         let kinds = [Instruction::Move, Instruction::ElectPreferred];
         let paths = [nodes::REASSIGN, nodes::PREFERRED_ELECTION];

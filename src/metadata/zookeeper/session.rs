@@ -106,7 +106,7 @@ impl Session {
             Subtree::Config => nodes::CONFIG,
         };
         let watcher = self.client.watch(path, AddWatchMode::PersistentRecursive).await?;
-        Ok(Watch { watcher, ended: false })
+        Ok(Watch { client: self.client.clone(), path, watcher, needs_renewal: false, ended: false })
     }
 
     /// Reads a few nodes as of one moment.
@@ -289,18 +289,37 @@ pub enum Changed {
 }
 
 pub struct Watch {
+    client: Client,
+    path: &'static str,
     watcher: PersistentWatcher,
+    /// The client library does not tell the server of persistent watches again after a reconnect.
+    needs_renewal: bool,
     ended: bool,
 }
 
 impl Watch {
     /// Waits for a change, and takes all that have piled up. Fails once the session has ended.
     pub async fn changed(&mut self) -> Result<Changed, StoreError> {
+        let changed = if self.needs_renewal { Changed::Anything } else { self.gather().await? };
+        if self.needs_renewal {
+            // This fails only with the connection, and the next one brings another renewal.
+            if let Ok(watcher) =
+                self.client.watch(self.path, AddWatchMode::PersistentRecursive).await
+            {
+                self.watcher = watcher;
+            }
+            self.needs_renewal = false;
+        }
+        Ok(changed)
+    }
+
+    async fn gather(&mut self) -> Result<Changed, StoreError> {
         let mut changed = Changed::Paths(BTreeSet::new());
         let mut next = if self.ended { None } else { Some(self.watcher.changed().await) };
         while let Some(event) = next {
             if event.event_type == EventType::Session {
                 self.ended = event.session_state.is_terminated();
+                self.needs_renewal = event.session_state == SessionState::SyncConnected;
                 changed = Changed::Anything;
             } else if let Changed::Paths(paths) = &mut changed {
                 paths.insert(event.path);

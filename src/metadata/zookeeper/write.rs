@@ -14,6 +14,8 @@ use crate::ids::{ControllerEpoch, PartitionId, TopicId};
 use crate::metadata::{Batch, Change, Image, Origin, Resource, Store, StoreError, WriteOutcome};
 
 const DELETES_PER_REQUEST: usize = 1000;
+/// No decision is stored during a sweep, so a mass deletion is cleared away over many writes.
+const TOPICS_PER_SWEEP: usize = 16;
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// The tree, as the controller of one epoch may write it.
@@ -118,6 +120,17 @@ impl TreeStore {
         (plan, deleted)
     }
 
+    /// An operator may have deleted one, and then every write into it would fail.
+    async fn restore_folders(&self) -> Result<(), StoreError> {
+        let folders = nodes::FOLDERS.iter().zip(self.session.read_all(&nodes::FOLDERS).await?);
+        for (path, _) in folders.filter(|(_, node)| node.is_none()) {
+            let mut writer = self.fenced_writer()?;
+            writer.add_create(path, &[], &PERSISTENT)?;
+            commit(writer).await?;
+        }
+        Ok(())
+    }
+
     /// Removes whatever stands where the batch creates a topic: a tombstone, or an operator's node.
     async fn clear_ground(&self, batch: &Batch) -> Result<(), StoreError> {
         let created = batch.changes.iter().filter_map(|change| match change {
@@ -136,7 +149,7 @@ impl TreeStore {
     /// What is left after a failure does no harm, and a later write or controller removes it.
     async fn sweep(&self) {
         let sweep_all = async {
-            while let Some(name) = self.first_tombstone() {
+            for name in std::iter::from_fn(|| self.first_tombstone()).take(TOPICS_PER_SWEEP) {
                 let path = nodes::topic(&name);
                 let [node] = self.session.read([&path]).await?;
                 if self.session.parse(&path, node.as_ref()).is_ok_and(|it: TopicNode| it.deleted) {
@@ -216,6 +229,7 @@ impl Store for TreeStore {
 
     async fn load(&self) -> Result<Image, StoreError> {
         let (image, tombstones) = self.persist(async || self.session.load().await).await?;
+        self.persist(async || self.restore_folders().await).await?;
         self.tombstones.borrow_mut().extend(tombstones);
         Ok(image)
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::NO_TIMEOUTS;
 use super::tree::Tree;
-use crate::harness::{Batch, Client, Cluster, eventually, text};
+use crate::harness::{Batch, Client, Cluster, ZooKeeper, eventually, text};
 
 const REASSIGN: &str = "/admin/reassign_partitions";
 const ELECT: &str = "/admin/preferred_replica_election";
@@ -152,4 +152,40 @@ fn a_topic_node_made_by_hand_harms_neither_a_new_controller_nor_a_creation() {
     cluster.broker(0).restart();
     client.create_topic("t", 1, 1, &[]);
     assert_eq!(tree.get("/brokers/topics/t/junk"), None);
+}
+
+#[test]
+fn orders_are_seen_after_a_reconnect_that_keeps_the_session() {
+    let mut zookeeper = ZooKeeper::start();
+    let cluster = Cluster::start_on(&format!("{}/k", zookeeper.address()), 1, &NO_TIMEOUTS);
+    let client = cluster.client();
+    client.create_topic("t", 1, 1, &[]);
+    zookeeper.restart();
+    eventually("it reconnects", || cluster.brokers[0].log().contains("has ZooKeeper again"));
+
+    // The first order may be found by the read that follows the reconnect.
+    let tree = Tree::at(&cluster.zookeeper_connect);
+    for value in ["1234567", "7654321"] {
+        tree.put("/config/topics/t", &settings("retention.ms", value));
+        eventually(value, || {
+            setting(&client, TOPIC, "t", "retention.ms").as_deref() == Some(value)
+        });
+    }
+}
+
+#[test]
+fn a_deleted_folder_comes_back_and_a_deleted_topic_node_deletes_no_log() {
+    let (cluster, tree, client) = start(1);
+    tree.delete("/config/topics");
+    let topic = client.create_topic("t", 1, 1, &[]);
+    client.produce(&topic, 0, &Batch::of(["kept"]));
+
+    for path in ["/partitions/0/state", "/partitions/0", "/partitions", ""] {
+        tree.delete(&format!("/brokers/topics/t{path}"));
+    }
+    tree.delete("/controller");
+    eventually("it is reported", || {
+        cluster.brokers[0].log().contains("/brokers/topics/t: it is missing")
+    });
+    assert_eq!(client.values(&topic, 0), ["kept"]);
 }

@@ -92,3 +92,19 @@ fn a_standalone_broker_serves_no_link() {
     connection.write(&frame(&identify));
     assert!(connection.gets_closed());
 }
+
+#[test]
+fn a_store_from_a_backup_is_refused_before_it_deletes_later_topics() {
+    let mut broker = Broker::start(&[]);
+    broker.stop();
+    let store = broker.log_dir().join(STORE);
+    let backup = fs::read(&store).unwrap();
+    broker.restart();
+    let topic = broker.client().new_topic(1, &[]);
+    broker.client().produce(&topic, 0, &Batch::of(["kept"]));
+    broker.stop();
+
+    fs::write(store, backup).unwrap();
+    assert!(refusal_of(&broker).contains("older than this broker's logs"));
+    assert!(broker.log_dir().join(format!("{}-0", topic.name)).exists());
+}
