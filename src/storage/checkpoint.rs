@@ -132,7 +132,8 @@ mod tests {
     use crate::protocol::{Batch, BatchBuilder, Marker};
 
     /// Stored logs hold these bytes, so every later version must read them.
-    const VERSION_1: &str = "GOLDEN";
+    const VERSION_1: &str = "4b52435000000001312ee14414181601149301d00fd20f16a01f8020000000000000\
+        010814010e04d20f06000116a01f010a0a14d00f00011416010e14161800";
 
     #[test]
     fn version_1_keeps_its_bytes() {
