@@ -178,10 +178,19 @@ impl Fetcher {
             let (fetcher, over) = (Rc::clone(self), self.shard.timers.sleep(delay_ms));
             runtime::spawn(async move {
                 over.await;
+                // Hurrying gives up the fetch in flight, so it waits until there is a position to send.
+                while fetcher.lacks_position(id) {
+                    fetcher.shard.timers.sleep(FIRST_BACKOFF_MS).await;
+                }
                 fetcher.paused.borrow_mut().remove(&id);
                 fetcher.hurry(id);
             });
         }
+    }
+
+    fn lacks_position(&self, id: PartitionId) -> bool {
+        let partitions = self.partitions.borrow();
+        partitions.get(&id).is_some_and(|partition| partition.fetch_position(0).is_none())
     }
 
     async fn call(

@@ -115,6 +115,10 @@ impl Partition {
             warn!(partition = %name, to = offset.0, "cutting committed records: the leader lacks them");
         }
         info!(partition = %name, from = end.0, to = offset.0, "cutting where the leader's log differs");
+        // A batch that straddles the start would outlive a cut there, and be found to differ again.
+        if offset <= self.log.start() {
+            return self.rebuild(self.log.restart_at(offset)).await;
+        }
         self.rebuild(self.log.truncate(offset)).await
     }
 
