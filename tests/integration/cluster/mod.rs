@@ -1,1 +1,11 @@
-//! Tests: cluster.
+//! Replication between real processes, around a real ZooKeeper.
+
+#![cfg(feature = "peers")]
+
+mod commitment;
+mod failures;
+mod listeners;
+mod moves;
+mod recovery;
+mod replicas;
+mod writer;

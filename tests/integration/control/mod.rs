@@ -12,7 +12,7 @@ mod standalone;
 #[cfg(feature = "peers")]
 mod store;
 #[cfg(feature = "peers")]
-mod tree;
+pub mod tree;
 
 use crate::harness::Broker;
 
