@@ -4,6 +4,7 @@ mod crashes;
 mod disk_faults;
 mod fetch_paths;
 mod limits;
+mod stalls;
 mod start_up;
 mod upkeep;
 
