@@ -3,6 +3,7 @@
 use kring::ids::BrokerId;
 use kring::link::{Alteration, Command, Election, Operation, SettingsOf};
 use kring::metadata::PartitionState;
+use kring::replication::IsrProposal;
 
 use super::broker::Damage;
 use super::checkers::Observation;
@@ -26,6 +27,9 @@ pub enum Trouble {
     Freeze,
     Split,
     BadLink,
+    Starvation,
+    /// A leader is lost with a tail of its own, and then all lose power.
+    Cascade,
     StoreCutOff,
     StoreOutage,
     Expiry,
@@ -36,7 +40,7 @@ pub enum Trouble {
 }
 
 impl Trouble {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::Kill,
         Self::PowerCut,
         Self::Blackout,
@@ -46,6 +50,8 @@ impl Trouble {
         Self::Freeze,
         Self::Split,
         Self::BadLink,
+        Self::Starvation,
+        Self::Cascade,
         Self::StoreCutOff,
         Self::StoreOutage,
         Self::Expiry,
@@ -67,6 +73,8 @@ pub enum Fault {
     Freeze(BrokerId),
     Thaw(BrokerId),
     Link(BrokerId, BrokerId, Link),
+    Starve(BrokerId),
+    Feed(BrokerId),
     StoreUp(bool),
     Expire(BrokerId),
     Order(Command),
@@ -83,6 +91,7 @@ struct Strike<'a> {
     victim: BrokerId,
     partition: i32,
     state: &'a PartitionState,
+    begins_ms: u64,
     lasts_ms: u64,
 }
 
@@ -105,8 +114,11 @@ pub fn ambush(env: &mut Environment, store: &ZooKeeper, observation: &Observatio
     let (victim, partition) = match *observation {
         Observation::Led { leader, partition, .. } => (leader.broker, partition),
         Observation::Cut { follower, partition } => (follower, partition),
-        Observation::Proposed(ref proposal) => {
-            (pick(&mut env.rng, &proposal.isr).0, proposal.partition.index)
+        Observation::Proposed(ref proposal) => return ambush_proposal(env, store, proposal),
+        Observation::Written { .. } => {
+            cancel_precarious_moves(env, store);
+            let Some(holder) = store.seat.holder.filter(|_| env.chance(10)) else { return };
+            (holder, 0)
         }
         _ => return,
     };
@@ -114,6 +126,34 @@ pub fn ambush(env: &mut Environment, store: &ZooKeeper, observation: &Observatio
         let state = &partitions(&store.image)[partition as usize];
         Strike::new(env, victim, partition, state).cause_any();
     }
+}
+
+fn ambush_proposal(env: &mut Environment, store: &ZooKeeper, proposal: &IsrProposal) {
+    if !env.chance(env.scenario.ambush_percent) {
+        return;
+    }
+    let partition = proposal.partition.index;
+    let state = &partitions(&store.image)[partition as usize];
+    let joiner = proposal.isr.iter().map(|it| it.0).find(|member| !state.isr.contains(member));
+    match joiner.filter(|_| env.chance(70)) {
+        Some(joiner) => Strike::new(env, joiner, partition, state).waylay_joiner(),
+        None => Strike::new(env, proposal.leader, partition, state).cause_any(),
+    }
+}
+
+/// Where only new replicas are known to be complete.
+fn cancel_precarious_moves(env: &mut Environment, store: &ZooKeeper) {
+    for (partition, state) in (0..).zip(partitions(&store.image)) {
+        let mut complete = state.isr.iter().chain(&state.eligible);
+        if state.is_moving() && complete.all(|id| state.adding.contains(id)) && env.chance(30) {
+            env.schedule(0, Event::Fault(move_order(partition, None)));
+        }
+    }
+}
+
+/// Without a target it cancels.
+fn move_order(partition: i32, target: Option<Vec<BrokerId>>) -> Fault {
+    Fault::Order(Command::Move { topic: TOPIC.into(), partition, target, may_resize: true })
 }
 
 /// Cuts some brokers off from the others, while all of them reach ZooKeeper.
@@ -144,7 +184,7 @@ impl<'a> Strike<'a> {
     ) -> Self {
         let longest_ms = pick(&mut env.rng, &[60, 600, 2000, LONGEST_FAULT_MS]);
         let lasts_ms = env.rng.u64(longest_ms / 10..longest_ms);
-        Self { env, victim, partition, state, lasts_ms }
+        Self { env, victim, partition, state, begins_ms: 0, lasts_ms }
     }
 
     fn cause_any(mut self) {
@@ -170,6 +210,8 @@ impl<'a> Strike<'a> {
                 split(self.env, &side[..size], lasts_ms);
             }
             Trouble::BadLink => self.spoil_links(),
+            Trouble::Starvation => self.starve(victim),
+            Trouble::Cascade => self.cascade(),
             Trouble::StoreCutOff => spoil_link(self.env, victim, ZOOKEEPER, Link::Silent, lasts_ms),
             Trouble::StoreOutage => self.during(Fault::StoreUp(false), Fault::StoreUp(true)),
             Trouble::Expiry => self.now(Fault::Expire(victim)),
@@ -187,16 +229,49 @@ impl<'a> Strike<'a> {
     }
 
     fn now(&mut self, fault: Fault) {
-        self.env.schedule(0, Event::Fault(fault));
+        self.env.schedule(self.begins_ms, Event::Fault(fault));
     }
 
     fn during(&mut self, beginning: Fault, end: Fault) {
         self.now(beginning);
-        self.env.schedule(self.lasts_ms, Event::Fault(end));
+        self.env.schedule(self.begins_ms + self.lasts_ms, Event::Fault(end));
     }
 
     fn crash(&mut self, broker: BrokerId, damage: Damage) {
         self.during(Fault::Crash(broker, damage), Fault::Start(broker));
+    }
+
+    fn starve(&mut self, broker: BrokerId) {
+        self.during(Fault::Starve(broker), Fault::Feed(broker));
+    }
+
+    /// The victim falls behind while the proposal that adds it is on its way.
+    fn waylay_joiner(mut self) {
+        let victim = self.victim;
+        self.lasts_ms = self.env.rng.u64(1000..3000);
+        self.starve(victim);
+        self.lasts_ms = self.env.rng.u64(10..300);
+        match self.env.rng.u8(..3) {
+            0 => self.crash(victim, Damage::MissingLog(self.partition)),
+            1 => {
+                self.during(Fault::Freeze(victim), Fault::Thaw(victim));
+                self.now(Fault::Expire(victim));
+            }
+            _ => {}
+        }
+    }
+
+    fn cascade(&mut self) {
+        let Some(leader) = self.state.leader else { return };
+        let alone_ms = self.env.rng.u64(200..900);
+        for broker in self.env.scenario.broker_ids() {
+            self.lasts_ms = if broker == leader { LONGEST_FAULT_MS } else { alone_ms };
+            self.starve(broker);
+        }
+        (self.begins_ms, self.lasts_ms) = (alone_ms, 20);
+        self.crash(leader, Damage::PowerCut);
+        (self.begins_ms, self.lasts_ms) = (alone_ms + self.env.rng.u64(100..1500), 300);
+        self.black_out();
     }
 
     fn black_out(&mut self) {
@@ -221,14 +296,16 @@ impl<'a> Strike<'a> {
 
     fn reassign(&mut self) {
         let partition = self.partition;
-        let order = |target| {
-            Fault::Order(Command::Move { topic: TOPIC.into(), partition, target, may_resize: true })
-        };
+        let order = |target| move_order(partition, target);
         if self.state.is_moving() && self.env.rng.bool() {
             return self.now(order(None));
         }
         let count = pick(&mut self.env.rng, &[1, 2, 2, 3, 3, 3]);
-        let target = Some(self.env.scenario.some_brokers(&mut self.env.rng, count));
+        let target = self.env.scenario.some_brokers(&mut self.env.rng, count);
+        if self.env.rng.bool() {
+            self.starve(target[0]);
+        }
+        let target = Some(target);
         match self.env.rng.bool() {
             true => self.during(order(target), order(None)),
             false => self.now(order(target)),

@@ -24,10 +24,14 @@ pub struct Weather {
     pub repeat_percent: u8,
     /// Of requests to ZooKeeper, those whose connection breaks before the reply.
     pub store_loss_percent: u8,
+    /// Of requests to the controller other than polls, those that wait long in their queue.
+    pub queued_percent: u8,
 }
 
 pub struct Network {
     pub weather: Weather,
+    /// Brokers whose fetches get nowhere, while their heartbeats do.
+    pub starved: Vec<BrokerId>,
     links: Vec<Vec<Link>>,
     /// Hosts that are up while their broker is not.
     closed_ports: Vec<bool>,
@@ -38,6 +42,7 @@ impl Network {
         let hosts = brokers as usize + 1;
         Self {
             weather: Weather::default(),
+            starved: Vec::new(),
             links: vec![vec![Link::Open; hosts]; hosts],
             closed_ports: vec![false; hosts],
         }

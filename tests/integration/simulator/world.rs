@@ -276,6 +276,8 @@ impl World {
             Fault::Freeze(broker) => hosts[place(broker)].freeze(),
             Fault::Thaw(broker) => hosts[place(broker)].thaw(env),
             Fault::Link(from, to, link) => env.network.set_link(from, to, link),
+            Fault::Starve(broker) => env.network.starved.push(broker),
+            Fault::Feed(broker) => env.network.starved.retain(|starved| *starved != broker),
             Fault::StoreUp(is_up) => self.store.is_up = is_up,
             Fault::Expire(broker) => self.store.expire_session_of(env, broker),
             Fault::Order(command) => self.order(command),

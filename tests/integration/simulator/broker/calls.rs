@@ -41,7 +41,13 @@ impl Calls {
     }
 
     pub fn call(&mut self, env: &mut Environment, request: Request) {
-        self.open.push(Call { request, token: 0, is_pausing: false });
+        let is_poll = matches!(request, Request::Poll { .. });
+        let token = env.token();
+        self.open.push(Call { request, token, is_pausing: true });
+        if !is_poll && env.chance(env.network.weather.queued_percent) {
+            let delay_ms = env.rng.u64(..1300);
+            return env.set_timer(delay_ms, Timer::CallAgain(token));
+        }
         self.attempt(env, self.open.len() - 1);
     }
 

@@ -67,10 +67,10 @@ impl Follower {
             offset: log.end(),
         };
         self.awaited = Some(fetch.token);
-        env.request(
-            self.leader,
-            Message::Partition(self.partition, PartitionMessage::Fetch(fetch)),
-        );
+        if !env.network.starved.contains(&fetch.from.broker) {
+            let message = Message::Partition(self.partition, PartitionMessage::Fetch(fetch));
+            env.request(self.leader, message);
+        }
         let patience_ms = FETCH_WAIT_MS + env.rng.u64(100..1200);
         self.fetch_again_at(env, env.now_ms + patience_ms);
     }

@@ -53,6 +53,9 @@ impl Reign {
             refusing: Registrations::new(),
         };
         reign.step(env, Input::Tick);
+        if reign.operation.is_none() {
+            env.observe(Observation::Resumed(reign.controller.image().clone()));
+        }
         reign
     }
 

@@ -15,6 +15,9 @@ pub fn check(ledger: &Ledger, cluster: &Cluster, seen: &Observation) -> Verdict 
         _ => return Ok(()),
     };
     let Some(state) = ledger.state(image) else { return Ok(()) };
+    if !state.eligible.is_empty() && state.isr.len() >= ledger.minimum(image) {
+        return Err(format!("the leader may commit without the eligible replicas in {state:?}"));
+    }
     for &member in state.isr.iter().chain(&state.eligible) {
         if let Some(offset) = ledger.first_missing(cluster.records(member, ledger.partition))
             && !ledger.has_unreported_loss(image, member)

@@ -103,7 +103,7 @@ impl Ledger {
         }
     }
 
-    fn minimum(&self, image: &Image) -> usize {
+    pub fn minimum(&self, image: &Image) -> usize {
         min_insync_replicas(image).min(self.state(image).map_or(0, |state| state.replicas.len()))
     }
 }

@@ -10,6 +10,7 @@ mod ledger;
 pub mod progress;
 mod publication;
 mod restoration;
+mod resumption;
 mod succession;
 mod survival;
 
@@ -96,6 +97,8 @@ pub enum Observation {
         broker: BrokerId,
         exit: Exit,
     },
+    /// A new controller has found nothing to do in what it loaded.
+    Resumed(Arc<Image>),
     /// A fault has begun or ended.
     Disturbed,
     /// ZooKeeper's tree has been put back from a backup.
@@ -171,6 +174,7 @@ impl Checkers {
         }
         judge("deposition", deposition::check(cluster, seen))?;
         judge("isolation", isolation::check(seen))?;
+        judge("resumption", resumption::check(seen))?;
         judge("identity", identity::check(cluster, seen))?;
         judge("succession", self.succession.check(cluster, seen))?;
         judge("publication", self.publication.check(seen))?;
