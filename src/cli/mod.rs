@@ -1,5 +1,6 @@
 //! The command line, one file for each subcommand.
 
+mod balance;
 mod check_config;
 mod log;
 mod serve;
@@ -30,6 +31,9 @@ enum Command {
     CheckConfig(Settings),
     /// Shows or checks stored logs
     Log(log::Args),
+    /// Levels the load of a cluster's brokers
+    #[command(subcommand)]
+    Balance(balance::Command),
 }
 
 pub fn run() -> ExitCode {
@@ -38,6 +42,7 @@ pub fn run() -> ExitCode {
         Some(Command::Serve(settings)) => serve::run(&settings),
         Some(Command::CheckConfig(settings)) => check_config::run(settings).map_err(Box::from),
         Some(Command::Log(args)) => log::run(args),
+        Some(Command::Balance(command)) => balance::run(command),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("kring: {error}");
