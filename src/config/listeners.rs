@@ -6,6 +6,7 @@ use super::given::{Entry, Given};
 use super::layers::Values;
 use super::problem::ConfigError;
 use super::rule::{Kind, Rule, items};
+use super::values::ListenerBandwidth;
 
 const PLAINTEXT: &str = "PLAINTEXT";
 const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -34,6 +35,19 @@ pub fn derive(given: &Given, has_file: bool, derived: &mut Values) -> Result<(),
     derived.insert("listeners", spell(&bound));
     derived.insert("advertised.listeners", spell(&advertised(given, &bound)?));
     derived.insert("inter.broker.listener.name", inter_broker(given, &bound)?);
+    given.get("kring.listener.bandwidths").map_or(Ok(()), |entry| check_bandwidths(entry, &bound))
+}
+
+fn check_bandwidths(entry: &Entry, bound: &[Listener]) -> Result<(), ConfigError> {
+    let all: Vec<ListenerBandwidth> = Vec::read(&entry.value).expect("the value was checked");
+    for (index, ListenerBandwidth { listener: name, .. }) in all.iter().enumerate() {
+        if bound.iter().all(|listener| listener.name != *name) {
+            return Err(not_bound(entry, name, bound));
+        }
+        if all[..index].iter().any(|other| other.listener == *name) {
+            return Err(entry.error(format!("must name each listener once, not {name} twice")));
+        }
+    }
     Ok(())
 }
 

@@ -138,3 +138,34 @@ pub fn cpu_list(text: &str) -> Option<Vec<usize>> {
     }
     (!cpus.is_empty()).then_some(cpus)
 }
+
+pub const WINDOWS: Rule = Rule::Shaped {
+    kind: Kind::List,
+    allowed: "a list of 1 to 4 whole numbers from 1 to 86400",
+    accepts: |text| {
+        Vec::<usize>::read(text).is_some_and(|all| {
+            (1..=4).contains(&all.len()) && all.iter().all(|it| (1..=86_400).contains(it))
+        })
+    },
+};
+
+pub const BANDWIDTHS: Rule = Rule::Shaped {
+    kind: Kind::List,
+    allowed: "a list of LISTENER:BYTES_PER_SECOND",
+    accepts: reads_as::<Vec<ListenerBandwidth>>,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListenerBandwidth {
+    /// In upper case.
+    pub listener: String,
+    pub bytes_per_sec: u64,
+}
+
+impl Field for ListenerBandwidth {
+    fn read(text: &str) -> Option<Self> {
+        let (listener, rate) = text.split_once(':')?;
+        let rate = rate.trim().parse::<i64>().ok().filter(|&rate| rate > 0)?;
+        Some(Self { listener: listener.trim().to_ascii_uppercase(), bytes_per_sec: rate as u64 })
+    }
+}

@@ -144,10 +144,17 @@ impl ControlHandle {
     }
 
     /// Answers a link frame without its length prefix. `None` asks to close the connection.
-    pub async fn serve_link(&self, frame: Bytes) -> Option<Bytes> {
-        self.0.config.zookeeper_connect.as_ref()?;
+    pub async fn serve_link(&self, listener: &str, frame: Bytes) -> Option<Bytes> {
+        let config = &self.0.config;
+        let is_peer =
+            config.zookeeper_connect.is_some() && listener == config.inter_broker_listener_name;
         let (correlation, call) = link::decode_request(&frame)?;
         let reply = match call {
+            Call::Operator(request) if request.is_for_operators() => {
+                self.send(request, SHORT_PATIENCE).await.unwrap_or(Reply::Unavailable)
+            }
+            Call::Operator(_) => return None,
+            _ if !is_peer => return None,
             Call::Identify => Reply::Identity(self.0.incarnation),
             Call::Controller { cluster, .. } if cluster != self.0.cluster => return None,
             Call::Controller { seen, request, .. } => self.ask_own_controller(seen, request).await,

@@ -15,7 +15,7 @@ const LENGTH_BYTES: usize = 4;
 
 /// A registration with the most partitions that a cluster may have takes under half of this.
 pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
-pub(super) const MAX_REPLY_BYTES: usize = 512 << 20;
+pub const MAX_REPLY_BYTES: usize = 512 << 20;
 
 pub fn is_link_key(api_key: i16) -> bool {
     api_key == API_KEY
@@ -40,7 +40,8 @@ pub fn encode_reply(correlation: i32, reply: &Reply) -> Option<Bytes> {
     seal(header, reply, MAX_REPLY_BYTES)
 }
 
-pub(super) fn encode_request(correlation: i32, call: &Call) -> Option<Bytes> {
+/// The whole frame, or `None` if the call is too large.
+pub fn encode_request(correlation: i32, call: &Call) -> Option<Bytes> {
     let mut header = vec![0; LENGTH_BYTES];
     header.put_i16(API_KEY);
     header.put_i16(VERSION);
@@ -49,7 +50,7 @@ pub(super) fn encode_request(correlation: i32, call: &Call) -> Option<Bytes> {
     seal(header, call, MAX_REQUEST_BYTES)
 }
 
-pub(super) fn decode_reply(mut frame: &[u8]) -> Option<(i32, Reply)> {
+pub fn decode_reply(mut frame: &[u8]) -> Option<(i32, Reply)> {
     let correlation = frame.try_get_i32().ok()?;
     Some((correlation, postcard::from_bytes(frame).ok()?))
 }

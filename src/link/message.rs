@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Command, Outcome};
+use super::{Command, LoadReport, NotMeasured, Outcome};
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionId, ProducerId,
 };
@@ -23,6 +23,8 @@ pub enum Call {
     /// `seen` is the newest controller epoch that the sender knows. An older controller may lack
     /// what the request speaks of, and does not answer it.
     Controller { cluster: ClusterId, seen: ControllerEpoch, request: Request },
+    /// From `kring balance`, on any listener. Any broker takes it to the controller.
+    Operator(Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +59,15 @@ pub enum Request {
         commands: Vec<Command>,
         validate_only: bool,
     },
+    Load(LoadReport),
+    Snapshot,
+}
+
+impl Request {
+    /// Whether it may come from outside the cluster.
+    pub fn is_for_operators(&self) -> bool {
+        matches!(self, Self::Snapshot)
+    }
 }
 
 /// A broker that has started, and what it found on its disks.
@@ -107,6 +118,12 @@ pub enum Reply {
         version: ImageVersion,
         outcomes: Vec<Outcome>,
     },
+    /// An inventory is a load report with the broker's capacity and every replica's size.
+    Measured {
+        wants_inventory: bool,
+    },
+    /// In the JSON of a snapshot file.
+    Snapshot(Result<String, NotMeasured>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 mod command;
 mod connection;
 mod frame;
+mod load;
 mod message;
 
 pub use command::{
@@ -11,5 +12,8 @@ pub use command::{
     TopicSummary,
 };
 pub use connection::{Connection, LinkError};
-pub use frame::{decode_request, encode_reply, is_link_key};
+pub use frame::{
+    MAX_REPLY_BYTES, decode_reply, decode_request, encode_reply, encode_request, is_link_key,
+};
+pub use load::{Capacity, Load, LoadReport, NotMeasured};
 pub use message::{AwaitedPosition, Call, Incarnation, Registrant, Reply, Request, Update};

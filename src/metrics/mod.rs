@@ -1,5 +1,7 @@
 //! Counters. Each shard keeps its own in plain cells, and hands over a copy when asked.
 
+mod traffic;
+
 use std::cell::Cell;
 
 use prometheus_client::collector::Collector;
@@ -8,6 +10,8 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+
+pub use traffic::{Flow, Meter, Reading, Traffic, Usage};
 
 #[derive(Clone, Debug, Default)]
 pub struct Count(Cell<u64>);
@@ -35,6 +39,7 @@ pub struct ShardReport {
     pub counters: ShardCounters,
     /// By the name of the path that carried them.
     pub fetched_bytes: Vec<(&'static str, u64)>,
+    pub listeners: Vec<(String, Traffic)>,
     pub partitions: usize,
     pub leaders: usize,
     pub under_replicated: usize,
@@ -43,9 +48,9 @@ pub struct ShardReport {
     pub request_bytes: usize,
 }
 
-type Reading = (&'static str, &'static str, fn(&ShardReport) -> u64);
+type Metric = (&'static str, &'static str, fn(&ShardReport) -> u64);
 
-const COUNTERS: [Reading; 4] = [
+const COUNTERS: [Metric; 4] = [
     ("requests", "Requests received", |it| it.counters.requests.get()),
     ("produced_bytes", "Bytes appended as leader", |it| it.counters.produced_bytes.get()),
     ("replicated_bytes", "Bytes appended as follower", |it| it.counters.replicated_bytes.get()),
@@ -54,7 +59,7 @@ const COUNTERS: [Reading; 4] = [
     }),
 ];
 
-const GAUGES: [Reading; 6] = [
+const GAUGES: [Metric; 6] = [
     ("partitions", "Replicas held", |it| it.partitions as u64),
     ("leaders", "Partitions led", |it| it.leaders as u64),
     ("under_replicated_partitions", "Led with a replica outside the ISR", |it| {
@@ -107,6 +112,19 @@ pub fn render(reports: &[ShardReport]) -> String {
         help: "Bytes of records sent, by the path that carried them",
         is_counter: true,
         samples: by_path.collect(),
+    }));
+    let by_kind = shards().flat_map(|(shard, report)| {
+        let series = report.listeners.iter().flat_map(|it| Flow::ALL.map(|flow| (it, flow)));
+        series.map(move |((listener, traffic), flow)| {
+            let kind = ("kind", flow.name().to_owned());
+            (vec![("listener", listener.clone()), kind, shard.clone()], traffic[flow])
+        })
+    });
+    registry.register_collector(Box::new(Family {
+        name: "listener_bytes",
+        help: "Bytes of records received and sent, by listener and kind",
+        is_counter: true,
+        samples: by_kind.collect(),
     }));
     let mut page = String::new();
     text::encode(&mut page, &registry).expect("writing to a string cannot fail");

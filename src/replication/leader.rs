@@ -265,6 +265,12 @@ impl Leader {
         self.followers.iter().any(|follower| !follower.in_isr)
     }
 
+    /// The longest time since a follower in the ISR last had everything.
+    pub fn in_sync_lag_ms(&self, now_ms: u64) -> u64 {
+        let behind = self.followers.iter().filter(|it| it.in_isr && it.end() != Some(self.log_end));
+        behind.filter_map(|it| now_ms.checked_sub(it.caught_up_ms?)).max().unwrap_or(0)
+    }
+
     pub fn has_follower(&self, broker: BrokerId) -> bool {
         self.followers.iter().any(|follower| follower.id == broker)
     }

@@ -159,11 +159,8 @@ impl Connection {
     }
 
     async fn serve_link(&self, call: Call) -> Result<Started, Fault> {
-        let unknown = Fault::UnknownApi(call.head.api_key);
-        if *self.caller.listener != self.shard.view().config.inter_broker_listener_name {
-            return Err(unknown);
-        }
-        let reply = self.shard.control().serve_link(call.frame).await.ok_or(unknown)?;
+        let reply = self.shard.control().serve_link(&self.caller.listener, call.frame).await;
+        let reply = reply.ok_or(Fault::UnknownApi(call.head.api_key))?;
         Ok(Started::Answered(vec![Piece::Framing(reply)]))
     }
 

@@ -6,6 +6,7 @@ mod frames;
 mod http;
 mod lifecycle;
 mod listeners;
+mod load;
 mod placement;
 mod publisher;
 

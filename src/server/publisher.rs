@@ -5,17 +5,19 @@ use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
 use tracing::{error, warn};
 
+use super::load;
 use super::placement::Placement;
 use crate::config::Config;
 use crate::controller::LocalBroker;
 use crate::ids::{BrokerEpoch, PartitionId};
+use crate::link::Load;
 use crate::metadata::{Image, Overrides, Topic};
 use crate::replication::ReplicaPosition;
 use crate::shard::{ByShard, OpenedLog, Services, TopicView, View};
@@ -200,5 +202,11 @@ impl LocalBroker for Publisher {
 
     async fn positions(&self) -> Vec<ReplicaPosition> {
         self.0.services.mailboxes.call_all(|shard| ready(shard.positions())).await.concat()
+    }
+
+    async fn load(&self, takes_inventory: bool) -> (Instant, Load) {
+        let measured =
+            load::measure(&self.0.services, &self.0.static_config, takes_inventory).await;
+        (measured.at, measured.load)
     }
 }

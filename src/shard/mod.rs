@@ -10,6 +10,7 @@ mod fetch;
 mod follower;
 mod groups;
 mod housekeeping;
+mod load;
 mod mailbox;
 mod markers;
 mod partition;
@@ -44,7 +45,7 @@ use crate::config::{Config, FetchPath};
 use crate::controller::ControlHandle;
 use crate::ids::{BrokerId, PartitionId};
 use crate::metadata::Image;
-use crate::metrics::{ShardCounters, ShardReport};
+use crate::metrics::{Meter, ShardCounters, ShardReport};
 use crate::replication::Throttle;
 use crate::runtime::{Event, Pool, SendPath, Sender};
 use crate::storage::{Disk, ShardStorage, StorageError};
@@ -91,6 +92,7 @@ pub struct Shard {
     pub budget: Rc<Budget>,
     pub sender: Sender,
     pub counters: ShardCounters,
+    pub meter: Meter,
     view: RefCell<Rc<View>>,
     /// Signalled once every shard serves under a new view.
     view_settled: Event,
@@ -121,6 +123,7 @@ impl Shard {
             budget: Rc::new(Budget::of_one_shard(&config)),
             sender: Sender::new(forced),
             counters: ShardCounters::default(),
+            meter: Meter::new(config.listeners.iter().map(|it| it.name.clone()).collect()),
             view: RefCell::new(Rc::new(view)),
             view_settled: Event::default(),
             settled_views: Cell::new(0),
@@ -179,6 +182,7 @@ impl Shard {
             fetched_bytes: SendPath::ALL
                 .map(|path| (path.name(), self.sender.sent_bytes(path)))
                 .into(),
+            listeners: self.meter.listener_totals(),
             partitions: partitions.len(),
             leaders: count(|partition| partition.leader_epoch().is_some()),
             under_replicated: count(Partition::is_under_replicated),

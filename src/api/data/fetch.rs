@@ -128,7 +128,10 @@ fn add_partition(
         TopicKey::Id(id) => (TopicName::default(), id.0),
     };
     let (data, records) = match outcome {
-        Ok(fetched) => success(fetched, lists_aborted),
+        Ok(fetched) => {
+            count(context, &fetched);
+            success(fetched, lists_aborted)
+        }
         Err(error) => {
             let id = PartitionId { topic: TopicId(topic_id), index };
             (failure(response, context, id, error), Records::default())
@@ -149,6 +152,13 @@ fn add_partition(
         ),
     }
     records
+}
+
+fn count(context: &Context, fetched: &Fetched) {
+    if let (Some((id, flow)), bytes @ 1..) = (fetched.counts_as, fetched.records.size) {
+        context.shard.meter.count_replica(id, flow, bytes);
+        context.shard.meter.count_listener(&context.listener, flow, bytes);
+    }
 }
 
 fn success(fetched: Fetched, lists_aborted: bool) -> (PartitionData, Records) {

@@ -2,6 +2,7 @@
 //! connection waits for it, which keeps the order. The second waits for the acknowledgements.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
@@ -16,6 +17,7 @@ use super::leader_hint::leader_hint;
 use super::produce_checks::{refusal, validate};
 use crate::api::{Api, Call, Context, Fault, Reply, Started, transactions};
 use crate::ids::{Offset, PartitionId, TopicId};
+use crate::metrics::Flow;
 use crate::protocol::{BatchHeader, Refusal, encode_response};
 use crate::runtime::{self, Piece};
 use crate::shard::{
@@ -49,6 +51,7 @@ struct Produce {
     context: Context,
     response: ProduceResponse,
     acks: Option<Acks>,
+    arrived: Instant,
     now_ms: i64,
     /// The size of the batches as they will be stored. Compressing anew can make them much larger.
     stored_bytes: usize,
@@ -69,6 +72,7 @@ async fn start(call: Call) -> Result<Started, Fault> {
         context,
         response: ProduceResponse::default(),
         acks,
+        arrived: Instant::now(),
         now_ms: wall_clock_ms(),
     };
     let mut appends = Vec::new();
@@ -178,6 +182,7 @@ impl Produce {
         }
         let records = data.records.unwrap_or_default();
         let sent_bytes = records.len();
+        self.context.shard.meter.count_listener(&self.context.listener, Flow::Produce, sent_bytes);
         let batch = validate(&self.context, topic, records, self.now_ms).await?;
         self.stored_bytes += batch.header.size;
         self.growth.add(batch.header.size.saturating_sub(sent_bytes));
@@ -264,6 +269,7 @@ impl Produce {
     }
 
     fn finish(mut self, outcomes: Vec<Vec<Outcome>>, wants_reply: bool) -> Reply {
+        self.context.shard.meter.time_produce(self.arrived.elapsed());
         for (place, id, outcome) in outcomes.into_iter().flatten() {
             let answer = self.answer_at(place);
             match outcome {

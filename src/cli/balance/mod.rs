@@ -1,6 +1,9 @@
 //! `kring balance`, one file for each subcommand.
 
+mod admin;
+mod estimate;
 mod plan;
+mod snapshot;
 
 use std::error::Error;
 use std::fs::File;
@@ -11,12 +14,15 @@ use crate::balancer::{FileError, MAX_FILE_BYTES};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Writes a cluster's placement and load as JSON
+    Snapshot(snapshot::Args),
     /// Finds the moves that level the brokers with the fewest bytes copied
     Plan(plan::Args),
 }
 
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
+        Command::Snapshot(args) => snapshot::run(args),
         Command::Plan(args) => plan::run(args),
     }
 }

@@ -16,6 +16,8 @@ mod cluster;
 #[macro_use]
 mod groups;
 #[macro_use]
+mod load;
+#[macro_use]
 mod server;
 #[macro_use]
 mod topic;
@@ -36,8 +38,8 @@ use super::listeners::PROTOCOL_MAP;
 use super::rule::{BOOLEAN, Kind, RATIO, Rule, TEXT, int, long, short};
 use super::setting::{Change, Class, HOURS, Key, MINUTES, Setting, broker, topic};
 use super::values::{
-    CPU_LIST, CleanupPolicy, CompressionType, FetchPath, ReplicaSelector, ThrottledReplicas,
-    TimestampType,
+    BANDWIDTHS, CPU_LIST, CleanupPolicy, CompressionType, FetchPath, ListenerBandwidth,
+    ReplicaSelector, ThrottledReplicas, TimestampType, WINDOWS,
 };
 use crate::ids::BrokerId;
 
@@ -75,7 +77,7 @@ pub const ORDERED: &[(&str, &str)] = &[
 ];
 
 fields! {
-    [server cluster groups transactions]
+    [server cluster load groups transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers

@@ -6,12 +6,13 @@ mod following;
 mod node;
 mod orders;
 mod reign;
+mod reporting;
 mod seat;
 mod sentinels;
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -23,7 +24,7 @@ use super::handle::Queues;
 use super::{ControlError, ControlHandle};
 use crate::config::Config;
 use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, DirectoryId};
-use crate::link::{Registrant, Reply, Request};
+use crate::link::{Load, Registrant, Reply, Request};
 use crate::metadata::zookeeper::{BrokerNode, Session};
 use crate::metadata::{EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store};
 use crate::replication::ReplicaPosition;
@@ -49,6 +50,9 @@ pub trait LocalBroker {
     async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch);
 
     async fn positions(&self) -> Vec<ReplicaPosition>;
+
+    /// The load since the last call, and when it was read.
+    async fn load(&self, takes_inventory: bool) -> (Instant, Load);
 }
 
 enum Backing {
@@ -96,7 +100,7 @@ impl ControlPlane {
     pub async fn join(
         self,
         registration: Registration,
-        local: impl LocalBroker + 'static,
+        local: impl LocalBroker + Clone + 'static,
     ) -> Result<Membership, ControlError> {
         let Self { config, backing, handle, queues } = self;
         let mut membership = match backing {
@@ -107,12 +111,13 @@ impl ControlPlane {
         };
         let Membership { node, tasks, failures } = &mut membership;
         tasks.spawn_local(following::poll(node.clone()));
-        tasks.spawn_local(following::apply(node.clone(), local));
+        tasks.spawn_local(following::apply(node.clone(), local.clone()));
         tokio::select! {
             registered = register(node, registration) => registered?,
             Some(failure) = failures.recv() => return Err(failure),
         }
         tasks.spawn_local(errands::run(node.clone(), queues));
+        tasks.spawn_local(reporting::report(node.clone(), local));
         Ok(membership)
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use crate::config::Config;
-use crate::controller::rules::{Succession, Timing};
+use crate::controller::rules::{Loads, Succession, Timing};
 use crate::controller::{ControlError, ControlHandle};
 use crate::ids::{BrokerEpoch, ControllerEpoch};
 use crate::link::{Call, Connection, LinkError, Reply, Request};
@@ -49,6 +49,8 @@ pub(super) struct Node {
     /// Signals that the succession may be due sooner.
     pub refused: Notify,
     pub session: RefCell<Option<Session>>,
+    /// The reports of the current term, while this broker is the controller.
+    pub loads: RefCell<Loads>,
     route: watch::Sender<Route>,
     idle: RefCell<Vec<Connection>>,
     failures: mpsc::Sender<ControlError>,
@@ -65,6 +67,7 @@ impl Node {
         let (failures, failure_queue) = mpsc::channel(1);
         let node = Self {
             succession: Succession::new(Instant::now(), config.node_id, timing.session).into(),
+            loads: Loads::new(Instant::now(), &config).into(),
             config,
             timing,
             handle,

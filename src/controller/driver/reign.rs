@@ -9,9 +9,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep_until;
 
 use super::node::Node;
+use super::reporting;
 use crate::controller::handle::Envelope;
-use crate::controller::rules::{Controller, Effect, Input, Term, Ticket};
+use crate::controller::rules::{Controller, Effect, Input, Loads, Term, Ticket};
 use crate::ids::ControllerEpoch;
+use crate::link::Request;
 use crate::metadata::{Image, Store, StoreError, WriteOutcome};
 
 /// Returns why the term ended.
@@ -30,6 +32,7 @@ pub(super) async fn run<S: Store>(
         batch_bytes: S::BATCH_BYTES,
     };
     let mut controller = Controller::new(Instant::now(), node.config.clone(), term, loaded);
+    node.loads.replace(Loads::new(Instant::now(), &node.config));
     let mut callers = BTreeMap::<Ticket, oneshot::Sender<_>>::new();
     let mut tickets = (0..).map(Ticket);
     let mut operations = FuturesUnordered::new();
@@ -53,6 +56,14 @@ pub(super) async fn run<S: Store>(
             }),
             Some(envelope) = inbox.recv() => match envelope {
                 Envelope::Event(event) => event,
+                Envelope::Request { seen, request: Request::Load(report), reply } if seen <= epoch => {
+                    let _ = reply.send(reporting::record(node, controller.image(), report));
+                    Input::Tick
+                }
+                Envelope::Request { seen, request: Request::Snapshot, reply } if seen <= epoch => {
+                    let _ = reply.send(reporting::snapshot(node, controller.image()));
+                    Input::Tick
+                }
                 Envelope::Request { seen, request, reply } => {
                     let ticket = tickets.next().expect("tickets are endless");
                     callers.insert(ticket, reply);

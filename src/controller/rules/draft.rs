@@ -49,6 +49,8 @@ impl<'a> Draft<'a> {
             Request::ProducerIds { broker } => self.grant_producer_ids(broker),
             Request::Admin { commands, validate_only } => self.administer(commands, validate_only),
             Request::Poll { .. } => unreachable!("the feed answers polls"),
+            // The driver answers these, unless they are meant for a later controller.
+            Request::Load(_) | Request::Snapshot => Reply::NotController,
         }
     }
 

@@ -16,7 +16,8 @@ use kafka_protocol::protocol::StrBytes;
 pub(super) use interest::{Interest, Watchers};
 pub(super) use sessions::Sessions;
 
-use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, TopicId};
+use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use crate::metrics::Flow;
 use crate::replication::EpochEnd;
 use crate::storage::{AbortedTransaction, Records};
 
@@ -96,6 +97,8 @@ pub struct Fetched {
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
     pub records: Records,
+    /// Records may be read again or cut from the reply, so they are counted only when they are sent.
+    pub counts_as: Option<(PartitionId, Flow)>,
     pub aborted: Vec<AbortedTransaction>,
     pub diverging: Option<EpochEnd>,
     pub preferred_replica: Option<BrokerId>,

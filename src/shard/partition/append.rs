@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use super::{Partition, Refusals};
 use crate::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use crate::metrics::Flow;
 use crate::protocol::{Batch, BatchHeader, Marker};
 use crate::runtime;
 use crate::shard::{Timers, wall_clock_ms};
@@ -133,6 +134,7 @@ impl Partition {
         batch.header.leader_epoch = self.as_leader(|leader| leader.epoch())?;
         batch.header.base_offset = base_offset;
         self.shard.counters.produced_bytes.add(batch.header.size);
+        self.shard.meter.count_replica(self.id(), Flow::Produce, batch.header.size);
         self.log.append(batch, now_ms).or(Err(ResponseError::KafkaStorageError))?;
         self.schedule_flush();
         Ok(base_offset)

@@ -7,10 +7,12 @@ use tracing::{info, warn};
 
 use super::Partition;
 use crate::ids::{LeaderEpoch, Offset};
+use crate::metrics::Flow;
 use crate::protocol::{Batch, BatchHeader};
 use crate::replication::{EpochEnd, truncation_point};
 use crate::runtime;
 use crate::shard::fetch::Position;
+use crate::shard::follower::Lane;
 use crate::shard::wall_clock_ms;
 use crate::storage::StorageError;
 
@@ -63,10 +65,19 @@ impl Partition {
                 return Err(CopyError::Batch(fault));
             }
             self.log.append(batch, now_ms)?;
-            self.shard.counters.replicated_bytes.add(size);
+            self.count_copied(size);
             self.schedule_flush();
         }
         Ok(())
+    }
+
+    fn count_copied(&self, bytes: usize) {
+        let is_in_sync = self.following().is_some_and(|(source, _)| source.lane == Lane::InSync);
+        let flow = if is_in_sync { Flow::Replication } else { Flow::CatchUp };
+        let shard = &self.shard;
+        shard.counters.replicated_bytes.add(bytes);
+        shard.meter.count_replica(self.id(), flow, bytes);
+        shard.meter.count_listener(&shard.view().config.inter_broker_listener_name, flow, bytes);
     }
 
     fn may_copy_in(&self, epoch: LeaderEpoch) -> bool {

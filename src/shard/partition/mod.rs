@@ -130,6 +130,10 @@ impl Partition {
         self.as_leader(|leader| leader.is_under_replicated()).unwrap_or(false)
     }
 
+    pub(super) fn replica_lag_ms(&self) -> u64 {
+        self.as_leader(|leader| leader.in_sync_lag_ms(Timers::now_ms())).unwrap_or(0)
+    }
+
     pub(super) fn coordinator(&self) -> Option<Rc<dyn Running>> {
         self.coordinator.borrow().clone()
     }

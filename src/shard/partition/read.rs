@@ -8,6 +8,7 @@ use kafka_protocol::ResponseError;
 use super::{Partition, Role};
 use crate::config::ReplicaSelector;
 use crate::ids::{BrokerId, LeaderEpoch, Offset};
+use crate::metrics::Flow;
 use crate::replication::{
     EpochEnd, FollowerFetch, Throttle, check_leader_epoch, divergence, end_of_epoch,
 };
@@ -66,11 +67,25 @@ impl Partition {
             return self.out_of_range(reader);
         }
         fetched.has_more = fetched.records.until < until;
+        fetched.counts_as = Some((self.id(), self.flow_to(reader)));
         if matches!(reader, Reader::Consumer { read_committed: true, .. }) {
             fetched.aborted =
                 self.log.producers().aborted_within(position.offset, fetched.records.until);
         }
         Ok(fetched)
+    }
+
+    fn flow_to(&self, reader: &Reader) -> Flow {
+        match (reader, &*self.role.borrow()) {
+            (Reader::Consumer { .. }, Role::Leader(_)) => Flow::Consume,
+            (Reader::Consumer { .. }, _) => Flow::ConsumeFromFollower,
+            (Reader::Follower { broker, .. }, Role::Leader(leader))
+                if leader.is_in_sync(*broker) =>
+            {
+                Flow::FollowerFetch
+            }
+            (Reader::Follower { .. }, _) => Flow::CatchUpFetch,
+        }
     }
 
     /// The current leader epoch, if this replica may serve a request that names `named`.

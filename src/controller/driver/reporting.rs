@@ -1,0 +1,46 @@
+//! Sends this broker's load to the controller, and answers for the reports while it is that.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep_until;
+
+use super::LocalBroker;
+use super::node::Node;
+use crate::link::{LoadReport, Reply, Request};
+use crate::metadata::Image;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// The sizes of idle replicas, and the disks' free space, are read this often.
+const INVENTORY_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) async fn report(node: Rc<Node>, local: impl LocalBroker) {
+    let origin = Instant::now();
+    let (mut from_us, mut inventory_due) = (0, origin);
+    loop {
+        let now = Instant::now();
+        let takes_inventory = now >= inventory_due;
+        if takes_inventory {
+            inventory_due = now + INVENTORY_INTERVAL;
+        }
+        let (read_at, load) = local.load(takes_inventory).await;
+        let until_us = ((read_at - origin).as_micros() as u64).max(from_us + 1);
+        let (broker, epoch) = (node.config.node_id, node.epoch);
+        let report = LoadReport { broker, epoch, from_us, until_us, load };
+        if node.call(Request::Load(report)).await == (Reply::Measured { wants_inventory: true }) {
+            inventory_due = now;
+        }
+        from_us = until_us;
+        sleep_until((now + INTERVAL).into()).await;
+    }
+}
+
+pub(super) fn record(node: &Node, image: &Image, report: LoadReport) -> Reply {
+    let wants_inventory = node.loads.borrow_mut().record(Instant::now(), image, report);
+    Reply::Measured { wants_inventory }
+}
+
+pub(super) fn snapshot(node: &Node, image: &Image) -> Reply {
+    let snapshot = node.loads.borrow().snapshot(Instant::now(), image, &[]);
+    Reply::Snapshot(snapshot.map(|snapshot| snapshot.to_json()))
+}
