@@ -1,6 +1,5 @@
 //! What clients see of a disk that stalls or fails. The broker runs in this process, over the injector.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -61,13 +60,14 @@ impl FaultyBroker {
         self.thread.join().unwrap().map(|()| self.root)
     }
 
-    /// A broker on what was synced. The metadata store does its own syncing, and is taken as it is.
+    /// A broker on what was synced. Metadata files do their own syncing, and are taken as they are.
     fn after_power_cut(self) -> Self {
         let survivor = self.injector.after_power_cut(self.root.path());
         self.injector.heal();
         let original = self.stop().unwrap();
-        let store = PathBuf::from("one/metadata.redb");
-        std::fs::copy(original.path().join(&store), survivor.path().join(&store)).unwrap();
+        for file in ["one/metadata.redb", "one/metadata.sequence"] {
+            std::fs::copy(original.path().join(file), survivor.path().join(file)).unwrap();
+        }
         Self::start_in(survivor, &["one"])
     }
 

@@ -110,7 +110,8 @@ fn a_full_disk_at_the_commit_is_repaired() {
         subject.rig.log.repair().await.unwrap();
         assert_eq!(subject.offsets().await.len(), 6);
         subject.compact(POLICY).await;
-        assert_eq!(subject.offsets().await, [2, 3, 4, 5]);
+        // A repair rolls the log, so this pass covers the third segment too.
+        assert_eq!(subject.offsets().await, [2, 3, 5]);
     });
 }
 
