@@ -58,6 +58,8 @@ pub struct Step<C: Coordinator> {
     pub now_ms: i64,
     /// The offset that the first of `records` gets.
     pub base_offset: Offset,
+    /// False while the partition has too few replicas in sync to commit anything.
+    pub can_commit: bool,
     /// Appended as one batch, so that all of them survive or none.
     pub records: Vec<Record>,
     /// Makes that batch a part of this producer's open transaction.
@@ -73,6 +75,7 @@ impl<C: Coordinator> Step<C> {
         Self {
             now_ms,
             base_offset,
+            can_commit: true,
             records: Vec::new(),
             transaction: None,
             replies: Vec::new(),

@@ -11,7 +11,9 @@ pub const MAX_GROUP_ID_BYTES: usize = 4096;
 pub const MAX_MEMBERS: usize = 50_000;
 /// Of one member's subscription.
 pub const MAX_SUBSCRIPTION_BYTES: usize = 4 << 20;
-/// Of one commit; of all subscriptions of a classic group; of all its assignments.
+/// The different patterns of one group. Each is compiled again whenever topics change.
+pub const MAX_PATTERNS: usize = 100;
+/// Of one commit; of all subscriptions of a group; of all assignments of a classic group.
 pub const MAX_BATCH_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]

@@ -25,6 +25,7 @@ use crate::runtime::{self, Event};
 const LOAD_BYTES: usize = 1 << 20;
 /// A request waits this long for a coordinator that is loading, before it is told to come back.
 const LOAD_WAIT_MS: u64 = 200;
+const SHORTAGE_BACKOFF_MS: u64 = 500;
 
 /// What ties a coordinator to its surroundings.
 pub trait Hosted: Coordinator<Reply: Send> {
@@ -198,7 +199,13 @@ impl<C: Hosted> Host<C> {
         while next < log.assigned_end() && self.is_current() {
             log.settled().await?;
             let end = log.stable_end();
-            let batches = log.read_batches(next..end, LOAD_BYTES).await?;
+            let batches = match log.read_batches(next..end, LOAD_BYTES).await {
+                Err(error) if error.is_shortage() => {
+                    self.shard.timers.sleep(SHORTAGE_BACKOFF_MS).await;
+                    continue;
+                }
+                batches => batches?,
+            };
             next = batches.last().map_or(end, |batch| batch.header.next_offset());
             for batch in batches {
                 replay(&mut coordinator, &batch, inflate_limit)?;
@@ -236,6 +243,7 @@ impl<C: Hosted> Host<C> {
     ) -> Result<(), ResponseError> {
         let partition = self.partition.upgrade().ok_or(ResponseError::NotCoordinator)?;
         let mut step = Step::new(wall_clock_ms(), partition.log().assigned_end());
+        step.can_commit = !partition.is_under_min_isr();
         match &mut *self.phase.borrow_mut() {
             Phase::Serving(coordinator) => run(coordinator, &mut step),
             Phase::Loading => return Err(ResponseError::CoordinatorLoadInProgress),

@@ -9,6 +9,7 @@ use super::records::{Assignment, Epoch, Matches, Profile, Value};
 use crate::groups::answer::Outcome;
 use crate::groups::key::Part;
 use crate::groups::name::Name;
+use crate::groups::settings::MAX_BATCH_BYTES;
 use crate::groups::tally::Tally;
 use crate::ids::{PartitionId, TopicId};
 use crate::journal::UnreadableRecord;
@@ -31,6 +32,7 @@ pub struct ConsumerGroup {
     owners: Tally<PartitionId>,
     named_topics: Tally<Name>,
     pub(super) patterns: Tally<Name>,
+    subscription_bytes: usize,
     guests: usize,
     guest_protocols: Tally<Name>,
 }
@@ -79,6 +81,7 @@ impl ConsumerGroup {
             }
             self.named_topics.remove(&old.topics);
             self.patterns.remove(&old.pattern);
+            self.subscription_bytes -= old.subscription_bytes();
             self.guests -= usize::from(old.classic.is_some());
             self.guest_protocols.remove(guest_protocols(&old));
         }
@@ -86,9 +89,20 @@ impl ConsumerGroup {
             self.instances.extend(seat(new));
             self.named_topics.add(&new.topics);
             self.patterns.add(&new.pattern);
+            self.subscription_bytes += new.subscription_bytes();
             self.guests += usize::from(new.classic.is_some());
             self.guest_protocols.add(guest_protocols(new));
         }
+    }
+
+    /// Checks that the subscriptions stay within their limit if `new` takes the place of `member`.
+    pub fn check_room_for(&self, member: &str, new: &Profile) -> Outcome<()> {
+        let freed = self.profiles.get(member).map_or(0, Profile::subscription_bytes);
+        let growth = new.subscription_bytes().saturating_sub(freed);
+        if growth > MAX_BATCH_BYTES.saturating_sub(self.subscription_bytes) {
+            return Err(ResponseError::GroupMaxSizeReached);
+        }
+        Ok(())
     }
 
     /// Whether none of its records is left.

@@ -20,7 +20,7 @@ use crate::groups::answer::Outcome;
 use crate::groups::coordinator::{Caller, GroupCoordinator, Step, Timer};
 use crate::groups::key::Part;
 use crate::groups::name::Name;
-use crate::groups::settings::MAX_SUBSCRIPTION_BYTES;
+use crate::groups::settings::{MAX_PATTERNS, MAX_SUBSCRIPTION_BYTES};
 use crate::ids::{PartitionId, TopicId};
 
 // The member epochs that stand for a request.
@@ -119,6 +119,7 @@ impl GroupCoordinator {
             (self.upgrade(&id, instance, step)).or_else(|(error, reason)| refuse(error, reason))?;
         }
         let replaces = self.find_seat(&id, &member, request.instance_id.as_deref())?;
+        self.consumer_group(&id).check_room_for(replaces.as_ref().unwrap_or(&member), &profile)?;
         let reported = Some(Assignment::new());
         let arrival = Arrival { id: member.clone(), replaces, profile: Some(profile), reported };
         self.receive(&id, arrival, step);
@@ -184,6 +185,9 @@ impl GroupCoordinator {
         let profile =
             has_news.then(|| self.revise(&id, member.profile, caller, request)).transpose()?;
         let member = member.id.clone();
+        if let Some(profile) = &profile {
+            self.consumer_group(&id).check_room_for(&member, profile)?;
+        }
         let arrival = Arrival { id: member.clone(), replaces: None, profile, reported };
         let changed = self.receive(&id, arrival, step);
         Ok(self.respond(self.consumer_member(&id, &member), changed || may_have_missed))
@@ -203,17 +207,8 @@ impl GroupCoordinator {
         // librdkafka sends an empty pattern when it has none.
         let pattern =
             revised(&request.subscribed_topic_regex, &old.pattern)?.filter(|it| !it.is_empty());
-        if let Some(text) = &pattern
-            && self.store.consumer.get(id).is_none_or(|group| group.patterns.count(text) == 0)
-            && let Err(error) = pattern::compile(text)
-        {
-            // The lines before the last one repeat the pattern, which may be too long to send.
-            let error = error.to_string();
-            let reason = error.lines().last().unwrap_or_default();
-            return refuse(
-                ResponseError::InvalidRegularExpression,
-                format!("the pattern is not valid RE2: {reason}"),
-            );
+        if let Some(text) = &pattern {
+            self.check_pattern(id, text)?;
         }
         Ok(Profile {
             instance: revised(&request.instance_id, &old.instance)?,
@@ -232,6 +227,25 @@ impl GroupCoordinator {
             assignor: revised(&request.server_assignor, &old.assignor)?,
             classic: None,
         })
+    }
+
+    fn check_pattern(&self, id: &Name, text: &Name) -> Result<(), Refusal> {
+        let known = self.store.consumer.get(id).map(|group| &group.patterns);
+        if known.is_some_and(|known| known.count(text) > 0) {
+            return Ok(());
+        }
+        if known.is_some_and(|known| known.keys().count() >= MAX_PATTERNS) {
+            let message = format!("a group has at most {MAX_PATTERNS} different patterns");
+            return refuse(ResponseError::InvalidRequest, message);
+        }
+        let Err(error) = pattern::compile(text) else { return Ok(()) };
+        // The lines before the last one repeat the pattern, which may be too long to send.
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or_default();
+        refuse(
+            ResponseError::InvalidRegularExpression,
+            format!("the pattern is not valid RE2: {reason}"),
+        )
     }
 
     fn respond(&self, member: Member, with_assignment: bool) -> Response {

@@ -86,6 +86,16 @@ pub struct Guest {
     pub protocols: Vec<Protocol>,
 }
 
+impl Profile {
+    /// What the member's own choices add to its record.
+    pub fn subscription_bytes(&self) -> usize {
+        let protocols = self.classic.iter().flat_map(|guest| &guest.protocols);
+        let names = self.topics.iter().chain(&self.pattern);
+        names.map(|name| name.len() + 1).sum::<usize>()
+            + protocols.map(|it| it.name.len() + it.metadata.len()).sum::<usize>()
+    }
+}
+
 impl Value for Profile {
     fn read_fields(reader: &mut Reader) -> Read<Self> {
         Ok(Self {

@@ -113,6 +113,9 @@ impl GroupCoordinator {
         if batch_bytes(request) > MAX_BATCH_BYTES {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
+        if !step.can_commit {
+            return Err(ResponseError::CoordinatorNotAvailable);
+        }
         let claim = Claim {
             member: &request.member_id,
             instance: request.group_instance_id.as_deref(),

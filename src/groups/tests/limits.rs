@@ -7,7 +7,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::rig::*;
 use crate::groups::Outcome;
-use crate::groups::settings::{MAX_BATCH_BYTES, MAX_GROUP_ID_BYTES, MAX_SUBSCRIPTION_BYTES};
+use crate::groups::settings::{
+    MAX_BATCH_BYTES, MAX_GROUP_ID_BYTES, MAX_PATTERNS, MAX_SUBSCRIPTION_BYTES,
+};
 
 fn text(bytes: usize) -> StrBytes {
     StrBytes::from_string("x".repeat(bytes))
@@ -134,4 +136,33 @@ fn with_migration_disabled_only_an_empty_group_changes_its_protocol() {
     rig.settle(&newcomer());
     rig.reload();
     assert_eq!((rig.state().as_str(), rig.fetch("a", 0)), ("classic Stable", Ok(7)));
+}
+
+#[test]
+fn a_consumer_group_has_few_patterns() {
+    let mut rig = Rig::new(|_| {});
+    let mut subscribe = |member: usize, pattern: usize| {
+        let request = consumer_join(&format!("m{member}"), &[])
+            .with_subscribed_topic_regex(Some(format!("t{pattern}").into()));
+        outcome(rig.consumer_heartbeat(&request).error_code)
+    };
+    (0..MAX_PATTERNS).for_each(|member| subscribe(member, member).unwrap());
+    assert_eq!(subscribe(MAX_PATTERNS, MAX_PATTERNS), Err(InvalidRequest));
+    assert_eq!(subscribe(MAX_PATTERNS, 0), Ok(()));
+}
+
+#[test]
+fn the_subscriptions_of_a_consumer_group_are_limited_in_bytes() {
+    let mut rig = Rig::new(|_| {});
+    let names = (0..130).map(|number| format!("{number:030000}"));
+    let names: Vec<_> = names.map(|name| StrBytes::from_string(name).into()).collect();
+    let large =
+        |member| consumer_join(member, &[]).with_subscribed_topic_names(Some(names.clone()));
+    let mut send = |request| outcome(rig.consumer_heartbeat(&request).error_code);
+    for member in ["a", "b", "c", "d", "a"] {
+        assert_eq!(send(large(member)), Ok(()));
+    }
+    assert_eq!(send(large("e")), Err(GroupMaxSizeReached));
+    assert_eq!(send(consumer_beat("a", -1)), Ok(()));
+    assert_eq!(send(large("e")), Ok(()));
 }

@@ -134,6 +134,10 @@ impl Partition {
         self.as_leader(|leader| leader.in_sync_lag_ms(Timers::now_ms())).unwrap_or(0)
     }
 
+    pub(super) fn is_under_min_isr(&self) -> bool {
+        self.as_leader(|leader| leader.is_under_min_isr()).unwrap_or(false)
+    }
+
     pub(super) fn coordinator(&self) -> Option<Rc<dyn Running>> {
         self.coordinator.borrow().clone()
     }

@@ -92,3 +92,23 @@ fn groups_wait_for_enough_brokers_and_the_log_says_so() {
     cluster.add_broker().restart();
     assert_eq!(Group::named(&cluster.client(), "readers").state(), "none");
 }
+
+#[test]
+fn below_the_minimum_of_replicas_a_commit_is_refused_and_holds_nothing_up() {
+    let minimum = ["offsets.topic.replication.factor=2", "min.insync.replicas=2"];
+    let mut cluster = Cluster::start(2, &[SETTINGS, STEADY, &minimum].concat());
+    let client = cluster.client();
+    let topic = client.create_topic("events", 1, 2, &[]);
+    let mut group = Group::new(&client);
+    let joined = group.settle(&group.subscriber(&topic), b"mine");
+    assert_eq!(group.commit_as(&joined.member_id, joined.generation_id, &topic, 7), None);
+
+    let coordinator = coordinator(&client);
+    cluster.broker(1 - coordinator).kill();
+    eventually("the coordinator knows that it is alone", || {
+        cluster.broker(coordinator).metric("kring_under_replicated_partitions", &[]) == 2.0
+    });
+    let refusal = group.commit_as(&joined.member_id, joined.generation_id, &topic, 8);
+    assert_eq!(refusal, Some(CoordinatorNotAvailable));
+    assert_eq!((group.heartbeat(&joined), group.committed(&topic)), (None, 7));
+}
