@@ -72,13 +72,15 @@ fn targets(arguments: &Arguments, workload: &Workload, driver: &Driver) -> Resul
     };
     let (path, contents) = read_or(arguments.broker_config.as_deref(), "")?;
     let given = properties::parse(&path.to_string_lossy(), 1, &contents);
-    let added = workload.events.iter().filter(|event| event.action == Action::Add).count();
     let sizes = if arguments.launch.is_empty() {
         &[Size { product: Product::Kring, brokers: 1 }]
     } else {
         arguments.launch.as_slice()
     };
-    sizes.iter().map(|size| Recipe::new(*size, added, &homes, &given).map(Target::Launch)).collect()
+    sizes
+        .iter()
+        .map(|size| Recipe::new(*size, &workload.events, &homes, &given).map(Target::Launch))
+        .collect()
 }
 
 fn server(text: &str) -> Result<String> {
@@ -110,7 +112,7 @@ fn check_flags(arguments: &Arguments, job: &Job, launching: bool) -> Result<()> 
         .any(|one| !one.replicas.is_empty());
     ensure!(
         !placed || arguments.replication_factor.is_none(),
-        "--replication-factor cannot change the placement of a snapshot"
+        "--replication-factor cannot change the placement of a snapshot or a skew"
     );
     if let Some(time) = job.start_at {
         let wait =
@@ -168,6 +170,8 @@ fn check_events(job: &Job, target: &Target, allow_exec: bool) -> Result<()> {
             ) if *broker as usize > count => {
                 format!("there is no such broker; allowed: 1 to {count}")
             }
+            (Action::Balance { .. }, None) => "it needs --launch, because the balancer would also move topics that the run did not create".into(),
+            (Action::Backlog { evict: true, .. }, None) => "evictBacklog needs --launch".into(),
             (Action::Kill { broker }, _) if replicas == 1 && !restarted(*broker) => {
                 "with one replica it needs a later restart".into()
             }

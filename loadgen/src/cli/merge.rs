@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Exit, Stop, publish, read_all, usage};
+use super::{Exit, Stop, publish, read_all, show, usage};
 use crate::results::Outcome;
 use crate::results::merge::merge;
 
@@ -18,5 +18,5 @@ pub struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
     let parts = read_all(&arguments.parts)?.into_iter().map(|outcome| outcome.run).collect();
-    Ok(publish(&Outcome::of(merge(parts).map_err(usage)?), &arguments.output)?)
+    Ok(publish(&Outcome::of(merge(parts).map_err(usage)?), &arguments.output, show)?)
 }

@@ -5,6 +5,7 @@ mod job;
 mod merge;
 mod report;
 mod run;
+mod session;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -30,6 +31,8 @@ struct Arguments {
 enum Command {
     /// Offer a load and measure it; without arguments, briefly on one launched kring
     Run(Box<run::Arguments>),
+    /// Do a run for each line of arguments on standard input, keeping a launched cluster warm
+    Session,
     /// Add up the results of the parts of one run
     Merge(merge::Arguments),
     /// Print results, and write them as one HTML page
@@ -58,6 +61,17 @@ enum Exit {
     Usage,
 }
 
+impl Exit {
+    fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failure => 1,
+            Self::Usage => 2,
+            Self::Doubt => 3,
+        }
+    }
+}
+
 struct Stop(Exit, Error);
 
 impl From<Error> for Stop {
@@ -73,6 +87,7 @@ fn usage(error: Error) -> Stop {
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Session => session::run(),
         Command::Merge(arguments) => merge::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),
@@ -80,21 +95,23 @@ pub fn main() -> ExitCode {
             Err(become_child(&cpus, &program, &arguments).into())
         }
     };
-    let exit = outcome.unwrap_or_else(|Stop(exit, error)| {
+    ExitCode::from(settle(outcome).code())
+}
+
+fn settle(outcome: Result<Exit, Stop>) -> Exit {
+    outcome.unwrap_or_else(|Stop(exit, error)| {
         complain("error", &format!("{error:#}"));
         exit
-    });
-    ExitCode::from(match exit {
-        Exit::Success => 0,
-        Exit::Failure => 1,
-        Exit::Usage => 2,
-        Exit::Doubt => 3,
     })
 }
 
-/// Unlike `print!`, these two survive a closed pipe.
+/// Unlike `print!`, these survive a closed pipe.
 fn show(text: &str) {
     std::io::stdout().write_all(units::printable(text).as_bytes()).ok();
+}
+
+fn show_aside(text: &str) {
+    std::io::stderr().write_all(units::printable(text).as_bytes()).ok();
 }
 
 fn complain(kind: &str, text: &str) {
@@ -106,7 +123,7 @@ fn read_all(paths: &[PathBuf]) -> Result<Vec<Outcome>, Stop> {
 }
 
 /// Prints a result, writes it and its interval log, and judges it.
-fn publish(outcome: &Outcome, path: &Path) -> Result<Exit> {
+fn publish(outcome: &Outcome, path: &Path, show: fn(&str)) -> Result<Exit> {
     let Outcome { measured, run } = outcome;
     if !run.slots.is_empty() {
         show(&format!("\n{}Result: {}\n", summary::text(outcome), path.display()));

@@ -10,6 +10,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{CpuList, Exit, Stop, complain, job, publish, show, usage};
 use crate::conductor::interrupt::Interrupt;
+use crate::conductor::launcher::Launcher;
 use crate::conductor::{Job, Target, conduct};
 use crate::input::driver::MAX_REPLICAS;
 use crate::input::values;
@@ -99,55 +100,66 @@ fn up_to(most: usize) -> RangedU64ValueParser<usize> {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
-    let mut warnings = Vec::new();
-    let prepared = job::prepare(arguments, &mut warnings);
-    warnings.iter().for_each(|warning| complain("warning", warning));
-    let (job, targets) = prepared.map_err(usage)?;
-    let output = arguments.output.clone().unwrap_or_else(|| {
-        format!(
-            "loadgen-{}.json",
-            humantime::format_rfc3339_seconds(SystemTime::now())
-                .to_string()
-                .replace([':', '-'], "")
-        )
-        .into()
-    });
-    arguments
-        .html
-        .iter()
-        .chain([&output])
-        .try_for_each(|path| check_writable(path))
-        .map_err(usage)?;
-    // Every client has a connection to every broker. If the limit stays, a connection says so.
-    let files = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files }).ok();
-    pin(&job.cpus.generator)?;
-    Ok(connection::runtime()?.block_on(run_all(arguments, &job, &targets, &output))?)
+    let order = Order::prepare(arguments)?;
+    let run =
+        async { order.carry_out(&mut Launcher::default(), &Interrupt::listen()?, show).await };
+    Ok(connection::runtime()?.block_on(run)?)
 }
 
-/// Targets take turns, so that a drift of the machine does not favour one.
-async fn run_all(
-    arguments: &Arguments,
-    job: &Job,
-    targets: &[Target],
-    output: &Path,
-) -> Result<Exit> {
-    let interrupt = Interrupt::listen()?;
-    let (mut exit, mut outcomes) = (Exit::Success, Vec::new());
-    for (target, number) in targets.iter().cycle().zip(1..=targets.len() * arguments.repeat) {
-        let outcome = Outcome::of(conduct(job, target, &interrupt).await);
-        exit = exit.max(publish(&outcome, &numbered(output, number))?);
-        let over = outcome.run.failure.is_some() || interrupt.is_raised();
-        outcomes.extend(arguments.html.is_some().then_some(outcome));
-        if over {
-            break;
+/// The arguments of one `run`, checked.
+pub(super) struct Order<'a> {
+    arguments: &'a Arguments,
+    job: Job,
+    targets: Vec<Target>,
+    output: PathBuf,
+}
+
+impl<'a> Order<'a> {
+    pub fn prepare(arguments: &'a Arguments) -> Result<Self, Stop> {
+        let mut warnings = Vec::new();
+        let prepared = job::prepare(arguments, &mut warnings);
+        warnings.iter().for_each(|warning| complain("warning", warning));
+        let (job, targets) = prepared.map_err(usage)?;
+        let output = arguments.output.clone().unwrap_or_else(default_output);
+        for path in arguments.html.iter().chain([&output]) {
+            check_writable(path).map_err(usage)?;
         }
+        // Every client has a connection to every broker. If the limit stays, a connection says so.
+        let files = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files }).ok();
+        pin(&job.cpus.generator)?;
+        Ok(Self { arguments, job, targets, output })
     }
-    if let Some(path) = &arguments.html {
-        html::write(&outcomes, path)?;
-        show(&format!("Report: {}\n", path.display()));
+
+    /// Targets take turns, so that a drift of the machine does not favour one.
+    pub async fn carry_out(
+        &self,
+        launcher: &mut Launcher,
+        interrupt: &Interrupt,
+        show: fn(&str),
+    ) -> Result<Exit> {
+        let Self { arguments, job, targets, output } = self;
+        let (mut exit, mut outcomes) = (Exit::Success, Vec::new());
+        for (target, number) in targets.iter().cycle().zip(1..=targets.len() * arguments.repeat) {
+            let outcome = Outcome::of(conduct(job, target, launcher, interrupt).await);
+            exit = exit.max(publish(&outcome, &numbered(output, number), show)?);
+            let over = outcome.run.failure.is_some() || interrupt.is_raised();
+            outcomes.extend(arguments.html.is_some().then_some(outcome));
+            if over {
+                break;
+            }
+        }
+        if let Some(path) = &arguments.html {
+            html::write(&outcomes, path)?;
+            show(&format!("Report: {}\n", path.display()));
+        }
+        Ok(exit)
     }
-    Ok(exit)
+}
+
+fn default_output() -> PathBuf {
+    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    format!("loadgen-{}.json", time.replace([':', '-'], "")).into()
 }
 
 fn numbered(output: &Path, number: usize) -> PathBuf {

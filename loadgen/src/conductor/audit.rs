@@ -30,8 +30,7 @@ pub async fn drain(trial: &Trial<'_>, crew: &Crew, cut_short: bool) {
             if std::mem::replace(&mut seen, progress()) != seen {
                 changed = now;
             }
-            let hurried =
-                (cut_short || trial.session.interrupt.is_raised()) && now > started + HURRY;
+            let hurried = (cut_short || trial.site.interrupt.is_raised()) && now > started + HURRY;
             done() || hurried || now > changed + nanos(plan.workload.drain_timeout)
         })
         .await;
@@ -48,7 +47,9 @@ pub async fn count_lost(trial: &Trial<'_>, monitor: &Monitor, grid: Grid, run: &
     let unfinished =
         trial.plan.accounts().filter(|(_, account)| !account.is_read()).map(|(place, _)| place);
     let log_ends = log_ends(trial, unfinished.collect()).await;
-    let (mut unread, mut inexact) = (0, false);
+    let (mut unread, mut expired, mut inexact) = (0, 0, false);
+    let expires =
+        trial.site.job.driver.topic_config.keys().any(|key| key.starts_with("retention."));
     for (place, account) in trial.plan.accounts() {
         let written = account.written();
         let acked_end = Some(written.end_offset).filter(|end| *end > 0);
@@ -64,6 +65,7 @@ pub async fn count_lost(trial: &Trial<'_>, monitor: &Monitor, grid: Grid, run: &
             let finished = end.is_some_and(|end| ledger.next_offset() >= end);
             for gap in ledger.missing(&written.acked) {
                 match gap.before.or(finished.then_some(written.last_due)) {
+                    _ if expires && account.was_outrun() => expired += gap.count,
                     Some(due) => monitor.add_lost(grid.index(due), gap.count),
                     None => unread += gap.count,
                 }
@@ -74,6 +76,9 @@ pub async fn count_lost(trial: &Trial<'_>, monitor: &Monitor, grid: Grid, run: &
         run.doubts.push(format!(
             "{unread} acknowledged records were not read in time, so they are not verified"
         ));
+    }
+    if expired > 0 {
+        run.doubts.push(format!("retention deleted {expired} records before they were read"));
     }
     if inexact {
         run.doubts.push("a partition has too many gaps for exact counts".into());

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -10,15 +11,21 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::crew::Crew;
+use super::ingress::Mark;
 use super::reassign::Throttles;
 use super::recovery::Copies;
 use super::trial::{Trial, tidy};
 use super::{progress, until};
 use crate::clock::{self, Nanos, SECOND, nanos, seconds};
-use crate::input::events::{Action, Event};
+use crate::input::events::{Action, Event, MAX_EVENTS};
 use crate::launch::process::Process;
 use crate::measure::slot::Grid;
-use crate::results::run::{EventRecord, Run};
+use crate::results::run::{EventRecord, Ingress, Run};
+
+/// The number of the event that follows a backlog's, which no workload can have.
+const DRAIN: usize = MAX_EVENTS + 1;
+/// Keeps the writes that an eviction causes out of the figures of the drain.
+const REST_AFTER_EVICTION: Duration = Duration::from_millis(500);
 
 pub struct Stage<'a> {
     pub trial: &'a Trial<'a>,
@@ -28,12 +35,15 @@ pub struct Stage<'a> {
     pub throttles: Throttles,
     pub notes: RefCell<BTreeSet<String>>,
     records: RefCell<Vec<EventRecord>>,
+    /// The start of the time before the first event, and then of that after the last.
+    calm_since: RefCell<Option<Mark>>,
+    ingress_before: RefCell<Option<Ingress>>,
 }
 
 impl<'a> Stage<'a> {
     pub fn new(trial: &'a Trial<'a>, crew: &'a Crew, grid: Grid) -> Self {
-        let (copies, throttles, notes, records) = Default::default();
-        Self { trial, crew, grid, copies, throttles, notes, records }
+        let (copies, throttles, notes, records, calm_since, ingress_before) = Default::default();
+        Self { trial, crew, grid, copies, throttles, notes, records, calm_since, ingress_before }
     }
 
     /// The load goes on past its time if an event needs that, so that there is always an "after".
@@ -42,10 +52,12 @@ impl<'a> Stage<'a> {
         if workload.events.is_empty() {
             return;
         }
-        join_all(
-            workload.events.iter().enumerate().map(|(number, event)| self.perform(number, event)),
-        )
-        .await;
+        let events = workload.events.iter().enumerate();
+        tokio::join!(
+            self.mark_origin(),
+            join_all(events.map(|(number, event)| self.perform(number, event)))
+        );
+        self.calm_since.replace(Some(Mark::now(&self.trial.plan)));
         let duration = nanos(workload.duration);
         let (over, planned) =
             (self.grid.end_of(self.grid.index(clock::now())), self.grid.origin + duration);
@@ -62,8 +74,24 @@ impl<'a> Stage<'a> {
         self.trial.plan.set_end(end);
     }
 
+    async fn mark_origin(&self) {
+        clock::sleep_until(self.grid.origin).await;
+        if self.trial.plan.workload.events.iter().all(|event| !event.at.is_zero()) {
+            self.calm_since.replace(Some(Mark::now(&self.trial.plan)));
+        }
+    }
+
+    /// Ends the calm time, if this is one.
+    fn take_ingress(&self) -> Option<Ingress> {
+        Some(self.calm_since.take()?.ingress_since(&self.trial.plan, &self.trial.cluster.view()))
+    }
+
     pub async fn finish(self, run: &mut Run) {
-        if self.trial.session.launched.is_none() {
+        if self.calm_since.borrow().is_some() {
+            timeout(Duration::from_secs(1), self.observe()).await.ok();
+        }
+        run.ingress = self.ingress_before.take().zip(self.take_ingress()).map(Into::into);
+        if self.trial.site.must_tidy() {
             tidy(
                 "lift the brokers' replication throttles",
                 self.throttles.restore(&self.trial.cluster),
@@ -87,8 +115,24 @@ impl<'a> Stage<'a> {
         clock::sleep_until(at.saturating_sub(SECOND / 2)).await;
         timeout(Duration::from_nanos(SECOND / 2), self.observe()).await.ok();
         clock::sleep_until(at).await;
-        let (name, start_s, copied) =
-            (event.action.to_string(), self.since_origin(clock::now()), self.copies.borrow().bytes);
+        if let Some(ingress) = self.take_ingress() {
+            self.ingress_before.replace(Some(ingress));
+        }
+        let (action, patience) = (&event.action, self.patience(&event.action));
+        self.record(number, action.to_string(), patience, self.act_and_recover(action)).await;
+        if let Action::Backlog { drain_ratio, .. } = *action {
+            self.record(DRAIN, "drain the backlog".into(), patience, self.drain(drain_ratio)).await;
+        }
+    }
+
+    async fn record(
+        &self,
+        number: usize,
+        name: String,
+        patience: Duration,
+        work: impl Future<Output = Result<()>>,
+    ) {
+        let (start_s, copied) = (self.since_origin(clock::now()), self.copies.borrow().bytes);
         progress::say(&format!("{start_s:>5.1} s  {name}"));
         let error = Some("the run ended first".into());
         let index = self.records.borrow().len();
@@ -100,9 +144,7 @@ impl<'a> Stage<'a> {
             bytes_moved: 0,
             error,
         });
-        let patience = self.patience(&event.action);
-        let outcome = timeout(patience, self.act_and_recover(&event.action)).await;
-        let outcome = outcome.unwrap_or_else(|_| {
+        let outcome = timeout(patience, work).await.unwrap_or_else(|_| {
             Err(anyhow!("the cluster had not recovered after {patience:?} (eventTimeout)"))
         });
         let record = &mut self.records.borrow_mut()[index];
@@ -118,8 +160,7 @@ impl<'a> Stage<'a> {
     }
 
     async fn act_and_recover(&self, action: &Action) -> Result<()> {
-        let launched =
-            || self.trial.session.launched.as_ref().context("it needs a launched cluster");
+        let launched = || self.trial.site.launched.context("it needs a launched cluster");
         match *action {
             Action::Reassign { share, throttle } => self.reassign(share, throttle).await?,
             Action::Elect { share } => self.elect(share).await?,
@@ -132,16 +173,16 @@ impl<'a> Stage<'a> {
             Action::Freeze { broker, length } => launched()?.freeze(broker, length).await?,
             Action::Restart { broker } => launched()?.restart(broker).await?,
             Action::Add => launched()?.add().await?,
-            Action::Backlog { bytes, drain_ratio } => {
-                let records = self.build_backlog(bytes).await;
-                if drain_ratio < 1.0 {
-                    until(|| {
-                        self.crew.monitor.backlog() as f64
-                            <= (records * (1.0 - drain_ratio)).max(1000.0)
-                    })
-                    .await;
-                    return Ok(());
+            Action::Balance { throttle } => {
+                self.run_command(&launched()?.balance_command(throttle)?).await?
+            }
+            Action::Backlog { bytes, evict, .. } => {
+                self.build_backlog(bytes).await;
+                if evict {
+                    launched()?.evict().await?;
+                    tokio::time::sleep(REST_AFTER_EVICTION).await;
                 }
+                return Ok(());
             }
         }
         self.await_recovery().await;
@@ -149,27 +190,34 @@ impl<'a> Stage<'a> {
     }
 
     async fn execute(&self, command: &str) -> Result<()> {
+        let servers = format!("BOOTSTRAP_SERVERS={}", self.trial.site.bootstrap.join(","));
+        self.run_command(&["env", &servers, "sh", "-c", command].map(Into::into)).await
+    }
+
+    async fn run_command(&self, words: &[OsString]) -> Result<()> {
         let output = std::io::stderr().as_fd().try_clone_to_owned()?.into();
-        let servers = format!("BOOTSTRAP_SERVERS={}", self.trial.session.bootstrap.join(","));
-        let words = ["env", &servers, "sh", "-c", command].map(Into::into);
-        let status =
-            Process::spawn(&words, &self.trial.session.job.cpus.others, output)?.wait().await;
+        let status = Process::spawn(words, &self.trial.site.job.cpus.others, output)?.wait().await;
         ensure!(status.success(), "the command ended with {status}");
         Ok(())
     }
 
-    /// Gives the number of deliveries that were held back.
-    async fn build_backlog(&self, bytes: u64) -> f64 {
+    async fn build_backlog(&self, bytes: u64) {
         let plan = &self.trial.plan;
         let share: f64 = plan.topics.iter().map(|topic| topic.share).sum();
         let records = bytes as f64 * share / plan.workload.mean_record_bytes();
         plan.set_paused(true);
         until(|| self.crew.monitor.backlog() as f64 >= records).await;
-        plan.set_paused(false);
-        progress::say(&format!(
-            "{:>5.1} s  the backlog is built; draining it",
-            self.since_origin(clock::now())
-        ));
-        records
+    }
+
+    async fn drain(&self, ratio: f64) -> Result<()> {
+        let backlog = || self.crew.monitor.backlog() as f64;
+        let left = (backlog() * (1.0 - ratio)).max(1000.0);
+        self.trial.plan.set_paused(false);
+        if ratio < 1.0 {
+            until(|| backlog() <= left).await;
+        } else {
+            self.await_recovery().await;
+        }
+        Ok(())
     }
 }

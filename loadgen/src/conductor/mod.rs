@@ -3,7 +3,9 @@
 mod audit;
 mod crew;
 mod events;
+mod ingress;
 pub mod interrupt;
+pub mod launcher;
 mod monitor;
 mod progress;
 mod reassign;
@@ -17,16 +19,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use self::interrupt::Interrupt;
+use self::launcher::Launcher;
 use self::trial::Trial;
 use crate::input::driver::Driver;
 use crate::input::workload::{Rate, Workload};
+use crate::launch::Launched;
 use crate::launch::cpus::Cpus;
 use crate::launch::recipe::Recipe;
-use crate::launch::{Launched, disk};
-use crate::output::units;
 use crate::plan::Part;
 use crate::results::run::Run;
 
@@ -71,17 +73,31 @@ impl Job {
 }
 
 /// A job with a cluster to run on.
-struct Session<'a> {
+struct Site<'a> {
     job: &'a Job,
     target: &'a Target,
     bootstrap: Vec<String>,
-    launched: Option<Launched<'a>>,
+    launched: Option<&'a Launched>,
+    /// Whether the cluster is used again after a trial, which must then leave it as it was.
+    lasting: bool,
     interrupt: &'a Interrupt,
 }
 
+impl Site<'_> {
+    /// A launched cluster that goes takes its topics and settings with it.
+    fn must_tidy(&self) -> bool {
+        self.launched.is_none() || (self.lasting && !self.interrupt.is_raised())
+    }
+}
+
 /// Always gives a result. What went wrong is in it.
-pub async fn conduct(job: &Job, target: &Target, interrupt: &Interrupt) -> Run {
-    try_conduct(job, target, interrupt).await.unwrap_or_else(|error| {
+pub async fn conduct(
+    job: &Job,
+    target: &Target,
+    launcher: &mut Launcher,
+    interrupt: &Interrupt,
+) -> Run {
+    let run = try_conduct(job, target, launcher, interrupt).await.unwrap_or_else(|error| {
         let mut run = settings::blank_run(job, &job.workload, target);
         if interrupt.is_raised() {
             run.doubts.push(interrupt::REASON.into());
@@ -89,40 +105,30 @@ pub async fn conduct(job: &Job, target: &Target, interrupt: &Interrupt) -> Run {
             run.failure = Some(format!("{error:#}"));
         }
         run
-    })
+    });
+    launcher.end_run(run.failure.is_some());
+    run
 }
 
-async fn try_conduct(job: &Job, target: &Target, interrupt: &Interrupt) -> Result<Run> {
+async fn try_conduct(
+    job: &Job,
+    target: &Target,
+    launcher: &mut Launcher,
+    interrupt: &Interrupt,
+) -> Result<Run> {
+    let lasting = launcher.keeps() || matches!(job.workload.rate, Rate::Search(_));
     let (bootstrap, launched) = match target {
         Target::Servers(servers) => (servers.clone(), None),
         Target::Launch(recipe) => {
-            let launched = interrupt.unless_raised(launch(job, recipe)).await?;
+            let launched = interrupt.unless_raised(launcher.provide(job, recipe)).await?;
             (launched.bootstrap(), Some(launched))
         }
     };
-    let session = Session { job, target, bootstrap, launched, interrupt };
+    let site = Site { job, target, bootstrap, launched, lasting, interrupt };
     match job.workload.rate {
-        Rate::Fixed(rate) => Trial::run(&session, job.workload.clone(), rate).await,
-        Rate::Search(search) => search::run(&session, search).await,
+        Rate::Fixed(rate) => Trial::run(&site, job.workload.clone(), rate).await,
+        Rate::Search(search) => search::run(&site, search).await,
     }
-}
-
-async fn launch<'a>(job: &'a Job, recipe: &'a Recipe) -> Result<Launched<'a>> {
-    let parent = std::fs::create_dir_all(&job.data_dir).and_then(|()| job.data_dir.canonicalize());
-    let parent =
-        parent.with_context(|| format!("cannot use {} for data", job.data_dir.display()))?;
-    let free = disk::free_bytes(&parent)? as f64;
-    let needed = job.workload.backlog_bytes() as f64 * job.replicas(recipe.size.brokers) as f64;
-    ensure!(
-        needed < free,
-        "the backlog needs {} of disk with its replicas, and {} has {} free; lower it with \
-         --backlog, or pass --data-dir",
-        units::bytes(needed),
-        parent.display(),
-        units::bytes(free)
-    );
-    progress::say(&format!("Starting {}", recipe.size));
-    Launched::start(recipe, &job.cpus, &job.driver.clients.producer.network, &parent).await
 }
 
 async fn until(mut condition: impl FnMut() -> bool) {

@@ -65,7 +65,7 @@ impl Stage<'_> {
     }
 
     pub fn down(&self) -> BTreeSet<i32> {
-        self.trial.session.launched.as_ref().map(|launched| launched.down()).unwrap_or_default()
+        self.trial.site.launched.map(|launched| launched.down()).unwrap_or_default()
     }
 
     /// Waits until the ISRs are full, the groups are stable and no backlog is left.

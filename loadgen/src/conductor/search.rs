@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::trial::Trial;
-use super::{Session, progress};
+use super::{Site, progress};
 use crate::input::values::MAX_RATE;
 use crate::input::workload::{Search, Workload};
 use crate::output::units;
@@ -15,7 +15,7 @@ use crate::results::Outcome;
 use crate::results::run::{Run, SearchStep};
 
 const MAX_STEPS: usize = 30;
-const MAX_HALVINGS: usize = 8;
+const MAX_DESCENTS: usize = 8;
 /// A rate that held for a step may not hold for the whole run. Then it is lowered and tried again.
 const FULL_RUNS: usize = 3;
 const LOWERING: f64 = 0.85;
@@ -29,10 +29,12 @@ struct Bracket {
 
 impl Bracket {
     fn next(&self, search: &Search) -> Option<f64> {
+        // The strides grow, in case the start was a poor guess.
+        let stride = search.stride.powi(self.steps as i32).min(2.0);
         let rate = match (self.held, self.missed) {
             (None, None) => search.start,
-            (Some(held), None) => held * 2.0,
-            (None, Some(missed)) if self.steps <= MAX_HALVINGS => missed / 2.0,
+            (Some(held), None) => held * stride,
+            (None, Some(missed)) if self.steps <= MAX_DESCENTS => missed / stride,
             (Some(held), Some(missed)) if missed > held * (1.0 + search.precision) => {
                 (held * missed).sqrt()
             }
@@ -48,15 +50,15 @@ impl Bracket {
 }
 
 struct Searcher<'a> {
-    session: &'a Session<'a>,
+    site: &'a Site<'a>,
     search: Search,
     steps: Vec<SearchStep>,
     /// Set if the last rate that was missed was too much for the generator.
     generator_doubt: Option<String>,
 }
 
-pub async fn run(session: &Session<'_>, search: Search) -> Result<Run> {
-    let mut searcher = Searcher { session, search, steps: Vec::new(), generator_doubt: None };
+pub async fn run(site: &Site<'_>, search: Search) -> Result<Run> {
+    let mut searcher = Searcher { site, search, steps: Vec::new(), generator_doubt: None };
     let mut run = searcher.explore().await?;
     run.doubts.extend(
         searcher
@@ -69,9 +71,11 @@ pub async fn run(session: &Session<'_>, search: Search) -> Result<Run> {
 
 impl Searcher<'_> {
     async fn explore(&mut self) -> Result<Run> {
-        let whole = &self.session.job.workload;
+        let whole = &self.site.job.workload;
         let mut step =
             Workload { duration: self.search.step, events: Vec::new(), ..Workload::clone(whole) };
+        let steps_are_whole = step == **whole;
+        let mut best = None;
         let (mut bracket, mut rate) = (Bracket::default(), self.search.start);
         let mut last = loop {
             let (outcome, held) = self.try_rate(Arc::new(step.clone()), rate).await?;
@@ -79,13 +83,20 @@ impl Searcher<'_> {
                 return Ok(outcome.run);
             }
             bracket.record(rate, held);
-            // The brokers are warm after the first step.
-            step.warmup = whole.warmup.min(step.duration / 5).min(Duration::from_secs(5));
+            if !steps_are_whole {
+                // The brokers are warm after the first step.
+                step.warmup = whole.warmup.min(step.duration / 5).min(Duration::from_secs(5));
+            } else if held {
+                best = Some(outcome.run.clone());
+            }
             match bracket.next(&self.search) {
                 Some(next) => rate = next,
                 None => break outcome.run,
             }
         };
+        if let Some(best) = best {
+            return Ok(best);
+        }
         let rates = std::iter::successors(bracket.held, |rate| Some(rate * LOWERING));
         for rate in rates.take(FULL_RUNS) {
             let (outcome, held) = self.try_rate(whole.clone(), rate).await?;
@@ -100,13 +111,13 @@ impl Searcher<'_> {
     }
 
     fn must_stop(&self, outcome: &Outcome) -> bool {
-        self.session.interrupt.is_raised()
+        self.site.interrupt.is_raised()
             || outcome.run.failure.is_some()
             || !outcome.measured.whole.is_intact()
     }
 
     async fn try_rate(&mut self, workload: Arc<Workload>, rate: f64) -> Result<(Outcome, bool)> {
-        let outcome = Outcome::of(Trial::run(self.session, workload, rate).await?);
+        let outcome = Outcome::of(Trial::run(self.site, workload, rate).await?);
         let figures = &outcome.measured.whole;
         // Without consumers there is only the produce latency.
         let p99 = figures.produce_us.p99.max(if self.search.end_to_end {
@@ -150,6 +161,7 @@ mod tests {
             start: 10_000.0,
             step: Duration::ZERO,
             precision: 0.05,
+            stride: 1.2,
         };
         let find = |capacity: f64| {
             let mut bracket = Bracket::default();

@@ -109,7 +109,7 @@ fn describe(
         let ids: Option<_> =
             shape.replicas.iter().map(|rank| brokers.get(*rank).copied().map(BrokerId)).collect();
         let ids = ids.with_context(|| {
-            format!("the snapshot has more brokers than this cluster's {count}")
+            format!("the workload places replicas on more brokers than this cluster's {count}")
         })?;
         assignments.push(
             CreatableReplicaAssignment::default()

@@ -10,9 +10,9 @@ use tokio::time::{sleep, timeout};
 use super::crew::Crew;
 use super::events::Stage;
 use super::topics::{self, Created};
-use super::{Session, audit, interrupt, progress, settings, until};
+use super::{Site, audit, interrupt, progress, settings, until};
 use crate::clock::{self, MILLISECOND, NEVER, Nanos, SECOND, nanos, seconds};
-use crate::input::workload::{Rate, Workload};
+use crate::input::workload::Workload;
 use crate::kafka::cluster::Cluster;
 use crate::measure::slot::Grid;
 use crate::plan::Plan;
@@ -27,7 +27,7 @@ const NOTICE: Nanos = 50 * MILLISECOND;
 const MAX_SLOTS: u64 = 1200;
 
 pub struct Trial<'a> {
-    pub session: &'a Session<'a>,
+    pub site: &'a Site<'a>,
     pub plan: Arc<Plan>,
     pub cluster: Cluster,
     /// Of the whole run, over all parts.
@@ -36,9 +36,9 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub async fn run(session: &'a Session<'a>, workload: Arc<Workload>, rate: f64) -> Result<Run> {
-        let job = session.job;
-        let mut run = settings::blank_run(job, &workload, session.target);
+    pub async fn run(site: &'a Site<'a>, workload: Arc<Workload>, rate: f64) -> Result<Run> {
+        let job = site.job;
+        let mut run = settings::blank_run(job, &workload, site.target);
         run.topic_prefix = match job.start_at {
             Some(time) => format!("loadgen-{}", clock::unix_millis(time)),
             None => format!("loadgen-{:012x}", fastrand::u64(..1 << 48)),
@@ -50,18 +50,15 @@ impl<'a> Trial<'a> {
             run.topic_prefix.clone(),
         )?);
         let trial = Self {
-            session,
-            cluster: plan.connect(&session.bootstrap),
+            site,
+            cluster: plan.connect(&site.bootstrap),
             plan,
             rate,
             created: Created::default(),
         };
-        session.interrupt.unless_raised(trial.cluster.reach_all()).await?;
+        site.interrupt.unless_raised(trial.cluster.reach_all()).await?;
         let outcome = trial.set_up_and_measure(&mut run).await;
-        // A launched cluster goes with its topics, unless a search needs it again.
-        if session.launched.is_none()
-            || (matches!(job.workload.rate, Rate::Search(_)) && !session.interrupt.is_raised())
-        {
+        if site.must_tidy() {
             tidy(
                 &format!("delete the topics {}-*", run.topic_prefix),
                 trial.created.delete(&trial.cluster),
@@ -73,13 +70,13 @@ impl<'a> Trial<'a> {
     }
 
     async fn set_up_and_measure(&self, run: &mut Run) -> Result<()> {
-        let (job, interrupt) = (self.session.job, self.session.interrupt);
+        let (job, interrupt) = (self.site.job, self.site.interrupt);
         let replicas = job.replicas(self.cluster.view().brokers.len());
         let config = self.topic_config(replicas, run);
         // Not interrupted: a topic whose creation went unconfirmed could not be deleted.
         self.created.create(&self.cluster, &self.plan, replicas, &config).await?;
         interrupt.unless_raised(topics::await_leaders(&self.cluster, &self.plan)).await?;
-        let crew = Crew::spawn(&self.plan, &job.cpus.generator, &self.session.bootstrap)?;
+        let crew = Crew::spawn(&self.plan, &job.cpus.generator, &self.site.bootstrap)?;
         let monitor = crew.monitor.clone();
         let measured = self.measure(&crew, run).await;
         crew.stop().await;
@@ -92,7 +89,7 @@ impl<'a> Trial<'a> {
     }
 
     fn topic_config(&self, replicas: usize, run: &mut Run) -> BTreeMap<String, String> {
-        let mut config = self.session.job.driver.topic_config.clone();
+        let mut config = self.site.job.driver.topic_config.clone();
         if let Some(least) = config
             .get_mut("min.insync.replicas")
             .filter(|least| least.parse().is_ok_and(|least: usize| least > replicas))
@@ -129,13 +126,11 @@ impl<'a> Trial<'a> {
         self.plan.set_end(self.plan.end().min(clock::now()));
         self.plan.set_paused(false);
         progress::clear();
-        run.launched = self.session.launched.as_ref().map(|launched| launched.take_usage());
+        run.launched = self.site.launched.map(|launched| launched.take_usage());
         stage.finish(run).await;
         audit::drain(self, crew, ended.is_err()).await;
         match ended {
-            Err(_) if self.session.interrupt.is_raised() => {
-                run.doubts.push(interrupt::REASON.into())
-            }
+            Err(_) if self.site.interrupt.is_raised() => run.doubts.push(interrupt::REASON.into()),
             ended => run.failure = ended.err().map(|error| format!("{error:#}")),
         }
         Ok(grid)
@@ -143,7 +138,7 @@ impl<'a> Trial<'a> {
 
     fn start(&self, crew: &Crew, run: &mut Run) -> Result<Grid> {
         let (workload, wall) = (&self.plan.workload, SystemTime::now());
-        let wait = match self.session.job.start_at {
+        let wait = match self.site.job.start_at {
             Some(time) => nanos(
                 time.duration_since(wall)
                     .context("the clients were ready only after --start-at; choose a later time")?,
@@ -182,7 +177,7 @@ impl<'a> Trial<'a> {
     async fn await_end(&self, grid: Grid) {
         clock::sleep_until(grid.origin).await;
         // The warm-up's CPU time does not count.
-        self.session.launched.as_ref().map(|launched| launched.take_usage());
+        self.site.launched.map(|launched| launched.take_usage());
         until(|| self.plan.end() != NEVER).await;
         clock::sleep_until(self.plan.end()).await;
     }
@@ -191,7 +186,7 @@ impl<'a> Trial<'a> {
     async fn supervise<T>(&self, crew: &Crew, work: impl Future<Output = T>) -> Result<T> {
         let watch = async {
             loop {
-                self.session.launched.as_ref().map(|launched| launched.watch()).transpose()?;
+                self.site.launched.map(|launched| launched.watch()).transpose()?;
                 crew.monitor.check()?;
                 sleep(WATCH_EVERY).await;
             }
@@ -202,7 +197,7 @@ impl<'a> Trial<'a> {
                 failed = watch => failed,
             }
         };
-        self.session.interrupt.unless_raised(watched).await
+        self.site.interrupt.unless_raised(watched).await
     }
 }
 

@@ -9,7 +9,7 @@ use super::values;
 use super::workload::MAX_CLIENTS;
 use super::yaml::{Field, Fields};
 
-const MAX_EVENTS: usize = 1000;
+pub const MAX_EVENTS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -50,10 +50,16 @@ pub enum Action {
         broker: i32,
     },
     Add,
+    /// Has kring's balancer plan and apply.
+    Balance {
+        throttle: Option<u64>,
+    },
     /// Holds the consumers back until this much is unread. It has a field of its own.
     Backlog {
         bytes: u64,
         drain_ratio: f64,
+        /// Whether the brokers' files leave the page cache before the consumers go on.
+        evict: bool,
     },
 }
 
@@ -75,6 +81,7 @@ impl fmt::Display for Action {
             Self::Freeze { broker, length } => write!(out, "freeze broker {broker} for {length:?}"),
             Self::Restart { broker } => write!(out, "restart broker {broker}"),
             Self::Add => write!(out, "add a broker"),
+            Self::Balance { .. } => write!(out, "balance"),
             Self::Backlog { bytes, .. } => write!(out, "backlog of {bytes} B"),
         }
     }
@@ -82,16 +89,10 @@ impl fmt::Display for Action {
 
 type ReadAction = fn(&mut Fields) -> Result<Action>;
 
-const ACTIONS: [(&str, ReadAction); 8] = [
+const ACTIONS: [(&str, ReadAction); 9] = [
     ("reassign", |fields| {
         let share = share(&fields.require("share")?)?;
-        let positive = |text: &str| {
-            values::bytes(text).ok().filter(|rate| *rate > 0).ok_or("bytes a second, above 0")
-        };
-        Ok(Action::Reassign {
-            share,
-            throttle: fields.read("throttle", |field| field.parse(positive))?,
-        })
+        Ok(Action::Reassign { share, throttle: throttle(fields)? })
     }),
     ("elect", |fields| Ok(Action::Elect { share: fields.read("share", share)?.unwrap_or(0.0) })),
     ("join", |fields| Ok(Action::Join { consumers: consumers(fields)? })),
@@ -103,6 +104,7 @@ const ACTIONS: [(&str, ReadAction); 8] = [
     }),
     ("restart", |fields| Ok(Action::Restart { broker: broker(fields)? })),
     ("add", |_| Ok(Action::Add)),
+    ("balance", |fields| Ok(Action::Balance { throttle: throttle(fields)? })),
 ];
 
 /// Reads the list, in the order of time. `duration` is the length of the measured run.
@@ -149,6 +151,13 @@ fn share(field: &Field) -> Result<f64> {
             .filter(|share| *share > 0.0 && *share <= 1.0)
             .ok_or("a share above 0 and up to 1")
     })
+}
+
+fn throttle(fields: &mut Fields) -> Result<Option<u64>> {
+    let positive = |text: &str| {
+        values::bytes(text).ok().filter(|rate| *rate > 0).ok_or("bytes a second, above 0")
+    };
+    fields.read("throttle", |field| field.parse(positive))
 }
 
 fn consumers(fields: &mut Fields) -> Result<usize> {

@@ -3,8 +3,10 @@
 pub mod clients;
 pub mod driver;
 pub mod events;
+mod layout;
 pub mod properties;
 pub mod records;
+pub mod skew;
 pub mod snapshot;
 pub mod text;
 pub mod values;

@@ -8,12 +8,12 @@ use anyhow::{Result, ensure};
 
 use super::driver::MAX_REPLICAS;
 use super::events::{self, Action, Event};
-use super::records::{Keys, Payload, exponent, mean, read_keys, read_payload, read_sizes};
+use super::records::{Keys, Payload, mean, read_keys, read_payload, read_sizes};
 use super::yaml::{self, Field, Fields};
-use super::{snapshot, values};
+use super::{layout, values};
 
 pub const MAX_CLIENTS: usize = 100_000;
-const MAX_PARTITIONS: usize = 1_000_000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub name: String,
@@ -64,6 +64,8 @@ pub struct Search {
     pub start: f64,
     pub step: Duration,
     pub precision: f64,
+    /// The factor between the first two rates.
+    pub stride: f64,
 }
 
 /// What the command line says in place of the file.
@@ -122,7 +124,7 @@ impl Workload {
         warnings: &mut Vec<String>,
     ) -> Result<Draft> {
         let sizes = read_sizes(fields)?;
-        let layout = read_layout(path, fields, warnings)?;
+        let layout = layout::read(path, fields, warnings)?;
         let duration = flags.duration.or(read_time(fields, "duration", "testDurationMinutes")?);
         let warmup = flags.warmup.or(read_time(fields, "warmup", "warmupDurationMinutes")?);
         let length =
@@ -198,7 +200,11 @@ impl Draft {
     }
 }
 
-fn count(fields: &mut Fields, name: &'static str, range: RangeInclusive<usize>) -> Result<usize> {
+pub(super) fn count(
+    fields: &mut Fields,
+    name: &'static str,
+    range: RangeInclusive<usize>,
+) -> Result<usize> {
     Ok(fields.read(name, |field| field.count(range))?.unwrap_or(1))
 }
 
@@ -211,51 +217,6 @@ fn read_time(
     let minutes = fields.read(in_minutes, |field| field.number(0.0..=most))?;
     let exact = fields.read(name, |field| field.parse(values::duration))?;
     Ok(exact.or(minutes.map(|minutes| Duration::from_secs_f64(minutes * 60.0))))
-}
-
-struct Layout {
-    topics: Vec<TopicShape>,
-    weighted: bool,
-    /// The traffic that a snapshot implies.
-    bytes_per_second: Option<f64>,
-}
-
-fn read_layout(path: &Path, fields: &mut Fields, warnings: &mut Vec<String>) -> Result<Layout> {
-    let subscriptions =
-        fields.read("subscriptionsPerTopic", |field| field.count(0..=MAX_CLIENTS))?;
-    if let Some(field) = fields.take("snapshot") {
-        for name in ["topics", "partitionsPerTopic", "partitionDistributor", "replicationFactor"] {
-            fields.read(name, |field| {
-                Err::<(), _>(field.wrong("no value, because the snapshot decides it"))
-            })?;
-        }
-        let mut details = field.fields()?;
-        let mut topics = snapshot::read(&details.require("file")?.locate(path)?)?;
-        let scale = details.read("scale", |field| field.number(1e-12..=1e6))?.unwrap_or(1.0);
-        details.finish(warnings);
-        topics
-            .iter_mut()
-            .for_each(|topic| topic.subscriptions = subscriptions.unwrap_or(topic.subscriptions));
-        let total: f64 =
-            topics.iter().flat_map(|topic| &topic.partitions).map(|one| one.weight).sum();
-        return Ok(Layout { topics, weighted: true, bytes_per_second: Some(total * scale) });
-    }
-    let topics = count(fields, "topics", 1..=MAX_CLIENTS)?;
-    let partitions = count(fields, "partitionsPerTopic", 1..=MAX_PARTITIONS / topics)?;
-    let zipf = exponent(fields, "partitionZipfExponent")?;
-    let skew = fields.choose(
-        "partitionDistributor",
-        &[("CLIENT", None), ("UNIFORM", Some(0.0)), ("ZIPF", Some(zipf))],
-    )?;
-    let partition = |rank| PartitionShape {
-        weight: (rank as f64).powf(-skew.unwrap_or(0.0)),
-        replicas: Vec::new(),
-    };
-    let topic = TopicShape {
-        partitions: (1..=partitions).map(partition).collect(),
-        subscriptions: subscriptions.unwrap_or(1),
-    };
-    Ok(Layout { topics: vec![topic; topics], weighted: skew.is_some(), bytes_per_second: None })
 }
 
 fn read_rate(
@@ -273,6 +234,7 @@ fn read_rate(
         start: rate.filter(|rate| *rate > 0.0).unwrap_or(10_000.0),
         step: duration.min(Duration::from_secs(10)),
         precision: 0.05,
+        stride: 2.0,
     };
     let asked = fields.take("search");
     if let Some(field) = &asked {
@@ -285,6 +247,8 @@ fn read_rate(
         search.precision = details
             .read("precision", |field| field.number(0.001..=1.0))?
             .unwrap_or(search.precision);
+        search.stride =
+            details.read("stride", |field| field.number(1.01..=2.0))?.unwrap_or(search.stride);
         details.finish(warnings);
     }
     search.p99 = flags.search_p99.unwrap_or(search.p99);
@@ -300,7 +264,8 @@ fn read_backlog(path: &Path, fields: &mut Fields, flags: Overrides) -> Result<Op
     let drain_ratio =
         fields.read("backlogDrainRatio", |field| field.number(0.0..=1.0))?.unwrap_or(1.0);
     let bytes = flags.backlog.unwrap_or((gigabytes * f64::from(1 << 30)) as u64);
-    let action = Action::Backlog { bytes, drain_ratio };
+    let evict = fields.read("evictBacklog", |field| field.parse(values::boolean))? == Some(true);
+    let action = Action::Backlog { bytes, drain_ratio, evict };
     Ok((bytes > 0).then(|| Event { at: Duration::ZERO, action, place: path.display().to_string() }))
 }
 

@@ -1,13 +1,30 @@
 //! The file system under a launched cluster.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use rustix::fs::{Advice, fadvise, syncfs};
 
 pub fn free_bytes(path: &Path) -> Result<u64> {
     let status =
         rustix::fs::statvfs(path).with_context(|| format!("cannot examine {}", path.display()))?;
     Ok(status.f_bavail.saturating_mul(status.f_frsize))
+}
+
+/// Drops the segments of a log directory from the page cache. Only clean pages can go.
+pub fn evict_segments(logs: &Path) -> io::Result<()> {
+    syncfs(File::open(logs)?)?;
+    // The broker goes on, so a file or a partition may vanish meanwhile.
+    let files = logs.read_dir()?.flatten().flat_map(|partition| partition.path().read_dir());
+    let segments = files.flatten().flatten().map(|file| file.path());
+    for segment in
+        segments.filter(|path| path.extension() == Some("log".as_ref())).flat_map(File::open)
+    {
+        fadvise(segment, 0, None, Advice::DontNeed)?;
+    }
+    Ok(())
 }
 
 /// Its type, such as `ext4`. `path` is canonical.

@@ -2,12 +2,14 @@
 
 pub mod cpus;
 pub mod disk;
+mod meter;
 mod node;
 pub mod process;
 pub mod recipe;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,9 +18,10 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rustix::process::Signal;
 use tempfile::TempDir;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use self::cpus::Cpus;
+use self::meter::Meter;
 use self::node::Node;
 use self::recipe::{Product, Recipe};
 use crate::input::clients::Network;
@@ -32,22 +35,23 @@ const DISK_RESERVE_BYTES: u64 = 256 << 20;
 const KEEPER: i32 = 0;
 
 /// Dropping it ends every process and then removes all data.
-pub struct Launched<'a> {
+pub struct Launched {
     nodes: RefCell<BTreeMap<i32, Node>>,
     root: TempDir,
-    recipe: &'a Recipe,
-    cpus: &'a Cpus,
-    network: &'a Network,
+    recipe: Recipe,
+    cpus: Cpus,
+    network: Network,
+    machine: RefCell<Meter>,
     /// By node id.
     ports: Vec<u16>,
     cluster_id: String,
 }
 
-impl<'a> Launched<'a> {
+impl Launched {
     pub async fn start(
-        recipe: &'a Recipe,
-        cpus: &'a Cpus,
-        network: &'a Network,
+        recipe: &Recipe,
+        cpus: &Cpus,
+        network: &Network,
         parent: &Path,
     ) -> Result<Self> {
         let root = tempfile::Builder::new().prefix("kring-loadgen-").tempdir_in(parent);
@@ -55,8 +59,16 @@ impl<'a> Launched<'a> {
         let cluster_id = BASE64_URL_SAFE_NO_PAD.encode((fastrand::u128(..) >> 8).to_be_bytes());
         let ports = node::free_ports(recipe.most_brokers + 1)?;
         let root = root.with_context(|| format!("cannot write in {}", parent.display()))?;
-        let launched =
-            Self { nodes: RefCell::default(), root, recipe, cpus, network, ports, cluster_id };
+        let launched = Self {
+            nodes: RefCell::default(),
+            root,
+            recipe: recipe.clone(),
+            cpus: cpus.clone(),
+            network: network.clone(),
+            machine: Meter::start().into(),
+            ports,
+            cluster_id,
+        };
         if recipe.has_keeper() {
             launched.start_keeper().await?;
         }
@@ -67,6 +79,12 @@ impl<'a> Launched<'a> {
             launched.await_broker(id).await?;
         }
         Ok(launched)
+    }
+
+    /// Whether this is the cluster that `start` would make.
+    pub fn is_like(&self, recipe: &Recipe, cpus: &Cpus, parent: &Path) -> bool {
+        (&self.recipe, &self.cpus, self.root.path().parent()) == (recipe, cpus, Some(parent))
+            && self.bootstrap().len() == recipe.size.brokers
     }
 
     pub fn bootstrap(&self) -> Vec<String> {
@@ -106,6 +124,19 @@ impl<'a> Launched<'a> {
         self.await_broker(self.start_broker().await?).await
     }
 
+    pub fn balance_command(&self, throttle: Option<u64>) -> Result<Vec<OsString>> {
+        let nodes = self.nodes.borrow();
+        let (_, node) = nodes.range(1..).find(|(_, node)| !node.down).context("no broker runs")?;
+        self.recipe.balance_command(&node.address(), throttle)
+    }
+
+    /// Takes the brokers' logs out of the page cache.
+    pub async fn evict(&self) -> Result<()> {
+        let folders: Vec<_> = self.nodes.borrow().range(1..).map(|(_, node)| node.data()).collect();
+        let evict = move || folders.iter().try_for_each(|folder| disk::evict_segments(folder));
+        tokio::task::spawn_blocking(evict).await?.context("cannot evict the logs")
+    }
+
     /// Samples CPU and memory, and fails if a server has died or the disk is filling up.
     pub fn watch(&self) -> Result<()> {
         for node in self.nodes.borrow_mut().values_mut() {
@@ -134,6 +165,8 @@ impl<'a> Launched<'a> {
         };
         LaunchedCluster {
             file_system: disk::kind(self.root.path()),
+            jvm_options: self.recipe.jvm_options(),
+            machine_cpu_seconds: self.machine.replace(Meter::start()).busy_seconds(),
             shared_cpus: self.cpus.shared(),
             settings: self
                 .recipe
@@ -220,7 +253,7 @@ impl<'a> Launched<'a> {
     async fn await_broker(&self, id: i32) -> Result<()> {
         let address = [self.node(id)?.address()];
         let serves = async || {
-            let cluster = Cluster::new(&address, self.network, std::iter::empty());
+            let cluster = Cluster::new(&address, &self.network, std::iter::empty());
             let answered = cluster.refresh().await.is_ok();
             let listed = |(other, node): (&i32, &Node)| {
                 (node.down && *other != id) || cluster.view().brokers.contains_key(other)
@@ -233,10 +266,10 @@ impl<'a> Launched<'a> {
     }
 
     async fn await_node(&self, id: i32, is_ready: impl AsyncFn() -> bool) -> Result<()> {
-        let deadline = Instant::now() + START_TIMEOUT;
+        let started = self.node(id)?.started;
         while !is_ready().await {
             self.watch()?;
-            if Instant::now() > deadline {
+            if started.elapsed() > START_TIMEOUT {
                 let node = self.node(id)?;
                 bail!(
                     "{} did not start within {START_TIMEOUT:?}{}",
@@ -244,8 +277,10 @@ impl<'a> Launched<'a> {
                     node.last_words()
                 );
             }
-            sleep(Duration::from_millis(50)).await;
+            // A quick start is timed closely, and a slow one is not slowed further.
+            sleep((started.elapsed() / 20).min(Duration::from_millis(50))).await;
         }
+        self.node(id)?.usage.start_seconds = started.elapsed().as_secs_f64();
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
@@ -19,6 +20,7 @@ pub struct Node {
     /// Killed, frozen or restarting on purpose.
     pub down: bool,
     pub usage: ProcessUsage,
+    pub started: Instant,
     folder: PathBuf,
     /// Of the running process, as far as `usage` has them.
     cpu_seconds_counted: f64,
@@ -28,9 +30,16 @@ impl Node {
     pub fn new(name: String, root: &Path, port: u16, cpus: &[usize]) -> Result<Self> {
         let folder = root.join(name.replace(' ', "-"));
         std::fs::create_dir_all(folder.join("data"))?;
-        let usage =
-            ProcessUsage { name, cpus: cpus.to_vec(), cpu_seconds: 0.0, peak_memory_bytes: 0 };
-        Ok(Self { port, process: None, down: false, usage, folder, cpu_seconds_counted: 0.0 })
+        let usage = ProcessUsage { name, cpus: cpus.to_vec(), ..ProcessUsage::default() };
+        Ok(Self {
+            port,
+            process: None,
+            down: false,
+            usage,
+            started: Instant::now(),
+            folder,
+            cpu_seconds_counted: 0.0,
+        })
     }
 
     pub fn address(&self) -> String {
@@ -68,7 +77,7 @@ impl Node {
 
     pub fn start(&mut self, command: &[OsString]) -> Result<()> {
         self.process = Some(self.spawn(command)?);
-        self.cpu_seconds_counted = 0.0;
+        (self.started, self.cpu_seconds_counted) = (Instant::now(), 0.0);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::input::events::{Action, Event};
 use crate::input::properties::Property;
 
 pub const MAX_BROKERS: usize = 64;
@@ -41,7 +42,7 @@ pub enum Product {
 }
 
 /// What `--launch` names.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size {
     pub product: Product,
     pub brokers: usize,
@@ -81,6 +82,7 @@ pub struct Homes {
     pub zookeeper: Option<PathBuf>,
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Recipe {
     pub size: Size,
     /// The most brokers that there will be, with those that events add.
@@ -90,11 +92,17 @@ pub struct Recipe {
     /// The `kring` binary, or Kafka's class path.
     broker: OsString,
     zookeeper: Option<OsString>,
+    /// Where to look for the `kring` that balances, whichever the brokers are.
+    kring: Option<PathBuf>,
 }
 
 impl Recipe {
-    pub fn new(size: Size, added: usize, homes: &Homes, given: &[Property]) -> Result<Self> {
-        let most_brokers = size.brokers + added;
+    pub fn new(size: Size, events: &[Event], homes: &Homes, given: &[Property]) -> Result<Self> {
+        let most_brokers =
+            size.brokers + events.iter().filter(|event| event.action == Action::Add).count();
+        if events.iter().any(|event| matches!(event.action, Action::Balance { .. })) {
+            find_kring(homes.kring.as_deref())?;
+        }
         let (broker, zookeeper) = match size.product {
             Product::Kafka => (class_path("Kafka", homes.kafka.as_deref(), "libs")?, None),
             Product::Kring => {
@@ -118,7 +126,7 @@ impl Recipe {
                 .filter(|one| !ours(&one.key))
                 .map(|one| (one.key.clone(), one.value.clone())),
         );
-        Ok(Self { size, most_brokers, settings, broker, zookeeper })
+        Ok(Self { size, most_brokers, settings, broker, zookeeper, kring: homes.kring.clone() })
     }
 
     /// Whether the metadata has a process of its own: ZooKeeper, or Kafka's controller.
@@ -178,15 +186,26 @@ impl Recipe {
         all
     }
 
-    pub fn broker_command(&self, file: &Path) -> Vec<OsString> {
-        if self.size.product == Product::Kring {
-            return vec![self.broker.clone(), "serve".into(), file.into()];
-        }
+    /// Those of Kafka's brokers.
+    pub fn jvm_options(&self) -> Option<String> {
         let options =
             [("KAFKA_HEAP_OPTS", KAFKA_HEAP), ("KAFKA_JVM_PERFORMANCE_OPTS", KAFKA_PERFORMANCE)];
-        let options =
-            options.map(|(name, default)| std::env::var(name).unwrap_or(default.into())).join(" ");
-        java(&options, &self.broker, &["kafka.Kafka"], file)
+        let options = options.map(|(name, default)| std::env::var(name).unwrap_or(default.into()));
+        (self.size.product == Product::Kafka).then(|| options.join(" "))
+    }
+
+    pub fn broker_command(&self, file: &Path) -> Vec<OsString> {
+        match self.jvm_options() {
+            Some(options) => java(&options, &self.broker, &["kafka.Kafka"], file),
+            None => vec![self.broker.clone(), "serve".into(), file.into()],
+        }
+    }
+
+    pub fn balance_command(&self, server: &str, throttle: Option<u64>) -> Result<Vec<OsString>> {
+        let mut command = vec![find_kring(self.kring.as_deref())?.into()];
+        command.extend(["balance", "apply", "--bootstrap-server", server].map(Into::into));
+        command.extend(throttle.map(|rate| format!("--throttle={rate}").into()));
+        Ok(command)
     }
 
     pub fn keeper_command(&self, file: &Path) -> Vec<OsString> {

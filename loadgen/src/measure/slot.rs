@@ -65,6 +65,8 @@ counts! {
     owed,
     /// Traffic: records delivered in this slot.
     consumed,
+    /// Traffic: produce requests sent in this slot.
+    requests,
 }
 
 impl Counts {

@@ -98,6 +98,8 @@ fn section(index: usize, outcome: &Outcome) -> String {
         .iter()
         .flat_map(|cluster| &cluster.settings)
         .map(|(key, value)| vec![format!("broker.{key}"), value.clone()]);
+    let jvm = run.launched.iter().flat_map(|cluster| &cluster.jvm_options);
+    let brokers = brokers.chain(jvm.map(|options| vec!["JVM options".into(), options.clone()]));
     let settings =
         run.settings.iter().map(|(key, value)| vec![key.clone(), value.clone()]).chain(brokers);
     format!(

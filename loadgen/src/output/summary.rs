@@ -1,11 +1,12 @@
 //! The tables and sentences about one run, for the terminal and the page alike.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::units;
 use crate::results::Outcome;
 use crate::results::measured::{EventFigures, Figures, Percentiles};
-use crate::results::run::{ProcessUsage, Run, SearchStep};
+use crate::results::run::{LaunchedCluster, ProcessUsage, Run, SearchStep};
 
 /// The first row is the heading. The first column is text, and the others are figures.
 pub struct Table(pub Vec<Vec<String>>);
@@ -82,9 +83,27 @@ pub fn tables(Outcome { measured, run }: &Outcome) -> Vec<Table> {
             &["process", "on CPUs", "CPU", "peak memory"],
             processes.map(|usage| process_row(usage, run.seconds)),
         ),
+        ingress_table(run),
     ];
     tables.retain(|table| table.0.len() > 1);
     tables
+}
+
+fn ingress_table(run: &Run) -> Table {
+    let Some(phases) = &run.ingress else { return Table(Vec::new()) };
+    let brokers: BTreeSet<i32> = phases.iter().flat_map(|phase| phase.0.keys().copied()).collect();
+    let row = |first: &str, cells: Vec<String>, last: String| {
+        [vec![first.into()], cells, vec![last]].concat()
+    };
+    let names = brokers.iter().map(|broker| format!("broker {broker}")).collect();
+    let mut rows = vec![row("ingress", names, "imbalance".into())];
+    for (name, ingress) in ["before", "after"].into_iter().zip(phases) {
+        let rate =
+            |broker| ingress.0.get(broker).map_or("-".into(), |rate| units::bytes(*rate) + "/s");
+        let imbalance = format!("{:.1}%", 100.0 * ingress.imbalance());
+        rows.push(row(name, brokers.iter().map(rate).collect(), imbalance));
+    }
+    Table(rows)
 }
 
 fn step_row(step: &SearchStep) -> Vec<String> {
@@ -166,10 +185,23 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
             "Cluster: data on {}; CPUs shared with the generator: {shared}.",
             cluster.file_system
         ));
+        remarks.extend(cost(cluster, &measured.whole));
     }
     remarks.extend(run.notes.iter().map(|note| format!("Note: {note}.")));
     remarks.extend(run.troubles.iter().map(|(error, count)| format!("Survived {count} × {error}")));
     remarks
+}
+
+fn cost(cluster: &LaunchedCluster, figures: &Figures) -> Option<String> {
+    let used: f64 = cluster.processes.iter().map(|usage| usage.cpu_seconds).sum();
+    let each = |seconds: f64, rate: f64| units::micros(1e6 * seconds / figures.seconds / rate);
+    let (records, requests) = (figures.achieved_per_sec, figures.produce_requests_per_sec);
+    (records > 0.0 && requests > 0.0).then(|| {
+        format!(
+            "CPU: the cluster used {} a record and {} a produce request; the whole machine, {} a record.",
+            each(used, records), each(used, requests), each(cluster.machine_cpu_seconds, records)
+        )
+    })
 }
 
 /// What is wrong with the run, if anything.

@@ -1,6 +1,7 @@
 //! Both sides of one partition: what was acknowledged, and what each subscription has read.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use crate::clock::Nanos;
@@ -11,6 +12,7 @@ use crate::measure::ranges::Ranges;
 pub struct Account {
     written: Mutex<Written>,
     ledgers: Vec<Mutex<Ledger>>,
+    outrun: AtomicBool,
 }
 
 #[derive(Default)]
@@ -50,6 +52,7 @@ impl Account {
             written: Written { acked: vec![Ranges::default(); producers], ..Written::default() }
                 .into(),
             ledgers: (0..subscriptions).map(|_| Ledger::new(producers).into()).collect(),
+            outrun: false.into(),
         }
     }
 
@@ -63,6 +66,15 @@ impl Account {
 
     pub fn ledgers(&self) -> impl Iterator<Item = MutexGuard<'_, Ledger>> {
         self.ledgers.iter().map(lock)
+    }
+
+    /// Notes that the start of the log has passed a consumer.
+    pub fn set_outrun(&self) {
+        self.outrun.store(true, Ordering::Relaxed);
+    }
+
+    pub fn was_outrun(&self) -> bool {
+        self.outrun.load(Ordering::Relaxed)
     }
 
     /// Whether every subscription has read all that was acknowledged, or has passed where it was.

@@ -25,9 +25,18 @@ impl Weights {
     }
 
     pub fn draw(&self, random: &mut Rng) -> usize {
+        self.at(random.f64())
+    }
+
+    /// Successive turns step by the golden ratio, which meets the weights far sooner than chance.
+    pub fn deal(&self, turn: usize, phase: f64) -> usize {
+        let step = (turn as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) as f64 / u64::MAX as f64;
+        self.at((step + phase).fract())
+    }
+
+    fn at(&self, fraction: f64) -> usize {
         let Some((total, others)) = self.0.split_last() else { return 0 };
-        let point = random.f64() * total;
-        others.partition_point(|sum| *sum <= point)
+        others.partition_point(|sum| *sum <= fraction * total)
     }
 }
 
@@ -117,6 +126,13 @@ mod tests {
         let mut thousands: Vec<u32> = counts.values().map(|count| count / 1000).collect();
         thousands.sort_unstable();
         assert_eq!(thousands, [20, 30, 60]);
+    }
+
+    #[test]
+    fn dealing_meets_the_weights_within_a_few_turns() {
+        let (weights, mut counts) = (Weights::new([1.0, 3.0, 6.0].into_iter()), [0usize; 3]);
+        (0..10_000).for_each(|turn| counts[weights.deal(turn, 0.3)] += 1);
+        assert!(counts.iter().zip([1000, 3000, 6000]).all(|(count, due)| count.abs_diff(due) <= 4));
     }
 
     #[test]

@@ -24,8 +24,15 @@ pub struct Measured {
     pub whole: Figures,
     /// The fraction of its CPU that the busiest worker used.
     pub generator_cpu: f64,
+    pub ingress_imbalance: Option<Imbalance>,
     pub phases: Vec<Phase>,
     pub events: Vec<EventFigures>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Imbalance {
+    pub before: f64,
+    pub after: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +60,7 @@ pub struct Figures {
     pub seconds: f64,
     pub offered_per_sec: f64,
     pub achieved_per_sec: f64,
+    pub produce_requests_per_sec: f64,
     pub produce_us: Percentiles,
     pub end_to_end_us: Percentiles,
     pub schedule_lateness_us: Percentiles,
@@ -162,6 +170,7 @@ impl<'a> Span<'a> {
             seconds: self.seconds(),
             offered_per_sec: self.per_second(counts.offered),
             achieved_per_sec: self.per_second(counts.published),
+            produce_requests_per_sec: self.per_second(counts.requests),
             produce_us: Percentiles::of(&self.produce()),
             end_to_end_us: Percentiles::of(&self.end_to_end()),
             schedule_lateness_us: Percentiles::of(&self.merged(|slot| &slot.lateness)),
@@ -243,6 +252,10 @@ impl Measured {
             invalid_reasons: reasons,
             whole,
             generator_cpu: run.busiest_worker(),
+            ingress_imbalance: run.ingress.as_ref().map(|[before, after]| Imbalance {
+                before: before.imbalance(),
+                after: after.imbalance(),
+            }),
             phases: phases(run),
             events: run.events.iter().map(event).collect(),
         }

@@ -71,6 +71,9 @@ fn add(whole: &mut Run, part: Run) -> Result<()> {
         let sum = whole.troubles.entry(trouble).or_default();
         *sum = sum.saturating_add(count);
     }
+    for (sum, ingress) in whole.ingress.iter_mut().flatten().zip(part.ingress.iter().flatten()) {
+        ingress.0.iter().for_each(|(broker, rate)| *sum.0.entry(*broker).or_default() += rate);
+    }
     for event in part.events {
         let Some(sum) = whole.events.iter_mut().find(|sum| sum.number == event.number) else {
             whole.events.push(event);

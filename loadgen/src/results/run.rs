@@ -31,6 +31,8 @@ pub struct Run {
     pub hosts: Vec<Host>,
     pub launched: Option<LaunchedCluster>,
     pub events: Vec<EventRecord>,
+    /// Before the first event and after the last.
+    pub ingress: Option<[Ingress; 2]>,
     pub search: Vec<SearchStep>,
     /// What ended the run early, other than its user.
     pub failure: Option<String>,
@@ -69,15 +71,30 @@ pub struct LaunchedCluster {
     /// CPUs that both the generator and the cluster ran on.
     pub shared_cpus: Vec<usize>,
     pub settings: BTreeMap<String, String>,
+    pub jvm_options: Option<String>,
     pub processes: Vec<ProcessUsage>,
+    /// Of everything on the machine, the generator and the kernel included.
+    pub machine_cpu_seconds: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessUsage {
     pub name: String,
     pub cpus: Vec<usize>,
     pub cpu_seconds: f64,
     pub peak_memory_bytes: u64,
+    /// From its latest start until it answered.
+    pub start_seconds: f64,
+}
+
+/// The bytes a second that were acknowledged for the replicas of each broker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ingress(pub BTreeMap<i32, f64>);
+
+impl Ingress {
+    pub fn imbalance(&self) -> f64 {
+        crate::input::skew::imbalance(self.0.values().copied())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -67,7 +67,8 @@ impl Lab {
         );
     }
 
-    /// Arguments are separated by spaces. A launched cluster's data goes to `temporary`.
+    /// Arguments are separated by spaces. A launched cluster's data goes to `temporary`, and
+    /// the file `input` is standard input.
     pub fn start(&self, arguments: &str) -> Running {
         let log = self.path(format!("log-{}", fastrand::u64(..)));
         let output = File::create(&log).unwrap();
@@ -76,6 +77,7 @@ impl Lab {
             .args(arguments.split(' '))
             .current_dir(self.0.path())
             .env("TMPDIR", self.path("temporary"));
+        command.stdin(File::open(self.path("input")).map_or(Stdio::null(), Stdio::from));
         let child = command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
         Running { child, log }
     }

@@ -21,7 +21,7 @@ fn ctrl_c_writes_what_was_measured_and_removes_the_cluster() {
     let lab = Lab::with_workload(ENDLESS);
     let mut running = lab.start("run w.yaml --backlog 10KB --output r.json");
     // By then records have been acknowledged.
-    running.await_text("the backlog is built");
+    running.await_text("drain the backlog");
     let children = running.children();
     running.signal(Signal::INT);
     running.finish().expect(3, "the run was interrupted");

@@ -9,4 +9,5 @@ mod lifetime;
 mod peers;
 mod proxy;
 mod results;
+mod session;
 mod verification;

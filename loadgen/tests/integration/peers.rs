@@ -74,4 +74,9 @@ fn leaders_change_and_brokers_come_and_go_without_a_loss() {
     let result = lab.run("--launch kring:2");
     assert_eq!((&fates(&result)[1..], number(&result, "/measured/failed")), (&[0; 3][..], 0.0));
     assert_eq!(result["run"]["launched"]["processes"][3]["name"], "broker 3");
+    // Both brokers held everything, and the new one got nothing.
+    assert_eq!(
+        result["measured"]["ingress_imbalance"],
+        serde_json::json!({"before": 0.0, "after": 1.0})
+    );
 }

@@ -110,3 +110,18 @@ fn a_broker_that_is_killed_and_restarted_loses_nothing() {
         "the kill is not over before the restart: {events:?}"
     );
 }
+
+#[test]
+fn records_that_retention_takes_before_they_are_read_are_not_called_lost() {
+    let lab = Lab::with_workload(
+        "producerRate: 200\nduration: 250ms\nconsumerMode: assigned\nbacklogDrainRatio: 0.5",
+    );
+    lab.write("d.yaml", "topicConfig: {segment.bytes: 1000, retention.ms: 1}");
+    lab.write(
+        "server.properties",
+        "log.retention.check.interval.ms=50\nlog.initial.task.delay.ms=0",
+    );
+    lab.command("run w.yaml --backlog 40KB --driver d.yaml --broker-config server.properties --output r.json")
+        .expect(3, "retention deleted");
+    assert_eq!(fates(&lab.json("r.json"))[1..], [0; 3]);
+}

@@ -257,19 +257,7 @@ impl<'a> Reader<'a> {
         self.context.note(format!("fetch: {error}"));
         self.context.doubt_leaders();
         if error == ResponseError::OffsetOutOfRange {
-            let which = if self.settings.reset_to_earliest { EARLIEST } else { LATEST };
-            let offsets = self
-                .context
-                .cluster
-                .offsets(self.member.topic, &[partition], which)
-                .await
-                .unwrap_or_default();
-            let mut positions = self.positions.borrow_mut();
-            return positions
-                .get_mut(&partition)
-                .zip(offsets.get(&partition))
-                .map(|(position, reset)| *position = *reset)
-                .is_some();
+            return self.reset(partition).await.is_some();
         }
         let (leader, epoch) = (data.current_leader.leader_id.0, data.current_leader.leader_epoch);
         let news = self.context.cluster.learn_leader((self.member.topic, partition), leader, epoch);
@@ -277,5 +265,19 @@ impl<'a> Reader<'a> {
             self.context.leaders.send_replace(());
         }
         news
+    }
+
+    /// Follows `auto.offset.reset`.
+    async fn reset(&self, partition: usize) -> Option<()> {
+        let topic = self.member.topic;
+        let offset = async |which| {
+            self.context.cluster.offsets(topic, &[partition], which).await.ok()?.remove(&partition)
+        };
+        let start = offset(EARLIEST).await?;
+        let next = if self.settings.reset_to_earliest { start } else { offset(LATEST).await? };
+        if std::mem::replace(self.positions.borrow_mut().get_mut(&partition)?, next) < start {
+            self.context.plan.topics[topic].accounts[partition].set_outrun();
+        }
+        Some(())
     }
 }

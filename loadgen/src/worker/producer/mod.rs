@@ -6,7 +6,7 @@ mod schedule;
 mod sender;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -42,6 +42,8 @@ pub struct Producer {
     made: usize,
     sticky: Sticky,
     queues: Vec<Queue>,
+    /// The partitions whose queues may hold a batch, so that idle ones cost nothing.
+    occupied: BTreeSet<usize>,
     last_acks: Vec<Nanos>,
     buffered_bytes: usize,
     /// Records due before this time waited for room in the buffer, which is the broker's doing.
@@ -75,6 +77,7 @@ impl Producer {
                 made: 0,
                 sticky: Sticky::default(),
                 queues: (0..partitions).map(|_| Queue::new(identity)).collect(),
+                occupied: BTreeSet::new(),
                 last_acks: vec![0; partitions],
                 buffered_bytes: 0,
                 held_until: 0,
@@ -105,7 +108,10 @@ impl Producer {
 
     pub fn settled_until(&self) -> Nanos {
         let unsent = if self.schedule.is_some() { self.next_due() } else { 0 };
-        self.queues.iter().map(Queue::oldest_due).fold(unsent, Nanos::min)
+        self.occupied
+            .iter()
+            .map(|partition| self.queues[*partition].oldest_due())
+            .fold(unsent, Nanos::min)
     }
 
     pub fn abandon(&mut self) {
@@ -168,6 +174,7 @@ impl Producer {
         let queue = &mut self.queues[partition];
         let (bytes, begun) = queue.append(&record, now, settings);
         if begun {
+            self.occupied.insert(partition);
             let linger = if queue.batches() > 1 { 0 } else { nanos(settings.linger) };
             self.next_dispatch = self.next_dispatch.min(now + linger);
         }
@@ -189,7 +196,11 @@ impl Producer {
     fn choose_partition(&mut self, plan: &Plan, key: Option<&[u8]>) -> usize {
         let settings = &plan.clients.producer;
         if let Some(weights) = &plan.topics[self.seat.topic].weights {
-            return weights.draw(&mut self.random);
+            return if plan.workload.poisson {
+                weights.draw(&mut self.random)
+            } else {
+                weights.deal(self.made, self.seat.phase)
+            };
         }
         if settings.round_robin {
             return self.made % self.queues.len();

@@ -66,11 +66,15 @@ impl Producer {
 
     fn expire(&mut self, now: Nanos) {
         let oldest = now.saturating_sub(nanos(self.plan.clients.producer.delivery_timeout));
-        for partition in 0..self.queues.len() {
-            while let Some(receipts) = self.queues[partition].expire(oldest) {
-                self.context.note("produce: a batch passed delivery.timeout.ms".into());
-                self.count_failed(&receipts);
-            }
+        let mut expired = Vec::new();
+        self.occupied.retain(|partition| {
+            let queue = &mut self.queues[*partition];
+            expired.extend(std::iter::from_fn(|| queue.expire(oldest)));
+            queue.batches() > 0
+        });
+        for receipts in expired {
+            self.context.note("produce: a batch passed delivery.timeout.ms".into());
+            self.count_failed(&receipts);
         }
     }
 
@@ -79,10 +83,9 @@ impl Producer {
         let linger = if self.is_full() { 0 } else { nanos(settings.linger) };
         let view = self.context.cluster.view();
         let mut leaders = Vec::new();
-        for (queue, partition) in self.queues.iter().zip(&view.topics[self.seat.topic].partitions) {
-            if queue.batches() == 0 {
-                continue;
-            }
+        for &index in &self.occupied {
+            let (queue, partition) =
+                (&self.queues[index], view.partition((self.seat.topic, index)));
             let Some(leader) = partition.leader else {
                 self.context.doubt_leaders();
                 self.next_dispatch = self.next_dispatch.min(now + 10 * MILLISECOND);
@@ -146,6 +149,7 @@ impl Producer {
                 .left_future(),
             _ => connection.call(&request, patience).map(|reply| reply.map(Some)).right_future(),
         };
+        self.context.traffic(now).counts.requests += 1;
         let in_flight = in_flight.clone();
         in_flight.update(|count| count + 1);
         self.after(reply, move |this, reply, now| {
@@ -162,7 +166,8 @@ impl Producer {
         let topic = &view.topics[self.seat.topic];
         let (mut batches, mut manifest, mut bytes) = (Vec::new(), Vec::new(), 0);
         self.first_drained = (self.first_drained + 1) % self.queues.len();
-        for partition in (self.first_drained..self.queues.len()).chain(0..self.first_drained) {
+        let first = self.first_drained;
+        for &partition in self.occupied.range(first..).chain(self.occupied.range(..first)) {
             if topic.partitions[partition].leader != Some(broker)
                 || bytes >= settings.max_request_bytes
             {
