@@ -11,3 +11,5 @@ mod proxy;
 mod results;
 mod session;
 mod verification;
+#[cfg(feature = "peers")]
+mod versus;

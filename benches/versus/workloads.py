@@ -1,0 +1,118 @@
+"""What each scenario offers, as the fields of kring-loadgen's workload and driver files."""
+
+from dataclasses import dataclass, field, replace
+
+Fields = dict[str, object]
+SMALL_BYTES, RECORD_BYTES, BATCH_BYTES = 100, 1024, 131_072
+FREEZE_SECONDS = 8
+
+
+@dataclass(frozen=True)
+class Load:
+    """Payloads are random, and so incompressible."""
+
+    rate: float
+    seconds: float
+    workload: Fields
+    producer: Fields
+    warmup: float = 1.0
+    consumer: Fields = field(default_factory=dict)
+    clients: Fields = field(default_factory=dict)
+    topic: Fields = field(default_factory=dict)
+
+    def having(self, **fields: object) -> "Load":
+        return replace(self, workload=self.workload | fields)
+
+    def workload_file(self, name: str) -> Fields:
+        times = {"warmup": duration(self.warmup), "duration": duration(self.seconds)}
+        return {"name": name, "producerRate": round(self.rate, 3), **times, **self.workload}
+
+    def driver_file(self) -> Fields:
+        return {
+            "name": "versus-kafka",
+            "topicConfig": self.topic,
+            "commonConfig": self.clients,
+            "producerConfig": {"acks": "all", **self.producer},
+            "consumerConfig": {"auto.offset.reset": "earliest", **self.consumer},
+        }
+
+
+def duration(seconds: float) -> str:
+    return f"{round(seconds * 1000)}ms"
+
+
+def small(rate: float, seconds: float, partitions: int = 16, producers: int = 16) -> Load:
+    workload: Fields = {
+        "messageSize": SMALL_BYTES,
+        "partitionsPerTopic": partitions,
+        "partitionDistributor": "UNIFORM",
+        "producersPerTopic": producers,
+        "replicationFactor": 1,
+        "latenessLimit": "50ms",
+    }
+    # A request has room for one batch, and a batch for one record.
+    return Load(rate, seconds, workload, {"batch.size": 0, "linger.ms": 0, "max.request.size": 300})
+
+
+def bulk(rate: float, seconds: float) -> Load:
+    return Load(
+        rate,
+        seconds,
+        {"messageSize": RECORD_BYTES, "replicationFactor": 1, "latenessLimit": "50ms"},
+        {"batch.size": BATCH_BYTES, "linger.ms": 1000},
+        # The kernel sizes them, as it does for the floor.
+        clients={"send.buffer.bytes": -1, "receive.buffer.bytes": -1},
+    )
+
+
+def replicated(rate: float, seconds: float) -> Load:
+    workload: Fields = {
+        "messageSize": RECORD_BYTES,
+        "partitionsPerTopic": 100,
+        "replicationFactor": 3,
+        "producersPerTopic": 4,
+        "consumerPerSubscription": 4,
+    }
+    return Load(rate, seconds, workload, {"batch.size": BATCH_BYTES, "linger.ms": 1}, topic={"min.insync.replicas": 2})
+
+
+def sync(rate: float, seconds: float) -> Load:
+    load = replicated(rate, seconds)
+    return replace(load, topic=load.topic | {"flush.messages": 1})
+
+
+def keyed(rate: float, seconds: float) -> Load:
+    load = replicated(rate, seconds).having(
+        producersPerTopic=50, partitionsPerTopic=1000, keyDistributor="RANDOM_NANO", keyCount=100_000
+    )
+    # With the jitter about 25 replicas roll each second from the start, and are deleted 2 s later.
+    retention = {"segment.ms": 120_000, "segment.jitter.ms": 120_000, "retention.ms": 2000}
+    return replace(load, warmup=2.5, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
+
+
+def searching(load: Load, p99: str, is_near: bool) -> Load:
+    """The generator's lateness is part of every latency, so it can only lower the rate that is found."""
+    return load.having(search={"p99": p99, "precision": 0.1, "stride": 1.09 if is_near else 2}, latenessLimit="10ms")
+
+
+def backlog(rate: float, seconds: float, evict: bool) -> Load:
+    gibibytes = 2 * seconds * rate * RECORD_BYTES / 2**30
+    return replicated(rate, seconds).having(consumerBacklogSizeGB=gibibytes, evictBacklog=evict)
+
+
+def rebalance(rate: float, seconds: float) -> Load:
+    """One replica of each partition is copied anew. Live traffic takes up to two thirds of the throttle."""
+    move = {"share": 1, "throttle": round(rate * RECORD_BYTES)}
+    return replicated(rate, 1.25 * seconds).having(events=[{"at": duration(seconds), "reassign": move}])
+
+
+def failover(rate: float, fault: Fields) -> Load:
+    """Every partition always has a record waiting, and the clients soon notice a new leader."""
+    load = replicated(rate, 2).having(
+        partitionDistributor="UNIFORM", consumerMode="assigned", latenessLimit="50ms", events=[{"at": "1s", **fault}]
+    )
+    return replace(
+        load,
+        clients={"request.timeout.ms": 2000, "metadata.max.age.ms": 250},
+        producer=load.producer | {"retry.backoff.max.ms": 100},
+    )
