@@ -28,6 +28,13 @@ pub struct Move {
     pub from: Vec<BrokerId>,
 }
 
+impl Move {
+    /// How many of its replicas are new.
+    pub fn copies(&self) -> usize {
+        self.replicas.iter().filter(|id| !self.from.contains(id)).count()
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Stale {
     #[error("the plan moves {}-{partition}, which does not exist", topic.escape_debug())]

@@ -12,6 +12,8 @@ pub const MAX_REPLICAS: usize = 1_000_000;
 const MAX_OTHER_WINDOWS: usize = 8;
 /// Of a size or a rate. Sums of a million of these stay far inside an `f64`.
 const MAX_AMOUNT: f64 = 1e16;
+/// Keeps every sum of sizes inside a `u64`.
+const MAX_STORED_BYTES: f64 = 1e19;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
@@ -30,6 +32,9 @@ pub struct Broker {
     /// It is to lose all its replicas.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drained: bool,
+    /// It gains nothing, and unless it is drained its partitions stay as they are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub down: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network_in_bytes_per_sec: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -91,12 +96,30 @@ impl Snapshot {
         writer.finish()
     }
 
+    /// How many windows have rates, the longest included.
+    pub fn windows(&self) -> usize {
+        1 + self.partitions.iter().map(|entry| entry.other_windows.len()).max().unwrap_or(0)
+    }
+
+    pub(super) fn stored_bytes(&self) -> f64 {
+        self.partitions
+            .iter()
+            .map(|entry| entry.size_bytes as f64 * entry.replicas.len() as f64)
+            .sum()
+    }
+
     pub(super) fn validate(&self) -> Result<(), FileError> {
         if !(1..=MAX_BROKERS).contains(&self.brokers.len()) {
             return Err(FileError::new("brokers", format!("there must be 1 to {MAX_BROKERS}")));
         }
         if self.partitions.iter().map(|entry| entry.replicas.len()).sum::<usize>() > MAX_REPLICAS {
             return Err(FileError::new("partitions", format!("more than {MAX_REPLICAS} replicas")));
+        }
+        if self.stored_bytes() > MAX_STORED_BYTES {
+            return Err(FileError::new(
+                "partitions",
+                format!("more than {MAX_STORED_BYTES:e} bytes"),
+            ));
         }
         let mut ids = HashSet::new();
         for (index, broker) in self.brokers.iter().enumerate() {
@@ -136,6 +159,13 @@ impl Broker {
 }
 
 impl Partition {
+    /// Window 0 is the longest, and the others follow.
+    pub(super) fn rates(&self, window: usize) -> Rates {
+        let Self { bytes_in_per_sec, bytes_out_per_sec, .. } = *self;
+        let other = window.checked_sub(1).and_then(|index| self.other_windows.get(index));
+        other.copied().unwrap_or(Rates { bytes_in_per_sec, bytes_out_per_sec })
+    }
+
     fn fault(&self, brokers: &HashSet<BrokerId>) -> Option<String> {
         if let Some(unknown) = self.replicas.iter().find(|id| !brokers.contains(id)) {
             return Some(format!("replicas names broker {unknown}, which is not in brokers"));

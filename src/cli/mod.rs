@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::check_config::Settings;
+use crate::balancer::RequestError;
 use crate::config::ConfigError;
 
 const USAGE_ERROR: u8 = 2;
@@ -46,5 +47,6 @@ pub fn run() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("kring: {error}");
-    if error.is::<ConfigError>() { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
+    let misused = error.is::<ConfigError>() || error.is::<RequestError>();
+    if misused { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
 }
