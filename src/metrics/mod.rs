@@ -32,6 +32,7 @@ pub struct ShardCounters {
     pub produced_bytes: Count,
     pub replicated_bytes: Count,
     pub connections_moved: Count,
+    pub partitions_moved: Count,
 }
 
 #[derive(Debug)]
@@ -50,12 +51,15 @@ pub struct ShardReport {
 
 type Metric = (&'static str, &'static str, fn(&ShardReport) -> u64);
 
-const COUNTERS: [Metric; 4] = [
+const COUNTERS: [Metric; 5] = [
     ("requests", "Requests received", |it| it.counters.requests.get()),
     ("produced_bytes", "Bytes appended as leader", |it| it.counters.produced_bytes.get()),
     ("replicated_bytes", "Bytes appended as follower", |it| it.counters.replicated_bytes.get()),
     ("connections_moved", "Connections handed to another shard", |it| {
         it.counters.connections_moved.get()
+    }),
+    ("partitions_moved", "Partitions taken over from another shard", |it| {
+        it.counters.partitions_moved.get()
     }),
 ];
 

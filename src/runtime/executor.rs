@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::ring;
 use super::slices::{self, Queue};
@@ -78,6 +79,10 @@ fn pin_to(cpu: usize) -> io::Result<()> {
 pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
+}
+
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 fn spawn_into<F: Future + 'static>(queue: Queue, task: F) -> glommio::Task<F::Output> {

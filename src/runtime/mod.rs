@@ -13,7 +13,8 @@ mod socket;
 
 pub use event::Event;
 pub use executor::{
-    Alarm, allowed_cpus, in_background, spawn, spawn_background, start_executor, yield_if_needed,
+    Alarm, allowed_cpus, in_background, spawn, spawn_background, start_executor, thread_cpu_time,
+    yield_if_needed,
 };
 pub use file::File;
 pub use pool::Pool;

@@ -187,7 +187,7 @@ impl Broker {
                 seats.clone(),
             )?);
         }
-        self.tasks.spawn_local(self.publisher.clone().watch_traffic());
+        self.tasks.spawn_local(self.publisher.clone().level_shards());
         Ok(())
     }
 
@@ -248,7 +248,9 @@ impl Broker {
     }
 
     async fn stop(mut self) -> Result<(), ServeError> {
+        let still = self.publisher.hold_still().await;
         self.tasks.shutdown().await;
+        drop(still);
         let flushed = self.services.mailboxes.call_all(|shard| Rc::clone(shard).stop()).await;
         let is_flushed =
             flushed.into_iter().all(|is_flushed| is_flushed) && self.failures.is_empty();

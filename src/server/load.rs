@@ -14,6 +14,7 @@ pub struct Measured {
     /// When the shards were read.
     pub at: Instant,
     pub load: Load,
+    pub reading: Reading,
 }
 
 pub async fn measure(services: &Services, config: &Config, takes_inventory: bool) -> Measured {
@@ -34,7 +35,7 @@ pub async fn measure(services: &Services, config: &Config, takes_inventory: bool
         let used_bytes: u64 = load.sizes.iter().map(|(_, bytes)| bytes).sum();
         load.capacity = Some(capacity(services, config, used_bytes).await);
     }
-    Measured { at, load }
+    Measured { at, load, reading }
 }
 
 async fn capacity(services: &Services, config: &Config, used_bytes: u64) -> Capacity {

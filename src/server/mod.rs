@@ -4,6 +4,7 @@ mod connection;
 mod directories;
 mod frames;
 mod http;
+mod leveller;
 mod lifecycle;
 mod listeners;
 mod load;

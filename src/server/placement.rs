@@ -105,6 +105,17 @@ impl Placement {
         retired
     }
 
+    pub fn shard_of(&self, id: PartitionId) -> Option<usize> {
+        self.homes.get(&id).map(|home| home.shard)
+    }
+
+    pub fn note_move(&mut self, id: PartitionId, to: usize) {
+        if let Some(home) = self.homes.get_mut(&id) {
+            self.shards[std::mem::replace(&mut home.shard, to)].partitions -= 1;
+            self.shards[to].partitions += 1;
+        }
+    }
+
     pub fn take_offline(&mut self, id: PartitionId) {
         if let Some(home) = self.homes.get_mut(&id) {
             home.directory = None;

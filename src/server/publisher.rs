@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use tokio::sync::Mutex;
-use tracing::{error, warn};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::sleep;
+use tracing::{error, info, warn};
 
+use super::leveller::{Leveller, ShardMove};
 use super::load;
 use super::placement::Placement;
 use crate::config::Config;
@@ -20,10 +22,12 @@ use crate::ids::{BrokerEpoch, PartitionId};
 use crate::link::Load;
 use crate::metadata::{Image, Overrides, Topic};
 use crate::replication::ReplicaPosition;
+use crate::runtime;
 use crate::shard::{ByShard, OpenedLog, Services, TopicView, View};
 use crate::storage::{StorageError, StoredLog};
 
-const TRAFFIC_WINDOW: Duration = Duration::from_secs(10);
+/// Lets a request that names many of the moving partitions get through.
+const PAUSE_BETWEEN_MOVES: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Publisher(Rc<Shared>);
@@ -32,6 +36,7 @@ struct Shared {
     services: Arc<Services>,
     static_config: Arc<Config>,
     placement: RefCell<Placement>,
+    leveller: RefCell<Leveller>,
     /// Logs that could not be opened, and that no shard has.
     damaged: RefCell<HashMap<PartitionId, StoredLog>>,
     /// Held while a view is on its way to the shards.
@@ -45,6 +50,7 @@ impl Publisher {
             services,
             static_config: Arc::clone(&view.config),
             placement: RefCell::new(placement),
+            leveller: RefCell::default(),
             damaged: RefCell::default(),
             published: Mutex::new(view),
         }))
@@ -95,22 +101,55 @@ impl Publisher {
         partitions
     }
 
-    /// Keeps the placement's idea of each shard's traffic current. It never ends.
-    pub async fn watch_traffic(self) {
-        let mut before = vec![0; self.0.services.mailboxes.shards()];
+    /// Compares the shards' loads, for placing new partitions and moving hot ones. It never ends.
+    pub async fn level_shards(self) {
+        let (config, mailboxes) = (&self.0.static_config, &self.0.services.mailboxes);
+        let cpu_times = || mailboxes.call_all(|_| ready(runtime::thread_cpu_time()));
+        let mut before = (Instant::now(), cpu_times().await);
         loop {
-            tokio::time::sleep(TRAFFIC_WINDOW).await;
-            let totals = self.0.services.mailboxes.call_all(|shard| {
-                ready(shard.counters.produced_bytes.get() + shard.counters.replicated_bytes.get())
-            });
-            let totals = totals.await;
-            let rates = totals
-                .iter()
-                .zip(&before)
-                .map(|(now, then)| (now - then) / TRAFFIC_WINDOW.as_secs());
-            self.0.placement.borrow_mut().set_traffic(rates);
-            before = totals;
+            sleep(Duration::from_millis(config.shard_balance_interval_ms as u64)).await;
+            let (then, earlier) =
+                std::mem::replace(&mut before, (Instant::now(), cpu_times().await));
+            let (elapsed, ratio) = (then.elapsed(), config.shard_balance_busy_ratio);
+            let is_busy = |(&now, then)| ratio < 1.0 && now - then >= elapsed.mul_f64(ratio);
+            let is_busy: Vec<_> = before.1.iter().zip(earlier).map(is_busy).collect();
+            for planned in self.end_round(elapsed, &is_busy) {
+                self.move_partition(planned).await;
+                sleep(PAUSE_BETWEEN_MOVES).await;
+            }
         }
+    }
+
+    fn end_round(&self, elapsed: Duration, is_busy: &[bool]) -> Vec<ShardMove> {
+        let (mut placement, mut leveller) =
+            (self.0.placement.borrow_mut(), self.0.leveller.borrow_mut());
+        let burdens = leveller.end_round(is_busy.len(), |id| placement.shard_of(id));
+        placement.set_traffic(burdens.iter().map(|it| it.cost_bytes / elapsed.as_secs().max(1)));
+        leveller.decide(burdens, is_busy)
+    }
+
+    async fn move_partition(&self, ShardMove { id, from, to }: ShardMove) {
+        let mailboxes = &self.0.services.mailboxes;
+        if !mailboxes.prepare_transit(id, from).await {
+            return;
+        }
+        let mut published = self.0.published.lock().await;
+        let started = Instant::now();
+        if mailboxes.start_transit(id, from, to).await {
+            self.0.placement.borrow_mut().note_move(id, to);
+            Arc::make_mut(&mut published.topics).remove(&id.topic);
+            *published =
+                self.next_view(&published, Arc::clone(&published.image), published.own_epoch);
+            self.distribute(&published).await;
+            let (topic, held) = (&published.topics[&id.topic].topic.name, started.elapsed());
+            info!(partition = %format_args!("{topic}-{}", id.index), from, to, ?held, "moved to a cooler shard");
+        }
+        mailboxes.end_transit();
+    }
+
+    /// No partition is between two shards while the guard lives.
+    pub async fn hold_still(&self) -> MutexGuard<'_, View> {
+        self.0.published.lock().await
     }
 
     async fn retire(&self, image: &Image) {
@@ -201,12 +240,14 @@ impl LocalBroker for Publisher {
     }
 
     async fn positions(&self) -> Vec<ReplicaPosition> {
+        let _still = self.hold_still().await;
         self.0.services.mailboxes.call_all(|shard| ready(shard.positions())).await.concat()
     }
 
     async fn load(&self, takes_inventory: bool) -> (Instant, Load) {
         let measured =
             load::measure(&self.0.services, &self.0.static_config, takes_inventory).await;
+        self.0.leveller.borrow_mut().observe(&measured.reading);
         (measured.at, measured.load)
     }
 }

@@ -36,7 +36,9 @@ impl Shard {
             shard.ready().await;
             loop {
                 shard.timers.sleep(interval_ms.max(1) as u64).await;
-                for partition in shard.partitions() {
+                // Only one is held at a time, since a partition that is held cannot change shards.
+                let ids: Vec<_> = shard.partitions.borrow().keys().copied().collect();
+                for partition in ids.into_iter().filter_map(|id| shard.partition(id).ok()) {
                     match chore(&shard, &partition).await {
                         // A failure of the log itself is reported where it happens.
                         Err(error) if partition.log().failure().is_none() => {

@@ -104,6 +104,7 @@ impl Shard {
         F: Future<Output = Result<T, ResponseError>> + 'static,
         T: Send + 'static,
     {
+        self.await_transit(|held| held == id).await;
         let home = self.view().home_of(id)?;
         self.call(home.shard, move |shard| {
             let work = shard.partition(id).map(job);
@@ -123,6 +124,7 @@ impl Shard {
         F: Future<Output = Result<T, ResponseError>> + 'static,
         T: Send + 'static,
     {
+        self.await_transit(|held| requests.iter().flatten().any(|(id, _)| *id == held)).await;
         let view = self.view();
         let mut by_shard = ByShard::default();
         let mut results = Vec::with_capacity(requests.len());

@@ -18,6 +18,7 @@ mod peers;
 mod reconcile;
 mod timers;
 mod transactions;
+mod transit;
 mod view;
 
 use std::cell::{Cell, RefCell};
@@ -103,6 +104,7 @@ pub struct Shard {
     sessions: RefCell<fetch::Sessions>,
     fetchers: follower::Fetchers,
     peers: peers::Peers,
+    transit: transit::Transit,
 }
 
 impl Shard {
@@ -133,6 +135,7 @@ impl Shard {
             sessions: RefCell::new(fetch::Sessions::new(index, &config)),
             fetchers: follower::Fetchers::default(),
             peers: peers::Peers::default(),
+            transit: transit::Transit::default(),
             services,
         });
         shard.start_housekeeping();

@@ -23,6 +23,6 @@ pub use disk::{Disk, Faults};
 pub use epochs::Epochs;
 pub use error::StorageError;
 pub use layout::{LogName, StoredLog};
-pub use log::{Log, LogSettings, Records, Retention, TimestampedOffset};
+pub use log::{Log, LogSettings, MovingLog, Records, Retention, TimestampedOffset};
 pub use producers::{AbortedTransaction, Admission, Producer, Producers};
 pub use shard_storage::ShardStorage;

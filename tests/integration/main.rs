@@ -10,4 +10,5 @@ mod harness;
 mod settings;
 mod simulator;
 mod storage;
+mod traffic;
 mod transactions;

@@ -32,6 +32,7 @@ impl Handler for DescribeLogDirsRequest {
         });
         let services = &context.shard.services;
         let mut directories = vec![Topics::new(); services.log_directories.len()];
+        context.shard.await_transit(|_| true).await;
         let sizes = services.mailboxes.call_all(|shard| ready(log_sizes(shard))).await;
         for (directory, name, size) in sizes.into_iter().flatten() {
             if asked.as_ref().is_none_or(|asked| asked.contains(&(&*name.topic, name.index))) {

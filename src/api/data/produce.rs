@@ -21,7 +21,7 @@ use crate::metrics::Flow;
 use crate::protocol::{BatchHeader, Refusal, encode_response};
 use crate::runtime::{self, Piece};
 use crate::shard::{
-    Acks, Appended, ByShard, Charge, Produced, Refusals, Shard, Timers, TopicView, wall_clock_ms,
+    Acks, Appended, Charge, Produced, Refusals, Shard, Timers, TopicView, wall_clock_ms,
 };
 
 pub(super) const API: Api =
@@ -38,7 +38,6 @@ type Place = (usize, usize);
 
 struct Append {
     place: Place,
-    shard: usize,
     id: PartitionId,
     produced: Produced,
 }
@@ -84,9 +83,8 @@ async fn start(call: Call) -> Result<Started, Fault> {
         appends = Box::pin(produce.verify(id, appends)).await;
     }
 
-    let mut by_shard = ByShard::default();
-    appends.into_iter().for_each(|append| by_shard.push(append.shard, append));
     let Context { shard, caller, .. } = &produce.context;
+    let by_shard = shard.route(appends, |append| append.id).await;
     caller.note_produce(by_shard.only_shard());
     let deadline_ms = Timers::deadline_in(request.timeout_ms.max(0) as u64);
     let outcomes = join_all(by_shard.into_iter().map(|(owner, appends)| {
@@ -105,7 +103,7 @@ fn append_all(
     now_ms: i64,
     deadline_ms: u64,
 ) -> impl Future<Output = Vec<Outcome>> + use<> {
-    let append = |Append { place, id, produced, .. }| {
+    let append = |Append { place, id, produced }| {
         let (header, acks, partition) = (produced.batch.header, produced.acks, shard.partition(id));
         let log_start =
             partition.as_ref().map_or(Offset::NONE, |partition| partition.log().start());
@@ -176,7 +174,7 @@ impl Produce {
     ) -> Result<Append, Refusal> {
         let topic = topic.and_then(|it| it.state(data.index).map(|_| it)).map_err(refusal)?;
         let acks = self.acks.ok_or_else(|| refusal(ResponseError::InvalidRequiredAcks))?;
-        let shard = topic.home(data.index).map_err(refusal)?.shard;
+        topic.home(data.index).map_err(refusal)?;
         if self.stored_bytes > self.context.shard.view().config.socket_request_max_bytes as usize {
             return Err(refusal(ResponseError::RecordListTooLarge));
         }
@@ -189,12 +187,7 @@ impl Produce {
         let starts_at_zero = batch.header.is_transactional()
             && self.context.version >= FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION;
         let id = PartitionId { topic: topic.topic.id, index: data.index };
-        Ok(Append {
-            place,
-            shard,
-            id,
-            produced: Produced { batch, acks, guard: None, starts_at_zero },
-        })
+        Ok(Append { place, id, produced: Produced { batch, acks, guard: None, starts_at_zero } })
     }
 
     /// Lets through the batches that are not transactional, or whose transaction has their partition.

@@ -11,7 +11,7 @@ use super::session::{Read, Session};
 use super::{Fetch, FetchAnswer, Fetched, Reader};
 use crate::config::ReplicaSelector;
 use crate::runtime;
-use crate::shard::{ByShard, Shard, Timers};
+use crate::shard::{Partition, Shard, Timers};
 
 impl Shard {
     pub async fn fetch(self: &Rc<Self>, fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
@@ -51,10 +51,8 @@ impl Shard {
         let mut session = self.sessions.borrow_mut().take(&fetch, Timers::now_ms())?;
         session.update(std::mem::take(&mut fetch.wanted), std::mem::take(&mut fetch.forgotten));
         self.poll(&mut session, &fetch).await;
-        if let Some((shard, read)) = session.shorter_read(&self.view(), fetch.max_bytes) {
-            let mut by_shard = ByShard::default();
-            by_shard.push(shard, read);
-            self.read_all(&mut session, &fetch, by_shard).await;
+        if let Some(read) = session.shorter_read(&self.view(), fetch.max_bytes) {
+            self.read_all(&mut session, &fetch, vec![read]).await;
         }
 
         let now_ms = Timers::now_ms();
@@ -102,49 +100,43 @@ impl Shard {
     }
 
     async fn read_stale(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
-        let (view, mut by_shard) = (self.view(), ByShard::default());
+        let view = self.view();
         session.take_notices();
-        while let Some((shard, read)) = session.next_read(&view) {
-            by_shard.push(shard, read);
-        }
-        self.read_all(session, fetch, by_shard).await;
+        let reads = std::iter::from_fn(|| session.next_read(&view)).collect();
+        self.read_all(session, fetch, reads).await;
     }
 
     /// Sends one message to each shard that has a partition to read.
-    async fn read_all(
-        self: &Rc<Self>,
-        session: &mut Session,
-        fetch: &Fetch,
-        by_shard: ByShard<Read>,
-    ) {
+    async fn read_all(self: &Rc<Self>, session: &mut Session, fetch: &Fetch, reads: Vec<Read>) {
+        let by_shard = self.route(reads, |read| read.id).await;
         let calls = by_shard.into_iter().map(|(shard, reads)| {
             let (reader, max_bytes) = (fetch.reader.clone(), fetch.max_bytes);
-            self.call(shard, move |shard| Rc::clone(shard).read_here(reader, reads, max_bytes))
+            self.call(shard, move |shard| {
+                let found = reads.into_iter().map(|read| (shard.partition(read.id), read));
+                read_here(reader, found.collect(), max_bytes)
+            })
         });
         for (slot, outcome) in join_all(calls).await.into_iter().flatten() {
             session.record(slot, outcome);
         }
     }
+}
 
-    async fn read_here(
-        self: Rc<Self>,
-        reader: Reader,
-        reads: Vec<Read>,
-        max_bytes: usize,
-    ) -> Vec<(usize, Result<Fetched, ResponseError>)> {
-        let (mut outcomes, mut bytes) = (Vec::with_capacity(reads.len()), 0);
-        for Read { slot, id, position, interest } in reads {
-            let room = position.max_bytes.min(max_bytes.saturating_sub(bytes));
-            let outcome = match self.partition(id) {
-                Ok(partition) => {
-                    partition.fetch(&reader, position, &interest, room, bytes == 0).await
-                }
-                Err(error) => Err(error),
-            };
-            bytes += outcome.as_ref().map_or(0, |fetched| fetched.records.size);
-            outcomes.push((slot, outcome));
-            runtime::yield_if_needed().await;
-        }
-        outcomes
+async fn read_here(
+    reader: Reader,
+    reads: Vec<(Result<Rc<Partition>, ResponseError>, Read)>,
+    max_bytes: usize,
+) -> Vec<(usize, Result<Fetched, ResponseError>)> {
+    let (mut outcomes, mut bytes) = (Vec::with_capacity(reads.len()), 0);
+    for (partition, Read { slot, position, interest, .. }) in reads {
+        let room = position.max_bytes.min(max_bytes.saturating_sub(bytes));
+        let outcome = match partition {
+            Ok(partition) => partition.fetch(&reader, position, &interest, room, bytes == 0).await,
+            Err(error) => Err(error),
+        };
+        bytes += outcome.as_ref().map_or(0, |fetched| fetched.records.size);
+        outcomes.push((slot, outcome));
+        runtime::yield_if_needed().await;
     }
+    outcomes
 }

@@ -144,8 +144,8 @@ impl Session {
         }
     }
 
-    /// The next partition to read with its shard. Those that cannot be read get their error.
-    pub fn next_read(&mut self, view: &View) -> Option<(usize, Read)> {
+    /// The next partition to read. Those that cannot be read get their error.
+    pub fn next_read(&mut self, view: &View) -> Option<Read> {
         loop {
             let key = self.stale.pop_front()?;
             let Some(slot) = self.slots.get_mut(key).filter(|slot| slot.is_stale) else { continue };
@@ -154,9 +154,9 @@ impl Session {
                 self.answered.push(key);
             }
             match slot.locate(view) {
-                Ok((shard, id)) => {
+                Ok(id) => {
                     let (position, interest) = (slot.position, Arc::clone(&slot.interest));
-                    return Some((shard, Read { slot: key, id, position, interest }));
+                    return Some(Read { slot: key, id, position, interest });
                 }
                 Err(error) => slot.outcome = Some(Err(error)),
             }
@@ -194,7 +194,7 @@ impl Session {
 
     /// Each shard allowed for the whole reply. This is the read that fits the first partition to
     /// exceed `max_bytes` into the room that those before it leave.
-    pub fn shorter_read(&mut self, view: &View, max_bytes: usize) -> Option<(usize, Read)> {
+    pub fn shorter_read(&mut self, view: &View, max_bytes: usize) -> Option<Read> {
         let mut room = max_bytes;
         for &key in &self.answered {
             let slot = &mut self.slots[key];
@@ -205,9 +205,8 @@ impl Session {
                 None => {
                     let max_bytes = room.min(slot.position.max_bytes);
                     let position = Position { max_bytes, ..slot.position };
-                    let ((shard, id), interest) =
-                        (slot.locate(view).ok()?, Arc::clone(&slot.interest));
-                    return Some((shard, Read { slot: key, id, position, interest }));
+                    let (id, interest) = (slot.locate(view).ok()?, Arc::clone(&slot.interest));
+                    return Some(Read { slot: key, id, position, interest });
                 }
             }
         }
@@ -248,7 +247,7 @@ impl Session {
 }
 
 impl Slot {
-    fn locate(&mut self, view: &View) -> Result<(usize, PartitionId), ResponseError> {
+    fn locate(&mut self, view: &View) -> Result<PartitionId, ResponseError> {
         let topic = match &self.topic {
             TopicKey::Id(id) => view.topic(*id)?,
             TopicKey::Name(name) => view.topic_named(name)?,
@@ -257,7 +256,7 @@ impl Slot {
         if *self.resolved.get_or_insert(id.topic) != id.topic {
             return Err(ResponseError::UnknownTopicOrPartition);
         }
-        Ok((topic.home(self.index)?.shard, id))
+        topic.home(self.index).map(|_| id)
     }
 
     fn tell(&mut self, outcome: Outcome, is_follower: bool) -> Option<PartitionAnswer> {

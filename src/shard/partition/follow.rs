@@ -110,9 +110,7 @@ impl Partition {
                 partition.durable_start.set(start.min(partition.log.start()));
             }
             partition.is_raising_start.set(false);
-            if let Some((source, _)) = partition.following() {
-                partition.shard.start_following(source, &partition);
-            }
+            partition.resume_following();
         });
     }
 

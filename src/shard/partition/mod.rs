@@ -2,6 +2,7 @@
 
 mod append;
 mod follow;
+mod handover;
 mod offsets;
 mod read;
 mod refusals;
@@ -9,13 +10,14 @@ mod role;
 mod waiters;
 
 use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
 use tracing::{error, info, warn};
 
 pub use append::{Acks, Appended, Guard, Produced, Receipt};
 pub(super) use follow::CopyError;
+pub(super) use handover::MovingPartition;
 pub use offsets::{OffsetQuery, Visibility};
 pub use refusals::Refusals;
 
@@ -77,31 +79,38 @@ impl Bounds {
 
 impl Partition {
     pub(super) fn new(shard: &Rc<Shard>, log: Rc<Log>, directory: usize) -> Rc<Self> {
-        Rc::new_cyclic(|partition: &Weak<Self>| {
-            let partition = partition.clone();
-            log.observe(move || partition.upgrade().into_iter().for_each(|it| it.on_log_change()));
-            Self {
-                shard: Rc::clone(shard),
-                directory,
-                role: RefCell::new(Role::Idle),
-                stable_waiters: Waiters::default(),
-                commit_waiters: Waiters::default(),
-                first_batches: FirstBatches::default(),
-                watchers: Watchers::default(),
-                replicas_moved: Event::default(),
-                announced: Cell::new(Bounds::of(&log)),
-                coordinator: RefCell::default(),
-                flush_ms: Cell::new(i64::MAX),
-                flush_is_scheduled: Cell::new(false),
-                review_ms: Cell::new(u64::MAX),
-                is_rebuilding: Cell::new(false),
-                durable_start: Cell::new(log.start()),
-                leader_start: Cell::new(Offset(0)),
-                is_raising_start: Cell::new(false),
-                jitter: fastrand::f64(),
-                log,
-            }
-        })
+        Self::idle(shard, log, directory).observing_its_log()
+    }
+
+    fn observing_its_log(self) -> Rc<Self> {
+        let partition = Rc::new(self);
+        let weak = Rc::downgrade(&partition);
+        partition.log.observe(move || weak.upgrade().into_iter().for_each(|it| it.on_log_change()));
+        partition
+    }
+
+    fn idle(shard: &Rc<Shard>, log: Rc<Log>, directory: usize) -> Self {
+        Self {
+            shard: Rc::clone(shard),
+            directory,
+            role: RefCell::new(Role::Idle),
+            stable_waiters: Waiters::default(),
+            commit_waiters: Waiters::default(),
+            first_batches: FirstBatches::default(),
+            watchers: Watchers::default(),
+            replicas_moved: Event::default(),
+            announced: Cell::new(Bounds::of(&log)),
+            coordinator: RefCell::default(),
+            flush_ms: Cell::new(i64::MAX),
+            flush_is_scheduled: Cell::new(false),
+            review_ms: Cell::new(u64::MAX),
+            is_rebuilding: Cell::new(false),
+            durable_start: Cell::new(log.start()),
+            leader_start: Cell::new(Offset(0)),
+            is_raising_start: Cell::new(false),
+            jitter: fastrand::f64(),
+            log,
+        }
     }
 
     pub fn id(&self) -> PartitionId {

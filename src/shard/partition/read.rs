@@ -154,6 +154,12 @@ impl Partition {
         epoch: Option<LeaderEpoch>,
     ) -> Result<(), ResponseError> {
         let proposal = self.as_leader(|leader| {
+            // This is late, from a session that the follower has left for another lane or shard.
+            // The newer one must say again where it is, or the watermark would wait for it.
+            let is_ahead = |(broker, end)| broker == fetch.broker && end > fetch.offset;
+            if leader.followers_holding(fetch.offset).any(is_ahead) {
+                self.watchers.notify(true);
+            }
             let is_replica = leader.has_follower(fetch.broker);
             is_replica.then(|| leader.on_follower_fetch(Timers::now_ms(), fetch))
         });

@@ -4,6 +4,7 @@
 //! and *synced* by another. Readers and acknowledgements see only the *stable* end: the written
 //! one, held back at any batch that `flush.messages` wants synced first.
 
+mod handover;
 mod read;
 mod replace;
 mod retention;
@@ -19,6 +20,7 @@ use std::rc::Rc;
 
 use tokio::sync::Mutex;
 
+pub use handover::MovingLog;
 pub use read::Records;
 pub(super) use replace::Replacement;
 pub use retention::Retention;
@@ -60,6 +62,8 @@ pub struct Log {
     stored: StoredLog,
     storage: Rc<ShardStorage>,
     state: RefCell<State>,
+    /// It is replaced, not emptied, because the shard still counts its batches.
+    tail: RefCell<LogTail>,
     /// Signals progress of the writer, the syncer and upkeep to the log's own tasks.
     changed: Event,
     /// Told when the start or the stable end moves, or the log fails.
@@ -72,7 +76,6 @@ struct State {
     /// Describes the log up to its assigned end.
     contents: Contents,
     settings: LogSettings,
-    tail: LogTail,
     high_watermark: Offset,
     written: Offset,
     synced: Offset,
@@ -105,7 +108,6 @@ impl State {
             recovered;
         Self {
             settings,
-            tail: LogTail::default(),
             high_watermark,
             written: contents.end,
             synced: checkpointed,
@@ -156,10 +158,15 @@ impl Log {
     }
 
     fn new(storage: Rc<ShardStorage>, stored: StoredLog, recovered: Recovered) -> Rc<Self> {
+        Self::with_state(storage, stored, State::new(recovered, LogSettings::default(), 0))
+    }
+
+    fn with_state(storage: Rc<ShardStorage>, stored: StoredLog, state: State) -> Rc<Self> {
         Rc::new(Self {
             stored,
             storage,
-            state: RefCell::new(State::new(recovered, LogSettings::default(), 0)),
+            state: RefCell::new(state),
+            tail: RefCell::default(),
             changed: Event::default(),
             observer: OnceCell::new(),
             upkeep: Mutex::new(()),

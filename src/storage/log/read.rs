@@ -129,8 +129,8 @@ impl Log {
     ) -> Result<Option<Records>, StorageError> {
         let mut records = Records { until: from, ..Records::default() };
         let (id, base, position, resident) = {
-            let state = self.state.borrow();
-            let tail = state.tail.borrow();
+            let (state, tail) = (self.state.borrow(), self.tail.borrow());
+            let tail = tail.borrow();
             let place = tail.partition_point(|batch| batch.until <= from);
             let Some(first) = tail.get(place).filter(|first| first.from <= from) else {
                 return Ok(None);

@@ -125,7 +125,7 @@ impl Log {
             let mut state = self.state.borrow_mut();
             state.rearranging = false;
             if renamed.is_ok() {
-                state.put_in_place(replacement);
+                state.put_in_place(replacement, &mut self.tail.borrow_mut());
             }
         }
         self.changed.notify();
@@ -142,13 +142,13 @@ impl Log {
 }
 
 impl State {
-    fn put_in_place(&mut self, replacement: Replacement) {
+    fn put_in_place(&mut self, replacement: Replacement, tail: &mut LogTail) {
         replacement.forget_aborted(&mut self.contents.producers);
         let first = self.contents.place_of(replacement.segment.base());
         let replaced: Range<usize> = first..first + replacement.sources.len();
         let end = self.contents.end_of(replaced.end - 1);
-        if self.tail.borrow().front().is_some_and(|batch| batch.segment < end) {
-            self.tail = LogTail::default();
+        if tail.borrow().front().is_some_and(|batch| batch.segment < end) {
+            *tail = LogTail::default();
         }
         self.contents.segments.drain(replaced);
         self.contents.segments.insert(first, replacement.segment);

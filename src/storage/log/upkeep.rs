@@ -184,6 +184,7 @@ impl Log {
         new.sync_wanted = state.sync_wanted.min(end);
         new.checkpoint_is_queued = state.checkpoint_is_queued;
         *state = new;
+        self.tail.take();
         Ok(())
     }
 

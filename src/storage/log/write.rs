@@ -65,7 +65,7 @@ impl Log {
             appended_ms: now_ms,
             bytes,
         };
-        self.storage.tails.push(&state.tail, tail_batch);
+        self.storage.tails.push(&self.tail.borrow(), tail_batch);
         let rolled = position == 0 && state.contents.segments.len() > 1;
         let wants_checkpoint = rolled || state.bytes_since_checkpoint >= CHECKPOINT_BYTES;
         drop(guard);

@@ -7,5 +7,5 @@ mod failures;
 mod listeners;
 mod moves;
 mod recovery;
-mod replicas;
+pub mod replicas;
 mod writer;

@@ -68,7 +68,9 @@ pub fn target() -> Client {
             return Target::Kafka(Kafka::start(1, &[SETTINGS, KAFKA_SETTINGS].concat()));
         }
         assert!(!is_kafka(), "KRING_CONFORMANCE=kafka needs the feature `peers`");
-        Target::Kring(Broker::start(&[SETTINGS, &["kring.shards=4"]].concat()))
+        Target::Kring(Broker::start(
+            &[SETTINGS, &["kring.shards=4", "kring.balancer.windows.seconds=1,60"]].concat(),
+        ))
     });
     TARGET.client()
 }

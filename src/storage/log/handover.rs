@@ -1,0 +1,32 @@
+//! Taking a log from one shard to another. No file is read, written or synced for it.
+
+use std::rc::Rc;
+
+use super::{Log, State};
+use crate::storage::{ShardStorage, StoredLog};
+
+/// A log between two shards.
+pub struct MovingLog {
+    stored: StoredLog,
+    state: State,
+}
+
+impl Log {
+    /// Waits for the checkpoint or deletion that is under way, if any.
+    pub async fn upkeep_ended(&self) {
+        drop(self.upkeep.lock().await);
+    }
+
+    /// Every task of a log shares it, so one that is owned has nothing in flight.
+    pub fn depart(self) -> MovingLog {
+        let state = self.state.into_inner();
+        state.contents.segments.iter().for_each(|segment| self.storage.forget(segment.id));
+        MovingLog { stored: self.stored, state }
+    }
+}
+
+impl MovingLog {
+    pub fn arrive(self, storage: Rc<ShardStorage>) -> Rc<Log> {
+        Log::with_state(storage, self.stored, self.state)
+    }
+}
