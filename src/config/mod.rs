@@ -34,5 +34,6 @@ pub use problem::{ConfigError, Warning};
 pub use rule::Kind;
 pub use table::{Config, TopicConfig};
 pub use values::{
-    CleanupPolicy, CompressionType, FetchPath, ReplicaSelector, ThrottledReplicas, TimestampType,
+    BalancerMode, CleanupPolicy, CompressionType, FetchPath, ReplicaSelector, ThrottledReplicas,
+    TimestampType,
 };

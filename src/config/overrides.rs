@@ -30,7 +30,10 @@ pub fn validate_broker_override(
         return Err(InvalidOverride(format!("Cannot update these configs dynamically: [{name}]")));
     }
     if per_broker && setting.change == Change::ClusterWide {
-        let message = format!("Broker-level {name} cannot be altered while ELR is enabled.");
+        let message = match name.starts_with("kring.") {
+            true => format!("{name} holds for the whole cluster: set it as the brokers' default."),
+            false => format!("Broker-level {name} cannot be altered while ELR is enabled."),
+        };
         return Err(InvalidOverride(message));
     }
     validate(setting, key, value)

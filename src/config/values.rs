@@ -31,6 +31,8 @@ macro_rules! choice {
 
 choice!(FetchPath { Auto = "auto", Splice = "splice", Sendfile = "sendfile", Copy = "copy", });
 
+choice!(BalancerMode { Off = "off", Continuous = "continuous", });
+
 choice!(TimestampType { CreateTime = "CreateTime", LogAppendTime = "LogAppendTime", });
 
 choice!(CompressionType {

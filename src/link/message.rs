@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Command, LoadReport, NotMeasured, Outcome};
+use super::{Command, LoadReport, NotMeasured, Outcome, PlanOrder};
+use crate::balancer::status::Status;
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionId, ProducerId,
 };
@@ -61,12 +62,14 @@ pub enum Request {
     },
     Load(LoadReport),
     Snapshot,
+    Plan(PlanOrder),
+    PlanStatus,
 }
 
 impl Request {
     /// Whether it may come from outside the cluster.
     pub fn is_for_operators(&self) -> bool {
-        matches!(self, Self::Snapshot)
+        matches!(self, Self::Snapshot | Self::Plan(_) | Self::PlanStatus)
     }
 }
 
@@ -124,6 +127,8 @@ pub enum Reply {
     },
     /// In the JSON of a snapshot file.
     Snapshot(Result<String, NotMeasured>),
+    PlanRefused(String),
+    PlanStatus(Box<Status>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

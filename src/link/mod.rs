@@ -6,6 +6,7 @@ mod connection;
 mod frame;
 mod load;
 mod message;
+mod plan;
 
 pub use command::{
     Alteration, Command, Election, NewTopic, Operation, Outcome, Refusal, SettingsOf, TopicKey,
@@ -17,3 +18,4 @@ pub use frame::{
 };
 pub use load::{Capacity, Load, LoadReport, NotMeasured};
 pub use message::{AwaitedPosition, Call, Incarnation, Registrant, Reply, Request, Update};
+pub use plan::{NewPlan, PlanOrder};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::topic_name::MAX_NAME_BYTES;
-use super::{Change, Image, Overrides, PartitionState};
+use super::{BalancingChange, Change, Image, Overrides, PartitionState};
 use crate::ids::{BrokerId, TopicId};
 
 /// The most that [`assignment_bytes`] may add up to over a topic, whose assignment is one node.
@@ -95,6 +95,10 @@ fn own_bytes(image: &Image, change: &Change) -> usize {
         }
         Change::Overrides { overrides, .. } => nodes(2, MAX_NAME_BYTES) + settings_bytes(overrides),
         Change::DeleteTopic { .. } | Change::ProducerIds { .. } => nodes(3, MAX_NAME_BYTES),
+        Change::Balancing(BalancingChange::CutPages(kept)) => {
+            nodes(image.balancing.pages.len().saturating_sub(*kept), 0)
+        }
+        Change::Balancing(change) => nodes(1, 0) + json_bytes(change),
     }
 }
 

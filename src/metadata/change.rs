@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Image, Overrides, PartitionState, Topic};
+use super::{BalancingChange, Broker, Image, Overrides, PartitionState, Topic};
 use crate::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 
 /// Each change is stored whole or not at all, and leaves a state that any controller can resume.
@@ -18,6 +18,7 @@ pub enum Change {
     Partition { id: PartitionId, state: PartitionState },
     Overrides { resource: Resource, overrides: Overrides, origin: Origin },
     ProducerIds { broker: BrokerId, next: ProducerId },
+    Balancing(BalancingChange),
 }
 
 /// Something that has settings.
@@ -95,6 +96,7 @@ impl Image {
                 self.set_overrides(*resource, overrides.clone());
             }
             Change::ProducerIds { next, .. } => self.next_producer_id = *next,
+            Change::Balancing(change) => self.balancing.apply(change),
         }
     }
 

@@ -12,7 +12,9 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableErro
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Broker, Change, Image, Overrides, Resource, Store, StoreError, WriteOutcome};
+use super::{
+    Balancing, Batch, Broker, Change, Image, Overrides, Resource, Store, StoreError, WriteOutcome,
+};
 use crate::ids::{BrokerId, ClusterId, ProducerId, TopicId};
 
 const FILE_NAME: &str = "metadata.redb";
@@ -33,6 +35,8 @@ struct Cluster {
     default_broker_overrides: Overrides,
     broker_overrides: BTreeMap<BrokerId, Overrides>,
     next_producer_id: ProducerId,
+    #[serde(default)]
+    balancing: Balancing,
 }
 
 #[derive(Clone)]
@@ -87,6 +91,7 @@ impl EmbeddedStore {
             default_broker_overrides: image.default_broker_overrides.clone(),
             broker_overrides: image.broker_overrides.clone(),
             next_producer_id: image.next_producer_id,
+            balancing: image.balancing.clone(),
         };
         let transaction = self.database.begin_write()?;
         {
@@ -156,6 +161,7 @@ impl Store for EmbeddedStore {
         image.default_broker_overrides = cluster.default_broker_overrides;
         image.broker_overrides = cluster.broker_overrides;
         image.next_producer_id = cluster.next_producer_id;
+        image.balancing = cluster.balancing;
         for topic in self.read_topics().map_err(|error| failure(&self.path, error))? {
             image.insert_topic(self.decode(&topic)?);
         }
@@ -192,7 +198,10 @@ fn touched_topic(change: &Change) -> Option<TopicId> {
         | Change::DeleteTopic { id }
         | Change::Overrides { resource: Resource::Topic(id), .. } => Some(*id),
         Change::Partition { id, .. } => Some(id.topic),
-        Change::Broker { .. } | Change::Overrides { .. } | Change::ProducerIds { .. } => None,
+        Change::Broker { .. }
+        | Change::Overrides { .. }
+        | Change::ProducerIds { .. }
+        | Change::Balancing(_) => None,
     }
 }
 

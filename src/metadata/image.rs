@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Balancing;
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
     ProducerId, TopicId,
@@ -33,6 +34,7 @@ pub struct Image {
     pub broker_overrides: BTreeMap<BrokerId, Overrides>,
     /// Every producer id below this one has been given to a broker.
     pub next_producer_id: ProducerId,
+    pub balancing: Balancing,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -94,6 +96,7 @@ impl Image {
             default_broker_overrides: Overrides::new(),
             broker_overrides: BTreeMap::new(),
             next_producer_id: ProducerId(0),
+            balancing: Balancing::default(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! What the controller has decided, and where it is stored.
 
+mod balancing;
 mod batch;
 mod change;
 mod embedded;
@@ -9,6 +10,10 @@ mod store;
 mod topic_name;
 pub mod zookeeper;
 
+pub use balancing::{
+    Balancing, BalancingChange, End, MAX_ACTIVE_STEPS, MAX_REMEMBERED_PARTITIONS,
+    MAX_STEP_REPLICAS, Round, Run, STEPS_PER_PAGE, Step,
+};
 pub use batch::{Batch, MAX_ASSIGNMENT_BYTES, assignment_bytes};
 pub use change::{Change, Origin, Resource};
 pub use embedded::EmbeddedStore;

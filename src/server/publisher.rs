@@ -235,6 +235,11 @@ impl LocalBroker for Publisher {
     async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch) {
         let mut published = self.0.published.lock().await;
         self.retire(&image).await;
+        let plan = |image: &Image| image.balancing.running().map(|run| run.id);
+        if plan(&image) != plan(&published.image) {
+            self.0.services.leader_throttle.forgive();
+            self.0.services.follower_throttle.forgive();
+        }
         *published = self.next_view(&published, image, Some(own_epoch));
         self.distribute(&published).await;
     }

@@ -13,7 +13,6 @@ use super::admin::Admin;
 use crate::balancer::{Broker, Partition, Snapshot};
 use crate::ids::BrokerId;
 
-pub const DEFAULT_SAMPLE: Duration = Duration::from_secs(10);
 /// The sample is cut into this many steps, and one in which a log shrinks is left out.
 const STEPS: u32 = 5;
 

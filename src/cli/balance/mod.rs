@@ -1,9 +1,14 @@
 //! `kring balance`, one file for each subcommand.
 
 mod admin;
+mod apply;
+mod bar;
+mod cancel;
 mod estimate;
+mod kafka;
 mod plan;
 mod snapshot;
+mod status;
 
 use std::error::Error;
 use std::fs::File;
@@ -18,12 +23,21 @@ pub enum Command {
     Snapshot(snapshot::Args),
     /// Finds the moves that level the brokers with the fewest bytes copied
     Plan(plan::Args),
+    /// Carries out a plan, and shows its progress
+    Apply(apply::Args),
+    /// Shows how far the plan has come, and what holds it up
+    Status(status::Args),
+    /// Ends the running plan; what it has moved stays moved
+    Cancel(status::Args),
 }
 
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Snapshot(args) => snapshot::run(args),
         Command::Plan(args) => plan::run(args),
+        Command::Apply(args) => apply::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Cancel(args) => cancel::run(args),
     }
 }
 

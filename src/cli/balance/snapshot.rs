@@ -20,16 +20,22 @@ pub struct Args {
     /// Any broker of a kring or Apache Kafka cluster
     #[arg(long, value_name = "HOST:PORT")]
     bootstrap_server: String,
-    /// Against Apache Kafka, how long the growth of logs is watched
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
-    sample: Duration,
+    #[command(flatten)]
+    sampling: Sampling,
     /// Where to write the snapshot, instead of standard output
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub struct Sampling {
+    /// Against Apache Kafka, how long the growth of logs is watched
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    sample: Duration,
+}
+
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let json = take_over(&mut Admin::connect(&args.bootstrap_server)?, args.sample)?.to_json();
+    let json = take(&mut Admin::connect(&args.bootstrap_server)?, &args.sampling)?.to_json();
     match args.output {
         Some(path) => fs::write(&path, json)
             .map_err(|error| format!("cannot write {}: {error}", path.display()))?,
@@ -38,13 +44,12 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-#[allow(dead_code)]
-pub(super) fn take(admin: &mut Admin) -> Result<Snapshot, Box<dyn Error>> {
-    take_over(admin, estimate::DEFAULT_SAMPLE)
-}
-
-fn take_over(admin: &mut Admin, sample: Duration) -> Result<Snapshot, Box<dyn Error>> {
-    if admin.is_kring() { ask_controller(admin) } else { estimate::snapshot(admin, sample) }
+pub(super) fn take(admin: &mut Admin, sampling: &Sampling) -> Result<Snapshot, Box<dyn Error>> {
+    if admin.is_kring() {
+        ask_controller(admin)
+    } else {
+        estimate::snapshot(admin, sampling.sample)
+    }
 }
 
 fn ask_controller(admin: &mut Admin) -> Result<Snapshot, Box<dyn Error>> {

@@ -14,6 +14,8 @@ mod expand;
 #[macro_use]
 mod cluster;
 #[macro_use]
+mod continuous;
+#[macro_use]
 mod groups;
 #[macro_use]
 mod load;
@@ -32,14 +34,14 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use super::address::{ADDRESS_OR_EMPTY, Address, LISTENERS, Listener, ZOOKEEPER_SERVERS};
-use super::field::Field;
+use super::field::{Field, reads_as};
 use super::layers::Layers;
 use super::listeners::PROTOCOL_MAP;
 use super::rule::{BOOLEAN, Kind, RATIO, Rule, TEXT, int, long, short};
 use super::setting::{Change, Class, HOURS, Key, MINUTES, Setting, broker, topic};
 use super::values::{
-    BANDWIDTHS, CPU_LIST, CleanupPolicy, CompressionType, FetchPath, ListenerBandwidth,
-    ReplicaSelector, ThrottledReplicas, TimestampType, WINDOWS,
+    BANDWIDTHS, BalancerMode, CPU_LIST, CleanupPolicy, CompressionType, FetchPath,
+    ListenerBandwidth, ReplicaSelector, ThrottledReplicas, TimestampType, WINDOWS,
 };
 use crate::ids::BrokerId;
 
@@ -55,6 +57,14 @@ const RACK: Rule = Rule::Shaped {
     kind: Kind::String,
     allowed: "a name of up to 255 bytes, without quotes",
     accepts: |text| text.len() <= 255 && is_bare(text),
+};
+
+const GOALS: Rule = Rule::ListOf(&["ingress", "egress", "disk", "leaders", "replicas"]);
+
+const BROKER_IDS: Rule = Rule::Shaped {
+    kind: Kind::List,
+    allowed: "a list of broker ids",
+    accepts: |text| reads_as::<Vec<BrokerId>>(text) && !text.contains('-'),
 };
 
 /// Kafka would take quotes or a trailing comment for part of a name, which nobody means.
@@ -77,7 +87,7 @@ pub const ORDERED: &[(&str, &str)] = &[
 ];
 
 fields! {
-    [server cluster load groups transactions]
+    [server cluster load continuous groups transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers

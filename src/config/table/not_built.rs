@@ -1,7 +1,7 @@
 //! Kafka's keys whose promise kring would break by ignoring them. Any value but the default is
 //! refused.
 
-use crate::config::rule::{BOOLEAN, CLASS, LIST, Rule, TEXT, int, long};
+use crate::config::rule::{BOOLEAN, CLASS, LIST, TEXT, int, long};
 use crate::config::setting::{Class, Setting, broker, topic};
 
 pub fn settings() -> Vec<Setting> {
@@ -86,10 +86,6 @@ fn features() -> Vec<(&'static str, Vec<Setting>)> {
                     .or("compression.zstd.level")
                     .default("3"),
             ],
-        ),
-        (
-            "There is no automatic balancer.",
-            vec![broker("kring.balancer.mode", Rule::OneOf(&["off", "continuous"])).default("off")],
         ),
         ("Every log directory takes new partitions.", vec![broker("cordoned.log.dirs", LIST)]),
         (

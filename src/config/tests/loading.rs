@@ -126,7 +126,6 @@ fn what_is_not_built_stops_the_start_unless_it_is_off() {
         ("security.inter.broker.protocol", "SSL", "PLAINTEXT"),
         ("max.connections.per.ip", "5", "2147483647"),
         ("remote.log.storage.system.enable", "true", "false"),
-        ("kring.balancer.mode", "continuous", "off"),
     ];
     for (key, on, off) in cases {
         assert_refused(&[(&format!("{key}={on}"), &format!("line 1: {key} asks for something"))]);

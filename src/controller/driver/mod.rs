@@ -1,5 +1,6 @@
 //! Carries out the rules' effects, as tasks on the control thread.
 
+mod balancing;
 mod claiming;
 mod errands;
 mod following;

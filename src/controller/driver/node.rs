@@ -9,12 +9,12 @@ use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use crate::config::Config;
-use crate::controller::rules::{Loads, Succession, Timing};
+use crate::controller::rules::{Loads, Steering, Succession, Timing};
 use crate::controller::{ControlError, ControlHandle};
 use crate::ids::{BrokerEpoch, ControllerEpoch};
 use crate::link::{Call, Connection, LinkError, Reply, Request};
 use crate::metadata::zookeeper::Session;
-use crate::metadata::{Endpoint, Image};
+use crate::metadata::{Endpoint, Image, Overrides};
 
 const MAX_IDLE_CONNECTIONS: usize = 4;
 /// A connection that a network fault has swallowed is given up after this long.
@@ -51,6 +51,9 @@ pub(super) struct Node {
     pub session: RefCell<Option<Session>>,
     /// The reports of the current term, while this broker is the controller.
     pub loads: RefCell<Loads>,
+    pub steering: RefCell<Steering>,
+    /// Cluster-wide overrides, and the settings under them.
+    settings: RefCell<(Overrides, Arc<Config>)>,
     route: watch::Sender<Route>,
     idle: RefCell<Vec<Connection>>,
     failures: mpsc::Sender<ControlError>,
@@ -68,6 +71,8 @@ impl Node {
         let node = Self {
             succession: Succession::new(Instant::now(), config.node_id, timing.session).into(),
             loads: Loads::new(Instant::now(), &config).into(),
+            steering: RefCell::default(),
+            settings: RefCell::new((Overrides::new(), config.clone())),
             config,
             timing,
             handle,
@@ -90,6 +95,16 @@ impl Node {
 
     pub fn image(&self) -> Option<Arc<Image>> {
         self.received.borrow().clone()
+    }
+
+    /// This broker's settings, with the image's cluster-wide overrides.
+    pub fn settings(&self, image: &Image) -> Arc<Config> {
+        let (overrides, settings) = &mut *self.settings.borrow_mut();
+        if *overrides != image.default_broker_overrides {
+            overrides.clone_from(&image.default_broker_overrides);
+            *settings = Arc::new(self.config.with_dynamic(overrides, &Overrides::new()));
+        }
+        settings.clone()
     }
 
     /// Only the first failure is reported.

@@ -1,7 +1,8 @@
 //! Steps the controller's rules through one term, on either store.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::pin::pin;
+use std::time::{Instant, SystemTime};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -9,11 +10,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep_until;
 
 use super::node::Node;
-use super::reporting;
+use super::{balancing, reporting};
 use crate::controller::handle::Envelope;
 use crate::controller::rules::{Controller, Effect, Input, Loads, Term, Ticket};
 use crate::ids::ControllerEpoch;
-use crate::link::Request;
+use crate::link::{Reply, Request};
 use crate::metadata::{Image, Store, StoreError, WriteOutcome};
 
 /// Returns why the term ended.
@@ -30,9 +31,12 @@ pub(super) async fn run<S: Store>(
         broker_epoch: node.epoch,
         standalone: !node.is_clustered(),
         batch_bytes: S::BATCH_BYTES,
+        began_ms: wall_clock_ms(),
     };
     let mut controller = Controller::new(Instant::now(), node.config.clone(), term, loaded);
     node.loads.replace(Loads::new(Instant::now(), &node.config));
+    node.steering.take();
+    let mut steering = pin!(balancing::run(node));
     let mut callers = BTreeMap::<Ticket, oneshot::Sender<_>>::new();
     let mut tickets = (0..).map(Ticket);
     let mut operations = FuturesUnordered::new();
@@ -64,6 +68,11 @@ pub(super) async fn run<S: Store>(
                     let _ = reply.send(reporting::snapshot(node, controller.image()));
                     Input::Tick
                 }
+                Envelope::Request { seen, request: Request::PlanStatus, reply } if seen <= epoch => {
+                    let status = balancing::status(node, controller.image());
+                    let _ = reply.send(Reply::PlanStatus(Box::new(status)));
+                    Input::Tick
+                }
                 Envelope::Request { seen, request, reply } => {
                     let ticket = tickets.next().expect("tickets are endless");
                     callers.insert(ticket, reply);
@@ -71,8 +80,13 @@ pub(super) async fn run<S: Store>(
                 }
             },
             () = wait_until(controller.deadline()) => Input::Tick,
+            never = &mut steering => match never {},
         };
     }
+}
+
+pub(super) fn wall_clock_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 async fn perform(store: &impl Store, operation: Effect) -> Result<Input, StoreError> {

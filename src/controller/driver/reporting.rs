@@ -41,6 +41,7 @@ pub(super) fn record(node: &Node, image: &Image, report: LoadReport) -> Reply {
 }
 
 pub(super) fn snapshot(node: &Node, image: &Image) -> Reply {
-    let snapshot = node.loads.borrow().snapshot(Instant::now(), image, &[]);
+    let snapshot =
+        node.loads.borrow().snapshot(Instant::now(), image, &node.settings(image).balancer_drain);
     Reply::Snapshot(snapshot.map(|snapshot| snapshot.to_json()))
 }

@@ -43,10 +43,11 @@ impl Draft<'_> {
             }
             Command::Move { topic, partition, target, may_resize } => {
                 let id = self.find_partition(&topic, partition)?;
-                match target {
+                let outcome = match target {
                     Some(target) => self.start_move(id, target, may_resize, room),
                     None => self.cancel_move(id),
-                }
+                };
+                outcome.inspect(|_| self.leave_to_operator(id))
             }
         }
     }
@@ -79,7 +80,7 @@ pub(super) struct Room {
 }
 
 impl Room {
-    fn new(image: &Image) -> Self {
+    pub fn new(image: &Image) -> Self {
         let partitions = image.topics.values().map(|topic| topic.partitions.len()).sum();
         Self { partitions, assignment_bytes: BTreeMap::new() }
     }

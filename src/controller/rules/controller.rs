@@ -32,6 +32,8 @@ pub struct Term {
     /// A standalone broker has no peers to watch, and so needs no timers.
     pub standalone: bool,
     pub batch_bytes: usize,
+    /// Since 1970.
+    pub began_ms: u64,
 }
 
 #[derive(Debug)]
@@ -85,6 +87,7 @@ pub struct Controller {
     unclean_by_default: bool,
     timing: Option<Timing>,
     term: Term,
+    began_at: Instant,
     feed: Feed,
     liveness: Liveness,
     reports: Reports,
@@ -117,6 +120,7 @@ impl Controller {
             timing,
             config,
             term,
+            began_at: now,
         }
     }
 
@@ -188,7 +192,9 @@ impl Controller {
 
     fn decide(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         let image = self.feed.image().clone();
-        let mut draft = Draft::new(&self.config, self.unclean_by_default, image, &mut self.reports);
+        let now_ms = self.term.began_ms + (now - self.began_at).as_millis() as u64;
+        let mut draft =
+            Draft::new(&self.config, self.unclean_by_default, image, &mut self.reports, now_ms);
         if !mem::replace(&mut self.resumed, true) {
             draft.settle_all();
         }
@@ -208,6 +214,7 @@ impl Controller {
             self.rebalance_at = self.timing.and_then(|timing| Some(now + timing.rebalance?));
             draft.elect_preferred_leaders();
         }
+        draft.advance_plan();
 
         let changes = draft.finish();
         if changes.is_empty() {

@@ -19,6 +19,8 @@ pub(super) struct Draft<'a> {
     pub reports: &'a mut Reports,
     /// A broker whose restart is being judged, and which gets no new role meanwhile.
     pub registering: Option<BrokerId>,
+    /// Since 1970.
+    pub now_ms: u64,
     changes: Vec<Change>,
 }
 
@@ -28,8 +30,10 @@ impl<'a> Draft<'a> {
         unclean_by_default: bool,
         image: Arc<Image>,
         reports: &'a mut Reports,
+        now_ms: u64,
     ) -> Self {
-        Self { config, unclean_by_default, image, reports, registering: None, changes: Vec::new() }
+        let changes = Vec::new();
+        Self { config, unclean_by_default, image, reports, registering: None, now_ms, changes }
     }
 
     /// The reply holds only once the draft is stored.
@@ -48,9 +52,10 @@ impl<'a> Draft<'a> {
             }
             Request::ProducerIds { broker } => self.grant_producer_ids(broker),
             Request::Admin { commands, validate_only } => self.administer(commands, validate_only),
+            Request::Plan(order) => self.obey(order),
             Request::Poll { .. } => unreachable!("the feed answers polls"),
             // The driver answers these, unless they are meant for a later controller.
-            Request::Load(_) | Request::Snapshot => Reply::NotController,
+            Request::Load(_) | Request::Snapshot | Request::PlanStatus => Reply::NotController,
         }
     }
 

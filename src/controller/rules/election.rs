@@ -99,7 +99,7 @@ impl Edit<'_> {
         }
     }
 
-    fn elect_preferred(&mut self) -> Result<(), ResponseError> {
+    pub fn elect_preferred(&mut self) -> Result<(), ResponseError> {
         let preferred = self.state.replicas.first().copied();
         if self.state.leader == preferred {
             return Err(ResponseError::ElectionNotNeeded);

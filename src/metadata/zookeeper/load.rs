@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use tracing::warn;
 
-use super::nodes::{self, ClusterNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
+use super::nodes::{
+    self, BalancerNode, ClusterNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode,
+};
 use super::session::Node;
 use super::{ConfigEntity, Session};
 use crate::ids::{BrokerId, ProducerId};
-use crate::metadata::{Image, PartitionState, Resource, StoreError, Topic};
+use crate::metadata::{Balancing, Image, PartitionState, Resource, StoreError, Topic};
 
 impl Session {
     /// The image, and the names of deleted topics whose nodes are still there.
@@ -24,6 +26,7 @@ impl Session {
             image.next_producer_id = ProducerId(last).next();
         }
         self.load_brokers(&mut image).await?;
+        image.balancing = self.load_balancing().await?;
         let (mut topics, tombstones) = self.load_assignments().await?;
         self.load_states(&mut topics).await?;
         topics.into_iter().for_each(|topic| image.insert_topic(topic));
@@ -46,6 +49,24 @@ impl Session {
             image.set_overrides(resource, self.parse::<ConfigNode>(&path, node.as_ref())?.config);
         }
         Ok(())
+    }
+
+    async fn load_balancing(&self) -> Result<Balancing, StoreError> {
+        let mut balancing = Balancing::default();
+        let [run, rounds] = self.read([nodes::BALANCER_RUN, nodes::BALANCER_ROUNDS]).await?;
+        if run.is_some() {
+            balancing.run =
+                self.parse::<BalancerNode<_>>(nodes::BALANCER_RUN, run.as_ref())?.content;
+        }
+        if rounds.is_some() {
+            balancing.rounds =
+                self.parse::<BalancerNode<_>>(nodes::BALANCER_ROUNDS, rounds.as_ref())?.content;
+        }
+        for path in (0..self.children(nodes::BALANCER_PAGES).await?.len()).map(nodes::page) {
+            let [page] = self.read([&path]).await?;
+            balancing.pages.push(self.parse::<BalancerNode<_>>(&path, page.as_ref())?.content);
+        }
+        Ok(balancing)
     }
 
     async fn load_assignments(&self) -> Result<(Vec<Topic>, Vec<String>), StoreError> {

@@ -16,6 +16,9 @@ pub const SEQUENCE: &str = "/kring/sequence";
 pub const BROKER_RECORDS: &str = "/kring/brokers";
 /// A persistent node for each broker id, whose version guards the ephemeral one.
 pub const CLAIMS: &str = "/kring/claims";
+pub const BALANCER_RUN: &str = "/kring/balancer/run";
+pub const BALANCER_ROUNDS: &str = "/kring/balancer/rounds";
+pub const BALANCER_PAGES: &str = "/kring/balancer/steps";
 pub const CLUSTER_ID: &str = "/cluster/id";
 pub const CONTROLLER: &str = "/controller";
 pub const CONTROLLER_EPOCH: &str = "/controller_epoch";
@@ -33,7 +36,7 @@ pub const CONFIG_CHANGES: &str = "/config/changes";
 pub const DEFAULT_BROKER: &str = "<default>";
 
 /// The nodes that start empty, parents first.
-pub const FOLDERS: [&str; 16] = [
+pub const FOLDERS: [&str; 18] = [
     "/cluster",
     "/brokers",
     BROKER_IDS,
@@ -47,6 +50,8 @@ pub const FOLDERS: [&str; 16] = [
     "/consumers",
     BROKER_RECORDS,
     CLAIMS,
+    "/kring/balancer",
+    BALANCER_PAGES,
     "/kring/config",
     "/kring/config/topics",
     "/kring/config/brokers",
@@ -68,6 +73,10 @@ pub fn state(name: &str, index: impl std::fmt::Display) -> String {
     format!("{TOPICS}/{name}/partitions/{index}/state")
 }
 
+pub fn page(index: usize) -> String {
+    format!("{BALANCER_PAGES}/{index}")
+}
+
 /// The settings in force are a twin of the node under `/config`, which operators may spoil.
 pub fn accepted(config_path: &str) -> String {
     format!("{KRING}{config_path}")
@@ -85,6 +94,19 @@ pub fn timestamp() -> String {
 #[derive(Serialize, Deserialize)]
 pub struct FormatNode {
     pub format: u32,
+}
+
+/// Any of the balancer's nodes.
+#[derive(Serialize, Deserialize)]
+pub struct BalancerNode<T> {
+    version: u32,
+    pub content: T,
+}
+
+impl<T> BalancerNode<T> {
+    pub fn of(content: T) -> Self {
+        Self { version: 1, content }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

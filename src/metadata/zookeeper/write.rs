@@ -7,11 +7,13 @@ use std::time::Duration;
 use tracing::warn;
 use zookeeper_client::{Error, MultiWriteError, MultiWriter};
 
-use super::nodes::{self, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
+use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
 use super::session::PERSISTENT;
 use super::{ConfigEntity, Session};
 use crate::ids::{ControllerEpoch, PartitionId, TopicId};
-use crate::metadata::{Batch, Change, Image, Origin, Resource, Store, StoreError, WriteOutcome};
+use crate::metadata::{
+    BalancingChange, Batch, Change, Image, Origin, Resource, Store, StoreError, WriteOutcome,
+};
 
 const DELETES_PER_REQUEST: usize = 1000;
 /// No decision is stored during a sweep, so a mass deletion is cleared away over many writes.
@@ -85,6 +87,7 @@ impl TreeStore {
         let Batch { before, after, changes } = batch;
         let (mut plan, mut deleted) = (Plan::default(), Vec::new());
         let mut assignments = BTreeSet::new();
+        let mut pages = before.balancing.pages.len();
         for change in changes {
             match change {
                 Change::Broker { id, broker } => {
@@ -114,6 +117,7 @@ impl TreeStore {
                         ProducerIdsNode { version: 1, broker: *broker, block_start, block_end };
                     plan.put(nodes::PRODUCER_IDS.into(), &block);
                 }
+                Change::Balancing(change) => plan.put_balancing(&mut pages, change),
             }
         }
         assignments.into_iter().for_each(|topic| plan.put_assignment(batch, topic));
@@ -262,6 +266,26 @@ impl Store for TreeStore {
 impl Plan {
     fn put(&mut self, path: String, node: &impl serde::Serialize) {
         self.put.insert(path, Some(nodes::encode(node)));
+    }
+
+    /// `pages` counts those that the changes so far leave.
+    fn put_balancing(&mut self, pages: &mut usize, change: &BalancingChange) {
+        match change {
+            BalancingChange::AddPage(page) => {
+                self.put(nodes::page(*pages), &BalancerNode::of(page));
+                *pages += 1;
+            }
+            BalancingChange::CutPages(kept) => {
+                self.put.extend((*kept..*pages).map(|index| (nodes::page(index), None)));
+                *pages = (*pages).min(*kept);
+            }
+            BalancingChange::Run(run) => {
+                self.put(nodes::BALANCER_RUN.into(), &BalancerNode::of(run));
+            }
+            BalancingChange::Rounds(rounds) => {
+                self.put(nodes::BALANCER_ROUNDS.into(), &BalancerNode::of(rounds));
+            }
+        }
     }
 
     fn put_assignment(&mut self, batch: &Batch, id: TopicId) {

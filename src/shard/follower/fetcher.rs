@@ -13,8 +13,8 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tracing::{debug, warn};
 
+use super::Source;
 use super::exchange::{Exchange, FETCH_VERSION};
-use super::{Lane, Source};
 use crate::client::Connection;
 use crate::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 use crate::replication::Throttle;
@@ -137,17 +137,15 @@ impl Fetcher {
     async fn wait_for_throttle(&self) -> Option<u64> {
         const RECHECK_MS: u64 = 100;
         loop {
-            let rate = self.shard.view().config.follower_replication_throttled_rate;
-            if self.source.lane != Lane::Throttled || rate == i64::MAX || self.is_finished.get() {
-                return None;
-            }
+            let rate =
+                self.source.lane.rate(&self.shard.view()).filter(|_| !self.is_finished.get())?;
             let now_ms = Timers::now_ms();
             match self.shard.services.follower_throttle.blocked_until_ms(now_ms) {
                 // The rate may be changed during a long wait.
                 Some(until_ms) => {
                     self.shard.timers.sleep_until(until_ms.min(now_ms + RECHECK_MS)).await
                 }
-                None => return Some(rate as u64),
+                None => return Some(rate),
             }
         }
     }

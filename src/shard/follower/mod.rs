@@ -9,7 +9,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use self::fetcher::Fetcher;
-use super::{Partition, Shard, TopicView};
+use super::{Partition, Shard, TopicView, View};
 use crate::ids::{BrokerId, PartitionId};
 use crate::metadata::PartitionState;
 use crate::runtime;
@@ -26,23 +26,40 @@ pub(super) struct Source {
 pub(super) enum Lane {
     InSync,
     CatchUp,
-    Throttled,
+    /// Held to the operator's rate, to that of the balancer's plan, or to the lower of them.
+    Throttled {
+        by_setting: bool,
+        by_plan: bool,
+    },
 }
 
 impl Lane {
     pub fn for_replica(
+        view: &View,
         topic: &TopicView,
-        index: i32,
+        id: PartitionId,
         state: &PartitionState,
-        me: BrokerId,
     ) -> Self {
+        let me = view.config.node_id;
+        let by_setting =
+            topic.config.follower_replication_throttled_replicas.contains(id.index, me);
+        let by_plan = view.image.pace_of(id, me).is_some();
         if state.isr.contains(&me) {
             Self::InSync
-        } else if topic.config.follower_replication_throttled_replicas.contains(index, me) {
-            Self::Throttled
+        } else if by_setting || by_plan {
+            Self::Throttled { by_setting, by_plan }
         } else {
             Self::CatchUp
         }
+    }
+
+    /// In bytes a second.
+    fn rate(self, view: &View) -> Option<u64> {
+        let Self::Throttled { by_setting, by_plan } = self else { return None };
+        let set = view.config.follower_replication_throttled_rate;
+        let set = (by_setting && set < i64::MAX).then_some(set as u64);
+        let paced = view.image.balancing.running().filter(|_| by_plan);
+        set.into_iter().chain(paced.map(|run| run.bytes_per_sec)).min()
     }
 }
 

@@ -178,7 +178,8 @@ impl Partition {
         let (view, id) = (self.shard.view(), self.id());
         let replicas = &view.topic(id.topic).ok()?.config.leader_replication_throttled_replicas;
         let rate = view.config.leader_replication_throttled_rate;
-        (rate < i64::MAX && replicas.contains(id.index, view.config.node_id)).then_some(rate as u64)
+        let is_set = rate < i64::MAX && replicas.contains(id.index, view.config.node_id);
+        is_set.then_some(rate as u64).into_iter().chain(view.image.pace_of(id, follower)).min()
     }
 
     /// The follower in the consumer's rack that is furthest ahead, unless the leader is there too.

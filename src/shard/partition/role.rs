@@ -41,7 +41,7 @@ impl Partition {
         match state.leader.filter(|_| usable) {
             Some(leader) if leader == me => self.lead(&view, topic, state),
             Some(leader) if !self.is_rebuilding.get() => {
-                let lane = Lane::for_replica(topic, id.index, state, me);
+                let lane = Lane::for_replica(&view, topic, id, state);
                 self.follow(Source { leader, lane }, state.leader_epoch);
             }
             _ => self.take(Role::Idle),

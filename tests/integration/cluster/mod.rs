@@ -2,6 +2,7 @@
 
 #![cfg(feature = "peers")]
 
+mod balancing;
 mod commitment;
 mod failures;
 mod listeners;

@@ -6,8 +6,8 @@ use kring::config::Config;
 use kring::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 use kring::metadata::zookeeper::{BrokerNode, Session, TreeStore};
 use kring::metadata::{
-    Batch, Broker, Change, Endpoint, Image, Origin, Overrides, PartitionState, Resource, Store,
-    StoreError, WriteOutcome,
+    BalancingChange, Batch, Broker, Change, Endpoint, Image, Origin, Overrides, PartitionState,
+    Resource, Round, Run, Step, Store, StoreError, WriteOutcome,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -99,11 +99,26 @@ fn the_next_controller_loads_every_kind_of_change_from_kafkas_nodes() {
         settings(Resource::Broker(REPLICAS[1])),
         settings(Resource::DefaultBroker),
     ];
+    let partition = PartitionId { topic, index: 0 };
+    let (from, to) = (REPLICAS.into(), vec![REPLICAS[1]]);
+    let step = Step { partition, from, to, size_bytes: 1, bytes_in_per_sec: 2 };
+    let round = Round { run: topic.0, ended_ms: 3, bytes: 4, partitions: vec![partition] };
+    let page = |length| BalancingChange::AddPage(vec![step.clone(); length].into());
+    let plan = |changes: Vec<_>| changes.into_iter().map(Change::Balancing).collect();
+    let next_plan = plan(vec![
+        BalancingChange::CutPages(0),
+        page(4),
+        page(5),
+        BalancingChange::Run(Run { active: vec![step.clone()], ..Run::default() }.into()),
+        BalancingChange::Rounds([round].into()),
+    ]);
     block_on(async {
         let session = open(&connect).await;
         let (store, mut image) = elect(&session).await;
         write_all(&store, &mut image, creation(topic, "t", 2)).await;
         write_all(&store, &mut image, later).await;
+        write_all(&store, &mut image, plan((1..=3).map(page).collect())).await;
+        write_all(&store, &mut image, next_plan).await;
         assert_eq!(elect(&session).await.1, image);
     });
 

@@ -34,6 +34,7 @@ const CLUSTER_SETTINGS: &[&str] = &[
     "auto.leader.rebalance.enable=false",
     "broker.session.timeout.ms=60000",
     "broker.rack=rack-{id}",
+    "kring.balancer.windows.seconds=1",
     "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
 ];
 

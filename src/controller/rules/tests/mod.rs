@@ -3,6 +3,7 @@
 mod brokers;
 mod member;
 mod moves;
+mod plans;
 mod proposals;
 mod scenario;
 mod storing;

@@ -52,6 +52,7 @@ impl Scenario {
             broker_epoch: BrokerEpoch(1),
             standalone: false,
             batch_bytes: 0,
+            began_ms: 0,
         };
         let mut scenario = Self {
             controller: Controller::new(now, config.clone(), term, stored.clone()),
@@ -112,12 +113,17 @@ impl Scenario {
     }
 
     pub fn replace_controller(&mut self) {
+        self.elect_successor();
+        self.store_all();
+    }
+
+    /// Writes that were not stored yet are lost.
+    pub fn elect_successor(&mut self) {
         self.operations.clear();
         self.term.epoch = self.term.epoch.next();
         let loaded = Image::clone(&self.stored);
         self.controller = Controller::new(self.now, self.config.clone(), self.term, loaded);
         self.step(Input::Tick);
-        self.store_all();
     }
 
     pub fn send(&mut self, request: Request) -> Ticket {

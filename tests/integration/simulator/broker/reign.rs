@@ -38,8 +38,14 @@ impl Reign {
         loaded: Image,
     ) -> Self {
         let (broker, batch_bytes) = (env.acting.broker, env.scenario.batch_bytes);
-        let term =
-            Term { epoch: fence.epoch, broker, broker_epoch, standalone: false, batch_bytes };
+        let term = Term {
+            epoch: fence.epoch,
+            broker,
+            broker_epoch,
+            standalone: false,
+            batch_bytes,
+            began_ms: 0,
+        };
         let mut reign = Self {
             fence,
             has_resigned: false,

@@ -1,0 +1,23 @@
+//! `kring balance cancel`.
+
+use std::error::Error;
+
+use super::admin::Admin;
+use super::status::{self, Args};
+use crate::link::{PlanOrder, Request};
+
+pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    let mut admin = Admin::connect(&args.bootstrap_server)?;
+    if !admin.is_kring() {
+        return Err("on Apache Kafka a plan runs in `kring balance apply`: interrupt that".into());
+    }
+    let Some(running) = status::ask(&mut admin)?.progress.filter(|it| it.end.is_none()) else {
+        println!("No plan is running.");
+        return Ok(());
+    };
+    admin.ask(Request::Plan(PlanOrder::Cancel { id: running.id }))?;
+    if let Some(progress) = status::ask(&mut admin)?.progress {
+        println!("{}", status::summary(&progress));
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! `kring balance status`.
+
+use std::error::Error;
+
+use super::admin::Admin;
+use super::{bar, kafka};
+use crate::balancer::Bytes;
+use crate::balancer::status::{Progress, Status};
+use crate::ids::BrokerId;
+use crate::link::{Reply, Request};
+use crate::metadata::End;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Any broker of the cluster
+    #[arg(long, value_name = "HOST:PORT")]
+    pub bootstrap_server: String,
+}
+
+pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    let mut admin = Admin::connect(&args.bootstrap_server)?;
+    let lines =
+        if admin.is_kring() { describe(ask(&mut admin)?) } else { describe_kafka(&mut admin)? };
+    println!("{}", lines.join("\n"));
+    Ok(())
+}
+
+pub fn ask(admin: &mut Admin) -> Result<Status, Box<dyn Error>> {
+    match admin.ask(Request::PlanStatus)? {
+        Reply::PlanStatus(status) => Ok(*status),
+        _ => Err("the controller did not answer with its status".into()),
+    }
+}
+
+pub fn summary(progress: &Progress) -> String {
+    let state = match progress.end {
+        None => "is running",
+        Some(End::Finished) => "has finished",
+        Some(End::Cancelled) => "was cancelled",
+    };
+    let Progress { done, steps, .. } = progress;
+    let copied = Bytes(progress.copied_bytes);
+    let skipped = match progress.skipped {
+        0 => String::new(),
+        count => format!(", {count} skipped because their partitions were deleted or reassigned"),
+    };
+    format!("The plan {state}: {done} of {steps} moves done, {copied} copied{skipped}.")
+}
+
+fn describe(status: Status) -> Vec<String> {
+    let mut lines = vec![status.progress.as_ref().map_or("No plan has run.".into(), summary)];
+    if let Some(progress) = status.progress.filter(|progress| progress.end.is_none()) {
+        let ceiling = Bytes(progress.ceiling_bytes_per_sec);
+        lines.push(format!("{} under a throttle of {ceiling}/s", bar::line(&progress)));
+        for step in &progress.active {
+            lines.push(format!("  {}: {} to {}", step.partition, list(&step.from), list(&step.to)));
+        }
+        lines.extend(progress.stalls.iter().map(|stall| format!("Stalled: {stall}")));
+    }
+    if let Some((note, left)) = status.continuous {
+        let left = Bytes(left);
+        lines.push(format!("Continuous mode: {note}. {left} of its hourly budget is left."));
+    }
+    lines
+}
+
+fn describe_kafka(admin: &mut Admin) -> Result<Vec<String>, Box<dyn Error>> {
+    let moving = kafka::reassignments(admin)?;
+    let mut lines = vec![format!("Kafka is reassigning {} partitions.", moving.len())];
+    lines.extend(moving.iter().map(|(name, adding)| format!("  {name}: adding {}", list(adding))));
+    Ok(lines)
+}
+
+fn list(brokers: &[BrokerId]) -> String {
+    format!("{:?}", brokers.iter().map(|id| id.0).collect::<Vec<_>>())
+}

@@ -1,0 +1,63 @@
+//! Steps the balancer's steering through one term. Its orders go the way that an operator's do.
+
+use std::convert::Infallible;
+use std::time::Instant;
+
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use tracing::info;
+use uuid::Uuid;
+
+use super::node::Node;
+use super::reign::wall_clock_ms;
+use crate::balancer::continuous::Job;
+use crate::balancer::status::Status;
+use crate::config::BalancerMode;
+use crate::controller::rules::{Action, Situation, Steering};
+use crate::link::{NewPlan, PlanOrder, Reply, Request};
+use crate::metadata::Image;
+
+pub(super) async fn run(node: &Node) -> Infallible {
+    loop {
+        sleep(Steering::PERIOD).await;
+        let Some(image) = node.image() else { continue };
+        match in_situation(node, &image, Steering::step) {
+            Some(Action::Order(order)) => drop(node.call(Request::Plan(order)).await),
+            Some(Action::Plan(job)) => {
+                if let Err(reason) = plan_and_start(node, job).await {
+                    info!(reason, "continuous mode moves nothing");
+                    node.steering.borrow_mut().found_no_plan(reason);
+                }
+            }
+            None => {}
+        }
+    }
+}
+
+pub(super) fn status(node: &Node, image: &Image) -> Status {
+    in_situation(node, image, |steering, situation| steering.status(situation))
+}
+
+async fn plan_and_start(node: &Node, job: Box<Job>) -> Result<(), String> {
+    let ceiling_bytes_per_sec = job.ceiling;
+    let steps = spawn_blocking(move || job.run()).await.map_err(|error| error.to_string())??;
+    if node.image().is_none_or(|it| node.settings(&it).balancer_mode != BalancerMode::Continuous) {
+        return Ok(());
+    }
+    let plan = NewPlan { id: Uuid::new_v4(), is_automatic: true, ceiling_bytes_per_sec, steps };
+    match node.call_and_apply(Request::Plan(PlanOrder::Start(plan))).await {
+        Reply::PlanRefused(reason) => Err(reason),
+        _ => Ok(()),
+    }
+}
+
+fn in_situation<T>(
+    node: &Node,
+    image: &Image,
+    work: impl FnOnce(&mut Steering, &Situation) -> T,
+) -> T {
+    let (loads, settings) = (&node.loads.borrow(), &node.settings(image));
+    let situation =
+        Situation { now: Instant::now(), now_ms: wall_clock_ms(), image, loads, settings };
+    work(&mut node.steering.borrow_mut(), &situation)
+}

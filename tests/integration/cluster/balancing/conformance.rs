@@ -1,0 +1,49 @@
+//! `apply` does the same on Apache Kafka, where it sets the throttles itself.
+
+use rustix::process::Signal;
+
+use super::*;
+use crate::harness::{eventually, target_cluster, unique};
+
+const SENDERS: &str = "leader.replication.throttled.replicas";
+
+#[test]
+fn an_interrupted_plan_and_a_finished_one_both_leave_only_the_operators_throttles() {
+    let client = target_cluster();
+    let topic = client.create_topic(&unique("topic"), 1, 2, &[]);
+    let [first, second] = replicas(&client, &topic, 0)[..] else { panic!("not two replicas") };
+    let new = 3 - first - second;
+    let operators = BTreeMap::from([(SENDERS.to_owned(), format!("0:{first},7:7"))]);
+    set(&client, TOPIC, &topic.name, SENDERS, &operators[SENDERS]);
+    fill(&client, &topic, 0, 40);
+    let plan = PlanFile::of(&[entry(&topic, &[new, second])]);
+    let wait_for_throttles = || {
+        eventually_ok("only the operator's throttles are left", || {
+            let found = throttles(&client, &topic);
+            (found == operators).then_some(()).ok_or(found)
+        });
+    };
+
+    // The throttle is refused for as long as the filling counts as traffic.
+    let start = || plan.apply(&client, 1_000).args(["--sample", "500ms"]).spawn();
+    let mut apply = start();
+    eventually("the copy has begun", || {
+        if !apply.is_running() {
+            assert!(apply.stderr().contains("never catch up"), "{}", apply.stderr());
+            apply = start();
+        }
+        balance(&client, "status").run().contains(&topic.name)
+    });
+    apply.signal(Signal::INT);
+    assert!(!apply.wait().success());
+    // A controller that holds the plan goes on until it is told; any other refuses this.
+    balance(&client, "cancel").finish();
+    wait_for_placement(&client, &topic, &[first, second]);
+    wait_for_throttles();
+
+    let report = plan.apply(&client, 100_000_000).args(["--sample", "500ms"]).run();
+    assert!(report.contains("has finished: 1 of 1 moves done"), "{report}");
+    wait_for_placement(&client, &topic, &[new, second]);
+    assert_eq!(client.batches(&topic, 0).len(), 40);
+    wait_for_throttles();
+}
