@@ -51,15 +51,17 @@ impl Document {
     }
 
     pub fn optional<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T, FileError> {
-        let value = self.0.remove(name).map_or(Ok(T::default()), serde_json::from_value);
-        value.map_err(|error| FileError::new(name, error))
+        let Some(mut value) = self.0.remove(name) else { return Ok(T::default()) };
+        restore_integers(&mut value);
+        serde_json::from_value(value).map_err(|error| FileError::new(name, error))
     }
 
     pub fn list<T: DeserializeOwned>(&mut self, name: &str) -> Result<Vec<T>, FileError> {
         let Some(Value::Array(entries)) = self.0.remove(name) else {
             return Err(FileError::new(name, "it is missing, or not a list"));
         };
-        let read = |(index, entry): (usize, Value)| {
+        let read = |(index, mut entry): (usize, Value)| {
+            restore_integers(&mut entry);
             T::deserialize(&entry).map_err(|error| {
                 let number = entry["partition"].as_i64();
                 let label = entry["topic"].as_str().zip(number).map(label).unwrap_or_default();
@@ -70,7 +72,21 @@ impl Document {
     }
 }
 
-/// Serde does not say which field it refused. It is the one without which the error changes.
+/// Tools whose only numbers are floats write 1000 as `1000.0` or `1e3`.
+fn restore_integers(value: &mut Value) {
+    match value {
+        Value::Array(values) => values.iter_mut().for_each(restore_integers),
+        Value::Object(fields) => fields.values_mut().for_each(restore_integers),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| *float == *float as u64 as f64) {
+                *value = (whole as u64).into();
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Serde does not say which field it refused. It is the one that alone gives the same error.
 fn blame<T: DeserializeOwned>(entry: &Value, error: &serde_json::Error) -> String {
     let Some(fields) = entry.as_object() else { return "it is not an object".to_owned() };
     let fault = error.to_string();

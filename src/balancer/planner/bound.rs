@@ -5,11 +5,10 @@
 //! prices prove a bound, and the best prove that of the linear relaxation.
 
 use super::band::Band;
+use super::market::Prices;
 use super::model::Model;
 use super::rules::Offer;
 use super::start::Start;
-
-type Prices = Vec<Vec<f64>>;
 
 /// Climbs from `prices` along supergradients. `known_bytes` is what some plan in the bands copies.
 pub fn lower_bound(
@@ -20,8 +19,8 @@ pub fn lower_bound(
     known_bytes: u64,
 ) -> u64 {
     let known = known_bytes as f64 / model.cost_unit;
-    let rounds = (5_000_000 / (start.movable.len() * model.open.len()).max(1)).clamp(4, 300);
-    let (mut best, mut pace) = (0.0, 1.0);
+    let rounds = (8_000_000 / (start.movable.len() * model.open.len()).max(1)).min(300);
+    let (mut best, mut pace) = (deflate(model, start, bands, &mut prices), 1.0);
     let mut direction = vec![vec![0.0; model.nodes.len()]; bands.len()];
     for _ in 0..rounds {
         let (value, slope) = evaluate(model, start, bands, &prices);
@@ -42,6 +41,22 @@ pub fn lower_bound(
         }
     }
     ((best * model.cost_unit) as u64).max(start.placement.bytes).min(known_bytes)
+}
+
+/// The search's prices cover overheads too, and prices a little too high prove far less than ones
+/// a little too low. Lowers them while that helps, and returns their bound.
+fn deflate(model: &Model, start: &Start, bands: &[Band], prices: &mut Prices) -> f64 {
+    let mut best = evaluate(model, start, bands, prices).0;
+    for factor in [0.96, 0.94, 0.92, 0.9, 0.8, 0.5] {
+        let lower =
+            prices.iter().map(|row| row.iter().map(|price| price * factor).collect()).collect();
+        let value = evaluate(model, start, bands, &lower).0;
+        if value <= best {
+            break;
+        }
+        (best, *prices) = (value, lower);
+    }
+    best
 }
 
 /// The bound that these prices prove, and its slope in each price.

@@ -8,16 +8,20 @@ use super::model::{Hosts, Model};
 use super::placement::Placement;
 use super::rules::Offer;
 
-/// A soft penalty leaves levels just outside its edges, so those lie this far inside the band.
-const MARGIN: f64 = 1e-5;
+/// A soft penalty leaves levels just outside its edges, so those are closer together by a margin.
+const NARROWEST_MARGIN: f64 = 2e-5;
+const WIDEST_MARGIN: f64 = 4e-3;
+
+/// For each axis and broker, in cost per load.
+pub type Prices = Vec<Vec<f64>>;
 
 pub struct Market<'a> {
     model: &'a Model<'a>,
     bands: &'a [Band],
     /// The penalty's weight. The higher it is, the smaller the partitions that still dare to move.
     stiffness: f64,
-    /// For each axis and broker, in cost per load.
-    pub prices: Vec<Vec<f64>>,
+    margin: f64,
+    pub prices: Prices,
     /// For each axis and broker.
     edges: Vec<Vec<Edges>>,
     offers: Vec<Offer>,
@@ -46,7 +50,15 @@ impl<'a> Market<'a> {
     pub fn new(model: &'a Model<'a>, bands: &'a [Band]) -> Self {
         let prices = vec![vec![0.0; model.nodes.len()]; bands.len()];
         let edges = vec![vec![Edges::default(); model.nodes.len()]; bands.len()];
-        Self { model, bands, stiffness: 1.0, prices, edges, offers: Vec::new() }
+        Self {
+            model,
+            bands,
+            stiffness: 1.0,
+            margin: NARROWEST_MARGIN,
+            prices,
+            edges,
+            offers: Vec::new(),
+        }
     }
 
     /// Lays the bands where they suit the present loads best.
@@ -56,17 +68,25 @@ impl<'a> Market<'a> {
             let (band, loads, shares) = (self.bands[goal], &placement.loads[goal], &axis.shares);
             let shift = |node: usize| self.prices[goal][node] / stiffness;
             let open = self.model.open.iter().copied();
+            let band = band.widened(-self.margin);
             let top = band.fit(
                 open.clone().map(|node| (loads[node] / shares[node] + shift(node), shares[node])),
             );
             for node in open {
                 self.edges[goal][node] = Edges {
-                    low: (band.bottom(top) + MARGIN - shift(node)) * shares[node],
-                    high: (top - MARGIN - shift(node)) * shares[node],
+                    low: (band.bottom(top) - shift(node)) * shares[node],
+                    high: (top - shift(node)) * shares[node],
                     weight: stiffness / shares[node],
                 };
             }
         }
+    }
+
+    /// Aims deeper into the bands, which ends a slow approach. Returns false at the limit.
+    pub fn widen_margin(&mut self) -> bool {
+        let was = self.margin;
+        self.margin = (2.0 * was).min(WIDEST_MARGIN);
+        self.margin > was
     }
 
     /// What a little more load costs on a broker now.

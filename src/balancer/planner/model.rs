@@ -12,7 +12,7 @@ use crate::balancer::snapshot::{Partition, Snapshot};
 pub const FULLEST_DISK: f64 = 0.9;
 /// What a copy costs beyond its bytes, as a share of the median partition's size. It makes one
 /// large move better than many small ones.
-const COPY_OVERHEAD: f64 = 0.05;
+const COPY_OVERHEAD: f64 = 0.1;
 /// What a change of leader costs, as a share of a copy's overhead.
 const ELECTION: f64 = 0.1;
 

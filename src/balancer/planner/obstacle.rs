@@ -1,6 +1,6 @@
 //! What keeps a plan from its target.
 
-use super::band::Band;
+use super::band::{Band, EPSILON};
 use super::model::{Axis, FULLEST_DISK, Item, Model};
 use super::placement::Placement;
 use super::start::{Blocker, Start};
@@ -80,7 +80,7 @@ impl Case<'_> {
     fn unbalances(&self, capacity: f64, load: f64) -> bool {
         let all = self.model.open.len() as f64;
         let (own, rest) = (load / capacity, (all - load) / (all - capacity));
-        all - capacity > 1e-9 && own.min(rest) < self.band.bottom(own.max(rest))
+        all - capacity > EPSILON && own.min(rest) + EPSILON < self.band.bottom(own.max(rest))
     }
 
     fn overloads(&self, capacity: f64, load: f64) -> bool {

@@ -10,15 +10,15 @@ use super::search::{RIGID, Search};
 const LONGEST_REPAIR: usize = 4;
 
 impl Search<'_> {
-    /// Disturbs a partition or two, lets the others repair the damage, and keeps what is no worse.
+    /// Disturbs a few partitions, lets the others repair the damage, and keeps what is no worse.
     pub fn polish(&mut self, best: &mut Placement) {
         let mut market = Market::new(self.model, self.bands);
         let mut sweeps = 0;
         // Where sweeps are dear, partitions are so many that single moves are fine enough.
-        while self.sweeps > 100 && sweeps < self.sweeps / 2 {
+        while self.sweeps > 100 && sweeps < self.sweeps / 3 {
             let mut trial = best.clone();
             let mut held: Vec<_> =
-                (0..self.rng.usize(1..=2)).filter_map(|_| self.disturb(&mut trial)).collect();
+                (0..self.rng.usize(1..=3)).filter_map(|_| self.disturb(&mut trial)).collect();
             let mut stiffness = 10f64.powf(1.0 + 4.0 * self.rng.f64());
             for _ in 0..LONGEST_REPAIR {
                 sweeps += 1;

@@ -3,16 +3,19 @@
 use fastrand::Rng;
 
 use super::band::{Band, EPSILON, gaps};
-use super::market::Market;
+use super::market::{Market, Prices};
 use super::model::{Hosts, Model};
 use super::placement::Placement;
 use super::start::Start;
 
-/// The stiffness rises between these while prices form, and then to `RIGID` in a few sweeps.
-const SOFT: f64 = 0.1;
-const FIRM: f64 = 1e4;
+/// Attempts start at each of these stiffnesses in turn, because no one suits every cluster.
+const SOFT: [f64; 4] = [0.02, 0.1, 0.004, 0.05];
+/// Prices form up to this stiffness, which then rises to `RIGID` in a few sweeps.
+const FIRM: f64 = 1e3;
 pub const RIGID: f64 = 1e9;
-const PRICE_STEP: f64 = 0.5;
+const PRICE_STEP: f64 = 0.6;
+const SWEEPS_PER_ATTEMPT: usize = 64;
+const SETTLING_SWEEPS: usize = 20;
 /// In a larger cluster, a partition weighs only this many brokers in each sweep.
 const SHORTLIST: usize = 12;
 const ITEMS_PER_SHORTLIST: usize = 32;
@@ -30,7 +33,7 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(model: &'a Model<'a>, start: &'a Start, bands: &'a [Band]) -> Self {
-        let sweeps = (400_000 / start.movable.len().max(1)).clamp(48, 2_000);
+        let sweeps = (500_000 / start.movable.len().max(1)).clamp(48, 2_000);
         Self { model, start, bands, budget: u64::MAX, sweeps, rng: Rng::with_seed(0) }
     }
 
@@ -45,12 +48,12 @@ impl<'a> Search<'a> {
     }
 
     /// Improves on `best`, and returns the prices that formed on the way.
-    pub fn improve(&mut self, best: &mut Placement) -> Vec<Vec<f64>> {
-        let sweeps = self.sweeps.min(80);
-        let (mut order, mut prices) = (self.start.movable.clone(), Vec::new());
-        for _ in 0..(self.sweeps / 2 / sweeps).max(1) {
+    pub fn improve(&mut self, best: &mut Placement) -> Prices {
+        let sweeps = self.sweeps.min(SWEEPS_PER_ATTEMPT);
+        let (mut order, mut prices) = (self.start.movable.clone(), Prices::new());
+        for soft in SOFT.into_iter().cycle().take((self.sweeps * 2 / 3 / sweeps).max(1)) {
             let mut placement = self.start.placement.clone();
-            prices = self.anneal(&mut placement, &order, sweeps);
+            prices = self.anneal(&mut placement, &order, soft, sweeps);
             self.prune(&mut placement);
             if self.prefers(&placement, best) {
                 *best = placement;
@@ -71,16 +74,21 @@ impl<'a> Search<'a> {
         &mut self,
         placement: &mut Placement,
         order: &[usize],
+        soft: f64,
         sweeps: usize,
-    ) -> Vec<Vec<f64>> {
+    ) -> Prices {
         let mut market = Market::new(self.model, self.bands);
-        let mut prices = Vec::new();
+        // While nearly everything can still move, the mean prices are those of the relaxation.
+        let (mut prices, fluid) = (market.prices.clone(), sweeps * 3 / 10..sweeps * 6 / 10);
         for sweep in 0..sweeps {
-            market.open(placement, SOFT * (FIRM / SOFT).powf(sweep as f64 / sweeps as f64));
+            market.open(placement, soft * (FIRM / soft).powf(sweep as f64 / sweeps as f64));
             self.sweep(&mut market, placement, order);
             market.reprice(placement, PRICE_STEP);
-            if sweep == sweeps / 2 {
-                prices.clone_from(&market.prices);
+            if fluid.contains(&sweep) {
+                for (mean, price) in prices.iter_mut().flatten().zip(market.prices.iter().flatten())
+                {
+                    *mean += price / fluid.len() as f64;
+                }
             }
         }
         self.settle(&mut market, placement, FIRM);
@@ -89,13 +97,14 @@ impl<'a> Search<'a> {
 
     /// Goes downhill until little but the bands counts.
     pub fn settle(&mut self, market: &mut Market, placement: &mut Placement, mut stiffness: f64) {
-        for _ in 0..16 {
+        for _ in 0..SETTLING_SWEEPS {
             market.open(placement, stiffness);
             let moved = self.sweep(market, placement, &self.start.movable);
-            if !moved && (stiffness == RIGID || self.gap(placement) == 0.0) {
+            let pressing = stiffness < RIGID || market.widen_margin();
+            if self.gap(placement) == 0.0 || !(moved || pressing) {
                 return;
             }
-            stiffness = (stiffness * 5.0).min(RIGID);
+            stiffness = (stiffness * 8.0).min(RIGID);
         }
     }
 

@@ -29,7 +29,7 @@ pub fn solve(model: &Model, start: &Start, target: Band, aim: Band, budget: u64)
         |bands: &[Band], best: &Placement| gaps(model, bands, &best.loads).collect::<Vec<_>>();
     let (off_aim, off_target) = (missed(&bands, &best), missed(&targets, &best));
     for (goal, band) in bands.iter_mut().enumerate() {
-        *band = band.widened(off_aim[goal] + if off_target[goal] > 0.0 { CONCESSION } else { 0.0 });
+        *band = band.widened(off_aim[goal] + off_target[goal].min(CONCESSION));
     }
     let prices = Search::new(model, start, &bands).improve(&mut best);
 
@@ -50,6 +50,7 @@ fn level(model: &Model, start: &Start, bands: &[Band]) -> Placement {
     let (mut search, mut best) = (Search::new(model, start, bands), start.placement.clone());
     search.settle(&mut Market::new(model, bands), &mut best, RIGID);
     if search.gap(&best) > 0.0 {
+        search.sweeps /= 2;
         search.improve(&mut best);
     }
     best
