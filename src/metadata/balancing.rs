@@ -13,7 +13,7 @@ use super::Image;
 use crate::ids::{BrokerId, PartitionId};
 
 /// With these four, a page, a run and the rounds each fit one ZooKeeper request.
-pub const MAX_STEP_REPLICAS: usize = 100;
+pub const MAX_STEP_REPLICAS: usize = 32;
 pub const STEPS_PER_PAGE: usize = 250;
 pub const MAX_ACTIVE_STEPS: usize = 128;
 pub const MAX_REMEMBERED_PARTITIONS: usize = 4_000;

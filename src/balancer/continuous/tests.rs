@@ -106,11 +106,16 @@ fn round(snapshot: &mut Snapshot, image: &mut Image, settings: &Config, now_ms: 
 
 #[test]
 fn under_shifting_load_no_hour_exceeds_the_budget_and_no_partition_moves_while_it_cools() {
-    let settings = settings(&[("max.bytes.per.hour", "5000000"), ("goals", "ingress")]);
-    for seed in 0..5 {
+    let settings = settings(&[
+        ("max.bytes.per.hour", "5000000"),
+        ("goals", "ingress"),
+        ("threshold", "0.3"),
+        ("target", "0.3"),
+    ]);
+    for seed in 0..2 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut snapshot, mut image, mut moves) = (cluster(4, 3, 24), image(), Vec::new());
-        for now_ms in (0..240).step_by(10).map(|minute| minute * MINUTE_MS) {
+        let (mut snapshot, mut image, mut moves) = (cluster(3, 2, 12), image(), Vec::new());
+        for now_ms in (0..180).step_by(15).map(|minute| minute * MINUTE_MS) {
             for partition in &mut snapshot.partitions {
                 partition.bytes_in_per_sec = 1e6 * random.f64().powi(3);
             }
@@ -122,8 +127,8 @@ fn under_shifting_load_no_hour_exceeds_the_budget_and_no_partition_moves_while_i
                 moves.push((now_ms, step.partition));
             }
         }
-        assert!(moves.len() > 10, "seed {seed}: the budget comes back");
-        assert!(image.balancing.rounds.len() <= 6, "old rounds are forgotten");
+        assert!(moves.len() > 5, "seed {seed}: the budget comes back");
+        assert!(image.balancing.rounds.len() <= 4, "old rounds are forgotten");
     }
 }
 

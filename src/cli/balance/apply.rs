@@ -8,7 +8,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::admin::Admin;
-use super::bar::Bar;
+use super::bar::{Bar, say};
 use super::plan::Wishes;
 use super::{kafka, snapshot, status};
 use crate::balancer::Plan;
@@ -48,13 +48,13 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         Some(plan) => plan,
         None => {
             let outcome = args.wishes.plan(&now)?;
-            print!("{}", outcome.explain(args.throttle));
+            say(outcome.explain(args.throttle).to_string().trim_end());
             outcome.plan
         }
     };
     let steps = steps_of(&plan, &now, args.throttle)?;
     if steps.is_empty() {
-        println!("Nothing to move.");
+        say("Nothing to move.");
         return Ok(());
     }
     let mut bar = Bar::default();
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     if progress.end == Some(End::Cancelled) {
         return Err(status::summary(&progress).into());
     }
-    println!("{}", status::summary(&progress));
+    say(&status::summary(&progress));
     Ok(())
 }
 

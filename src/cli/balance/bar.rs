@@ -1,6 +1,6 @@
 //! The progress bar on standard error. A closed terminal must not end a plan, so errors are ignored.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{IsTerminal, Write, stderr, stdout};
 use std::time::{Duration, Instant};
 
 use crate::balancer::Bytes;
@@ -39,6 +39,11 @@ impl Drop for Bar {
     fn drop(&mut self) {
         clear();
     }
+}
+
+/// Writes to standard output, whose reader may have left.
+pub fn say(text: &str) {
+    writeln!(stdout(), "{text}").ok();
 }
 
 fn clear() {

@@ -21,7 +21,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let mut admin = Admin::connect(&args.bootstrap_server)?;
     let lines =
         if admin.is_kring() { describe(ask(&mut admin)?) } else { describe_kafka(&mut admin)? };
-    println!("{}", lines.join("\n"));
+    bar::say(&lines.join("\n"));
     Ok(())
 }
 

@@ -188,7 +188,10 @@ impl Setting {
     ) -> Fallible<R::Response> {
         Ok(match self.0 {
             Resource::Topic(_) => admin.call(request)?,
-            Resource::Broker(id) => admin.call_broker(id, request)?,
+            // Kafka closes a connection that a long plan has left idle.
+            Resource::Broker(id) => {
+                admin.call_broker(id, request).or_else(|_| admin.call_broker(id, request))?
+            }
         })
     }
 
