@@ -48,11 +48,6 @@ pub enum NotMeasured {
     #[error("broker {0} has not reported its load to the controller")]
     Missing(BrokerId),
     #[error(
-        "broker {0} is down, so its replicas cannot be measured; start it, or list it in \
-         kring.balancer.drain"
-    )]
-    Down(BrokerId),
-    #[error(
         "the controller has measured {covered_seconds} s of traffic, and the shortest of \
          kring.balancer.windows.seconds is {needed_seconds} s"
     )]

@@ -67,6 +67,12 @@ pub enum Request {
 }
 
 impl Request {
+    pub fn creates_partitions(&self) -> bool {
+        let creates =
+            |it: &Command| matches!(it, Command::CreateTopic(_) | Command::GrowTopic { .. });
+        matches!(self, Self::Admin { commands, .. } if commands.iter().any(creates))
+    }
+
     /// Whether it may come from outside the cluster.
     pub fn is_for_operators(&self) -> bool {
         matches!(self, Self::Snapshot | Self::Plan(_) | Self::PlanStatus)

@@ -56,9 +56,10 @@ pub fn snapshot(admin: &mut Admin, sample: Duration) -> Result<Snapshot, Box<dyn
         brokers.iter_mut().try_for_each(|broker| read_logs(admin, broker, &mut logs))?;
     }
     let partitions = partitions(&admin.metadata()?, &logs)?;
-    let mut replicas = partitions.iter().flat_map(|partition| &partition.replicas);
-    if let Some(down) = replicas.find(|&&id| brokers.iter().all(|broker| broker.id != id)) {
-        return Err(format!("broker {down} is down, so its replicas cannot be measured").into());
+    for &id in partitions.iter().flat_map(|partition| &partition.replicas) {
+        if let Err(place) = brokers.binary_search_by_key(&id, |broker| broker.id) {
+            brokers.insert(place, Broker { id, down: true, ..Broker::default() });
+        }
     }
     Ok(Snapshot { estimated: true, brokers, partitions })
 }

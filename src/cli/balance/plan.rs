@@ -4,14 +4,24 @@ use std::error::Error;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use super::admin::Admin;
+use super::snapshot::{self, Sampling};
 use crate::balancer::{self, Goal, Outcome, Request, Snapshot};
 use crate::ids::BrokerId;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A file from `kring balance snapshot`
-    #[arg(long, value_name = "FILE")]
-    snapshot: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "bootstrap_server")]
+    #[arg(conflicts_with_all = ["bootstrap_server", "sample"])]
+    snapshot: Option<PathBuf>,
+
+    /// Any broker of a kring or Apache Kafka cluster, to take the snapshot from
+    #[arg(long, value_name = "HOST:PORT")]
+    bootstrap_server: Option<String>,
+
+    #[command(flatten)]
+    sampling: Sampling,
 
     #[command(flatten)]
     wishes: Wishes,
@@ -70,7 +80,11 @@ impl Wishes {
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let snapshot = super::read(&args.snapshot, Snapshot::parse)?;
+    let snapshot = match (&args.snapshot, &args.bootstrap_server) {
+        (Some(path), _) => super::read(path, Snapshot::parse)?,
+        (_, Some(server)) => snapshot::take(&mut Admin::connect(server)?, &args.sampling)?,
+        (None, None) => unreachable!("one of them is required"),
+    };
     let outcome = args.wishes.plan(&snapshot)?;
     let (plan, explanation) = (outcome.plan.to_json(), outcome.explain(args.throttle).to_string());
     // A reader such as `head` may leave before the end of the explanation.

@@ -61,7 +61,6 @@ fn ask_controller(admin: &mut Admin) -> Result<Snapshot, Box<dyn Error>> {
             _ => return Err("the controller did not answer with a snapshot".into()),
         };
         let wait = match obstacle {
-            NotMeasured::Down(_) => PATIENCE,
             NotMeasured::Missing(_) => RETRY_DELAY,
             NotMeasured::TooYoung { covered_seconds, needed_seconds } => {
                 Duration::from_secs(needed_seconds.saturating_sub(covered_seconds))

@@ -74,6 +74,9 @@ pub(super) async fn run<S: Store>(
                     Input::Tick
                 }
                 Envelope::Request { seen, request, reply } => {
+                    if request.creates_partitions() {
+                        controller.prefer(reporting::preferences(node, controller.image()));
+                    }
                     let ticket = tickets.next().expect("tickets are endless");
                     callers.insert(ticket, reply);
                     Input::Request { ticket, seen, request }

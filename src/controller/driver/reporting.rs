@@ -7,6 +7,8 @@ use tokio::time::sleep_until;
 
 use super::LocalBroker;
 use super::node::Node;
+use crate::config::BalancerMode;
+use crate::controller::rules::Preferences;
 use crate::link::{LoadReport, Reply, Request};
 use crate::metadata::Image;
 
@@ -44,4 +46,11 @@ pub(super) fn snapshot(node: &Node, image: &Image) -> Reply {
     let snapshot =
         node.loads.borrow().snapshot(Instant::now(), image, &node.settings(image).balancer_drain);
     Reply::Snapshot(snapshot.map(|snapshot| snapshot.to_json()))
+}
+
+pub(super) fn preferences(node: &Node, image: &Image) -> Preferences {
+    let settings = node.settings(image);
+    let by_load = settings.balancer_mode == BalancerMode::Continuous;
+    let weights = by_load.then(|| node.loads.borrow().weights(image)).flatten();
+    Preferences { drained: settings.balancer_drain.clone(), weights }
 }

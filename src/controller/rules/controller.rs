@@ -10,6 +10,7 @@ use super::draft::Draft;
 use super::election::Reports;
 use super::feed::Feed;
 use super::liveness::Liveness;
+use super::placement::Preferences;
 use super::timing::Timing;
 use crate::config::Config;
 use crate::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
@@ -91,6 +92,7 @@ pub struct Controller {
     feed: Feed,
     liveness: Liveness,
     reports: Reports,
+    preferences: Preferences,
     waiting: Vec<(Ticket, Request)>,
     commit: Option<Commit>,
     /// What was loaded may be a predecessor's half-finished work.
@@ -110,6 +112,7 @@ impl Controller {
             liveness: Liveness::new(now, timing.map(|timing| timing.session), &loaded),
             feed: Feed::new(loaded, timing.map(|timing| timing.heartbeat)),
             reports: Reports::default(),
+            preferences: Preferences::default(),
             waiting: Vec::new(),
             commit: None,
             resumed: false,
@@ -127,6 +130,11 @@ impl Controller {
     /// The last image that was stored and published.
     pub fn image(&self) -> &Arc<Image> {
         self.feed.image()
+    }
+
+    /// For the partitions that the next commit creates.
+    pub fn prefer(&mut self, preferences: Preferences) {
+        self.preferences = preferences;
     }
 
     /// When [`Input::Tick`] is next due.
@@ -195,6 +203,7 @@ impl Controller {
         let now_ms = self.term.began_ms + (now - self.began_at).as_millis() as u64;
         let mut draft =
             Draft::new(&self.config, self.unclean_by_default, image, &mut self.reports, now_ms);
+        draft.preferences = mem::take(&mut self.preferences);
         if !mem::replace(&mut self.resumed, true) {
             draft.settle_all();
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::election::Reports;
 use super::partition::Edit;
+use super::placement::Preferences;
 use crate::config::Config;
 use crate::ids::{BrokerId, PartitionId, ProducerId};
 use crate::link::{Reply, Request};
@@ -21,6 +22,7 @@ pub(super) struct Draft<'a> {
     pub registering: Option<BrokerId>,
     /// Since 1970.
     pub now_ms: u64,
+    pub preferences: Preferences,
     changes: Vec<Change>,
 }
 
@@ -33,7 +35,16 @@ impl<'a> Draft<'a> {
         now_ms: u64,
     ) -> Self {
         let changes = Vec::new();
-        Self { config, unclean_by_default, image, reports, registering: None, now_ms, changes }
+        Self {
+            config,
+            unclean_by_default,
+            image,
+            reports,
+            registering: None,
+            preferences: Preferences::default(),
+            now_ms,
+            changes,
+        }
     }
 
     /// The reply holds only once the draft is stored.

@@ -32,6 +32,7 @@ pub use brokers::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS};
 pub use claim::{Claim, Claimant, Probe, claim};
 pub use controller::{Controller, Effect, Input, Term, Ticket};
 pub use loads::{Health, Loads};
+pub use placement::Preferences;
 pub use steering::{Action, Situation, Steering};
 pub use succession::{Succession, Takeover};
 pub use timing::Timing;

@@ -128,6 +128,12 @@ impl Steering {
         }
         let snapshot = loads.snapshot(now, image, &settings.balancer_drain);
         let snapshot = snapshot.map_err(|reason| reason.to_string())?;
+        if let Some(broker) = snapshot.brokers.iter().find(|it| it.down && !it.drained) {
+            return Err(format!(
+                "broker {} is down; start it, or list it in kring.balancer.drain",
+                broker.id
+            ));
+        }
         let finding = self.trigger.check(now, &snapshot, settings);
         let note = match finding {
             Finding::Level => "the brokers are level",

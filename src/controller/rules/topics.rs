@@ -1,14 +1,14 @@
 //! Creating, growing and deleting topics.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 
 use kafka_protocol::ResponseError;
 use tracing::debug;
 
 use super::admin::Room;
 use super::draft::Draft;
-use super::placement::Placement;
+use super::placement::{Placement, Preferences};
 use super::settings::check_topic_settings;
 use crate::ids::{BrokerId, PartitionId, TopicId};
 use crate::link::{NewTopic, Outcome, Refusal, TopicKey, TopicSummary};
@@ -81,7 +81,7 @@ impl Draft<'_> {
         room.check(count - present)?;
         let factor = topic.replication_factor as usize;
         let replicas = match assignments {
-            None => Placement::new(&self.image, topic.id, factor)?.assign(present..count),
+            None => self.place(topic.id, factor, present..count)?,
             Some(assignments) if assignments.len() != count - present => {
                 return Err(bad_assignment(format!(
                     "Attempted to add {} additional partition(s), \
@@ -139,7 +139,7 @@ impl Draft<'_> {
         spellings.into_iter().find(|other| names.contains_key(other.as_str()))
     }
 
-    fn place_new_topic(&self, new: &NewTopic, room: &Room) -> Result<Assignments, Refusal> {
+    fn place_new_topic(&mut self, new: &NewTopic, room: &Room) -> Result<Assignments, Refusal> {
         let factor = match new.replication_factor {
             -1 => self.config.default_replication_factor as usize,
             factor @ 1.. => factor as usize,
@@ -159,7 +159,18 @@ impl Draft<'_> {
         };
         check_partition_count(count)?;
         room.check(count)?;
-        Ok(Placement::new(&self.image, new.id, factor)?.assign(0..count))
+        self.place(new.id, factor, 0..count)
+    }
+
+    fn place(
+        &mut self,
+        topic: TopicId,
+        factor: usize,
+        partitions: Range<usize>,
+    ) -> Result<Assignments, Refusal> {
+        let Preferences { drained, weights } = &mut self.preferences;
+        Ok(Placement::new(&self.image, topic, factor, drained)?
+            .assign(partitions, weights.as_mut()))
     }
 
     fn take_manual_assignment(&self, new: &NewTopic) -> Result<Assignments, Refusal> {

@@ -2,11 +2,12 @@
 
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest};
+use kring::balancer::Plan;
 
 use super::shards::{EAGER, Numberer, PARTITIONS, every_other, keep_busy, moves};
-use super::snapshots::{WINDOWS, consume, is_ratio, snapshot_of, snapshot_where};
+use super::snapshots::{WINDOWS, consume, is_ratio, snapshot_where};
 use crate::cluster::replicas::{NO_FENCING_BY_TIME, identical_logs, wait_for_isr};
-use crate::harness::{Batch, Broker, Cluster, Topic, eventually, text};
+use crate::harness::{Batch, Broker, Cluster, Program, Topic, eventually, text};
 
 /// Every partition is led by the first of the two brokers.
 fn topic_on(cluster: &Cluster, replicas: [i32; 2], partitions: i32) -> Topic {
@@ -47,13 +48,13 @@ fn each_kind_of_traffic_is_counted_to_the_byte() {
     cluster.broker(follower).stop();
     wait_for_isr(&client, &topic, 0, &[leader]);
     (0..2).for_each(|_| _ = client.produce(&topic, 0, &batch));
-    let refused = snapshot_of(&cluster.broker(leader).address()).finish().stderr;
-    assert!(refused.contains(&format!("broker {follower} is down")), "{refused}");
+    snapshot_where(&cluster.broker(leader).address(), |it| it.brokers[follower as usize].down);
 
     cluster.broker(follower).restart();
     wait_for_isr(&client, &topic, 0, &[leader, follower]);
-    // It answers this once it has the image with itself in the ISR.
     wait_for_isr(&cluster.broker(follower).client(), &topic, 0, &[leader, follower]);
+    // The metrics come from every shard, so each has that ISR afterwards.
+    assert_eq!(bytes(cluster.broker(follower), "catch_up"), 2 * size);
     (0..4).for_each(|_| _ = client.produce(&topic, 0, &batch));
     let [leader, follower] = [leader, follower].map(|id| &cluster.brokers[id as usize]);
     assert_eq!(consume(leader, &topic, 0), 7 * size);
@@ -76,8 +77,8 @@ fn any_broker_gives_a_snapshot_also_after_a_change_of_controller() {
     snapshot_where(&address, |it| it.partitions.first().is_some_and(|it| it.size_bytes == size));
 
     cluster.broker(first).stop();
+    eventually("the other broker has taken over", || roles(&cluster) == [second, first]);
     cluster.broker(first).restart();
-    assert_eq!(roles(&cluster), [second, first]);
     let address = cluster.broker(first).address();
     assert_eq!(snapshot_where(&address, |_| true).partitions[0].size_bytes, size);
     [0, 1, 1].into_iter().for_each(|index| _ = cluster.client().produce(&topic, index, &batch));
@@ -113,6 +114,31 @@ fn leaders_and_followers_change_shards_while_produces_wait_for_them() {
     });
     cluster.broker(follower).thaw();
     writer.await_replies(0);
+}
+
+#[test]
+fn in_continuous_mode_a_new_topic_goes_to_the_lighter_broker() {
+    let settings =
+        [WINDOWS, "kring.balancer.mode=continuous", "kring.balancer.patience.ms=3600000"];
+    let cluster = Cluster::start(2, &settings);
+    let (client, batch) = (cluster.client(), Batch::of([[0; 1000]]));
+    let topic = client.new_topic(20, &[]);
+    let heavy = client.partition(&topic, 0).leader_id;
+    snapshot_where(client.bootstrap(), |snapshot| snapshot.partitions.len() == 20);
+    every_other(0).into_iter().for_each(|index| _ = client.produce(&topic, index, &batch));
+    snapshot_where(client.bootstrap(), |snapshot| {
+        // Once the short window has passed, the idle partitions no longer count as new.
+        let written = snapshot.partitions.iter().filter(|it| it.bytes_in_per_sec > 0.0);
+        written.filter(|it| it.other_windows[0].bytes_in_per_sec == 0.0).count() == 8
+    });
+    for _ in 0..5 {
+        assert_ne!(client.partition(&client.new_topic(1, &[]), 0).leader_id, heavy);
+    }
+
+    let arguments = ["balance", "plan", "--bootstrap-server", client.bootstrap()];
+    assert!(
+        !Plan::parse(&Program::kring().args(arguments).run_for_bytes()).unwrap().moves.is_empty()
+    );
 }
 
 fn is_move_of_odd_partition(line: &str) -> bool {

@@ -6,11 +6,14 @@ mod history;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+
+pub use self::weights::Weights;
 
 use self::history::{History, Series, Window};
 use crate::config::Config;

@@ -12,7 +12,7 @@ use crate::metadata::{Image, PartitionState};
 const MAX_REPORT_AGE: Duration = Duration::from_secs(10);
 
 impl Loads {
-    /// A broker that is down must be empty, or among the `drained`.
+    /// A broker that is down is listed only if it has replicas.
     pub fn snapshot(
         &self,
         now: Instant,
@@ -26,7 +26,7 @@ impl Loads {
             if image.is_active(id) {
                 brokers.push(self.with_capacity(now, broker)?);
             } else if image.partitions().any(|(_, state)| state.replicas.contains(&id)) {
-                brokers.push(drained.then_some(broker).ok_or(NotMeasured::Down(id))?);
+                brokers.push(Broker { down: true, ..broker });
             }
         }
         let shortest = self.history.shortest();
@@ -61,7 +61,7 @@ impl Loads {
     }
 
     /// The bandwidth of the listener that uses the largest share of its own.
-    fn fullest_listener(&self, broker: BrokerId, capacity: &Capacity) -> Option<f64> {
+    pub(super) fn fullest_listener(&self, broker: BrokerId, capacity: &Capacity) -> Option<f64> {
         let limited = (0..=u16::MAX).zip(&capacity.listener_bytes_per_sec);
         let shares = limited.filter_map(|(place, bandwidth)| {
             let bandwidth = (*bandwidth)? as f64;

@@ -182,12 +182,12 @@ fn a_silent_broker_is_named_and_leaves_no_gap_in_the_rates() {
 }
 
 #[test]
-fn a_broker_that_is_down_must_be_drained_or_empty() {
+fn a_broker_that_is_down_is_marked_or_left_out_if_it_is_empty() {
     let mut rig = Rig::new(4);
     rig.image.brokers.get_mut(&BrokerId(1)).unwrap().fenced = true;
     rig.senders[1].is_silent = true;
     rig.run(10);
-    assert_eq!(rig.snapshot(&[]), Err(NotMeasured::Down(BrokerId(1))));
+    assert!(rig.snapshot(&[]).unwrap().brokers[1].down);
     assert!(rig.snapshot(&[BrokerId(1)]).unwrap().brokers[1].drained);
     let topic = Arc::make_mut(rig.image.topics.get_mut(&rig.id.topic).unwrap());
     topic.partitions = vec![PartitionState::unborn(vec![BrokerId(0)])];
@@ -201,4 +201,14 @@ fn a_snapshot_has_the_largest_replica_and_the_fullest_listener() {
     let Snapshot { brokers, partitions, .. } = rig.snapshot(&[]).unwrap();
     assert_eq!(partitions[0].size_bytes, 71);
     assert_eq!((brokers[0].listener_bytes_per_sec, brokers[0].disk_bytes), (Some(9e6), Some(500)));
+}
+
+#[test]
+fn a_partition_too_new_to_have_traffic_weighs_as_much_as_the_others() {
+    let mut rig = Rig::new(6);
+    assert!(rig.loads.weights(&rig.image).is_none());
+    rig.run(30);
+    rig.create_topic("new");
+    let weights = rig.loads.weights(&rig.image).unwrap();
+    assert_near(weights.with_one_more(BrokerId(1)) / (RATE * 1000) as f64, 3.0, 0.01);
 }

@@ -9,7 +9,8 @@ use proptest::prelude::*;
 use uuid::Uuid;
 
 use super::scenario::Scenario;
-use crate::controller::rules::placement::Placement;
+use crate::controller::rules::loads::Weights;
+use crate::controller::rules::placement::{Placement, Preferences};
 use crate::ids::{BrokerId, ClusterId, TopicId};
 use crate::link::{Command, NewTopic, Request};
 use crate::metadata::{Broker, Image};
@@ -82,6 +83,61 @@ fn a_topic_whose_assignment_would_not_fit_its_node_is_refused() {
     assert_eq!(cluster.command(creation("wide", 20_000, 12)), Err(PolicyViolation));
 }
 
+/// A new replica counts as 1.
+fn weights(ingress: &[f64]) -> Weights {
+    let ingress = (0..).map(BrokerId).zip(ingress.iter().copied()).collect();
+    Weights { ingress, capacities: BTreeMap::new(), expected: 1.0 }
+}
+
+/// How many replicas each of four brokers gets, and how many of them lead.
+fn placed(
+    preferences: Preferences,
+    topics: usize,
+    partitions: i32,
+    factor: i16,
+) -> [[usize; 4]; 2] {
+    let mut cluster = Scenario::new(3);
+    cluster.controller.prefer(preferences);
+    let commands = (0..topics).map(|it| creation(&format!("t{it}"), partitions, factor)).collect();
+    cluster.ask(Request::Admin { commands, validate_only: false });
+    let mut counts = [[0; 4]; 2];
+    for (_, state) in cluster.stored.partitions() {
+        state.replicas.iter().for_each(|id| counts[0][id.0 as usize] += 1);
+        counts[1][state.replicas[0].0 as usize] += 1;
+    }
+    counts
+}
+
+fn by_load(weights: Weights) -> Preferences {
+    Preferences { drained: Vec::new(), weights: Some(weights) }
+}
+
+#[test]
+fn new_topics_fill_the_lightest_brokers_first() {
+    assert_eq!(placed(by_load(weights(&[9.0, 4.0, 1.0, 2.0])), 8, 1, 1)[0], [0, 1, 4, 3]);
+}
+
+#[test]
+fn a_broker_of_twice_the_capacity_gets_twice_the_replicas() {
+    let weights = Weights { capacities: [(BrokerId(1), 2.0)].into(), ..weights(&[]) };
+    assert_eq!(placed(by_load(weights), 10, 1, 1)[0], [2, 4, 2, 2]);
+}
+
+#[test]
+fn an_empty_broker_does_not_get_a_whole_topic_or_all_its_leaders() {
+    let [held, led] = placed(by_load(weights(&[100.0, 100.0, 100.0, 0.0])), 1, 12, 2);
+    assert_eq!(held, [5, 5, 5, 9]);
+    assert!(led.iter().all(|count| (2..=4).contains(count)), "{led:?}");
+}
+
+#[test]
+fn a_drained_broker_gets_replicas_only_when_the_others_are_too_few() {
+    let drained = |ids: &[i32]| Preferences { drained: super::scenario::ids(ids), weights: None };
+    assert_eq!(placed(drained(&[1]), 1, 6, 2), [[4, 0, 4, 4], [2, 0, 2, 2]]);
+    assert_eq!(placed(drained(&[1]), 1, 3, 4), [[3; 4], [1, 0, 1, 1]]);
+    assert_eq!(placed(drained(&[0, 1, 2, 3]), 1, 4, 1), [[1; 4]; 2]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 64,
@@ -94,6 +150,7 @@ proptest! {
         racks in 1..4_usize,
         per_rack in 1..4_usize,
         factor in 1..5_usize,
+        ingress in prop::collection::vec(0.0..10.0, 9),
         seed: u128,
     ) {
         let count = racks * per_rack;
@@ -103,10 +160,11 @@ proptest! {
             let broker = Broker { rack: Some((id / per_rack).to_string()), ..Broker::default() };
             image.brokers.insert(BrokerId(id as i32), broker);
         }
-        let placement = Placement::new(&image, TopicId(Uuid::from_u128(seed)), factor).unwrap();
-        let assignments = placement.assign(0..2 * count);
+        let placement = Placement::new(&image, TopicId(Uuid::from_u128(seed)), factor, &[]).unwrap();
+        let assignments = placement.assign(0..2 * count, None);
+        let by_load = placement.assign(0..count, Some(&mut weights(&ingress[..count])));
 
-        for replicas in &assignments {
+        for replicas in assignments.iter().chain(&by_load) {
             let used: BTreeSet<_> = replicas.iter().map(|id| &image.brokers[id].rack).collect();
             prop_assert_eq!(replicas.iter().collect::<BTreeSet<_>>().len(), factor);
             prop_assert_eq!(used.len(), factor.min(racks));
