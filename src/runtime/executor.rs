@@ -1,22 +1,21 @@
 //! One glommio executor per shard, with a latency-sensitive and a low-share task queue.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::io;
-use std::os::unix::net::UnixDatagram;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::Poll;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::oneshot;
 
-use super::ring;
-use super::slices::{self, Queue};
+use super::reactor::Reactor;
+use super::tasks::{self, Queue, Tasks};
 
-/// glommio's preemption timer must never fire; [`slices`] says why, and takes its place.
+/// glommio's preemption timer must never fire; the slices of [`tasks`] take its place.
 const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 const FOREGROUND_SHARES: usize = 1000;
 const BACKGROUND_SHARES: usize = 100;
@@ -46,8 +45,7 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
             .io_memory(IO_MEMORY_BYTES)
             .preempt_timer(NEVER)
             .make()?;
-        let ring = ring::install()?;
-        let always_writable = UnixDatagram::unbound()?.into();
+        let reactor = Reactor::install()?;
         if let Some(cpu) = cpu {
             pin_to(cpu)?;
         }
@@ -60,9 +58,13 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
                 background: queue(BACKGROUND_SHARES, Latency::NotImportant, "background"),
             };
             QUEUES.set(queues);
-            glommio::spawn_local(slices::renew(always_writable)).detach();
-            spawn(ring.drive());
-            spawn_into(Queue::Foreground, async move { main().await }).await
+            let output = tokio::select! {
+                biased;
+                output = spawn_into(Queue::Foreground, async move { main().await }) => output,
+                never = reactor.run() => match never {},
+            };
+            tasks::with(Tasks::abandon);
+            output
         }))
     })
 }
@@ -90,7 +92,7 @@ fn spawn_into<F: Future + 'static>(queue: Queue, task: F) -> glommio::Task<F::Ou
         Queue::Foreground => QUEUES.get().foreground,
         Queue::Background => QUEUES.get().background,
     };
-    glommio::spawn_local_into(slices::timed(queue, task), handle)
+    glommio::spawn_local_into(tasks::track(queue, task), handle)
         .expect("the queue lives as long as the executor")
 }
 
@@ -106,28 +108,26 @@ pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
 
 /// Runs `task` in the low-share queue, and cancels it if the returned future is dropped.
 pub async fn in_background<F: Future + 'static>(task: F) -> F::Output {
-    spawn_into(Queue::Background, task).await
+    let (mut sender, output) = oneshot::channel();
+    spawn_background(async move {
+        tokio::select! {
+            biased;
+            () = sender.closed() => {}
+            output = task => drop(sender.send(output)),
+        }
+    });
+    output.await.expect("a task runs for as long as its executor")
 }
 
 /// Lets other tasks run if this one has used up its time.
 pub async fn yield_if_needed() {
-    if slices::is_spent() || glommio::executor().need_preempt() {
-        glommio::executor().yield_now().await;
-    }
-}
-
-/// The one timer that a shard asks of its executor; all others are entries in its wheel.
-#[derive(Default)]
-pub struct Alarm {
-    set: Option<(Instant, Timer)>,
-}
-
-impl Alarm {
-    pub fn poll_at(&mut self, context: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        self.set.take_if(|(set_for, _)| *set_for != deadline);
-        let (_, timer) = self.set.get_or_insert_with(|| {
-            (deadline, Timer::new(deadline.saturating_duration_since(Instant::now())))
-        });
-        Pin::new(timer).poll(context).map(|_| self.set = None)
-    }
+    let mut must_yield = tasks::with(Tasks::is_slice_spent);
+    poll_fn(|context| {
+        if !std::mem::take(&mut must_yield) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

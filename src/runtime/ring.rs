@@ -1,23 +1,28 @@
-//! A shard's second io_uring, for the file operations that glommio lacks.
+//! An executor's io_uring, which carries its file operations and watches its sockets.
 #![allow(unsafe_code)]
 
 use std::any::Any;
-use std::cell::{Cell, OnceCell, RefCell};
-use std::future::poll_fn;
-use std::os::fd::AsRawFd;
+use std::cell::{OnceCell, RefCell};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 use std::{io, mem};
 
-use glommio::io::{PollState, PollableFd};
-use io_uring::{IoUring, squeue};
+use io_uring::types::{Fd, SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
+use super::watch::Signal;
+
 const SUBMISSION_ENTRIES: u32 = 256;
+const COMPLETION_ENTRIES: u32 = 2048;
 /// Kernel workers for operations that block. Syncs and splices are limited to fewer, so that a
 /// write always finds one.
 const KERNEL_WORKERS: u32 = 64;
+/// The key of an entry whose completion says nothing of interest.
+const UNHEEDED: u64 = u64::MAX;
 
 thread_local! {
     static RING: OnceCell<Rc<Ring>> = const { OnceCell::new() };
@@ -26,8 +31,6 @@ thread_local! {
 pub(super) struct Ring {
     uring: RefCell<IoUring>,
     slots: RefCell<Slab<Slot>>,
-    in_flight: Cell<usize>,
-    driver: Cell<Option<Waker>>,
 }
 
 enum Slot {
@@ -37,90 +40,104 @@ enum Slot {
     Abandoned {
         _lent: Box<dyn Any>,
     },
+    Watching(Rc<Signal>),
 }
 
 pub(super) fn install() -> io::Result<Rc<Ring>> {
-    let uring = IoUring::new(SUBMISSION_ENTRIES)?;
+    let mut builder = IoUring::builder();
+    builder.setup_cqsize(COMPLETION_ENTRIES);
+    let plain = builder.clone();
+    // From Linux 6.1 on, completions can wait for the next pass and need not interrupt a task.
+    builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag();
+    let uring = builder.build(SUBMISSION_ENTRIES).or_else(|_| plain.build(SUBMISSION_ENTRIES))?;
     uring.submitter().register_iowq_max_workers(&mut [KERNEL_WORKERS; 2])?;
-    let ring = Ring {
-        uring: RefCell::new(uring),
-        slots: RefCell::default(),
-        in_flight: Cell::new(0),
-        driver: Cell::new(None),
-    };
+    let ring = Ring { uring: RefCell::new(uring), slots: RefCell::default() };
     Ok(RING.with(|installed| Rc::clone(installed.get_or_init(|| Rc::new(ring)))))
 }
 
-/// Queues `entry`. The operation owns `lent` until the kernel is done, even if it is dropped.
+pub(super) fn current() -> Rc<Ring> {
+    RING.with(|ring| Rc::clone(ring.get().expect("I/O runs on an executor")))
+}
+
+/// Queues `entry` for the next pass. The operation owns `lent` until the kernel is done, even if
+/// it is dropped.
 ///
 /// # Safety
 ///
 /// Every descriptor and address in `entry` must stay valid for as long as `lent` lives, wherever
 /// `lent` is moved.
 pub(super) unsafe fn submit<T: 'static>(entry: squeue::Entry, lent: T) -> Operation<T> {
-    let ring = RING.with(|ring| Rc::clone(ring.get().expect("file I/O runs on an executor")));
+    let ring = current();
     let key = ring.slots.borrow_mut().insert(Slot::Running(None));
-    let entry = entry.user_data(key as u64);
     // SAFETY: the caller ties the entry to `lent`, which is kept until the completion is reaped.
-    while unsafe { ring.uring.borrow_mut().submission().push(&entry) }.is_err() {
-        ring.enter();
-    }
-    ring.in_flight.set(ring.in_flight.get() + 1);
-    if let Some(driver) = ring.driver.take() {
-        driver.wake();
-    }
+    unsafe { ring.push(entry.user_data(key as u64)) };
     Operation { ring, key, lent: Some(lent) }
 }
 
 impl Ring {
-    /// Runs after the tasks that were ready before it, so one system call submits for them all.
-    pub(super) async fn drive(self: Rc<Self>) {
-        let descriptor = self.uring.borrow().as_raw_fd();
-        let completions = PollableFd::new(descriptor).expect("the driver runs on an executor");
-        let mut interest = PollState::default();
-        poll_fn(|context| {
-            loop {
-                self.enter();
-                if self.in_flight.get() == 0
-                    || completions.poll_readable(context, &mut interest).is_pending()
-                {
-                    self.driver.set(Some(context.waker().clone()));
-                    return Poll::Pending;
-                }
-            }
-        })
-        .await
+    /// Raises `signal` on every event of interest, and returns the key that cancels this.
+    pub fn watch(&self, descriptor: BorrowedFd<'_>, interest: i16, signal: Rc<Signal>) -> usize {
+        let key = self.slots.borrow_mut().insert(Slot::Watching(signal));
+        let poll = opcode::PollAdd::new(Fd(descriptor.as_raw_fd()), interest as u32).multi(true);
+        // SAFETY: a poll touches no memory, and changes nothing if its descriptor is closed first.
+        unsafe { self.push(poll.build().user_data(key as u64)) };
+        key
     }
 
-    fn enter(&self) {
+    pub fn cancel(&self, key: usize) {
+        // SAFETY: the entry names only a key.
+        unsafe { self.push(opcode::AsyncCancel::new(key as u64).build().user_data(UNHEEDED)) };
+    }
+
+    /// # Safety
+    ///
+    /// What `entry` names must stay valid until its completion is reaped.
+    unsafe fn push(&self, entry: squeue::Entry) {
+        // SAFETY: passed on to the caller.
+        while unsafe { self.uring.borrow_mut().submission().push(&entry) }.is_err() {
+            self.enter(Some(Duration::ZERO));
+        }
+    }
+
+    /// Submits what is queued, waits at most `timeout` for a first completion, and reaps them all.
+    pub fn enter(&self, timeout: Option<Duration>) {
         let mut uring = self.uring.borrow_mut();
-        loop {
-            self.reap(&mut uring);
-            let queue = uring.submission();
-            if queue.is_empty() && !queue.cq_overflow() {
-                return;
-            }
-            drop(queue);
-            if let Err(error) = uring.submit() {
-                let transient = [libc::EINTR, libc::EAGAIN, libc::EBUSY, libc::ENOMEM];
-                let code = error.raw_os_error().unwrap_or_default();
-                assert!(transient.contains(&code), "io_uring refused a submission: {error}");
-            }
-        }
+        let limit = timeout.map(Timespec::from);
+        let arguments = limit.iter().fold(SubmitArgs::new(), SubmitArgs::timespec);
+        // Without this, the host counts an idle shard as waiting for its disk.
+        let mut flags = EnterFlags::empty();
+        flags.set(EnterFlags::NO_IOWAIT, uring.params().is_feature_no_iowait());
+        let wanted = usize::from(timeout != Some(Duration::ZERO));
+        check(uring.submitter().submit_with_args_and_flags(wanted, &arguments, flags));
+        uring.completion().filter(|it| it.user_data() != UNHEEDED).for_each(|it| self.reap(&it));
     }
 
-    fn reap(&self, uring: &mut IoUring) {
+    fn reap(&self, completion: &cqueue::Entry) {
+        let (key, result) = (completion.user_data() as usize, completion.result());
         let mut slots = self.slots.borrow_mut();
-        for completion in uring.completion() {
-            self.in_flight.set(self.in_flight.get() - 1);
-            let key = completion.user_data() as usize;
-            match mem::replace(&mut slots[key], Slot::Done(completion.result())) {
-                Slot::Running(waker) => waker.into_iter().for_each(Waker::wake),
-                Slot::Abandoned { .. } => drop(slots.remove(key)),
-                Slot::Done(_) => unreachable!("an operation completes once"),
+        match &mut slots[key] {
+            Slot::Running(waker) => {
+                waker.take().into_iter().for_each(Waker::wake);
+                slots[key] = Slot::Done(result);
             }
+            Slot::Watching(signal) if cqueue::more(completion.flags()) => {
+                signal.raise(result, false)
+            }
+            Slot::Watching(signal) => {
+                signal.raise(result, true);
+                slots.remove(key);
+            }
+            Slot::Abandoned { .. } => drop(slots.remove(key)),
+            Slot::Done(_) => unreachable!("an operation completes once"),
         }
     }
+}
+
+fn check(entered: io::Result<usize>) {
+    let Err(error) = entered else { return };
+    let passing = [libc::ETIME, libc::EINTR, libc::EAGAIN, libc::EBUSY, libc::ENOMEM];
+    let code = error.raw_os_error().unwrap_or_default();
+    assert!(passing.contains(&code), "io_uring refused a submission: {error}");
 }
 
 impl Drop for Ring {

@@ -1,25 +1,28 @@
 //! A TCP socket that is read and written with non-blocking calls, and awaited through the executor.
 #![allow(unsafe_code)]
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::os::fd::AsFd;
 
 use bytes::{Buf, Bytes, BytesMut};
-use glommio::io::{PollState, PollableFd};
 use smallvec::SmallVec;
 use socket2::{Domain, Type};
 
 use super::File;
+use super::watch::Watch;
 
 pub struct Socket {
-    stream: PollableFd<socket2::Socket>,
-    /// Outlives a read that is given up, so that the next one reuses the registration.
-    read_interest: RefCell<PollState>,
+    stream: socket2::Socket,
+    readable: Watch,
+    writable: Watch,
     /// The last read emptied the socket, so trying again before it is readable is a wasted call.
     drained: Cell<bool>,
+    /// The stream's end may come with its last bytes, and then has no event of its own.
+    is_ending: Cell<bool>,
     is_detached: Cell<bool>,
 }
 
@@ -32,11 +35,12 @@ impl Socket {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
         socket.set_keepalive(true)?;
-        let stream = PollableFd::new(socket)?;
         Ok(Self {
-            stream,
-            read_interest: RefCell::default(),
+            stream: socket,
+            readable: Watch::new(libc::POLLIN | libc::POLLRDHUP),
+            writable: Watch::new(libc::POLLOUT),
             drained: Cell::new(false),
+            is_ending: Cell::new(false),
             is_detached: Cell::new(false),
         })
     }
@@ -46,7 +50,7 @@ impl Socket {
         let socket = Self::new(socket2::Socket::new(domain, Type::STREAM, None)?)?;
         match socket.raw().connect(&address.into()) {
             Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {
-                socket.stream.writable().await?;
+                while socket.next_events(&socket.writable).await == 0 {}
                 socket.raw().take_error()?.map_or(Ok(socket), Err)
             }
             result => result.map(|()| socket),
@@ -61,25 +65,26 @@ impl Socket {
     }
 
     pub(super) fn raw(&self) -> &socket2::Socket {
-        self.stream.get_ref()
+        &self.stream
     }
 
-    async fn readable(&self) -> io::Result<()> {
-        if self.drained.get() {
-            poll_fn(|context| {
-                self.stream.poll_readable(context, &mut self.read_interest.borrow_mut())
-            })
-            .await?;
+    async fn next_events(&self, watch: &Watch) -> i16 {
+        poll_fn(|context| watch.poll(self.stream.as_fd(), context)).await
+    }
+
+    async fn until_readable(&self) {
+        if self.drained.get() && !self.is_ending.get() {
+            let events = self.next_events(&self.readable).await;
+            self.is_ending.set(events & (libc::POLLRDHUP | libc::POLLHUP) != 0);
             self.drained.set(false);
         }
-        Ok(())
     }
 
     /// Appends up to `limit` bytes to the buffer's spare capacity, which must not be empty.
     /// The end of the stream is an `UnexpectedEof` error.
     pub async fn receive(&self, buffer: &mut BytesMut, limit: usize) -> io::Result<usize> {
         loop {
-            self.readable().await?;
+            self.until_readable().await;
             let spare = buffer.spare_capacity_mut();
             let room = spare.len().min(limit);
             match self.raw().recv(&mut spare[..room]) {
@@ -103,7 +108,8 @@ impl Socket {
 
     /// Resolves when the peer has gone, unless it has sent something that is still unread.
     pub async fn hung_up(&self) {
-        while self.readable().await.is_ok() {
+        loop {
+            self.until_readable().await;
             match self.raw().peek(&mut [MaybeUninit::uninit()]) {
                 Err(error) if should_wait(&error) => self.drained.set(true),
                 Ok(0) | Err(_) => return,
@@ -141,7 +147,7 @@ impl Socket {
     ) -> io::Result<usize> {
         loop {
             match attempt() {
-                Err(error) if should_wait(&error) => self.stream.writable().await?,
+                Err(error) if should_wait(&error) => _ = self.next_events(&self.writable).await,
                 result => return result,
             }
         }

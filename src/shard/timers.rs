@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{Either, select};
 
-use crate::runtime::{self, Alarm};
+use crate::runtime;
 use crate::wheel::{TimerKey, Wheel};
 
 /// Bounds the alarm, because the wheel takes deadlines that `Instant` cannot hold.
@@ -38,8 +38,8 @@ impl Timers {
     pub(super) fn start() -> Self {
         let wheel = RefCell::new(Wheel::new(Self::now_ms()));
         let shared = Rc::new(Shared { wheel, alarm_ms: Cell::new(0), driver: Cell::new(None) });
-        let (driven, mut alarm) = (Rc::clone(&shared), Alarm::default());
-        runtime::spawn(poll_fn(move |context| driven.drive(context, &mut alarm)));
+        let driven = Rc::clone(&shared);
+        runtime::spawn(poll_fn(move |context| driven.drive(context)));
         Self(shared)
     }
 
@@ -75,18 +75,15 @@ impl Timers {
 }
 
 impl Shared {
-    fn drive(&self, context: &mut Context<'_>, alarm: &mut Alarm) -> Poll<()> {
-        loop {
-            let now_ms = Timers::now_ms();
-            let mut wheel = self.wheel.borrow_mut();
-            std::iter::from_fn(|| wheel.pop_expired(now_ms)).for_each(Waker::wake);
-            let alarm_ms = wheel.next_wake().unwrap_or(u64::MAX).min(now_ms + LONGEST_SLEEP_MS);
-            self.alarm_ms.set(alarm_ms);
-            if alarm.poll_at(context, *ORIGIN + Duration::from_millis(alarm_ms)).is_pending() {
-                self.driver.set(Some(context.waker().clone()));
-                return Poll::Pending;
-            }
-        }
+    fn drive(&self, context: &mut Context<'_>) -> Poll<()> {
+        let now_ms = Timers::now_ms();
+        let mut wheel = self.wheel.borrow_mut();
+        std::iter::from_fn(|| wheel.pop_expired(now_ms)).for_each(Waker::wake);
+        let alarm_ms = wheel.next_wake().unwrap_or(u64::MAX).min(now_ms + LONGEST_SLEEP_MS);
+        self.alarm_ms.set(alarm_ms);
+        runtime::set_alarm(*ORIGIN + Duration::from_millis(alarm_ms), context.waker());
+        self.driver.set(Some(context.waker().clone()));
+        Poll::Pending
     }
 }
 
