@@ -12,6 +12,8 @@ mod ring;
 mod send;
 mod socket;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use event::Event;
