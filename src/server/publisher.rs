@@ -23,7 +23,7 @@ use crate::link::Load;
 use crate::metadata::{Image, Overrides, Topic};
 use crate::replication::ReplicaPosition;
 use crate::runtime;
-use crate::shard::{ByShard, OpenedLog, Services, TopicView, View};
+use crate::shard::{ByShard, Deletion, OpenedLog, Services, TopicView, View};
 use crate::storage::{StorageError, StoredLog};
 
 /// Lets a request that names many of the moving partitions get through.
@@ -39,6 +39,7 @@ struct Shared {
     leveller: RefCell<Leveller>,
     /// Logs that could not be opened, and that no shard has.
     damaged: RefCell<HashMap<PartitionId, StoredLog>>,
+    deletions: RefCell<Vec<Deletion>>,
     /// Held while a view is on its way to the shards.
     published: Mutex<View>,
 }
@@ -52,6 +53,7 @@ impl Publisher {
             placement: RefCell::new(placement),
             leveller: RefCell::default(),
             damaged: RefCell::default(),
+            deletions: RefCell::default(),
             published: Mutex::new(view),
         }))
     }
@@ -165,10 +167,24 @@ impl Publisher {
                 warn!("cannot delete a damaged log: {error}");
             }
         }
-        let retire = |(shard, ids)| {
-            services.mailboxes.call(shard, move |shard| Rc::clone(shard).retire(ids))
+        let retire = |(shard, ids): (_, Vec<_>)| {
+            services.mailboxes.call(shard, move |shard| ready(shard.retire(&ids)))
         };
-        join_all(by_shard.into_iter().map(retire)).await;
+        let started = join_all(by_shard.into_iter().map(retire)).await;
+        self.0.deletions.borrow_mut().extend(started.into_iter().flatten());
+    }
+
+    /// Waits only for the deletions whose names `image` needs, since it may also change leaders.
+    async fn free_names(&self, image: &Image) {
+        let is_needed = |Deletion { name, .. }: &Deletion| {
+            let state = image.topic_named(&name.topic).and_then(|it| it.partition(name.index));
+            state.is_some_and(|state| state.replicas.contains(&self.0.static_config.node_id))
+        };
+        let (needed, mut others): (Vec<_>, Vec<_>) =
+            self.0.deletions.take().into_iter().partition(is_needed);
+        others.retain_mut(|deletion| deletion.ended.try_recv().is_err());
+        self.0.deletions.replace(others);
+        join_all(needed.into_iter().map(|deletion| deletion.ended)).await;
     }
 
     /// A topic whose metadata and defaults are unchanged keeps its `Arc`, so the shards skip it.
@@ -240,6 +256,7 @@ impl LocalBroker for Publisher {
             self.0.services.leader_throttle.forgive();
             self.0.services.follower_throttle.forgive();
         }
+        self.free_names(&image).await;
         *published = self.next_view(&published, image, Some(own_epoch));
         self.distribute(&published).await;
     }

@@ -38,7 +38,7 @@ pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
     Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, Visibility,
 };
-pub use reconcile::OpenedLog;
+pub use reconcile::{Deletion, OpenedLog};
 pub use timers::{Timers, wall_clock_ms};
 pub use view::{Home, TopicView, View};
 

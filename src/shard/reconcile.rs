@@ -4,15 +4,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use tokio::sync::oneshot;
 use tracing::error;
 
 use super::{DirectoryFailure, Partition, Shard, View};
 use crate::ids::PartitionId;
 use crate::replication::ReplicaPosition;
-use crate::storage::{Log, StorageError, StoredLog};
+use crate::runtime;
+use crate::storage::{Log, LogName, StorageError, StoredLog};
 
-/// A deletion waits out a short lack of space or descriptors. It holds up later images, and cannot be
-/// skipped, since a new topic may take the log's name.
+/// A deletion waits out a short lack of space or descriptors. It cannot be skipped, since a new log
+/// may take the name.
 const DELETE_ATTEMPTS: u32 = 50;
 const DELETE_BACKOFF_MS: u64 = 100;
 
@@ -20,6 +22,12 @@ pub struct OpenedLog {
     pub id: PartitionId,
     /// Whether something flushed was lost, or why the log cannot be used.
     pub outcome: Result<bool, StorageError>,
+}
+
+/// No new log may take the name before this has ended.
+pub struct Deletion {
+    pub name: LogName,
+    pub ended: oneshot::Receiver<()>,
 }
 
 impl Shard {
@@ -41,23 +49,32 @@ impl Shard {
         self.partitions().iter().filter_map(|partition| partition.position()).collect()
     }
 
-    /// Deletes logs that are no longer assigned here. Every shard finishes this before any makes
-    /// new ones, because a topic that is created again takes the same names.
-    pub async fn retire(self: Rc<Self>, retired: Vec<PartitionId>) {
+    /// Stops serving partitions that are no longer assigned here, and starts to delete their logs.
+    pub fn retire(self: &Rc<Self>, retired: &[PartitionId]) -> Vec<Deletion> {
         let removed = retired.iter().filter_map(|id| self.partitions.borrow_mut().remove(id));
-        join_all(removed.map(async |partition| {
+        let start = |partition: Rc<Partition>| {
             partition.stand_down();
-            for attempts_left in (0..DELETE_ATTEMPTS).rev() {
-                match partition.log().delete().await {
-                    Ok(()) => break,
-                    Err(error) if error.is_shortage() && attempts_left > 0 => {
-                        self.timers.sleep(DELETE_BACKOFF_MS).await;
-                    }
-                    Err(error) => return self.report_failure(partition.directory(), error),
+            let (name, (sender, ended)) =
+                (partition.log().stored().name.clone(), oneshot::channel());
+            runtime::spawn_background(async move {
+                partition.shard().delete_log(&partition).await;
+                _ = sender.send(());
+            });
+            Deletion { name, ended }
+        };
+        removed.map(start).collect()
+    }
+
+    async fn delete_log(&self, partition: &Partition) {
+        for attempts_left in (0..DELETE_ATTEMPTS).rev() {
+            match partition.log().delete().await {
+                Ok(()) => break,
+                Err(error) if error.is_shortage() && attempts_left > 0 => {
+                    self.timers.sleep(DELETE_BACKOFF_MS).await;
                 }
+                Err(error) => return self.report_failure(partition.directory(), error),
             }
-        }))
-        .await;
+        }
     }
 
     /// Serves under `view` from now on.

@@ -236,3 +236,29 @@ fn a_later_sequence_does_not_get_in_ahead_of_a_first_batch_that_was_rolled_back(
     assert_eq!([send(0), send(1)], [(0, 1), (0, 2)]);
     broker.stop().unwrap();
 }
+
+#[test]
+fn a_slow_deletion_holds_up_only_the_log_that_needs_its_name() {
+    let broker = FaultyBroker::start();
+    let topic = broker.client.create_topic("slow", 1, 1, &["flush.messages=1"]);
+    broker.injector.inject(Operation::Sync, SEGMENT, Fault::Hold);
+    let mut connection = broker.client.connect();
+    _ = connection.send(PRODUCE_VERSION, &topic.produce_request(0, Batch::of(["a"]).encode()));
+    eventually("the log is busy", || broker.injector.is_holding());
+
+    broker.client.delete_topic(&topic);
+    let other = broker.client.new_topic(1, &[]);
+    assert_eq!(broker.produce(&other, 0, &Batch::of(["b"])), (0, 0));
+    assert!(broker.root.path().join("one/slow-0").exists());
+
+    let again = thread::scope(|scope| {
+        let creation = scope.spawn(|| broker.client.create_topic("slow", 1, 1, &[]));
+        thread::sleep(A_MOMENT);
+        assert!(!creation.is_finished());
+        broker.injector.heal();
+        creation.join().unwrap()
+    });
+    assert_eq!(broker.produce(&again, 0, &Batch::of(["c"])), (0, 0));
+    assert_eq!(broker.client.values(&again, 0), ["c"]);
+    broker.stop().unwrap();
+}
