@@ -8,10 +8,10 @@ use bytes::Bytes;
 
 use crate::ids::Offset;
 
-const BUDGET_BYTES: usize = 4 << 20;
+const BUDGET_BYTES: usize = 16 << 20;
 /// A batch that stays in its file is charged this fraction of its size, which limits what the
 /// tail takes to be resident in the page cache to 256 MiB a shard.
-const FILE_BYTES_PER_CHARGED_BYTE: usize = 64;
+const FILE_BYTES_PER_CHARGED_BYTE: usize = 16;
 
 pub struct TailBatch {
     /// The log's end before this batch, which is lower than the batch's base after a gap.

@@ -64,7 +64,7 @@ impl Partition {
                 let fault = format!("offset {base_offset} in epoch {leader_epoch} is out of order");
                 return Err(CopyError::Batch(fault));
             }
-            self.log.append(batch, now_ms)?;
+            self.log.append_unread(batch, now_ms)?;
             self.count_copied(size);
             self.schedule_flush();
         }

@@ -33,6 +33,16 @@ pub(super) struct Write {
 impl Log {
     /// Appends a batch that has its offsets, which start at or after the assigned end.
     pub fn append(self: &Rc<Self>, batch: Batch, now_ms: i64) -> Result<(), StorageError> {
+        let is_kept = self.storage.keeps_batches && batch.header.size <= KEPT_BATCH_BYTES;
+        self.push(batch, is_kept, now_ms)
+    }
+
+    /// The same for a batch that is unlikely to be read soon, and so is not kept in memory.
+    pub fn append_unread(self: &Rc<Self>, batch: Batch, now_ms: i64) -> Result<(), StorageError> {
+        self.push(batch, false, now_ms)
+    }
+
+    fn push(self: &Rc<Self>, batch: Batch, is_kept: bool, now_ms: i64) -> Result<(), StorageError> {
         let mut guard = self.state.borrow_mut();
         let state = &mut *guard;
         state.check()?;
@@ -49,8 +59,7 @@ impl Log {
         let position = state.contents.push(&batch, state.settings.index_interval_bytes, now_ms);
         state.bytes_since_checkpoint += header.size as u64;
 
-        let kept = self.storage.keeps_batches && header.size <= KEPT_BATCH_BYTES;
-        let bytes = kept.then(|| batch.to_bytes());
+        let bytes = is_kept.then(|| batch.to_bytes());
         let buffers = &mut state.write_ending_at(position, &header).buffers;
         match &bytes {
             Some(whole) => buffers.push(whole.clone()),
