@@ -36,13 +36,13 @@ class Comparison:
                         self.measure(measurement, stage, contenders)
 
     def enter(self, stage: Stage, stack: ExitStack) -> list[Contender]:
-        variants = [product for product in self.options.products if product in stage.products]
-        variants += [TUNED] * ("kafka" in variants and self.options.launches)
+        products = [product for product in self.options.products if product in stage.products]
+        variants = [variant for product in products for variant in self.options.variants(product)]
         contenders = [
             stack.enter_context(closing(Contender(variant, stage.brokers, self.options, self.store)))
             for variant in variants
         ]
-        if TUNED in variants and not stage.keeps_both_kafkas:
+        if variants[-2:] == ["kafka", TUNED] and not stage.keeps_both_kafkas:
             load = stage.warmup(self.turn("kafka"))
             worse = max(contenders[-2:], key=lambda kafka: math.prod(kafka.warm_up(load).values()))
             worse.close()

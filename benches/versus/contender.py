@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from . import machine
+from . import compilers, machine
 from .options import PEERS, Options
 from .samples import Sample, Store, read_result
 from .workloads import Fields, Load
@@ -23,6 +25,8 @@ USAGE_ERROR = 2
 BROKER_SETTINGS: Fields = {"log.retention.check.interval.ms": 1000, "log.segment.delete.delay.ms": 100}
 # A warm-up ends after this many rounds in a row that gain less than this on the best so far.
 FLAT_ROUNDS, GAIN = 2, 0.03
+# Nor does it end while the JIT compilers use more than this share of the brokers' CPUs.
+COMPILING = 0.1
 WARMING_FIGURES = ("cpu_us_per_record", "p50_ms")
 
 
@@ -100,20 +104,29 @@ class Contender:
     def warm_up(self, load: Load) -> dict[str, float]:
         """Repeats `load` until neither CPU nor latency improves, and gives the best of each."""
         best: dict[str, float] = {}
-        flat, seconds, started = 0, 0.0, time.monotonic()
-        while flat < FLAT_ROUNDS and seconds < self.options.warmup_limit:
-            sample = self.run("warm-up", load)
-            if sample.failure:
-                raise SystemExit(f"error: {self.variant} fails in its warm-up")
-            figures = {name: sample.figures[name] for name in WARMING_FIGURES if name in sample.figures}
-            gained = any(name not in best or value < best[name] * (1 - GAIN) for name, value in figures.items())
+        if self.warmth == "cold":
+            # This starts the cluster.
+            self.warming_round(replace(load, rate=load.rate / 10, warmup=0, seconds=1))
+        flat, started = 0, time.monotonic()
+        while not best or (flat < FLAT_ROUNDS and time.monotonic() - started < self.options.warmup_limit):
+            figures, compiling = self.warming_round(load)
+            gained = any(value < best.get(name, math.inf) * (1 - GAIN) for name, value in figures.items())
             best = {name: min(value, best.get(name, value)) for name, value in figures.items()}
-            flat, seconds = 0 if gained else flat + 1, seconds + load.warmup + load.seconds
-            print(f"{time.monotonic() - started:4.0f} s of warm-up on {self.variant}: {brief(figures)}", flush=True)
-            if self.product == "kring":
-                flat = FLAT_ROUNDS
+            flat = FLAT_ROUNDS if self.product == "kring" else 0 if gained or compiling > COMPILING else flat + 1
+            progress = f"{time.monotonic() - started:4.0f} s of warm-up on {self.variant}"
+            print(f"{progress}: {brief(figures)}, compiling {compiling:.0%}", flush=True)
         self.warmth = "warm" if flat == FLAT_ROUNDS else "still improving"
         return best
+
+    def warming_round(self, load: Load) -> tuple[dict[str, float], float]:
+        started, compiled = time.monotonic(), compilers.cpu_seconds(self.session.pid)
+        with compilers.on_all_cpus(self.session.pid):
+            sample = self.run("warm-up", load)
+        if sample.failure:
+            raise SystemExit(f"error: {self.variant} fails in its warm-up")
+        compiling = (compilers.cpu_seconds(self.session.pid) - compiled) / (time.monotonic() - started)
+        figures = {name: sample.figures[name] for name in WARMING_FIGURES if name in sample.figures}
+        return figures, compiling / len(self.broker_cpus)
 
     def version(self) -> str:
         if servers := self.options.servers(self.product):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
 PEERS = Path(os.environ.get("KRING_PEERS", PROJECT / "target/peers"))
-FULL = {"runs": 3, "seconds": 4.0, "warmup_limit": 120.0}
+FULL = {"runs": 3, "seconds": 4.0, "warmup_limit": 240.0}
 QUICK = {"runs": 1, "seconds": 2.0, "warmup_limit": 20.0}
 
 
@@ -17,6 +17,7 @@ QUICK = {"runs": 1, "seconds": 2.0, "warmup_limit": 20.0}
 class Options:
     scenarios: list[str]
     only: str | None
+    kafka_variant: str | None
     table: bool
     runs: int
     seconds: float
@@ -40,6 +41,11 @@ class Options:
     def launches(self) -> bool:
         return not (self.kring_servers or self.kafka_servers)
 
+    def variants(self, product: str) -> list[str]:
+        if product == "kring" or not self.launches:
+            return [product]
+        return [self.kafka_variant] if self.kafka_variant else ["kafka", "kafka-tuned"]
+
     def servers(self, product: str) -> str | None:
         return self.kring_servers if product == "kring" else self.kafka_servers
 
@@ -55,11 +61,12 @@ def parser_for(scenarios: Collection[str]) -> argparse.ArgumentParser:
     add, release = parser.add_argument, PROJECT / "target/release"
     add("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(scenarios)} (all)")
     add("--only", choices=["kring", "kafka"], help="measure one side, and keep the other's stored results")
+    add("--kafka-variant", choices=["kafka", "kafka-tuned"], help="save time by trying only this one (both)")
     add("--table", action="store_true", help="measure nothing; write the table from the stored results")
     add("--quick", action="store_true", help="one short run of each, after a short warm-up")
     add("--runs", type=int, metavar="N", help="of each measurement (3)")
     add("--seconds", type=positive, metavar="S", help="of a run or a search step; runs with events take longer (4)")
-    add("--warmup-limit", type=positive, metavar="S", help="the longest that a Kafka is warmed up (120)")
+    add("--warmup-limit", type=positive, metavar="S", help="the longest that a Kafka is warmed up (240)")
     add("--scale", type=positive, default=1.0, metavar="X", help="multiplies the fixed rates, which suit one core (1)")
     add("--results", type=Path, default=PROJECT / "target/versus-kafka", metavar="DIR", help="(target/versus-kafka)")
     add("--kring", type=Path, default=release / "kring", metavar="PATH", help="(target/release/kring)")

@@ -33,7 +33,8 @@ class Series:
     samples: list[Sample]
 
     def median(self, figure: str) -> float | None:
-        values = [sample.figures[figure] for sample in self.samples if figure in sample.figures]
+        """Of the valid runs."""
+        values = [sample.figures[figure] for sample in self.samples if figure in sample.figures and not sample.doubts]
         return statistics.median(values) if values else None
 
 

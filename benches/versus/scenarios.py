@@ -9,8 +9,8 @@ from .options import Options
 from .samples import Store
 from .workloads import FREEZE_SECONDS, Fields, Load
 
-# Records a second. Kafka holds each of them on one core.
-SMALL_RATE, BULK_RATE, STEADY_RATE, LOW_RATE = 8000, 200_000, 10_000, 2000
+# Records a second. Kafka holds each of them on one core, and the first leaves part of that core idle.
+SMALL_RATE, BULK_RATE, STEADY_RATE, LOW_RATE = 2000, 200_000, 10_000, 2000
 SHARD_COUNTS = (1, 2, 4)
 
 
@@ -24,7 +24,8 @@ class Turn:
     number: int
 
     def small(self, partitions: int = 16, producers: int = 16) -> Load:
-        return workloads.small(SMALL_RATE * self.options.scale, self.options.seconds, partitions, producers)
+        load = workloads.small(SMALL_RATE * self.options.scale, self.options.seconds, partitions, producers)
+        return load.having(latenessLimit="50ms")
 
     def bulk(self) -> Load:
         return workloads.bulk(BULK_RATE * self.options.scale, self.options.seconds)
@@ -33,10 +34,10 @@ class Turn:
         series = self.store.load(measurement, product)
         return series.median("rate") if series else None
 
-    def search(self, measurement: str, shape: Callable[[float, float], Load], p99: str, guess: float) -> Load:
+    def search(self, measurement: str, shape: Callable[[float, float], Load], p99_ms: int, guess: float) -> Load:
         known = self.highest(measurement, self.product)
         load = shape(known or guess * self.options.scale, self.options.seconds)
-        return workloads.searching(load, p99, is_near=known is not None)
+        return workloads.searching(load, p99_ms, is_near=known is not None)
 
     def steady(self) -> tuple[float, float]:
         """Half of Kafka's highest rate, if that is known, and the length of a run."""
@@ -85,7 +86,8 @@ class Stage:
 
 
 ONE_BROKER = [
-    Measurement("small", ("small",), Turn.small, warms=True, floor=(170, 1)),
+    Measurement("small", ("small",), lambda turn: turn.search("small", workloads.small, 50, 1.6e4)),
+    Measurement("small-steady", ("small", "small-steady"), Turn.small, floor=(170, 1)),
     Measurement("bulk", ("bulk", "footprint"), Turn.bulk, warms=True, floor=(workloads.BATCH_BYTES, 126)),
 ]
 KRING_ALONE = [
@@ -100,17 +102,19 @@ KRING_ALONE = [
 ]
 # The kill comes last, because a restarted Kafka is cold.
 THREE_BROKERS = [
-    Measurement(
-        "replicated", ("replicated",), lambda turn: turn.search("replicated", workloads.replicated, "50ms", 2e4)
-    ),
+    Measurement("replicated", ("replicated",), lambda turn: turn.search("replicated", workloads.replicated, 50, 1.6e4)),
     Measurement("steady", ("replicated", "steady"), lambda turn: workloads.replicated(*turn.steady())),
     Measurement("backlog", ("backlog",), lambda turn: workloads.backlog(*turn.steady(), evict=turn.options.launches)),
     Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(*turn.steady())),
-    Measurement("sync", ("sync",), lambda turn: turn.search("sync", workloads.sync, "1s", 2e4)),
-    Measurement("keyed", ("keyed",), lambda turn: turn.search("keyed", workloads.keyed, "1s", 1e4)),
+    Measurement("sync", ("sync",), lambda turn: turn.search("sync", workloads.sync, 1000, 1.6e4)),
+    Measurement("keyed", ("keyed",), lambda turn: turn.search("keyed", workloads.keyed, 1000, 1e4)),
     Measurement("freeze", ("failover",), lambda turn: turn.fault("freeze", **{"for": f"{FREEZE_SECONDS}s"})),
     Measurement("kill", ("failover",), lambda turn: turn.fault("kill")),
 ]
+
+
+def small_warmup(turn: Turn) -> Load:
+    return workloads.small(4 * SMALL_RATE * turn.options.scale, turn.options.seconds)
 
 
 def replicated_warmup(turn: Turn) -> Load:
@@ -118,7 +122,7 @@ def replicated_warmup(turn: Turn) -> Load:
 
 
 STAGES = [
-    Stage(1, ("kring", "kafka"), Turn.small, ONE_BROKER, keeps_both_kafkas=True),
+    Stage(1, ("kring", "kafka"), small_warmup, ONE_BROKER, keeps_both_kafkas=True),
     Stage(1, ("kring",), Turn.small, KRING_ALONE),
     Stage(3, ("kring", "kafka"), replicated_warmup, THREE_BROKERS),
 ]

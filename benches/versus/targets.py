@@ -42,10 +42,12 @@ def to_steady(name: str, label: str, figure: str, steady: str, at_most: float) -
 
 
 TARGETS = [
-    Target("small", "requests a CPU-second", "small", "requests_per_cpu_s", at_least=3),
-    Target("small", "the same, to the floor", "small", "requests_per_cpu_s", product="floor"),
+    Target("small", "requests a CPU-second, each at its highest rate", "small", "requests_per_cpu_s", at_least=3),
+    Target("small", "that rate, at a p99 of 50 ms", "small", "rate"),
     Target("small", "CPU µs a request, whole machine", "small", "machine_us_per_record"),
-    Target("small", "p99 ms", "small", "p99_ms"),
+    Target("small", "requests a CPU-second at a low rate", "small-steady", "requests_per_cpu_s"),
+    Target("small", "the same, to the floor", "small-steady", "requests_per_cpu_s", product="floor"),
+    Target("small", "p99 ms at that rate", "small-steady", "p99_ms"),
     Target("bulk", "CPU-s a GB", "bulk", "cpu_s_per_gb", 0.6),
     Target("bulk", "the same, to the floor", "bulk", "cpu_s_per_gb", 1.3, product="floor"),
     Target("bulk", "CPU µs a record, whole machine", "bulk", "machine_us_per_record"),

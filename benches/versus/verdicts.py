@@ -8,6 +8,7 @@ from .samples import Sample, Series, Store
 from .targets import TARGETS, Target
 
 SEARCHES = {target.measurement for target in TARGETS if target.figure == "rate"}
+FULL = 0.95
 
 
 @dataclass
@@ -19,6 +20,8 @@ class Side:
     runs: int
     is_valid: bool
     rate: float
+    # The share of their CPUs that the brokers used.
+    load: float
     cap: str | None
     started: str
     notes: list[str]
@@ -49,8 +52,8 @@ def summarize(series: Series, variant: str, figure: str) -> Side | None:
     if series.setup.get(variant) == "still improving":
         notes.append(f"{variant} was still improving when its warm-up ended")
     spread = statistics.median(values), values[0], values[-1], len(values)
-    rate = middle.figures["rate"]
-    return Side(variant, *spread, bool(valid), rate, middle.cap, series.started, notes, middle.file)
+    rate, load = middle.figures["rate"], middle.figures.get("broker_load", 0)
+    return Side(variant, *spread, bool(valid), rate, load, middle.cap, series.started, notes, middle.file)
 
 
 def doubts(samples: list[Sample], variant: str) -> list[str]:
@@ -84,6 +87,9 @@ def judge(target: Target, store: Store) -> Row | None:
     is_comparable = target.measurement in SEARCHES or math.isclose(kring.rate, other.rate, rel_tol=0.02)
     if not is_comparable:
         notes.append(f"the sides ran at different rates, {kring.rate:.0f} and {other.rate:.0f} records/s")
+    if target.measurement not in SEARCHES and "cpu" in target.figure and min(kring.load, other.load) > FULL:
+        notes.append("both sides filled their CPUs, which at equal rates gives equal CPU figures")
+        is_comparable = False
     if target.figure == "rate":
         notes += [f"{side.cap} capped {side.variant}" for side in (kring, other) if side.cap]
     verdict = "FAILED" if failures else decide(target, kring, other, is_comparable)

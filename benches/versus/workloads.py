@@ -16,7 +16,6 @@ class Load:
     workload: Fields
     producer: Fields
     warmup: float = 1.0
-    consumer: Fields = field(default_factory=dict)
     clients: Fields = field(default_factory=dict)
     topic: Fields = field(default_factory=dict)
 
@@ -33,7 +32,7 @@ class Load:
             "topicConfig": self.topic,
             "commonConfig": self.clients,
             "producerConfig": {"acks": "all", **self.producer},
-            "consumerConfig": {"auto.offset.reset": "earliest", **self.consumer},
+            "consumerConfig": {"auto.offset.reset": "earliest"},
         }
 
 
@@ -48,7 +47,6 @@ def small(rate: float, seconds: float, partitions: int = 16, producers: int = 16
         "partitionDistributor": "UNIFORM",
         "producersPerTopic": producers,
         "replicationFactor": 1,
-        "latenessLimit": "50ms",
     }
     # A request has room for one batch, and a batch for one record.
     return Load(rate, seconds, workload, {"batch.size": 0, "linger.ms": 0, "max.request.size": 300})
@@ -73,7 +71,9 @@ def replicated(rate: float, seconds: float) -> Load:
         "producersPerTopic": 4,
         "consumerPerSubscription": 4,
     }
-    return Load(rate, seconds, workload, {"batch.size": BATCH_BYTES, "linger.ms": 1}, topic={"min.insync.replicas": 2})
+    producer: Fields = {"batch.size": BATCH_BYTES, "linger.ms": 1}
+    # A follower that asks for a new topic too early rests for a second, and must then catch up.
+    return Load(rate, seconds, workload, producer, warmup=2.5, topic={"min.insync.replicas": 2})
 
 
 def sync(rate: float, seconds: float) -> Load:
@@ -87,22 +87,22 @@ def keyed(rate: float, seconds: float) -> Load:
     )
     # With the jitter about 25 replicas roll each second from the start, and are deleted 2 s later.
     retention = {"segment.ms": 120_000, "segment.jitter.ms": 120_000, "retention.ms": 2000}
-    return replace(load, warmup=2.5, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
+    return replace(load, warmup=4, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
 
 
-def searching(load: Load, p99: str, is_near: bool) -> Load:
-    """The generator's lateness is part of every latency, so it can only lower the rate that is found."""
-    return load.having(search={"p99": p99, "precision": 0.1, "stride": 1.09 if is_near else 2}, latenessLimit="10ms")
+def searching(load: Load, p99_ms: int, is_near: bool) -> Load:
+    search = {"p99": f"{p99_ms}ms", "precision": 0.1, "stride": 1.09 if is_near else 2}
+    return load.having(search=search)
 
 
 def backlog(rate: float, seconds: float, evict: bool) -> Load:
-    gibibytes = 2 * seconds * rate * RECORD_BYTES / 2**30
+    gibibytes = 3 * seconds * rate * RECORD_BYTES / 2**30
     return replicated(rate, seconds).having(consumerBacklogSizeGB=gibibytes, evictBacklog=evict)
 
 
 def rebalance(rate: float, seconds: float) -> Load:
-    """One replica of each partition is copied anew. Live traffic takes up to two thirds of the throttle."""
-    move = {"share": 1, "throttle": round(rate * RECORD_BYTES)}
+    """One replica of each partition is copied anew. Live traffic takes up to 2/3 of the throttle."""
+    move = {"share": 1, "leaders": 0.33, "throttle": round(rate * RECORD_BYTES)}
     return replicated(rate, 1.25 * seconds).having(events=[{"at": duration(seconds), "reassign": move}])
 
 

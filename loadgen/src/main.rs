@@ -25,6 +25,8 @@ mod measure;
 
 mod input;
 
+mod units;
+
 mod clock;
 
 fn main() -> std::process::ExitCode {

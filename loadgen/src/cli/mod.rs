@@ -17,8 +17,9 @@ use clap::{Parser, Subcommand};
 
 use crate::input::values;
 use crate::launch::process::{CHILD_COMMAND, become_child};
-use crate::output::{interval_log, summary, units};
+use crate::output::{interval_log, summary};
 use crate::results::Outcome;
+use crate::units;
 
 #[derive(Parser)]
 #[command(version, about)]

@@ -162,7 +162,9 @@ impl<'a> Stage<'a> {
     async fn act_and_recover(&self, action: &Action) -> Result<()> {
         let launched = || self.trial.site.launched.context("it needs a launched cluster");
         match *action {
-            Action::Reassign { share, throttle } => self.reassign(share, throttle).await?,
+            Action::Reassign { share, leaders, throttle } => {
+                self.reassign(share, leaders, throttle).await?
+            }
             Action::Elect { share } => self.elect(share).await?,
             Action::Join { consumers } => self.crew.add_consumers(|_| consumers),
             Action::Leave { consumers } => self.crew.remove_consumers(consumers),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Job, progress};
 use crate::launch::recipe::Recipe;
 use crate::launch::{Launched, disk};
-use crate::output::units;
+use crate::units;
 
 #[derive(Default)]
 pub struct Launcher {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::monitor::Monitor;
 use crate::clock::{self, seconds};
 use crate::measure::slot::{Grid, Slot};
-use crate::output::units;
+use crate::units;
 
 const CLEAR_LINE: &str = "\r\x1b[K";
 

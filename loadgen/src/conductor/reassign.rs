@@ -89,7 +89,7 @@ impl Throttles {
 }
 
 impl Stage<'_> {
-    pub async fn reassign(&self, share: f64, throttle: Option<u64>) -> Result<()> {
+    pub async fn reassign(&self, share: f64, leaders: f64, throttle: Option<u64>) -> Result<()> {
         let (cluster, down) = (&self.trial.cluster, self.down());
         let brokers: Vec<i32> = cluster
             .view()
@@ -99,7 +99,7 @@ impl Stage<'_> {
             .filter(|broker| !down.contains(broker))
             .collect();
         let all = self.placement();
-        let to = destinations(&all, &choose(&all, share), &brokers)?;
+        let to = destinations(&all, &choose(&all, share), leaders, &brokers)?;
         // A replica that has nowhere else to go is dropped, and then copied back.
         let stays = |(place, new): &(&Place, &Vec<i32>)| {
             new.iter().all(|broker| all[*place].contains(broker))
@@ -199,26 +199,34 @@ fn choose(all: &Placement, share: f64) -> Vec<Place> {
     places
 }
 
-/// Replaces the first replica of each chosen partition by the emptiest broker that lacks it.
-fn destinations(all: &Placement, chosen: &[Place], brokers: &[i32]) -> Result<Placement> {
+/// Replaces a replica of each chosen partition by the emptiest broker that lacks it: the first
+/// replica for the share `leaders` of them, and otherwise the last.
+fn destinations(
+    all: &Placement,
+    chosen: &[Place],
+    leaders: f64,
+    brokers: &[i32],
+) -> Result<Placement> {
     let mut loads: BTreeMap<i32, usize> = brokers.iter().map(|broker| (*broker, 0)).collect();
     for broker in all.values().flatten() {
         loads.entry(*broker).and_modify(|load| *load += 1);
     }
     let mut moves = Placement::new();
-    for place in chosen {
+    for (turn, place) in chosen.iter().enumerate() {
         let mut replicas = all[place].clone();
+        let leads = (turn as f64) < leaders * chosen.len() as f64;
+        let replaced = if leads { 0 } else { replicas.len().saturating_sub(1) };
         match loads
             .iter_mut()
             .filter(|(broker, _)| !replicas.contains(broker))
             .min_by_key(|(_, load)| **load)
         {
             Some((broker, load)) if !replicas.is_empty() => {
-                (replicas[0], *load) = (*broker, *load + 1)
+                (replicas[replaced], *load) = (*broker, *load + 1)
             }
             _ => {
                 ensure!(replicas.len() > 1, "there is no other broker to move a partition to");
-                replicas.rotate_left(1);
+                replicas[replaced..].rotate_left(1);
             }
         }
         moves.insert(*place, replicas);
@@ -235,8 +243,9 @@ mod tests {
         let all =
             Placement::from([((0, 0), vec![1, 2]), ((0, 1), vec![2, 3]), ((0, 2), vec![3, 1])]);
         assert_eq!(choose(&all, 0.33).len(), 1);
-        assert_eq!(destinations(&all, &[(0, 0)], &[1, 2, 3, 4]).unwrap()[&(0, 0)], [4, 2]);
-        assert_eq!(destinations(&all, &[(0, 0)], &[1, 2]).unwrap()[&(0, 0)], [2, 1]);
-        assert!(destinations(&[((0, 0), vec![1])].into(), &[(0, 0)], &[1]).is_err());
+        assert_eq!(destinations(&all, &[(0, 0)], 1.0, &[1, 2, 3, 4]).unwrap()[&(0, 0)], [4, 2]);
+        assert_eq!(destinations(&all, &[(0, 0)], 0.0, &[1, 2, 3, 4]).unwrap()[&(0, 0)], [1, 4]);
+        assert_eq!(destinations(&all, &[(0, 0)], 1.0, &[1, 2]).unwrap()[&(0, 0)], [2, 1]);
+        assert!(destinations(&[((0, 0), vec![1])].into(), &[(0, 0)], 1.0, &[1]).is_err());
     }
 }

@@ -10,9 +10,9 @@ use super::trial::Trial;
 use super::{Site, progress};
 use crate::input::values::MAX_RATE;
 use crate::input::workload::{Search, Workload};
-use crate::output::units;
 use crate::results::Outcome;
 use crate::results::run::{Run, SearchStep};
+use crate::units;
 
 const MAX_STEPS: usize = 30;
 const MAX_DESCENTS: usize = 8;

@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::values;
 use super::workload::MAX_CLIENTS;
 use super::yaml::{Field, Fields};
+use crate::units;
 
 pub const MAX_EVENTS: usize = 1000;
 
@@ -24,6 +25,8 @@ pub struct Event {
 pub enum Action {
     Reassign {
         share: f64,
+        /// The share of the moves that take a partition's first replica, rather than its last.
+        leaders: f64,
         throttle: Option<u64>,
     },
     /// Elects the preferred leaders, after giving `share` of the partitions another one.
@@ -66,9 +69,14 @@ pub enum Action {
 impl fmt::Display for Action {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Reassign { share, throttle } => {
+            Self::Reassign { share, leaders, throttle } => {
                 write!(out, "reassign {:.0}%", share * 100.0)?;
-                throttle.map_or(Ok(()), |throttle| write!(out, " at {throttle} B/s"))
+                if *leaders < 1.0 {
+                    write!(out, " ({:.0}% leaders)", leaders * 100.0)?;
+                }
+                throttle.map_or(Ok(()), |throttle| {
+                    write!(out, " at {}/s", units::bytes(throttle as f64))
+                })
             }
             Self::Elect { share } if *share > 0.0 => {
                 write!(out, "elect new leaders for {:.0}%", share * 100.0)
@@ -82,7 +90,9 @@ impl fmt::Display for Action {
             Self::Restart { broker } => write!(out, "restart broker {broker}"),
             Self::Add => write!(out, "add a broker"),
             Self::Balance { .. } => write!(out, "balance"),
-            Self::Backlog { bytes, .. } => write!(out, "backlog of {bytes} B"),
+            Self::Backlog { bytes, .. } => {
+                write!(out, "backlog of {}", units::bytes(*bytes as f64))
+            }
         }
     }
 }
@@ -92,7 +102,13 @@ type ReadAction = fn(&mut Fields) -> Result<Action>;
 const ACTIONS: [(&str, ReadAction); 9] = [
     ("reassign", |fields| {
         let share = share(&fields.require("share")?)?;
-        Ok(Action::Reassign { share, throttle: throttle(fields)? })
+        let any_share = |text: &str| {
+            values::fraction(text)
+                .filter(|share| (0.0..=1.0).contains(share))
+                .ok_or("a share from 0 to 1")
+        };
+        let leaders = fields.read("leaders", |field| field.parse(any_share))?.unwrap_or(1.0);
+        Ok(Action::Reassign { share, leaders, throttle: throttle(fields)? })
     }),
     ("elect", |fields| Ok(Action::Elect { share: fields.read("share", share)?.unwrap_or(0.0) })),
     ("join", |fields| Ok(Action::Join { consumers: consumers(fields)? })),

@@ -135,6 +135,11 @@ impl Workload {
         events.extend(
             fields.read("events", |list| events::read(list, length, warnings))?.unwrap_or_default(),
         );
+        // Lateness is part of the latency, so little of it must not end a search for a wide limit.
+        let lateness_ms = match rate {
+            Some(Rate::Search(search)) => (search.p99.as_millis() as u64 / 4).max(2),
+            _ => 2,
+        };
         let mut limit = |name, default| -> Result<Duration> {
             let given = fields.read(name, |field| field.parse(values::positive_duration))?;
             Ok(given.unwrap_or(Duration::from_millis(default)))
@@ -142,7 +147,7 @@ impl Workload {
         let workload = Self {
             event_timeout: limit("eventTimeout", 300_000)?,
             drain_timeout: limit("drainTimeout", 30_000)?,
-            lateness_limit: limit("latenessLimit", 2)?,
+            lateness_limit: limit("latenessLimit", lateness_ms)?,
             name: fields.read("name", Field::text)?.unwrap_or_else(|| path.display().to_string()),
             topics: layout.topics,
             weighted: layout.weighted,
@@ -340,6 +345,7 @@ mod tests {
         let workload = parse(&text).0.unwrap();
         assert_eq!(workload.mean_record_bytes(), 406.0);
         assert!(matches!(workload.rate, Rate::Search(_)));
+        assert_eq!(workload.lateness_limit, Duration::from_millis(250));
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub fn escape(text: &str) -> String {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scale {
     Linear,
-    /// Linear, with ticks that are round in powers of 1,024.
+    /// Linear, with ticks at a power of two.
     Bytes,
     Logarithmic,
 }
@@ -66,13 +66,12 @@ impl Ruler {
                 ticks: (first..=last.max(first + 1)).map(|power| 10f64.powi(power)).collect(),
             };
         }
-        let unit = if scale == Scale::Bytes { 1024f64.powf(most.log(1024.0).floor()) } else { 1.0 };
-        let decade = unit * 10f64.powf((most / unit / 6.0).log10().floor());
-        let step = [1.0, 2.0, 5.0]
-            .map(|factor| factor * decade)
-            .into_iter()
-            .find(|step| most / step <= 6.0)
-            .unwrap_or(10.0 * decade);
+        let decade = 10f64.powf((most / 6.0).log10().floor());
+        let round = [1.0, 2.0, 5.0].map(|factor| factor * decade);
+        let step = match scale {
+            Scale::Bytes => (most / 6.0).log2().ceil().exp2(),
+            _ => round.into_iter().find(|step| most / step <= 6.0).unwrap_or(10.0 * decade),
+        };
         Self {
             scale,
             ticks: (0..=(most / step).ceil().clamp(1.0, 7.0) as u32)
@@ -114,14 +113,11 @@ impl Chart {
             );
         }
         svg.extend(
-            self.bands
-                .iter()
-                .enumerate()
-                .map(|(index, band)| band.render(index, x(band.from), x(band.to))),
-        );
-        svg.extend(
             self.series.iter().map(|series| series.render(|(across, up)| (x(across), y(up)))),
         );
+        // The bands' names come last, so that no line crosses them out.
+        let bands = self.bands.iter().enumerate();
+        svg.extend(bands.map(|(index, band)| band.render(index, x(band.from), x(band.to))));
         let legend: String = self.series.iter().map(Series::legend).collect();
         format!(
             r#"<figure><h3>{0}</h3><svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{0}">{svg}</svg><figcaption>{legend}</figcaption></figure>"#,

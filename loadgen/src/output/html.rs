@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 
 use super::chart::{Axis, Band, Chart, Scale, Series, escape};
 use super::summary::{self, Table, cpu_list};
-use super::units;
 use crate::measure::distribution::Histogram;
 use crate::measure::slot::Traffic;
 use crate::results::Outcome;
 use crate::results::measured::{Percentiles, Span};
 use crate::results::run::Run;
+use crate::units;
 
 const POINTS_OVER_TIME: f64 = 240.0;
 const LATENCY: Axis = Axis(Scale::Logarithmic, units::micros);
@@ -24,7 +24,7 @@ pub fn write(outcomes: &[Outcome], path: &Path) -> Result<()> {
 
 fn page(outcomes: &[Outcome]) -> String {
     let (style, overview) = (include_str!("report.css"), table(&overview(outcomes)));
-    let charts = percentile_curves(outcomes).render() + &latency_against_load(outcomes).render();
+    let charts: String = by_workload(outcomes).iter().map(|group| comparison(group)).collect();
     let sections: String =
         outcomes.iter().enumerate().map(|(index, outcome)| section(index, outcome)).collect();
     format!(
@@ -33,10 +33,41 @@ fn page(outcomes: &[Outcome]) -> String {
 <title>kring-loadgen report</title><link rel="icon" href="data:,"><style>{style}</style></head>
 <body><h1>kring-loadgen report</h1>
 <p>Latency counts from the time at which a record was due. Failed and unsent records rank above every success.</p>
-{overview}<div class="charts">{charts}</div>
+{overview}{charts}
 {sections}</body></html>
 "#
     )
+}
+
+/// A run with its place on the page.
+type Numbered<'a> = (usize, &'a Outcome);
+
+fn by_workload(outcomes: &[Outcome]) -> Vec<Vec<Numbered<'_>>> {
+    let mut groups: Vec<Vec<Numbered>> = Vec::new();
+    for (index, outcome) in outcomes.iter().enumerate() {
+        match groups.iter_mut().find(|group| group[0].1.run.workload == outcome.run.workload) {
+            Some(group) => group.push((index, outcome)),
+            None => groups.push(vec![(index, outcome)]),
+        }
+    }
+    groups
+}
+
+/// The runs of one workload in the same charts.
+fn comparison(group: &[Numbered]) -> String {
+    let curves = latency_against_load(group);
+    let is_curve = |series: &Series| series.points.windows(2).any(|two| two[1].0 > two[0].0 * 1.01);
+    let second = if curves.series.iter().any(is_curve) { curves } else { p99_side_by_side(group) };
+    format!(
+        "<h2>{}</h2><div class=\"charts\">{}{}</div>\n",
+        escape(&group[0].1.run.workload),
+        percentile_curves(group).render(),
+        second.render()
+    )
+}
+
+fn label((index, outcome): &Numbered) -> String {
+    format!("{}. {}", index + 1, outcome.run.target)
 }
 
 fn table(Table(rows): &Table) -> String {
@@ -59,7 +90,7 @@ fn overview(outcomes: &[Outcome]) -> Table {
             measured
                 .phases
                 .iter()
-                .find(|phase| phase.name == name)
+                .find(|phase| phase.name == name && !run.events.is_empty())
                 .map(|phase| phase.figures.end_to_end_us)
         };
         let latencies = [
@@ -104,7 +135,8 @@ fn section(index: usize, outcome: &Outcome) -> String {
         run.settings.iter().map(|(key, value)| vec![key.clone(), value.clone()]).chain(brokers);
     format!(
         "<h2>{}. {}</h2>\n{}<div class=\"charts\">{}{}</div>\n\
-         {}{}{}<details><summary>Settings</summary>{}</details>\n",
+         <div class=\"tables\">{}</div><div class=\"remarks\">{}{}</div>\
+         <details><summary>Settings</summary>{}</details>\n",
         index + 1,
         escape(&summary::title(run)),
         lines(" class=\"alarm\"", summary::alarms(outcome)),
@@ -142,7 +174,7 @@ fn pair(
     ]
 }
 
-fn percentile_curves(outcomes: &[Outcome]) -> Chart {
+fn percentile_curves(group: &[Numbered]) -> Chart {
     // The axis is 1 / (1 - quantile), as far as there are records to tell.
     let curve = |histogram: Histogram| {
         let places = (0..=60)
@@ -150,14 +182,9 @@ fn percentile_curves(outcomes: &[Outcome]) -> Chart {
             .filter(|place| *place <= histogram.len() as f64);
         places.map(|place| (place, histogram.value_at_quantile(1.0 - 1.0 / place) as f64)).collect()
     };
-    let series = outcomes.iter().enumerate().flat_map(|(index, Outcome { run, .. })| {
-        let whole = Span::whole(run);
-        pair(
-            &format!("{}. {}", index + 1, run.target),
-            index,
-            curve(whole.end_to_end()),
-            curve(whole.produce()),
-        )
+    let series = group.iter().enumerate().flat_map(|(colour, one)| {
+        let whole = Span::whole(&one.1.run);
+        pair(&label(one), colour, curve(whole.end_to_end()), curve(whole.produce()))
     });
     let percent = |place: f64| {
         format!("{:.*}%", (place.log10().round() as usize).saturating_sub(2), 100.0 - 100.0 / place)
@@ -171,47 +198,60 @@ fn percentile_curves(outcomes: &[Outcome]) -> Chart {
     }
 }
 
-/// One curve for each workload and target, from its search steps and its runs at fixed rates.
-fn latency_against_load(outcomes: &[Outcome]) -> Chart {
-    let title = |outcome: &Outcome| summary::title(&outcome.run);
+/// Each rate that was offered, with its end-to-end and produce latency.
+fn loads(Outcome { measured, run }: &Outcome) -> Vec<(f64, [Percentiles; 2])> {
+    let whole = &measured.whole;
+    if run.search.is_empty() {
+        return vec![(whole.offered_per_sec, [whole.end_to_end_us, whole.produce_us])];
+    }
+    run.search
+        .iter()
+        .map(|step| (step.offered_per_sec, [step.end_to_end_us, step.produce_us]))
+        .collect()
+}
+
+/// One curve for each target, from its search steps and its runs at fixed rates.
+fn latency_against_load(group: &[Numbered]) -> Chart {
     let mut series = Vec::new();
-    for (index, first) in outcomes.iter().enumerate() {
-        if outcomes[..index].iter().any(|earlier| title(earlier) == title(first)) {
+    for (colour, first) in group.iter().enumerate() {
+        let is_alike = |other: &&Numbered| other.1.run.target == first.1.run.target;
+        if group[..colour].iter().any(|earlier| is_alike(&earlier)) {
             continue;
         }
-        let mut loads = Vec::new();
-        for Outcome { measured, run } in
-            outcomes.iter().filter(|outcome| title(outcome) == title(first))
-        {
-            loads.extend(
-                run.search
-                    .iter()
-                    .map(|step| (step.offered_per_sec, [step.end_to_end_us, step.produce_us])),
-            );
-            if run.search.is_empty() {
-                loads.push((
-                    measured.whole.offered_per_sec,
-                    [measured.whole.end_to_end_us, measured.whole.produce_us],
-                ));
-            }
-        }
+        let mut loads: Vec<_> =
+            group.iter().filter(is_alike).flat_map(|one| loads(one.1)).collect();
         loads.sort_by(|one, other| one.0.total_cmp(&other.0));
         let points = |kind: usize| {
-            loads
-                .iter()
-                .map(|(rate, all)| (*rate, all[kind].p99 as f64))
-                .filter(|point| point.1 > 0.0)
-                .collect()
+            let all = loads.iter().map(|(rate, latencies)| (*rate, latencies[kind].p99 as f64));
+            all.filter(|point| point.1 > 0.0).collect()
         };
-        series.extend(pair(
-            &format!("{}. {}", index + 1, first.run.target),
-            index,
-            points(0),
-            points(1),
-        ));
+        series.extend(pair(&label(first), colour, points(0), points(1)));
     }
     let across = Axis(Scale::Linear, |rate| format!("{}/s", units::count(rate)));
     Chart { title: "p99 against load", across, up: LATENCY, series, bands: vec![] }
+}
+
+fn p99_side_by_side(group: &[Numbered]) -> Chart {
+    let series = group.iter().enumerate().map(|(colour, one)| {
+        let slowest = |span: &Span| p99(span.end_to_end()).or_else(|| p99(span.produce()));
+        Series { name: label(one), colour, dashed: false, points: over_time(&one.1.run, slowest) }
+    });
+    let bands = group.iter().flat_map(|one| {
+        bands(&one.1.run)
+            .into_iter()
+            .map(|band| Band { name: format!("{}: {}", label(one), band.name), ..band })
+    });
+    Chart {
+        title: "End-to-end p99 over time",
+        across: TIME,
+        up: LATENCY,
+        series: series.collect(),
+        bands: bands.collect(),
+    }
+}
+
+fn p99(histogram: Histogram) -> Option<f64> {
+    (!histogram.is_empty()).then(|| histogram.value_at_quantile(0.99) as f64)
 }
 
 fn over_time(run: &Run, value: impl Fn(&Span) -> Option<f64>) -> Vec<(f64, f64)> {
@@ -227,9 +267,6 @@ fn bands(run: &Run) -> Vec<Band> {
 }
 
 fn p99_over_time(run: &Run) -> Chart {
-    let p99 = |histogram: Histogram| {
-        (!histogram.is_empty()).then(|| histogram.value_at_quantile(0.99) as f64)
-    };
     let mut series = pair(
         "p99",
         0,

@@ -4,4 +4,3 @@ mod chart;
 pub mod html;
 pub mod interval_log;
 pub mod summary;
-pub mod units;

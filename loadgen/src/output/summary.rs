@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::units;
 use crate::results::Outcome;
 use crate::results::measured::{EventFigures, Figures, Percentiles};
 use crate::results::run::{LaunchedCluster, ProcessUsage, Run, SearchStep};
+use crate::units;
 
 /// The first row is the heading. The first column is text, and the others are figures.
 pub struct Table(pub Vec<Vec<String>>);

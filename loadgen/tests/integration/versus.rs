@@ -20,10 +20,10 @@ fn rows(lab: &Lab, arguments: &str) -> Value {
 #[test]
 fn kring_and_the_floor_are_measured_and_the_table_is_written() {
     let lab = Lab::new();
-    let rows = rows(&lab, "small --only kring --runs 1 --seconds 0.5 --scale 0.1");
+    let rows = rows(&lab, "small-steady --only kring --runs 1 --seconds 0.5 --scale 0.4");
     assert_eq!(rows[1]["other"]["variant"], "floor");
     assert!(rows[1]["ratio"].as_f64().unwrap() > 0.0);
-    assert!(lab.read("report.html").contains("small on kring:1"));
+    assert!(lab.read("report.html").contains("small-steady on kring:1"));
 }
 
 #[test]
