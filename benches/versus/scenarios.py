@@ -10,7 +10,7 @@ from .samples import Store
 from .workloads import FREEZE_SECONDS, Fields, Load
 
 # Records a second. Kafka holds each of them on one core, and the first leaves part of that core idle.
-SMALL_RATE, BULK_RATE, STEADY_RATE, LOW_RATE = 2000, 200_000, 10_000, 2000
+SMALL_RATE, BULK_RATE, STEADY_RATE, LOW_RATE = 2000, 100_000, 10_000, 2000
 SHARD_COUNTS = (1, 2, 4)
 
 
@@ -107,7 +107,7 @@ THREE_BROKERS = [
     Measurement("backlog", ("backlog",), lambda turn: workloads.backlog(*turn.steady(), evict=turn.options.launches)),
     Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(*turn.steady())),
     Measurement("sync", ("sync",), lambda turn: turn.search("sync", workloads.sync, 1000, 1.6e4)),
-    Measurement("keyed", ("keyed",), lambda turn: turn.search("keyed", workloads.keyed, 1000, 1e4)),
+    Measurement("keyed", ("keyed",), lambda turn: turn.search("keyed", workloads.keyed, 1000, 8e3)),
     Measurement("freeze", ("failover",), lambda turn: turn.fault("freeze", **{"for": f"{FREEZE_SECONDS}s"})),
     Measurement("kill", ("failover",), lambda turn: turn.fault("kill")),
 ]

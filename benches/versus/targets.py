@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from .scenarios import SHARD_COUNTS
 
+RATE_FACTOR = 2
+
 
 @dataclass(frozen=True)
 class Target:
@@ -17,7 +19,7 @@ class Target:
     product: str = "kafka"
     other_measurement: str | None = None
     other_figure: str | None = None
-    # Its bound holds only where something other than the brokers capped kring's search.
+    # Its bound holds only where something other than the brokers kept kring's search from its target.
     if_capped: bool = False
 
     @property
@@ -27,7 +29,7 @@ class Target:
 
 def highest_rate(name: str, limit: str) -> list[Target]:
     return [
-        Target(name, f"records/s at a p99 of {limit}", name, "rate", at_least=2),
+        Target(name, f"records/s at a p99 of {limit}", name, "rate", at_least=RATE_FACTOR),
         Target(name, "CPU µs a record, each at that rate", name, "cpu_us_per_record", 0.5, if_capped=True),
         Target(name, "the same, whole machine", name, "machine_us_per_record"),
     ]

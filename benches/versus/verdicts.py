@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass
 
 from .samples import Sample, Series, Store
-from .targets import TARGETS, Target
+from .targets import RATE_FACTOR, TARGETS, Target
 
 SEARCHES = {target.measurement for target in TARGETS if target.figure == "rate"}
 FULL = 0.95
@@ -97,7 +97,8 @@ def judge(target: Target, store: Store) -> Row | None:
 
 
 def decide(target: Target, kring: Side, other: Side, is_comparable: bool) -> str:
-    if not (target.at_most or target.at_least) or (target.if_capped and not kring.cap):
+    is_capped = kring.cap and (other.cap or kring.rate < RATE_FACTOR * other.rate)
+    if not (target.at_most or target.at_least) or (target.if_capped and not is_capped):
         return ""
     if not (is_comparable and kring.is_valid and other.is_valid):
         return "cannot tell"

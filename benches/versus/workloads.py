@@ -68,12 +68,12 @@ def replicated(rate: float, seconds: float) -> Load:
         "messageSize": RECORD_BYTES,
         "partitionsPerTopic": 100,
         "replicationFactor": 3,
+        "probe": True,
         "producersPerTopic": 4,
         "consumerPerSubscription": 4,
     }
     producer: Fields = {"batch.size": BATCH_BYTES, "linger.ms": 1}
-    # A follower that asks for a new topic too early rests for a second, and must then catch up.
-    return Load(rate, seconds, workload, producer, warmup=2.5, topic={"min.insync.replicas": 2})
+    return Load(rate, seconds, workload, producer, warmup=1.5, topic={"min.insync.replicas": 2})
 
 
 def sync(rate: float, seconds: float) -> Load:
@@ -85,9 +85,9 @@ def keyed(rate: float, seconds: float) -> Load:
     load = replicated(rate, seconds).having(
         producersPerTopic=50, partitionsPerTopic=1000, keyDistributor="RANDOM_NANO", keyCount=100_000
     )
-    # With the jitter about 25 replicas roll each second from the start, and are deleted 2 s later.
-    retention = {"segment.ms": 120_000, "segment.jitter.ms": 120_000, "retention.ms": 2000}
-    return replace(load, warmup=4, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
+    # With the jitter about 25 replicas roll each second from the start, and are deleted 4 s later.
+    retention = {"segment.ms": 120_000, "segment.jitter.ms": 120_000, "retention.ms": 4000}
+    return replace(load, warmup=5, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
 
 
 def searching(load: Load, p99_ms: int, is_near: bool) -> Load:

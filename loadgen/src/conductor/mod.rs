@@ -7,6 +7,7 @@ mod ingress;
 pub mod interrupt;
 pub mod launcher;
 mod monitor;
+mod probe;
 mod progress;
 mod reassign;
 mod recovery;

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::crew::Crew;
 use super::events::Stage;
+use super::probe::probe;
 use super::topics::{self, Created};
 use super::{Site, audit, interrupt, progress, settings, until};
 use crate::clock::{self, MILLISECOND, NEVER, Nanos, SECOND, nanos, seconds};
@@ -107,13 +108,13 @@ impl<'a> Trial<'a> {
 
     /// Fails only before the load starts. Later failures are written into `run`.
     async fn measure(&self, crew: &Crew, run: &mut Run) -> Result<Grid> {
-        let ready = timeout(
-            READY_TIMEOUT,
-            until(|| crew.monitor.is_ready() && self.plan.groups_are_stable()),
-        );
-        self.supervise(crew, ready)
-            .await?
-            .map_err(|_| anyhow!("the clients were not ready within {READY_TIMEOUT:?}"))?;
+        let ready = async {
+            until(|| crew.monitor.is_ready() && self.plan.groups_are_stable()).await;
+            if self.plan.workload.probes { probe(&self.cluster).await } else { Ok(()) }
+        };
+        self.supervise(crew, timeout(READY_TIMEOUT, ready)).await?.map_err(|_| {
+            anyhow!("clients and replicas were not ready within {READY_TIMEOUT:?}")
+        })??;
         let grid = self.start(crew, run)?;
         let stage = Stage::new(self, crew, grid);
         let load = async {

@@ -29,6 +29,8 @@ pub struct Workload {
     pub payload: Payload,
     pub rate: Rate,
     pub poisson: bool,
+    /// Whether the load waits until every replica has taken a record.
+    pub probes: bool,
     pub warmup: Duration,
     pub duration: Duration,
     pub events: Vec<Event>,
@@ -161,6 +163,7 @@ impl Workload {
             sizes,
             rate: rate.unwrap_or(Rate::Fixed(0.0)),
             poisson: fields.choose("arrivals", &[("even", false), ("poisson", true)])?,
+            probes: fields.read("probe", |field| field.parse(values::boolean))? == Some(true),
             warmup: warmup.unwrap_or((length / 5).min(Duration::from_secs(60))),
             duration: duration.unwrap_or_default(),
             events,

@@ -50,7 +50,7 @@ fn kafka_takes_every_codec_and_both_group_protocols() {
 fn a_reassignment_on_three_brokers_has_three_phases() {
     let lab = Lab::with_workload(
         "partitionsPerTopic: 6\npartitionDistributor: UNIFORM\nreplicationFactor: 2\n\
-         consumerMode: assigned\n\
+         consumerMode: assigned\nprobe: true\n\
          producerRate: 300\nduration: 4s\nevents: [{at: 2s, reassign: {share: 0.5, throttle: \
          1MB}}]",
     );
@@ -59,6 +59,7 @@ fn a_reassignment_on_three_brokers_has_three_phases() {
     for phase in 0..3 {
         assert!(number(&result, &format!("/measured/phases/{phase}/produce_us/p99")) > 0.0);
     }
+    assert!(!result["run"]["troubles"].to_string().contains("did not write"));
     assert!(number(&result, "/measured/events/0/bytes_moved") > 10_000.0);
     assert_eq!(result["run"]["launched"]["processes"][0]["name"], "ZooKeeper");
 }

@@ -221,7 +221,8 @@ impl<'a> Reader<'a> {
             .ledger(self.member.subscription);
         let (now, mut delivered, mut foreign) = (clock::now(), 0, false);
         let visited = batch.visit(&mut self.scratch.borrow_mut(), |offset, value| {
-            if offset < position {
+            // A probe has no value.
+            if offset < position || value.is_empty() {
                 return;
             }
             match Stamp::read(value)
