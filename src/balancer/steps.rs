@@ -30,6 +30,8 @@ pub enum Unfit {
     Stale(#[from] Stale),
     #[error("the plan puts {partition} on broker {broker}, which is not in the cluster")]
     UnknownBroker { partition: PartitionName, broker: BrokerId },
+    #[error("the plan puts {partition} on broker {broker}, which is down")]
+    DownBroker { partition: PartitionName, broker: BrokerId },
     #[error(
         "a copy of {partition} could never catch up: its new records alone take \
          {bytes_in_per_sec} bytes a second, and the throttle is {ceiling}"
@@ -59,6 +61,10 @@ pub fn steps_of(
         let unknown = step.receivers().find(|id| now.brokers.iter().all(|it| it.id != *id));
         if let Some(broker) = unknown {
             return Err(Unfit::UnknownBroker { partition: step.partition, broker });
+        }
+        let down = step.receivers().find(|id| now.brokers.iter().any(|it| it.id == *id && it.down));
+        if let Some(broker) = down {
+            return Err(Unfit::DownBroker { partition: step.partition, broker });
         }
         check_catches_up(&step, ceiling)?;
         steps.push(step);
@@ -185,14 +191,16 @@ mod tests {
     }
 
     #[test]
-    fn only_a_copy_needs_a_throttle_above_the_produce_rate() {
+    fn only_a_copy_needs_a_live_receiver_and_a_throttle_above_the_produce_rate() {
         let partition = Partition {
             topic: "t".into(),
             replicas: ids(&[0, 1]),
             bytes_in_per_sec: 500.0,
             ..Partition::default()
         };
-        let brokers = (0..3).map(|id| Broker { id: BrokerId(id), ..Broker::default() }).collect();
+        let brokers = (0..4)
+            .map(|id| Broker { id: BrokerId(id), down: id == 3, ..Broker::default() })
+            .collect();
         let now = Snapshot { brokers, partitions: vec![partition], ..Snapshot::default() };
         let steps = |to: &[i32], ceiling| {
             let planned = Move { topic: "t".into(), partition: 0, replicas: ids(to), from: vec![] };
@@ -204,6 +212,7 @@ mod tests {
             "a copy of t-0 could never catch up: its new records alone take 500 bytes a second, \
              and the throttle is 500"
         );
-        assert!(matches!(steps(&[0, 3], 501), Err(Unfit::UnknownBroker { .. })));
+        assert!(matches!(steps(&[0, 3], 501), Err(Unfit::DownBroker { .. })));
+        assert!(matches!(steps(&[0, 4], 501), Err(Unfit::UnknownBroker { .. })));
     }
 }

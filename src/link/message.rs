@@ -75,7 +75,12 @@ impl Request {
 
     /// Whether it may come from outside the cluster.
     pub fn is_for_operators(&self) -> bool {
-        matches!(self, Self::Snapshot | Self::Plan(_) | Self::PlanStatus)
+        match self {
+            // Only the controller's own plans are kept to the size that its rounds can store.
+            Self::Plan(PlanOrder::Start(plan)) => !plan.is_automatic,
+            Self::Plan(PlanOrder::Cancel { .. }) | Self::PlanStatus | Self::Snapshot => true,
+            _ => false,
+        }
     }
 }
 

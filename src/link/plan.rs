@@ -20,3 +20,23 @@ pub struct NewPlan {
     pub ceiling_bytes_per_sec: u64,
     pub steps: Vec<Step<PartitionName>>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::Request;
+
+    #[test]
+    fn only_the_controller_paces_a_plan_or_starts_an_automatic_one() {
+        let id = Uuid::nil();
+        let start = |is_automatic| {
+            PlanOrder::Start(NewPlan { id, is_automatic, ceiling_bytes_per_sec: 1, steps: vec![] })
+        };
+        let pace = PlanOrder::Pace { id, bytes_per_sec: 1 };
+        let orders = [start(false), PlanOrder::Cancel { id }, start(true), pace];
+        assert_eq!(
+            orders.map(|it| Request::Plan(it).is_for_operators()),
+            [true, true, false, false]
+        );
+    }
+}

@@ -182,7 +182,8 @@ fn items<'a>(snapshot: &'a Snapshot, request: &Request, nodes: &[Node]) -> Vec<I
         let home: Hosts = partition.replicas.iter().map(|id| indexes[id]).collect();
         let pinned = request.excluded_topics.contains(&partition.topic)
             || request.pinned.contains(&(partition.topic.clone(), partition.partition))
-            || home.iter().any(|&host| !nodes[host].open && !nodes[host].drained);
+            || home.iter().any(|&host| !nodes[host].open && !nodes[host].drained)
+            || home.iter().all(|&host| snapshot.brokers[host].down);
         let rack_limit =
             *rack_limits.entry(home.len()).or_insert_with(|| rack_limit(nodes, home.len()));
         Item { partition, home, pinned, rack_limit }

@@ -46,7 +46,7 @@ fn name(item: &Item) -> String {
 
 pub fn stuck(model: &Model, start: &Start) -> impl Iterator<Item = Obstacle> {
     let reasons = [
-        (Blocker::Pinned, "they are excluded, cooling down, or also on a broker that is down"),
+        (Blocker::Pinned, "they are excluded, cooling down, or wait for a broker that is down"),
         (Blocker::TooFewBrokers, "too few brokers are left for their replicas"),
         (Blocker::NoRoom, "no broker that may take them has the disk space"),
         (Blocker::Budget, "the budget does not cover them"),

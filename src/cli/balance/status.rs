@@ -67,7 +67,7 @@ fn describe(status: Status) -> Vec<String> {
 fn describe_kafka(admin: &mut Admin) -> Result<Vec<String>, Box<dyn Error>> {
     let moving = kafka::reassignments(admin)?;
     let mut lines = vec![format!("Kafka is reassigning {} partitions.", moving.len())];
-    lines.extend(moving.iter().map(|(name, adding)| format!("  {name}: adding {}", list(adding))));
+    lines.extend(moving.iter().map(|(name, target)| format!("  {name}: to {}", list(target))));
     Ok(lines)
 }
 

@@ -55,6 +55,7 @@ impl Steering {
     pub fn step(&mut self, situation: &Situation) -> Option<Action> {
         if let Some(run) = situation.image.balancing.running() {
             self.trigger.interrupt();
+            (self.finding, self.check_at) = (None, None);
             return self
                 .give_up(situation, run)
                 .or_else(|| self.pace(situation, run))
@@ -91,7 +92,7 @@ impl Steering {
         let continuous = is_on.then(|| {
             let note = match image.balancing.running() {
                 Some(_) => "a plan is running",
-                None => self.failure.as_deref().or(self.finding.as_deref()).unwrap_or("starting"),
+                None => self.failure.as_deref().or(self.finding.as_deref()).unwrap_or("measuring"),
             };
             (note.to_owned(), bytes_left(&image.balancing, settings, now_ms))
         });

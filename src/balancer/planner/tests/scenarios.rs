@@ -169,3 +169,12 @@ fn an_impossible_request_is_refused() {
     assert_eq!(refusal(draining(&[7])), "there is no broker 7 to drain");
     assert_eq!(refusal(draining(&[0, 1])), "every broker is drained or down");
 }
+
+#[test]
+fn a_partition_with_no_live_replica_to_copy_from_is_stuck() {
+    let mut snapshot = cluster("aaa", &[(&[2], 1_000_000), (&[2, 0], 1_000_000)]);
+    (snapshot.brokers[2].down, snapshot.brokers[2].drained) = (true, true);
+    let outcome = plan(&snapshot, &Request::default()).unwrap();
+    assert_eq!(Vec::from_iter(outcome.plan.moves.iter().map(|step| step.partition)), [1]);
+    assert!(outcome.obstacles.iter().any(|it| matches!(it, Obstacle::Stuck { count: 1, .. })));
+}

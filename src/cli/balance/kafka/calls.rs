@@ -26,14 +26,17 @@ pub struct Placement {
     pub replicas: BTreeMap<PartitionName, Vec<BrokerId>>,
 }
 
-/// The replicas that each reassignment adds.
+/// The replicas that each reassignment aims at.
 pub fn reassignments(admin: &mut Admin) -> Fallible<BTreeMap<PartitionName, Vec<BrokerId>>> {
     let request = ListPartitionReassignmentsRequest::default().with_timeout_ms(TIMEOUT_MS);
     let reply = admin.call(&request.with_topics(None))?;
     check("list reassignments", reply.error_code, &reply.error_message)?;
     let partitions = reply.topics.iter().flat_map(|topic| {
-        let partitions = topic.partitions.iter();
-        partitions.map(|it| (name(&topic.name, it.partition_index), ids(&it.adding_replicas)))
+        topic.partitions.iter().map(|it| {
+            let (mut target, removing) = (ids(&it.replicas), ids(&it.removing_replicas));
+            target.retain(|id| !removing.contains(id));
+            (name(&topic.name, it.partition_index), target)
+        })
     });
     Ok(partitions.collect())
 }

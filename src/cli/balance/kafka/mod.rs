@@ -122,6 +122,7 @@ impl Execution<'_> {
                     .stalls
                     .push(format!("{name} waits for broker {broker}, which is down"));
             }
+            let is_redirected = moving.get(name).is_some_and(|target| !is_same_set(target, hop));
             let has_arrived = !moving.contains_key(name) && placed.replicas.get(name) == Some(hop);
             if has_arrived || moving.contains_key(name) {
                 *seen_at = Instant::now();
@@ -135,7 +136,7 @@ impl Execution<'_> {
                 self.progress.done += 1;
                 self.progress.copied_bytes += step.bytes_to_copy();
                 self.end_step(index)?;
-            } else if seen_at.elapsed() > METADATA_DELAY {
+            } else if is_redirected || seen_at.elapsed() > METADATA_DELAY {
                 self.progress.skipped += 1;
                 self.end_step(index)?;
             }
@@ -159,7 +160,7 @@ impl Execution<'_> {
         let mut outcome = Ok(());
         for Active { step, hop, last_hop, .. } in &self.active {
             let name = &step.partition;
-            if moving.contains_key(name) && hop != last_hop {
+            if moving.get(name).is_some_and(|target| is_same_set(target, hop)) && hop != last_hop {
                 // Cancelling keeps the target's order, which may name another preferred leader.
                 let cancelled = calls::reassign(self.admin, name, None)
                     .and_then(|()| calls::reassign(self.admin, name, Some(last_hop)));
@@ -168,4 +169,8 @@ impl Execution<'_> {
         }
         outcome
     }
+}
+
+fn is_same_set(one: &[BrokerId], other: &[BrokerId]) -> bool {
+    one.len() == other.len() && one.iter().all(|id| other.contains(id))
 }

@@ -1,14 +1,41 @@
 //! `apply` does the same on Apache Kafka, where it sets the throttles itself.
 
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
 use rustix::process::Signal;
 
 use super::*;
-use crate::harness::{eventually, target_cluster, unique};
+use crate::harness::{Process, eventually, target_cluster, unique};
 
 const SENDERS: &str = "leader.replication.throttled.replicas";
 
+/// The throttle is refused for as long as the topic's filling counts as traffic.
+fn start_slowly(client: &Client, plan: &PlanFile, topic: &Topic) -> Process {
+    let start = || plan.apply(client, 1_000).args(["--sample", "500ms"]).spawn();
+    let mut apply = start();
+    eventually("the copy has begun", || {
+        if !apply.is_running() {
+            assert!(apply.stderr().contains("never catch up"), "{}", apply.stderr());
+            apply = start();
+        }
+        replicas(client, topic, 0).len() == 3
+    });
+    apply
+}
+
+fn reassign(client: &Client, topic: &Topic, target: &[i32]) {
+    let target = target.iter().copied().map(BrokerId).collect();
+    let partition = ReassignablePartition::default().with_replicas(Some(target));
+    let topic =
+        ReassignableTopic::default().with_name(topic.wire_name()).with_partitions(vec![partition]);
+    let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
+    assert_eq!(client.connect().call(0, &request).responses[0].partitions[0].error_code, 0);
+}
+
 #[test]
-fn an_interrupted_plan_and_a_finished_one_both_leave_only_the_operators_throttles() {
+fn an_interrupted_an_overruled_and_a_finished_plan_each_leave_only_the_operators_throttles() {
     let client = target_cluster();
     let topic = client.create_topic(&unique("topic"), 1, 2, &[]);
     let [first, second] = replicas(&client, &topic, 0)[..] else { panic!("not two replicas") };
@@ -24,21 +51,18 @@ fn an_interrupted_plan_and_a_finished_one_both_leave_only_the_operators_throttle
         });
     };
 
-    // The throttle is refused for as long as the filling counts as traffic.
-    let start = || plan.apply(&client, 1_000).args(["--sample", "500ms"]).spawn();
-    let mut apply = start();
-    eventually("the copy has begun", || {
-        if !apply.is_running() {
-            assert!(apply.stderr().contains("never catch up"), "{}", apply.stderr());
-            apply = start();
-        }
-        balance(&client, "status").run().contains(&topic.name)
-    });
+    let mut apply = start_slowly(&client, &plan, &topic);
     apply.signal(Signal::INT);
     assert!(!apply.wait().success());
     // A controller that holds the plan goes on until it is told; any other refuses this.
     balance(&client, "cancel").finish();
     wait_for_placement(&client, &topic, &[first, second]);
+    wait_for_throttles();
+
+    let mut apply = start_slowly(&client, &plan, &topic);
+    reassign(&client, &topic, &[first, new]);
+    assert!(apply.wait().success() && apply.stdout().contains("1 skipped"), "{}", apply.stdout());
+    wait_for_placement(&client, &topic, &[first, new]);
     wait_for_throttles();
 
     let report = plan.apply(&client, 100_000_000).args(["--sample", "500ms"]).run();
