@@ -21,11 +21,12 @@ impl Shard {
         loop {
             resting_until_ms.retain(|_, until_ms| *until_ms > Timers::now_ms());
             let mut due = self.due_for_compaction().await;
-            due.retain(|partition| !resting_until_ms.contains_key(&partition.id()));
+            due.retain(|id| !resting_until_ms.contains_key(id));
             if due.is_empty() {
                 self.timers.sleep(rest_ms).await;
             }
-            for partition in due {
+            // One that waits for its turn stays free to move to another shard.
+            for partition in due.into_iter().filter_map(|id| self.partition(id).ok()) {
                 if !self.compact(&partition).await {
                     let until_ms = Timers::deadline_in(rest_ms.saturating_mul(RESTS_AFTER_FAILURE));
                     resting_until_ms.insert(partition.id(), until_ms);
@@ -35,17 +36,17 @@ impl Shard {
     }
 
     /// The dirtiest first. Each has its turn before any has a second.
-    async fn due_for_compaction(&self) -> Vec<Rc<Partition>> {
+    async fn due_for_compaction(&self) -> Vec<PartitionId> {
         let mut due = Vec::new();
         for partition in self.partitions() {
             let urgency = |policy| partition.log().compaction_urgency(&policy, wall_clock_ms());
             if let Some(urgency) = self.compaction_policy(partition.id()).and_then(urgency) {
-                due.push((urgency, partition));
+                due.push((urgency, partition.id()));
             }
             runtime::yield_if_needed().await;
         }
         due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
-        due.into_iter().map(|(_, partition)| partition).collect()
+        due.into_iter().map(|(_, id)| id).collect()
     }
 
     /// Returns false after a failure.

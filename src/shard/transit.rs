@@ -91,6 +91,8 @@ impl Shard {
         partition.pause_following();
         self.timers.before(deadline_ms, partition.log().settled()).await;
         loop {
+            // A raised log start resumes the following.
+            partition.pause_following();
             self.partitions.borrow_mut().remove(&id);
             partition = match partition.depart() {
                 Ok(moving) => return Some(moving),
