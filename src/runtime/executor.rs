@@ -1,35 +1,51 @@
 //! One glommio executor per shard, with a latency-sensitive and a low-share task queue.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::io;
-use std::task::Poll;
+use std::pin::pin;
+use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::oneshot;
 
 use super::reactor::Reactor;
-use super::tasks::{self, Queue, Tasks};
+use super::tasks::{self, Tasks};
 
-/// glommio's preemption timer must never fire; the slices of [`tasks`] take its place.
+/// glommio's preemption timer must never fire; the queues' slices take its place.
 const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 const FOREGROUND_SHARES: usize = 1000;
 const BACKGROUND_SHARES: usize = 100;
+const FOREGROUND_SLICE: Duration = Duration::from_micros(500);
+const BACKGROUND_SLICE: Duration = Duration::from_micros(100);
 /// glommio's own file API is not used, so its registered buffers are kept to the minimum.
 const IO_MEMORY_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy, Default)]
-struct Queues {
-    foreground: TaskQueueHandle,
-    background: TaskQueueHandle,
+#[derive(Clone, Copy)]
+struct Queue {
+    handle: TaskQueueHandle,
+    /// How long its tasks run before the reactor has a pass, and the other queue a chance.
+    slice: Duration,
+}
+
+struct Executor {
+    reactor: Reactor,
+    foreground: Queue,
+    background: Queue,
+    running_slice: Cell<Duration>,
 }
 
 thread_local! {
-    static QUEUES: Cell<Queues> = Cell::default();
+    static EXECUTOR: OnceCell<Executor> = const { OnceCell::new() };
+}
+
+fn with<T>(job: impl FnOnce(&Executor) -> T) -> T {
+    EXECUTOR.with(|executor| job(executor.get().expect("tasks run on an executor")))
 }
 
 /// Starts a thread, pinned to `cpu` if one is given, that runs the future which `main` makes.
@@ -50,19 +66,16 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
             pin_to(cpu)?;
         }
         Ok(executor.run(async move {
-            let queue = |shares, latency, name| {
-                glommio::executor().create_task_queue(Shares::Static(shares), latency, name)
-            };
-            let queues = Queues {
-                foreground: queue(FOREGROUND_SHARES, Latency::Matters(NEVER), "foreground"),
-                background: queue(BACKGROUND_SHARES, Latency::NotImportant, "background"),
-            };
-            QUEUES.set(queues);
-            let output = tokio::select! {
-                biased;
-                output = spawn_into(Queue::Foreground, async move { main().await }) => output,
-                never = reactor.run() => match never {},
-            };
+            EXECUTOR.with(|installed| _ = installed.get_or_init(|| Executor::new(reactor)));
+            let mut main = with(|it| spawn_into(it.foreground, async move { main().await }));
+            let output = poll_fn(|context| {
+                let output = main.poll_unpin(context);
+                if output.is_pending() {
+                    with(|executor| executor.reactor.run_while_idle(context));
+                }
+                output
+            });
+            let output = output.await;
             tasks::with(Tasks::abandon);
             output
         }))
@@ -87,23 +100,68 @@ pub fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
+impl Executor {
+    fn new(reactor: Reactor) -> Self {
+        let queue = |shares, latency, name, slice| Queue {
+            handle: glommio::executor().create_task_queue(Shares::Static(shares), latency, name),
+            slice,
+        };
+        Self {
+            reactor,
+            foreground: queue(
+                FOREGROUND_SHARES,
+                Latency::Matters(NEVER),
+                "foreground",
+                FOREGROUND_SLICE,
+            ),
+            background: queue(
+                BACKGROUND_SHARES,
+                Latency::NotImportant,
+                "background",
+                BACKGROUND_SLICE,
+            ),
+            running_slice: Cell::new(FOREGROUND_SLICE),
+        }
+    }
+
+    fn is_slice_spent(&self) -> bool {
+        self.reactor.since_last_pass() >= self.running_slice.get()
+    }
+
+    /// With no task left to run, the reactor has its pass anyway.
+    fn end_slice_if_spent(&self, tasks: &Tasks) {
+        if tasks.has_work() && self.is_slice_spent() {
+            self.reactor.pass(tasks, Some(Duration::ZERO));
+            // The first poll ends the queue's turn, and the rest would only queue this task again.
+            glommio::executor().yield_task_queue_now().now_or_never();
+        }
+    }
+}
+
 fn spawn_into<F: Future + 'static>(queue: Queue, task: F) -> glommio::Task<F::Output> {
-    let handle = match queue {
-        Queue::Foreground => QUEUES.get().foreground,
-        Queue::Background => QUEUES.get().background,
+    let registration = tasks::with(Tasks::register);
+    let timed = async move {
+        let mut task = pin!(task);
+        let mut step = |executor: &Executor, tasks: &Tasks, context: &Context<'_>| {
+            executor.running_slice.set(queue.slice);
+            let progress = tasks.run(&registration, context, |context| task.as_mut().poll(context));
+            executor.end_slice_if_spent(tasks);
+            progress
+        };
+        poll_fn(|context| with(|executor| tasks::with(|tasks| step(executor, tasks, context))))
+            .await
     };
-    glommio::spawn_local_into(tasks::track(queue, task), handle)
-        .expect("the queue lives as long as the executor")
+    glommio::spawn_local_into(timed, queue.handle).expect("the queue lives as long as the executor")
 }
 
 /// Starts a task in the latency-sensitive queue. It first runs after the caller has yielded.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    spawn_into(Queue::Foreground, task).detach();
+    spawn_into(with(|executor| executor.foreground), task).detach();
 }
 
 /// Starts a task in the low-share queue. It should call [`yield_if_needed`] between slices.
 pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
-    spawn_into(Queue::Background, task).detach();
+    spawn_into(with(|executor| executor.background), task).detach();
 }
 
 /// Runs `task` in the low-share queue, and cancels it if the returned future is dropped.
@@ -121,7 +179,7 @@ pub async fn in_background<F: Future + 'static>(task: F) -> F::Output {
 
 /// Lets other tasks run if this one has used up its time.
 pub async fn yield_if_needed() {
-    let mut must_yield = tasks::with(Tasks::is_slice_spent);
+    let mut must_yield = with(Executor::is_slice_spent);
     poll_fn(|context| {
         if !std::mem::take(&mut must_yield) {
             return Poll::Ready(());

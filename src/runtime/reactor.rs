@@ -1,17 +1,15 @@
-//! The task that runs when no other can. One system call submits what they have queued, collects
-//! what has happened, and sleeps if that is nothing.
+//! Runs when no task can, and at the end of each time slice. One system call submits what the tasks
+//! have queued, collects what has happened, and sleeps if there is no work.
 //!
 //! glommio schedules the tasks, but its own reactor never runs. That one takes about ten system
 //! calls for each sleep, and with its preemption timer on it can sleep on top of runnable tasks.
 
-use std::cell::RefCell;
-use std::convert::Infallible;
-use std::future::poll_fn;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Waker, ready};
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use super::doorbell::Doorbell;
@@ -33,6 +31,7 @@ pub(super) struct Reactor {
     doorbell: Arc<Doorbell>,
     rung: Watch,
     woken: mpsc::Receiver<usize>,
+    last_pass: Cell<Instant>,
 }
 
 impl Reactor {
@@ -40,24 +39,24 @@ impl Reactor {
         let (doorbell, woken) = Doorbell::new()?;
         let (ring, doorbell) = (ring::install()?, Arc::new(doorbell));
         tasks::install(Arc::clone(&doorbell));
-        Ok(Self { ring, doorbell, rung: Watch::new(libc::POLLIN), woken })
+        let (rung, last_pass) = (Watch::new(libc::POLLIN), Cell::new(Instant::now()));
+        Ok(Self { ring, doorbell, rung, woken, last_pass })
     }
 
-    pub async fn run(self) -> Infallible {
-        poll_fn(|context| {
-            tasks::with(|tasks| {
-                loop {
-                    ready!(tasks.poll_settled(context));
-                    self.pass(tasks);
-                }
-            })
-        })
-        .await
+    /// Returns when a task can run, and wakes `context` when none can any more.
+    pub fn run_while_idle(&self, context: &mut Context<'_>) {
+        tasks::with(|tasks| {
+            while tasks.poll_settled(context).is_ready() {
+                self.pass(tasks, self.sleep_time(tasks));
+            }
+        });
     }
 
-    fn pass(&self, tasks: &Tasks) {
-        tasks.release_held();
-        let timeout = if tasks.has_work() { Some(Duration::ZERO) } else { self.sleep_time(tasks) };
+    pub fn since_last_pass(&self) -> Duration {
+        self.last_pass.get().elapsed()
+    }
+
+    pub fn pass(&self, tasks: &Tasks, timeout: Option<Duration>) {
         self.ring.enter(timeout);
         self.doorbell.wake_up();
         self.woken.try_iter().for_each(|key| tasks.wake(key));
@@ -65,7 +64,7 @@ impl Reactor {
         let now = Instant::now();
         let due = ALARM.with_borrow_mut(|alarm| alarm.take_if(|(deadline, _)| *deadline <= now));
         due.into_iter().for_each(|(_, waker)| waker.wake());
-        tasks.renew_slices(now);
+        self.last_pass.set(now);
     }
 
     /// `None` if only an event can end the sleep.

@@ -1,31 +1,12 @@
-//! Wraps every task, to know when none can run and to bound how long they run between two passes
-//! of the [reactor](super::reactor). A task whose queue has spent its slice is held until the next.
+//! Wraps every task's waker, to know when no task can run and to take wake-ups from other threads.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::{Duration, Instant};
 
 use slab::Slab;
 
 use super::doorbell::Doorbell;
-
-#[derive(Clone, Copy)]
-pub(super) enum Queue {
-    Foreground,
-    Background,
-}
-
-impl Queue {
-    fn slice(self) -> Duration {
-        match self {
-            Self::Foreground => Duration::from_micros(500),
-            Self::Background => Duration::from_micros(100),
-        }
-    }
-}
 
 thread_local! {
     static TASKS: OnceCell<Tasks> = const { OnceCell::new() };
@@ -36,11 +17,6 @@ pub(super) struct Tasks {
     entries: RefCell<Slab<Entry>>,
     /// How many entries are queued.
     runnable: Cell<usize>,
-    held: RefCell<Vec<usize>>,
-    spent: [Cell<Duration>; 2],
-    /// When the last poll or pass ended, and so the running task began.
-    clock: Cell<Instant>,
-    slice_end: Cell<Instant>,
     reactor: Cell<Option<Waker>>,
 }
 
@@ -51,17 +27,8 @@ struct Entry {
 }
 
 pub(super) fn install(doorbell: Arc<Doorbell>) {
-    let now = Instant::now();
-    let tasks = Tasks {
-        doorbell,
-        entries: RefCell::default(),
-        runnable: Cell::new(0),
-        held: RefCell::default(),
-        spent: Default::default(),
-        clock: Cell::new(now),
-        slice_end: Cell::new(now),
-        reactor: Cell::new(None),
-    };
+    let (entries, runnable, reactor) = Default::default();
+    let tasks = Tasks { doorbell, entries, runnable, reactor };
     TASKS.with(|installed| _ = installed.get_or_init(|| tasks));
 }
 
@@ -69,51 +36,28 @@ pub(super) fn with<T>(job: impl FnOnce(&Tasks) -> T) -> T {
     TASKS.with(|tasks| job(tasks.get().expect("tasks run on an executor")))
 }
 
-/// Counts `task` as runnable from now on, so the caller must spawn the result at once.
-pub(super) fn track<F: Future>(queue: Queue, task: F) -> impl Future<Output = F::Output> {
-    let registration = with(Tasks::register);
-    async move {
-        let (mut task, registration) = (pin!(task), registration);
-        let Registration { key, waker } = &registration;
-        let mut step = || task.as_mut().poll(&mut Context::from_waker(waker));
-        poll_fn(|context| with(|tasks| tasks.run(*key, queue, context.waker(), &mut step))).await
-    }
-}
-
 impl Tasks {
-    fn register(&self) -> Registration {
+    /// Counts a task as runnable from now on, so the caller must spawn it at once.
+    pub fn register(&self) -> Registration {
         let key = self.entries.borrow_mut().insert(Entry { waker: None, is_queued: true });
         self.runnable.update(|count| count + 1);
         let waker = Arc::new(TaskWaker { doorbell: Arc::clone(&self.doorbell), key }).into();
         Registration { key, waker }
     }
 
-    fn run<T>(
+    /// Runs one step of a task that glommio polls with `context`.
+    pub fn run<T>(
         &self,
-        key: usize,
-        queue: Queue,
-        waker: &Waker,
-        step: impl FnOnce() -> Poll<T>,
-    ) -> Poll<T> {
+        task: &Registration,
+        context: &Context<'_>,
+        step: impl FnOnce(&mut Context<'_>) -> T,
+    ) -> T {
         let was_queued = {
-            let entry = &mut self.entries.borrow_mut()[key];
-            entry.waker.get_or_insert_with(|| waker.clone());
+            let entry = &mut self.entries.borrow_mut()[task.key];
+            entry.waker.get_or_insert_with(|| context.waker().clone());
             std::mem::take(&mut entry.is_queued)
         };
-        let (spent, start) = (&self.spent[queue as usize], self.clock.get());
-        let progress = match queue.slice().checked_sub(spent.get()) {
-            Some(left) => {
-                self.slice_end.set(start + left);
-                let progress = step();
-                self.clock.set(Instant::now());
-                spent.set(spent.get() + (self.clock.get() - start));
-                progress
-            }
-            None => {
-                self.held.borrow_mut().push(key);
-                Poll::Pending
-            }
-        };
+        let progress = step(&mut Context::from_waker(&task.waker));
         if was_queued {
             self.count_down();
         }
@@ -148,21 +92,7 @@ impl Tasks {
     }
 
     pub fn has_work(&self) -> bool {
-        self.runnable.get() > 0 || !self.held.borrow().is_empty()
-    }
-
-    /// Queues the held tasks in their order.
-    pub fn release_held(&self) {
-        self.held.borrow_mut().drain(..).for_each(|key| self.wake(key));
-    }
-
-    pub fn renew_slices(&self, now: Instant) {
-        self.clock.set(now);
-        self.spent.iter().for_each(|spent| spent.set(Duration::ZERO));
-    }
-
-    pub fn is_slice_spent(&self) -> bool {
-        Instant::now() >= self.slice_end.get()
+        self.runnable.get() > 0
     }
 
     /// Lets go of the tasks that are left, while their executor is there to drop them.
@@ -174,7 +104,7 @@ impl Tasks {
     }
 }
 
-struct Registration {
+pub(super) struct Registration {
     key: usize,
     waker: Waker,
 }

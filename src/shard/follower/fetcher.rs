@@ -209,73 +209,82 @@ impl Fetcher {
         }
     }
 
-    /// Returns the size of the reply's records.
+    /// Returns the size of the reply's records. Every write starts before the first is awaited.
     async fn store(self: &Rc<Self>, exchange: &Exchange, reply: FetchResponse) -> usize {
-        let (mut work, mut bytes) = (Vec::new(), 0);
-        for topic in reply.responses {
-            for answer in topic.partitions {
-                let id =
-                    PartitionId { topic: TopicId(topic.topic_id), index: answer.partition_index };
-                bytes += answer.records.as_ref().map_or(0, |records| records.len());
-                let partition = self.partitions.borrow().get(&id).cloned();
-                if let (Some(partition), Some(asked)) = (partition, exchange.position_of(id)) {
-                    work.push(self.store_one(partition, asked, answer));
+        let (mut copied, mut redirections, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let answers = reply.responses.into_iter().flat_map(|topic| {
+            let topic_id = TopicId(topic.topic_id);
+            topic.partitions.into_iter().map(move |answer| (topic_id, answer))
+        });
+        for (topic, answer) in answers {
+            runtime::yield_if_needed().await;
+            let id = PartitionId { topic, index: answer.partition_index };
+            bytes += answer.records.as_ref().map_or(0, |records| records.len());
+            let partition = self.partitions.borrow().get(&id).cloned();
+            let Some((partition, asked)) = partition.zip(exchange.position_of(id)) else {
+                continue;
+            };
+            self.moved.borrow_mut().insert(id);
+            if answer.error_code != 0 || answer.diverging_epoch.end_offset >= 0 {
+                redirections.push(self.redirect(partition, asked, answer));
+            } else if let Some(epoch) = epoch_if_still_at(&partition, asked) {
+                let bounds = (Offset(answer.high_watermark), Offset(answer.log_start_offset));
+                match partition.copy(epoch, answer.records.unwrap_or_default()).await {
+                    Ok(()) => copied.push((partition, epoch, bounds)),
+                    Err(error) => self.back_off(&partition, &error),
                 }
             }
         }
-        join_all(work).await;
+        for (partition, epoch, (high_watermark, log_start)) in copied {
+            match partition.log().settled().await {
+                Ok(()) => partition.track(epoch, high_watermark, log_start),
+                Err(error) => self.back_off(&partition, &error.into()),
+            }
+        }
+        join_all(redirections).await;
         bytes
     }
 
-    async fn store_one(
+    async fn redirect(
         self: &Rc<Self>,
         partition: Rc<Partition>,
         asked: Position,
         answer: PartitionData,
     ) {
-        runtime::yield_if_needed().await;
-        self.moved.borrow_mut().insert(partition.id());
-        // An answer counts only in the epoch, and at the offset, for which it was asked.
-        let current = partition.fetch_position(asked.max_bytes);
-        let is_current =
-            |now: &Position| (now.leader_epoch, now.offset) == (asked.leader_epoch, asked.offset);
-        let Some(epoch) = current.filter(is_current).and_then(|now| now.leader_epoch) else {
+        if epoch_if_still_at(&partition, asked).is_none() {
             return;
-        };
-        if let Err(error) = apply(&partition, epoch, answer).await {
-            if partition.log().failure().is_none() {
-                warn!(partition = %partition.log().stored().name, "cannot copy: {error}");
-            }
-            self.pause(&partition, self.shard.config().replica_fetch_backoff_ms as u64);
         }
+        let (log_start, diverging) = (Offset(answer.log_start_offset), answer.diverging_epoch);
+        let outcome = match ResponseError::try_from_code(answer.error_code) {
+            Some(ResponseError::OffsetOutOfRange) if log_start >= Offset(0) => {
+                partition.restart_at(log_start).await
+            }
+            // The leader holds the partition in the session, and goes on when an image ends the error.
+            Some(error) => {
+                return debug!(partition = %partition.log().stored().name, "the leader says: {error}");
+            }
+            None => {
+                partition
+                    .cut_divergence((LeaderEpoch(diverging.epoch), Offset(diverging.end_offset)))
+                    .await
+            }
+        };
+        if let Err(error) = outcome {
+            self.back_off(&partition, &error.into());
+        }
+    }
+
+    fn back_off(self: &Rc<Self>, partition: &Partition, error: &CopyError) {
+        if partition.log().failure().is_none() {
+            warn!(partition = %partition.log().stored().name, "cannot copy: {error}");
+        }
+        self.pause(partition, self.shard.config().replica_fetch_backoff_ms as u64);
     }
 }
 
-async fn apply(
-    partition: &Rc<Partition>,
-    epoch: LeaderEpoch,
-    answer: PartitionData,
-) -> Result<(), CopyError> {
-    let log_start = Offset(answer.log_start_offset);
-    match ResponseError::try_from_code(answer.error_code) {
-        Some(ResponseError::OffsetOutOfRange) if log_start >= Offset(0) => {
-            partition.restart_at(log_start).await?;
-        }
-        // The leader holds the partition in the session, and goes on when an image ends the error.
-        Some(error) => {
-            debug!(partition = %partition.log().stored().name, "the leader says: {error}")
-        }
-        None if answer.diverging_epoch.end_offset >= 0 => {
-            let diverging = &answer.diverging_epoch;
-            partition
-                .cut_divergence((LeaderEpoch(diverging.epoch), Offset(diverging.end_offset)))
-                .await?;
-        }
-        None => {
-            partition.copy(epoch, answer.records.unwrap_or_default()).await?;
-            partition.log().settled().await?;
-            partition.track(epoch, Offset(answer.high_watermark), log_start);
-        }
-    }
-    Ok(())
+/// An answer counts only in the epoch, and at the offset, for which it was asked.
+fn epoch_if_still_at(partition: &Partition, asked: Position) -> Option<LeaderEpoch> {
+    let now = partition.fetch_position(asked.max_bytes)?;
+    now.leader_epoch
+        .filter(|_| (now.leader_epoch, now.offset) == (asked.leader_epoch, asked.offset))
 }
