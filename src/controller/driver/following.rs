@@ -3,17 +3,18 @@
 
 use std::cmp::Ordering;
 use std::rc::Rc;
-use std::sync::Arc;
 
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::error;
 
 use super::LocalBroker;
 use super::node::{Node, RETRY_DELAY};
 use crate::controller::ControlError;
-use crate::controller::rules::{self, Acceptance};
+use crate::controller::rules::{self, Acceptance, Gain};
 use crate::link::{Reply, Request, Update};
-use crate::metadata::{Image, SequenceMark};
+use crate::metadata::SequenceMark;
 
 pub(super) async fn poll(node: Rc<Node>) {
     loop {
@@ -37,6 +38,14 @@ pub(super) async fn poll(node: Rc<Node>) {
 }
 
 pub(super) async fn apply(node: Rc<Node>, local: impl LocalBroker) {
+    let marker = Marker::default();
+    tokio::select! {
+        () = apply_images(&node, local, &marker) => {}
+        () = marker.run(SequenceMark::new(node.config.log_dirs.clone())) => {}
+    }
+}
+
+async fn apply_images(node: &Node, local: impl LocalBroker, marker: &Marker) {
     let id = node.config.node_id;
     let mut received = node.received.subscribe();
     received.mark_changed();
@@ -48,7 +57,10 @@ pub(super) async fn apply(node: Rc<Node>, local: impl LocalBroker) {
             Ordering::Equal => {}
             Ordering::Greater => return node.fail(ControlError::Replaced { id }),
         }
-        mark_sequence(&node, &image).await;
+        let gain = rules::gained_replicas(node.applied.borrow().as_deref(), &image, id);
+        if let Some(gain) = gain {
+            marker.raise(image.version.sequence, gain).await;
+        }
         local.apply(image.clone(), node.epoch).await;
         node.applied.send_replace(Some(image.clone()));
 
@@ -62,15 +74,31 @@ pub(super) async fn apply(node: Rc<Node>, local: impl LocalBroker) {
     }
 }
 
-async fn mark_sequence(node: &Node, image: &Arc<Image>) {
-    let current = node.applied.borrow().clone();
-    if !rules::gains_replicas(current.as_deref(), image, node.config.node_id) {
-        return;
+/// Writes the sequence mark beside the flow of images, because its syncs would delay new leaders.
+#[derive(Default)]
+struct Marker {
+    wanted: watch::Sender<u64>,
+    written: watch::Sender<u64>,
+}
+
+impl Marker {
+    async fn raise(&self, sequence: u64, gain: Gain) {
+        self.wanted.send_replace(sequence);
+        if gain == Gain::Members {
+            drop(self.written.subscribe().wait_for(|&written| written >= sequence).await);
+        }
     }
-    let (mark, sequence) =
-        (SequenceMark::new(node.config.log_dirs.clone()), image.version.sequence);
-    // A broken disk must not keep this broker from learning who leads.
-    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || mark.raise(sequence)).await {
-        error!(%error, "cannot record the metadata sequence");
+
+    async fn run(&self, mark: SequenceMark) {
+        let mut wanted = self.wanted.subscribe();
+        let is_due = |&sequence: &u64| sequence > *self.written.borrow();
+        while let Ok(sequence) = wanted.wait_for(is_due).await.map(|sequence| *sequence) {
+            let mark = mark.clone();
+            // A broken disk must not keep this broker from learning who leads.
+            if let Ok(Err(error)) = spawn_blocking(move || mark.raise(sequence)).await {
+                error!(%error, "cannot record the metadata sequence");
+            }
+            self.written.send_replace(sequence);
+        }
     }
 }

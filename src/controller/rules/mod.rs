@@ -36,4 +36,4 @@ pub use placement::Preferences;
 pub use steering::{Action, Situation, Steering};
 pub use succession::{Succession, Takeover};
 pub use timing::Timing;
-pub use view::{Acceptance, accept, awaited_positions, awaits_positions, gains_replicas};
+pub use view::{Acceptance, Gain, accept, awaited_positions, awaits_positions, gained_replicas};

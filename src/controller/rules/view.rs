@@ -46,16 +46,27 @@ fn share_unchanged_topics(current: &Image, mut image: Arc<Image>) -> Arc<Image> 
     image
 }
 
-/// Whether `broker` has a replica in `next` that it did not have in `current`.
-pub fn gains_replicas(current: Option<&Image>, next: &Image, broker: BrokerId) -> bool {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gain {
+    /// Replicas that are being moved here, on which no record depends yet.
+    Copies,
+    Members,
+}
+
+/// The replicas that `broker` has in `next` and did not have in `current`.
+pub fn gained_replicas(current: Option<&Image>, next: &Image, broker: BrokerId) -> Option<Gain> {
     let holds = |state: &PartitionState| state.replicas.contains(&broker);
-    let gains_in = |topic: &Arc<Topic>| match current.and_then(|old| old.topics.get(&topic.id)) {
-        Some(old) if Arc::ptr_eq(old, topic) => false,
-        old => topic.partitions.iter().enumerate().any(|(index, state)| {
-            holds(state) && !old.and_then(|old| old.partitions.get(index)).is_some_and(holds)
-        }),
+    let gain_in = |topic: &Arc<Topic>| match current.and_then(|old| old.topics.get(&topic.id)) {
+        Some(old) if Arc::ptr_eq(old, topic) => None,
+        old => {
+            let held = |index| old.and_then(|old| old.partitions.get(index)).is_some_and(holds);
+            let states = topic.partitions.iter().enumerate();
+            let gained = states.filter(|&(index, state)| holds(state) && !held(index));
+            let is_copy = |state: &PartitionState| state.adding.contains(&broker);
+            gained.map(|(_, state)| if is_copy(state) { Gain::Copies } else { Gain::Members }).max()
+        }
     };
-    next.topics.values().any(gains_in)
+    next.topics.values().filter_map(gain_in).max()
 }
 
 /// Whether the controller needs this broker's positions to choose a leader.
