@@ -227,18 +227,26 @@ impl Leader {
         follower.may_join() && follower.end() >= Some(self.high_watermark.max(self.epoch_start))
     }
 
+    /// Both the stored and the proposed members must hold every committed record (KIP-497). One
+    /// that is about to join is waited for too, or under load it would never reach the watermark.
+    fn awaits(&self, follower: &Follower, now_ms: u64) -> bool {
+        follower.in_isr
+            || follower.joining
+            || (follower.may_join() && self.keeps_up(follower, now_ms))
+    }
+
+    /// Whether the watermark waits for `broker`, so that a throttle on it would stall producers.
+    pub fn waits_for(&self, broker: BrokerId, now_ms: u64) -> bool {
+        self.followers.iter().any(|it| it.id == broker && self.awaits(it, now_ms))
+    }
+
     fn raise_high_watermark(&mut self, now_ms: u64) {
         // The replicas that left below the minimum stay eligible to lead only while nothing new is
         // committed (KIP-966).
         if self.is_under_min_isr() {
             return;
         }
-        // Both the stored and the proposed members must hold every committed record (KIP-497). One
-        // that is about to join is waited for too, or under load it would never reach the watermark.
-        let counts = |it: &&Follower| {
-            it.in_isr || it.joining || (it.may_join() && self.keeps_up(it, now_ms))
-        };
-        let ends = self.followers.iter().filter(counts).map(Follower::end);
+        let ends = self.followers.iter().filter(|it| self.awaits(it, now_ms)).map(Follower::end);
         if let Some(end) = ends.fold(Some(self.log_end), Option::min) {
             self.high_watermark = self.high_watermark.max(end);
         }

@@ -164,3 +164,24 @@ fn the_watermark_stands_still_below_the_minimum() {
     scene.store_isr(&[1, 2]);
     assert_eq!(scene.watermark(), 12);
 }
+
+#[test]
+fn a_follower_that_holds_the_watermark_back_is_known_to_do_so() {
+    let mut scene = Scene::elected_with_isr(&[1, 2]);
+    let is_awaited = |scene: &Scene| scene.leader.waits_for(BrokerId(3), scene.now_ms);
+    scene.fetch(3, 0);
+    scene.write_up_to(20);
+    scene.fetch(2, 20);
+    assert!(!is_awaited(&scene));
+
+    // It has all that the leader had at its last fetch, but is still below the watermark.
+    assert!(scene.fetch(3, 10).is_none());
+    scene.write_up_to(30);
+    scene.fetch(2, 30);
+    assert!(is_awaited(&scene));
+    assert_eq!(scene.leader.high_watermark(), Offset(20));
+
+    scene.wait(RULES.max_lag_ms + 1);
+    assert!(!is_awaited(&scene));
+    assert_eq!(scene.leader.high_watermark(), Offset(30));
+}

@@ -96,6 +96,12 @@ impl Partition {
         }
         self.log.raise_high_watermark(high_watermark);
         self.announce();
+        if self.log.stable_end() >= high_watermark
+            && self.following().is_some_and(|(source, _)| source.lane != Lane::InSync)
+        {
+            self.caught_up_in.set(Some(epoch));
+            self.reconcile();
+        }
         self.leader_start.set(log_start);
         let wanted = |it: &Self| it.leader_start.get().min(it.log.high_watermark());
         if wanted(self) <= self.durable_start.get() || self.is_raising_start.replace(true) {

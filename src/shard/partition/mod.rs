@@ -60,6 +60,8 @@ pub struct Partition {
     /// The start that a follower is moving its own to.
     leader_start: Cell<Offset>,
     is_raising_start: Cell<bool>,
+    /// The epoch in which a follower outside the ISR has caught up. Its leader then waits for it.
+    caught_up_in: Cell<Option<LeaderEpoch>>,
     /// Decides which part of `segment.jitter.ms` this partition gets.
     jitter: f64,
 }
@@ -108,6 +110,7 @@ impl Partition {
             durable_start: Cell::new(log.start()),
             leader_start: Cell::new(Offset(0)),
             is_raising_start: Cell::new(false),
+            caught_up_in: Cell::new(None),
             jitter: fastrand::f64(),
             log,
         }

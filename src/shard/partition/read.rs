@@ -172,7 +172,7 @@ impl Partition {
     }
 
     fn throttle_rate(&self, follower: BrokerId) -> Option<u64> {
-        if self.as_leader(|leader| leader.is_in_sync(follower)).ok()? {
+        if self.as_leader(|leader| leader.waits_for(follower, Timers::now_ms())).ok()? {
             return None;
         }
         let (view, id) = (self.shard.view(), self.id());

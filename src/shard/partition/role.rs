@@ -41,7 +41,11 @@ impl Partition {
         match state.leader.filter(|_| usable) {
             Some(leader) if leader == me => self.lead(&view, topic, state),
             Some(leader) if !self.is_rebuilding.get() => {
-                let lane = Lane::for_replica(&view, topic, id, state);
+                self.caught_up_in.update(|epoch| epoch.filter(|_| !state.isr.contains(&me)));
+                let lane = match self.caught_up_in.get() == Some(state.leader_epoch) {
+                    true => Lane::InSync,
+                    false => Lane::for_replica(&view, topic, id, state),
+                };
                 self.follow(Source { leader, lane }, state.leader_epoch);
             }
             _ => self.take(Role::Idle),
