@@ -232,7 +232,10 @@ impl Store for TreeStore {
     const BATCH_BYTES: usize = 900_000;
 
     async fn load(&self) -> Result<Image, StoreError> {
-        let (image, tombstones) = self.persist(async || self.session.load().await).await?;
+        let loaded = self.persist(async || self.session.load().await).await;
+        // Loading takes many reads, which belong together only if no successor has written meanwhile.
+        self.read_sequence().await?;
+        let (image, tombstones) = loaded?;
         self.persist(async || self.restore_folders().await).await?;
         self.tombstones.borrow_mut().extend(tombstones);
         Ok(image)

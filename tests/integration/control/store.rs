@@ -156,7 +156,7 @@ fn a_topic_too_large_for_one_write_is_resumed_deleted_and_made_again() {
 }
 
 #[test]
-fn a_deposed_controller_changes_nothing() {
+fn a_deposed_controller_changes_and_loads_nothing() {
     block_on(async {
         let session = open(&ZooKeeper::shared_chroot()).await;
         let (old, image) = elect(&session).await;
@@ -166,6 +166,7 @@ fn a_deposed_controller_changes_nothing() {
         assert!(matches!(old.write(&batch).await, WriteOutcome::Failed(StoreError::Deposed)));
         assert!(matches!(old.raise_fence().await, Err(StoreError::Deposed)));
         assert!(matches!(old.read_sequence().await, Err(StoreError::Deposed)));
+        assert!(matches!(old.load().await, Err(StoreError::Deposed)));
         assert_eq!(new.load().await.unwrap(), *image);
     });
 }

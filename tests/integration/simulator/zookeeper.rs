@@ -25,7 +25,7 @@ pub enum Operation {
     Read,
     WriteClaim { version: u32, directory: DirectoryId },
     TakeSeat(Seat),
-    Load,
+    Load(Fence),
     Write { fence: Fence, batch: Batch },
     RaiseFence(ControllerEpoch),
     ReadSequence(Fence),
@@ -250,7 +250,9 @@ impl ZooKeeper {
                 env.observe(Observation::Seated { broker: client.broker });
                 return self.raise_version(env);
             }
-            Operation::Load => return Outcome::Loaded(self.image.clone()),
+            Operation::Load(fence) if fence.version == self.seat.version => {
+                return Outcome::Loaded(self.image.clone());
+            }
             Operation::Write { fence, batch } if fence.version == self.seat.version => {
                 self.write(env, fence.epoch, &batch);
             }

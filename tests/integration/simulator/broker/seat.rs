@@ -136,13 +136,14 @@ impl Member {
             (&mut Stage::Taking { suspect }, Outcome::Fenced(fence)) => {
                 calls.set_route(env, Route { epoch: fence.epoch, target: Some(env.acting.broker) });
                 self.stage = Stage::Loading { suspect, fence };
-                self.ask(env, Operation::Load);
+                self.ask(env, Operation::Load(fence));
             }
             (Stage::Taking { .. }, _) => self.follow(env, calls),
             (&mut Stage::Loading { suspect, fence }, Outcome::Loaded(image)) => {
                 self.begin_reign(env, fence, suspect, Image::clone(&image));
             }
-            (Stage::Loading { .. }, _) => self.ask(env, Operation::Load),
+            (Stage::Loading { .. }, Outcome::BadVersion) => self.follow(env, calls),
+            (&mut Stage::Loading { fence, .. }, _) => self.ask(env, Operation::Load(fence)),
             (Stage::Reigning(reign), Outcome::Read(Snapshot { seat, present, .. })) => {
                 match seat.epoch == reign.fence.epoch && seat.holder == Some(env.acting.broker) {
                     true => reign.on_listing(env, &present),
