@@ -78,7 +78,7 @@ impl Searcher<'_> {
         let mut best = None;
         let (mut bracket, mut rate) = (Bracket::default(), self.search.start);
         let mut last = loop {
-            let (outcome, held) = self.try_rate(Arc::new(step.clone()), rate).await?;
+            let (outcome, held) = self.judge_rate(Arc::new(step.clone()), rate).await?;
             if self.must_stop(&outcome) {
                 return Ok(outcome.run);
             }
@@ -114,6 +114,15 @@ impl Searcher<'_> {
         self.site.interrupt.is_raised()
             || outcome.run.failure.is_some()
             || !outcome.measured.whole.is_intact()
+    }
+
+    /// One stall of the generator's host says nothing of the cluster, so it gets a second try.
+    async fn judge_rate(&mut self, workload: Arc<Workload>, rate: f64) -> Result<(Outcome, bool)> {
+        let (outcome, held) = self.try_rate(workload.clone(), rate).await?;
+        if held || self.generator_doubt.is_none() || self.must_stop(&outcome) {
+            return Ok((outcome, held));
+        }
+        self.try_rate(workload, rate).await
     }
 
     async fn try_rate(&mut self, workload: Arc<Workload>, rate: f64) -> Result<(Outcome, bool)> {
