@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import ExitStack, closing
 
-from . import floor, machine, report
+from . import floor, kafka_tools, machine, report
 from .contender import TUNED, Contender, brief
 from .options import Options, parse
 from .samples import Sample, Series, Store
@@ -78,6 +78,8 @@ class Comparison:
         elif contender.warmth == "cold":
             contender.warm_up(stage.warmup(turn))
         machine.await_quiet()
+        if measurement.by_kafka_tools:
+            return kafka_tools.measure(contender, measurement.load(turn))
         return contender.run(measurement.name, measurement.load(turn), measurement.settings, number)
 
     def setup(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from . import compilers, machine
+from . import machine, processes
 from .options import PEERS, Options
 from .samples import Sample, Store, read_result
 from .workloads import Fields, Load
@@ -36,7 +36,8 @@ def tuning(cpus: int, brokers: int) -> tuple[str, Fields]:
     heap, threads = min(6, max(1, gibibytes // 4 // brokers)), max(1, cpus // brokers)
     return f"-Xmx{heap}G -Xms{heap}G", {
         "num.network.threads": threads,
-        "num.io.threads": 2 * threads,
+        # These threads wait for the disk, so fewer than the default would slow a broker that syncs.
+        "num.io.threads": max(8, 2 * threads),
         "num.replica.fetchers": max(1, threads // 2),
         "socket.send.buffer.bytes": -1,
         "socket.receive.buffer.bytes": -1,
@@ -51,6 +52,8 @@ class Contender:
         self.variant, self.brokers, self.options, self.store = variant, brokers, options, store
         self.product = variant.partition("-")[0]
         self.warmth = "cold"
+        # Those of a launched cluster are known after its first run.
+        self.servers = options.servers(self.product) or ""
         self.generator_cpus, self.broker_cpus = machine.divide_cpus(options)
         environment, self.settings = dict(os.environ), dict(BROKER_SETTINGS)
         if variant == TUNED:
@@ -81,7 +84,12 @@ class Contender:
         if sample.failure:
             print(f"{name} on {self.variant} FAILED: {sample.failure}", file=sys.stderr)
             self.warmth = "cold"
+        elif launched := json.loads(result.read_bytes())["run"]["launched"]:
+            self.servers = ",".join(launched["servers"])
         return sample
+
+    def cpu_seconds(self) -> float:
+        return processes.cpu_seconds(self.session.pid)
 
     def target(self, stem: Path, settings: Fields) -> list[object]:
         if servers := self.options.servers(self.product):
@@ -119,12 +127,12 @@ class Contender:
         return best
 
     def warming_round(self, load: Load) -> tuple[dict[str, float], float]:
-        started, compiled = time.monotonic(), compilers.cpu_seconds(self.session.pid)
-        with compilers.on_all_cpus(self.session.pid):
+        started, compiled = time.monotonic(), processes.compiling_seconds(self.session.pid)
+        with processes.hurrying_compilers(self.session.pid):
             sample = self.run("warm-up", load)
         if sample.failure:
             raise SystemExit(f"error: {self.variant} fails in its warm-up")
-        compiling = (compilers.cpu_seconds(self.session.pid) - compiled) / (time.monotonic() - started)
+        compiling = (processes.compiling_seconds(self.session.pid) - compiled) / (time.monotonic() - started)
         figures = {name: sample.figures[name] for name in WARMING_FIGURES if name in sample.figures}
         return figures, compiling / len(self.broker_cpus)
 

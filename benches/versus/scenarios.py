@@ -44,6 +44,10 @@ class Turn:
         highest = self.highest("replicated", "kafka")
         return highest / 2 if highest else STEADY_RATE * self.options.scale, self.options.seconds
 
+    def unthrottled(self) -> Load:
+        """The rate sets only the number of records."""
+        return workloads.replicated(BULK_RATE * self.options.scale, self.options.seconds)
+
     def fault(self, action: str, **details: object) -> Load:
         """The brokers take turns, so that kring's controller is hit as well."""
         broker = (self.number - 1) % 3 + 1
@@ -71,6 +75,7 @@ class Measurement:
     warms: bool = False
     # The bytes of a batch and the records in it, if the floor is measured beside it.
     floor: tuple[int, int] | None = None
+    by_kafka_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,7 @@ KRING_ALONE = [
 THREE_BROKERS = [
     Measurement("replicated", ("replicated",), lambda turn: turn.search("replicated", workloads.replicated, 50, 1.6e4)),
     Measurement("steady", ("replicated", "steady"), lambda turn: workloads.replicated(*turn.steady())),
+    Measurement("kafka-tools", ("kafka-tools",), Turn.unthrottled, by_kafka_tools=True),
     Measurement("backlog", ("backlog",), lambda turn: workloads.backlog(*turn.steady(), evict=turn.options.launches)),
     Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(*turn.steady())),
     Measurement("sync", ("sync",), lambda turn: turn.search("sync", workloads.sync, 1000, 1.6e4)),

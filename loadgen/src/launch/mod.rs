@@ -164,6 +164,7 @@ impl Launched {
             !["password", "secret", "jaas", "keystore.key"].iter().any(|word| key.contains(word))
         };
         LaunchedCluster {
+            servers: self.bootstrap(),
             file_system: disk::kind(self.root.path()),
             jvm_options: self.recipe.jvm_options(),
             machine_cpu_seconds: self.machine.replace(Meter::start()).busy_seconds(),

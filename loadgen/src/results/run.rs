@@ -67,6 +67,8 @@ pub struct Host {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LaunchedCluster {
+    /// The brokers' addresses, at which other clients can reach a session's cluster between runs.
+    pub servers: Vec<String>,
     pub file_system: String,
     /// CPUs that both the generator and the cluster ran on.
     pub shared_cpus: Vec<usize>,
