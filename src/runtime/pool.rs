@@ -5,6 +5,9 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 
+/// Such a thread gets about a tenth of the time of a shard that wants the same CPU.
+const BACKGROUND_NICENESS: i32 = 10;
+
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Its queue holds at most one job per waiting task. The threads end with the last clone.
@@ -16,14 +19,25 @@ pub struct Pool {
 impl Pool {
     /// Call it from an unpinned thread, because the workers inherit its CPUs.
     pub fn start(name: &str, threads: usize) -> io::Result<Self> {
+        Self::start_with(name, threads, 0)
+    }
+
+    /// For work that comes in bursts, in which its many threads would crowd out a shard.
+    pub fn start_in_background(name: &str, threads: usize) -> io::Result<Self> {
+        Self::start_with(name, threads, BACKGROUND_NICENESS)
+    }
+
+    fn start_with(name: &str, threads: usize, niceness: i32) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let queue = Arc::new(Mutex::new(queue));
         for index in 0..threads {
             let queue = Arc::clone(&queue);
             let next = move || queue.lock().ok()?.recv().ok();
-            thread::Builder::new()
-                .name(format!("{name}-{index}"))
-                .spawn(move || std::iter::from_fn(next).for_each(|job| job()))?;
+            thread::Builder::new().name(format!("{name}-{index}")).spawn(move || {
+                // On Linux this is a thread's own. A sandbox that forbids it costs only latency.
+                _ = rustix::process::nice(niceness);
+                std::iter::from_fn(next).for_each(|job| job());
+            })?;
         }
         Ok(Self { jobs })
     }

@@ -31,8 +31,8 @@ pub struct Disk {
 /// What a shard calls.
 impl Disk {
     pub fn start(faults: Option<Arc<dyn Faults>>) -> io::Result<Self> {
-        let workers = Pool::start("disk", WORKER_THREADS)?;
-        Ok(Self { workers, sweeper: Pool::start("sweeper", 1)?, faults })
+        let workers = Pool::start_in_background("disk", WORKER_THREADS)?;
+        Ok(Self { workers, sweeper: Pool::start_in_background("sweeper", 1)?, faults })
     }
 
     /// Runs `job`, which may make blocking calls, on a worker thread.
