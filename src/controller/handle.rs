@@ -130,6 +130,11 @@ impl ControlHandle {
         block.next().map(ProducerId).ok_or(ResponseError::CoordinatorLoadInProgress)
     }
 
+    /// Returns once this broker serves under every image that others may have, or after `patience`.
+    pub async fn catch_up(&self, patience: Duration) {
+        self.send(Request::LatestVersion, patience).await;
+    }
+
     /// Waits for as long as it takes a controller to answer.
     pub async fn propose_isr(&self, proposal: IsrProposal) -> IsrAnswer {
         let (reply, answer) = oneshot::channel();

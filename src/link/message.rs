@@ -64,6 +64,8 @@ pub enum Request {
     Snapshot,
     Plan(PlanOrder),
     PlanStatus,
+    /// Which image was published last. It is answered at once, with [`Reply::Done`].
+    LatestVersion,
 }
 
 impl Request {

@@ -13,7 +13,7 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 
-use super::leader_hint::leader_hint;
+use super::leader_hint::{await_promotion, leader_hint};
 use super::produce_checks::{refusal, validate};
 use crate::api::{Api, Call, Context, Fault, Reply, Started, transactions};
 use crate::ids::{Offset, PartitionId, TopicId};
@@ -55,6 +55,8 @@ struct Produce {
     /// The size of the batches as they will be stored. Compressing anew can make them much larger.
     stored_bytes: usize,
     growth: Charge,
+    /// This broker does not lead one of the partitions, but could be elected.
+    may_be_early: bool,
 }
 
 async fn start(call: Call) -> Result<Started, Fault> {
@@ -68,6 +70,7 @@ async fn start(call: Call) -> Result<Started, Fault> {
     let mut produce = Produce {
         stored_bytes: 0,
         growth,
+        may_be_early: false,
         context,
         response: ProduceResponse::default(),
         acks,
@@ -77,6 +80,9 @@ async fn start(call: Call) -> Result<Started, Fault> {
     let mut appends = Vec::new();
     for topic in request.topic_data {
         produce.check_topic(topic, &mut appends).await;
+    }
+    if produce.may_be_early {
+        Box::pin(await_promotion(&produce.context.shard)).await;
     }
     if appends.iter().any(|append| append.produced.batch.header.is_transactional()) {
         let id = request.transactional_id.as_ref().map(|id| id.as_str());
@@ -172,9 +178,12 @@ impl Produce {
         place: Place,
         data: PartitionProduceData,
     ) -> Result<Append, Refusal> {
-        let topic = topic.and_then(|it| it.state(data.index).map(|_| it)).map_err(refusal)?;
+        let topic = topic.map_err(refusal)?;
+        let state = topic.state(data.index).map_err(refusal)?;
         let acks = self.acks.ok_or_else(|| refusal(ResponseError::InvalidRequiredAcks))?;
         topic.home(data.index).map_err(refusal)?;
+        let me = self.context.shard.broker();
+        self.may_be_early |= state.leader != Some(me) && state.isr.contains(&me);
         if self.stored_bytes > self.context.shard.view().config.socket_request_max_bytes as usize {
             return Err(refusal(ResponseError::RecordListTooLarge));
         }

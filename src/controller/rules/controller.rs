@@ -191,6 +191,8 @@ impl Controller {
         if let Request::Poll { broker, epoch, have } = request {
             self.liveness.on_heartbeat(now, self.feed.image(), broker, epoch, have);
             self.feed.poll(now, ticket, (broker, epoch), have, effects);
+        } else if request == Request::LatestVersion {
+            effects.push(Effect::Reply(ticket, Reply::Done(self.image().version)));
         } else if self.disconnected_at.is_some() || self.waiting.len() >= MAX_WAITING_REQUESTS {
             effects.push(Effect::Reply(ticket, Reply::Unavailable));
         } else {

@@ -64,7 +64,7 @@ impl<'a> Draft<'a> {
             Request::ProducerIds { broker } => self.grant_producer_ids(broker),
             Request::Admin { commands, validate_only } => self.administer(commands, validate_only),
             Request::Plan(order) => self.obey(order),
-            Request::Poll { .. } => unreachable!("the feed answers polls"),
+            Request::Poll { .. } | Request::LatestVersion => unreachable!("the feed answers these"),
             // The driver answers these, unless they are meant for a later controller.
             Request::Load(_) | Request::Snapshot | Request::PlanStatus => Reply::NotController,
         }

@@ -4,8 +4,11 @@ use std::fs;
 
 use serde_json::json;
 
-use super::replicas::{NO_FENCING_BY_TIME, stored_bytes, topic_on, wait_for_isr};
+use super::replicas::{
+    NO_FENCING_BY_TIME, first_offset, roles, stored_bytes, topic_on, wait_for_isr,
+};
 use super::writer::Writer;
+use crate::conformance::replicas::{reassigned, reassignment};
 use crate::harness::{Batch, Cluster, Program, Topic, eventually, scratch_directory};
 
 /// Runs the tool on a plan that puts the topic's partition on these brokers.
@@ -64,4 +67,28 @@ fn a_throttle_holds_up_only_the_new_replica_and_cancelling_removes_it() {
     eventually("the old replicas are listed", || {
         client.partition(&topic, 0).replica_nodes == [0, 1]
     });
+}
+
+#[test]
+fn a_producer_that_reaches_the_new_leader_before_its_image_is_served() {
+    let mut cluster = Cluster::start(3, &NO_FENCING_BY_TIME);
+    let [controller, _, heir] = roles(&cluster);
+    let admin = cluster.broker(controller).client();
+    // The heir waits only briefly for its image, which on a busy machine is not always enough.
+    let is_served = (0..20).any(|_| {
+        let topic = topic_on(&cluster, &[controller, heir], &[]);
+        admin.produce(&topic, 0, &Batch::of(["copied"]));
+        let mut producer = cluster.broker(heir).connect();
+        producer.try_metadata(&[]).unwrap();
+        cluster.broker(heir).freeze();
+        // This answers the heir's poll, so the next image is not even on its way to it.
+        let filler = topic_on(&cluster, &[controller], &[]);
+        reassigned(admin.connect().call(0, &reassignment(&topic, 0, Some(&[heir])))).unwrap();
+        let early = producer.send(9, &topic.produce_request(0, Batch::of(["early"]).encode()));
+        cluster.broker(heir).thaw();
+        let outcome = first_offset(producer.receive(early));
+        admin.delete_topic(&filler);
+        outcome == Ok(1)
+    });
+    assert!(is_served);
 }

@@ -17,7 +17,7 @@ mod list_offsets;
 mod long_polls;
 mod metadata;
 mod produce;
-mod replicas;
+pub mod replicas;
 mod sessions;
 mod steps;
 #[cfg(feature = "peers")]
