@@ -12,6 +12,7 @@ const BUDGET_BYTES: usize = 16 << 20;
 /// A batch that stays in its file is charged this fraction of its size, which limits what the
 /// tail takes to be resident in the page cache to 256 MiB a shard.
 const FILE_BYTES_PER_CHARGED_BYTE: usize = 16;
+const NEAR_END: usize = 8;
 
 pub struct TailBatch {
     /// The log's end before this batch, which is lower than the batch's base after a gap.
@@ -26,6 +27,16 @@ pub struct TailBatch {
 
 /// One log's latest batches, in order and with none missing between them.
 pub type LogTail = Rc<RefCell<VecDeque<TailBatch>>>;
+
+/// The place of the first batch that ends after `offset`.
+pub fn place_in(tail: &VecDeque<TailBatch>, offset: Offset) -> usize {
+    // Most readers are at the end, and a binary search would miss the cache at every step.
+    let unread = tail.iter().rev().take(NEAR_END).take_while(|batch| batch.until > offset).count();
+    match unread {
+        NEAR_END => tail.partition_point(|batch| batch.until <= offset),
+        _ => tail.len() - unread,
+    }
+}
 
 /// Shares one budget between the tails of a shard's logs, dropping the oldest batch first.
 #[derive(Default)]

@@ -15,6 +15,7 @@ use crate::storage::error::During;
 use crate::storage::index::Index;
 use crate::storage::scan::load_index;
 use crate::storage::segment::Summary;
+use crate::storage::tail::place_in;
 
 /// Above this, sending from the file costs less than copying from memory.
 const MEMORY_REPLY_BYTES: usize = 64 << 10;
@@ -131,7 +132,7 @@ impl Log {
         let (id, base, position, resident) = {
             let (state, tail) = (self.state.borrow(), self.tail.borrow());
             let tail = tail.borrow();
-            let place = tail.partition_point(|batch| batch.until <= from);
+            let place = place_in(&tail, from);
             let Some(first) = tail.get(place).filter(|first| first.from <= from) else {
                 return Ok(None);
             };
