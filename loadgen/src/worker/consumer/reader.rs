@@ -180,9 +180,9 @@ impl<'a> Reader<'a> {
         let (mut refused, mut bytes, mut resumed) = (false, 0, clock::now());
         for data in &partitions {
             let partition = data.partition_index as usize;
-            let Some(&(asked_offset, _)) = asked.get(&partition) else { continue };
+            let Some(&(asked_offset, asked_epoch)) = asked.get(&partition) else { continue };
             if let Err(error) = check(data.error_code) {
-                refused |= !self.recover(partition, data, error).await;
+                refused |= !self.recover(partition, asked_epoch, data, error).await;
                 continue;
             }
             let mut records = data.records.as_deref().unwrap_or_default();
@@ -254,18 +254,25 @@ impl<'a> Reader<'a> {
     }
 
     /// Says whether the next fetch will differ.
-    async fn recover(&self, partition: usize, data: &PartitionData, error: ResponseError) -> bool {
+    async fn recover(
+        &self,
+        partition: usize,
+        asked_epoch: i32,
+        data: &PartitionData,
+        error: ResponseError,
+    ) -> bool {
         self.context.note(format!("fetch: {error}"));
         self.context.doubt_leaders();
         if error == ResponseError::OffsetOutOfRange {
             return self.reset(partition).await.is_some();
         }
         let (leader, epoch) = (data.current_leader.leader_id.0, data.current_leader.leader_epoch);
-        let news = self.context.cluster.learn_leader((self.member.topic, partition), leader, epoch);
-        if news {
+        let place = (self.member.topic, partition);
+        if self.context.cluster.learn_leader(place, leader, epoch) {
             self.context.leaders.send_replace(());
         }
-        news
+        // Another client of this worker may have brought the news first.
+        self.context.cluster.view().partition(place).leader_epoch.unwrap_or(-1) > asked_epoch
     }
 
     /// Follows `auto.offset.reset`.
