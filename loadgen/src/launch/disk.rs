@@ -2,10 +2,15 @@
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::{Advice, fadvise, syncfs};
+
+/// Memory pressure would spare the page that is being appended to. Without it, each partition's next
+/// write would have to read from the disk.
+const LIVE_END_BYTES: u64 = 4096;
 
 pub fn free_bytes(path: &Path) -> Result<u64> {
     let status =
@@ -22,7 +27,10 @@ pub fn evict_segments(logs: &Path) -> io::Result<()> {
     for segment in
         segments.filter(|path| path.extension() == Some("log".as_ref())).flat_map(File::open)
     {
-        fadvise(segment, 0, None, Advice::DontNeed)?;
+        let old_bytes = segment.metadata()?.len().saturating_sub(LIVE_END_BYTES);
+        if let Some(length) = NonZeroU64::new(old_bytes) {
+            fadvise(segment, 0, Some(length), Advice::DontNeed)?;
+        }
     }
     Ok(())
 }
