@@ -9,8 +9,16 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
 PEERS = Path(os.environ.get("KRING_PEERS", PROJECT / "target/peers"))
-FULL = {"runs": 3, "seconds": 4.0, "warmup_limit": 240.0}
-QUICK = {"runs": 1, "seconds": 2.0, "warmup_limit": 20.0}
+FULL = {"runs": 3, "seconds": 4.0, "warmup_limit": 240.0, "precision": 0.1}
+# A cold Kafka would flatter kring, so the time goes to warming up one variant, and scenarios are left out.
+QUICK = {
+    "runs": 1,
+    "seconds": 2.0,
+    "warmup_limit": 150.0,
+    "precision": 0.2,
+    "kafka_variant": "kafka-tuned",
+    "scenarios": ["small", "bulk", "replicated"],
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Options:
     runs: int
     seconds: float
     warmup_limit: float
+    precision: float
     scale: float
     results: Path
     kring: Path
@@ -63,10 +72,11 @@ def parser_for(scenarios: Collection[str]) -> argparse.ArgumentParser:
     add("--only", choices=["kring", "kafka"], help="measure one side, and keep the other's stored results")
     add("--kafka-variant", choices=["kafka", "kafka-tuned"], help="save time by trying only this one (both)")
     add("--table", action="store_true", help="measure nothing; write the table from the stored results")
-    add("--quick", action="store_true", help="one short run of each, after a short warm-up")
+    add("--quick", action="store_true", help="one short run of small, bulk and replicated, against kafka-tuned")
     add("--runs", type=int, metavar="N", help="of each measurement (3)")
     add("--seconds", type=positive, metavar="S", help="of a run or a search step; runs with events take longer (4)")
     add("--warmup-limit", type=positive, metavar="S", help="the longest that a Kafka is warmed up (240)")
+    add("--precision", type=positive, metavar="X", help="to within which a search finds a rate (0.1)")
     add("--scale", type=positive, default=1.0, metavar="X", help="multiplies the fixed rates, which suit one core (1)")
     add("--results", type=Path, default=PROJECT / "target/versus-kafka", metavar="DIR", help="(target/versus-kafka)")
     add("--kring", type=Path, default=release / "kring", metavar="PATH", help="(target/release/kring)")
@@ -84,7 +94,7 @@ def parse(scenarios: Collection[str]) -> Options:
     parser = parser_for(scenarios)
     given = vars(parser.parse_args())
     defaults = QUICK if given.pop("quick") else FULL
-    given |= {name: value for name, value in defaults.items() if given[name] is None}
+    given |= {name: value for name, value in defaults.items() if given[name] in (None, [])}
     given["scenarios"] = given["scenarios"] or list(scenarios)
     options = Options(**given)
     if unknown := [name for name in options.scenarios if name not in scenarios]:

@@ -37,7 +37,7 @@ class Turn:
     def search(self, measurement: str, shape: Callable[[float, float], Load], p99_ms: int, guess: float) -> Load:
         known = self.highest(measurement, self.product)
         load = shape(known or guess * self.options.scale, self.options.seconds)
-        return workloads.searching(load, p99_ms, is_near=known is not None)
+        return workloads.searching(load, p99_ms, self.options.precision, is_near=known is not None)
 
     def steady(self) -> tuple[float, float]:
         """Half of Kafka's highest rate, if that is known, and the length of a run."""

@@ -17,6 +17,7 @@ class Load:
     producer: Fields
     warmup: float = 1.0
     clients: Fields = field(default_factory=dict)
+    consumer: Fields = field(default_factory=dict)
     topic: Fields = field(default_factory=dict)
 
     def having(self, **fields: object) -> "Load":
@@ -32,7 +33,7 @@ class Load:
             "topicConfig": self.topic,
             "commonConfig": self.clients,
             "producerConfig": {"acks": "all", **self.producer},
-            "consumerConfig": {"auto.offset.reset": "earliest"},
+            "consumerConfig": {"auto.offset.reset": "earliest", **self.consumer},
         }
 
 
@@ -90,14 +91,16 @@ def keyed(rate: float, seconds: float) -> Load:
     return replace(load, warmup=5, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
 
 
-def searching(load: Load, p99_ms: int, is_near: bool) -> Load:
-    search = {"p99": f"{p99_ms}ms", "precision": 0.1, "stride": 1.09 if is_near else 2}
+def searching(load: Load, p99_ms: int, precision: float, is_near: bool) -> Load:
+    search = {"p99": f"{p99_ms}ms", "precision": precision, "stride": min(2, 1 + 0.9 * precision) if is_near else 2}
     return load.having(search=search)
 
 
 def backlog(rate: float, seconds: float, evict: bool) -> Load:
     gibibytes = 3 * seconds * rate * RECORD_BYTES / 2**30
-    return replicated(rate, seconds).having(consumerBacklogSizeGB=gibibytes, evictBacklog=evict)
+    load = replicated(rate, seconds).having(consumerBacklogSizeGB=gibibytes, evictBacklog=evict, latenessLimit="50ms")
+    # Replies of the default 50 MiB would stall the generator's own producers.
+    return replace(load, consumer={"fetch.max.bytes": BATCH_BYTES})
 
 
 def rebalance(rate: float, seconds: float) -> Load:
