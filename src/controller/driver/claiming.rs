@@ -22,15 +22,20 @@ pub(super) async fn claim_id(
 ) -> Result<BrokerEpoch, ControlError> {
     let mut obstacle = None;
     loop {
-        match attempt(session, own, &mut obstacle).await {
-            Ok(Some(epoch)) => return Ok(epoch),
-            Ok(None) => {}
-            // If the write was stored after all, the next read finds this process in the node.
-            Err(ControlError::Store(error)) if session.got_no_reply(&error) => {
-                sleep(RECHECK_DELAY).await;
-            }
-            Err(error) => return Err(error),
+        tokio::select! {
+            biased;
+            outcome = attempt(session, own, &mut obstacle) => match outcome {
+                Ok(Some(epoch)) => return Ok(epoch),
+                Ok(None) => continue,
+                // If the write was stored after all, the next read finds this process in the node.
+                Err(ControlError::Store(error)) if session.got_no_reply(&error) => {}
+                Err(error) => return Err(error),
+            },
+            () = session.until_connected(false), if !session.has_ended() => {}
         }
+        // ZooKeeper expires nothing while it is down, and then gives each session a full timeout.
+        obstacle = None;
+        sleep(RECHECK_DELAY).await;
     }
 }
 

@@ -75,11 +75,11 @@ impl ControlPlane {
         config: Arc<Config>,
         known_cluster: Option<ClusterId>,
     ) -> Result<Self, ControlError> {
-        let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
         let (backing, cluster) = if config.zookeeper_connect.is_some() {
-            let (session, cluster) = seat::open_session(&config, known_cluster, marked).await?;
+            let (session, cluster) = seat::open_first_session(&config, known_cluster).await?;
             (Backing::ZooKeeper(session), cluster)
         } else {
+            let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
             let (store, cluster) = EmbeddedStore::open(&config.log_dirs, known_cluster)?;
             ControlError::check_sequence(store.read_sequence().await?, marked)?;
             (Backing::Embedded(store), cluster)
@@ -175,7 +175,7 @@ impl Membership {
     async fn clustered(
         config: Arc<Config>,
         handle: ControlHandle,
-        session: Session,
+        mut session: Session,
         registration: &Registration,
     ) -> Result<Self, ControlError> {
         let listener = config.inter_broker_listener_name.clone();
@@ -189,7 +189,7 @@ impl Membership {
             rack: config.broker_rack.clone(),
         };
         // A later session makes a new node, but the process keeps this epoch: it has not restarted.
-        let epoch = claiming::claim_id(&session, &own).await?;
+        let epoch = seat::claim_first(&config, handle.cluster(), &mut session, &own).await?;
         let mut membership = Self::new(config, handle, epoch);
         membership.tasks.spawn_local(seat::run(membership.node.clone(), session, own));
         Ok(membership)

@@ -15,16 +15,55 @@ use crate::config::Config;
 use crate::controller::ControlError;
 use crate::controller::handle::Envelope;
 use crate::controller::rules::{Input, Takeover};
-use crate::ids::{BrokerId, ClusterId};
+use crate::ids::{BrokerEpoch, BrokerId, ClusterId};
 use crate::link::Reply;
 use crate::metadata::zookeeper::{BrokerNode, Session, Subtree, TreeStore, Watch};
-use crate::metadata::{Image, Store, StoreError};
+use crate::metadata::{Image, SequenceMark, Store, StoreError};
 
 /// After a failure, so that a lasting one is neither a busy loop nor a flood in the log.
 const PAUSE: Duration = Duration::from_millis(500);
 
+/// A starting broker's session. It tries until `zookeeper.connection.timeout.ms` has passed.
+pub(super) async fn open_first_session(
+    config: &Config,
+    known_cluster: Option<ClusterId>,
+) -> Result<(Session, ClusterId), ControlError> {
+    let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
+    let patience_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
+    let deadline = Instant::now() + Duration::from_millis(patience_ms.into());
+    loop {
+        match open_session(config, known_cluster, marked).await {
+            Err(ControlError::Store(error))
+                if Session::was_interrupted(&error) && Instant::now() < deadline =>
+            {
+                warn!(%error, "lost ZooKeeper while starting");
+            }
+            outcome => return outcome,
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+/// Returns the broker's epoch. The first session may end before that, as during a long recovery.
+pub(super) async fn claim_first(
+    config: &Config,
+    cluster: ClusterId,
+    session: &mut Session,
+    own: &BrokerNode,
+) -> Result<BrokerEpoch, ControlError> {
+    loop {
+        match claiming::claim_id(session, own).await {
+            Err(ControlError::Store(error)) if Session::was_interrupted(&error) => {
+                warn!(%error, "lost ZooKeeper while starting");
+            }
+            outcome => return outcome,
+        }
+        (*session, _) = open_first_session(config, Some(cluster)).await?;
+    }
+}
+
 /// Refuses a tree that has stored fewer than `known_sequence` writes.
-pub(super) async fn open_session(
+async fn open_session(
     config: &Config,
     known_cluster: Option<ClusterId>,
     known_sequence: u64,

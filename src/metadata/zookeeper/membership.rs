@@ -108,6 +108,8 @@ impl Session {
     }
 
     pub async fn read_claim(&self, id: BrokerId) -> Result<ClaimState, StoreError> {
+        // A server that has lost its leader goes on showing nodes whose sessions have ended.
+        self.client.sync("/").await?;
         let [node, claim] = self.read([&node_path(id), &claim_path(id)]).await?;
         Ok(ClaimState {
             owner: node.map(|node| self.owner_of(&node)),

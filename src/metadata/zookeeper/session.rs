@@ -71,12 +71,18 @@ impl Session {
 
     /// Whether the operation that failed may be tried again, and may have taken effect.
     pub fn got_no_reply(&self, error: &StoreError) -> bool {
-        use Error::{ConnectionLoss, Custom, SessionMoved, Throttled, Timeout};
-        let lost = matches!(
+        Self::was_interrupted(error) && !self.has_ended()
+    }
+
+    /// Whether the connection or the session failed, so that another might succeed.
+    pub fn was_interrupted(error: &StoreError) -> bool {
+        use Error::{ConnectionLoss, Custom, SessionExpired, SessionMoved, Throttled, Timeout};
+        matches!(
             error,
-            StoreError::ZooKeeper(ConnectionLoss | Custom(_) | SessionMoved | Throttled | Timeout)
-        );
-        lost && !self.has_ended()
+            StoreError::ZooKeeper(
+                ConnectionLoss | Custom(_) | SessionExpired | SessionMoved | Throttled | Timeout
+            )
+        )
     }
 
     /// Waits until the session is connected, or is not.

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 
 use super::NO_TIMEOUTS;
 use super::tree::Tree;
-use crate::harness::{Batch, Client, Cluster, Topic, ZooKeeper, eventually, text};
+use crate::harness::{Batch, Broker, Client, Cluster, Topic, ZooKeeper, eventually, text};
 
 #[track_caller]
 fn wait_for_isr(client: &Client, topic: &Topic, partitions: i32, expected: &[i32]) {
@@ -128,4 +128,33 @@ fn a_zookeeper_outage_stops_only_changes_and_is_no_restart() {
     wait_for_isr(&client, &topic, 1, &[0, 1]);
     assert_eq!(client.values(&topic, 0), ["during"]);
     assert_eq!(broker_epochs(), before);
+}
+
+#[test]
+fn brokers_with_new_disks_wait_out_their_old_sessions_through_a_zookeeper_outage() {
+    let mut zookeeper = ZooKeeper::start();
+    let settings = ["kring.shards=1", "zookeeper.session.timeout.ms=4000"];
+    let mut old = Cluster::start_on(&zookeeper.address(), 2, &settings);
+    // The session of one outlasts the outage, and that of the other does not.
+    let mut successors = [(0, 120_000), (1, 2000)].map(|(id, session_ms)| {
+        let mut broker = Broker::new(&[
+            "kring.shards=1",
+            "zookeeper.connection.timeout.ms=120000",
+            &format!("broker.id={id}"),
+            &format!("zookeeper.connect={}", zookeeper.address()),
+            &format!("zookeeper.session.timeout.ms={session_ms}"),
+        ]);
+        broker.spawn();
+        broker
+    });
+    let is_waiting = |broker: &Broker| broker.log().contains("waiting for its ZooKeeper session");
+    eventually("both find their ids taken", || successors.iter().all(is_waiting));
+    zookeeper.process.kill();
+    old.brokers.iter_mut().for_each(Broker::kill);
+    // As long as a live broker's node is watched before its id is called a duplicate.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    zookeeper.restart();
+
+    successors.iter_mut().for_each(Broker::wait_until_ready);
+    eventually("each lists the other", || successors[0].client().brokers().len() == 2);
 }
