@@ -38,6 +38,8 @@ impl Connection {
             match TcpStream::connect(resolved).await {
                 Ok(stream) => {
                     stream.set_nodelay(true)?;
+                    // An abandoned call must not be delivered after the one that took its place.
+                    stream.set_zero_linger()?;
                     return Ok(Self { stream, correlation: 0 });
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {

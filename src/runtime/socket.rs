@@ -7,6 +7,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use smallvec::SmallVec;
@@ -45,9 +46,12 @@ impl Socket {
         })
     }
 
+    /// What is undelivered when this is dropped never arrives. Otherwise the kernel would send an
+    /// abandoned request for minutes, and it could arrive long after the one that took its place.
     pub async fn connect(address: SocketAddr) -> io::Result<Self> {
         let domain = Domain::for_address(address);
         let socket = Self::new(socket2::Socket::new(domain, Type::STREAM, None)?)?;
+        socket.raw().set_linger(Some(Duration::ZERO))?;
         match socket.raw().connect(&address.into()) {
             Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {
                 while socket.next_events(&socket.writable).await == 0 {}

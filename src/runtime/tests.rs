@@ -80,6 +80,20 @@ fn the_end_of_a_stream_is_seen_although_it_came_with_the_last_bytes() {
 }
 
 #[test]
+fn what_an_abandoned_connection_has_not_delivered_never_arrives() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    run(async move || {
+        let socket = Socket::connect(address).await.unwrap();
+        // The peer reads nothing, so the end of this stays in the sender's buffer.
+        while socket.raw().send(&[0; 1 << 16]).is_ok() {}
+    });
+    let (mut peer, _) = listener.accept().unwrap();
+    let end = peer.read_to_end(&mut Vec::new()).unwrap_err();
+    assert_eq!(end.kind(), ErrorKind::ConnectionReset);
+}
+
+#[test]
 fn background_work_ends_with_the_wait_for_it() {
     run(async || {
         let (held, released) = oneshot::channel::<()>();
