@@ -1,0 +1,1 @@
+"""The fault campaign, which docs/faults.md describes."""

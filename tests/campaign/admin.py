@@ -1,0 +1,110 @@
+"""Single requests to a broker of the caller's choice, which no client library offers."""
+
+import socket
+import struct
+from typing import Any, NamedTuple
+
+from kafka.protocol.admin import AlterPartitionReassignmentsRequest, CreateTopicsRequest, ElectLeadersRequest
+from kafka.protocol.consumer import ListOffsetsRequest
+from kafka.protocol.metadata import MetadataRequest
+
+from .shape import INTERNAL_TOPICS, PARTITIONS_PER_TOPIC, REPLICAS, TOPICS, topic_and_index
+
+TOPIC_ALREADY_EXISTS = 36
+LATEST_OFFSET = -1
+PREFERRED_ELECTION = 0
+
+
+class State(NamedTuple):
+    leader: int
+    epoch: int
+    replicas: list[int]
+    isr: list[int]
+
+
+class View(NamedTuple):
+    controller: int
+    brokers: list[int]
+    partitions: dict[str, State]
+
+
+class Admin:
+    """Every method raises `OSError` if the broker does not answer in time."""
+
+    def __init__(self, address: tuple[str, int], timeout_seconds: float) -> None:
+        self.address = address
+        self.timeout_seconds = timeout_seconds
+        self.timeout_ms = int(timeout_seconds * 1000)
+
+    def call(self, request: Any) -> Any:
+        request.with_header(client_id="conductor")
+        with socket.create_connection(self.address, self.timeout_seconds) as connection:
+            connection.sendall(request.encode(header=True, framed=True))
+            (length,) = struct.unpack(">i", receive(connection, 4))
+            return request.header.get_response_class().decode(receive(connection, length), header=True)
+
+    def view(self) -> View:
+        topics = [MetadataRequest.MetadataRequestTopic(name=name) for name in TOPICS + INTERNAL_TOPICS]
+        reply = self.call(MetadataRequest(version=9, topics=topics, allow_auto_topic_creation=False))
+        partitions = {
+            f"{topic.name}-{it.partition_index}": State(it.leader_id, it.leader_epoch, it.replica_nodes, it.isr_nodes)
+            for topic in reply.topics
+            for it in topic.partitions
+        }
+        return View(reply.controller_id, [broker.node_id for broker in reply.brokers], partitions)
+
+    def create_topics(self) -> bool:
+        topic = CreateTopicsRequest.CreatableTopic
+        counts = {"num_partitions": PARTITIONS_PER_TOPIC, "replication_factor": REPLICAS}
+        topics = [topic(name=name, assignments=[], configs=[], **counts) for name in TOPICS]
+        reply = self.call(CreateTopicsRequest(version=4, topics=topics, timeout_ms=self.timeout_ms))
+        return all(it.error_code in (0, TOPIC_ALREADY_EXISTS) for it in reply.topics)
+
+    def latest_offsets(self, epochs: dict[str, int], is_read_committed: bool = False) -> dict[str, int]:
+        """Of those partitions that this broker leads in the given epochs."""
+        topic = ListOffsetsRequest.ListOffsetsTopic
+
+        def entry(index: int, epoch: int) -> Any:
+            return topic.ListOffsetsPartition(
+                partition_index=index, current_leader_epoch=epoch, timestamp=LATEST_OFFSET
+            )
+
+        topics = [topic(name=name, partitions=[entry(*it) for it in own]) for name, own in by_topic(epochs).items()]
+        request = ListOffsetsRequest(version=5, replica_id=-1, isolation_level=int(is_read_committed), topics=topics)
+        answers = ((topic.name, it) for topic in self.call(request).topics for it in topic.partitions)
+        return {f"{name}-{it.partition_index}": it.offset for name, it in answers if not it.error_code}
+
+    def move(self, targets: dict[str, list[int] | None]) -> int:
+        """`None` cancels a move. Returns how many of the orders were accepted."""
+        topic = AlterPartitionReassignmentsRequest.ReassignableTopic
+
+        def entry(index: int, replicas: list[int] | None) -> Any:
+            return topic.ReassignablePartition(partition_index=index, replicas=replicas)
+
+        topics = [topic(name=name, partitions=[entry(*it) for it in own]) for name, own in by_topic(targets).items()]
+        reply = self.call(AlterPartitionReassignmentsRequest(version=0, topics=topics, timeout_ms=self.timeout_ms))
+        return sum(not it.error_code for topic in reply.responses for it in topic.partitions)
+
+    def elect_preferred_leaders(self) -> int:
+        request = ElectLeadersRequest(
+            version=1, election_type=PREFERRED_ELECTION, topic_partitions=None, timeout_ms=self.timeout_ms
+        )
+        results = self.call(request).replica_election_results
+        return sum(not it.error_code for topic in results for it in topic.partition_result)
+
+
+def by_topic(values: dict[str, Any]) -> dict[str, list[tuple[int, Any]]]:
+    topics: dict[str, list[tuple[int, Any]]] = {}
+    for partition, value in values.items():
+        topic, index = topic_and_index(partition)
+        topics.setdefault(topic, []).append((index, value))
+    return topics
+
+
+def receive(connection: socket.socket, length: int) -> bytes:
+    received = b""
+    while len(received) < length:
+        if not (more := connection.recv(length - len(received))):
+            raise ConnectionResetError("the broker closed the connection")
+        received += more
+    return received

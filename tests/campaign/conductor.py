@@ -1,0 +1,138 @@
+"""One seed, as the first process of its own namespaces: `python -m campaign.conductor`, with a job on standard input.
+
+Whatever it starts or mounts ends with it. It leaves the history, and the logs of the faults and the servers.
+"""
+
+import heapq
+import json
+import shutil
+import socket
+import sys
+from pathlib import Path
+from random import Random
+from time import monotonic
+
+from confluent_kafka import KafkaException
+
+from .audit import audit
+from .checker import idle_partitions
+from .clients import COPIERS, READERS, commit, new_consumer, starts_of
+from .disks import FileSystem, Folder
+from .history import Healed, History, Stalled
+from .plan import Strike, is_destructive, rounds
+from .sandbox import Job
+from .servers import Cluster, Kafka, Kring
+from .shape import PLAIN, TOPICS, Shape, partitions_of
+from .stage import NoProgress, Stage
+from .system import run
+
+CALM_SECONDS = 1.5
+FAREWELL_SECONDS = 10
+
+
+def build_cluster(job: Job, directory: Path) -> Cluster:
+    socket.sethostname("localhost")
+    scratch = directory / "scratch"
+    scratch.mkdir()
+    # In memory, where a sync costs nothing and disturbs no other seed.
+    run("mount", "--no-mtab", "--types", "tmpfs", "scratch", scratch)
+    arguments = (Shape.of(job.seed), directory, scratch, FileSystem if job.has_loop_devices else Folder)
+    return Kring(Path(job.binary), *arguments) if job.binary else Kafka(*arguments)
+
+
+def set_up(stage: Stage) -> None:
+    for server in stage.cluster.servers:
+        server.start()
+    for observer in stage.observers:
+        observer.start()
+    admin = stage.admins[0]
+    stage.wait_until("all brokers are listed", lambda: len(admin.view().brokers) == len(stage.admins))
+    stage.wait_until("the topics exist", admin.create_topics)
+    stage.wait_until("the groups have their first offsets", lambda: commit_first_offsets(stage))
+    stage.crew.start()
+    wait_for_progress(stage)
+
+
+def commit_first_offsets(stage: Stage) -> bool:
+    bootstrap, copied = stage.cluster.bootstrap, starts_of(PLAIN)
+    with new_consumer(bootstrap, READERS, {}) as reader, new_consumer(bootstrap, COPIERS, {}) as copier:
+        try:
+            copier.commit(offsets=copied, asynchronous=False)
+            commit(reader, starts_of(*TOPICS), stage.journal)
+            kept = copier.committed(copied, 5) + reader.committed(starts_of(*TOPICS), 5)
+        except KafkaException as error:
+            stage.say(f"not yet: {error}")
+            return False
+    return all(position.offset == 0 for position in kept)
+
+
+def wait_for_progress(stage: Stage) -> None:
+    healed, history = Healed(monotonic(), partitions_of(*TOPICS)), History()
+    stage.journal.note(healed)
+    stage.wait_until_whole()
+
+    def has_progressed() -> bool:
+        history.catch_up(stage.journals)
+        return not idle_partitions(history, healed)
+
+    stage.wait_until("new records are written and read in every partition", has_progressed)
+
+
+def play(stage: Stage, strikes: list[Strike]) -> None:
+    steps = [strike.fault(stage, Random(strike.seed)) for strike in strikes]
+    due = sorted((monotonic() + strike.delay_seconds, place) for place, strike in enumerate(strikes))
+    while due:
+        moment, place = heapq.heappop(due)
+        stage.pause_until(moment)
+        # Before a kill can hide a crash.
+        stage.supervise()
+        if (seconds := next(steps[place], None)) is not None:
+            heapq.heappush(due, (monotonic() + seconds, place))
+
+
+def inflict_faults(stage: Stage, job: Job) -> None:
+    end, lacks_copies = monotonic() + job.seconds, False
+    for number, strikes in enumerate(rounds(job.seed, stage.cluster.shape.is_synced)):
+        if lacks_copies and is_destructive(strikes):
+            stage.wait_until_whole()
+        stage.pause_until(monotonic() + CALM_SECONDS)
+        if monotonic() > end:
+            return
+        stage.say(f"round {number}: {' '.join(strike.fault.__name__ for strike in strikes)}")
+        lacks_copies |= is_destructive(strikes)
+        play(stage, strikes)
+
+
+def conduct(stage: Stage, job: Job) -> None:
+    try:
+        set_up(stage)
+        inflict_faults(stage, job)
+        wait_for_progress(stage)
+    except NoProgress as awaited:
+        stage.journal.note(Stalled(monotonic(), str(awaited)))
+    try:
+        stage.crew.ask_to_stop()
+        stage.holds_within(FAREWELL_SECONDS, lambda: not stage.crew.running)
+        stage.crew.kill()
+        audit(stage)
+    except NoProgress as awaited:
+        stage.journal.note(Stalled(monotonic(), str(awaited)))
+    stage.say("done")
+
+
+def main() -> None:
+    job = Job(*json.load(sys.stdin))
+    directory = Path(job.directory)
+    stage = Stage(build_cluster(job, directory), directory)
+    conduct(stage, job)
+    for observer in stage.observers:
+        if not observer.is_alive():
+            raise RuntimeError(f"the observer of broker {observer.broker} has failed")
+    for broker in stage.cluster.brokers:
+        broker.kill()
+        if broker.disk.data.exists():
+            shutil.copytree(broker.disk.data, directory / broker.name, ignore=shutil.ignore_patterns("*index"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""A broker's disk, which can be wiped and can lose power."""
+
+import fcntl
+import os
+import shutil
+import struct
+import time
+from pathlib import Path
+
+from .system import run
+
+IMAGE_BYTES = 2 << 30
+EXT4_IOC_SHUTDOWN = 0x8004587D
+EXT4_GOING_FLAGS_NOLOGFLUSH = 2
+UNMOUNT_PATIENCE_SECONDS = 60
+
+
+class Folder:
+    """For a user who may not mount a loop device. It loses nothing with the power."""
+
+    def __init__(self, path: Path) -> None:
+        path.mkdir(exist_ok=True)
+        self.path = path
+        self.data = path / "data"
+
+    def wipe(self) -> None:
+        if self.data.exists():
+            shutil.rmtree(self.data)
+
+    def lose_power(self) -> None:
+        pass
+
+
+class FileSystem(Folder):
+    """A real ext4 in a file, so that the kernel decides what was on the disk when the power went."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.image = path.with_suffix(".ext4")
+        with self.image.open("wb") as image:
+            image.truncate(IMAGE_BYTES)
+        run("mkfs.ext4", "-q", "-b", 4096, "-N", 16384, "-J", "size=8", self.image)
+        self.mount()
+
+    def mount(self) -> None:
+        # The kernel frees the loop device with the mount, and the mount with the namespace.
+        run("mount", "--no-mtab", "--types", "ext4", "--options", "loop,noinit_itable", self.image, self.path)
+
+    def lose_power(self) -> None:
+        """Drops the dirty pages and the journal's open transaction."""
+        root = os.open(self.path, os.O_RDONLY)
+        fcntl.ioctl(root, EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
+        os.close(root)
+        self.unmount()
+        self.mount()
+
+    def unmount(self) -> None:
+        # The io_uring of a killed process holds its files a little longer.
+        deadline = time.monotonic() + UNMOUNT_PATIENCE_SECONDS
+        while True:
+            try:
+                return run("umount", "--no-mtab", self.path)
+            except ChildProcessError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)

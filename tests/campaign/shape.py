@@ -1,0 +1,44 @@
+"""The topics, and what else a seed decides about its cluster."""
+
+from random import Random
+from typing import NamedTuple
+
+PLAIN, TRANSACTIONAL, COPIES = TOPICS = ("plain", "transactional", "copies")
+INTERNAL_TOPICS = ("__consumer_offsets", "__transaction_state")
+PARTITIONS_PER_TOPIC = 3
+REPLICAS = 3
+MIN_INSYNC_REPLICAS = 2
+
+
+def partitions_of(*topics: str) -> list[str]:
+    return [f"{topic}-{index}" for topic in topics for index in range(PARTITIONS_PER_TOPIC)]
+
+
+def topic_and_index(partition: str) -> tuple[str, int]:
+    topic, _, index = partition.rpartition("-")
+    return topic, int(index)
+
+
+class Shape(NamedTuple):
+    brokers: int
+    # With flush.messages=1.
+    is_synced: bool
+    rebalancing: str
+    shards: int
+    segment_bytes: int
+
+    @staticmethod
+    def of(seed: int) -> "Shape":
+        """Any 18 seeds in a row have every combination of the first three."""
+        random = Random(f"shape {seed}")
+        return Shape(
+            brokers=3 + seed % 3,
+            is_synced=seed % 2 == 1,
+            rebalancing=("eager", "cooperative", "consumer")[(seed + seed // 6) % 3],
+            shards=random.choice((1, 2)),
+            segment_bytes=random.choice((32 << 10, 256 << 10, 1 << 30)),
+        )
+
+    def __str__(self) -> str:
+        flushing = "flush.messages=1" if self.is_synced else "no flushing"
+        return f"{self.brokers} brokers, {flushing}, {self.rebalancing} rebalancing"
