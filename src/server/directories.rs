@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::fs;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use tracing::warn;
 
-use super::ServeError;
 use crate::config::Config;
 use crate::ids::{BrokerId, ClusterId, DirectoryId};
-use crate::storage::{DirectoryError, Disk, LogDirectory, RunState, StorageError, StoredLog};
+use crate::storage::{
+    DirectoryError, Disk, FoundLog, LogDirectory, RunState, StorageError, find_logs,
+};
 
 /// Stands in for the kernel's boot id, so that a test can stage a reboot.
 const BOOT_ID_VARIABLE: &str = "KRING_BOOT_ID";
@@ -93,19 +93,8 @@ impl Directories {
         Ok(lost_nothing)
     }
 
-    /// Every log, with the place of its directory.
-    pub fn find_logs(&self) -> Result<Vec<(usize, StoredLog)>, ServeError> {
-        let (mut logs, mut paths) = (Vec::new(), HashMap::default());
-        for (place, directory) in self.iter().enumerate() {
-            for log in StoredLog::find_all(&self.disk, directory.path())? {
-                if let Some(other) = paths.insert(log.id, log.path.to_path_buf()) {
-                    return Err(ServeError::DuplicateLog(other, log.path.to_path_buf()));
-                }
-                logs.push((place, log));
-            }
-        }
-        logs.sort_by_key(|(_, log)| log.id);
-        Ok(logs)
+    pub fn find_logs(&self) -> Result<Vec<FoundLog>, DirectoryError> {
+        find_logs(&self.disk, &self.iter().map(LogDirectory::path).collect::<Vec<_>>())
     }
 
     pub async fn record_running(&self) {

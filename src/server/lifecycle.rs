@@ -20,8 +20,10 @@ use crate::controller::{ControlPlane, LocalBroker, Membership, Registration};
 use crate::metadata::Endpoint;
 use crate::replication::Throttle;
 use crate::runtime::{self, Pool, UringUnavailable};
-use crate::shard::{DirectoryFailure, DirectoryStatus, Inbox, Mailboxes, Services, Shard, View};
-use crate::storage::{Disk, Faults};
+use crate::shard::{
+    DirectoryEvent, DirectoryStatus, Inbox, Mailboxes, PreferredDirectories, Services, Shard, View,
+};
+use crate::storage::{Disk, Faults, StorageError};
 
 const WORKER_THREADS: usize = 2;
 const MAX_OPEN_FILES_PER_SHARD: usize = 16_384;
@@ -106,7 +108,7 @@ struct Broker {
     services: Arc<Services>,
     publisher: Publisher,
     shard_threads: Vec<ShardThread>,
-    failures: mpsc::UnboundedReceiver<DirectoryFailure>,
+    directory_events: mpsc::UnboundedReceiver<DirectoryEvent>,
     /// Listeners and HTTP; dropping it ends them.
     tasks: JoinSet<()>,
     is_ready: Arc<AtomicBool>,
@@ -126,7 +128,7 @@ impl Broker {
         let disk = Disk::start(faults)?;
         let directories = locked.claim(disk.clone(), control.cluster_id(), config.node_id)?;
         let (mailboxes, inboxes) = Mailboxes::new(config.shards);
-        let (failure_sender, failures) = mpsc::unbounded_channel();
+        let (event_sender, directory_events) = mpsc::unbounded_channel();
         // The other half of the descriptors is for connections, and for replies on their way.
         let files_per_shard = runtime::raise_descriptor_limit() / 2 / config.shards as u64;
         let services = Arc::new(Services {
@@ -135,11 +137,13 @@ impl Broker {
             disk,
             workers: Pool::start("worker", WORKER_THREADS)?,
             log_directories: directories.iter().map(|it| DirectoryStatus::new(it.path())).collect(),
-            failures: failure_sender,
+            directory_events: event_sender,
+            preferred_directories: PreferredDirectories::default(),
             max_open_files_per_shard: files_per_shard.clamp(1, MAX_OPEN_FILES_PER_SHARD as u64)
                 as usize,
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
+            move_throttle: Throttle::default(),
         });
         let view = View::before_first_image(Arc::clone(&config), control.cluster_id());
         let shard_threads = start_shards(&services, &view, inboxes)
@@ -151,7 +155,7 @@ impl Broker {
             directories,
             services,
             shard_threads,
-            failures,
+            directory_events,
             tasks: JoinSet::new(),
             is_ready: Arc::default(),
             is_trusted: false,
@@ -188,6 +192,7 @@ impl Broker {
             )?);
         }
         self.tasks.spawn_local(self.publisher.clone().level_shards());
+        self.tasks.spawn_local(self.publisher.clone().measure_disks());
         Ok(())
     }
 
@@ -222,14 +227,32 @@ impl Broker {
             tokio::select! {
                 () = &mut stop => return Ok(()),
                 error = membership.failed() => return Err(error.into()),
-                Some(failure) = self.failures.recv() => self.on_directory_failure(failure).await?,
+                Some(event) = self.directory_events.recv() => self.on_directory_event(event).await?,
             }
         }
     }
 
+    async fn on_directory_event(&self, event: DirectoryEvent) -> Result<(), ServeError> {
+        match event {
+            DirectoryEvent::Failed { directory, error } => {
+                return self.on_directory_failure(directory, error).await;
+            }
+            DirectoryEvent::Moved { id, from, to } => {
+                self.publisher.note_directory_move(id, from, to);
+                // The directory may have failed while the move was being committed.
+                if self.services.log_directories[to].is_offline() {
+                    let partitions = self.publisher.take_directory_offline(to).await;
+                    self.services.control.replicas_failed(partitions);
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn on_directory_failure(
         &self,
-        DirectoryFailure { directory, error }: DirectoryFailure,
+        directory: usize,
+        error: StorageError,
     ) -> Result<(), ServeError> {
         let statuses = &self.services.log_directories;
         if statuses[directory].is_offline() {
@@ -252,8 +275,9 @@ impl Broker {
         self.tasks.shutdown().await;
         drop(still);
         let flushed = self.services.mailboxes.call_all(|shard| Rc::clone(shard).stop()).await;
-        let is_flushed =
-            flushed.into_iter().all(|is_flushed| is_flushed) && self.failures.is_empty();
+        let mut unheard = std::iter::from_fn(|| self.directory_events.try_recv().ok());
+        let has_failed = unheard.any(|event| matches!(event, DirectoryEvent::Failed { .. }));
+        let is_flushed = flushed.into_iter().all(|is_flushed| is_flushed) && !has_failed;
         if !is_flushed {
             self.directories.record_failure().await;
         } else if self.is_trusted {

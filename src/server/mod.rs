@@ -2,6 +2,7 @@
 
 mod connection;
 mod directories;
+mod disk_loads;
 mod frames;
 mod http;
 mod leveller;
@@ -12,7 +13,6 @@ mod placement;
 mod publisher;
 
 use std::io;
-use std::path::PathBuf;
 
 pub use lifecycle::{Hooks, serve};
 
@@ -36,8 +36,6 @@ pub enum ServeError {
     Directory(#[from] DirectoryError),
     #[error(transparent)]
     Storage(#[from] StorageError),
-    #[error("one partition is in both {} and {}; move one of them away", .0.display(), .1.display())]
-    DuplicateLog(PathBuf, PathBuf),
     #[error(transparent)]
     Control(#[from] ControlError),
     #[error("every log directory has failed, the last because of this: {0}")]

@@ -2,8 +2,10 @@
 
 use foldhash::HashMap;
 
+use super::disk_loads::DiskLoads;
 use crate::ids::{BrokerId, PartitionId};
 use crate::metadata::{Image, Topic};
+use crate::metrics::{Flow, Reading};
 use crate::shard::Home;
 
 /// Differences in traffic below this do not decide a placement.
@@ -12,8 +14,7 @@ const LOAD_STEP_BYTES_PER_SECOND: u64 = 8 << 20;
 pub struct Placement {
     homes: HashMap<PartitionId, Home>,
     shards: Vec<ShardLoad>,
-    /// The number of partitions in each, or `None` once it has failed.
-    directories: Vec<Option<usize>>,
+    pub disks: DiskLoads,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +28,7 @@ impl Placement {
         Self {
             homes: HashMap::default(),
             shards: vec![ShardLoad::default(); shards],
-            directories: vec![Some(0); directories],
+            disks: DiskLoads::new(directories),
         }
     }
 
@@ -37,40 +38,52 @@ impl Placement {
         }
     }
 
+    /// Counts what was written for the directories. Reads mostly come from the page cache.
+    pub fn observe(&mut self, reading: &Reading) {
+        for (id, usage) in &reading.replicas {
+            if let Some(directory) = self.homes.get(id).and_then(|home| home.directory) {
+                let flows = [Flow::Produce, Flow::Replication, Flow::CatchUp];
+                self.disks.note_written(directory, flows.iter().map(|&it| usage.traffic[it]).sum());
+            }
+        }
+    }
+
     /// Places a log that is on disk already, and returns its shard.
     pub fn place_found(&mut self, id: PartitionId, directory: usize) -> usize {
         self.place(id, Some(directory), &mut vec![0; self.shards.len()]).shard
     }
 
-    /// The homes of a topic's partitions, placing those that are new here.
-    pub fn homes_of(&mut self, topic: &Topic, me: BrokerId) -> Vec<Option<Home>> {
+    /// The homes of a topic's partitions, placing those that are new here. `preferred` gives the
+    /// directory that was asked for a new one, by its index.
+    pub fn homes_of(
+        &mut self,
+        topic: &Topic,
+        me: BrokerId,
+        preferred: impl Fn(i32) -> Option<usize>,
+    ) -> Vec<Option<Home>> {
         let id = |index| PartitionId { topic: topic.id, index };
         // A topic's leaders and its followers are each spread evenly, as leading costs more.
         let mut siblings = [vec![0; self.shards.len()], vec![0; self.shards.len()]];
+        let mut on_disks = vec![0; self.disks.directories()];
         let local =
             || (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&me));
         for (index, state) in local() {
             if let Some(home) = self.homes.get(&id(index)) {
                 siblings[usize::from(state.replicas[0] == me)][home.shard] += 1;
+                home.directory.inspect(|&place| on_disks[place] += 1);
             }
         }
         let mut homes = vec![None; topic.partitions.len()];
         for (index, state) in local() {
             let known = self.homes.get(&id(index)).copied();
             let siblings = &mut siblings[usize::from(state.replicas[0] == me)];
-            homes[index as usize] =
-                known.or_else(|| Some(self.place(id(index), self.emptiest_directory(), siblings)));
+            homes[index as usize] = known.or_else(|| {
+                let directory = self.disks.choose(preferred(index), &on_disks);
+                directory.inspect(|&place| on_disks[place] += 1);
+                Some(self.place(id(index), directory, siblings))
+            });
         }
         homes
-    }
-
-    fn emptiest_directory(&self) -> Option<usize> {
-        let online = self
-            .directories
-            .iter()
-            .enumerate()
-            .filter_map(|(place, count)| Some(((*count)?, place)));
-        online.min().map(|(_, place)| place)
     }
 
     fn place(&mut self, id: PartitionId, directory: Option<usize>, siblings: &mut [usize]) -> Home {
@@ -83,8 +96,8 @@ impl Placement {
         load.partitions += 1;
         // It is expected to bring some traffic, or all new partitions would go to one idle shard.
         load.traffic_steps = busiest.min(load.traffic_steps + 1);
-        if let Some(count) = directory.and_then(|place| self.directories[place].as_mut()) {
-            *count += 1;
+        if let Some(place) = directory {
+            self.disks.add(place);
         }
         let home = Home { shard, directory };
         self.homes.insert(id, home);
@@ -98,8 +111,8 @@ impl Placement {
         let retired: Vec<_> = self.homes.extract_if(|&id, _| !is_assigned(id)).collect();
         for (_, home) in &retired {
             self.shards[home.shard].partitions -= 1;
-            if let Some(count) = home.directory.and_then(|place| self.directories[place].as_mut()) {
-                *count -= 1;
+            if let Some(place) = home.directory {
+                self.disks.remove(place);
             }
         }
         retired
@@ -116,6 +129,15 @@ impl Placement {
         }
     }
 
+    /// A partition that has gone offline meanwhile stays so.
+    pub fn note_directory_move(&mut self, id: PartitionId, from: usize, to: usize) {
+        if let Some(home) = self.homes.get_mut(&id).filter(|home| home.directory == Some(from)) {
+            home.directory = Some(to);
+            self.disks.remove(from);
+            self.disks.add(to);
+        }
+    }
+
     pub fn take_offline(&mut self, id: PartitionId) {
         if let Some(home) = self.homes.get_mut(&id) {
             home.directory = None;
@@ -124,7 +146,7 @@ impl Placement {
 
     /// Returns the partitions that were in it.
     pub fn take_directory_offline(&mut self, directory: usize) -> Vec<PartitionId> {
-        self.directories[directory] = None;
+        self.disks.take_offline(directory);
         let inside = self.homes.iter_mut().filter(|(_, home)| home.directory == Some(directory));
         inside
             .map(|(&id, home)| {
@@ -155,7 +177,11 @@ mod tests {
             partitions,
             overrides: Default::default(),
         };
-        placement.homes_of(&topic, ME).into_iter().map(|home| home.unwrap().shard).collect()
+        placement
+            .homes_of(&topic, ME, |_| None)
+            .into_iter()
+            .map(|home| home.unwrap().shard)
+            .collect()
     }
 
     #[test]

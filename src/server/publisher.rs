@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
@@ -23,11 +24,12 @@ use crate::link::Load;
 use crate::metadata::{Image, Overrides, Topic};
 use crate::replication::ReplicaPosition;
 use crate::runtime;
-use crate::shard::{ByShard, Deletion, OpenedLog, Services, TopicView, View};
-use crate::storage::{StorageError, StoredLog};
+use crate::shard::{ByShard, Deletion, DirectoryStatus, OpenedLog, Services, TopicView, View};
+use crate::storage::{FoundLog, LogName, Space, StorageError, StoredLog};
 
 /// Lets a request that names many of the moving partitions get through.
 const PAUSE_BETWEEN_MOVES: Duration = Duration::from_millis(20);
+const DISK_MEASUREMENT_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Publisher(Rc<Shared>);
@@ -60,14 +62,13 @@ impl Publisher {
 
     /// Has the shards recover the logs on disk, and returns whether none lost anything flushed.
     /// A damaged log is left as it is and stays offline; any other failure stops the start.
-    pub async fn open_logs(&self, logs: Vec<(usize, StoredLog)>) -> Result<bool, StorageError> {
-        let mut stored: HashMap<_, _> = logs.iter().map(|(_, log)| (log.id, log.clone())).collect();
+    pub async fn open_logs(&self, logs: Vec<FoundLog>) -> Result<bool, StorageError> {
+        let mut stored: HashMap<_, _> =
+            logs.iter().map(|it| (it.stored.id, it.stored.clone())).collect();
         let mut by_shard = ByShard::default();
-        for (directory, log) in logs {
-            by_shard.push(
-                self.0.placement.borrow_mut().place_found(log.id, directory),
-                (directory, log),
-            );
+        for log in logs {
+            let shard = self.0.placement.borrow_mut().place_found(log.stored.id, log.directory);
+            by_shard.push(shard, log);
         }
         let calls = by_shard.into_iter().map(|(shard, logs)| {
             self.0.services.mailboxes.call(shard, move |shard| Rc::clone(shard).open_logs(logs))
@@ -101,6 +102,28 @@ impl Publisher {
             self.next_view(&from_scratch, Arc::clone(&published.image), published.own_epoch);
         self.distribute(&published).await;
         partitions
+    }
+
+    pub fn note_directory_move(&self, id: PartitionId, from: usize, to: usize) {
+        self.0.placement.borrow_mut().note_directory_move(id, from, to);
+    }
+
+    /// Measures the disks' space and traffic, for placing new replicas, if there is a choice.
+    pub async fn measure_disks(self) {
+        let mut before = Instant::now();
+        while self.0.services.log_directories.len() > 1 {
+            let services = Arc::clone(&self.0.services);
+            let spaces = spawn_blocking(move || {
+                // A failed disk may never answer.
+                let space = |it: &DirectoryStatus| (!it.is_offline()).then(|| Space::of(&it.path));
+                let all = services.log_directories.iter();
+                all.map(|it| space(it).flatten().unwrap_or_default()).collect()
+            });
+            let Ok(spaces) = spaces.await else { return };
+            let elapsed = std::mem::replace(&mut before, Instant::now()).elapsed();
+            self.0.placement.borrow_mut().disks.set_measured(spaces, elapsed);
+            sleep(DISK_MEASUREMENT_INTERVAL).await;
+        }
     }
 
     /// Compares the shards' loads, for placing new partitions and moving hot ones. It never ends.
@@ -198,7 +221,10 @@ impl Publisher {
                 config: known
                     .filter(|known| same_config && known.topic.overrides == topic.overrides)
                     .map_or_else(|| config.topic(&topic.overrides), |known| known.config.clone()),
-                homes: self.0.placement.borrow_mut().homes_of(topic, config.node_id),
+                homes: self.0.placement.borrow_mut().homes_of(topic, config.node_id, |index| {
+                    let name = LogName { topic: Arc::clone(&topic.name), index };
+                    self.0.services.preferred_directories.take(&name)
+                }),
             }),
         };
         let topics: HashMap<_, _> =
@@ -232,6 +258,9 @@ impl Publisher {
             != former.config.follower_replication_throttled_rate
         {
             self.0.services.follower_throttle.forgive();
+        }
+        if config.log_dir_move_bytes_per_second != former.config.log_dir_move_bytes_per_second {
+            self.0.services.move_throttle.forgive();
         }
         Arc::new(config)
     }
@@ -270,6 +299,7 @@ impl LocalBroker for Publisher {
         let measured =
             load::measure(&self.0.services, &self.0.static_config, takes_inventory).await;
         self.0.leveller.borrow_mut().observe(&measured.reading);
+        self.0.placement.borrow_mut().observe(&measured.reading);
         (measured.at, measured.load)
     }
 }

@@ -6,6 +6,7 @@ mod budget;
 mod compaction;
 mod coordinator;
 mod coordinators;
+mod directories;
 mod fetch;
 mod follower;
 mod groups;
@@ -22,17 +23,16 @@ mod transit;
 mod view;
 
 use std::cell::{Cell, RefCell};
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 
 pub use budget::{Budget, Charge};
 pub use coordinator::{Host, Hosted};
+pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
@@ -49,7 +49,7 @@ use crate::metadata::Image;
 use crate::metrics::{Meter, ShardCounters, ShardReport};
 use crate::replication::Throttle;
 use crate::runtime::{Event, Pool, SendPath, Sender};
-use crate::storage::{Disk, ShardStorage, StorageError};
+use crate::storage::{Disk, ShardStorage};
 
 /// What all shards are given. None of it is touched by an ordinary produce or fetch.
 pub struct Services {
@@ -59,31 +59,13 @@ pub struct Services {
     /// For computations that would stall a shard.
     pub workers: Pool,
     pub log_directories: Vec<DirectoryStatus>,
-    pub failures: mpsc::UnboundedSender<DirectoryFailure>,
+    pub directory_events: mpsc::UnboundedSender<DirectoryEvent>,
+    pub preferred_directories: PreferredDirectories,
     pub max_open_files_per_shard: usize,
     pub leader_throttle: Throttle,
     pub follower_throttle: Throttle,
-}
-
-pub struct DirectoryStatus {
-    pub path: PathBuf,
-    pub is_offline: AtomicBool,
-}
-
-impl DirectoryStatus {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.into(), is_offline: AtomicBool::new(false) }
-    }
-
-    pub fn is_offline(&self) -> bool {
-        self.is_offline.load(Ordering::Relaxed)
-    }
-}
-
-pub struct DirectoryFailure {
-    /// Its place in `log.dirs`.
-    pub directory: usize,
-    pub error: StorageError,
+    /// For moves between log directories.
+    pub move_throttle: Throttle,
 }
 
 pub struct Shard {
@@ -105,6 +87,8 @@ pub struct Shard {
     fetchers: follower::Fetchers,
     peers: peers::Peers,
     transit: transit::Transit,
+    /// Held by the partition that is being copied to another log directory.
+    move_turn: Mutex<()>,
 }
 
 impl Shard {
@@ -136,6 +120,7 @@ impl Shard {
             fetchers: follower::Fetchers::default(),
             peers: peers::Peers::default(),
             transit: transit::Transit::default(),
+            move_turn: Mutex::new(()),
             services,
         });
         shard.start_housekeeping();

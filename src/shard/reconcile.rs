@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tracing::error;
 
-use super::{DirectoryFailure, Partition, Shard, View};
+use super::{DirectoryEvent, Partition, Shard, View};
 use crate::ids::PartitionId;
 use crate::replication::ReplicaPosition;
 use crate::runtime;
-use crate::storage::{Log, LogName, StorageError, StoredLog};
+use crate::storage::{FoundLog, Log, LogName, StorageError, StoredLog};
 
 /// A deletion waits out a short lack of space or descriptors. It cannot be skipped, since a new log
 /// may take the name.
@@ -31,13 +31,15 @@ pub struct Deletion {
 }
 
 impl Shard {
-    /// Recovers logs that were found in the directories at the given places of `log.dirs`.
-    pub async fn open_logs(self: Rc<Self>, logs: Vec<(usize, StoredLog)>) -> Vec<OpenedLog> {
-        join_all(logs.into_iter().map(async |(directory, stored)| {
+    /// Recovers the logs that a start has found, and begins their unfinished moves again.
+    pub async fn open_logs(self: Rc<Self>, logs: Vec<FoundLog>) -> Vec<OpenedLog> {
+        join_all(logs.into_iter().map(async |FoundLog { stored, directory, destination }| {
             let id = stored.id;
             let opened = Log::open(Rc::clone(&self.storage), stored).await;
             let outcome = opened.map(|(log, lost_data)| {
-                self.partitions.borrow_mut().insert(id, Partition::new(&self, log, directory));
+                let partition = Partition::new(&self, log, directory);
+                _ = destination.map(|to| partition.move_to(to));
+                self.partitions.borrow_mut().insert(id, partition);
                 lost_data
             });
             OpenedLog { id, outcome }
@@ -54,8 +56,7 @@ impl Shard {
         let removed = retired.iter().filter_map(|id| self.partitions.borrow_mut().remove(id));
         let start = |partition: Rc<Partition>| {
             partition.stand_down();
-            let (name, (sender, ended)) =
-                (partition.log().stored().name.clone(), oneshot::channel());
+            let (name, (sender, ended)) = (partition.log().stored().name, oneshot::channel());
             runtime::spawn_background(async move {
                 partition.shard().delete_log(&partition).await;
                 _ = sender.send(());
@@ -66,15 +67,22 @@ impl Shard {
     }
 
     async fn delete_log(&self, partition: &Partition) {
-        for attempts_left in (0..DELETE_ATTEMPTS).rev() {
-            match partition.log().delete().await {
-                Ok(()) => break,
-                Err(error) if error.is_shortage() && attempts_left > 0 => {
-                    self.timers.sleep(DELETE_BACKOFF_MS).await;
-                }
-                Err(error) => return self.report_failure(partition.directory(), error),
+        if let Err(error) = self.delete_patiently(async || partition.log().delete().await).await {
+            self.report_failure(partition.directory(), error);
+        }
+    }
+
+    pub(super) async fn delete_patiently(
+        &self,
+        delete: impl AsyncFn() -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
+        for _ in 1..DELETE_ATTEMPTS {
+            match delete().await {
+                Err(error) if error.is_shortage() => self.timers.sleep(DELETE_BACKOFF_MS).await,
+                outcome => return outcome,
             }
         }
+        delete().await
     }
 
     /// Serves under `view` from now on.
@@ -135,6 +143,6 @@ impl Shard {
     }
 
     pub(super) fn report_failure(&self, directory: usize, error: StorageError) {
-        drop(self.services.failures.send(DirectoryFailure { directory, error }));
+        drop(self.services.directory_events.send(DirectoryEvent::Failed { directory, error }));
     }
 }

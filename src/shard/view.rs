@@ -32,7 +32,8 @@ pub struct TopicView {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Home {
     pub shard: usize,
-    /// A place in `log.dirs`, or `None` if the replica is offline.
+    /// The place in `log.dirs` where it is made, or `None` if the replica is offline. After a
+    /// move, only the partition knows where it is.
     pub directory: Option<usize>,
 }
 

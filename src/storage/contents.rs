@@ -63,6 +63,16 @@ impl Contents {
         self.active_mut().push(header, index_interval_bytes, now_ms)
     }
 
+    /// Marks the segments that are what a cut has left of those in `before`.
+    pub fn inherit_lineages(&mut self, before: &Self) {
+        for segment in self.segments.iter_mut().filter(|segment| segment.written > 0) {
+            let former = &before.segments[before.place_of(segment.base())];
+            if former.base() == segment.base() {
+                segment.lineage = former.lineage;
+            }
+        }
+    }
+
     /// Moves the start forward. Producers are kept, because they may still resend.
     pub fn raise_start(&mut self, start: Offset) {
         if start > self.start {

@@ -27,6 +27,8 @@ pub enum DirectoryError {
     Unidentified(PathBuf),
     #[error("log directory {} belongs to {kind} {owner}, not to {kind} {this}", path.display())]
     Foreign { path: PathBuf, kind: &'static str, owner: String, this: String },
+    #[error("one partition is in both {} and {}; move one of them away", .0.display(), .1.display())]
+    DuplicateLog(PathBuf, PathBuf),
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -49,6 +51,23 @@ impl RunState {
             Self::Running { boot_id } => boot_id == current_boot_id,
             Self::Suspect => false,
         }
+    }
+}
+
+/// Of the file system that holds a log directory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub total_bytes: u64,
+    /// What an ordinary user may still write.
+    pub free_bytes: u64,
+}
+
+impl Space {
+    /// A blocking call.
+    pub fn of(path: &Path) -> Option<Self> {
+        let space = rustix::fs::statvfs(path).ok()?;
+        let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+        Some(Self { total_bytes: bytes(space.f_blocks), free_bytes: bytes(space.f_bavail) })
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 
 use super::error::{During, StorageError};
-use super::layout::TEMPORARY;
+use super::layout::{DELETED_SUFFIX, TEMPORARY};
 use crate::runtime::{File, Pool};
 
 const WORKER_THREADS: usize = 8;
@@ -93,6 +93,10 @@ impl Disk {
 impl Disk {
     pub(super) fn sync(&self, path: &Path) -> Result<(), StorageError> {
         let file = fs::File::open(path).during("open", path)?;
+        self.sync_opened(&file, path)
+    }
+
+    fn sync_opened(&self, file: &fs::File, path: &Path) -> Result<(), StorageError> {
         if let Some(faults) = &self.faults {
             faults.before_sync(path).during_sync(path)?;
         }
@@ -118,8 +122,29 @@ impl Disk {
     pub(super) fn replace(&self, path: &Path, contents: &[u8]) -> Result<(), StorageError> {
         let temporary = path.with_added_extension(TEMPORARY);
         self.overwrite(&temporary, contents)?;
-        fs::rename(&temporary, path).during("rename", &temporary)?;
-        self.sync(path.parent().expect("a file is in a directory"))
+        self.rename(&temporary, path)
+    }
+
+    /// Renames durably within one directory. Only after [`StorageError::Sync`] is it unknown
+    /// which name a crash leaves; after any other error nothing has changed.
+    pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<(), StorageError> {
+        let parent = to.parent().expect("a file is in a directory");
+        let directory = fs::File::open(parent).during("open", parent)?;
+        fs::rename(from, to).during("rename", from)?;
+        self.sync_opened(&directory, parent)
+    }
+
+    /// Durably frees a directory's name, and leaves its files to be removed in the background.
+    pub(super) fn delete_directory(&self, path: &Path) -> Result<(), StorageError> {
+        if !path.try_exists().during("examine", path)? {
+            return self.sync(path.parent().expect("a log is in a log directory"));
+        }
+        // The old name is left out, because with it the new one could be too long.
+        let aside =
+            path.with_file_name(format!("{}{DELETED_SUFFIX}", uuid::Uuid::new_v4().simple()));
+        self.rename(path, &aside)?;
+        self.discard(aside);
+        Ok(())
     }
 
     pub(super) fn shorten(&self, path: &Path, length: u64) -> Result<(), StorageError> {

@@ -17,7 +17,7 @@ pub(super) const CHECKPOINT: &str = "checkpoint";
 pub(super) const CLEANED: &str = "cleaned";
 pub(super) const TEMPORARY: &str = "tmp";
 const TOPIC_ID_FILE: &str = "partition.metadata";
-const DELETED_SUFFIX: &str = "-delete";
+pub(super) const DELETED_SUFFIX: &str = "-delete";
 
 pub(super) fn file_at(directory: &Path, offset: Offset, extension: &str) -> PathBuf {
     directory.join(format!("{:020}.{extension}", offset.0))
@@ -77,7 +77,7 @@ impl StoredLog {
     }
 
     /// Lists the logs in a log directory, and clears away interrupted creations and deletions.
-    pub fn find_all(disk: &Disk, log_directory: &Path) -> Result<Vec<Self>, StorageError> {
+    pub(super) fn find_all(disk: &Disk, log_directory: &Path) -> Result<Vec<Self>, StorageError> {
         let mut found = Vec::new();
         for (name, entry) in entries(log_directory)? {
             let path = entry.path();
@@ -109,28 +109,20 @@ impl StoredLog {
         })?;
         let empty = Checkpoint::of(&Contents::empty_at(Offset(0)), Offset(0));
         disk.overwrite(&file_at(&self.path, Offset(0), CHECKPOINT), &checkpoint::encode(&empty))?;
-        let topic_id = format!("version: 0\ntopic_id: {}", self.id.topic);
-        disk.overwrite(&self.path.join(TOPIC_ID_FILE), topic_id.as_bytes())?;
+        self.write_topic_id(disk)?;
         disk.sync(&self.path)?;
         disk.sync(self.log_directory())
     }
 
+    pub(super) fn write_topic_id(&self, disk: &Disk) -> Result<(), StorageError> {
+        let topic_id = format!("version: 0\ntopic_id: {}", self.id.topic);
+        disk.overwrite(&self.path.join(TOPIC_ID_FILE), topic_id.as_bytes())
+    }
+
     /// Durably frees the log's name, and leaves its files to be removed in the background.
     pub async fn delete(&self, disk: &Disk) -> Result<(), StorageError> {
-        let stored = self.clone();
-        disk.run(move |disk| {
-            if !stored.path.exists() {
-                return disk.sync(stored.log_directory());
-            }
-            // The topic's name is left out, because with it the name could be too long.
-            let name = format!("{}{DELETED_SUFFIX}", uuid::Uuid::new_v4().simple());
-            let aside = stored.log_directory().join(name);
-            fs::rename(&stored.path, &aside).during("rename", &stored.path)?;
-            disk.sync(stored.log_directory())?;
-            disk.discard(aside);
-            Ok(())
-        })
-        .await
+        let path = self.path.clone();
+        disk.run(move |disk| disk.delete_directory(&path)).await
     }
 }
 

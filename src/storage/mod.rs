@@ -10,6 +10,7 @@ mod error;
 mod index;
 mod layout;
 mod log;
+mod moves;
 mod producers;
 mod recovery;
 mod scan;
@@ -18,11 +19,15 @@ mod shard_storage;
 mod tail;
 
 pub use compaction::{CompactionPolicy, compact};
-pub use directory::{DirectoryError, LogDirectory, RunState};
+pub use directory::{DirectoryError, LogDirectory, RunState, Space};
 pub use disk::{Disk, Faults};
 pub use epochs::Epochs;
 pub use error::StorageError;
 pub use layout::{LogName, StoredLog};
-pub use log::{Log, LogSettings, MovingLog, Records, Retention, TimestampedOffset};
+pub use log::{
+    CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention, Takeover,
+    TimestampedOffset,
+};
+pub use moves::{FoundLog, find_logs};
 pub use producers::{AbortedTransaction, Admission, Producer, Producers};
 pub use shard_storage::ShardStorage;

@@ -14,6 +14,13 @@ use crate::protocol::BatchHeader;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SegmentId(u64);
 
+impl SegmentId {
+    fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 /// The part that a checkpoint stores.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -36,6 +43,8 @@ pub struct Summary {
 #[derive(Clone, Debug)]
 pub struct Segment {
     pub id: SegmentId,
+    /// Its first id. Unlike `id` it outlasts a cut, which changes none of the bytes that stay.
+    pub lineage: SegmentId,
     pub summary: Summary,
     /// How much of `summary.size` is in the file.
     pub written: u64,
@@ -61,9 +70,12 @@ impl Segment {
     }
 
     pub fn stored(summary: Summary) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = SegmentId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Self { id, summary, written: summary.size, index: None }
+        let id = SegmentId::next();
+        Self { id, lineage: id, summary, written: summary.size, index: None }
+    }
+
+    pub fn renew_id(&mut self) {
+        self.id = SegmentId::next();
     }
 
     pub fn base(&self) -> Offset {

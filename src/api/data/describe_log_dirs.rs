@@ -15,9 +15,9 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 
 use crate::api::{Context, Handler};
 use crate::shard::Shard;
-use crate::storage::LogName;
+use crate::storage::{LogName, Space};
 
-type Topics = BTreeMap<Arc<str>, BTreeMap<i32, u64>>;
+type Topics = BTreeMap<Arc<str>, BTreeMap<i32, DescribeLogDirsPartition>>;
 
 impl Handler for DescribeLogDirsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
@@ -33,10 +33,10 @@ impl Handler for DescribeLogDirsRequest {
         let services = &context.shard.services;
         let mut directories = vec![Topics::new(); services.log_directories.len()];
         context.shard.await_transit(|_| true).await;
-        let sizes = services.mailboxes.call_all(|shard| ready(log_sizes(shard))).await;
-        for (directory, name, size) in sizes.into_iter().flatten() {
+        let logs = services.mailboxes.call_all(|shard| ready(logs_of(shard))).await;
+        for (directory, name, log) in logs.into_iter().flatten() {
             if asked.as_ref().is_none_or(|asked| asked.contains(&(&*name.topic, name.index))) {
-                directories[directory].entry(name.topic).or_default().insert(name.index, size);
+                directories[directory].entry(name.topic).or_default().insert(name.index, log);
             }
         }
 
@@ -54,29 +54,37 @@ impl Handler for DescribeLogDirsRequest {
     }
 }
 
-fn log_sizes(shard: &Shard) -> Vec<(usize, LogName, u64)> {
-    let online = shard.partitions().into_iter().filter(|partition| !partition.is_offline());
-    online
-        .map(|it| (it.directory(), it.log().stored().name.clone(), it.log().size_bytes()))
-        .collect()
+/// Each log and each future log, with the place of its directory.
+fn logs_of(shard: &Shard) -> Vec<(usize, LogName, DescribeLogDirsPartition)> {
+    let mut logs = Vec::new();
+    for partition in shard.partitions().iter().filter(|partition| !partition.is_offline()) {
+        let name = partition.log().stored().name;
+        let of_size = |bytes: u64| {
+            DescribeLogDirsPartition::default()
+                .with_partition_index(name.index)
+                .with_partition_size(bytes as i64)
+        };
+        if let Some(future) = partition.future_replica() {
+            let log = of_size(future.size_bytes).with_offset_lag(future.lag_records);
+            logs.push((future.directory, name.clone(), log.with_is_future_key(true)));
+        }
+        let log = of_size(partition.log().size_bytes());
+        logs.push((partition.directory(), name, log));
+    }
+    logs
 }
 
 fn describe(path: &Path, topics: Topics) -> DescribeLogDirsResult {
-    let partition = |(index, size): (i32, u64)| {
-        DescribeLogDirsPartition::default()
-            .with_partition_index(index)
-            .with_partition_size(size as i64)
-    };
-    let topics = topics.into_iter().map(|(name, sizes)| {
+    let topics = topics.into_iter().map(|(name, partitions)| {
         DescribeLogDirsTopic::default()
             .with_name(TopicName(name.to_string().into()))
-            .with_partitions(sizes.into_iter().map(partition).collect())
+            .with_partitions(partitions.into_values().collect())
     });
     let mut result = DescribeLogDirsResult::default().with_topics(topics.collect());
-    if let Ok(space) = rustix::fs::statvfs(path) {
-        let bytes =
-            |blocks: u64| i64::try_from(blocks.saturating_mul(space.f_frsize)).unwrap_or(i64::MAX);
-        (result.total_bytes, result.usable_bytes) = (bytes(space.f_blocks), bytes(space.f_bavail));
+    if let Some(space) = Space::of(path) {
+        let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+        (result.total_bytes, result.usable_bytes) =
+            (signed(space.total_bytes), signed(space.free_bytes));
     }
     result
 }

@@ -1,5 +1,6 @@
 //! The APIs that read and write partitions.
 
+mod alter_replica_log_dirs;
 mod delete_records;
 mod describe_log_dirs;
 mod fetch;
@@ -10,7 +11,8 @@ mod produce;
 mod produce_checks;
 
 use kafka_protocol::messages::{
-    DeleteRecordsRequest, DescribeLogDirsRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest,
+    AlterReplicaLogDirsRequest, DeleteRecordsRequest, DescribeLogDirsRequest, ListOffsetsRequest,
+    OffsetForLeaderEpochRequest,
 };
 
 use super::Api;
@@ -22,4 +24,5 @@ pub(super) const APIS: &[Api] = &[
     Api::of::<DeleteRecordsRequest>(),
     Api::of::<OffsetForLeaderEpochRequest>(),
     Api::of::<DescribeLogDirsRequest>(),
+    Api::of::<AlterReplicaLogDirsRequest>(),
 ];

@@ -6,6 +6,10 @@ area! { server, "The broker",
     node_id: BrokerId = broker("node.id", int(-1..)).or("broker.id");
     /// Where the partitions are kept. Without a file, `./kring-data`.
     log_dirs: Vec<PathBuf> = broker("log.dirs", DIRECTORIES).or("log.dir").default("/tmp/kafka-logs");
+    /// The bytes a second that are copied between this broker's log directories, for all moves
+    /// together.
+    log_dir_move_bytes_per_second: i64 = broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0..))
+        .default(UNLIMITED).change(Change::Dynamic);
     /// The number of shards, each a thread that owns partitions and connections. By default one
     /// for each entry of `kring.cpus`; more are allowed.
     shards: usize = broker("kring.shards", int(1..=1024));

@@ -23,9 +23,12 @@ pub struct MovingPartition {
 }
 
 impl Partition {
-    /// A coordinator's timers and waiting requests are bound to their shard.
+    /// A coordinator's timers and waiting requests are bound to their shard, as is a move
+    /// between log directories.
     pub(in crate::shard) fn can_move(&self) -> bool {
-        self.coordinator().is_none() && self.log.failure().is_none()
+        self.coordinator().is_none()
+            && self.log.failure().is_none()
+            && !self.relocation.is_running()
     }
 
     /// Succeeds only if nothing else has the partition or its log: no read, write or proposal.
@@ -36,7 +39,7 @@ impl Partition {
         let partition = Rc::try_unwrap(self)?;
         Ok(MovingPartition {
             log: Rc::into_inner(partition.log).expect("it is not shared").depart(),
-            directory: partition.directory,
+            directory: partition.directory.get(),
             role: partition.role.into_inner(),
             stable_waiters: partition.stable_waiters,
             commit_waiters: partition.commit_waiters,

@@ -6,6 +6,7 @@ mod handover;
 mod offsets;
 mod read;
 mod refusals;
+mod relocation;
 mod role;
 mod waiters;
 
@@ -22,6 +23,7 @@ pub use offsets::{OffsetQuery, Visibility};
 pub use refusals::Refusals;
 
 use self::refusals::FirstBatches;
+use self::relocation::Relocation;
 use self::role::Role;
 use self::waiters::Waiters;
 use super::coordinator::Running;
@@ -37,7 +39,8 @@ const REPAIR_BACKOFF_MS: u64 = 500;
 pub struct Partition {
     shard: Rc<Shard>,
     log: Rc<Log>,
-    directory: usize,
+    directory: Cell<usize>,
+    relocation: Relocation,
     role: RefCell<Role>,
     /// Appends that wait to be stable, and those that wait to be committed.
     stable_waiters: Waiters,
@@ -94,7 +97,8 @@ impl Partition {
     fn idle(shard: &Rc<Shard>, log: Rc<Log>, directory: usize) -> Self {
         Self {
             shard: Rc::clone(shard),
-            directory,
+            directory: Cell::new(directory),
+            relocation: Relocation::default(),
             role: RefCell::new(Role::Idle),
             stable_waiters: Waiters::default(),
             commit_waiters: Waiters::default(),
@@ -117,7 +121,7 @@ impl Partition {
     }
 
     pub fn id(&self) -> PartitionId {
-        self.log.stored().id
+        self.log.id()
     }
 
     pub fn log(&self) -> &Rc<Log> {
@@ -130,7 +134,7 @@ impl Partition {
 
     /// Its place in `log.dirs`.
     pub fn directory(&self) -> usize {
-        self.directory
+        self.directory.get()
     }
 
     /// The epoch in which this broker leads, if it does.
@@ -218,12 +222,13 @@ impl Partition {
         if failure.is_shortage() {
             return self.repair_soon(&failure);
         }
+        self.relocation.changed.notify();
         if matches!(*self.role.borrow(), Role::Stopped) {
             return;
         }
         self.stand_down();
         if failure.is_disk_failure() {
-            self.shard.report_failure(self.directory, failure);
+            self.shard.report_failure(self.directory(), failure);
         } else if !matches!(failure, StorageError::Closed) {
             error!(partition = %self.log.stored().name, "the replica is offline: {failure}");
             self.shard.control().replicas_failed(vec![self.id()]);

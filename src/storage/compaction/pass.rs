@@ -19,13 +19,17 @@ const SLICE_BYTES: usize = 512 << 10;
 /// A batch cannot be interrupted, so one that is larger or compressed goes to a worker thread.
 const SHARD_BATCH_BYTES: usize = 32 << 10;
 
-/// Runs one pass. It gives up without an error if the log is cut or shortened under it.
+/// Runs one pass. It gives up without an error if the log is cut, shortened or moved under it.
 pub async fn compact(
     log: &Rc<Log>,
     policy: CompactionPolicy,
     now_ms: i64,
 ) -> Result<(), StorageError> {
+    let path = log.stored().path;
     let outcome = run(log, policy, now_ms).await;
+    if log.stored().path != path {
+        return Ok(());
+    }
     // The log's own files are unharmed, but a disk that has lost a sync cannot be trusted.
     if let Err(error @ StorageError::Sync { .. }) = &outcome {
         log.fail(error.clone());
@@ -168,7 +172,7 @@ impl Pass<'_> {
         let is_light = |Candidate { batch, .. }: &Candidate| {
             batch.header.size <= SHARD_BATCH_BYTES && batch.header.codec() == Ok(Codec::None)
         };
-        let path = self.log.stored().path.clone();
+        let path = self.log.stored().path;
         let step = move |state: &mut T, candidate: Candidate| {
             let offset = candidate.batch.header.base_offset;
             step(state, candidate).map_err(|fault| {

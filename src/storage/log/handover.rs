@@ -21,7 +21,7 @@ impl Log {
     pub fn depart(self) -> MovingLog {
         let state = self.state.into_inner();
         state.contents.segments.iter().for_each(|segment| self.storage.forget(segment.id));
-        MovingLog { stored: self.stored, state }
+        MovingLog { stored: self.stored.into_inner(), state }
     }
 }
 

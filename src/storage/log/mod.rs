@@ -4,12 +4,14 @@
 //! and *synced* by another. Readers and acknowledgements see only the *stable* end: the written
 //! one, held back at any batch that `flush.messages` wants synced first.
 
+mod future;
 mod handover;
 mod read;
 mod replace;
 mod retention;
 mod search;
 mod sync;
+mod takeover;
 mod upkeep;
 mod write;
 
@@ -20,11 +22,13 @@ use std::rc::Rc;
 
 use tokio::sync::Mutex;
 
+pub use future::{CopyProgress, FutureLog, MoveError};
 pub use handover::MovingLog;
 pub use read::Records;
 pub(super) use replace::Replacement;
 pub use retention::Retention;
 pub use search::TimestampedOffset;
+pub use takeover::Takeover;
 
 use self::write::Write;
 use super::contents::Contents;
@@ -34,7 +38,7 @@ use super::recovery::{self, Recovered};
 use super::segment::SegmentId;
 use super::tail::LogTail;
 use super::{Epochs, Producers, ShardStorage, StorageError, StoredLog};
-use crate::ids::{LeaderEpoch, Offset};
+use crate::ids::{LeaderEpoch, Offset, PartitionId};
 use crate::runtime::{Event, File};
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +63,8 @@ impl Default for LogSettings {
 }
 
 pub struct Log {
-    stored: StoredLog,
+    /// Its path changes only under the upkeep lock.
+    stored: RefCell<StoredLog>,
     storage: Rc<ShardStorage>,
     state: RefCell<State>,
     /// It is replaced, not emptied, because the shard still counts its batches.
@@ -94,7 +99,11 @@ struct State {
     directory_is_synced: bool,
     writing: bool,
     syncing: bool,
+    /// The log is changing its directory, so appends only queue.
+    is_held: bool,
     checkpoint_is_queued: bool,
+    /// Compaction has begun to commit. If it fails, only recovery can tell which files are the log's.
+    is_replacing: bool,
     /// Segment files are being cut or renamed, so none may be opened.
     rearranging: bool,
     /// Rises when segments go away, which tells a read in progress to start again.
@@ -123,7 +132,9 @@ impl State {
             directory_is_synced: checkpointed == contents.end,
             writing: false,
             syncing: false,
+            is_held: false,
             checkpoint_is_queued: false,
+            is_replacing: false,
             rearranging: false,
             generation,
             failure: None,
@@ -133,6 +144,10 @@ impl State {
 
     fn check(&self) -> Result<(), StorageError> {
         self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn check_unless_shortage(&self) -> Result<(), StorageError> {
+        self.check().or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })
     }
 }
 
@@ -163,7 +178,7 @@ impl Log {
 
     fn with_state(storage: Rc<ShardStorage>, stored: StoredLog, state: State) -> Rc<Self> {
         Rc::new(Self {
-            stored,
+            stored: RefCell::new(stored),
             storage,
             state: RefCell::new(state),
             tail: RefCell::default(),
@@ -185,8 +200,12 @@ impl Log {
         self.progress();
     }
 
-    pub fn stored(&self) -> &StoredLog {
-        &self.stored
+    pub fn id(&self) -> PartitionId {
+        self.stored.borrow().id
+    }
+
+    pub fn stored(&self) -> StoredLog {
+        self.stored.borrow().clone()
     }
 
     pub fn start(&self) -> Offset {
@@ -288,7 +307,7 @@ impl Log {
     }
 
     fn segment_path(&self, base: Offset) -> PathBuf {
-        file_at(&self.stored.path, base, LOG)
+        file_at(&self.stored.borrow().path, base, LOG)
     }
 
     async fn segment_file(&self, id: SegmentId, base: Offset) -> Result<File, StorageError> {

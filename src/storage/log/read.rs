@@ -90,7 +90,7 @@ impl Log {
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> Result<Vec<Batch>, StorageError> {
-        let path = &self.stored.path;
+        let path = &self.stored().path;
         let mut batches = Vec::new();
         for piece in self.read(offsets, max_bytes, true, 0).await?.pieces {
             let mut bytes = match piece {
@@ -198,7 +198,7 @@ impl Log {
         };
         let mut sealed_index = self.storage.index(id);
         if !is_held && sealed_index.is_none() {
-            let path = self.stored.path.clone();
+            let path = self.stored().path;
             let load = self.storage.disk.run(move |disk| load_index(disk, &path, summary));
             let index = Arc::new(load.await?);
             self.storage.keep_index(id, Arc::clone(&index));

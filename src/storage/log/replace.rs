@@ -111,11 +111,12 @@ impl Log {
         let (new, appended_ms) =
             (replacement.path.clone(), replacement.segment.summary.appended_ms);
         let (directory, target) =
-            (self.stored.path.clone(), self.segment_path(replacement.segment.base()));
+            (self.stored().path, self.segment_path(replacement.segment.base()));
         let preparing = (new.clone(), directory.clone());
         self.disk()
             .run(move |disk| backdate(&preparing.0, appended_ms).and(disk.sync(&preparing.1)))
             .await?;
+        self.state.borrow_mut().is_replacing = true;
         self.store_checkpoint(Some(&replacement)).await?;
 
         self.begin_rearranging();
@@ -152,12 +153,12 @@ impl State {
         }
         self.contents.segments.drain(replaced);
         self.contents.segments.insert(first, replacement.segment);
-        self.checkpoint_is_stale = true;
+        (self.checkpoint_is_stale, self.is_replacing) = (true, false);
     }
 }
 
 /// Without a checkpoint, recovery takes a segment's age from its file.
-fn backdate(path: &Path, appended_ms: i64) -> Result<(), StorageError> {
+pub(super) fn backdate(path: &Path, appended_ms: i64) -> Result<(), StorageError> {
     let time = UNIX_EPOCH + Duration::from_millis(appended_ms.try_into().unwrap_or(0));
     fs::File::open(path).and_then(|file| file.set_modified(time)).during("date", path)
 }

@@ -37,7 +37,7 @@ impl Log {
         if stored.as_ref().is_err_and(|error| !error.is_shortage()) || passed.is_empty() {
             return stored;
         }
-        let path = self.stored.path.clone();
+        let path = self.stored().path;
         let removal = self.storage.disk.run(move |disk| {
             passed.into_iter().try_for_each(|(_, base)| remove_segment(&path, base))?;
             disk.sync(&path)
@@ -67,7 +67,7 @@ impl State {
 
     /// Returns the segments that are no longer part of the log.
     fn raise_start(&mut self, start: Offset) -> Result<Vec<(SegmentId, Offset)>, StorageError> {
-        self.check().or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })?;
+        self.check_unless_shortage()?;
         let start = start.min(self.high_watermark);
         if start <= self.contents.start {
             return Ok(Vec::new());

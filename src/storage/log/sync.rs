@@ -48,7 +48,9 @@ impl Log {
 
     fn has_something_to_sync(&self) -> bool {
         let state = self.state.borrow();
-        state.synced < state.sync_wanted.min(state.written) && state.failure.is_none()
+        state.synced < state.sync_wanted.min(state.written)
+            && state.failure.is_none()
+            && !state.is_held
     }
 
     async fn sync_written(&self) -> Result<(), StorageError> {
@@ -69,7 +71,7 @@ impl Log {
             }
         }
         if !directory_is_synced {
-            let path = &self.stored.path;
+            let path = &self.stored().path;
             disk.sync_open(&File::open_directory(path).await.during("open", path)?, path).await?;
         }
         let mut state = self.state.borrow_mut();

@@ -67,7 +67,7 @@ impl Log {
             Checkpoint::of(&state.contents, state.high_watermark)
         };
         replacement.inspect(|replacement| replacement.amend(&mut checkpoint));
-        let (end, path) = (checkpoint.end, self.stored.path.clone());
+        let (end, path) = (checkpoint.end, self.stored().path);
         self.request_sync();
         let stored = async {
             self.wait_for(|state| state.directory_exists && state.synced >= end).await?;
@@ -135,13 +135,11 @@ impl Log {
     ) -> Result<(), StorageError> {
         let _upkeep = self.upkeep.lock().await;
         self.idle().await;
-        if let Some(failure) = self.failure().filter(|failure| !failure.is_shortage()) {
-            return Err(failure);
-        }
+        self.state.borrow().check_unless_shortage()?;
         self.begin_rearranging();
         // A sync that began now would vouch for offsets that are about to be used again.
         self.state.borrow_mut().syncing = true;
-        let (stored, exists) = (self.stored.clone(), self.state.borrow().directory_exists);
+        let (stored, exists) = (self.stored(), self.state.borrow().directory_exists);
         let rebuilding = self.storage.disk.run(move |disk| {
             if !exists {
                 stored.create(disk)?;
@@ -166,9 +164,7 @@ impl Log {
 
     fn adopt(&self, recovered: Recovered, keeps_start: bool) -> Result<(), StorageError> {
         let mut state = self.state.borrow_mut();
-        if let Some(failure) = state.failure.clone().filter(|failure| !failure.is_shortage()) {
-            return Err(failure);
-        }
+        state.check_unless_shortage()?;
         let mut new = State::new(recovered, state.settings, state.generation);
         let end = new.contents.end;
         if keeps_start {
@@ -178,6 +174,9 @@ impl Log {
             new.high_watermark = state.high_watermark.clamp(new.contents.start, end);
             new.contents.producers.settle(new.high_watermark);
             new.stable = new.stable.max(state.stable.min(end));
+        }
+        if !state.is_replacing {
+            new.contents.inherit_lineages(&state.contents);
         }
         // An earlier cut may have rolled in memory only, and a cut file never grows again.
         new.contents.roll();
@@ -196,7 +195,7 @@ impl Log {
         state.contents.segments.iter().for_each(|segment| self.storage.forget(segment.id));
     }
 
-    async fn idle(&self) {
+    pub(super) async fn idle(&self) {
         let is_idle = || {
             let state = self.state.borrow();
             !state.writing && !state.syncing
@@ -221,7 +220,7 @@ impl Log {
         let _upkeep = self.upkeep.lock().await;
         self.idle().await;
         self.begin_rearranging();
-        let result = self.stored.delete(&self.storage.disk).await;
+        let result = self.stored().delete(&self.storage.disk).await;
         self.state.borrow_mut().rearranging = false;
         self.changed.notify();
         result

@@ -54,7 +54,7 @@ impl Log {
         }
         if !state.contents.active().can_index(&header) {
             let fault = format!("offset {} is too far beyond its end", header.base_offset);
-            return Err(StorageError::damaged(&self.stored.path, fault));
+            return Err(StorageError::damaged(&self.stored().path, fault));
         }
         let position = state.contents.push(&batch, state.settings.index_interval_bytes, now_ms);
         state.bytes_since_checkpoint += header.size as u64;
@@ -88,9 +88,11 @@ impl Log {
     }
 
     pub(super) fn start_writer(self: &Rc<Self>) {
-        if std::mem::replace(&mut self.state.borrow_mut().writing, true) {
+        let mut state = self.state.borrow_mut();
+        if state.is_held || std::mem::replace(&mut state.writing, true) {
             return;
         }
+        drop(state);
         let log = Rc::clone(self);
         runtime::spawn(async move {
             let result = log.write_queue().await;
@@ -104,12 +106,12 @@ impl Log {
 
     async fn write_queue(self: &Rc<Self>) -> Result<(), StorageError> {
         if !self.state.borrow().directory_exists {
-            let stored = self.stored.clone();
+            let stored = self.stored();
             self.storage.disk.run(move |disk| stored.create(disk)).await?;
             self.state.borrow_mut().directory_exists = true;
         }
         loop {
-            let Some(write) = self.state.borrow_mut().queue.pop_front() else { return Ok(()) };
+            let Some(write) = self.state.borrow_mut().next_write() else { return Ok(()) };
             self.write(write).await?;
             self.start_syncer();
             self.progress();
@@ -157,6 +159,17 @@ impl Log {
 }
 
 impl State {
+    fn next_write(&mut self) -> Option<Write> {
+        if self.is_held { None } else { self.queue.pop_front() }
+    }
+
+    /// Follows a change of the segments' ids.
+    pub(super) fn renew_queued_ids(&mut self) {
+        for write in &mut self.queue {
+            write.segment = self.contents.segments[self.contents.place_of(write.base)].id;
+        }
+    }
+
     fn must_roll_for(&self, batch: &BatchHeader) -> bool {
         let (active, settings) = (self.contents.active(), &self.settings);
         let summary = &active.summary;

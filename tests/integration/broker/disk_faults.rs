@@ -206,6 +206,38 @@ fn an_io_error_takes_only_its_directory_offline_and_is_recorded() {
 }
 
 #[test]
+fn a_move_to_a_full_or_failing_directory_is_given_up_and_the_partition_goes_on() {
+    let broker = FaultyBroker::start_in(scratch_directory(), &["one", "two"]);
+    let (topic, mut connection) = (broker.client.new_topic(1, &[]), broker.client.connect());
+    assert_eq!(broker.produce(&topic, 0, &Batch::of(["a"])), (0, 0));
+    for (code, error) in [(libc::ENOSPC, None), (libc::EIO, Some(ResponseError::KafkaStorageError))]
+    {
+        broker.injector.inject(Operation::Write, "-future/0", Fault::Fail(code));
+        assert_eq!(connection.start_move(&topic, 0, 1), Ok(()));
+        assert_eq!(connection.directory_of(&topic, 0), 0);
+        eventually("only an I/O error takes it offline", || connection.log_dirs()[1].1 == error);
+        broker.injector.heal();
+    }
+    assert_eq!(broker.produce(&topic, 0, &Batch::of(["b"])), (0, 1));
+    broker.stop().unwrap();
+}
+
+#[test]
+fn a_partition_that_is_moved_off_a_full_disk_takes_writes_again() {
+    let broker = FaultyBroker::start_in(scratch_directory(), &["one", "two"]);
+    let topic = broker.client.new_topic(1, &[]);
+    assert_eq!(broker.produce(&topic, 0, &Batch::of(["a"])), (0, 0));
+    broker.injector.inject(Operation::Write, "/one/", Fault::Fail(libc::ENOSPC));
+    assert_eq!(broker.produce(&topic, 0, &Batch::of(["b"])), (STORAGE_ERROR, -1));
+
+    assert_eq!(broker.client.connect().move_across(&topic, 0), 1);
+    eventually("writes are taken again", || broker.produce(&topic, 0, &Batch::of(["b"])) == (0, 1));
+    assert_eq!(broker.client.values(&topic, 0), ["a", "b"]);
+    broker.injector.heal();
+    broker.stop().unwrap();
+}
+
+#[test]
 fn a_failed_sync_in_the_only_directory_ends_the_broker() {
     let broker = FaultyBroker::start();
     let topic = broker.client.new_topic(1, &["flush.messages=1"]);

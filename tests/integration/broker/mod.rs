@@ -1,6 +1,7 @@
 //! A standalone broker as a whole: crashes, failing disks, fetch paths, limits and start-up.
 
 mod crashes;
+mod directories;
 mod disk_faults;
 mod fetch_paths;
 mod limits;

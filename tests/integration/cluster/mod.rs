@@ -4,6 +4,7 @@
 
 mod balancing;
 mod commitment;
+mod disks;
 mod failures;
 mod listeners;
 mod moves;

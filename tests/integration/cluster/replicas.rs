@@ -68,9 +68,9 @@ pub fn send(broker: &Broker, topic: &Topic, acks: i16, value: &str) -> Result<i6
 
 /// A replica's segments, end to end. One that is missing or vanishes meanwhile counts as empty.
 pub fn stored_bytes(broker: &Broker, topic: &Topic, partition: i32) -> Vec<u8> {
-    let directory = broker.log_dir().join(format!("{}-{partition}", topic.name));
-    let mut segments: Vec<_> =
-        fs::read_dir(directory).into_iter().flatten().flatten().map(|file| file.path()).collect();
+    let name = format!("{}-{partition}", topic.name);
+    let directories = broker.log_dirs().into_iter().flat_map(|it| fs::read_dir(it.join(&name)));
+    let mut segments: Vec<_> = directories.flatten().flatten().map(|file| file.path()).collect();
     segments.retain(|path| path.extension().is_some_and(|ending| ending == "log"));
     segments.sort();
     segments.iter().flat_map(fs::read).collect::<Vec<_>>().concat()

@@ -40,6 +40,7 @@ fn each_range_starts_where_kafkas_does_and_reaches_the_newest_version_tested() {
     let reply = call(&request());
     let rows = [
         row::<AlterPartitionReassignmentsRequest>(),
+        row::<AlterReplicaLogDirsRequest>(),
         row::<ApiVersionsRequest>(),
         row::<CreatePartitionsRequest>(),
         row::<CreateTopicsRequest>(),

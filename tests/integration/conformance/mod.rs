@@ -14,6 +14,7 @@ mod epochs;
 mod fetch;
 mod idempotence;
 mod list_offsets;
+mod log_dirs;
 mod long_polls;
 mod metadata;
 mod produce;

@@ -141,6 +141,11 @@ impl Broker {
         self.directory.path().join("data")
     }
 
+    /// What `log.dirs` names. A relative path is within the broker's own directory.
+    pub fn log_dirs(&self) -> Vec<PathBuf> {
+        self.settings["log.dirs"].split(',').map(|path| self.directory.path().join(path)).collect()
+    }
+
     /// All that this broker's processes have logged.
     pub fn log(&self) -> String {
         let latest = self.process.as_ref().map(|process| process.stdout() + &process.stderr());

@@ -99,12 +99,14 @@ impl Node {
         Program::kafka_tool("kafka.tools.StorageTool")
             .args(["format", "--cluster-id", CLUSTER_ID, "--config"])
             .arg(self.properties())
+            .current_dir(self.directory.path())
             .run();
     }
 
     fn spawn(&self) -> Process {
         let name = format!("Kafka node {}", self.id);
-        Program::kafka_tool("kafka.Kafka").named(&name).arg(self.properties()).spawn()
+        let program = Program::kafka_tool("kafka.Kafka").named(&name).arg(self.properties());
+        program.current_dir(self.directory.path()).spawn()
     }
 
     /// The ids that this node lists; none while it does not answer.

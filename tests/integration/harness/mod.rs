@@ -24,6 +24,7 @@ mod connection;
 mod janitor;
 #[cfg(feature = "peers")]
 mod kafka;
+mod log_dirs;
 #[cfg(feature = "peers")]
 mod peers;
 mod port;
@@ -49,9 +50,9 @@ pub use peers::peer;
 pub use port::Port;
 pub use process::Process;
 pub use program::{Finished, Program};
-pub use target::target;
 #[cfg(feature = "peers")]
 pub use target::target_cluster;
+pub use target::{target, target_with_two_directories};
 pub use topic::{EARLIEST, LATEST, Topic, text, unique};
 pub use waiting::{PATIENCE, eventually, eventually_ok, eventually_some};
 #[cfg(feature = "peers")]

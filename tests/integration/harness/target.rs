@@ -76,6 +76,19 @@ pub fn target() -> Client {
     TARGET.client()
 }
 
+/// The same for a broker with two log directories.
+pub fn target_with_two_directories() -> Client {
+    const SETTINGS: &[&str] = &["log.dirs=one,two"];
+    static TARGET: LazyLock<Target> = LazyLock::new(|| {
+        #[cfg(feature = "peers")]
+        if is_kafka() {
+            return Target::Kafka(Kafka::start(1, SETTINGS));
+        }
+        Target::Kring(Broker::start(SETTINGS))
+    });
+    TARGET.client()
+}
+
 /// The same for three brokers, with ids 0 to 2, in racks `rack-0` to `rack-2`.
 #[cfg(feature = "peers")]
 pub fn target_cluster() -> Client {

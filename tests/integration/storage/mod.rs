@@ -3,5 +3,6 @@
 mod durability;
 pub mod injector;
 mod model;
+mod moves;
 mod recovery;
 pub mod rig;

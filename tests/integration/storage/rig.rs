@@ -9,7 +9,7 @@ use std::{fs, thread};
 use kring::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
 use kring::protocol::{Batch, BatchBuilder};
 use kring::runtime;
-use kring::storage::{Disk, Log, LogSettings, ShardStorage, StorageError, StoredLog};
+use kring::storage::{Disk, Log, LogSettings, ShardStorage, StorageError, StoredLog, find_logs};
 use tempfile::TempDir;
 
 use super::injector::Injector;
@@ -63,12 +63,18 @@ impl Rig {
         Self { log, injector, root, lost_data: false, settings, disk }
     }
 
-    /// Opens a copy that a crash has left.
+    /// Opens a copy that a crash has left. The log may have moved to the log directory `other`.
     pub async fn open(root: TempDir, settings: LogSettings) -> Self {
         let injector = Injector::new();
         injector.take_as_synced(root.path());
         let disk = Disk::start(Some(injector.clone())).unwrap();
-        let (log, lost_data) = Log::open(storage_on(&disk), stored_in(root.path())).await.unwrap();
+        let mut stored = stored_in(root.path());
+        if let other = root.path().join("other")
+            && other.exists()
+        {
+            stored = find_logs(&disk, &[root.path(), &other]).unwrap().remove(0).stored;
+        }
+        let (log, lost_data) = Log::open(storage_on(&disk), stored).await.unwrap();
         log.configure(settings);
         log.settled().await.unwrap();
         Self { log, injector, root, lost_data, settings, disk }
@@ -140,7 +146,7 @@ impl Rig {
     /// In the order of their offsets.
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         let paths =
-            fs::read_dir(&self.log.stored().path).unwrap().map(|entry| entry.unwrap().path());
+            fs::read_dir(self.log.stored().path).unwrap().map(|entry| entry.unwrap().path());
         let mut paths: Vec<_> =
             paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
         paths.sort();

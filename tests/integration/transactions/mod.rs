@@ -1,7 +1,7 @@
 //! Transactions and compaction, on the wire and with real clients.
 
 mod bad_input;
-mod compaction;
+pub mod compaction;
 mod conformance;
 #[cfg(feature = "peers")]
 mod failover;

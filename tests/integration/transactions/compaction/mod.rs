@@ -1,6 +1,6 @@
 //! Compaction of one log on real files.
 
 mod faults;
-mod model;
+pub mod model;
 mod random;
 mod scheduling;

@@ -1,0 +1,163 @@
+//! Moves a partition's log to another log directory, in the low-share queue.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use tracing::{info, warn};
+
+use super::Partition;
+use crate::replication::Throttle;
+use crate::runtime::{self, Event};
+use crate::shard::{DirectoryEvent, Timers};
+use crate::storage::{CopyProgress, FutureLog, MoveError, Takeover};
+
+/// A step copies no more than this, so a move can be cancelled and shows its progress.
+const STEP_BYTES: usize = 8 << 20;
+/// A move that waits looks this often whether its throttle or its log has changed.
+const LONGEST_PAUSE_MS: u64 = 100;
+
+#[derive(Default)]
+pub(super) struct Relocation {
+    /// Where the log should be. It is set for as long as the task that moves it runs.
+    wanted: Cell<Option<usize>>,
+    progress: Cell<CopyProgress>,
+    /// Signalled when the move may have lost its purpose.
+    pub changed: Event,
+}
+
+/// The copy of a log in the directory that it is moving to.
+pub struct FutureReplica {
+    /// A place in `log.dirs`.
+    pub directory: usize,
+    pub size_bytes: u64,
+    pub lag_records: i64,
+}
+
+impl Relocation {
+    pub fn is_running(&self) -> bool {
+        self.wanted.get().is_some()
+    }
+}
+
+impl Partition {
+    /// Starts a move in place of any other. Naming the log's own directory cancels one.
+    pub fn move_to(self: &Rc<Self>, directory: usize) -> Result<(), ResponseError> {
+        if self.is_offline() {
+            return Err(ResponseError::KafkaStorageError);
+        }
+        if self.relocation.wanted.replace(Some(directory)).is_none() {
+            runtime::spawn_background(Rc::clone(self).relocate());
+        }
+        self.relocation.changed.notify();
+        Ok(())
+    }
+
+    pub fn future_replica(&self) -> Option<FutureReplica> {
+        let CopyProgress { size_bytes, end, .. } = self.relocation.progress.get();
+        let lag_records = (self.log.stable_end() - end.max(self.log.start())).max(0);
+        self.destination().map(|directory| FutureReplica { directory, size_bytes, lag_records })
+    }
+
+    fn destination(&self) -> Option<usize> {
+        let is_possible = |&to: &usize| {
+            !self.is_offline() && !self.shard.services.log_directories[to].is_offline()
+        };
+        self.relocation.wanted.get().filter(|&to| to != self.directory()).filter(is_possible)
+    }
+
+    async fn relocate(self: Rc<Self>) {
+        while let Some(to) = self.destination() {
+            if let Err(error) = self.move_log(to).await {
+                self.give_up(to, error);
+            }
+            self.relocation.progress.take();
+        }
+        self.relocation.wanted.set(None);
+    }
+
+    async fn move_log(&self, to: usize) -> Result<(), MoveError> {
+        let path = &self.shard.services.log_directories[to].path;
+        let mut future = FutureLog::create(&self.log, path).await?;
+        let outcome = self.copy_in_turn(&mut future, to).await;
+        // What a stop leaves behind tells the next start to move the log.
+        if self.directory() == to || self.shard.is_stopping.get() {
+            return outcome;
+        }
+        let discarded = future.discard().await;
+        outcome.and(discarded.map_err(MoveError::Copy))
+    }
+
+    /// A shard copies one log at a time, so that few take up room twice.
+    async fn copy_in_turn(&self, future: &mut FutureLog<'_>, to: usize) -> Result<(), MoveError> {
+        let is_wanted = || self.destination() == Some(to);
+        // A move that a start takes up again needs the throttle, which comes with the first image.
+        self.shard.ready().await;
+        let _turn = tokio::select! {
+            turn = self.shard.move_turn.lock() => turn,
+            () = self.relocation.changed.until(|| !is_wanted()) => return Ok(()),
+        };
+        let from = self.directory();
+        while is_wanted() {
+            if !(self.copy_step(future).await? && is_wanted()) {
+                continue;
+            }
+            match future.take_over(|| self.note_switch(to)).await? {
+                Some(takeover) => return self.complete(takeover, from).await,
+                None => self.shard.timers.sleep(LONGEST_PAUSE_MS).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies what the throttle allows, or waits for it. Returns whether the copy has caught up.
+    async fn copy_step(&self, future: &mut FutureLog<'_>) -> Result<bool, MoveError> {
+        let (throttle, now_ms) = (&self.shard.services.move_throttle, Timers::now_ms());
+        if let Some(until_ms) = throttle.blocked_until_ms(now_ms) {
+            self.shard.timers.sleep_until(until_ms.min(now_ms + LONGEST_PAUSE_MS)).await;
+            return Ok(false);
+        }
+        let rate = self.shard.view().config.log_dir_move_bytes_per_second as u64;
+        let before = future.bytes_written();
+        let progress = future.copy(Throttle::transfer_bytes(rate).min(STEP_BYTES) as u64).await?;
+        // A debt at a rate that was lifted meanwhile would outlast it.
+        if rate == self.shard.view().config.log_dir_move_bytes_per_second as u64 {
+            throttle.charge(now_ms, (future.bytes_written() - before) as usize, rate);
+        }
+        self.relocation.progress.set(progress);
+        Ok(progress.is_caught_up)
+    }
+
+    fn note_switch(&self, to: usize) {
+        let (id, from) = (self.id(), self.directory.replace(to));
+        drop(self.shard.services.directory_events.send(DirectoryEvent::Moved { id, from, to }));
+    }
+
+    async fn complete(&self, takeover: Takeover<'_>, from: usize) -> Result<(), MoveError> {
+        let stored = self.log.stored();
+        info!(partition = %stored.name, to = ?stored.log_directory(), "moved to another log directory");
+        if let Err(error) =
+            self.shard.delete_patiently(async || takeover.delete_original().await).await
+        {
+            self.shard.report_failure(from, error);
+            return Ok(());
+        }
+        takeover.finish().await.map_err(MoveError::Copy)
+    }
+
+    fn give_up(&self, to: usize, error: MoveError) {
+        if self.relocation.wanted.get() == Some(to) {
+            self.relocation.wanted.set(Some(self.directory()));
+        }
+        if self.directory() != to && !self.is_offline() {
+            warn!(partition = %self.log.stored().name, "a move to another log directory is given up: {error}");
+        }
+        match error {
+            MoveError::Original(error) if error.is_device_error() => self.log.fail(error),
+            MoveError::Copy(error) if error.is_disk_failure() => {
+                self.shard.report_failure(to, error);
+            }
+            _ => {}
+        }
+    }
+}
