@@ -19,6 +19,7 @@ const RULES: ProduceRules = ProduceRules {
     timestamp_after_max_ms: 3_600_000,
     allow_zstd: true,
     target_codec: None,
+    target_level: None,
 };
 
 /// Values are words drawn from a vocabulary, so that the codecs have both matches and literals to decode.

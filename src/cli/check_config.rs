@@ -11,14 +11,14 @@ pub struct Settings {
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
 
-    /// Set a key, whatever the file says
+    /// Set a key, whatever the file and the KAFKA_* variables say
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }
 
 impl Settings {
     pub fn load(&self) -> Result<(Config, Vec<Warning>), ConfigError> {
-        Config::load(self.file.as_deref(), &self.overrides)
+        Config::load_in(std::env::vars_os(), self.file.as_deref(), &self.overrides)
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the user wrote: read from the file and the command line, and checked key by key.
+//! What the user wrote: in the file, the environment and the command line, checked key by key.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::layers::Values;
 use super::problem::{ConfigError, Place, Warning, printable};
 use super::properties;
-use super::rule::{Kind, MAX_VALUE_BYTES};
+use super::rule::{Kind, MAX_VALUE_BYTES, QUOTES};
 use super::setting::{Class, Key, Setting};
 use super::table::table;
 
@@ -17,9 +17,9 @@ use super::table::table;
 const MAX_FILE_BYTES: u64 = 8 << 20;
 
 pub struct Written {
-    key: String,
-    value: String,
-    place: Place,
+    pub key: String,
+    pub value: String,
+    pub place: Place,
 }
 
 pub struct Entry {
@@ -152,9 +152,9 @@ fn check_known(
 
 /// Explains the habits of other formats.
 fn hint(value: &str) -> &'static str {
-    if value.contains('#') {
+    if value.contains('#') || value.contains(" ;") {
         " (a comment needs a line of its own)"
-    } else if value.starts_with(['"', '\'']) {
+    } else if value.contains(QUOTES) {
         " (quotes are part of the value)"
     } else {
         ""
@@ -175,7 +175,7 @@ fn check_unknown(written: &Written) -> Result<Warning, ConfigError> {
     }
     let nearest = table().nearest_broker_key(&written.key);
     // A secret that has lost its continuation mark reads as a key.
-    if nearest.is_none() && !name.contains('.') && *place != Place::Override {
+    if nearest.is_none() && !name.contains('.') && matches!(place, Place::Line(..)) {
         return Ok(place.warning("this does not begin with a known key, and is ignored".into()));
     }
     let suggestion = nearest.map(|key| format!("; did you mean {key}?")).unwrap_or_default();

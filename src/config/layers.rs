@@ -28,7 +28,7 @@ pub enum Source {
 pub struct Layers {
     pub this_broker: Values,
     pub cluster_default: Values,
-    /// The file and the command line.
+    /// The file, the environment and the command line.
     pub given: Arc<Values>,
     /// What the start worked out from several keys or from the machine. It outranks `given`.
     pub derived: Arc<Values>,
@@ -110,7 +110,7 @@ impl Config {
         TopicConfig::read(|setting| self.layers.topic_value(setting, overrides))
     }
 
-    /// Whether the file or the command line has this key.
+    /// Whether the file, the environment or the command line has this key.
     pub fn is_set(&self, key: &str) -> bool {
         self.layers.given.contains_key(key)
     }

@@ -1,6 +1,7 @@
-//! From a file and a command line to a [`Config`], with the rules that span several keys.
+//! From what the user wrote to a [`Config`], with the rules that span several keys.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,18 +11,28 @@ use super::problem::{ConfigError, Place, Warning, printable};
 use super::rule::items;
 use super::table::{Config, ORDERED, table};
 use super::values::{MAX_CPUS, cpu_list};
-use super::{address, kraft, listeners};
+use super::{address, environment, kraft, listeners};
 
 const STANDALONE_NODE_ID: &str = "1";
 const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
 
 impl Config {
-    /// `overrides` are `KEY=VALUE`, and win over the file.
+    /// Like [`Self::load_in`] an empty environment.
     pub fn load(
         file: Option<&Path>,
         overrides: &[String],
     ) -> Result<(Self, Vec<Warning>), ConfigError> {
+        Self::load_in([], file, overrides)
+    }
+
+    /// `overrides` are `KEY=VALUE`, and win over the variables, which win over the file.
+    pub fn load_in(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+        file: Option<&Path>,
+        overrides: &[String],
+    ) -> Result<(Self, Vec<Warning>), ConfigError> {
         let mut written = file.map(given::read_file).transpose()?.unwrap_or_default();
+        written.extend(environment::read(variables)?);
         let mut warnings = Vec::new();
         if let Some(file) = file.filter(|_| written.is_empty()) {
             let message = "the file has no settings, so Kafka's defaults apply".to_owned();

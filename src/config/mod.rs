@@ -1,10 +1,11 @@
-//! Settings: Kafka's `server.properties`, the overrides made at run time, and topics' own.
+//! Settings: Kafka's `server.properties` and variables, the overrides made at run time, and topics' own.
 //!
 //! One table of keys drives parsing, the typed fields of [`Config`] and [`TopicConfig`],
 //! DescribeConfigs and the reference page.
 
 mod address;
 mod describe;
+mod environment;
 mod field;
 mod given;
 mod kraft;

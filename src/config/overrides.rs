@@ -45,7 +45,7 @@ fn validate(setting: &Setting, key: &Key, value: &str) -> Result<(), InvalidOver
         InvalidOverride(format!("Invalid value {value} for configuration {name}: {reason}"))
     };
     let checked = key.rule.check(value).map_err(|reason| invalid(&reason))?;
-    if setting.refuses(&checked) { Err(invalid(setting.description)) } else { Ok(()) }
+    if setting.refuses_at_run_time(&checked) { Err(invalid(setting.description)) } else { Ok(()) }
 }
 
 /// Whether APPEND and SUBTRACT apply to this topic key.

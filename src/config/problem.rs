@@ -11,6 +11,7 @@ const MAX_QUOTED_CHARACTERS: usize = 300;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Line(Arc<Path>, usize),
+    Variable(String),
     Override,
 }
 
@@ -18,6 +19,7 @@ impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Line(file, line) => write!(formatter, "{}, line {line}", file.display()),
+            Self::Variable(name) => formatter.write_str(name),
             Self::Override => formatter.write_str("--override"),
         }
     }

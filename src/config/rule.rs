@@ -5,6 +5,9 @@ use std::ops::{Bound, RangeBounds};
 /// The longest string that the older versions of DescribeConfigs can carry.
 pub const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
+/// With those that word processors and web pages put in their place.
+pub const QUOTES: [char; 8] = ['"', '\'', '“', '”', '„', '‘', '’', '«'];
+
 /// Kafka's types of setting, numbered as DescribeConfigs sends them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

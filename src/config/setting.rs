@@ -14,6 +14,8 @@ pub struct Setting {
     pub change: Change,
     /// Replaces the default when there is no `zookeeper.connect`.
     pub standalone_default: Option<&'static str>,
+    /// It has no effect, but what it is for holds at every value, so it may be set at run time.
+    pub is_harmless: bool,
     pub description: &'static str,
 }
 
@@ -29,7 +31,7 @@ pub struct Key {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
     Served,
-    /// Accepted, because the difference cannot hurt.
+    /// Accepted at the start with a warning, because the difference cannot hurt.
     NoEffect,
     /// Accepted only empty or at its default.
     NotBuilt,
@@ -50,6 +52,7 @@ pub fn broker(name: &'static str, rule: Rule) -> Setting {
         class: Class::Served,
         change: Change::Restart,
         standalone_default: None,
+        is_harmless: false,
         description: "",
     }
 }
@@ -92,6 +95,10 @@ impl Setting {
         Self { change, ..self }
     }
 
+    pub fn harmless(self) -> Self {
+        Self { is_harmless: true, ..self }
+    }
+
     pub fn described(self, class: Class, description: &'static str) -> Self {
         Self { class, description: description.trim(), ..self }
     }
@@ -111,8 +118,17 @@ impl Setting {
 
     /// Whether a checked value asks for something that is not built.
     pub fn refuses(&self, value: &str) -> bool {
+        self.class == Class::NotBuilt && !self.is_off(value)
+    }
+
+    /// Nobody would see a warning at run time, so what has no effect is refused too.
+    pub fn refuses_at_run_time(&self, value: &str) -> bool {
+        self.class != Class::Served && !self.is_harmless && !self.is_off(value)
+    }
+
+    fn is_off(&self, value: &str) -> bool {
         let is_default = |key: &Key| key.default.is_some_and(|it| it.eq_ignore_ascii_case(value));
-        self.class == Class::NotBuilt && !value.is_empty() && !self.keys().any(is_default)
+        value.is_empty() || self.keys().any(is_default)
     }
 }
 

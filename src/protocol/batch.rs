@@ -67,8 +67,17 @@ impl Batch {
     }
 
     /// Compresses encoded `records`, and sets the header's codec, size and checksum to match.
-    pub(super) fn seal(mut header: BatchHeader, codec: Codec, records: Vec<u8>) -> Self {
-        let body = Bytes::from(compression::deflate(codec, records));
+    pub(super) fn seal(header: BatchHeader, codec: Codec, records: Vec<u8>) -> Self {
+        Self::seal_at_level(header, codec, None, records)
+    }
+
+    pub(super) fn seal_at_level(
+        mut header: BatchHeader,
+        codec: Codec,
+        level: Option<i32>,
+        records: Vec<u8>,
+    ) -> Self {
+        let body = Bytes::from(compression::deflate(codec, level, records));
         header.attributes = header.attributes & !attribute::CODEC | codec as i16;
         header.size = BATCH_HEADER_BYTES + body.len();
         let mut batch = Self { header, body };

@@ -27,6 +27,8 @@ pub struct ProduceRules {
     pub allow_zstd: bool,
     /// `None` keeps the producer's codec.
     pub target_codec: Option<Codec>,
+    /// `None` is the codec's default.
+    pub target_level: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,7 +98,7 @@ pub fn validate_produced(mut records: Bytes, rules: &ProduceRules) -> Result<Bat
     let codec = sent.codec()?;
     let target = rules.target_codec.unwrap_or(codec);
     if target != codec || survey.misnumbered {
-        let batch = Batch::seal(header, target, renumber(&inflated)?);
+        let batch = Batch::seal_at_level(header, target, rules.target_level, renumber(&inflated)?);
         check_size(batch.header.size, rules)?;
         return Ok(batch);
     }

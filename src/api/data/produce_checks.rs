@@ -12,6 +12,8 @@ use crate::shard::TopicView;
 const INLINE_INFLATE_BYTES: usize = 2 << 20;
 /// A batch larger than this that is compressed anew goes to a worker thread too.
 const INLINE_RECOMPRESS_BYTES: usize = 64 << 10;
+/// Above this level, so does a batch of any size.
+const INLINE_LEVEL: i32 = 6;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 pub fn refusal(error: ResponseError) -> Refusal {
@@ -35,7 +37,8 @@ pub async fn validate(
     let limit = context.shard.view().config.max_decompressed_batch_bytes;
     let rules = |inflate_limit| rules(&topic.config, context.version, inflate_limit, now_ms);
     let inline = rules(limit.min(INLINE_INFLATE_BYTES));
-    let is_light = inline.target_codec.is_none() || records.len() <= INLINE_RECOMPRESS_BYTES;
+    let is_light = (inline.target_codec.is_none() || records.len() <= INLINE_RECOMPRESS_BYTES)
+        && inline.target_level.is_none_or(|level| level <= INLINE_LEVEL);
     let batch = match is_light.then(|| validate_produced(records.clone(), &inline)) {
         Some(Ok(batch)) => batch,
         Some(Err(refusal)) if !refusal.inflates_beyond_limit => return Err(refusal),
@@ -67,6 +70,11 @@ fn rules(config: &TopicConfig, version: i16, inflate_limit: usize, now_ms: i64) 
             CompressionType::Snappy => Some(Codec::Snappy),
             CompressionType::Lz4 => Some(Codec::Lz4),
             CompressionType::Zstd => Some(Codec::Zstd),
+        },
+        target_level: match config.compression_type {
+            CompressionType::Gzip => Some(config.compression_gzip_level),
+            CompressionType::Zstd => Some(config.compression_zstd_level),
+            _ => None,
         },
     }
 }

@@ -37,7 +37,7 @@ use super::address::{ADDRESS_OR_EMPTY, Address, LISTENERS, Listener, ZOOKEEPER_S
 use super::field::{Field, reads_as};
 use super::layers::Layers;
 use super::listeners::PROTOCOL_MAP;
-use super::rule::{BOOLEAN, Kind, RATIO, Rule, TEXT, int, long, short};
+use super::rule::{BOOLEAN, Kind, QUOTES, RATIO, Rule, TEXT, int, items, long, short};
 use super::setting::{Change, Class, HOURS, Key, MINUTES, Setting, broker, topic};
 use super::values::{
     BANDWIDTHS, BalancerMode, CPU_LIST, CleanupPolicy, CompressionType, FetchPath,
@@ -49,14 +49,20 @@ const UNLIMITED: &str = "9223372036854775807";
 
 const DIRECTORIES: Rule = Rule::Shaped {
     kind: Kind::List,
-    allowed: "a list of one or more directories, without quotes",
-    accepts: |text| !text.is_empty() && is_bare(text),
+    allowed: "a list of one or more directories, with commas between them and without quotes, ~ or variables",
+    accepts: |text| !text.is_empty() && items(text).all(is_plain_path),
 };
 
 const RACK: Rule = Rule::Shaped {
     kind: Kind::String,
     allowed: "a name of up to 255 bytes, without quotes",
     accepts: |text| text.len() <= 255 && is_bare(text),
+};
+
+const GZIP_LEVEL: Rule = Rule::Shaped {
+    kind: Kind::Int,
+    allowed: "a whole number from 1 to 9, or -1",
+    accepts: |text| matches!(text.parse(), Ok(-1 | 1..=9)),
 };
 
 const GOALS: Rule = Rule::ListOf(&["ingress", "egress", "disk", "leaders", "replicas"]);
@@ -69,7 +75,17 @@ const BROKER_IDS: Rule = Rule::Shaped {
 
 /// Kafka would take quotes or a trailing comment for part of a name, which nobody means.
 fn is_bare(text: &str) -> bool {
-    !text.contains(char::is_control) && !text.starts_with(['"', '\'']) && !text.contains(" #")
+    !text.contains(char::is_control)
+        && !text.starts_with(QUOTES)
+        && !text.contains(" #")
+        && !text.contains(" ;")
+}
+
+/// Kafka would make a directory named `~`, or one out of two, and fill the wrong disk.
+fn is_plain_path(path: &str) -> bool {
+    is_bare(path)
+        && !path.starts_with(['~', '$'])
+        && !["${", ";", " /"].iter().any(|it| path.contains(it))
 }
 
 /// Broker keys of which the first may not be above the second.

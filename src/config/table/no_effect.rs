@@ -1,27 +1,26 @@
 //! The keys of Kafka 3.9 and 4 that have nothing to act on here, by reason.
 
 use crate::config::rule::{BOOLEAN, Kind, Rule, long};
-use crate::config::setting::{Change, Class, Setting, broker, topic};
+use crate::config::setting::{Class, Setting, broker, topic};
 
 pub fn settings() -> Vec<Setting> {
     let fixed = BROKER_KEYS.iter().flat_map(|(reason, keys)| {
         keys.iter().map(|(name, kind)| (broker(name, Rule::of(*kind)), *reason))
     });
-    let all = set_by_tools().into_iter().chain(fixed);
+    let all = topic_keys().into_iter().chain(fixed);
     all.map(|(setting, reason)| setting.described(Class::NoEffect, reason)).collect()
 }
 
-/// These are accepted at run time too, because Kafka's tools and libraries set them unasked.
-fn set_by_tools() -> Vec<(Setting, &'static str)> {
+/// At run time there is no way to warn, so any value but the default is refused.
+fn topic_keys() -> Vec<(Setting, &'static str)> {
     let tiers = "There is no tiered storage.";
-    let moves = broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0..));
     vec![
-        (moves.change(Change::Dynamic), "Replicas are not moved between one broker's directories."),
         (
             topic("file.delete.delay.ms", long(0..))
                 .or("log.segment.delete.delay.ms")
-                .default("60000"),
-            "A deleted segment stays readable for exactly as long as a fetch holds it.",
+                .default("60000")
+                .harmless(),
+            "A deleted segment stays readable for exactly as long as a fetch holds it, so any delay is accepted.",
         ),
         (
             topic("preallocate", BOOLEAN).or("log.preallocate").default("false"),

@@ -74,17 +74,11 @@ fn features() -> Vec<(&'static str, Vec<Setting>)> {
             ],
         ),
         (
-            "The broker compresses at each codec's default level.",
+            "The broker has only LZ4's fast compressor, which is Kafka's at level 9.",
             vec![
-                topic("compression.gzip.level", int(-1..=9))
-                    .or("compression.gzip.level")
-                    .default("-1"),
                 topic("compression.lz4.level", int(1..=17))
                     .or("compression.lz4.level")
                     .default("9"),
-                topic("compression.zstd.level", int(-131072..=22))
-                    .or("compression.zstd.level")
-                    .default("3"),
             ],
         ),
         ("Every log directory takes new partitions.", vec![broker("cordoned.log.dirs", LIST)]),

@@ -7,6 +7,12 @@ area! { topics, "Topics",
     /// The codec in which batches are stored; `producer` keeps each as it came.
     compression_type: CompressionType = topic("compression.type", CompressionType::RULE)
         .or("compression.type").default("producer");
+    /// How hard the broker compresses under `compression.type=gzip`; -1 is the codec's default.
+    compression_gzip_level: i32 = topic("compression.gzip.level", GZIP_LEVEL)
+        .or("compression.gzip.level").default("-1");
+    /// How hard the broker compresses under `compression.type=zstd`.
+    compression_zstd_level: i32 = topic("compression.zstd.level", int(-131072..=22))
+        .or("compression.zstd.level").default("3");
     /// A segment is deleted when its newest record is this old; -1 means never.
     retention_ms: i64 = topic("retention.ms", long(-1..)).or("log.retention.ms")
         .or_in(MINUTES, "log.retention.minutes").or_in(HOURS, "log.retention.hours").default("168");

@@ -110,12 +110,22 @@ fn a_bad_setting_names_line_key_and_what_is_allowed() {
         ("kring.cpus=0-99999999999", "line 1: kring.cpus must be a list of CPU numbers"),
         ("kring.http.listener=9644", "line 1: kring.http.listener must be HOST:PORT or empty"),
         ("log.dirs=,", "line 1: log.dirs must be a list of one or more directories"),
-        ("log.dirs=\"/a\"", "line 1: log.dirs must be a list of one or more directories"),
-        ("log.dirs=/a # disk", "line 1: log.dirs must be a list of one or more directories"),
+        ("broker.rack=“a”", "line 1: broker.rack must be a name of up to 255 bytes, without"),
+        ("broker.rack=a ; left", "line 1: broker.rack must be a name of up to 255 bytes, without"),
         ("log.dirs=/a,/a/", "line 1: log.dirs must name each directory once"),
         ("node.id=1\nbroker.id=2", "line 2: broker.id is 2 but node.id is 1 (line 1)"),
         ("replica.lag.time.max.ms=1", "line 1: replica.lag.time.max.ms must be at least replica."),
     ]);
+}
+
+#[test]
+fn directories_typed_as_for_a_shell_or_another_format_are_refused() {
+    let typed =
+        ["\"/a\"", "/a,'/b'", "“/a”", "/a # disk", "/a;/b", "/a /b", "~/a", "$HOME/a", "/${X}"];
+    for value in typed {
+        assert_refused(&[(&format!("log.dirs={value}"), "line 1: log.dirs must be a list of one")]);
+    }
+    assert_eq!(load("log.dirs=/it's/no#1~$").log_dirs.len(), 1);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The behaviour of the module as its callers see it.
 
 mod deployment;
+mod environment;
 mod loading;
 mod run_time;
 

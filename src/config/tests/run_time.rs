@@ -78,6 +78,8 @@ fn a_topic_override_is_refused_in_kafkas_words() {
         ("min.cleanable.dirty.ratio", "1.5", "Value must be no more than 1"),
         ("cleanup.policy", "shred", "String must be one of: compact, delete"),
         ("preallocate", "1", "Expected value to be either true or false"),
+        ("preallocate", "true", "A segment's file grows as it is written."),
+        ("compression.gzip.level", "0", "Value must be a whole number from 1 to 9, or -1"),
         ("remote.storage.enable", "true", "There is no tiered storage."),
     ];
     for (key, value, reason) in cases {

@@ -77,8 +77,9 @@ fn inflate_member(input: &mut &[u8], output: &mut [u8]) -> Result<usize, Failure
     Ok(written)
 }
 
-pub fn deflate(input: &[u8]) -> io::Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+pub fn deflate(input: &[u8], level: Option<i32>) -> io::Result<Vec<u8>> {
+    let level = level.and_then(|level| level.try_into().ok()).map(Compression::new);
+    let mut encoder = GzEncoder::new(Vec::new(), level.unwrap_or_default());
     encoder.write_all(input)?;
     encoder.finish()
 }

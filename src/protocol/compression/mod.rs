@@ -122,14 +122,14 @@ pub fn inflate(codec: Codec, input: &[u8], limit: usize) -> Result<Inflated<'_>,
     }
 }
 
-/// Writes the form of each codec that Kafka's Java client writes, at its default level.
-pub fn deflate(codec: Codec, input: Vec<u8>) -> Vec<u8> {
+/// Writes the form of each codec that Kafka's Java client writes. Only gzip and zstd have levels.
+pub fn deflate(codec: Codec, level: Option<i32>, input: Vec<u8>) -> Vec<u8> {
     let output = match codec {
         Codec::None => return input,
-        Codec::Gzip => gzip::deflate(&input),
+        Codec::Gzip => gzip::deflate(&input, level),
         Codec::Snappy => snappy::deflate(&input),
         Codec::Lz4 => lz4::deflate(&input),
-        Codec::Zstd => zstandard::deflate(&input),
+        Codec::Zstd => zstandard::deflate(&input, level),
     };
     output.expect("compressing from memory to memory cannot fail")
 }

@@ -40,6 +40,6 @@ fn inflate_frame(frame: &[u8], output: &mut [u8]) -> Result<usize, Failure> {
     })
 }
 
-pub fn deflate(input: &[u8]) -> io::Result<Vec<u8>> {
-    zstd::bulk::compress(input, zstd::DEFAULT_COMPRESSION_LEVEL)
+pub fn deflate(input: &[u8], level: Option<i32>) -> io::Result<Vec<u8>> {
+    zstd::bulk::compress(input, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL))
 }

@@ -37,14 +37,15 @@ fn streamed_zstd(window_log: u32, input: &[u8]) -> Vec<u8> {
 /// `input` in every form that clients send.
 fn forms(input: &[u8]) -> Vec<(Codec, Vec<u8>)> {
     let (front, back) = input.split_at(input.len() / 2);
-    let joined =
-        |codec| (codec, [deflate(codec, front.into()), deflate(codec, back.into())].concat());
+    let joined = |codec| {
+        (codec, [deflate(codec, None, front.into()), deflate(codec, None, back.into())].concat())
+    };
     let named = flate2::GzBuilder::new().filename("name").comment("comment").extra([1, 2, 3]);
     let mut named = named.write(Vec::new(), flate2::Compression::fast());
     named.write_all(input).unwrap();
     let checked = FrameInfo::new().block_checksums(true).content_checksum(true);
     let checked = checked.content_size(Some(input.len() as u64)).block_size(BlockSize::Max4MB);
-    let mut forms = COMPRESSING.map(|codec| (codec, deflate(codec, input.into()))).to_vec();
+    let mut forms = COMPRESSING.map(|codec| (codec, deflate(codec, None, input.into()))).to_vec();
     forms.extend([Codec::Gzip, Codec::Snappy, Codec::Zstd].map(joined));
     forms.extend([
         (Codec::Gzip, named.finish().unwrap()),
@@ -107,8 +108,8 @@ fn streams_that_consumers_could_not_read_are_refused() {
     assert!(is_invalid(Codec::Lz4, &flipped(lz4(frame(), &input), 6)));
     assert!(is_invalid(Codec::Lz4, &flipped(lz4(frame().content_checksum(true), &input), -1)));
     assert!(is_invalid(Codec::Lz4, &flipped(lz4(frame().block_checksums(true), &input), -5)));
-    assert!(is_invalid(Codec::Gzip, &flipped(deflate(Codec::Gzip, input.clone()), -1)));
-    assert!(is_invalid(Codec::Gzip, &flipped(deflate(Codec::Gzip, input.clone()), -5)));
+    assert!(is_invalid(Codec::Gzip, &flipped(deflate(Codec::Gzip, None, input.clone()), -1)));
+    assert!(is_invalid(Codec::Gzip, &flipped(deflate(Codec::Gzip, None, input.clone()), -5)));
     assert!(is_invalid(Codec::Zstd, &streamed_zstd(28, &input)));
     assert!(is_invalid(Codec::Snappy, &[0xff, 0xff, 0xff, 0xff, 0x0f, 0, 0]));
 }

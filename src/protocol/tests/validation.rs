@@ -19,6 +19,7 @@ const RULES: ProduceRules = ProduceRules {
     timestamp_after_max_ms: 10,
     allow_zstd: true,
     target_codec: None,
+    target_level: None,
 };
 
 /// No key, the value `v`, and the header `h` twice: with the value `1` and with none.

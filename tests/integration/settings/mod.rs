@@ -1,8 +1,10 @@
 //! `kring check-config`, run as a user runs it.
 
+mod topics;
+
 use std::fs;
 
-use crate::harness::{Finished, Program, scratch_directory};
+use crate::harness::{Broker, Finished, Program, scratch_directory};
 
 const SINGLE_NODE: &str = "process.roles=broker,controller\n\
                            node.id=4\n\
@@ -90,4 +92,24 @@ fn what_is_not_a_properties_file_exits_2() {
     assert_refuses(&check("", &["."]), "cannot read .: Is a directory");
     assert_refuses(&check([0; 64], &["server.properties"]), "line 1: this is not text");
     assert_refuses(&check(vec![b'#'; 9 << 20], &["server.properties"]), "at most 8 MiB");
+}
+
+#[test]
+fn a_broker_takes_settings_from_the_variables_of_kafkas_container_image() {
+    let mut broker = Broker::new(&[]);
+    let variables = [
+        ("KAFKA_NODE_ID", "12"),
+        ("KAFKA_PROCESS_ROLES", "broker,controller"),
+        ("KAFKA_NUM_PARTITIONS", "3"),
+        ("KAFKA_HOME", "/opt/kafka"),
+        ("KAFKA_HEAP_OPTS", "-Xmx1G"),
+    ];
+    variables.iter().for_each(|(name, value)| broker.set_env(name, value));
+    broker.restart();
+    broker.client().create_topic("wide", -1, 1, &[]);
+    let metadata = broker.client().metadata(&["wide"]);
+    assert_eq!((metadata.brokers[0].node_id.0, metadata.topics[0].partitions.len()), (12, 3));
+    let log = broker.log();
+    assert!(log.contains("KAFKA_PROCESS_ROLES: process.roles has no effect"), "{log}");
+    assert!(!log.contains("KAFKA_H"), "{log}");
 }
