@@ -1,6 +1,7 @@
 """Runs seeds side by side, checks their histories, and reports."""
 
 import argparse
+import gc
 import os
 import re
 import shutil
@@ -88,6 +89,8 @@ def run_seed(seed: int, options: argparse.Namespace, has_loop_devices: bool) -> 
 def main() -> int:
     # The sandboxes end with this process, so there is nothing to wind down.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # A history is a great many objects without cycles.
+    gc.set_threshold(1_000_000)
     options = parse_options()
     if obstacle := obstacle_to("namespaces"):
         print(f"The fault campaign is left out, because it cannot make its namespaces: {obstacle}", file=sys.stderr)

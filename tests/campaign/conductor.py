@@ -67,7 +67,10 @@ def commit_first_offsets(stage: Stage) -> bool:
 
 
 def wait_for_progress(stage: Stage) -> None:
-    healed, history = Healed(monotonic(), partitions_of(*TOPICS)), History()
+    history = History()
+    # Nothing from before counts.
+    history.new_lines(stage.journals)
+    healed = Healed(monotonic(), partitions_of(*TOPICS))
     stage.journal.note(healed)
     stage.wait_until_whole()
 

@@ -170,11 +170,18 @@ class History:
         return self.events[kind]
 
     def catch_up(self, directory: Path) -> None:
-        """Adds the whole lines that the journals have gained."""
+        for lines in self.new_lines(directory):
+            # One document is parsed several times faster than its lines.
+            for name, *fields in json.loads(b"[%s]" % lines.replace(b"\n", b",")):
+                self.events[KINDS[name]].append(KINDS[name](*fields))
+
+    def new_lines(self, directory: Path) -> list[bytes]:
+        """Takes the whole lines that each journal has gained."""
+        gains = []
         for path in directory.glob("*.jsonl"):
             with path.open("rb") as file:
                 position = file.seek(self.positions.get(path, 0))
                 lines, newline, _ = file.read().rpartition(b"\n")
             self.positions[path] = position + len(lines) + len(newline)
-            for name, *fields in map(json.loads, lines.splitlines()):
-                self.events[KINDS[name]].append(KINDS[name](*fields))
+            gains.append(lines)
+        return gains

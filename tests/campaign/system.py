@@ -11,7 +11,7 @@ def run(*command: object, script: str = "") -> None:
     words = [str(word) for word in command]
     result = subprocess.run(words, input=script, capture_output=True, text=True, check=False)
     if result.returncode:
-        raise ChildProcessError(f"{' '.join(words)}: {(result.stderr or result.stdout).strip()}")
+        raise ChildProcessError(f"{' '.join(words)} failed:\n{(result.stderr or result.stdout).strip()}")
 
 
 class Process:
