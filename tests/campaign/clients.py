@@ -221,7 +221,7 @@ def write(client: Client) -> None:
     drain(producer)
     while client.goes_on():
         if len(producer) < MOST_UNACKNOWLEDGED:
-            client.send(producer, [client.record(partition) for partition in 5 * partitions_of(PLAIN)])
+            client.send(producer, [client.record(partition) for partition in 3 * partitions_of(PLAIN)])
         producer.poll(0)
     drain(producer)
 

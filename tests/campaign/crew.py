@@ -8,6 +8,7 @@ from .clients import GAVE_UP
 from .system import Process
 
 SEATS = {
+    "steady-writer": "write",
     "writer": "write",
     "hasty-writer": "write_with_one_ack",
     "transactor": "write_transactions",
@@ -17,8 +18,8 @@ SEATS = {
     "reader-b": "read",
     "tail": "tail",
 }
-# A new tail would read everything again, and a new hasty writer would test nothing new.
-CHURNING_SEATS = [seat for seat in SEATS if seat not in ("tail", "hasty-writer")]
+# The steady writer keeps up the load through every outage, and a new tail would read everything again.
+CHURNING_SEATS = [seat for seat in SEATS if seat not in ("steady-writer", "hasty-writer", "tail")]
 
 
 class Crew:
