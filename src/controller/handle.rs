@@ -12,7 +12,9 @@ use tracing::warn;
 use super::rules::Input;
 use crate::config::Config;
 use crate::ids::{ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
-use crate::link::{self, Call, Command, Incarnation, NewTopic, Outcome, Refusal, Reply, Request};
+use crate::link::{
+    self, Call, Command, Incarnation, NewTopic, Outcome, Overview, Refusal, Reply, Request,
+};
 use crate::metadata::Overrides;
 use crate::replication::{IsrAnswer, IsrProposal};
 use crate::{groups, transactions};
@@ -141,6 +143,14 @@ impl ControlHandle {
         let _ = self.0.proposals.send((proposal, reply)).await;
         // With the control plane gone, the proposal has to stay pending.
         answer.await.unwrap_or(IsrAnswer::Superseded)
+    }
+
+    /// `None` if no controller answers in time.
+    pub async fn overview(&self, patience: Duration) -> Option<Overview> {
+        match self.send(Request::Overview, patience).await? {
+            Reply::Overview(overview) => Some(*overview),
+            _ => None,
+        }
     }
 
     /// Takes this broker's replicas out of service until it restarts.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Command, LoadReport, NotMeasured, Outcome, PlanOrder};
+use super::{Command, LoadReport, NotMeasured, Outcome, Overview, PlanOrder};
 use crate::balancer::status::Status;
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionId, ProducerId,
@@ -66,6 +66,7 @@ pub enum Request {
     PlanStatus,
     /// Which image was published last. It is answered at once, with [`Reply::Done`].
     LatestVersion,
+    Overview,
 }
 
 impl Request {
@@ -142,6 +143,7 @@ pub enum Reply {
     Snapshot(Result<String, NotMeasured>),
     PlanRefused(String),
     PlanStatus(Box<Status>),
+    Overview(Box<Overview>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod connection;
 mod frame;
 mod load;
 mod message;
+mod overview;
 mod plan;
 
 pub use command::{
@@ -18,4 +19,5 @@ pub use frame::{
 };
 pub use load::{Capacity, Load, LoadReport, NotMeasured};
 pub use message::{AwaitedPosition, Call, Incarnation, Registrant, Reply, Request, Update};
+pub use overview::{BrokerLoad, HotPartition, Overview, Pulse, RunningMove};
 pub use plan::{NewPlan, PlanOrder};

@@ -131,6 +131,7 @@ impl Executor {
     /// With no task left to run, the reactor has its pass anyway.
     fn end_slice_if_spent(&self, tasks: &Tasks) {
         if tasks.has_work() && self.is_slice_spent() {
+            super::stalls::note_turn(self.reactor.since_last_pass());
             self.reactor.pass(tasks, Some(Duration::ZERO));
             // The first poll ends the queue's turn, and the rest would only queue this task again.
             glommio::executor().yield_task_queue_now().now_or_never();

@@ -11,6 +11,7 @@ mod reactor;
 mod ring;
 mod send;
 mod socket;
+mod stalls;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -27,3 +28,4 @@ pub use probe::{UringUnavailable, probe_io_uring, raise_descriptor_limit};
 pub use reactor::set_alarm;
 pub use send::{FileRange, Piece, SendPath, Sender};
 pub use socket::Socket;
+pub use stalls::{Stalls, stalls};

@@ -73,10 +73,12 @@ impl Reactor {
         while self.rung.poll(self.doorbell.as_fd(), context).is_ready() {}
         self.doorbell.prepare_to_sleep();
         self.woken.try_iter().for_each(|key| tasks.wake(key));
+        let now = Instant::now();
+        super::stalls::note_turn(now - self.last_pass.get());
         if tasks.has_work() {
             return Some(Duration::ZERO);
         }
         let deadline = ALARM.with_borrow(|alarm| alarm.as_ref().map(|(deadline, _)| *deadline));
-        deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+        deadline.map(|deadline| deadline.saturating_duration_since(now))
     }
 }

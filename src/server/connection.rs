@@ -19,6 +19,7 @@ use super::frames::{Frame, Frames};
 use super::listeners::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
+use crate::metrics::{Stage, Stopwatch};
 use crate::runtime::{self, Event, Piece, Socket};
 use crate::shard::{Charge, Shard, Timers};
 
@@ -49,7 +50,7 @@ struct Connection {
     socket: Rc<Socket>,
     caller: Rc<Caller>,
     /// Produces that wait for their outcome, oldest first.
-    pipeline: RefCell<VecDeque<(LocalBoxFuture<'static, Reply>, Charge)>>,
+    pipeline: RefCell<VecDeque<(LocalBoxFuture<'static, Reply>, Charge, Stopwatch)>>,
     /// Counts them until their replies are sent.
     unanswered: Cell<usize>,
     answered: Event,
@@ -126,9 +127,10 @@ impl Connection {
     }
 
     async fn serve(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
-        self.shard.counters.requests.add(1);
+        let mut stopwatch = self.shard.requests.begin(head.api_key);
         let is_produce = head.api_key == ApiKey::Produce as i16;
         self.until_unanswered_below(if is_produce { MAX_PIPELINED_PRODUCES } else { 1 }).await;
+        stopwatch.end_stage(Stage::Queue);
 
         self.is_serving.set(true);
         let call =
@@ -147,11 +149,12 @@ impl Connection {
             call.start().await?
         };
         self.is_serving.set(false);
+        stopwatch.end_stage(Stage::Handle);
 
         match started {
-            Started::Answered(pieces) => self.send(pieces).await?,
+            Started::Answered(pieces) => self.send(pieces).await.map(|()| stopwatch.finish())?,
             Started::Pipelined(reply) => {
-                self.pipeline.borrow_mut().push_back((reply, charge));
+                self.pipeline.borrow_mut().push_back((reply, charge, stopwatch));
                 self.unanswered.update(|count| count + 1);
             }
         }
@@ -166,15 +169,17 @@ impl Connection {
 
     /// Sends together all the replies that are ready.
     async fn send_pipelined_replies(&self) -> End {
+        let mut sending = Vec::new();
         loop {
             let (mut pieces, mut count, mut fault) = (Vec::new(), 0, None);
             poll_fn(|context| {
                 let mut pipeline = self.pipeline.borrow_mut();
                 while fault.is_none()
-                    && let Some((reply, _)) = pipeline.front_mut()
+                    && let Some((reply, _, stopwatch)) = pipeline.front_mut()
                     && let Poll::Ready(reply) = reply.as_mut().poll(context)
                 {
-                    pipeline.pop_front();
+                    stopwatch.end_stage(Stage::Acknowledge);
+                    sending.extend(pipeline.pop_front().map(|(.., stopwatch)| stopwatch));
                     count += 1;
                     match reply {
                         Ok(reply) if pieces.is_empty() => pieces = reply,
@@ -191,6 +196,7 @@ impl Connection {
             if let Some(end) = sent.err().map(End::from).or(fault.map(End::from)) {
                 return end;
             }
+            sending.drain(..).for_each(Stopwatch::finish);
             self.unanswered.update(|unanswered| unanswered - count);
             self.answered.notify();
         }

@@ -111,6 +111,7 @@ struct Broker {
     directory_events: mpsc::UnboundedReceiver<DirectoryEvent>,
     /// Listeners and HTTP; dropping it ends them.
     tasks: JoinSet<()>,
+    seats: Seats,
     is_ready: Arc<AtomicBool>,
     /// Nothing was lost, or the controller knows of the loss.
     is_trusted: bool,
@@ -151,6 +152,7 @@ impl Broker {
             .inspect_err(|_| services.mailboxes.close())?;
         Ok(Self {
             publisher: Publisher::new(Arc::clone(&services), view),
+            seats: Seats::new(config.shards),
             config,
             directories,
             services,
@@ -165,7 +167,9 @@ impl Broker {
     fn start_http(&mut self, socket: Option<std::net::TcpListener>) -> Result<(), ServeError> {
         if let Some(socket) = socket {
             let status = http::Status {
-                mailboxes: self.services.mailboxes.clone(),
+                services: Arc::clone(&self.services),
+                tally: self.publisher.tally(),
+                seats: self.seats.clone(),
                 is_ready: Arc::clone(&self.is_ready),
             };
             self.tasks.spawn_local(http::start(socket, status)?);
@@ -183,12 +187,11 @@ impl Broker {
     }
 
     fn listen(&mut self, listeners: Vec<Listener>) -> Result<(), ServeError> {
-        let seats = Seats::new(self.config.shards);
         for listener in listeners {
             self.tasks.spawn_local(listener.start(
                 &self.config,
                 self.services.mailboxes.clone(),
-                seats.clone(),
+                self.seats.clone(),
             )?);
         }
         self.tasks.spawn_local(self.publisher.clone().level_shards());

@@ -17,7 +17,7 @@ use crate::metadata::Endpoint;
 use crate::shard::Mailboxes;
 
 /// Without descriptors `accept` fails at once, and would spin.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     socket: TcpListener,
@@ -92,9 +92,13 @@ impl Seats {
         Self((0..shards).map(|_| AtomicUsize::new(0)).collect())
     }
 
+    pub fn counts(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().map(|count| count.load(Ordering::Relaxed))
+    }
+
     fn take(&self, limit: usize) -> Option<Seat> {
-        let counts = || self.0.iter().map(|count| count.load(Ordering::Relaxed));
-        let (_, shard) = counts().zip(0..).min().filter(|_| counts().sum::<usize>() < limit)?;
+        let has_room = self.counts().sum::<usize>() < limit;
+        let (_, shard) = self.counts().zip(0..).min().filter(|_| has_room)?;
         self.0[shard].fetch_add(1, Ordering::Relaxed);
         Some(Seat { seats: self.clone(), shard })
     }

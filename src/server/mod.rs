@@ -11,6 +11,7 @@ mod listeners;
 mod load;
 mod placement;
 mod publisher;
+mod tally;
 
 use std::io;
 

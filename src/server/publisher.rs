@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
@@ -17,6 +17,7 @@ use tracing::{error, info, warn};
 use super::leveller::{Leveller, ShardMove};
 use super::load;
 use super::placement::Placement;
+use super::tally::Tally;
 use crate::config::Config;
 use crate::controller::LocalBroker;
 use crate::ids::{BrokerEpoch, PartitionId};
@@ -39,6 +40,7 @@ struct Shared {
     static_config: Arc<Config>,
     placement: RefCell<Placement>,
     leveller: RefCell<Leveller>,
+    tally: watch::Sender<Tally>,
     /// Logs that could not be opened, and that no shard has.
     damaged: RefCell<HashMap<PartitionId, StoredLog>>,
     deletions: RefCell<Vec<Deletion>>,
@@ -54,6 +56,7 @@ impl Publisher {
             static_config: Arc::clone(&view.config),
             placement: RefCell::new(placement),
             leveller: RefCell::default(),
+            tally: watch::Sender::default(),
             damaged: RefCell::default(),
             deletions: RefCell::default(),
             published: Mutex::new(view),
@@ -86,6 +89,10 @@ impl Publisher {
             }
         }
         Ok(lost_nothing)
+    }
+
+    pub fn tally(&self) -> watch::Receiver<Tally> {
+        self.0.tally.subscribe()
     }
 
     pub fn damaged(&self) -> Vec<PartitionId> {
@@ -279,6 +286,8 @@ impl Publisher {
 impl LocalBroker for Publisher {
     async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch) {
         let mut published = self.0.published.lock().await;
+        let me = self.0.static_config.node_id;
+        self.0.tally.send_modify(|tally| tally.on_image(&published.image, &image, me));
         self.retire(&image).await;
         let plan = |image: &Image| image.balancing.running().map(|run| run.id);
         if plan(&image) != plan(&published.image) {
@@ -300,6 +309,7 @@ impl LocalBroker for Publisher {
             load::measure(&self.0.services, &self.0.static_config, takes_inventory).await;
         self.0.leveller.borrow_mut().observe(&measured.reading);
         self.0.placement.borrow_mut().observe(&measured.reading);
+        self.0.tally.send_modify(|tally| tally.on_reading(&measured.reading));
         (measured.at, measured.load)
     }
 }

@@ -16,6 +16,7 @@ impl Shard {
     /// What has happened since the last call. Only an inventory looks at idle partitions.
     pub fn take_load(&self, takes_inventory: bool) -> ShardLoad {
         let reading = self.meter.take();
+        self.requests.begin_second();
         let partitions: Vec<Rc<Partition>> = match takes_inventory {
             true => self.partitions(),
             false => reading.replicas.keys().filter_map(|&id| self.partition(id).ok()).collect(),

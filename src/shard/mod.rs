@@ -11,6 +11,7 @@ mod fetch;
 mod follower;
 mod groups;
 mod housekeeping;
+mod lag;
 mod load;
 mod mailbox;
 mod markers;
@@ -34,6 +35,7 @@ pub use budget::{Budget, Charge};
 pub use coordinator::{Host, Hosted};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
+pub use lag::{Lag, Lags};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
     Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, Visibility,
@@ -46,9 +48,9 @@ use crate::config::{Config, FetchPath};
 use crate::controller::ControlHandle;
 use crate::ids::{BrokerId, PartitionId};
 use crate::metadata::Image;
-use crate::metrics::{Meter, ShardCounters, ShardReport};
+use crate::metrics::{Meter, RequestMeter, ShardCounters, ShardReport};
 use crate::replication::Throttle;
-use crate::runtime::{Event, Pool, SendPath, Sender};
+use crate::runtime::{self, Event, Pool, SendPath, Sender};
 use crate::storage::{Disk, ShardStorage};
 
 /// What all shards are given. None of it is touched by an ordinary produce or fetch.
@@ -76,6 +78,7 @@ pub struct Shard {
     pub sender: Sender,
     pub counters: ShardCounters,
     pub meter: Meter,
+    pub requests: RequestMeter,
     view: RefCell<Rc<View>>,
     /// Signalled once every shard serves under a new view.
     view_settled: Event,
@@ -110,6 +113,7 @@ impl Shard {
             sender: Sender::new(forced),
             counters: ShardCounters::default(),
             meter: Meter::new(config.listeners.iter().map(|it| it.name.clone()).collect()),
+            requests: RequestMeter::default(),
             view: RefCell::new(Rc::new(view)),
             view_settled: Event::default(),
             settled_views: Cell::new(0),
@@ -167,13 +171,18 @@ impl Shard {
         let count = |test: fn(&Partition) -> bool| partitions.iter().filter(|it| test(it)).count();
         ShardReport {
             counters: self.counters.clone(),
+            apis: self.requests.report(),
             fetched_bytes: SendPath::ALL
                 .map(|path| (path.name(), self.sender.sent_bytes(path)))
                 .into(),
             listeners: self.meter.listener_totals(),
+            cpu_time: runtime::thread_cpu_time(),
+            stalls: runtime::stalls(),
             partitions: partitions.len(),
             leaders: count(|partition| partition.leader_epoch().is_some()),
             under_replicated: count(Partition::is_under_replicated),
+            under_min_isr: count(Partition::is_under_min_isr),
+            log_bytes: partitions.iter().map(|it| it.log().size_bytes()).sum(),
             fetch_sessions: self.sessions.borrow().len(),
             timers: self.timers.len(),
             request_bytes: self.budget.used(),

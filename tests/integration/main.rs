@@ -7,6 +7,7 @@ mod conformance;
 mod control;
 mod groups;
 mod harness;
+mod http;
 mod planning;
 mod settings;
 mod simulator;

@@ -73,6 +73,10 @@ pub(super) async fn run<S: Store>(
                     let _ = reply.send(Reply::PlanStatus(Box::new(status)));
                     Input::Tick
                 }
+                Envelope::Request { seen, request: Request::Overview, reply } if seen <= epoch => {
+                    let _ = reply.send(reporting::overview(node, controller.image()));
+                    Input::Tick
+                }
                 Envelope::Request { seen, request, reply } => {
                     if request.creates_partitions() {
                         controller.prefer(reporting::preferences(node, controller.image()));

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep_until;
 
-use super::LocalBroker;
 use super::node::Node;
+use super::{LocalBroker, balancing};
 use crate::config::BalancerMode;
 use crate::controller::rules::Preferences;
 use crate::link::{LoadReport, Reply, Request};
@@ -46,6 +46,12 @@ pub(super) fn snapshot(node: &Node, image: &Image) -> Reply {
     let snapshot =
         node.loads.borrow().snapshot(Instant::now(), image, &node.settings(image).balancer_drain);
     Reply::Snapshot(snapshot.map(|snapshot| snapshot.to_json()))
+}
+
+pub(super) fn overview(node: &Node, image: &Image) -> Reply {
+    let mut overview = node.loads.borrow().overview(Instant::now(), image);
+    overview.plan = balancing::status(node, image).progress.filter(|plan| plan.end.is_none());
+    Reply::Overview(Box::new(overview))
 }
 
 pub(super) fn preferences(node: &Node, image: &Image) -> Preferences {

@@ -66,7 +66,9 @@ impl<'a> Draft<'a> {
             Request::Plan(order) => self.obey(order),
             Request::Poll { .. } | Request::LatestVersion => unreachable!("the feed answers these"),
             // The driver answers these, unless they are meant for a later controller.
-            Request::Load(_) | Request::Snapshot | Request::PlanStatus => Reply::NotController,
+            Request::Load(_) | Request::Snapshot | Request::PlanStatus | Request::Overview => {
+                Reply::NotController
+            }
         }
     }
 

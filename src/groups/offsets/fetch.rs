@@ -14,8 +14,21 @@ use super::table::GroupOffsets;
 use crate::groups::answer::Outcome;
 use crate::groups::coordinator::GroupCoordinator;
 use crate::groups::name::wire;
+use crate::ids::PartitionId;
 
 impl GroupCoordinator {
+    /// Each group and topic, with the offsets that are in force.
+    pub fn commits(
+        &self,
+    ) -> impl Iterator<Item = (&str, &str, impl ExactSizeIterator<Item = (PartitionId, i64)>)> {
+        self.store.offsets.in_force().map(|(group, topic, partitions)| {
+            let offsets = partitions.iter().map(|(&index, committed)| {
+                (PartitionId { topic: committed.topic, index }, committed.offset)
+            });
+            (&**group, &**topic, offsets)
+        })
+    }
+
     /// With `require_stable`, an offset that an open transaction may replace is an error.
     pub fn fetch(
         &self,

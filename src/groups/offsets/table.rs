@@ -83,6 +83,13 @@ impl Offsets {
         self.groups.keys()
     }
 
+    /// By group and topic.
+    pub fn in_force(&self) -> impl Iterator<Item = (&Name, &Name, &BTreeMap<i32, Committed>)> {
+        self.groups.iter().flat_map(|(group, offsets)| {
+            offsets.committed.topics().map(move |(topic, partitions)| (group, topic, partitions))
+        })
+    }
+
     pub fn insert(
         &mut self,
         group: &str,

@@ -60,6 +60,7 @@ impl Shard {
         for fetched in partitions.iter().filter_map(|answer| answer.outcome.as_ref().ok()) {
             if let Some(rate) = fetched.throttle_rate {
                 self.services.leader_throttle.charge(now_ms, fetched.records.size, rate);
+                self.counters.leader_throttled_bytes.add(fetched.records.size);
             }
         }
         let session_id = self.sessions.borrow_mut().put_back(session, now_ms);

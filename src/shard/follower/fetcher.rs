@@ -128,6 +128,7 @@ impl Fetcher {
             let bytes = self.store(&exchange, reply).await;
             if let Some(rate) = rate {
                 self.shard.services.follower_throttle.charge(Timers::now_ms(), bytes, rate);
+                self.shard.counters.follower_throttled_bytes.add(bytes);
             }
         }
         Ok(())

@@ -8,4 +8,4 @@ mod failover;
 mod restart;
 #[cfg(feature = "peers")]
 mod tools;
-mod wire;
+pub mod wire;

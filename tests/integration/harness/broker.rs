@@ -123,6 +123,10 @@ impl Broker {
         self.port.address()
     }
 
+    pub fn http_address(&self) -> String {
+        self.http_port.address()
+    }
+
     pub(super) fn show_log_on_failure(&self) {
         self.process.iter().for_each(Process::show_on_failure);
     }
@@ -160,6 +164,11 @@ impl Broker {
     /// The sum of a metric's series that have all these labels. There must be one.
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let sum = self.find_metric(name, labels);
+        sum.unwrap_or_else(|| panic!("no series {name} {labels:?} in\n{}", self.get("/metrics").1))
+    }
+
+    pub fn find_metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
         let (_, page) = self.get("/metrics");
         let value_if_chosen = |line: &str| {
             let (series, value) = line.strip_prefix(name)?.rsplit_once(' ')?;
@@ -171,8 +180,7 @@ impl Broker {
             let chosen = (series.is_empty() || series.starts_with('{')) && labels.iter().all(has);
             chosen.then(|| value.parse::<f64>().unwrap())
         };
-        let sum = page.lines().filter_map(value_if_chosen).reduce(|sum, value| sum + value);
-        sum.unwrap_or_else(|| panic!("no series {name} {labels:?} in\n{page}"))
+        page.lines().filter_map(value_if_chosen).reduce(|sum, value| sum + value)
     }
 }
 

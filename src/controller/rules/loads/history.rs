@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::ids::{BrokerId, PartitionId};
 
@@ -98,6 +98,17 @@ impl Window {
 
     pub fn bytes(&self, series: Series) -> f64 {
         self.slices.iter().filter_map(|(_, sums)| sums.get(&series)).fold(0.0, |sum, it| sum + it)
+    }
+
+    /// Those that have had traffic.
+    pub fn partitions(&self) -> HashSet<PartitionId> {
+        let partition = |series: &Series| match *series {
+            Series::Produced(id) | Series::Consumed(id) | Series::ConsumedFromFollowers(id) => {
+                Some(id)
+            }
+            Series::Listener(..) => None,
+        };
+        self.slices.iter().flat_map(|(_, sums)| sums.keys()).filter_map(partition).collect()
     }
 
     fn push_second(&mut self, sums: &Sums) {

@@ -3,6 +3,7 @@
 //! Rates belong to partitions and not to replicas, so they run on through elections and moves.
 
 mod history;
+mod overview;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use foldhash::HashMap;
 pub use self::weights::Weights;
 
 use self::history::{History, Series, Window};
+use self::overview::Trend;
 use crate::config::Config;
 use crate::ids::{BrokerEpoch, BrokerId, PartitionId, TopicId};
 use crate::link::{Capacity, Load, LoadReport};
@@ -32,6 +34,7 @@ pub struct Loads {
     origin: Instant,
     history: History,
     reporters: BTreeMap<BrokerId, Reporter>,
+    trends: BTreeMap<BrokerId, Trend>,
     /// When each partition was first seen in an image, and the last image looked at.
     births: HashMap<TopicId, Vec<f64>>,
     births_version: Option<ImageVersion>,
@@ -64,6 +67,7 @@ impl Loads {
             origin: now,
             history: History::new(lengths.collect()),
             reporters: BTreeMap::new(),
+            trends: BTreeMap::new(),
             births: HashMap::default(),
             births_version: None,
         }
@@ -90,6 +94,7 @@ impl Loads {
     fn accept(&mut self, now: Instant, time: f64, report: LoadReport) {
         let LoadReport { broker, epoch, from_us, until_us, load } = report;
         let (from, until) = (seconds(from_us), seconds(until_us));
+        self.trends.entry(broker).or_default().add(time, until - from, &load);
         let former = self.reporters.remove(&broker);
         let former = former.filter(|it| (it.epoch, it.until_us) == (epoch, from_us));
         let mut clock_offset = time - until;

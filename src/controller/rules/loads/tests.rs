@@ -212,3 +212,23 @@ fn a_partition_too_new_to_have_traffic_weighs_as_much_as_the_others() {
     let weights = rig.loads.weights(&rig.image).unwrap();
     assert_near(weights.with_one_more(BrokerId(1)) / (RATE * 1000) as f64, 3.0, 0.01);
 }
+
+#[test]
+fn an_overview_has_the_last_minutes_and_forgets_a_silent_broker() {
+    let mut rig = Rig::new(0);
+    rig.run(400);
+    let overview = rig.loads.overview(rig.now(), &rig.image);
+    let ([leader, follower], rate) =
+        ([0, 1].map(|id| &overview.brokers[&BrokerId(id)]), (RATE * 1000) as f64);
+    assert_near(leader.recent.ingress / rate, 1.0, 0.001);
+    assert_eq!((leader.stored_bytes, follower.stored_bytes), (70, 71));
+    assert_eq!((leader.recent.egress, follower.recent.ingress), (0.0, 0.0));
+    assert!((298.0..=300.0).contains(&leader.trend[0].0), "{:?}", leader.trend[0]);
+    assert_eq!(overview.hot.iter().map(|hot| hot.id).collect::<Vec<_>>(), [rig.id]);
+    assert_near(overview.hot[0].produced_bytes_per_sec / rate, 1.0, 0.001);
+
+    rig.senders[0].is_silent = true;
+    rig.run(11);
+    let overview = rig.loads.overview(rig.now(), &rig.image);
+    assert_eq!(overview.brokers[&BrokerId(0)].recent.ingress, 0.0);
+}

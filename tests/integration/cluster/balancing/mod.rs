@@ -3,6 +3,7 @@
 mod conformance;
 mod continuous;
 mod plans;
+mod watching;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -10,7 +10,7 @@ fn start_cluster() -> Cluster {
 }
 
 /// Until the records that filled the topic have left the window, a low throttle is refused.
-fn wait_until_idle(client: &Client) {
+pub fn wait_until_idle(client: &Client) {
     eventually("nothing is produced", || {
         let snapshot: Value = serde_json::from_str(&balance(client, "snapshot").run()).unwrap();
         let is_idle = |it: &Value| it["size_bytes"] != 0 && it["bytes_in_per_sec"] == 0.0;

@@ -1,0 +1,37 @@
+//! Counts over the partitions of an image.
+
+use std::collections::BTreeMap;
+
+use crate::ids::BrokerId;
+use crate::metadata::Image;
+
+#[derive(Default)]
+pub struct Census {
+    pub active_brokers: usize,
+    pub partitions: usize,
+    pub offline: usize,
+    /// A replica that a move is still adding does not make it so.
+    pub under_replicated: usize,
+    pub moving: usize,
+    pub leaders: BTreeMap<BrokerId, usize>,
+    pub replicas: BTreeMap<BrokerId, usize>,
+}
+
+impl Census {
+    pub fn of(image: &Image) -> Self {
+        let active_brokers = image.brokers.keys().filter(|&&id| image.is_active(id)).count();
+        let mut census = Self { active_brokers, ..Self::default() };
+        for (_, state) in image.partitions() {
+            census.partitions += 1;
+            census.moving += usize::from(state.is_moving());
+            census.under_replicated +=
+                usize::from(state.isr.len() + state.adding.len() < state.replicas.len());
+            match state.leader {
+                Some(leader) => *census.leaders.entry(leader).or_default() += 1,
+                None => census.offline += 1,
+            }
+            state.replicas.iter().for_each(|&id| *census.replicas.entry(id).or_default() += 1);
+        }
+        census
+    }
+}

@@ -1,0 +1,197 @@
+//! Every metric of `/metrics`. `docs/metrics.md` describes them, and a test compares the two.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use super::census::Census;
+use crate::metrics::{Exposition, Flow, Latencies, ShardReport, Stage};
+use crate::server::tally::Tally;
+use crate::shard::{Lag, Lags, View};
+
+/// The busiest are shown.
+const MAX_TOPICS: usize = 1_000;
+
+pub struct Scrape {
+    pub shards: Vec<ShardReport>,
+    /// By shard.
+    pub connections: Vec<usize>,
+    pub view: View,
+    pub tally: Tally,
+    pub lags: Lags,
+    pub offline_directories: usize,
+}
+
+impl Scrape {
+    pub fn render(&self) -> String {
+        let mut page = Exposition::default();
+        self.requests(&mut page);
+        self.latencies(&mut page);
+        self.bytes(&mut page);
+        self.topics(&mut page);
+        self.replication(&mut page);
+        self.throttles(&mut page);
+        self.consumers(&mut page);
+        self.shard_load(&mut page);
+        self.cluster(&mut page);
+        page.finish()
+    }
+
+    fn by_shard<T: Display>(&self, family: &mut Exposition, read: fn(&ShardReport) -> T) {
+        for (shard, report) in self.shards.iter().enumerate() {
+            family.sample(&[("shard", &shard)], read(report));
+        }
+    }
+
+    fn requests(&self, page: &mut Exposition) {
+        let apis = || {
+            let shards = self.shards.iter().enumerate();
+            shards.flat_map(|(shard, report)| report.apis.iter().map(move |api| (shard, api)))
+        };
+        page.counter("requests_total", "Requests received");
+        for (shard, api) in apis() {
+            page.sample(&[("api", &api.name), ("shard", &shard)], api.received);
+        }
+        page.gauge("waiting_requests", "Requests received and not answered yet");
+        for (shard, api) in apis() {
+            page.sample(&[("api", &api.name), ("shard", &shard)], api.waiting);
+        }
+        page.gauge("request_bytes", "Bytes of requests being read or served");
+        self.by_shard(page, |it| it.request_bytes);
+    }
+
+    fn latencies(&self, page: &mut Exposition) {
+        let mut wholes = BTreeMap::<_, Latencies>::new();
+        let mut stages = BTreeMap::<_, Latencies>::new();
+        for api in self.shards.iter().flat_map(|report| &report.apis) {
+            *wholes.entry(&api.name).or_default() += api.whole;
+            for (stage, latencies) in Stage::ALL.into_iter().zip(api.stages) {
+                *stages.entry((&api.name, stage)).or_default() += latencies;
+            }
+        }
+        page.histogram("request_duration_seconds", "From a request's arrival to its reply's end");
+        wholes.iter().for_each(|(api, latencies)| page.distribution(&[("api", api)], latencies));
+        page.histogram("request_stage_seconds", "The time of requests in each stage");
+        for ((api, stage), latencies) in stages.iter().filter(|(_, it)| it.count() > 0) {
+            page.distribution(&[("api", api), ("stage", &stage.name())], latencies);
+        }
+    }
+
+    fn bytes(&self, page: &mut Exposition) {
+        page.counter("produced_bytes_total", "Bytes appended as leader");
+        self.by_shard(page, |it| it.counters.produced_bytes.get());
+        page.counter("replicated_bytes_total", "Bytes appended as follower");
+        self.by_shard(page, |it| it.counters.replicated_bytes.get());
+        page.gauge("log_bytes", "The size of the logs");
+        self.by_shard(page, |it| it.log_bytes);
+        page.counter("fetched_bytes_total", "Bytes of records sent, by the path that carried them");
+        for (shard, report) in self.shards.iter().enumerate() {
+            for (path, bytes) in &report.fetched_bytes {
+                page.sample(&[("path", path), ("shard", &shard)], bytes);
+            }
+        }
+        page.counter("listener_bytes_total", "Bytes of records received and sent, by listener");
+        for (shard, report) in self.shards.iter().enumerate() {
+            for (listener, traffic) in &report.listeners {
+                for flow in Flow::ALL {
+                    page.sample(
+                        &[("listener", listener), ("kind", &flow.name()), ("shard", &shard)],
+                        traffic[flow],
+                    );
+                }
+            }
+        }
+    }
+
+    fn topics(&self, page: &mut Exposition) {
+        let named = |(id, traffic)| Some((&self.view.image.topics.get(id)?.name, traffic));
+        let mut topics: Vec<_> = self.tally.topics.iter().filter_map(named).collect();
+        topics.sort_unstable_by_key(|&(name, traffic)| (Reverse(traffic.total()), name));
+        page.counter("topic_bytes_total", "Bytes of records appended and sent, by topic");
+        for (name, traffic) in topics.into_iter().take(MAX_TOPICS) {
+            for flow in Flow::ALL.into_iter().filter(|&flow| traffic[flow] > 0) {
+                page.sample(&[("topic", name), ("kind", &flow.name())], traffic[flow]);
+            }
+        }
+    }
+
+    fn replication(&self, page: &mut Exposition) {
+        page.gauge("partitions", "Replicas held");
+        self.by_shard(page, |it| it.partitions);
+        page.gauge("leaders", "Partitions led");
+        self.by_shard(page, |it| it.leaders);
+        page.gauge("under_replicated_partitions", "Led with a replica outside the ISR");
+        self.by_shard(page, |it| it.under_replicated);
+        page.gauge("under_min_isr_partitions", "Led with an ISR below min.insync.replicas");
+        self.by_shard(page, |it| it.under_min_isr);
+        page.counter("isr_expands_total", "Replicas that joined the ISR of a partition led here");
+        page.sample(&[], self.tally.isr_expands);
+        page.counter("isr_shrinks_total", "Replicas that left the ISR of a partition led here");
+        page.sample(&[], self.tally.isr_shrinks);
+        page.gauge("offline_log_directories", "Log directories that have failed");
+        page.sample(&[], self.offline_directories);
+    }
+
+    fn throttles(&self, page: &mut Exposition) {
+        let sum = |read: fn(&ShardReport) -> u64| self.shards.iter().map(read).sum::<u64>();
+        page.counter("throttled_bytes_total", "Bytes sent and fetched under a throttle");
+        page.sample(&[("side", &"leader")], sum(|it| it.counters.leader_throttled_bytes.get()));
+        page.sample(&[("side", &"follower")], sum(|it| it.counters.follower_throttled_bytes.get()));
+
+        let View { config, image, .. } = &self.view;
+        let if_set = |rate: i64| (rate < i64::MAX).then_some(rate as u64);
+        page.gauge("throttle_bytes_per_second", "The rate of each throttle that is set");
+        for (throttle, rate) in [
+            ("leader", if_set(config.leader_replication_throttled_rate)),
+            ("follower", if_set(config.follower_replication_throttled_rate)),
+            ("plan", image.balancing.running().map(|run| run.bytes_per_sec)),
+        ] {
+            rate.into_iter().for_each(|rate| page.sample(&[("throttle", &throttle)], rate));
+        }
+    }
+
+    fn consumers(&self, page: &mut Exposition) {
+        page.gauge("consumer_lag_records", "From a group's committed offsets to a topic's end");
+        for Lag { group, topic, records } in &self.lags.known {
+            page.sample(&[("group", group), ("topic", topic)], records);
+        }
+        page.gauge("consumer_lags_omitted", "Pairs of a group and a topic whose lag is not shown");
+        page.sample(&[], self.lags.omitted);
+    }
+
+    fn shard_load(&self, page: &mut Exposition) {
+        page.counter("shard_cpu_seconds_total", "The CPU time of a shard's thread");
+        self.by_shard(page, |it| it.cpu_time.as_secs_f64());
+        page.counter("shard_stalls_total", "Times that a shard left its sockets for 10 ms or more");
+        self.by_shard(page, |it| it.stalls.count);
+        page.counter("shard_stall_seconds_total", "The time in those stalls");
+        self.by_shard(page, |it| it.stalls.time.as_secs_f64());
+        page.gauge("connections", "Open connections from clients and brokers");
+        for (shard, count) in self.connections.iter().enumerate() {
+            page.sample(&[("shard", &shard)], count);
+        }
+        page.counter("connections_moved_total", "Connections handed to another shard");
+        self.by_shard(page, |it| it.counters.connections_moved.get());
+        page.counter("partitions_moved_total", "Partitions taken over from another shard");
+        self.by_shard(page, |it| it.counters.partitions_moved.get());
+        page.gauge("idle_fetch_sessions", "Fetch sessions between two fetches");
+        self.by_shard(page, |it| it.fetch_sessions);
+        page.gauge("timers", "Deadlines in the timing wheel");
+        self.by_shard(page, |it| it.timers);
+    }
+
+    fn cluster(&self, page: &mut Exposition) {
+        let (image, me) = (&self.view.image, self.view.config.node_id);
+        let (census, version) = (Census::of(image), env!("CARGO_PKG_VERSION"));
+        page.gauge("info", "Always 1, with the broker's identity in its labels");
+        page.sample(&[("version", &version), ("cluster", &image.cluster_id), ("broker", &me)], 1);
+        for (name, help, value) in [
+            ("controller", "1 on the controller, else 0", usize::from(image.controller == me)),
+            ("active_brokers", "Brokers neither fenced nor stopping", census.active_brokers),
+            ("offline_partitions", "The cluster's partitions without a leader", census.offline),
+            ("moving_partitions", "The cluster's partitions being reassigned", census.moving),
+        ] {
+            page.gauge(name, help).sample(&[], value);
+        }
+    }
+}
