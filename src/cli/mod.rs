@@ -2,6 +2,7 @@
 
 mod balance;
 mod check_config;
+mod completions;
 mod log;
 mod serve;
 
@@ -35,6 +36,8 @@ enum Command {
     /// Levels the load of a cluster's brokers
     #[command(subcommand)]
     Balance(balance::Command),
+    /// Prints a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn run() -> ExitCode {
@@ -44,6 +47,7 @@ pub fn run() -> ExitCode {
         Some(Command::CheckConfig(settings)) => check_config::run(settings).map_err(Box::from),
         Some(Command::Log(args)) => log::run(args),
         Some(Command::Balance(command)) => balance::run(command),
+        Some(Command::Completions { shell }) => completions::run(shell).map_err(Box::from),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("kring: {error}");

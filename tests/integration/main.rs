@@ -8,6 +8,7 @@ mod control;
 mod groups;
 mod harness;
 mod http;
+mod packaging;
 mod planning;
 mod settings;
 mod simulator;

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Error, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::input::values;
 use crate::launch::process::{CHILD_COMMAND, become_child};
@@ -40,6 +40,8 @@ enum Command {
     Report(report::Arguments),
     /// Fail if the candidate is worse than the baseline
     Compare(compare::Arguments),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = CHILD_COMMAND, hide = true)]
     Child {
         #[arg(value_parser = values::cpus)]
@@ -92,11 +94,20 @@ pub fn main() -> ExitCode {
         Command::Merge(arguments) => merge::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),
+        Command::Completions { shell } => Ok(show_completions(shell)),
         Command::Child { cpus, program, arguments } => {
             Err(become_child(&cpus, &program, &arguments).into())
         }
     };
     ExitCode::from(settle(outcome).code())
+}
+
+fn show_completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "kring-loadgen", &mut script);
+    // For bash, clap_complete spells a name with a hyphen in two ways, and then completes no flag.
+    show(&String::from_utf8_lossy(&script).replace("kring__subcmd__loadgen", "kring__loadgen"));
+    Exit::Success
 }
 
 fn settle(outcome: Result<Exit, Stop>) -> Exit {
