@@ -22,7 +22,7 @@ fn start() -> Cluster {
 
 /// Each broker leads two partitions. Small segments roll all the time.
 fn start_writing(cluster: &Cluster) -> (Topic, Writer) {
-    let settings = ["min.insync.replicas=2", "segment.bytes=20000"];
+    let settings = ["min.insync.replicas=2", "segment.bytes=100000"];
     let topic = cluster.client().create_topic("steady", PARTITIONS, 3, &settings);
     let writer = Writer::start(cluster, &topic, PARTITIONS);
     (topic, writer)

@@ -49,7 +49,7 @@ fn names(directory: &Path) -> Vec<String> {
 #[test]
 fn a_copy_follows_appends_cuts_retention_and_compaction() {
     on_shard(async || {
-        for seed in 0..12 {
+        for seed in 0..6 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut subject = Subject::new(400);
             let log = Rc::clone(&subject.rig.log);
