@@ -8,6 +8,13 @@ use super::rule::Kind;
 use super::setting::{Class, Key, Setting};
 use super::table::{Config, table};
 
+/// Kafka gives these no default, and so lists them only where they are set.
+const RATES: [&str; 3] = [
+    "follower.replication.throttled.rate",
+    "leader.replication.throttled.rate",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Described {
     pub name: &'static str,
@@ -18,7 +25,7 @@ pub struct Described {
     pub sensitive: bool,
     pub kind: Kind,
     pub documentation: &'static str,
-    /// Every value that could apply, the one in force first.
+    /// The values that could apply, the one in force first.
     pub synonyms: Vec<Synonym>,
 }
 
@@ -36,7 +43,9 @@ impl Config {
             let key = setting.first_key();
             let own = topic_override(setting, overrides);
             let own = own.as_deref().map(|value| Candidate { key, value, source: Source::Topic });
-            let candidates = own.into_iter().chain(self.layers.candidates(&setting.broker_keys));
+            let inherited =
+                setting.broker_keys.first().into_iter().flat_map(|key| self.synonyms(setting, key));
+            let candidates = own.into_iter().chain(inherited);
             let value = self.layers.topic_value(setting, overrides);
             Described { read_only: false, ..described(setting, key, value, candidates) }
         };
@@ -52,8 +61,9 @@ impl Config {
             let own = layers.candidates(std::slice::from_ref(key)).next();
             let is_set = own.as_ref().is_some_and(|own| own.source != Source::Default);
             let value = layers.derived.get(key.name).cloned().or(own.map(|own| own.value.into()));
-            (is_set || setting.class == Class::Served || setting.topic_key.is_some())
-                .then(|| described(setting, key, value, layers.candidates(synonyms(setting, key))))
+            let has_default = setting.class == Class::Served || setting.topic_key.is_some();
+            (is_set || (has_default && !RATES.contains(&key.name)))
+                .then(|| described(setting, key, value, self.synonyms(setting, key)))
         });
         listed.collect()
     }
@@ -87,11 +97,20 @@ impl Config {
             |(name, value): (&&str, &String)| format!("{name}={}\n", properties::escape(value));
         values.iter().map(line).collect()
     }
-}
 
-/// Kafka counts as synonyms only the units of a topic's default.
-fn synonyms(setting: &'static Setting, key: &'static Key) -> &'static [Key] {
-    if setting.topic_key.is_some() { &setting.broker_keys } else { std::slice::from_ref(key) }
+    /// Kafka counts as synonyms only the units of a topic's default, and only from the key's own
+    /// first value on. So `log.retention.hours` alone leaves the source of `retention.ms` a default.
+    fn synonyms(
+        &self,
+        setting: &'static Setting,
+        key: &'static Key,
+    ) -> impl Iterator<Item = Candidate<'_>> {
+        let has_units = setting.topic_key.is_some();
+        let keys = if has_units { &setting.broker_keys } else { std::slice::from_ref(key) };
+        (self.layers.candidates(keys))
+            .skip_while(|it| it.key.name != key.name)
+            .filter(|it| it.source != Source::Default || !RATES.contains(&it.key.name))
+    }
 }
 
 fn described<'a>(

@@ -22,7 +22,7 @@ impl Handler for ConsumerGroupDescribeRequest {
                     .with_group(named(&id)?, move |groups, _| groups.describe_consumer(&wanted))
                     .await
             };
-            let mut group = outcome.await.unwrap_or_else(refusal);
+            let mut group = outcome.await.unwrap_or_else(|error| refusal(error, &id));
             if self.include_authorized_operations && group.error_code == 0 {
                 group.authorized_operations = ALL_OPERATIONS;
             }
@@ -32,9 +32,9 @@ impl Handler for ConsumerGroupDescribeRequest {
     }
 }
 
-fn refusal(error: ResponseError) -> DescribedGroup {
+fn refusal(error: ResponseError, id: &str) -> DescribedGroup {
     let is_missing = error == ResponseError::GroupIdNotFound;
     DescribedGroup::default()
         .with_error_code(error.code())
-        .with_error_message(is_missing.then(|| "there is no consumer group of this id".into()))
+        .with_error_message(is_missing.then(|| format!("Group {id:.4096} not found.").into()))
 }

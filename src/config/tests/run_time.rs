@@ -39,7 +39,7 @@ fn synonyms_run_from_the_topic_down_to_the_default() {
 fn a_broker_key_is_described_by_its_own_value() {
     let config = load("log.retention.hours=2");
     let fine = find(config.describe_broker(), "log.retention.ms");
-    assert_eq!((fine.value, fine.source, fine.read_only), (None, Source::Static, false));
+    assert_eq!((fine.value, fine.source, fine.read_only), (None, Source::Default, false));
     let coarse = find(config.describe_broker(), "log.retention.hours");
     assert_eq!((coarse.value.as_deref(), coarse.read_only), (Some("2"), true));
 }

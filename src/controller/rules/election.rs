@@ -72,7 +72,12 @@ impl Draft<'_> {
             Err(error @ ResponseError::ElectionNotNeeded) => {
                 Err(Refusal::new(error, "Leader election not needed for topic partition."))
             }
-            Err(error) => Err(Refusal::new(error, "No suitable replica is available to lead.")),
+            Err(error @ ResponseError::PreferredLeaderNotAvailable) => {
+                Err(Refusal::new(error, "The preferred leader was not available."))
+            }
+            Err(error) => {
+                Err(Refusal::new(error, "Eligible topic partition leaders are not available."))
+            }
         }
     }
 }
