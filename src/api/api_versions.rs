@@ -13,7 +13,7 @@ use crate::protocol::encode_response;
 use crate::runtime::Piece;
 
 /// Each feature with the level that is served, and the API without which it is not.
-const FEATURES: [(&str, i16, ApiKey); 2] = [
+pub(super) const FEATURES: [(&str, i16, ApiKey); 2] = [
     ("group.version", 1, ApiKey::ConsumerGroupHeartbeat),
     ("transaction.version", 2, ApiKey::EndTxn),
 ];

@@ -6,6 +6,9 @@ mod context;
 mod data;
 mod describe;
 mod groups;
+#[cfg(test)]
+mod reference;
+mod resource;
 mod transactions;
 
 use std::ops::RangeInclusive;

@@ -16,6 +16,8 @@ pub enum ControlError {
     DuplicateId { id: BrokerId, address: Option<String> },
     #[error("duplicate broker id {id}: a later process has registered with it")]
     Replaced { id: BrokerId },
+    #[error("broker {id} was unregistered while it was away; it registers again at its next start")]
+    Unregistered { id: BrokerId },
     #[error(
         "the metadata store is older than this broker's logs ({evidence}); it may have been \
          restored from a backup, and following it would delete records"

@@ -39,6 +39,12 @@ pub enum Command {
         target: Option<Vec<BrokerId>>,
         may_resize: bool,
     },
+    /// Whatever is not among `overrides` returns to its default.
+    ReplaceSettings {
+        of: SettingsOf,
+        overrides: Overrides,
+    },
+    Unregister(BrokerId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

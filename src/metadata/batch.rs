@@ -85,6 +85,7 @@ fn own_bytes(image: &Image, change: &Change) -> usize {
         |replicas: &[Vec<BrokerId>]| replicas.iter().map(|ids| list_bytes(ids)).sum::<usize>();
     match change {
         Change::Broker { broker, .. } => nodes(1, 0) + json_bytes(broker),
+        Change::Unregister { .. } => nodes(1, 0),
         Change::CreateTopic { name, overrides, replicas, .. } => {
             nodes(4, name.len()) + settings_bytes(overrides) + lists(replicas)
         }

@@ -19,6 +19,7 @@ pub enum Change {
     Overrides { resource: Resource, overrides: Overrides, origin: Origin },
     ProducerIds { broker: BrokerId, next: ProducerId },
     Balancing(BalancingChange),
+    Unregister { id: BrokerId },
 }
 
 /// Something that has settings.
@@ -70,6 +71,9 @@ impl Image {
         match change {
             Change::Broker { id, broker } => {
                 self.brokers.insert(*id, broker.clone());
+            }
+            Change::Unregister { id } => {
+                self.brokers.remove(id);
             }
             Change::CreateTopic { id, name, overrides, replicas } => self.insert_topic(Topic {
                 id: *id,

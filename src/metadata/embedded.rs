@@ -199,6 +199,7 @@ fn touched_topic(change: &Change) -> Option<TopicId> {
         | Change::Overrides { resource: Resource::Topic(id), .. } => Some(*id),
         Change::Partition { id, .. } => Some(id.topic),
         Change::Broker { .. }
+        | Change::Unregister { .. }
         | Change::Overrides { .. }
         | Change::ProducerIds { .. }
         | Change::Balancing(_) => None,

@@ -1,6 +1,5 @@
 //! IncrementalAlterConfigs, for topics, brokers and the default of all brokers.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::incremental_alter_configs_request::{
@@ -10,12 +9,9 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::forwarding::{distinct, error_fields, forward, invalid_request};
+use super::settings::{check_distinct, null_value, owner, repeated_resource};
 use crate::api::{Context, Handler};
-use crate::ids::BrokerId;
-use crate::link::{Alteration, Command, Operation, Refusal, SettingsOf};
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+use crate::link::{Alteration, Command, Operation, Refusal};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -28,7 +24,7 @@ impl Handler for IncrementalAlterConfigsRequest {
     async fn handle(self, context: &Context) -> IncrementalAlterConfigsResponse {
         let resources = distinct(self.resources, |it| (it.resource_type, it.resource_name.clone()));
         let items = resources.iter().map(|(resource, repeated)| match repeated {
-            true => Err(invalid_request("Each resource must appear at most once.")),
+            true => Err(repeated_resource()),
             false => command(resource),
         });
         let outcomes = forward(context, items.collect(), self.validate_only, None).await;
@@ -46,18 +42,8 @@ impl Handler for IncrementalAlterConfigsRequest {
 }
 
 fn command(resource: &AlterConfigsResource) -> Result<Command, Refusal> {
-    let of = match (resource.resource_type, resource.resource_name.as_str()) {
-        (TOPIC, name) => SettingsOf::Topic(name.into()),
-        (BROKER, "") => SettingsOf::DefaultBroker,
-        (BROKER, name) => SettingsOf::Broker(BrokerId(name.parse().map_err(|_| {
-            invalid_request(format!("Node id must be an integer, but it is: {name}"))
-        })?)),
-        (other, _) => return Err(invalid_request(format!("Unknown resource type {other}"))),
-    };
-    let keys: BTreeSet<_> = resource.configs.iter().map(|setting| &setting.name).collect();
-    if keys.len() < resource.configs.len() {
-        return Err(invalid_request("Error due to duplicate config keys"));
-    }
+    let of = owner(resource.resource_type, &resource.resource_name)?;
+    check_distinct(resource.configs.iter().map(|setting| &setting.name))?;
     let alterations = resource.configs.iter().map(alteration).collect::<Result<_, _>>()?;
     Ok(Command::AlterSettings { of, alterations })
 }
@@ -66,7 +52,7 @@ fn alteration(setting: &AlterableConfig) -> Result<Alteration, Refusal> {
     let key = setting.name.to_string();
     let operation = match (setting.config_operation, setting.value.as_deref()) {
         (DELETE, _) => Operation::Delete,
-        (_, None) => return Err(invalid_request(format!("Null value not supported for : {key}"))),
+        (_, None) => return Err(null_value(&key)),
         (SET, Some(value)) => Operation::Set(value.into()),
         (APPEND, Some(items)) => Operation::Append(items.into()),
         (SUBTRACT, Some(items)) => Operation::Subtract(items.into()),

@@ -1,5 +1,6 @@
 //! APIs that change the cluster. Any broker accepts them, and forwards them to the controller.
 
+mod alter_configs;
 mod alter_partition_reassignments;
 mod create_partitions;
 mod create_topics;
@@ -8,11 +9,13 @@ mod elect_leaders;
 mod forwarding;
 mod incremental_alter_configs;
 mod list_partition_reassignments;
+mod settings;
+mod unregister_broker;
 
 use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, CreatePartitionsRequest, CreateTopicsRequest,
-    DeleteTopicsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest,
-    ListPartitionReassignmentsRequest,
+    AlterConfigsRequest, AlterPartitionReassignmentsRequest, CreatePartitionsRequest,
+    CreateTopicsRequest, DeleteTopicsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest,
+    ListPartitionReassignmentsRequest, UnregisterBrokerRequest,
 };
 
 use super::Api;
@@ -21,8 +24,10 @@ pub(super) const APIS: &[Api] = &[
     Api::of::<CreateTopicsRequest>(),
     Api::of::<DeleteTopicsRequest>(),
     Api::of::<CreatePartitionsRequest>(),
+    Api::of::<AlterConfigsRequest>(),
     Api::of::<IncrementalAlterConfigsRequest>(),
     Api::of::<ElectLeadersRequest>(),
     Api::of::<AlterPartitionReassignmentsRequest>(),
     Api::of::<ListPartitionReassignmentsRequest>(),
+    Api::of::<UnregisterBrokerRequest>(),
 ];

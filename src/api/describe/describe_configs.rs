@@ -11,14 +11,12 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use crate::api::resource::{BROKER, GROUP, TOPIC};
 use crate::api::{Context, Handler};
 use crate::config::{Config, Described, Synonym};
 use crate::ids::BrokerId;
 use crate::metadata::{Image, check_topic_name};
 use crate::runtime::yield_if_needed;
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 
 type Refusal = (ResponseError, String);
 
@@ -64,6 +62,7 @@ fn settings(
                 Err(_) => invalid("Broker id must be an integer".to_owned()),
             },
         },
+        GROUP if !name.is_empty() => Ok(Vec::new()),
         other => invalid(format!("Unsupported resource type: {other}")),
     }
 }

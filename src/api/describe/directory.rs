@@ -4,7 +4,7 @@ use kafka_protocol::messages;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::ids::BrokerId;
-use crate::metadata::{Broker, Endpoint, Image};
+use crate::metadata::{Broker, Endpoint, Image, PartitionState};
 
 /// Without an authorizer every operation is allowed. One bit for each, by Kafka's numbers: create,
 /// alter, describe, cluster action, describe configs, alter configs and idempotent write.
@@ -31,6 +31,11 @@ impl<'a> Directory<'a> {
     pub fn is_listed(self, id: BrokerId) -> bool {
         let broker = self.image.brokers.get(&id);
         broker.is_some_and(|broker| !broker.fenced && broker.endpoint(self.listener).is_some())
+    }
+
+    pub fn offline_replicas(self, state: &PartitionState) -> Vec<messages::BrokerId> {
+        let is_offline = |id: &BrokerId| !self.is_listed(*id) || state.offline.contains(id);
+        state.replicas.iter().copied().filter(is_offline).map(wire_id).collect()
     }
 
     /// Clients need a broker that they can reach, and any broker forwards to the controller.

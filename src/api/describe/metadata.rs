@@ -157,8 +157,6 @@ fn describe_partition(
     // Clients of version 0 fail on a broker that is not listed.
     let is_shown = |id: &BrokerId| version > 0 || directory.is_listed(*id);
     let shown = |ids: &[BrokerId]| ids.iter().copied().filter(is_shown).map(wire_id).collect();
-    let is_offline = |id: &BrokerId| !directory.is_listed(*id) || state.offline.contains(id);
-    let offline = state.replicas.iter().copied().filter(is_offline).map(wire_id);
 
     let leader = listed_leader(state, directory, version);
     let hidden =
@@ -169,7 +167,7 @@ fn describe_partition(
         .with_leader_epoch(state.leader_epoch.0)
         .with_replica_nodes(shown(&state.replicas))
         .with_isr_nodes(shown(&state.isr))
-        .with_offline_replicas(offline.collect())
+        .with_offline_replicas(directory.offline_replicas(state))
 }
 
 fn listed_leader(

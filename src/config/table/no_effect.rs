@@ -408,7 +408,6 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
             ("log.dir.failure.timeout.ms", Kind::Long),
             ("log.flush.start.offset.checkpoint.interval.ms", Kind::Int),
             ("log.initial.task.delay.ms", Kind::Long),
-            ("max.request.partition.size.limit", Kind::Int),
             ("offsets.load.buffer.size", Kind::Int),
             ("offsets.topic.compression.codec", Kind::Int),
             ("producer.purgatory.purge.interval.requests", Kind::Int),

@@ -58,6 +58,9 @@ area! { server, "The broker",
     /// The most incremental fetch sessions that are kept.
     max_incremental_fetch_session_cache_slots: i32 =
         broker("max.incremental.fetch.session.cache.slots", int(0..)).default("1000");
+    /// The most partitions in one reply to DescribeTopicPartitions.
+    max_request_partition_size_limit: i32 =
+        broker("max.request.partition.size.limit", int(1..)).default("2000");
 
     /// The partitions of a topic that is created without a count.
     num_partitions: i32 = broker("num.partitions", int(1..)).default("1");

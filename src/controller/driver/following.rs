@@ -52,6 +52,9 @@ async fn apply_images(node: &Node, local: impl LocalBroker, marker: &Marker) {
     while received.changed().await.is_ok() {
         let Some(image) = received.borrow_and_update().clone() else { continue };
         match image.brokers.get(&id).map(|stored| stored.epoch).cmp(&Some(node.epoch)) {
+            Ordering::Less if node.applied.borrow().is_some() => {
+                return node.fail(ControlError::Unregistered { id });
+            }
             // An image deletes logs, so none is applied until the controller accepts this broker.
             Ordering::Less => continue,
             Ordering::Equal => {}

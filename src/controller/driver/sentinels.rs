@@ -81,6 +81,8 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
                 }
             }
         }
+        let is_gone = |id: &_| image.as_ref().is_some_and(|it| !it.brokers.contains_key(id));
+        guards.extract_if(.., |id, _| is_gone(id)).for_each(|(_, (_, task))| task.abort());
         while tasks.try_join_next().is_some() {}
         drop(image);
         let _ = images.changed().await;

@@ -16,7 +16,12 @@ impl Draft<'_> {
         let run_all = |draft: &mut Self| {
             let mut room = Room::new(&draft.image);
             let alters_settings = commands.iter().any(|command| {
-                matches!(command, Command::AlterSettings { .. } | Command::AdoptSettings { .. })
+                matches!(
+                    command,
+                    Command::AlterSettings { .. }
+                        | Command::AdoptSettings { .. }
+                        | Command::ReplaceSettings { .. }
+                )
             });
             let outcomes = commands.into_iter().map(|command| draft.run(command, &mut room));
             let outcomes: Vec<_> = outcomes.collect();
@@ -38,6 +43,8 @@ impl Draft<'_> {
             }
             Command::AlterSettings { of, alterations } => self.alter_settings(&of, alterations),
             Command::AdoptSettings { of, overrides } => self.adopt_settings(&of, overrides),
+            Command::ReplaceSettings { of, overrides } => self.replace_settings(&of, overrides),
+            Command::Unregister(broker) => self.unregister(broker),
             Command::Elect { topic, partition, election } => {
                 self.elect(&topic, partition, election)
             }

@@ -1,13 +1,14 @@
-//! A broker's life: registration, fencing, failed logs and the clean stop.
+//! A broker's life: registration, fencing, failed logs, the clean stop and unregistering.
 
 use std::collections::BTreeSet;
 
+use kafka_protocol::ResponseError;
 use tracing::{info, warn};
 
 use super::draft::Draft;
 use super::liveness::Verdict;
 use crate::ids::{BrokerEpoch, BrokerId, PartitionId};
-use crate::link::{Registrant, Reply};
+use crate::link::{Outcome, Refusal, Registrant, Reply};
 use crate::metadata::{Broker, Change};
 
 pub const MAX_BROKERS: usize = 1000;
@@ -52,6 +53,23 @@ impl Draft<'_> {
             self.settle_all();
         }
         self.done()
+    }
+
+    /// Its replicas stay assigned, and eligible where they are: if it returns, it is judged as
+    /// after any restart.
+    pub fn unregister(&mut self, id: BrokerId) -> Outcome {
+        if !self.image.brokers.contains_key(&id) {
+            let message = format!("Broker ID {id} is not currently registered");
+            return Err(Refusal::new(ResponseError::BrokerIdNotRegistered, message));
+        }
+        if self.image.is_active(id) || id == self.image.controller {
+            let message = format!("Broker {id} is running. Stop it first.");
+            return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        }
+        info!(broker = %id, "unregistering a broker");
+        self.push_setting(Change::Unregister { id });
+        self.settle_all();
+        Ok(None)
     }
 
     /// All fences are set before any leader is chosen, so that none goes to a broker on the list.

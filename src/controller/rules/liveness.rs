@@ -60,8 +60,14 @@ impl Liveness {
 
     pub fn on_published(&mut self, now: Instant, version: ImageVersion, changes: &[Change]) {
         for change in changes {
-            if let Change::Broker { id, .. } = change {
-                self.sessions.insert(*id, Session { heard_at: now, recorded_in: version });
+            match change {
+                Change::Broker { id, .. } => {
+                    self.sessions.insert(*id, Session { heard_at: now, recorded_in: version });
+                }
+                Change::Unregister { id } => {
+                    self.sessions.remove(id);
+                }
+                _ => {}
             }
         }
     }

@@ -10,9 +10,9 @@ use crate::metadata::{Image, Topic};
 pub(super) fn min_insync_replicas(image: &Image, topic: &Topic, replicas: &[BrokerId]) -> usize {
     let enforced_by = |broker: &BrokerId| {
         let own = || image.brokers.get(broker).map(|broker| broker.min_insync_replicas);
-        overridden(image, topic, *broker, "min.insync.replicas").or_else(own).unwrap_or(1)
+        overridden(image, topic, *broker, "min.insync.replicas").or_else(own)
     };
-    replicas.iter().map(enforced_by).min().unwrap_or(1).min(replicas.len()).max(1)
+    replicas.iter().filter_map(enforced_by).min().unwrap_or(1).min(replicas.len()).max(1)
 }
 
 pub(super) fn allows_unclean_election(by_default: bool, image: &Image, topic: &Topic) -> bool {

@@ -18,13 +18,7 @@ const MAX_SETTINGS_BYTES: usize = 100_000;
 
 impl Draft<'_> {
     pub fn alter_settings(&mut self, of: &SettingsOf, alterations: Vec<Alteration>) -> Outcome {
-        let resource = self.find_resource(of)?;
-        if let Resource::Broker(id) = resource
-            && !self.image.brokers.contains_key(&id)
-        {
-            let message = format!("No broker with id {id} is registered.");
-            return Err(Refusal::new(ResponseError::InvalidRequest, message));
-        }
+        let resource = self.find_registered_resource(of)?;
         let mut overrides = self.image.overrides(resource).cloned().unwrap_or_default();
         for Alteration { key, operation } in alterations {
             let value = match operation {
@@ -46,13 +40,19 @@ impl Draft<'_> {
             check_setting(resource, &key, &value)?;
             overrides.insert(key, value);
         }
-        self.replace_settings(resource, overrides, Origin::Client)
+        self.store_settings(resource, overrides, Origin::Client)
+    }
+
+    pub fn replace_settings(&mut self, of: &SettingsOf, overrides: Overrides) -> Outcome {
+        let resource = self.find_registered_resource(of)?;
+        overrides.iter().try_for_each(|(key, value)| check_setting(resource, key, value))?;
+        self.store_settings(resource, overrides, Origin::Client)
     }
 
     pub fn adopt_settings(&mut self, of: &SettingsOf, overrides: Overrides) -> Outcome {
         let resource = self.find_resource(of)?;
         overrides.iter().try_for_each(|(key, value)| check_setting(resource, key, value))?;
-        self.replace_settings(resource, overrides, Origin::Tree)
+        self.store_settings(resource, overrides, Origin::Tree)
     }
 
     /// Pushes a change that may move `min.insync.replicas`. Eligible replicas are complete only
@@ -87,7 +87,7 @@ impl Draft<'_> {
         indexes.map(|(index, _)| PartitionId { topic, index }).collect()
     }
 
-    fn replace_settings(&mut self, of: Resource, overrides: Overrides, origin: Origin) -> Outcome {
+    fn store_settings(&mut self, of: Resource, overrides: Overrides, origin: Origin) -> Outcome {
         match of {
             Resource::Topic(_) => check_topic_settings(self.config, &overrides)?,
             _ => check_size(&overrides)?,
@@ -97,6 +97,17 @@ impl Draft<'_> {
             self.push_setting(Change::Overrides { resource: of, overrides, origin });
         }
         Ok(None)
+    }
+
+    /// An operator may prepare a broker's settings in the tree, but a client may not.
+    fn find_registered_resource(&self, of: &SettingsOf) -> Result<Resource, Refusal> {
+        match self.find_resource(of)? {
+            Resource::Broker(id) if !self.image.brokers.contains_key(&id) => {
+                let message = format!("No broker with id {id} is registered.");
+                Err(Refusal::new(ResponseError::InvalidRequest, message))
+            }
+            resource => Ok(resource),
+        }
     }
 
     fn find_resource(&self, of: &SettingsOf) -> Result<Resource, Refusal> {
@@ -154,15 +165,14 @@ pub(super) fn check_topic_settings(config: &Config, overrides: &Overrides) -> Re
 
 fn check_setting(resource: Resource, key: &str, value: &str) -> Result<(), Refusal> {
     check_length(value)?;
-    let per_broker = match resource {
-        Resource::Topic(_) => {
-            return config::validate_topic_override(key, value).map_err(invalid_config);
-        }
-        Resource::Broker(_) => true,
-        Resource::DefaultBroker => false,
-    };
-    config::validate_broker_override(key, value, per_broker)
-        .map_err(|InvalidOverride(message)| Refusal::new(ResponseError::InvalidRequest, message))
+    if let Resource::Topic(_) = resource {
+        return config::validate_topic_override(key, value).map_err(invalid_config);
+    }
+    config::validate_broker_override(key, value, false)
+        .map_err(|InvalidOverride(message)| Refusal::new(ResponseError::InvalidRequest, message))?;
+    // Kafka has another code for a sound value that one broker may not have alone.
+    let per_broker = matches!(resource, Resource::Broker(_));
+    config::validate_broker_override(key, value, per_broker).map_err(invalid_config)
 }
 
 fn check_length(value: &str) -> Result<(), Refusal> {

@@ -93,6 +93,9 @@ impl TreeStore {
                 Change::Broker { id, broker } => {
                     plan.put(format!("{}/{id}", nodes::BROKER_RECORDS), broker);
                 }
+                Change::Unregister { id } => {
+                    plan.put.insert(format!("{}/{id}", nodes::BROKER_RECORDS), None);
+                }
                 Change::CreateTopic { id, .. } => {
                     assignments.insert(*id);
                     plan.put_settings(after, Resource::Topic(*id), Origin::Client);

@@ -85,6 +85,8 @@ fn damaged_admin_messages_decode_faithfully_or_fail_within_the_limit() {
     api_withstands_damage::<CreateTopicsRequest>();
     api_withstands_damage::<DeleteTopicsRequest>();
     api_withstands_damage::<DescribeConfigsRequest>();
+    api_withstands_damage::<DescribeTopicPartitionsRequest>();
+    api_withstands_damage::<AlterConfigsRequest>();
     api_withstands_damage::<IncrementalAlterConfigsRequest>();
     api_withstands_damage::<AlterPartitionReassignmentsRequest>();
 }

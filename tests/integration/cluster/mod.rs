@@ -10,4 +10,5 @@ mod listeners;
 mod moves;
 mod recovery;
 pub mod replicas;
+mod unregistering;
 mod writer;

@@ -39,6 +39,7 @@ fn each_range_starts_where_kafkas_does_and_reaches_the_newest_version_tested() {
     }
     let reply = call(&request());
     let rows = [
+        row::<AlterConfigsRequest>(),
         row::<AlterPartitionReassignmentsRequest>(),
         row::<AlterReplicaLogDirsRequest>(),
         row::<ApiVersionsRequest>(),
@@ -49,14 +50,17 @@ fn each_range_starts_where_kafkas_does_and_reaches_the_newest_version_tested() {
         row::<DescribeClusterRequest>(),
         row::<DescribeConfigsRequest>(),
         row::<DescribeLogDirsRequest>(),
+        row::<DescribeTopicPartitionsRequest>(),
         row::<ElectLeadersRequest>(),
         row::<FetchRequest>(),
         row::<IncrementalAlterConfigsRequest>(),
         row::<InitProducerIdRequest>(),
+        row::<ListConfigResourcesRequest>(),
         row::<ListOffsetsRequest>(),
         row::<ListPartitionReassignmentsRequest>(),
         row::<MetadataRequest>(),
         row::<OffsetForLeaderEpochRequest>(),
+        row::<UnregisterBrokerRequest>(),
     ];
     check_table(rows, |(key, newest)| {
         advertised(&reply, key).map(|range| (*range.start(), range.contains(&newest)))

@@ -1,6 +1,6 @@
-//! DescribeConfigs and IncrementalAlterConfigs.
+//! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 
 use super::*;
@@ -23,18 +23,6 @@ const DOUBLE: i8 = 6;
 const LIST: i8 = 7;
 
 const NEVER: &str = "9223372036854775807";
-
-fn describe_request(
-    resource_type: i8,
-    name: &str,
-    keys: Option<&[&str]>,
-) -> DescribeConfigsRequest {
-    let resource = DescribeConfigsResource::default()
-        .with_resource_type(resource_type)
-        .with_resource_name(text(name))
-        .with_configuration_keys(keys.map(|keys| keys.iter().copied().map(text).collect()));
-    DescribeConfigsRequest::default().with_resources(vec![resource])
-}
 
 fn describe(resource_type: i8, name: &str, key: &str) -> Option<DescribeConfigsResourceResult> {
     let request = describe_request(resource_type, name, Some(&[key])).with_include_synonyms(true);
@@ -321,4 +309,57 @@ fn replication_throttles_are_set_as_the_reassignment_tool_sets_them() {
         wait_for(BROKER_RESOURCE, &broker, &key, ("1000000", FROM_BROKER));
         alter(BROKER_RESOURCE, &broker, &[(DELETE, &key, None)]).unwrap();
     }
+}
+
+fn replace_request(kind: i8, name: &str, settings: &[(&str, Option<&str>)]) -> AlterConfigsRequest {
+    let config = |&(key, value): &(&str, Option<&str>)| {
+        AlterableConfig::default().with_name(text(key)).with_value(value.map(text))
+    };
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(text(name))
+        .with_configs(settings.iter().map(config).collect());
+    AlterConfigsRequest::default().with_resources(vec![resource])
+}
+
+#[test]
+fn every_version_of_alter_configs_replaces_all_of_a_topics_settings() {
+    for version in versions::<AlterConfigsRequest>() {
+        let name = target().new_topic(1, &["segment.ms=7654321"]).name;
+        let request = replace_request(TOPIC_RESOURCE, &name, &[("retention.ms", Some("1234567"))]);
+        let result = target().connect().call(version, &request).responses.remove(0);
+        assert_eq!((result.error_code.err(), result.resource_type), (None, TOPIC_RESOURCE));
+        assert_eq!(result.resource_name, *name);
+        wait_for(TOPIC_RESOURCE, &name, "retention.ms", ("1234567", FROM_TOPIC));
+        wait_for(TOPIC_RESOURCE, &name, "segment.ms", ("604800000", FROM_DEFAULT));
+    }
+}
+
+#[test]
+fn a_replacement_that_is_refused_or_only_validated_changes_nothing() {
+    let topic = target().new_topic(1, &["segment.ms=7654321"]).name;
+    let broker = broker_id().to_string();
+    let of_topic = |settings| replace_request(TOPIC_RESOURCE, &topic, settings);
+    let of_broker = |key| replace_request(BROKER_RESOURCE, &broker, &[(key, Some("1234567"))]);
+    let mut twice = of_topic(&[]);
+    twice.resources.extend_from_within(..);
+    let rows = [
+        ("validating a topic's", of_topic(&[]).with_validate_only(true), None),
+        ("validating a broker's", of_broker("log.retention.ms").with_validate_only(true), None),
+        ("an unknown key", of_topic(&[("no.such.key", Some("1"))]), Some(InvalidConfig)),
+        ("not a number", of_topic(&[("segment.ms", Some("soon"))]), Some(InvalidConfig)),
+        ("no value", of_topic(&[("segment.ms", None)]), Some(InvalidRequest)),
+        ("the same key twice", of_topic(&[("segment.ms", Some("1")); 2]), Some(InvalidRequest)),
+        ("the same topic twice", twice, Some(InvalidRequest)),
+        ("a key that needs a restart", of_broker("socket.request.max.bytes"), Some(InvalidRequest)),
+        ("an unknown kind", replace_request(99, "name", &[]), Some(InvalidRequest)),
+        (
+            "an unknown topic",
+            replace_request(TOPIC_RESOURCE, "no-such-topic", &[]),
+            Some(UnknownTopicOrPartition),
+        ),
+    ];
+    check_table(rows, |request| call(&request).responses[0].error_code.err());
+    settle();
+    wait_for(TOPIC_RESOURCE, &topic, "segment.ms", ("7654321", FROM_TOPIC));
 }

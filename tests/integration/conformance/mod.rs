@@ -5,6 +5,7 @@
 //! which is why cases wait for the effect of admin requests.
 
 mod api_versions;
+mod config_resources;
 mod configs;
 mod connections;
 mod create_topics;
@@ -20,9 +21,10 @@ mod metadata;
 mod produce;
 pub mod replicas;
 mod sessions;
-mod steps;
+pub mod steps;
 #[cfg(feature = "peers")]
 mod three_brokers;
+mod topic_partitions;
 mod validation;
 
 use kafka_protocol::ResponseError::{self, *};

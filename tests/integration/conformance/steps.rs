@@ -7,6 +7,7 @@ use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
 use kafka_protocol::messages::delete_records_response::DeleteRecordsPartitionResult;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
@@ -125,6 +126,18 @@ pub fn delete_records_request(topic: &Topic, partition: i32, offset: i64) -> Del
 /// Deletes the records of partition 0 below an offset.
 pub fn delete_records(topic: &Topic, offset: i64) -> DeleteRecordsPartitionResult {
     call(&delete_records_request(topic, 0, offset)).topics.remove(0).partitions.remove(0)
+}
+
+pub fn describe_request(
+    resource_type: i8,
+    name: &str,
+    keys: Option<&[&str]>,
+) -> DescribeConfigsRequest {
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(resource_type)
+        .with_resource_name(text(name))
+        .with_configuration_keys(keys.map(|keys| keys.iter().copied().map(text).collect()));
+    DescribeConfigsRequest::default().with_resources(vec![resource])
 }
 
 /// A change is (operation, key, value).

@@ -119,6 +119,11 @@ fn the_next_controller_loads_every_kind_of_change_from_kafkas_nodes() {
         write_all(&store, &mut image, later).await;
         write_all(&store, &mut image, plan((1..=3).map(page).collect())).await;
         write_all(&store, &mut image, next_plan).await;
+        let id = REPLICAS[1];
+        for change in [Change::Broker { id, broker: Broker::default() }, Change::Unregister { id }]
+        {
+            write_all(&store, &mut image, vec![change]).await;
+        }
         assert_eq!(elect(&session).await.1, image);
     });
 

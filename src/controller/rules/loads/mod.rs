@@ -124,6 +124,7 @@ impl Loads {
         if former == Some(image.version) {
             return;
         }
+        self.reporters.retain(|id, _| image.brokers.contains_key(id));
         self.births.retain(|id, _| image.topics.contains_key(id));
         let born = former.map_or(f64::NEG_INFINITY, |_| time);
         for (id, topic) in &image.topics {

@@ -1,5 +1,6 @@
 //! Turns the reports and an image into the planner's input.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Loads;
@@ -12,22 +13,25 @@ use crate::metadata::{Image, PartitionState};
 const MAX_REPORT_AGE: Duration = Duration::from_secs(10);
 
 impl Loads {
-    /// A broker that is down is listed only if it has replicas.
+    /// A broker that is down, or no longer registered, is listed only if it has replicas.
     pub fn snapshot(
         &self,
         now: Instant,
         image: &Image,
         drained: &[BrokerId],
     ) -> Result<Snapshot, NotMeasured> {
+        let holders = image.partitions().flat_map(|(_, state)| &state.replicas);
+        let active = image.brokers.keys().filter(|id| image.is_active(**id));
+        let mut listed = BTreeSet::new();
+        listed.extend(holders.chain(active).copied());
         let mut brokers = Vec::new();
-        for (&id, stored) in &image.brokers {
-            let (rack, drained) = (stored.rack.clone(), drained.contains(&id));
-            let broker = Broker { id, rack, drained, ..Broker::default() };
-            if image.is_active(id) {
-                brokers.push(self.with_capacity(now, broker)?);
-            } else if image.partitions().any(|(_, state)| state.replicas.contains(&id)) {
-                brokers.push(Broker { down: true, ..broker });
-            }
+        for id in listed {
+            let rack = image.brokers.get(&id).and_then(|stored| stored.rack.clone());
+            let broker = Broker { id, rack, drained: drained.contains(&id), ..Broker::default() };
+            brokers.push(match image.is_active(id) {
+                true => self.with_capacity(now, broker)?,
+                false => Broker { down: true, ..broker },
+            });
         }
         let shortest = self.history.shortest();
         let (covered_seconds, needed_seconds) =

@@ -189,6 +189,8 @@ fn a_broker_that_is_down_is_marked_or_left_out_if_it_is_empty() {
     rig.run(10);
     assert!(rig.snapshot(&[]).unwrap().brokers[1].down);
     assert!(rig.snapshot(&[BrokerId(1)]).unwrap().brokers[1].drained);
+    rig.image.brokers.remove(&BrokerId(1));
+    assert!(rig.snapshot(&[]).unwrap().brokers[1].down);
     let topic = Arc::make_mut(rig.image.topics.get_mut(&rig.id.topic).unwrap());
     topic.partitions = vec![PartitionState::unborn(vec![BrokerId(0)])];
     assert_eq!(rig.snapshot(&[]).unwrap().brokers.len(), 1);

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use super::scenario::{OWN, PARTITION, Scenario, ids};
 use crate::controller::rules::{Input, awaited_positions};
 use crate::ids::{BrokerId, LeaderEpoch, Offset};
-use crate::link::{Command, Election, Reply, Request};
+use crate::link::{Command, Election, Registrant, Reply, Request, SettingsOf};
 use crate::replication::ReplicaPosition;
 
 impl Scenario {
@@ -238,4 +238,42 @@ fn a_failed_replica_takes_no_role_until_its_broker_restarts() {
     cluster.restart(1, false);
     cluster.propose(&[1, 2, 3]);
     cluster.expect(Some(2), &[1, 2, 3], &[]);
+}
+
+#[test]
+fn only_a_broker_that_is_down_is_unregistered() {
+    let mut cluster = Scenario::with_topic(2);
+    cluster.kill(&[1]);
+    let outcomes =
+        [2, OWN, 1, 1].map(|id| cluster.command(Command::Unregister(BrokerId(id))).err());
+    let running = Some(ResponseError::InvalidRequest);
+    assert_eq!(outcomes, [running, running, None, Some(ResponseError::BrokerIdNotRegistered)]);
+    assert!(!cluster.stored.brokers.contains_key(&BrokerId(1)));
+    assert_eq!(cluster.state().replicas, ids(&[1, 2, 3]));
+}
+
+#[test]
+fn an_unregistered_broker_with_the_only_complete_replica_leads_when_it_returns() {
+    let mut cluster = Scenario::with_topic(1);
+    cluster.propose(&[1]);
+    cluster.kill(&[1]);
+    cluster.command(Command::Unregister(BrokerId(1))).unwrap();
+    cluster.expect(None, &[], &[1]);
+    cluster.restart(1, true);
+    cluster.expect(Some(1), &[1], &[]);
+}
+
+#[test]
+fn an_unregistered_broker_does_not_lower_the_minimum_of_the_others() {
+    let mut cluster = Scenario::with_topic(1);
+    let of = SettingsOf::Topic("t".into());
+    cluster.command(Command::ReplaceSettings { of, overrides: Default::default() }).unwrap();
+    for broker in 1..=3 {
+        let registrant = Registrant { min_insync_replicas: 2, ..cluster.registrant(broker, true) };
+        cluster.ask(Request::Register(registrant));
+    }
+    cluster.kill(&[3]);
+    cluster.command(Command::Unregister(BrokerId(3))).unwrap();
+    cluster.kill(&[2]);
+    cluster.expect(Some(1), &[1], &[2]);
 }

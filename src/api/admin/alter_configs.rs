@@ -1,0 +1,47 @@
+//! AlterConfigs, which replaces all the settings of a topic, a broker or the default of all brokers.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
+
+use super::forwarding::{distinct, error_fields, forward};
+use super::settings::{check_distinct, null_value, owner, repeated_resource};
+use crate::api::{Context, Handler};
+use crate::link::{Command, Refusal};
+
+impl Handler for AlterConfigsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+    async fn handle(self, context: &Context) -> AlterConfigsResponse {
+        let resources = distinct(self.resources, |it| (it.resource_type, it.resource_name.clone()));
+        let items = resources.iter().map(|(resource, repeated)| match repeated {
+            true => Err(repeated_resource()),
+            false => command(resource),
+        });
+        let outcomes = forward(context, items.collect(), self.validate_only, None).await;
+
+        let results = resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
+            let (code, message) = error_fields(&outcome);
+            AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        AlterConfigsResponse::default().with_responses(results.collect())
+    }
+}
+
+fn command(resource: &AlterConfigsResource) -> Result<Command, Refusal> {
+    let of = owner(resource.resource_type, &resource.resource_name)?;
+    check_distinct(resource.configs.iter().map(|setting| &setting.name))?;
+    let overrides = resource.configs.iter().map(entry).collect::<Result<_, _>>()?;
+    Ok(Command::ReplaceSettings { of, overrides })
+}
+
+fn entry(setting: &AlterableConfig) -> Result<(String, String), Refusal> {
+    let value = setting.value.as_deref().ok_or_else(|| null_value(&setting.name))?;
+    Ok((setting.name.to_string(), value.to_owned()))
+}
