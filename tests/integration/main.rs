@@ -13,5 +13,6 @@ mod planning;
 mod settings;
 mod simulator;
 mod storage;
+mod tools;
 mod traffic;
 mod transactions;

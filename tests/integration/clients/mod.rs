@@ -3,6 +3,7 @@
 #![cfg(feature = "peers")]
 
 mod corpus;
+mod dump;
 mod kcat;
 mod round_trips;
-mod tools;
+mod tours;

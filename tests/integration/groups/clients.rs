@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::wire::Group;
-use crate::harness::{
-    Batch, Broker, Client, PATIENCE, Process, Program, Topic, eventually, scratch_directory,
-};
+use crate::harness::{Batch, Broker, Client, Process, Program, Topic, eventually};
 
 const PARTITIONS: i32 = 4;
 const TOPIC: &str = "events";
@@ -160,10 +158,7 @@ fn kafka_python() {
 
 #[test]
 fn franz_go() {
-    let directory = scratch_directory();
-    let binary = directory.path().join("member");
-    // A cold build compiles Go's standard library.
-    Program::go("groups/franz").args(["build", "-o"]).arg(&binary).timeout(5 * PATIENCE).run();
+    let binary = Program::build_go("groups/franz");
     exercise(["classic"; 2], |bootstrap, _| {
         Program::new("franz-go", &binary).args([bootstrap, TOPIC, GROUP])
     });

@@ -1,11 +1,11 @@
-//! Kafka's own tools on kring's groups and records.
+//! Kafka's dump tool on the records of kring's groups.
 
 use kafka_protocol::messages::ConsumerProtocolAssignment;
 use serde_json::{Value, json};
 
 use super::restart::SETTINGS;
 use super::wire::{Group, embed};
-use crate::harness::{Batch, Broker, Program, text};
+use crate::harness::{Broker, Program, text};
 
 #[test]
 fn kafka_decodes_every_kind_of_record() {
@@ -51,28 +51,4 @@ fn kafka_decodes_every_kind_of_record() {
         );
     }
     assert!(!dump.contains("Error"), "{dump}");
-}
-
-#[test]
-fn the_consumer_groups_command_shows_lag_and_resets_offsets() {
-    let broker = Broker::start(SETTINGS);
-    let client = broker.client();
-    let topic = client.create_topic("events", 1, 1, &[]);
-    client.produce(&topic, 0, &Batch::of(["a", "b", "c"]));
-    let (mut idle, mut busy) = (Group::named(&client, "idle"), Group::named(&client, "busy"));
-    idle.commit_as("", -1, &topic, 1);
-    let epoch = busy.enter(busy.entry_request("m", &[&topic]), 1).epoch;
-    busy.commit_as("m", epoch, &topic, 2);
-    let command = |arguments: &str| {
-        Program::kafka_tool("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand")
-            .args(["--bootstrap-server", &broker.address()])
-            .args(arguments.split(' '))
-            .run()
-    };
-
-    let table = Vec::from_iter(command("--describe --all-groups").split_whitespace()).join(" ");
-    assert!(table.contains("busy events 0 2 3 1 m /127.0.0.1 kring-tests"), "{table}");
-    assert!(table.contains("idle events 0 1 3 2 - - -"), "{table}");
-    command("--reset-offsets --group idle --all-topics --to-latest --execute");
-    assert_eq!(idle.committed(&topic), 3);
 }

@@ -51,7 +51,7 @@ pub use port::Port;
 pub use process::Process;
 pub use program::{Finished, Program};
 #[cfg(feature = "peers")]
-pub use target::target_cluster;
+pub use target::{Target, target_cluster};
 pub use target::{target, target_with_two_directories};
 pub use topic::{EARLIEST, LATEST, Topic, text, unique};
 pub use waiting::{PATIENCE, eventually, eventually_ok, eventually_some};

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::{Program, scratch_directory};
+use super::{PATIENCE, Program, scratch_directory};
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -37,14 +37,14 @@ fn jvm(name: &str, class_path: impl AsRef<OsStr>) -> Program {
 }
 
 /// Compiles `tests/clients/CLASS.java`, once for each test process.
-fn compiled(class: &str) -> PathBuf {
+fn compiled(class: &str, libraries: &str) -> PathBuf {
     static COMPILED: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
     let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
     let classes = compiled.entry(class.to_owned()).or_insert_with(|| {
         let classes = scratch_directory().keep();
         Program::new("javac", "javac")
             .args(FRUGAL_JVM.map(|option| format!("-J{option}")))
-            .args(["-proc:none", "-encoding", "UTF-8", "-cp", &jars("kafka/libs"), "-d"])
+            .args(["-proc:none", "-encoding", "UTF-8", "-cp", &jars(libraries), "-d"])
             .arg(&classes)
             .arg(format!("{PROJECT}/tests/clients/{class}.java"))
             .run();
@@ -61,7 +61,13 @@ impl Program {
 
     /// `tests/clients/CLASS.java`, with Kafka's clients and Streams on the class path.
     pub fn java(class: &str) -> Self {
-        jvm(class, format!("{}:{}", compiled(class).display(), jars("kafka/libs"))).arg(class)
+        Self::java_with(class, "kafka/libs")
+    }
+
+    /// The same with the jars in this folder of the peers. A class has one set of jars.
+    pub fn java_with(class: &str, libraries: &str) -> Self {
+        let classes = compiled(class, libraries);
+        jvm(class, format!("{}:{}", classes.display(), jars(libraries))).arg(class)
     }
 
     /// `tests/clients/SCRIPT`, unbuffered, with confluent-kafka and kafka-python at hand.
@@ -75,11 +81,18 @@ impl Program {
         Self::new("kcat", "kcat").args(["-b", bootstrap])
     }
 
-    /// The `go` command, in the module `tests/clients/MODULE`.
-    pub fn go(module: &str) -> Self {
+    /// Builds the Go program in `tests/clients/FOLDER`, and returns its path.
+    pub fn build_go(folder: &str) -> PathBuf {
+        let binary = scratch_directory().keep().join("program");
         Self::new("go", peer("go/bin/go"))
             .env("GOROOT", peer("go"))
-            .current_dir(format!("{PROJECT}/tests/clients/{module}"))
+            .current_dir(format!("{PROJECT}/tests/clients/{folder}"))
+            .args(["build", "-o"])
+            .arg(&binary)
+            // A cold build compiles Go's standard library.
+            .timeout(5 * PATIENCE)
+            .run();
+        binary
     }
 
     /// ZooKeeper's zkCli. The arguments are one command, such as `get /controller`.

@@ -11,7 +11,7 @@ use super::{PATIENCE, Process};
 /// A command to run with a time limit, or to leave running.
 ///
 /// Begin with [`Program::kring`], or under the feature `peers` with `kafka_tool`, `java`,
-/// `python`, `kcat`, `go` or `zookeeper_shell`.
+/// `python`, `kcat` or `zookeeper_shell`.
 #[must_use]
 pub struct Program {
     name: String,

@@ -38,7 +38,8 @@ const CLUSTER_SETTINGS: &[&str] = &[
     "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
 ];
 
-enum Target {
+/// kring or, with `KRING_CONFORMANCE=kafka`, Kafka.
+pub enum Target {
     Kring(Broker),
     #[cfg(feature = "peers")]
     KringCluster(Cluster),
@@ -47,7 +48,27 @@ enum Target {
 }
 
 impl Target {
-    fn client(&self) -> Client {
+    /// Three brokers like those of [`target_cluster`], for a case that cannot share them.
+    #[cfg(feature = "peers")]
+    pub fn cluster(settings: &[&str]) -> Self {
+        let settings = [CLUSTER_SETTINGS, settings].concat();
+        match is_kafka() {
+            true => Self::Kafka(Kafka::start(3, &[&settings, KAFKA_SETTINGS].concat())),
+            false => Self::KringCluster(Cluster::start(3, &settings)),
+        }
+    }
+
+    /// Sends SIGTERM and waits for the end.
+    #[cfg(feature = "peers")]
+    pub fn stop_broker(&mut self, id: usize) {
+        match self {
+            Self::Kring(broker) => broker.stop(),
+            Self::KringCluster(cluster) => cluster.brokers[id].stop(),
+            Self::Kafka(kafka) => _ = kafka.processes[id].stop(),
+        }
+    }
+
+    pub fn client(&self) -> Client {
         match self {
             Self::Kring(broker) => broker.client(),
             #[cfg(feature = "peers")]
@@ -92,13 +113,7 @@ pub fn target_with_two_directories() -> Client {
 /// The same for three brokers, with ids 0 to 2, in racks `rack-0` to `rack-2`.
 #[cfg(feature = "peers")]
 pub fn target_cluster() -> Client {
-    static TARGET: LazyLock<Target> = LazyLock::new(|| {
-        if is_kafka() {
-            Target::Kafka(Kafka::start(3, CLUSTER_SETTINGS))
-        } else {
-            Target::KringCluster(Cluster::start(3, CLUSTER_SETTINGS))
-        }
-    });
+    static TARGET: LazyLock<Target> = LazyLock::new(|| Target::cluster(&[]));
     TARGET.client()
 }
 

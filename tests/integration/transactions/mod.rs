@@ -7,7 +7,7 @@ mod conformance;
 mod failover;
 #[cfg(feature = "peers")]
 mod formatter;
-mod producer;
+pub mod producer;
 mod reader;
 mod standalone;
 #[cfg(feature = "peers")]

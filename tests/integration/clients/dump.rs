@@ -1,18 +1,10 @@
-//! Kafka's command-line tools.
+//! Kafka's dump tool on kring's files.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Batch, Broker, Codec, Finished, LATEST, Program, Record, eventually, now_ms};
-
-fn tool(name: &str) -> Program {
-    Program::kafka_tool(&format!("org.apache.kafka.tools.{name}"))
-}
-
-fn admin_tool(name: &str, broker: &Broker, arguments: &str) -> String {
-    tool(name).args(["--bootstrap-server", &broker.address()]).args(arguments.split(' ')).run()
-}
+use crate::harness::{Batch, Broker, Codec, Finished, Program, Record, now_ms};
 
 /// The word after `name:` in a line of DumpLogSegments.
 #[track_caller]
@@ -28,7 +20,9 @@ fn dump(partition: &Path) -> String {
     files.retain(|path| path.ends_with(".log") || path.ends_with("index"));
     files.sort();
     let Finished { status, stdout, stderr } =
-        tool("DumpLogSegments").args(["--print-data-log", "--files", &files.join(",")]).finish();
+        Program::kafka_tool("org.apache.kafka.tools.DumpLogSegments")
+            .args(["--print-data-log", "--files", &files.join(",")])
+            .finish();
     // It says this of every segment but the first, also of Kafka's own.
     let is_noise =
         |line: &str| line.starts_with("Non-consecutive") || line.contains("-1 is followed");
@@ -76,36 +70,4 @@ fn dump_log_segments_reads_the_segments_and_both_indexes() {
             ["timestamp", "offset"].map(|name| field(line, name).parse::<i64>().unwrap());
         assert_eq!(time, start + offset);
     }
-}
-
-#[test]
-fn the_topic_and_config_tools_manage_a_topic() {
-    let broker = Broker::start(&[]);
-    let topics = |arguments: &str| {
-        admin_tool("TopicCommand", &broker, &format!("--topic managed {arguments}"))
-    };
-    topics("--create --partitions 2 --config retention.ms=1234567");
-    topics("--alter --partitions 3");
-    tool("ConfigCommand")
-        .args(["--bootstrap-server", &broker.address(), "--topic", "managed", "--alter"])
-        .args(["--add-config", "cleanup.policy=compact", "--delete-config", "retention.ms"])
-        .run();
-
-    let description = topics("--describe");
-    for part in ["PartitionCount: 3", "cleanup.policy=compact", "Partition: 2"] {
-        assert!(description.contains(part), "{description}");
-    }
-    assert!(!description.contains("retention.ms"), "{description}");
-    topics("--delete");
-    eventually("it is gone", || broker.client().metadata(&["managed"]).topics[0].error_code != 0);
-}
-
-#[test]
-fn producer_performance_runs_and_the_offset_tool_counts_its_records() {
-    let broker = Broker::start(&[]);
-    let arguments = "--topic measured --num-records 5000 --record-size 1000 --throughput -1";
-    let report = admin_tool("ProducerPerformance", &broker, arguments);
-    assert!(report.contains("5000 records sent"), "{report}");
-    assert_eq!(broker.client().offset(&broker.client().topic("measured"), 0, LATEST), 5000);
-    assert_eq!(admin_tool("GetOffsetShell", &broker, "--topic measured").trim(), "measured:0:5000");
 }

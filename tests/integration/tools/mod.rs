@@ -1,0 +1,8 @@
+//! Kafka's command-line tools, and what they print.
+
+#![cfg(feature = "peers")]
+
+mod barrier;
+mod conformance;
+mod shell;
+mod transcript;
