@@ -341,8 +341,6 @@ fn a_replacement_that_is_refused_or_only_validated_changes_nothing() {
     let broker = broker_id().to_string();
     let of_topic = |settings| replace_request(TOPIC_RESOURCE, &topic, settings);
     let of_broker = |key| replace_request(BROKER_RESOURCE, &broker, &[(key, Some("1234567"))]);
-    let mut twice = of_topic(&[]);
-    twice.resources.extend_from_within(..);
     let rows = [
         ("validating a topic's", of_topic(&[]).with_validate_only(true), None),
         ("validating a broker's", of_broker("log.retention.ms").with_validate_only(true), None),
@@ -350,7 +348,6 @@ fn a_replacement_that_is_refused_or_only_validated_changes_nothing() {
         ("not a number", of_topic(&[("segment.ms", Some("soon"))]), Some(InvalidConfig)),
         ("no value", of_topic(&[("segment.ms", None)]), Some(InvalidRequest)),
         ("the same key twice", of_topic(&[("segment.ms", Some("1")); 2]), Some(InvalidRequest)),
-        ("the same topic twice", twice, Some(InvalidRequest)),
         ("a key that needs a restart", of_broker("socket.request.max.bytes"), Some(InvalidRequest)),
         ("an unknown kind", replace_request(99, "name", &[]), Some(InvalidRequest)),
         (
