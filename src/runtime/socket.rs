@@ -24,15 +24,23 @@ pub struct Socket {
     drained: Cell<bool>,
     /// The stream's end may come with its last bytes, and then has no event of its own.
     is_ending: Cell<bool>,
-    is_detached: Cell<bool>,
+    farewell: Cell<Farewell>,
+}
+
+/// What dropping a socket does to its connection.
+#[derive(Clone, Copy)]
+enum Farewell {
+    Finish,
+    Reset,
+    LeaveOpen,
 }
 
 impl Socket {
     pub fn adopt(stream: TcpStream) -> io::Result<Self> {
-        Self::new(stream.into())
+        Self::new(stream.into(), Farewell::Finish)
     }
 
-    fn new(socket: socket2::Socket) -> io::Result<Self> {
+    fn new(socket: socket2::Socket, farewell: Farewell) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
         socket.set_keepalive(true)?;
@@ -42,7 +50,7 @@ impl Socket {
             writable: Watch::new(libc::POLLOUT),
             drained: Cell::new(false),
             is_ending: Cell::new(false),
-            is_detached: Cell::new(false),
+            farewell: Cell::new(farewell),
         })
     }
 
@@ -50,7 +58,8 @@ impl Socket {
     /// abandoned request for minutes, and it could arrive long after the one that took its place.
     pub async fn connect(address: SocketAddr) -> io::Result<Self> {
         let domain = Domain::for_address(address);
-        let socket = Self::new(socket2::Socket::new(domain, Type::STREAM, None)?)?;
+        let socket = Self::new(socket2::Socket::new(domain, Type::STREAM, None)?, Farewell::Reset)?;
+        // The same holds if the process is killed.
         socket.raw().set_linger(Some(Duration::ZERO))?;
         match socket.raw().connect(&address.into()) {
             Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {
@@ -64,7 +73,7 @@ impl Socket {
     /// Gives up the connection so that another shard can adopt it. Dropping this then leaves it open.
     pub fn detach(&self) -> io::Result<TcpStream> {
         let stream = self.raw().try_clone()?.into();
-        self.is_detached.set(true);
+        self.farewell.set(Farewell::LeaveOpen);
         Ok(stream)
     }
 
@@ -165,8 +174,10 @@ fn should_wait(error: &io::Error) -> bool {
 impl Drop for Socket {
     fn drop(&mut self) {
         // A registered poll keeps the socket open past `close`, and the peer must not wait for it.
-        if !self.is_detached.get() {
-            drop(self.raw().shutdown(Shutdown::Both));
+        match self.farewell.get() {
+            Farewell::Finish => _ = self.raw().shutdown(Shutdown::Both),
+            Farewell::Reset => _ = rustix::net::connect_unspec(self.raw()),
+            Farewell::LeaveOpen => {}
         }
     }
 }
