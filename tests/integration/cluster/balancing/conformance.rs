@@ -52,7 +52,8 @@ fn an_interrupted_an_overruled_and_a_finished_plan_each_leave_only_the_operators
     };
 
     let mut apply = start_slowly(&client, &plan, &topic);
-    apply.signal(Signal::INT);
+    // Not SIGINT, which a shell's background job inherits as ignored.
+    apply.signal(Signal::TERM);
     assert!(!apply.wait().success());
     // A controller that holds the plan goes on until it is told; any other refuses this.
     balance(&client, "cancel").finish();
