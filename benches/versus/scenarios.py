@@ -42,7 +42,11 @@ class Turn:
     def steady(self) -> tuple[float, float]:
         """Half of Kafka's highest rate, if that is known, and the length of a run."""
         highest = self.highest("replicated", "kafka")
-        return highest / 2 if highest else STEADY_RATE * self.options.scale, self.options.seconds
+        return (highest / 2, self.options.seconds) if highest else self.busy()
+
+    def busy(self) -> tuple[float, float]:
+        """On few cores, half of Kafka's highest rate would leave next to nothing to drain or to move."""
+        return STEADY_RATE * self.options.scale, self.options.seconds
 
     def unthrottled(self) -> Load:
         """The rate sets only the number of records."""
@@ -110,8 +114,8 @@ THREE_BROKERS = [
     Measurement("replicated", ("replicated",), lambda turn: turn.search("replicated", workloads.replicated, 50, 1.6e4)),
     Measurement("steady", ("replicated", "steady"), lambda turn: workloads.replicated(*turn.steady())),
     Measurement("kafka-tools", ("kafka-tools",), Turn.unthrottled, by_kafka_tools=True),
-    Measurement("backlog", ("backlog",), lambda turn: workloads.backlog(*turn.steady(), evict=turn.options.launches)),
-    Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(*turn.steady())),
+    Measurement("backlog", ("backlog",), lambda turn: workloads.backlog(*turn.busy(), evict=turn.options.launches)),
+    Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(*turn.busy())),
     Measurement("sync", ("sync",), lambda turn: turn.search("sync", workloads.sync, 1000, 1.6e4)),
     Measurement("keyed", ("keyed",), lambda turn: turn.search("keyed", workloads.keyed, 1000, 8e3)),
     Measurement("freeze", ("failover",), lambda turn: turn.fault("freeze", **{"for": f"{FREEZE_SECONDS}s"})),
