@@ -57,12 +57,17 @@ def markdown(rows: list[Row], setups: list[str]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
+def is_charted(row: Row) -> bool:
+    """A bar has no room for the notes that an undecided row needs."""
+    return row.target.product == "kafka" and (row.verdict in ("met", "missed") or row.target.scenario == "kafka-tools")
+
+
 def chart(rows: list[Row]) -> str:
-    """How many times better than Kafka kring is in each row that has a target, on a logarithmic scale."""
+    """How many times better than Kafka kring is, on a logarithmic scale."""
     bars = [
         (f"{row.target.scenario}: {row.target.label}", row.ratio if row.target.more_is_better else 1 / row.ratio)
         for row in rows
-        if row.ratio and row.verdict and row.target.product == "kafka"
+        if row.ratio and is_charted(row)
     ]
     logarithms = [0, *(math.log(factor) for _, factor in bars)]
     unit = 330 / max(max(logarithms) - min(logarithms), 1)
