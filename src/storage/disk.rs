@@ -24,6 +24,7 @@ pub trait Faults: Send + Sync {
 #[derive(Clone)]
 pub struct Disk {
     workers: Pool,
+    creators: Pool,
     sweeper: Pool,
     faults: Option<Arc<dyn Faults>>,
 }
@@ -31,14 +32,27 @@ pub struct Disk {
 /// What a shard calls.
 impl Disk {
     pub fn start(faults: Option<Arc<dyn Faults>>) -> io::Result<Self> {
-        let workers = Pool::start_in_background("disk", WORKER_THREADS)?;
-        Ok(Self { workers, sweeper: Pool::start_in_background("sweeper", 1)?, faults })
+        Ok(Self {
+            workers: Pool::start("disk", WORKER_THREADS)?,
+            creators: Pool::start_in_background("creator", WORKER_THREADS)?,
+            sweeper: Pool::start_in_background("sweeper", 1)?,
+            faults,
+        })
     }
 
     /// Runs `job`, which may make blocking calls, on a worker thread.
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce(&Self) -> T + Send + 'static) -> T {
         let disk = self.clone();
         self.workers.run(move || job(&disk)).await
+    }
+
+    /// Like [`Self::run`], for making and deleting logs, which a reassignment does by the hundred.
+    pub(super) async fn run_in_background<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let disk = self.clone();
+        self.creators.run(move || job(&disk)).await
     }
 
     /// Removes a directory in the background, on a thread that nothing else waits for.

@@ -122,7 +122,7 @@ impl StoredLog {
     /// Durably frees the log's name, and leaves its files to be removed in the background.
     pub async fn delete(&self, disk: &Disk) -> Result<(), StorageError> {
         let path = self.path.clone();
-        disk.run(move |disk| disk.delete_directory(&path)).await
+        disk.run_in_background(move |disk| disk.delete_directory(&path)).await
     }
 }
 

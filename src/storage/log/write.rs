@@ -107,7 +107,7 @@ impl Log {
     async fn write_queue(self: &Rc<Self>) -> Result<(), StorageError> {
         if !self.state.borrow().directory_exists {
             let stored = self.stored();
-            self.storage.disk.run(move |disk| stored.create(disk)).await?;
+            self.storage.disk.run_in_background(move |disk| stored.create(disk)).await?;
             self.state.borrow_mut().directory_exists = true;
         }
         loop {
