@@ -86,9 +86,10 @@ def keyed(rate: float, seconds: float) -> Load:
     load = replicated(rate, seconds).having(
         producersPerTopic=50, partitionsPerTopic=1000, keyDistributor="RANDOM_NANO", keyCount=100_000
     )
-    # With the jitter about 25 replicas roll each second from the start, and are deleted 4 s later.
-    retention = {"segment.ms": 120_000, "segment.jitter.ms": 120_000, "retention.ms": 4000}
-    return replace(load, warmup=5, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
+    # With the jitter about 25 replicas roll each second from the start, and are deleted 20 s later.
+    # Any sooner, and Kafka would delete records that its consumers have not read yet.
+    retention = {"segment.ms": 120_000, "segment.jitter.ms": 120_000, "retention.ms": 20_000}
+    return replace(load, warmup=21, producer=load.producer | {"compression.type": "lz4"}, topic=load.topic | retention)
 
 
 def searching(load: Load, p99_ms: int, precision: float, is_near: bool) -> Load:
