@@ -25,6 +25,9 @@ pub mod link;
 pub mod client;
 
 #[doc(hidden)]
+pub mod security;
+
+#[doc(hidden)]
 pub mod balancer;
 
 #[doc(hidden)]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::protocol::RequestHead;
+use crate::security::Principal;
 use crate::shard::{Refusals, Shard};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
@@ -18,6 +19,7 @@ const PRODUCES_BEFORE_MOVING: u32 = 64;
 pub struct Caller {
     pub listener: Arc<str>,
     pub peer: SocketAddr,
+    pub principal: Principal,
     pub(super) refusals: Refusals,
     /// The shard that got the whole of the last produces, and their number.
     streak: Cell<(Option<usize>, u32)>,
@@ -25,7 +27,8 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(listener: Arc<str>, peer: SocketAddr) -> Self {
-        Self { listener, peer, refusals: Refusals::default(), streak: Cell::default() }
+        let principal = Principal::anonymous();
+        Self { listener, peer, principal, refusals: Refusals::default(), streak: Cell::default() }
     }
 
     pub(super) fn note_produce(&self, only_shard: Option<usize>) {
