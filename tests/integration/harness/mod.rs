@@ -52,7 +52,7 @@ pub use process::Process;
 pub use program::{Finished, Program};
 #[cfg(feature = "peers")]
 pub use target::{Target, target_cluster};
-pub use target::{target, target_with_two_directories};
+pub use target::{is_kafka, target, target_with_two_directories};
 pub use topic::{EARLIEST, LATEST, Topic, text, unique};
 pub use waiting::{PATIENCE, eventually, eventually_ok, eventually_some};
 #[cfg(feature = "peers")]

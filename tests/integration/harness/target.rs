@@ -117,7 +117,7 @@ pub fn target_cluster() -> Client {
     TARGET.client()
 }
 
-fn is_kafka() -> bool {
+pub fn is_kafka() -> bool {
     match env::var("KRING_CONFORMANCE").as_deref().unwrap_or("kring") {
         "kring" => false,
         "kafka" => true,

@@ -13,7 +13,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::Request;
 
-use crate::harness::{Batch, Client, Coordinator, Topic, eventually, eventually_ok, text, unique};
+use crate::harness::{
+    Batch, Client, Coordinator, Topic, eventually, eventually_ok, is_kafka, text, unique,
+};
 
 pub type Answer = Result<(), ResponseError>;
 
@@ -22,6 +24,20 @@ const TIMEOUT_MS: i32 = 600_000;
 
 pub fn answer(error_code: i16) -> Answer {
     error_code.err().map_or(Ok(()), Err)
+}
+
+/// Asserts how a write to a partition outside the transaction is refused. Kafka verifies several
+/// writes in one call, and words all refusals for the version of the first, which may be another
+/// test's. A refused write leaves nothing behind, so it is sent until it is verified alone.
+#[track_caller]
+pub fn assert_unverified<T>(expected: ResponseError, write: impl Fn() -> Result<T, ResponseError>) {
+    let refusal = eventually_ok("the refusal is this version's", || match write().err() {
+        Some(it @ (InvalidTxnState | TransactionAbortable)) if it != expected && is_kafka() => {
+            Err(it)
+        }
+        refusal => Ok(refusal),
+    });
+    assert_eq!(refusal, Some(expected));
 }
 
 /// Fails with the errors on which a real client sends its request again.

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::*;
 
 use crate::harness::{Client, Coordinator, Topic, eventually_ok, target, unique};
-use crate::transactions::producer::Producer;
+use crate::transactions::producer::{Producer, assert_unverified};
 use crate::transactions::reader::stable_offset;
 
 /// A group whose coordinator has been found, as a client does first.
@@ -37,8 +37,8 @@ fn a_commit_for_a_group_that_was_not_added_is_refused() {
     let client = target();
     let (topic, group) = (client.new_topic(1, &[]), new_group(&client));
     let producer = Producer::start(&client);
-    assert_eq!(producer.commit_offset(3, &group, &topic, 1), Err(InvalidTxnState));
-    assert_eq!(producer.commit_offset(4, &group, &topic, 1), Err(TransactionAbortable));
+    assert_unverified(InvalidTxnState, || producer.commit_offset(3, &group, &topic, 1));
+    assert_unverified(TransactionAbortable, || producer.commit_offset(4, &group, &topic, 1));
     assert_eq!(stable_offset(&client, &group, &topic), Ok(-1));
 }
 

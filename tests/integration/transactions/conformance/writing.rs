@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::*;
 
 use crate::harness::{Batch, LATEST, Topic, target, unique};
-use crate::transactions::producer::{Producer, answer};
+use crate::transactions::producer::{Producer, answer, assert_unverified};
 use crate::transactions::reader::{committed_values, fetch_committed};
 
 fn one() -> Batch {
@@ -15,9 +15,9 @@ fn a_write_to_a_partition_that_was_not_added_is_refused_until_version_12_adds_it
     let client = target();
     let (topic, producer) = (client.new_topic(1, &[]), Producer::start(&client));
     for version in 3..=10 {
-        assert_eq!(producer.produce(version, (&topic, 0), 0, one()), Err(InvalidTxnState));
+        assert_unverified(InvalidTxnState, || producer.produce(version, (&topic, 0), 0, one()));
     }
-    assert_eq!(producer.produce(11, (&topic, 0), 0, one()), Err(TransactionAbortable));
+    assert_unverified(TransactionAbortable, || producer.produce(11, (&topic, 0), 0, one()));
     assert_eq!(producer.produce(12, (&topic, 0), 0, one()), Ok(0));
     assert_eq!(producer.produce(13, (&topic, 0), 1, one()), Ok(1));
     assert_eq!(producer.describe().topics[0].partitions, [0]);
@@ -33,7 +33,7 @@ fn a_write_after_the_marker_is_refused_and_does_not_hang_the_partition() {
         producer.produce(produce, (&topic, 0), 0, one()).unwrap();
         let late = producer.clone();
         producer.finish(end, false);
-        assert_eq!(late.produce(produce, (&topic, 0), 1, one()), Err(error));
+        assert_unverified(error, || late.produce(produce, (&topic, 0), 1, one()));
     }
     assert_eq!(fetch_committed(&client, &topic, 0, 0).last_stable_offset, 4);
 }
