@@ -55,6 +55,7 @@ impl Config {
         let (values, derived) = (Arc::new(given.values()), Arc::new(derived));
         let layers = Layers { given: values, derived, ..Layers::default() };
         check_order(&given, &layers)?;
+        check_somebody_may_connect(&given)?;
         Ok((Self::from_layers(layers), warnings))
     }
 }
@@ -135,6 +136,16 @@ fn derive_mode(given: &Given, derived: &mut Values) {
         && let Some(session) = given.get("zookeeper.session.timeout.ms")
     {
         derived.insert("zookeeper.connection.timeout.ms", session.value.clone());
+    }
+}
+
+fn check_somebody_may_connect(given: &Given) -> Result<(), ConfigError> {
+    let overrides = given.get("max.connections.per.ip.overrides");
+    match given.get("max.connections.per.ip").filter(|entry| entry.value == "0") {
+        Some(entry) if overrides.is_none_or(|overrides| overrides.value.is_empty()) => {
+            Err(entry.error("can be 0 only together with max.connections.per.ip.overrides"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -35,6 +35,6 @@ pub use problem::{ConfigError, Warning};
 pub use rule::Kind;
 pub use table::{Config, TopicConfig};
 pub use values::{
-    BalancerMode, CleanupPolicy, CompressionType, FetchPath, ReplicaSelector, ThrottledReplicas,
-    TimestampType,
+    BalancerMode, CleanupPolicy, CompressionType, ConnectionOverride, FetchPath, ReplicaSelector,
+    ThrottledReplicas, TimestampType,
 };

@@ -1,5 +1,6 @@
 //! The types of settings that are more than a number or a text.
 
+use super::address::Address;
 use super::field::{Field, reads_as};
 use super::rule::{Kind, Rule, items};
 use crate::ids::BrokerId;
@@ -169,5 +170,27 @@ impl Field for ListenerBandwidth {
         let (listener, rate) = text.split_once(':')?;
         let rate = rate.trim().parse::<i64>().ok().filter(|&rate| rate > 0)?;
         Some(Self { listener: listener.trim().to_ascii_uppercase(), bytes_per_sec: rate as u64 })
+    }
+}
+
+pub const CONNECTION_OVERRIDES: Rule = Rule::Shaped {
+    kind: Kind::String,
+    allowed: "a list of HOST:COUNT",
+    accepts: reads_as::<Vec<ConnectionOverride>>,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConnectionOverride {
+    /// Without brackets.
+    pub host: String,
+    pub limit: usize,
+}
+
+impl Field for ConnectionOverride {
+    fn read(text: &str) -> Option<Self> {
+        let (host, limit) = text.rsplit_once(':')?;
+        let Address { host, .. } = Address::read(&format!("{}:0", host.trim()))?;
+        let limit = usize::try_from(i32::read(limit.trim())?).ok()?;
+        (!host.is_empty()).then_some(Self { host, limit })
     }
 }

@@ -55,4 +55,5 @@ pub struct ShardReport {
     pub fetch_sessions: usize,
     pub timers: usize,
     pub request_bytes: usize,
+    pub held_bytes: usize,
 }

@@ -24,7 +24,7 @@ pub use executor::{
 };
 pub use file::File;
 pub use pool::Pool;
-pub use probe::{UringUnavailable, probe_io_uring, raise_descriptor_limit};
+pub use probe::{UringUnavailable, descriptors_are_short, probe_io_uring, raise_descriptor_limit};
 pub use reactor::set_alarm;
 pub use send::{FileRange, Piece, SendPath, Sender};
 pub use socket::Socket;

@@ -1,8 +1,10 @@
 //! What the broker needs of the host, checked before anything is touched.
 
+use std::os::fd::AsRawFd;
 use std::{fs, io};
 
 use io_uring::IoUring;
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// glommio refuses to start below this.
@@ -59,6 +61,13 @@ pub fn probe_io_uring() -> Result<(), UringUnavailable> {
 /// Returns how many descriptors the process may now have.
 pub fn raise_descriptor_limit() -> u64 {
     raise(Resource::Nofile)
+}
+
+/// Whether over 15/16 are in use, which a new one shows, since it gets the lowest free number.
+pub fn descriptors_are_short() -> bool {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let lowest_free = eventfd(0, EventfdFlags::CLOEXEC).map(|it| it.as_raw_fd() as u64);
+    lowest_free.unwrap_or(u64::MAX) > limit / 16 * 15
 }
 
 fn raise(resource: Resource) -> u64 {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use rustix::pipe::{SpliceFlags, splice};
@@ -10,6 +11,9 @@ use smallvec::SmallVec;
 use super::pipe::{Pipe, Pipes};
 use super::{File, Socket, yield_if_needed};
 
+/// A copy keeps its chunk until the client takes it, so chunks shrink as copies pile up.
+const ALL_CHUNKS_BYTES: usize = 8 << 20;
+const LEAST_CHUNK_BYTES: usize = 16 << 10;
 const COPY_CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
@@ -55,12 +59,19 @@ impl SendPath {
 pub struct Sender {
     forced: Option<SendPath>,
     pipes: Pipes,
+    /// Shared by every copy under way.
+    copies: Rc<()>,
     sent_bytes: [Cell<u64>; SendPath::ALL.len()],
 }
 
 impl Sender {
     pub fn new(forced: Option<SendPath>) -> Self {
-        Self { forced, pipes: Pipes::default(), sent_bytes: Default::default() }
+        Self {
+            forced,
+            pipes: Pipes::default(),
+            copies: Rc::default(),
+            sent_bytes: Default::default(),
+        }
     }
 
     /// How many bytes of records have taken `path`.
@@ -140,8 +151,10 @@ impl Sender {
     }
 
     async fn copy(&self, socket: &Socket, mut range: FileRange) -> io::Result<()> {
+        let copies = Rc::clone(&self.copies);
         while range.length > 0 {
-            let length = range.length.min(COPY_CHUNK_BYTES);
+            let share = ALL_CHUNKS_BYTES / Rc::strong_count(&copies);
+            let length = range.length.min(share.clamp(LEAST_CHUNK_BYTES, COPY_CHUNK_BYTES));
             let chunk = range.file.read_exact_at(range.position, length).await?;
             range.advance(length);
             socket.send_all(&mut [chunk], range.length > 0).await?;

@@ -15,13 +15,13 @@ use futures_util::future::{Either, LocalBoxFuture, select};
 use kafka_protocol::messages::ApiKey;
 use tracing::{debug, info};
 
-use super::frames::{Frame, Frames};
-use super::listeners::Seat;
+use super::frames::{Frame, Frames, evicted, too_slow};
+use super::seats::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
 use crate::metrics::{Stage, Stopwatch};
 use crate::runtime::{self, Event, Piece, Socket};
-use crate::shard::{Charge, Shard, Timers};
+use crate::shard::{Burden, Charge, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
@@ -65,7 +65,12 @@ impl Arrival {
         runtime::spawn(async move {
             match self.serve(shard).await {
                 Ok(()) => {}
-                Err(End::Socket(error)) if error.kind() != io::ErrorKind::InvalidData => {
+                Err(End::Socket(error))
+                    if !matches!(
+                        error.kind(),
+                        io::ErrorKind::InvalidData | io::ErrorKind::QuotaExceeded
+                    ) =>
+                {
                     debug!(%peer, "a connection has ended: {error}");
                 }
                 Err(End::Idle) => debug!(%peer, "closing an idle connection"),
@@ -126,7 +131,12 @@ impl Connection {
         self.answered.until(|| self.unanswered.get() < count).await;
     }
 
-    async fn serve(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
+    async fn serve(&self, frame: Frame) -> Result<(), End> {
+        let held = frame.held_bytes();
+        self.shard.holdings.during(held, pin!(self.answer(frame))).await.ok_or_else(evicted)?
+    }
+
+    async fn answer(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
         let mut stopwatch = self.shard.requests.begin(head.api_key);
         let is_produce = head.api_key == ApiKey::Produce as i16;
         self.until_unanswered_below(if is_produce { MAX_PIPELINED_PRODUCES } else { 1 }).await;
@@ -190,9 +200,15 @@ impl Connection {
                 if count > 0 { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;
-            let deadline_ms = Timers::deadline_in(UNREAD_REPLIES_TIMEOUT_MS);
-            let sent = self.shard.timers.before(deadline_ms, self.send(pieces)).await;
-            let sent = sent.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
+            let Shard { budget, timers, .. } = &*self.shard;
+            let outstayed = async {
+                let now_ms = Timers::now_ms();
+                budget.outstayed(timers, usize::MAX, now_ms, UNREAD_REPLIES_TIMEOUT_MS).await;
+            };
+            let sent = match select(pin!(self.send(pieces)), pin!(outstayed)).await {
+                Either::Left((sent, _)) => sent,
+                Either::Right(_) => Err(too_slow()),
+            };
             if let Some(end) = sent.err().map(End::from).or(fault.map(End::from)) {
                 return end;
             }
@@ -204,6 +220,12 @@ impl Connection {
 
     async fn send(&self, pieces: Vec<Piece>) -> io::Result<()> {
         self.active_ms.set(Timers::now_ms());
+        let (Shard { holdings, timers, .. }, burden) = (&*self.shard, Burden::of(&pieces));
+        let sent = holdings.during_send(timers, burden, pin!(self.transmit(pieces))).await;
+        sent.ok_or_else(evicted)?
+    }
+
+    async fn transmit(&self, pieces: Vec<Piece>) -> io::Result<()> {
         if !pieces.iter().any(|piece| matches!(piece, Piece::File(range) if !range.resident)) {
             return self.shard.sender.send(&self.socket, pieces).await;
         }

@@ -1,9 +1,11 @@
-//! Reads a connection's frames, within the shard's byte budget.
+//! Reads a connection's frames, within the shard's limits on memory.
 
 use std::cell::Cell;
 use std::io;
+use std::pin::pin;
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 
 use crate::protocol::RequestHead;
@@ -17,11 +19,10 @@ const LEAST_READ_BYTES: usize = 1 << 10;
 const TRUSTED_BYTES: usize = 2 << 20;
 /// Stands for the reply, and for the state that a request needs while it waits.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
-/// Requests other than Produce are read up to this size when the budget is spent, one for each
-/// connection. So parked produces cannot starve the fetches and messages that release them.
-const RESERVED_FRAME_BYTES: usize = 1 << 20;
-/// A frame that takes longer to arrive is holding memory that others may need.
-const FRAME_TIMEOUT_MS: u64 = 60_000;
+/// A client's time starts anew whenever this much, or this part of a larger frame, has arrived.
+const LEAST_STRIDE_BYTES: usize = 64 << 10;
+const STRIDES_PER_FRAME: usize = 16;
+const STRIDE_TIMEOUT_MS: u64 = 60_000;
 
 const LENGTH_BYTES: usize = 4;
 /// The API key, the version and the correlation id.
@@ -31,6 +32,27 @@ pub struct Frame {
     pub head: RequestHead,
     pub bytes: Bytes,
     pub charge: Charge,
+}
+
+impl Frame {
+    /// What the budget does not count.
+    pub fn held_bytes(&self) -> usize {
+        if is_produce(self.head) { 0 } else { self.bytes.len() }
+    }
+}
+
+/// Only produces wait for the budget, so they cannot starve the fetches that release them.
+fn is_produce(head: RequestHead) -> bool {
+    head.api_key == ApiKey::Produce as i16
+}
+
+pub fn too_slow() -> io::Error {
+    io::Error::new(io::ErrorKind::QuotaExceeded, "the client is too slow for the memory it holds")
+}
+
+pub fn evicted() -> io::Error {
+    let reason = "the shard is short of descriptors or past kring.max.held.bytes.per.shard";
+    io::Error::new(io::ErrorKind::QuotaExceeded, reason)
 }
 
 pub struct Frames<'a> {
@@ -54,22 +76,15 @@ impl Frames<'_> {
         let length = claimed as usize;
         let head = RequestHead::peek(&self.unread).ok_or(io::ErrorKind::InvalidData)?;
 
-        let waits_for_room =
-            head.api_key == ApiKey::Produce as i16 || length > RESERVED_FRAME_BYTES;
-        if waits_for_room {
-            self.shard.budget.room().await;
-        }
         let mut charge = self.shard.budget.open_charge();
-        charge.add(REQUEST_OVERHEAD_BYTES + self.unread.len().min(length));
+        if is_produce(head) {
+            self.shard.budget.room().await;
+            charge.add(REQUEST_OVERHEAD_BYTES + self.unread.len().min(length));
+        }
         let bytes = if self.unread.len() >= length {
             self.unread.split_to(length).freeze()
         } else {
-            let timers = &self.shard.timers;
-            let rest = self.read_rest(length, &mut charge, waits_for_room);
-            timers
-                .before(Timers::deadline_in(FRAME_TIMEOUT_MS), rest)
-                .await
-                .ok_or(io::ErrorKind::TimedOut)??
+            self.read_rest(length, is_produce(head).then_some(&mut charge)).await?
         };
         self.active_ms.set(Timers::now_ms());
         Ok(Frame { head, bytes, charge })
@@ -89,26 +104,70 @@ impl Frames<'_> {
     async fn read_rest(
         &mut self,
         length: usize,
-        charge: &mut Charge,
-        waits_for_room: bool,
+        mut charge: Option<&mut Charge>,
     ) -> io::Result<Bytes> {
         let wanted = length + LENGTH_BYTES + HEAD_BYTES;
         let mut frame = BytesMut::with_capacity(wanted.min(TRUSTED_BYTES));
         frame.extend_from_slice(&self.unread);
         self.unread.clear();
+        let stride = LEAST_STRIDE_BYTES.max(length / STRIDES_PER_FRAME);
+        let (mut since_ms, mut stride_end) = (Timers::now_ms(), stride);
+        // A client that trickles does not get to wait in line, where its time would not run.
+        let mut admitted = frame.len() + CHUNK_BYTES;
         while frame.len() < length {
-            if waits_for_room {
-                charge.room().await;
+            let mut has_waited = false;
+            if let Some(charge) = charge.as_mut().filter(|_| frame.len() >= admitted) {
+                has_waited = charge.room().await;
+                admitted = frame.len() + CHUNK_BYTES;
+            }
+            if has_waited || frame.len() >= stride_end {
+                (since_ms, stride_end) = (Timers::now_ms(), frame.len() + stride);
             }
             let missing = wanted - frame.len();
             if frame.len() == frame.capacity() {
                 frame.reserve(missing.min(frame.len()));
             }
-            charge.add(self.socket.receive(&mut frame, missing.min(TRUSTED_BYTES)).await?);
-            runtime::yield_if_needed().await;
+            let limit = missing.min(TRUSTED_BYTES);
+            match &mut charge {
+                Some(charge) => self.receive_charged(&mut frame, limit, since_ms, charge).await?,
+                None => self.receive_held(&mut frame, limit, since_ms).await?,
+            }
         }
         self.unread.extend_from_slice(&frame[length..]);
         frame.truncate(length);
         Ok(frame.freeze())
+    }
+
+    async fn receive_charged(
+        &self,
+        frame: &mut BytesMut,
+        limit: usize,
+        since_ms: u64,
+        charge: &mut Charge,
+    ) -> io::Result<()> {
+        let Shard { budget, timers, .. } = self.shard;
+        let outstayed = budget.outstayed(timers, charge.held_up(), since_ms, STRIDE_TIMEOUT_MS);
+        match select(pin!(self.socket.receive(frame, limit)), pin!(outstayed)).await {
+            Either::Left((received, _)) => charge.add(received?),
+            Either::Right(_) => return Err(too_slow()),
+        }
+        runtime::yield_if_needed().await;
+        Ok(())
+    }
+
+    async fn receive_held(
+        &self,
+        frame: &mut BytesMut,
+        limit: usize,
+        since_ms: u64,
+    ) -> io::Result<()> {
+        let Shard { holdings, timers, .. } = self.shard;
+        let held = frame.len();
+        let receive = pin!(async {
+            runtime::yield_if_needed().await;
+            self.socket.receive(frame, limit).await.map(drop)
+        });
+        let received = timers.before(since_ms + STRIDE_TIMEOUT_MS, holdings.during(held, receive));
+        received.await.ok_or_else(too_slow)?.ok_or_else(evicted)?
     }
 }

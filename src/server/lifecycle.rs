@@ -12,8 +12,9 @@ use tokio::task::{JoinSet, LocalSet};
 use tracing::{error, info};
 
 use super::directories::{Directories, Locked};
-use super::listeners::{self, Listener, Seats};
+use super::listeners::{self, Listener};
 use super::publisher::Publisher;
+use super::seats::Seats;
 use super::{ServeError, http};
 use crate::config::Config;
 use crate::controller::{ControlPlane, LocalBroker, Membership, Registration};
@@ -126,12 +127,14 @@ impl Broker {
         control: &ControlPlane,
         faults: Option<Arc<dyn Faults>>,
     ) -> Result<Self, ServeError> {
+        let descriptors = runtime::raise_descriptor_limit();
+        let seats = Seats::new(&config, descriptors)?;
         let disk = Disk::start(faults)?;
         let directories = locked.claim(disk.clone(), control.cluster_id(), config.node_id)?;
         let (mailboxes, inboxes) = Mailboxes::new(config.shards);
         let (event_sender, directory_events) = mpsc::unbounded_channel();
         // The other half of the descriptors is for connections, and for replies on their way.
-        let files_per_shard = runtime::raise_descriptor_limit() / 2 / config.shards as u64;
+        let files_per_shard = descriptors / 2 / config.shards as u64;
         let services = Arc::new(Services {
             mailboxes,
             control: control.handle(),
@@ -152,7 +155,7 @@ impl Broker {
             .inspect_err(|_| services.mailboxes.close())?;
         Ok(Self {
             publisher: Publisher::new(Arc::clone(&services), view),
-            seats: Seats::new(config.shards),
+            seats,
             config,
             directories,
             services,

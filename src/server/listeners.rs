@@ -2,15 +2,14 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 use tracing::{info, warn};
 
 use super::ServeError;
 use super::connection::Arrival;
+use super::seats::Seats;
 use crate::api::Caller;
 use crate::config::Config;
 use crate::metadata::Endpoint;
@@ -18,6 +17,7 @@ use crate::shard::Mailboxes;
 
 /// Without descriptors `accept` fails at once, and would spin.
 pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+const REFUSAL_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Listener {
     socket: TcpListener,
@@ -77,46 +77,6 @@ pub fn bind(
     bound.map_err(|cause| ServeError::Listen { purpose, address: format!("{host}:{port}"), cause })
 }
 
-/// How many connections each shard has.
-#[derive(Clone)]
-pub struct Seats(Arc<[AtomicUsize]>);
-
-/// One connection's part of the count.
-pub struct Seat {
-    seats: Seats,
-    shard: usize,
-}
-
-impl Seats {
-    pub fn new(shards: usize) -> Self {
-        Self((0..shards).map(|_| AtomicUsize::new(0)).collect())
-    }
-
-    pub fn counts(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().map(|count| count.load(Ordering::Relaxed))
-    }
-
-    fn take(&self, limit: usize) -> Option<Seat> {
-        let has_room = self.counts().sum::<usize>() < limit;
-        let (_, shard) = self.counts().zip(0..).min().filter(|_| has_room)?;
-        self.0[shard].fetch_add(1, Ordering::Relaxed);
-        Some(Seat { seats: self.clone(), shard })
-    }
-}
-
-impl Seat {
-    pub fn move_to(&mut self, shard: usize) {
-        self.seats.0[shard].fetch_add(1, Ordering::Relaxed);
-        self.seats.0[std::mem::replace(&mut self.shard, shard)].fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.seats.0[self.shard].fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
 impl Listener {
     pub fn start(
         self,
@@ -127,9 +87,10 @@ impl Listener {
         let Self { socket, advertised: Endpoint { listener: name, host, port } } = self;
         info!(listener = name, address = %socket.local_addr()?, advertised = %format_args!("{host}:{port}"), "listening");
         let socket = tokio::net::TcpListener::from_std(socket)?;
-        let limit = config.max_connections.max(0) as usize;
+        let is_for_brokers =
+            config.listeners.len() > 1 && name == config.inter_broker_listener_name;
         Ok(async move {
-            let mut was_full = false;
+            let mut quiet_until = Instant::now();
             loop {
                 let accepted =
                     socket.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)));
@@ -139,11 +100,17 @@ impl Listener {
                     tokio::time::sleep(ACCEPT_BACKOFF).await;
                     continue;
                 };
-                let seat = seats.take(limit);
-                if !std::mem::replace(&mut was_full, seat.is_none()) && was_full {
-                    warn!(limit, "refusing connections: max.connections is reached");
+                if !is_for_brokers {
+                    seats.pace().await;
                 }
-                if let Some(seat) = seat {
+                let seat = seats.take(peer.ip().to_canonical(), is_for_brokers);
+                if let Err(full) = &seat
+                    && Instant::now() >= quiet_until
+                {
+                    quiet_until = Instant::now() + REFUSAL_WARNING_INTERVAL;
+                    warn!(listener = name, %peer, "refusing connections: {full}");
+                }
+                if let Ok(seat) = seat {
                     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
                     let (shard, caller) = (seat.shard, Caller::new(name.as_str().into(), peer));
                     let arrival = Arrival { stream, caller, seat, unread: Default::default() };

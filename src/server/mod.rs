@@ -11,6 +11,7 @@ mod listeners;
 mod load;
 mod placement;
 mod publisher;
+mod seats;
 mod tally;
 
 use std::io;
@@ -31,6 +32,8 @@ pub enum ServeError {
         "cannot pin shard {shard} to CPU {cpu}, which kring.cpus names; this process may not use it"
     )]
     Pin { shard: usize, cpu: usize },
+    #[error("cannot look up {host}, which max.connections.per.ip.overrides names: {cause}")]
+    UnknownHost { host: String, cause: io::Error },
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
     #[error(transparent)]

@@ -10,6 +10,7 @@ mod directories;
 mod fetch;
 mod follower;
 mod groups;
+mod holdings;
 mod housekeeping;
 mod lag;
 mod load;
@@ -35,6 +36,7 @@ pub use budget::{Budget, Charge};
 pub use coordinator::{Host, Hosted};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
+pub use holdings::{Burden, Holdings};
 pub use lag::{Lag, Lags};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
@@ -75,6 +77,7 @@ pub struct Shard {
     pub services: Arc<Services>,
     pub timers: Timers,
     pub budget: Rc<Budget>,
+    pub holdings: Holdings,
     pub sender: Sender,
     pub counters: ShardCounters,
     pub meter: Meter,
@@ -110,6 +113,7 @@ impl Shard {
             index,
             timers: Timers::start(),
             budget: Rc::new(Budget::of_one_shard(&config)),
+            holdings: Holdings::of_one_shard(&config),
             sender: Sender::new(forced),
             counters: ShardCounters::default(),
             meter: Meter::new(config.listeners.iter().map(|it| it.name.clone()).collect()),
@@ -186,6 +190,7 @@ impl Shard {
             fetch_sessions: self.sessions.borrow().len(),
             timers: self.timers.len(),
             request_bytes: self.budget.used(),
+            held_bytes: self.holdings.total(),
         }
     }
 }

@@ -33,6 +33,9 @@ const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
 const FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION: i16 = 12;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 
+/// What a partition takes until the reply, which can be far more than it took in the frame.
+const BYTES_PER_PARTITION: usize = size_of::<PartitionProduceResponse>() + size_of::<Append>();
+
 /// The places of a partition's topic in the response, and of the partition in that topic.
 type Place = (usize, usize);
 
@@ -148,6 +151,9 @@ impl Produce {
             true => view.topic(TopicId(data.topic_id)),
             false => view.topic_named(&data.name),
         };
+        self.growth.add(
+            data.partition_data.len() * BYTES_PER_PARTITION + size_of::<TopicProduceResponse>(),
+        );
         let topic_place = self.response.responses.len();
         let answer = |data: &PartitionProduceData| {
             PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1)

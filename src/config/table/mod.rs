@@ -40,8 +40,9 @@ use super::listeners::PROTOCOL_MAP;
 use super::rule::{BOOLEAN, Kind, QUOTES, RATIO, Rule, TEXT, int, items, long, short};
 use super::setting::{Change, Class, HOURS, Key, MINUTES, Setting, broker, topic};
 use super::values::{
-    BANDWIDTHS, BalancerMode, CPU_LIST, CleanupPolicy, CompressionType, FetchPath,
-    ListenerBandwidth, ReplicaSelector, ThrottledReplicas, TimestampType, WINDOWS,
+    BANDWIDTHS, BalancerMode, CONNECTION_OVERRIDES, CPU_LIST, CleanupPolicy, CompressionType,
+    ConnectionOverride, FetchPath, ListenerBandwidth, ReplicaSelector, ThrottledReplicas,
+    TimestampType, WINDOWS,
 };
 use crate::ids::BrokerId;
 

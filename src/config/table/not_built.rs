@@ -39,14 +39,6 @@ fn protections() -> Vec<(&'static str, Vec<Setting>)> {
             ],
         ),
         (
-            "The only limit on connections is max.connections.",
-            vec![
-                broker("max.connection.creation.rate", int(0..)).default("2147483647"),
-                broker("max.connections.per.ip", int(0..)).default("2147483647"),
-                broker("max.connections.per.ip.overrides", TEXT),
-            ],
-        ),
-        (
             "The limit on decompression is kring.max.decompressed.batch.bytes, for the whole broker.",
             vec![
                 topic("max.decompressed.message.bytes", int(1..))

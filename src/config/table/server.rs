@@ -48,11 +48,28 @@ area! { server, "The broker",
     socket_receive_buffer_bytes: Option<usize> = broker("socket.receive.buffer.bytes", int(-1..));
     /// A connection that is idle for this long is closed; a negative value means never.
     connections_max_idle_ms: i64 = broker("connections.max.idle.ms", long(..)).default("600000");
-    /// The most connections that the broker holds at once.
+    /// The most connections that the broker holds at once. With several listeners, the inter-broker
+    /// listener may exceed it.
     max_connections: i32 = broker("max.connections", int(0..)).default("2147483647");
-    /// The memory for requests in progress, split evenly over the shards. A shard that has spent
-    /// its part stops reading. -1 means 128 MiB for each shard.
+    /// The most connections from one address. 0 admits only the addresses that have an override.
+    max_connections_per_ip: i32 = broker("max.connections.per.ip", int(0..)).default("2147483647");
+    /// Other limits for some addresses. Names are looked up once, at the start.
+    max_connections_per_ip_overrides: Vec<ConnectionOverride> =
+        broker("max.connections.per.ip.overrides", CONNECTION_OVERRIDES);
+    /// The most connections that are accepted in a second; further ones wait. With several
+    /// listeners, the inter-broker listener is exempt.
+    max_connection_creation_rate: i32 =
+        broker("max.connection.creation.rate", int(0..)).default("2147483647");
+    /// The memory for produces in progress, split evenly over the shards. A shard that has spent
+    /// its part stops reading them. -1 means 128 MiB for each shard.
     queued_max_request_bytes: i64 = broker("queued.max.request.bytes", long(-1..)).default("-1");
+    /// A shard's memory for other requests that wait, and for replies that clients have yet to
+    /// take. Past it, the costliest long poll is answered or the costliest connection closed.
+    max_held_bytes_per_shard: usize =
+        broker("kring.max.held.bytes.per.shard", long(1_048_576..)).default("134217728");
+    /// A client that keeps the broker waiting for this long is slow, and is closed if it holds
+    /// memory or descriptors that others need.
+    slow_client_ms: i32 = broker("kring.slow.client.ms", int(1..)).default("1000");
     /// The most record bytes in one fetch reply. The first batch is sent even if it is larger.
     fetch_max_bytes: i32 = broker("fetch.max.bytes", int(1024..)).default("57671680");
     /// The most incremental fetch sessions that are kept.

@@ -134,7 +134,6 @@ fn what_is_not_built_stops_the_start_unless_it_is_off() {
         ("authorizer.class.name", "org.example.Authorizer", ""),
         ("zookeeper.set.acl", "TRUE", "False"),
         ("security.inter.broker.protocol", "SSL", "PLAINTEXT"),
-        ("max.connections.per.ip", "5", "2147483647"),
         ("remote.log.storage.system.enable", "true", "false"),
     ];
     for (key, on, off) in cases {
@@ -142,6 +141,19 @@ fn what_is_not_built_stops_the_start_unless_it_is_off() {
         assert_eq!(warnings(&format!("{key}={off}")), [""; 0]);
     }
     assert_refused(&[("listener.name.a.max.connections=1", "line 1: listener.name.a.max.conn")]);
+}
+
+#[test]
+fn limits_by_address_are_well_formed_and_let_somebody_in() {
+    assert_refused(&[("max.connections.per.ip=0", "line 1: max.connections.per.ip can be 0 only")]);
+    for value in ["a", "a:-1", ":1", "a b:1", "a:1;b:2"] {
+        let line = format!("max.connections.per.ip.overrides={value}");
+        assert_refused(&[(
+            &line,
+            "line 1: max.connections.per.ip.overrides must be a list of HOST",
+        )]);
+    }
+    assert_eq!(warnings("max.connections.per.ip=0\nmax.connections.per.ip.overrides=a:1"), [""; 0]);
 }
 
 #[test]

@@ -27,7 +27,8 @@ use uuid::Uuid;
 
 use self::page::Page;
 use self::scrape::Scrape;
-use super::listeners::{self, Seats};
+use super::listeners;
+use super::seats::Seats;
 use super::{ServeError, tally::Tally};
 use crate::config::Config;
 use crate::link::Overview;

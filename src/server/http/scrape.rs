@@ -56,8 +56,10 @@ impl Scrape {
         for (shard, api) in apis() {
             page.sample(&[("api", &api.name), ("shard", &shard)], api.waiting);
         }
-        page.gauge("request_bytes", "Bytes of requests being read or served");
+        page.gauge("request_bytes", "Bytes of produces being read or served");
         self.by_shard(page, |it| it.request_bytes);
+        page.gauge("held_bytes", "Bytes of other requests that wait, and of unread replies");
+        self.by_shard(page, |it| it.held_bytes);
     }
 
     fn latencies(&self, page: &mut Exposition) {

@@ -10,8 +10,11 @@ use tokio::sync::oneshot;
 use super::session::{Read, Session};
 use super::{Fetch, FetchAnswer, Fetched, Reader};
 use crate::config::ReplicaSelector;
-use crate::runtime;
+use crate::runtime::{self, Piece};
 use crate::shard::{Partition, Shard, Timers};
+
+/// A reply keeps its files open, so it may have only one for this many that a shard may have.
+const FILES_PER_FILE_IN_REPLY: usize = 8;
 
 impl Shard {
     pub async fn fetch(self: &Rc<Self>, fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
@@ -87,12 +90,15 @@ impl Shard {
             let wake_ms = progress.retry_ms.map_or(deadline_ms, |it| it.min(deadline_ms));
             let new_view = || progress.has_errors && self.settled_views.get() != settled_views;
             let noticed = {
+                let held = session.bytes();
                 let (notice, view) =
                     (pin!(session.changed()), pin!(self.view_settled.until(new_view)));
-                matches!(
-                    self.timers.before(wake_ms, select(notice, view)).await,
-                    Some(Either::Left(_))
-                )
+                let change = self.holdings.during(held, select(notice, view));
+                match self.timers.before(wake_ms, change).await {
+                    // Its memory is needed, and a fetch may always be answered early.
+                    Some(None) => return,
+                    change => matches!(change, Some(Some(Either::Left(_)))),
+                }
             };
             if !noticed {
                 session.retry_held_up();
@@ -114,7 +120,9 @@ impl Shard {
             let (reader, max_bytes) = (fetch.reader.clone(), fetch.max_bytes);
             self.call(shard, move |shard| {
                 let found = reads.into_iter().map(|read| (shard.partition(read.id), read));
-                read_here(reader, found.collect(), max_bytes)
+                let max_files =
+                    shard.services.max_open_files_per_shard.div_ceil(FILES_PER_FILE_IN_REPLY);
+                read_here(reader, found.collect(), max_bytes, max_files)
             })
         });
         for (slot, outcome) in join_all(calls).await.into_iter().flatten() {
@@ -126,7 +134,8 @@ impl Shard {
 async fn read_here(
     reader: Reader,
     reads: Vec<(Result<Rc<Partition>, ResponseError>, Read)>,
-    max_bytes: usize,
+    mut max_bytes: usize,
+    mut max_files: usize,
 ) -> Vec<(usize, Result<Fetched, ResponseError>)> {
     let (mut outcomes, mut bytes) = (Vec::with_capacity(reads.len()), 0);
     for (partition, Read { slot, position, interest, .. }) in reads {
@@ -136,6 +145,12 @@ async fn read_here(
             Err(error) => Err(error),
         };
         bytes += outcome.as_ref().map_or(0, |fetched| fetched.records.size);
+        if let Ok(Fetched { records, .. }) = &outcome
+            && matches!(records.pieces.first(), Some(Piece::File(_)))
+        {
+            max_files = max_files.saturating_sub(1);
+            max_bytes = if max_files == 0 { 0 } else { max_bytes };
+        }
         outcomes.push((slot, outcome));
         runtime::yield_if_needed().await;
     }

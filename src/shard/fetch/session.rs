@@ -86,6 +86,15 @@ impl Session {
         self.slots.len()
     }
 
+    /// The partitions that it has memory for, which forgetting them does not free.
+    pub fn room(&self) -> usize {
+        self.slots.len().max(self.slots.capacity() / 2)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.room() * (size_of::<Slot>() + size_of::<Interest>() + size_of::<TopicKey>())
+    }
+
     pub fn update(&mut self, wanted: Vec<Wanted>, forgotten: Vec<(TopicKey, i32)>) {
         for Wanted { topic, index, position } in wanted {
             let key = (topic, index);

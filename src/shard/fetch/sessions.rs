@@ -89,24 +89,26 @@ impl Sessions {
         let id = session.id;
         if id == 0
             || session.len() == 0
-            || !self.make_room(session.len(), session.is_follower, now_ms)
+            || !self.make_room(session.room(), session.is_follower, now_ms)
         {
             return 0;
         }
         self.remove(id);
-        self.idle_partitions += session.len();
+        self.idle_partitions += session.room();
         self.idle.put(id, (session, now_ms));
         id
     }
 
     pub(super) fn remove(&mut self, id: i32) -> Option<Session> {
         let (session, _) = self.idle.pop(&id)?;
-        self.idle_partitions -= session.len();
+        self.idle_partitions -= session.room();
         Some(session)
     }
 
     fn make_room(&mut self, partitions: usize, is_follower: bool, now_ms: u64) -> bool {
-        let Some(max_sessions) = self.max_sessions else { return false };
+        let Some(max_sessions) = self.max_sessions.filter(|_| partitions <= MAX_PARTITIONS) else {
+            return false;
+        };
         while self.idle.len() >= max_sessions.get()
             || self.idle_partitions + partitions > MAX_PARTITIONS
         {
@@ -125,5 +127,49 @@ impl Sessions {
     fn next_id(&mut self) -> i32 {
         self.last_number = self.last_number % (i32::MAX / self.shards - 1) + 1;
         self.last_number * self.shards + self.shard
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::Offset;
+    use crate::shard::{Position, TopicKey, Wanted};
+
+    fn topic() -> TopicKey {
+        TopicKey::Name("t".into())
+    }
+
+    fn session(id: i32, partitions: usize, is_follower: bool) -> Session {
+        let (offset, log_start) = (Offset(0), Offset(0));
+        let position =
+            Position { offset, leader_epoch: None, last_epoch: None, log_start, max_bytes: 0 };
+        let wanted = (0..partitions as i32).map(|index| Wanted { topic: topic(), index, position });
+        let mut session = Session::new(is_follower, false);
+        session.id = id;
+        session.update(wanted.collect(), Vec::new());
+        session
+    }
+
+    #[test]
+    fn a_full_cache_gives_way_to_a_follower_or_after_two_minutes() {
+        let max_sessions = NonZeroUsize::new(1);
+        let mut sessions = Sessions { max_sessions, ..Sessions::new(0, &Config::default()) };
+        assert_eq!(sessions.put_back(session(1, 1, false), 0), 1);
+        assert_eq!(sessions.put_back(session(2, 1, false), 119_999), 0);
+        assert_eq!(sessions.put_back(session(3, 1, false), 120_000), 3);
+        assert_eq!(sessions.put_back(session(4, 1, true), 120_000), 4);
+        assert_eq!(sessions.len(), 1);
+    }
+
+    #[test]
+    fn forgotten_partitions_count_for_as_long_as_their_memory_is_kept() {
+        let idle_partitions = MAX_PARTITIONS - 100;
+        let mut sessions = Sessions { idle_partitions, ..Sessions::new(0, &Config::default()) };
+        let mut shrunk = session(1, 1000, false);
+        shrunk.update(Vec::new(), (1..1000).map(|index| (topic(), index)).collect());
+        assert_eq!(sessions.put_back(shrunk, 0), 0);
+        assert_eq!(sessions.put_back(session(2, 101, false), 0), 0);
+        assert_eq!(sessions.put_back(session(3, 100, false), 0), 3);
     }
 }

@@ -5,6 +5,9 @@ use std::thread;
 use super::{FETCH_VERSION, PRODUCE_VERSION, outcome};
 use crate::harness::{Batch, Broker, Codec, Connection, LATEST, Topic, eventually, frame};
 
+/// A busy machine can make any client slow.
+const PATIENT: &str = "kring.slow.client.ms=600000";
+
 #[test]
 fn lengths_that_are_only_claimed_take_nothing_from_the_budget() {
     let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=1000000"]);
@@ -19,7 +22,7 @@ fn lengths_that_are_only_claimed_take_nothing_from_the_budget() {
 
 #[test]
 fn a_spent_budget_stops_produces_but_not_other_requests() {
-    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=100000"]);
+    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=100000", PATIENT]);
     let topic = broker.client().new_topic(1, &[]);
     let (mut hog, mut other) = (broker.connect(), broker.connect());
     let (large, hogs_reply) = hog.encode(
@@ -42,7 +45,7 @@ fn a_spent_budget_stops_produces_but_not_other_requests() {
 
 #[test]
 fn frames_larger_than_the_budget_all_get_through() {
-    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=50000"]);
+    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=50000", PATIENT]);
     let topic = broker.client().new_topic(1, &[]);
     let batch = Batch::of(["x".repeat(900_000)]);
     thread::scope(|scope| {
@@ -77,6 +80,27 @@ fn connections_past_the_limit_are_refused_until_one_ends() {
 }
 
 #[test]
+fn an_address_gets_no_more_connections_than_its_override() {
+    let overrides = "max.connections.per.ip.overrides=localhost:1";
+    let broker = Broker::start(&["max.connections.per.ip=0", overrides]);
+    let mut held = broker.connect();
+    assert!(held.try_metadata(&[]).is_ok());
+    assert!(broker.connect().gets_closed());
+    assert!(broker.log().contains("max.connections.per.ip, or its override, is reached"));
+    drop(held);
+    eventually("there is room", || broker.connect().try_metadata(&[]).is_ok());
+}
+
+#[test]
+fn connections_past_the_rate_wait_and_are_served() {
+    let broker = Broker::start(&["max.connection.creation.rate=50"]);
+    let started = std::time::Instant::now();
+    (0..32).for_each(|_| assert!(broker.connect().try_metadata(&[]).is_ok()));
+    // Ten may come at once, and a slow machine only adds to the time.
+    assert!(started.elapsed().as_millis() >= 400);
+}
+
+#[test]
 fn an_idle_connection_is_closed_but_not_one_in_a_long_poll() {
     let mut broker = Broker::start(&[]);
     let topic = broker.client().new_topic(1, &[]);
@@ -94,12 +118,11 @@ fn a_long_poll_ends_with_its_connection() {
     let broker = Broker::start(&[]);
     let topic = broker.client().new_topic(1, &[]);
     let mut connection = Connection::open(&broker.address());
-    let requests = broker.metric("kring_requests_total", &[]);
+    let waiting = || broker.find_metric("kring_waiting_requests", &[("api", "Fetch")]);
     _ = connection.send(FETCH_VERSION, &topic.fetch_request(&[(0, 0)]).with_max_wait_ms(i32::MAX));
-    eventually("it is parked", || broker.metric("kring_requests_total", &[]) > requests);
-    assert!(broker.metric("kring_request_bytes", &[]) > 0.0);
+    eventually("it is parked", || waiting() == Some(1.0));
     drop(connection);
-    eventually("it is gone", || broker.metric("kring_request_bytes", &[]) == 0.0);
+    eventually("it is gone", || waiting() == Some(0.0));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod crashes;
 mod directories;
 mod disk_faults;
 mod fetch_paths;
+mod hogs;
 mod limits;
 mod stalls;
 mod start_up;

@@ -14,6 +14,7 @@ pub struct Broker {
     process: Option<Process>,
     settings: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
+    descriptors: Option<u32>,
     earlier_logs: String,
     directory: TempDir,
     port: Port,
@@ -35,6 +36,7 @@ impl Broker {
             process: None,
             settings: BTreeMap::new(),
             environment: BTreeMap::new(),
+            descriptors: None,
             earlier_logs: String::new(),
             directory: scratch_directory(),
             port: Port::reserve(),
@@ -59,9 +61,21 @@ impl Broker {
         self.environment.insert(name.to_owned(), value.to_owned());
     }
 
+    /// Sets `ulimit -n` from the next start on.
+    pub fn limit_descriptors(&mut self, count: u32) {
+        self.descriptors = Some(count);
+    }
+
     /// The `kring serve` command line, for a start that is meant to fail: call `finish` on it.
     pub fn program(&self) -> Program {
-        let mut program = Program::kring().named(&format!("kring at {}", self.address()));
+        let limited = |count| {
+            let script = format!("ulimit -n {count} && exec \"$0\" \"$@\"");
+            Program::new("kring", "sh").args(["-c", &script, env!("CARGO_BIN_EXE_kring")])
+        };
+        let mut program = self
+            .descriptors
+            .map_or_else(Program::kring, limited)
+            .named(&format!("kring at {}", self.address()));
         program = program.current_dir(self.directory.path()).arg("serve");
         for (key, value) in &self.settings {
             program = program.arg("--override").arg(format!("{key}={value}"));

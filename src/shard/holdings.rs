@@ -1,0 +1,187 @@
+//! What a shard holds, beside produces, while it waits: half-read and parked requests, and replies
+//! that their clients have yet to take.
+//!
+//! Making new requests wait for this memory would let one client stop all others. So past the limit
+//! it is the wait that ends, beginning with the one that has held the most for the longest.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Poll, Waker};
+
+use slab::Slab;
+
+use super::Timers;
+use crate::config::Config;
+use crate::runtime::{self, Piece};
+
+/// Any connection may hold this much, so ordinary requests and replies are never entered.
+const ALLOWANCE_BYTES: usize = 8 << 10;
+/// Added to every age, so that a huge newcomer goes before a small holding of some standing.
+const AGE_AT_ENTRY_MS: u64 = 1000;
+
+pub struct Holdings {
+    limit: usize,
+    slow_after_ms: u64,
+    total: Cell<usize>,
+    entries: RefCell<Slab<Entry>>,
+}
+
+struct Entry {
+    /// Zero once it is evicted.
+    bytes: usize,
+    since_ms: u64,
+    waker: Waker,
+}
+
+struct Holding<'a> {
+    holdings: &'a Holdings,
+    key: usize,
+}
+
+/// What a reply keeps alive until it is sent.
+#[derive(Default)]
+pub struct Burden {
+    own_bytes: usize,
+    /// These and the files are also in the shard's caches, unless the reply outlasts them there.
+    cached_bytes: usize,
+    has_files: bool,
+}
+
+impl Burden {
+    pub fn of(pieces: &[Piece]) -> Self {
+        let mut burden = Self::default();
+        for piece in pieces {
+            burden.own_bytes += size_of::<Piece>();
+            match piece {
+                Piece::Framing(bytes) => burden.own_bytes += bytes.len(),
+                Piece::Memory(bytes) => burden.cached_bytes += bytes.len(),
+                Piece::File(_) => burden.has_files = true,
+            }
+        }
+        burden
+    }
+}
+
+impl Holdings {
+    pub(super) fn of_one_shard(config: &Config) -> Self {
+        Self {
+            limit: config.max_held_bytes_per_shard,
+            slow_after_ms: config.slow_client_ms as u64,
+            total: Cell::new(0),
+            entries: RefCell::default(),
+        }
+    }
+
+    pub(super) fn total(&self) -> usize {
+        self.total.get()
+    }
+
+    /// Counts `bytes` for as long as `work` waits. Returns `None` if they are evicted.
+    pub fn during<F: Future + Unpin>(
+        &self,
+        bytes: usize,
+        mut work: F,
+    ) -> impl Future<Output = Option<F::Output>> {
+        let mut holding: Option<Holding> = None;
+        poll_fn(move |context| {
+            if holding.as_ref().is_some_and(|holding| !holding.renew(context.waker())) {
+                return Poll::Ready(None);
+            }
+            match Pin::new(&mut work).poll(context) {
+                Poll::Ready(output) => return Poll::Ready(Some(output)),
+                Poll::Pending if bytes <= ALLOWANCE_BYTES || holding.is_some() => {}
+                Poll::Pending if bytes > self.limit => return Poll::Ready(None),
+                Poll::Pending => holding = Some(self.enter(bytes, context.waker())),
+            }
+            Poll::Pending
+        })
+    }
+
+    /// The same for sending a reply. A slow one also gives way when descriptors run short.
+    pub async fn during_send<F: Future + Unpin>(
+        &self,
+        timers: &Timers,
+        Burden { own_bytes, cached_bytes, has_files }: Burden,
+        mut send: F,
+    ) -> Option<F::Output> {
+        let mut bytes = own_bytes;
+        if cached_bytes <= ALLOWANCE_BYTES && !has_files {
+            return self.during(bytes, send).await;
+        }
+        loop {
+            let deadline_ms = Timers::deadline_in(self.slow_after_ms);
+            match timers.before(deadline_ms, self.during(bytes, &mut send)).await {
+                Some(outcome) => return outcome,
+                None if has_files && runtime::descriptors_are_short() => return None,
+                None => bytes = own_bytes + cached_bytes,
+            }
+        }
+    }
+
+    fn enter(&self, bytes: usize, waker: &Waker) -> Holding<'_> {
+        let (mut entries, now_ms) = (self.entries.borrow_mut(), Timers::now_ms());
+        let key = entries.insert(Entry { bytes, since_ms: now_ms, waker: waker.clone() });
+        self.total.update(|total| total + bytes);
+        let cost = |entry: &Entry| {
+            (entry.bytes as u64).saturating_mul(now_ms - entry.since_ms + AGE_AT_ENTRY_MS)
+        };
+        while self.total.get() > self.limit
+            && let Some((_, costliest)) = entries.iter_mut().max_by_key(|(_, entry)| cost(entry))
+        {
+            self.total.set(self.total.get() - std::mem::take(&mut costliest.bytes));
+            costliest.waker.wake_by_ref();
+        }
+        Holding { holdings: self, key }
+    }
+}
+
+impl Holding<'_> {
+    /// Returns false if it was evicted.
+    fn renew(&self, waker: &Waker) -> bool {
+        let entry = &mut self.holdings.entries.borrow_mut()[self.key];
+        entry.waker.clone_from(waker);
+        entry.bytes > 0
+    }
+}
+
+impl Drop for Holding<'_> {
+    fn drop(&mut self) {
+        let entry = self.holdings.entries.borrow_mut().remove(self.key);
+        self.holdings.total.update(|total| total - entry.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const LIMIT: usize = 1 << 30;
+
+    fn holdings() -> Holdings {
+        Holdings { limit: LIMIT, ..Holdings::of_one_shard(&Config::default()) }
+    }
+
+    #[test]
+    fn past_the_limit_the_largest_wait_ends_and_no_other() {
+        let holdings = holdings();
+        let wait = |bytes| Box::pin(holdings.during(bytes, pending::<()>()));
+        let mut waits = [LIMIT - 30_000, 20_000, 10_000, 15_000].map(wait);
+        assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
+        let ended = waits.each_mut().map(|wait| wait.now_or_never().is_some());
+        assert_eq!((ended, holdings.total()), ([true, false, false, false], 45_000));
+        drop(waits);
+        assert_eq!((holdings.total(), holdings.entries.borrow().len()), (0, 0));
+    }
+
+    #[test]
+    fn what_is_above_the_limit_by_itself_may_finish_but_not_wait() {
+        let holdings = holdings();
+        assert_eq!(holdings.during(LIMIT + 1, ready(7)).now_or_never(), Some(Some(7)));
+        assert_eq!(holdings.during(LIMIT + 1, pending::<()>()).now_or_never(), Some(None));
+    }
+}
