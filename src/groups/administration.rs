@@ -34,16 +34,19 @@ impl GroupCoordinator {
             .collect()
     }
 
-    pub fn delete(&mut self, group: &str, step: &mut Step) -> Outcome<()> {
+    /// Says whether the group is gone. One with very many offsets takes several steps.
+    pub fn delete(&mut self, group: &str, step: &mut Step) -> Outcome<bool> {
         if !self.exists(group) {
             return Err(ResponseError::GroupIdNotFound);
         }
         if !self.is_empty(group) {
             return Err(ResponseError::NonEmptyGroup);
         }
-        self.remove_offsets(group, |_, _, _, _| true, step);
-        self.dissolve(group, step);
-        Ok(())
+        let is_bare = self.remove_offsets(group, |_, _, _, _| true, step);
+        if is_bare {
+            self.dissolve(group, step);
+        }
+        Ok(is_bare)
     }
 
     pub(super) fn is_empty(&self, group: &str) -> bool {

@@ -40,6 +40,7 @@ macro_rules! answers {
 
 answers! {
     Done(()),
+    Deleted(bool),
     Joined(JoinGroupResponse),
     Synced(SyncGroupResponse),
     Left(Vec<MemberResponse>),

@@ -13,7 +13,7 @@ pub const MAX_MEMBERS: usize = 50_000;
 pub const MAX_SUBSCRIPTION_BYTES: usize = 4 << 20;
 /// The different patterns of one group. Each is compiled again whenever topics change.
 pub const MAX_PATTERNS: usize = 100;
-/// Of one commit; of all subscriptions of a group; of all assignments of a classic group.
+/// Of one commit or removal of offsets; of all members of a group; of all assignments of a classic group.
 pub const MAX_BATCH_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]

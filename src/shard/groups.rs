@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
 
 use super::{Host, Hosted, Shard};
 use crate::groups::{self, Answer, GroupCoordinator, Outcome, Settings, Step};
@@ -43,7 +44,17 @@ impl Shard {
         self.wait_in_group(group, reply_at_once).await
     }
 
-    /// The same for a request that a later step may answer.
+    /// Each step is committed before the next, so no batch and no stall grows with the group.
+    pub async fn delete_group(self: &Rc<Self>, group: &StrBytes) -> Outcome<()> {
+        loop {
+            let doomed = group.clone();
+            if self.with_group(group, move |groups, step| groups.delete(&doomed, step)).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Like [`Self::with_group`], for a request that a later step may answer.
     pub async fn wait_in_group<T, F>(self: &Rc<Self>, group: &str, run: F) -> Outcome<T>
     where
         T: TryFrom<Answer, Error = ResponseError>,

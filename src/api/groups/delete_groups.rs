@@ -14,11 +14,7 @@ impl Handler for DeleteGroupsRequest {
 
     async fn handle(self, context: &Context) -> DeleteGroupsResponse {
         let results = distinct(self.groups_names, Clone::clone).map(async |id| {
-            let doomed = id.clone();
-            let outcome = context
-                .shard
-                .with_group(&id, move |groups, step| groups.delete(&doomed, step))
-                .await;
+            let outcome = context.shard.delete_group(&id).await;
             DeletableGroupResult::default().with_group_id(id).with_error_code(code_of(&outcome))
         });
         DeleteGroupsResponse::default().with_results(join_all(results).await)

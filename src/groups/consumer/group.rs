@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError;
 
 use super::progress::{Progress, Stage};
-use super::records::{Assignment, Epoch, Matches, Profile, Value};
+use super::records::{Assignment, Epoch, Matches, Profile, Value, key_bytes};
 use crate::groups::answer::Outcome;
 use crate::groups::key::Part;
 use crate::groups::name::Name;
@@ -32,7 +32,7 @@ pub struct ConsumerGroup {
     owners: Tally<PartitionId>,
     named_topics: Tally<Name>,
     pub(super) patterns: Tally<Name>,
-    subscription_bytes: usize,
+    stored_bytes: usize,
     guests: usize,
     guest_protocols: Tally<Name>,
 }
@@ -81,7 +81,7 @@ impl ConsumerGroup {
             }
             self.named_topics.remove(&old.topics);
             self.patterns.remove(&old.pattern);
-            self.subscription_bytes -= old.subscription_bytes();
+            self.stored_bytes -= old.stored_bytes(id);
             self.guests -= usize::from(old.classic.is_some());
             self.guest_protocols.remove(guest_protocols(&old));
         }
@@ -89,17 +89,27 @@ impl ConsumerGroup {
             self.instances.extend(seat(new));
             self.named_topics.add(&new.topics);
             self.patterns.add(&new.pattern);
-            self.subscription_bytes += new.subscription_bytes();
+            self.stored_bytes += new.stored_bytes(id);
             self.guests += usize::from(new.classic.is_some());
             self.guest_protocols.add(guest_protocols(new));
         }
     }
 
-    /// Checks that the subscriptions stay within their limit if `new` takes the place of `member`.
-    pub fn check_room_for(&self, member: &str, new: &Profile) -> Outcome<()> {
-        let freed = self.profiles.get(member).map_or(0, Profile::subscription_bytes);
-        let growth = new.subscription_bytes().saturating_sub(freed);
-        if growth > MAX_BATCH_BYTES.saturating_sub(self.subscription_bytes) {
+    /// Checks that the records of the group `id` still fit the one batch that a conversion writes,
+    /// once `member` has this profile and has taken the place of `former`.
+    pub fn check_room_for(
+        &self,
+        id: &str,
+        former: Option<&Name>,
+        member: &Name,
+        new: &Profile,
+    ) -> Outcome<()> {
+        let former = former.unwrap_or(member);
+        let freed =
+            self.profiles.get(former).map_or(0, |old| old.stored_bytes(former) + key_bytes(id));
+        let growth = (new.stored_bytes(member) + key_bytes(id)).saturating_sub(freed);
+        if growth > MAX_BATCH_BYTES.saturating_sub(self.stored_bytes + self.size() * key_bytes(id))
+        {
             return Err(ResponseError::GroupMaxSizeReached);
         }
         Ok(())

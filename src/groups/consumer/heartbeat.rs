@@ -119,7 +119,7 @@ impl GroupCoordinator {
             (self.upgrade(&id, instance, step)).or_else(|(error, reason)| refuse(error, reason))?;
         }
         let replaces = self.find_seat(&id, &member, request.instance_id.as_deref())?;
-        self.consumer_group(&id).check_room_for(replaces.as_ref().unwrap_or(&member), &profile)?;
+        self.consumer_group(&id).check_room_for(&id, replaces.as_ref(), &member, &profile)?;
         let reported = Some(Assignment::new());
         let arrival = Arrival { id: member.clone(), replaces, profile: Some(profile), reported };
         self.receive(&id, arrival, step);
@@ -186,7 +186,7 @@ impl GroupCoordinator {
             has_news.then(|| self.revise(&id, member.profile, caller, request)).transpose()?;
         let member = member.id.clone();
         if let Some(profile) = &profile {
-            self.consumer_group(&id).check_room_for(&member, profile)?;
+            self.consumer_group(&id).check_room_for(&id, None, &member, profile)?;
         }
         let arrival = Arrival { id: member.clone(), replaces: None, profile, reported };
         let changed = self.receive(&id, arrival, step);

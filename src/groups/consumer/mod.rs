@@ -17,4 +17,4 @@ pub use group::{ConsumerGroup, Member};
 pub use membership::Arrival;
 pub use pattern::compile as compile_pattern;
 pub use progress::Stage;
-pub use records::{Assignment, Guest, Profile, by_topic};
+pub use records::{Assignment, Guest, Profile, by_topic, key_bytes};

@@ -94,6 +94,17 @@ impl Profile {
         names.map(|name| name.len() + 1).sum::<usize>()
             + protocols.map(|it| it.name.len() + it.metadata.len()).sum::<usize>()
     }
+
+    /// All that the member `id` can make large in its records.
+    pub fn stored_bytes(&self, id: &str) -> usize {
+        let names = [&self.client_id].into_iter().chain(&self.instance).chain(&self.rack);
+        self.subscription_bytes() + key_bytes(id) + names.map(|name| name.len()).sum::<usize>()
+    }
+}
+
+/// What the three records of a member repeat of a group's or a member's id.
+pub fn key_bytes(id: &str) -> usize {
+    3 * id.len()
 }
 
 impl Value for Profile {

@@ -4,10 +4,11 @@ use kafka_protocol::ResponseError;
 
 use super::embedded::{CONSUMER_PROTOCOL, Subscription, read_assignment, write_assignment};
 use crate::groups::classic::{self, ClassicGroup, Snapshot};
-use crate::groups::consumer::{Assignment, Guest, Profile};
+use crate::groups::consumer::{Assignment, Guest, Profile, key_bytes};
 use crate::groups::coordinator::{GroupCoordinator, Step};
 use crate::groups::key::Subject;
 use crate::groups::name::Name;
+use crate::groups::settings::MAX_BATCH_BYTES;
 
 /// The profile of a classic member in a consumer group, and its subscription as it sent it.
 pub fn guest_profile(member: classic::Member) -> Option<(Profile, Subscription)> {
@@ -57,6 +58,14 @@ impl GroupCoordinator {
             members = self.convert_members(snapshot).ok_or_else(|| {
                 refuse("this is a classic group with a custom assignor or unreadable metadata")
             })?;
+            let sizes =
+                members.iter().map(|(member, it, _)| it.stored_bytes(member) + key_bytes(id));
+            if sizes.sum::<usize>() > MAX_BATCH_BYTES {
+                return Err((
+                    ResponseError::GroupMaxSizeReached,
+                    "the group is too large to convert",
+                ));
+            }
         }
         self.dissolve(id, step);
         self.found_consumer_group(id, epoch, members, step);

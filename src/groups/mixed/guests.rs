@@ -30,7 +30,7 @@ impl GroupCoordinator {
         let timeout_ms = classic.rebalance_timeout_ms;
         let (profile, subscription) =
             guest_profile(classic).ok_or(ResponseError::InconsistentGroupProtocol)?;
-        self.consumer_group(id).check_room_for(replaces.as_ref().unwrap_or(&member), &profile)?;
+        self.consumer_group(id).check_room_for(id, replaces.as_ref(), &member, &profile)?;
         let reported = Some(subscription.owned.resolve(&self.image));
         self.receive(
             id,

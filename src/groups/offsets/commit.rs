@@ -27,7 +27,7 @@ use crate::journal::fields::MAX_STRING_BYTES;
 /// The first version that members of the consumer protocol may use.
 const MEMBER_EPOCH_VERSION: i16 = 9;
 /// What a record takes beside its group id, topic name and metadata.
-const RECORD_OVERHEAD_BYTES: usize = 80;
+pub(super) const RECORD_OVERHEAD_BYTES: usize = 80;
 
 #[derive(Clone, Copy)]
 enum Origin {

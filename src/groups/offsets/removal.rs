@@ -9,11 +9,13 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
+use super::commit::RECORD_OVERHEAD_BYTES;
 use super::record::Committed;
 use crate::groups::answer::{Outcome, code_of};
 use crate::groups::coordinator::{GroupCoordinator, Step};
 use crate::groups::key::Subject;
 use crate::groups::name::Name;
+use crate::groups::settings::MAX_BATCH_BYTES;
 
 impl GroupCoordinator {
     pub fn delete_offsets(
@@ -27,6 +29,11 @@ impl GroupCoordinator {
         }
         if self.classic.get(group).is_some_and(|it| !it.is_empty() && !it.is_of_consumers()) {
             return Err(ResponseError::NonEmptyGroup);
+        }
+        let sizes =
+            request.topics.iter().map(|it| it.partitions.len() * tombstone_bytes(group, &it.name));
+        if sizes.sum::<usize>() > MAX_BATCH_BYTES {
+            return Err(ResponseError::InvalidRequest);
         }
         let subscribed = self.subscribed_topics(group);
         let topics = request.topics.iter().map(|topic| {
@@ -78,27 +85,39 @@ impl GroupCoordinator {
     }
 
     /// Logs a tombstone for each partition of which `doomed` holds for every offset, pending or not.
+    /// Returns false if the step's batch is full, and some are left for another step.
     pub(in crate::groups) fn remove_offsets(
         &mut self,
         group: &str,
         doomed: impl Fn(&Self, &str, i32, &Committed) -> bool,
         step: &mut Step,
-    ) {
-        let Some(offsets) = self.store.offsets.of(group) else { return };
+    ) -> bool {
+        let Some(offsets) = self.store.offsets.of(group) else { return true };
         let mut keys: BTreeSet<(Name, i32)> = (offsets.all())
             .filter(|&(topic, partition, committed)| doomed(self, topic, partition, committed))
             .map(|(topic, partition, _)| (topic.clone(), partition))
             .collect();
         if keys.is_empty() {
-            return;
+            return true;
         }
         for (topic, partition, committed) in offsets.all() {
             if !doomed(self, topic, partition, committed) {
                 keys.remove(&(topic.clone(), partition));
             }
         }
+        let logged = step.records.iter().map(|record| record.key.len() + RECORD_OVERHEAD_BYTES);
+        let mut bytes: usize = logged.sum();
         for (topic, partition) in keys {
+            bytes += tombstone_bytes(group, &topic);
+            if bytes > MAX_BATCH_BYTES {
+                return false;
+            }
             self.log(group, Subject::Offset { topic: &topic, partition }, None, step);
         }
+        true
     }
+}
+
+fn tombstone_bytes(group: &str, topic: &str) -> usize {
+    group.len() + topic.len() + RECORD_OVERHEAD_BYTES
 }

@@ -39,13 +39,11 @@ impl GroupCoordinator {
                 return;
             };
             visited += self.store.offsets.of(&group).map_or(1, |offsets| offsets.all().count());
-            self.remove_offsets(
-                &group,
-                |this, _, _, committed| !this.topic_exists(committed),
-                step,
-            );
-            if self.sweep.expires {
-                self.expire(&group, step);
+            let is_orphan = |this: &Self, _: &str, _, it: &Committed| !this.topic_exists(it);
+            if !self.remove_offsets(&group, is_orphan, step)
+                || self.sweep.expires && !self.expire(&group, step)
+            {
+                break;
             }
             self.sweep.last_visited = Some(group);
         }
@@ -60,12 +58,13 @@ impl GroupCoordinator {
         classic.into_iter().chain(consumer).min().cloned()
     }
 
-    fn expire(&mut self, group: &str, step: &mut Step) {
+    /// Returns false if it has to go on in another step.
+    fn expire(&mut self, group: &str, step: &mut Step) -> bool {
         let classic = self.classic.get(group);
         if classic.is_some_and(|classic| classic.is_rebalancing()) {
-            return;
+            return true;
         }
-        let Some(subscribed) = self.subscribed_topics(group) else { return };
+        let Some(subscribed) = self.subscribed_topics(group) else { return true };
         let empty_since_ms = classic.and_then(|classic| classic.empty_since_ms());
         let (now_ms, retention_ms) = (step.now_ms, self.settings.offsets_retention_ms);
         let expired = |this: &Self, topic: &str, partition, committed: &Committed| {
@@ -74,9 +73,10 @@ impl GroupCoordinator {
                 && !subscribed.contains(topic)
                 && this.store.offsets.of(group).is_none_or(|it| !it.is_pending(topic, partition))
         };
-        self.remove_offsets(group, expired, step);
+        let is_done = self.remove_offsets(group, expired, step);
         if self.is_empty(group) && self.store.offsets.of(group).is_none() {
             self.dissolve(group, step);
         }
+        is_done
     }
 }

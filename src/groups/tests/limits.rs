@@ -1,8 +1,11 @@
 //! What is refused for its size or by a setting. A refusal logs nothing.
 
 use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::offset_delete_request::OffsetDeleteRequestTopic;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
-use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse, SyncGroupResponse};
+use kafka_protocol::messages::{
+    JoinGroupRequest, JoinGroupResponse, OffsetDeleteRequest, SyncGroupResponse,
+};
 use kafka_protocol::protocol::StrBytes;
 
 use super::rig::*;
@@ -165,4 +168,64 @@ fn the_subscriptions_of_a_consumer_group_are_limited_in_bytes() {
     assert_eq!(send(large("e")), Err(GroupMaxSizeReached));
     assert_eq!(send(consumer_beat("a", -1)), Ok(()));
     assert_eq!(send(large("e")), Ok(()));
+}
+
+/// Offsets whose tombstones fill more than one batch.
+fn with_a_huge_group() -> (Rig, StrBytes) {
+    let (mut rig, group) = (Rig::new(|_| {}), text(MAX_GROUP_ID_BYTES));
+    rig.set_topic("a", 5000);
+    for partition in 0..5000 {
+        rig.commit(&commit_request("a", partition, 1).with_group_id(group.clone().into())).unwrap();
+    }
+    (rig, group)
+}
+
+#[test]
+fn a_huge_group_is_deleted_in_bounded_batches() {
+    let (mut rig, group) = with_a_huge_group();
+    for is_last in [false, true] {
+        let (is_gone, bytes) = rig.step(|groups, step| {
+            let is_gone = groups.delete(&group, step);
+            (is_gone, step.records.iter().map(|record| record.key.len()).sum::<usize>())
+        });
+        assert_eq!((is_gone, bytes <= MAX_BATCH_BYTES), (Ok(is_last), true));
+    }
+    assert_eq!(rig.replayed().store, Default::default());
+}
+
+#[test]
+fn a_huge_group_is_swept_in_bounded_batches_and_not_cleared_by_one_request() {
+    let (mut rig, group) = with_a_huge_group();
+    let topic = OffsetDeleteRequestTopic::default()
+        .with_name(StrBytes::from("a").into())
+        .with_partitions(vec![Default::default(); 5000]);
+    let request =
+        OffsetDeleteRequest::default().with_group_id(group.into()).with_topics(vec![topic]);
+    assert_eq!(rig.step(|groups, step| groups.delete_offsets(&request, step)), Err(InvalidRequest));
+
+    rig.set_topic("a", 0);
+    rig.advance(0);
+    assert!((5001..10_000).contains(&rig.log.len()));
+    rig.advance(2);
+    assert_eq!(rig.replayed().store, Default::default());
+}
+
+#[test]
+fn the_ids_that_records_repeat_count_towards_the_size_of_a_group() {
+    let mut rig = Rig::new(|settings| settings.assignment_interval_ms = i32::MAX.into());
+    let admitted =
+        (0..200).take_while(|number| enter(&mut rig, &format!("{number:030000}")).is_ok());
+    assert_eq!(admitted.count(), MAX_BATCH_BYTES / 90_000);
+}
+
+#[test]
+fn a_classic_group_whose_conversion_would_not_fit_a_batch_stays_classic() {
+    let mut rig = Rig::new(|_| {});
+    for number in 0..150 {
+        rig.join(5, &newcomer().with_group_instance_id(Some(format!("{number:030000}").into())));
+    }
+    rig.advance(0);
+    let logged = rig.log.len();
+    assert_eq!(enter(&mut rig, "m"), Err(GroupMaxSizeReached));
+    assert_eq!((rig.log.len(), rig.state().starts_with("classic")), (logged, true));
 }
