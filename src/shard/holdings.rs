@@ -10,6 +10,7 @@ use std::pin::Pin;
 use std::task::{Poll, Waker};
 
 use slab::Slab;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::Timers;
 use crate::config::Config;
@@ -19,12 +20,15 @@ use crate::runtime::{self, Piece};
 const ALLOWANCE_BYTES: usize = 8 << 10;
 /// Added to every age, so that a huge newcomer goes before a small holding of some standing.
 const AGE_AT_ENTRY_MS: u64 = 1000;
+/// A reply that lists more partitions or settings than this is built in its turn.
+const SMALL_REPLY_ITEMS: usize = 256;
 
 pub struct Holdings {
     limit: usize,
     slow_after_ms: u64,
     total: Cell<usize>,
     entries: RefCell<Slab<Entry>>,
+    building: Mutex<()>,
 }
 
 struct Entry {
@@ -70,11 +74,18 @@ impl Holdings {
             slow_after_ms: config.slow_client_ms as u64,
             total: Cell::new(0),
             entries: RefCell::default(),
+            building: Mutex::new(()),
         }
     }
 
     pub(super) fn total(&self) -> usize {
         self.total.get()
+    }
+
+    /// For a handler that yields while it builds a reply. Otherwise thousands of replies could be
+    /// half built at once, each many times its size on the wire.
+    pub async fn turn_to_build(&self, items: usize) -> Option<MutexGuard<'_, ()>> {
+        if items > SMALL_REPLY_ITEMS { Some(self.building.lock().await) } else { None }
     }
 
     /// Counts `bytes` for as long as `work` waits. Returns `None` if they are evicted.

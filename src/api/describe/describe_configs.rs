@@ -18,12 +18,17 @@ use crate::ids::BrokerId;
 use crate::metadata::{Image, check_topic_name};
 use crate::runtime::yield_if_needed;
 
+/// Roughly.
+const SETTINGS_PER_TOPIC: usize = 32;
+
 type Refusal = (ResponseError, String);
 
 impl Handler for DescribeConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
     async fn handle(self, context: &Context) -> DescribeConfigsResponse {
+        let items = self.resources.len() * SETTINGS_PER_TOPIC;
+        let _turn = context.shard.holdings.turn_to_build(items).await;
         let (image, config) = (context.shard.image(), context.shard.config());
 
         // Each resource is answered once, so the cluster bounds the reply, whatever is asked.

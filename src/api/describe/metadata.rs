@@ -52,7 +52,10 @@ impl Handler for MetadataRequest {
         let operations = topic_operations(self.include_topic_authorized_operations);
 
         let mut topics = Vec::new();
-        for found in look_up(&self, context.version, &image) {
+        let all = look_up(&self, context.version, &image);
+        let items = all.iter().map(|found| found.map_or(1, |topic| topic.partitions.len())).sum();
+        let _turn = context.shard.holdings.turn_to_build(items).await;
+        for found in all {
             let topic = match found {
                 Ok(topic) => describe_topic(topic, directory, context.version),
                 Err((asked, error)) => refuse_topic(asked, error),
