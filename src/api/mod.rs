@@ -9,6 +9,7 @@ mod groups;
 #[cfg(test)]
 mod reference;
 mod resource;
+mod security;
 mod transactions;
 
 use std::ops::RangeInclusive;
@@ -26,13 +27,14 @@ use crate::protocol::{DecodeError, EncodeError, RequestHead, decode_request, enc
 use crate::runtime::Piece;
 use crate::shard::Shard;
 
-const TABLES: [&[Api]; 6] = [
+const TABLES: [&[Api]; 7] = [
     data::APIS,
     &[Api::of::<ApiVersionsRequest>()],
     describe::APIS,
     admin::APIS,
     groups::APIS,
     transactions::APIS,
+    security::APIS,
 ];
 
 /// A request that is answered by closing its connection, as Kafka does.

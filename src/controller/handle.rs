@@ -13,9 +13,10 @@ use super::rules::Input;
 use crate::config::Config;
 use crate::ids::{ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use crate::link::{
-    self, Call, Command, Incarnation, NewTopic, Outcome, Overview, Refusal, Reply, Request,
+    self, Call, Command, DeletedAcls, Incarnation, NewTopic, Outcome, Overview, Refusal, Reply,
+    Request,
 };
-use crate::metadata::Overrides;
+use crate::metadata::{AclFilter, Overrides};
 use crate::replication::{IsrAnswer, IsrProposal};
 use crate::{groups, transactions};
 
@@ -97,13 +98,17 @@ impl ControlHandle {
         }
         let refusal = match self.send(Request::Admin { commands, validate_only }, patience).await {
             Some(Reply::Admin { outcomes, .. }) if outcomes.len() == count => return outcomes,
-            Some(_) => Refusal::new(ResponseError::InvalidRequest, "The request is too large."),
-            None => Refusal::new(
-                ResponseError::RequestTimedOut,
-                "No controller confirmed the change in time; it may still take effect.",
-            ),
+            other => refusal_for(other.as_ref()),
         };
         vec![Err(refusal); count]
+    }
+
+    /// Returns once this broker serves without the rules.
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>, patience: Duration) -> DeletedAcls {
+        match self.send(Request::DeleteAcls(filters), patience).await {
+            Some(Reply::AclsDeleted { outcome, .. }) => outcome,
+            other => Err(refusal_for(other.as_ref())),
+        }
     }
 
     /// Succeeds if the topic exists afterwards. Whether it may be created is the caller's matter.
@@ -232,6 +237,16 @@ impl ControlHandle {
             *warned_at = Some(Instant::now());
         }
         due
+    }
+}
+
+fn refusal_for(unexpected: Option<&Reply>) -> Refusal {
+    match unexpected {
+        Some(_) => Refusal::new(ResponseError::InvalidRequest, "The request is too large."),
+        None => Refusal::new(
+            ResponseError::RequestTimedOut,
+            "No controller confirmed the change in time; it may still take effect.",
+        ),
     }
 }
 

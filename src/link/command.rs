@@ -6,7 +6,10 @@ use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{BrokerId, TopicId};
-use crate::metadata::Overrides;
+use crate::metadata::{
+    AclBinding, AclEntry, Overrides, QuotaEntity, QuotaKind, ResourcePattern, ScramCredential,
+    ScramMechanism,
+};
 
 /// One item of an admin request, which succeeds or fails by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +48,21 @@ pub enum Command {
         overrides: Overrides,
     },
     Unregister(BrokerId),
+    CreateAcls {
+        pattern: ResourcePattern,
+        entries: Vec<AclEntry>,
+    },
+    /// Without a credential, it deletes the one that is stored.
+    AlterCredential {
+        user: Arc<str>,
+        mechanism: ScramMechanism,
+        credential: Option<ScramCredential>,
+    },
+    /// A quota without a limit is removed.
+    AlterQuotas {
+        entity: QuotaEntity,
+        alterations: Vec<(QuotaKind, Option<f64>)>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +112,9 @@ pub enum Election {
 
 /// A command that created or deleted a topic says which.
 pub type Outcome = Result<Option<TopicSummary>, Refusal>;
+
+/// What each filter matched.
+pub type DeletedAcls = Result<Vec<Vec<AclBinding>>, Refusal>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopicSummary {

@@ -9,7 +9,7 @@ use super::{Call, Reply};
 /// Far above Kafka's own keys.
 const API_KEY: i16 = 30_000;
 /// Rises with any change to the messages, since postcard bodies do not describe themselves.
-const VERSION: i16 = 0;
+const VERSION: i16 = 1;
 const NULL_CLIENT_ID: i16 = -1;
 const LENGTH_BYTES: usize = 4;
 

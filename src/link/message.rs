@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Command, LoadReport, NotMeasured, Outcome, Overview, PlanOrder};
+use super::{Command, DeletedAcls, LoadReport, NotMeasured, Outcome, Overview, PlanOrder};
 use crate::balancer::status::Status;
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionId, ProducerId,
 };
-use crate::metadata::{Change, Endpoint, Image, ImageVersion};
+use crate::metadata::{AclFilter, Change, Endpoint, Image, ImageVersion};
 use crate::replication::{IsrAnswer, IsrProposal, ReplicaPosition};
 
 /// Tells one run of a broker's process from every other.
@@ -67,6 +67,7 @@ pub enum Request {
     /// Which image was published last. It is answered at once, with [`Reply::Done`].
     LatestVersion,
     Overview,
+    DeleteAcls(Vec<AclFilter>),
 }
 
 impl Request {
@@ -144,6 +145,10 @@ pub enum Reply {
     PlanRefused(String),
     PlanStatus(Box<Status>),
     Overview(Box<Overview>),
+    AclsDeleted {
+        version: ImageVersion,
+        outcome: DeletedAcls,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

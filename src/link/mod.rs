@@ -10,8 +10,8 @@ mod overview;
 mod plan;
 
 pub use command::{
-    Alteration, Command, Election, NewTopic, Operation, Outcome, Refusal, SettingsOf, TopicKey,
-    TopicSummary,
+    Alteration, Command, DeletedAcls, Election, NewTopic, Operation, Outcome, Refusal, SettingsOf,
+    TopicKey, TopicSummary,
 };
 pub use connection::{Connection, LinkError};
 pub use frame::{

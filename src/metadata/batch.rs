@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::topic_name::MAX_NAME_BYTES;
-use super::{BalancingChange, Change, Image, Overrides, PartitionState};
+use super::{
+    BalancingChange, Change, Image, MAX_TENANT_NAME_BYTES, Overrides, PartitionState, TenancyChange,
+};
 use crate::ids::{BrokerId, TopicId};
 
 /// The most that [`assignment_bytes`] may add up to over a topic, whose assignment is one node.
@@ -14,6 +16,9 @@ pub const MAX_ASSIGNMENT_BYTES: usize = 640_000;
 const OPERATION_BYTES: usize = 256;
 /// Above the fixed part of any node's JSON.
 const JSON_BYTES: usize = 256;
+const ESCAPED_NAME_BYTES: usize = 3 * MAX_TENANT_NAME_BYTES;
+/// Above two credentials with the longest salts, and three quotas with the most digits.
+const USER_NODE_BYTES: usize = 4096;
 
 /// Changes that are stored in one atomic write.
 #[derive(Clone, Debug)]
@@ -100,6 +105,11 @@ fn own_bytes(image: &Image, change: &Change) -> usize {
             nodes(image.balancing.pages.len().saturating_sub(*kept), 0)
         }
         Change::Balancing(change) => nodes(1, 0) + json_bytes(change),
+        Change::Tenancy(TenancyChange::Acls { pattern, entries }) => {
+            nodes(1, 3 * pattern.name.len()) + json_bytes(entries)
+        }
+        // A user, its folder of clients, and a client, whose path has both names.
+        Change::Tenancy(_) => nodes(4, ESCAPED_NAME_BYTES) + USER_NODE_BYTES,
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BalancingChange, Broker, Image, Overrides, PartitionState, Topic};
+use super::{BalancingChange, Broker, Image, Overrides, PartitionState, TenancyChange, Topic};
 use crate::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 
 /// Each change is stored whole or not at all, and leaves a state that any controller can resume.
@@ -20,6 +20,7 @@ pub enum Change {
     ProducerIds { broker: BrokerId, next: ProducerId },
     Balancing(BalancingChange),
     Unregister { id: BrokerId },
+    Tenancy(TenancyChange),
 }
 
 /// Something that has settings.
@@ -101,6 +102,7 @@ impl Image {
             }
             Change::ProducerIds { next, .. } => self.next_producer_id = *next,
             Change::Balancing(change) => self.balancing.apply(change),
+            Change::Tenancy(change) => self.apply_tenancy(change),
         }
     }
 

@@ -4,16 +4,19 @@
 //! can add a field and still read them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use super::{
-    Balancing, Batch, Broker, Change, Image, Overrides, Resource, Store, StoreError, WriteOutcome,
+    Balancing, Batch, Broker, Change, Image, Overrides, Resource, Store, StoreError, TenancyChange,
+    WriteOutcome,
 };
 use crate::ids::{BrokerId, ClusterId, ProducerId, TopicId};
 
@@ -25,8 +28,10 @@ const CACHE_BYTES: usize = 1 << 20;
 /// Holds `format` and `cluster`.
 const ROOT: TableDefinition<&str, &[u8]> = TableDefinition::new("root");
 const TOPICS: TableDefinition<u128, &[u8]> = TableDefinition::new("topics");
+/// The latest [`TenancyChange`] to each key, unless it emptied the key.
+const TENANCY: TableDefinition<&[u8], &[u8]> = TableDefinition::new("tenancy");
 
-/// All of an image but its topics.
+/// All of an image that has no table of its own.
 #[derive(Serialize, Deserialize)]
 struct Cluster {
     id: ClusterId,
@@ -60,6 +65,10 @@ impl EmbeddedStore {
         };
         let database = Database::builder().set_cache_size(CACHE_BYTES).create(&path);
         let database = Arc::new(database.map_err(|error| failure(&path, error.into()))?);
+        // It holds credentials. Not every file system has permissions.
+        if let Err(error) = fs::set_permissions(&path, Permissions::from_mode(0o600)) {
+            warn!(?path, %error, "cannot keep other users from reading the metadata store");
+        }
         let store = Self { path, database };
         let cluster = match (store.read_cluster()?, known_cluster) {
             (Some(stored), Some(local)) if stored.id != local => {
@@ -75,7 +84,7 @@ impl EmbeddedStore {
 
     fn found_cluster(&self) -> Result<ClusterId, StoreError> {
         let image = Image::empty(ClusterId::random());
-        self.commit(&image, &BTreeSet::new()).map_err(|error| failure(&self.path, error))?;
+        self.commit(&image, &[]).map_err(|error| failure(&self.path, error))?;
         let directory = self.path.parent().unwrap_or(Path::new("."));
         File::open(directory)
             .and_then(|directory| directory.sync_all())
@@ -83,7 +92,7 @@ impl EmbeddedStore {
         Ok(image.cluster_id)
     }
 
-    fn commit(&self, image: &Image, touched: &BTreeSet<TopicId>) -> Result<(), redb::Error> {
+    fn commit(&self, image: &Image, changes: &[Change]) -> Result<(), redb::Error> {
         let cluster = Cluster {
             id: image.cluster_id,
             sequence: image.version.sequence,
@@ -99,10 +108,18 @@ impl EmbeddedStore {
             root.insert("format", encode(&FORMAT_VERSION).as_slice())?;
             root.insert("cluster", encode(&cluster).as_slice())?;
             let mut topics = transaction.open_table(TOPICS)?;
-            for id in touched {
-                match image.topics.get(id) {
+            for id in changes.iter().filter_map(touched_topic).collect::<BTreeSet<_>>() {
+                match image.topics.get(&id) {
                     Some(topic) => topics.insert(id.0.as_u128(), encode(topic).as_slice())?,
                     None => topics.remove(id.0.as_u128())?,
+                };
+            }
+            let mut tenancy = transaction.open_table(TENANCY)?;
+            for change in changes {
+                let Change::Tenancy(change) = change else { continue };
+                match tenancy_key(change) {
+                    (key, true) => tenancy.remove(key.as_slice())?,
+                    (key, false) => tenancy.insert(key.as_slice(), encode(change).as_slice())?,
                 };
             }
         }
@@ -132,8 +149,11 @@ impl EmbeddedStore {
         bytes.map(|bytes| self.decode(&bytes)).transpose()
     }
 
-    fn read_topics(&self) -> Result<Vec<Vec<u8>>, redb::Error> {
-        let table = self.database.begin_read()?.open_table(TOPICS)?;
+    fn read_values<K: redb::Key + 'static>(
+        &self,
+        table: TableDefinition<K, &'static [u8]>,
+    ) -> Result<Vec<Vec<u8>>, redb::Error> {
+        let table = self.database.begin_read()?.open_table(table)?;
         table.iter()?.map(|entry| Ok(entry?.1.value().to_vec())).collect()
     }
 
@@ -162,16 +182,22 @@ impl Store for EmbeddedStore {
         image.broker_overrides = cluster.broker_overrides;
         image.next_producer_id = cluster.next_producer_id;
         image.balancing = cluster.balancing;
-        for topic in self.read_topics().map_err(|error| failure(&self.path, error))? {
+        for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
             image.insert_topic(self.decode(&topic)?);
+        }
+        let tenancy = match self.read_values(TENANCY) {
+            Err(redb::Error::TableDoesNotExist(_)) => Vec::new(),
+            values => values.map_err(|error| failure(&self.path, error))?,
+        };
+        for change in tenancy {
+            image.apply_tenancy(&self.decode(&change)?);
         }
         Ok(image)
     }
 
     async fn write(&self, batch: &Batch) -> WriteOutcome {
-        let touched = batch.changes.iter().filter_map(touched_topic).collect();
-        let (store, image) = (self.clone(), batch.after.clone());
-        match tokio::task::spawn_blocking(move || store.commit(&image, &touched)).await {
+        let (store, image, changes) = (self.clone(), batch.after.clone(), batch.changes.clone());
+        match tokio::task::spawn_blocking(move || store.commit(&image, &changes)).await {
             Ok(Ok(())) => WriteOutcome::Stored,
             Ok(Err(error)) => WriteOutcome::Failed(failure(&self.path, error)),
             Err(error) => WriteOutcome::Failed(StoreError::File {
@@ -202,7 +228,23 @@ fn touched_topic(change: &Change) -> Option<TopicId> {
         | Change::Unregister { .. }
         | Change::Overrides { .. }
         | Change::ProducerIds { .. }
-        | Change::Balancing(_) => None,
+        | Change::Balancing(_)
+        | Change::Tenancy(_) => None,
+    }
+}
+
+/// And whether the change empties it.
+fn tenancy_key(change: &TenancyChange) -> (Vec<u8>, bool) {
+    match change {
+        TenancyChange::Acls { pattern, entries } => {
+            (encode(&("acls", pattern)), entries.is_empty())
+        }
+        TenancyChange::Credentials { user, credentials } => {
+            (encode(&("credentials", user)), credentials.is_empty())
+        }
+        TenancyChange::Quotas { entity, limits } => {
+            (encode(&("quotas", entity)), limits.is_empty())
+        }
     }
 }
 

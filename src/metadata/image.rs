@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Balancing;
+use super::{Acls, Balancing, Credentials, Quotas};
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
     ProducerId, TopicId,
@@ -35,6 +35,10 @@ pub struct Image {
     /// Every producer id below this one has been given to a broker.
     pub next_producer_id: ProducerId,
     pub balancing: Balancing,
+    /// Each of these keeps its `Arc` from one image to the next unless it changed.
+    pub acls: Arc<Acls>,
+    pub credentials: Arc<Credentials>,
+    pub quotas: Arc<Quotas>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,6 +101,9 @@ impl Image {
             broker_overrides: BTreeMap::new(),
             next_producer_id: ProducerId(0),
             balancing: Balancing::default(),
+            acls: Arc::default(),
+            credentials: Arc::default(),
+            quotas: Arc::default(),
         }
     }
 

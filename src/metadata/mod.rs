@@ -1,23 +1,34 @@
 //! What the controller has decided, and where it is stored.
 
+mod acls;
 mod balancing;
 mod batch;
 mod change;
+mod credentials;
 mod embedded;
 mod image;
+mod quotas;
 mod sequence_mark;
 mod store;
+mod tenancy;
 mod topic_name;
 pub mod zookeeper;
 
+pub use acls::{
+    AclBinding, AclEntry, AclFilter, Acls, CLUSTER_NAME, Operation, PatternFilter, PatternType,
+    Permission, ResourcePattern, ResourceType, WILDCARD,
+};
 pub use balancing::{
     Balancing, BalancingChange, End, MAX_ACTIVE_STEPS, MAX_REMEMBERED_PARTITIONS,
     MAX_STEP_REPLICAS, Round, Run, STEPS_PER_PAGE, Step,
 };
 pub use batch::{Batch, MAX_ASSIGNMENT_BYTES, assignment_bytes};
 pub use change::{Change, Origin, Resource};
+pub use credentials::{Credentials, ScramCredential, ScramMechanism, UserCredentials};
 pub use embedded::EmbeddedStore;
 pub use image::{Broker, Endpoint, Image, ImageVersion, Overrides, PartitionState, Topic};
+pub use quotas::{QuotaEntity, QuotaKind, QuotaLimits, QuotaName, Quotas};
 pub use sequence_mark::SequenceMark;
 pub use store::{Store, StoreError, WriteOutcome};
+pub use tenancy::{MAX_PATTERN_BYTES, MAX_TENANT_NAME_BYTES, TenancyChange};
 pub use topic_name::check_topic_name;

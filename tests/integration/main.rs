@@ -13,6 +13,7 @@ mod planning;
 mod settings;
 mod simulator;
 mod storage;
+mod tenants;
 mod tools;
 mod traffic;
 mod transactions;

@@ -13,7 +13,7 @@ use crate::ids::BrokerId;
 use crate::link::{Command, Outcome, Refusal};
 
 /// For a request that has no timeout, or one that is not positive.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(600);
 
 /// Sends the items that were not refused already. The outcomes are in the order of all items.

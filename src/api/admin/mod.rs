@@ -6,7 +6,7 @@ mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod elect_leaders;
-mod forwarding;
+pub(super) mod forwarding;
 mod incremental_alter_configs;
 mod list_partition_reassignments;
 mod settings;

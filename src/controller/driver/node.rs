@@ -141,7 +141,10 @@ impl Node {
     }
 
     pub async fn await_effect_of(&self, reply: &Reply) {
-        if let Reply::Done(version) | Reply::Admin { version, .. } = reply {
+        if let Reply::Done(version)
+        | Reply::Admin { version, .. }
+        | Reply::AclsDeleted { version, .. } = reply
+        {
             let holds = |image: &Option<Arc<Image>>| {
                 image.as_ref().is_some_and(|image| image.version.sequence >= version.sequence)
             };

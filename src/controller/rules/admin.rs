@@ -45,6 +45,11 @@ impl Draft<'_> {
             Command::AdoptSettings { of, overrides } => self.adopt_settings(&of, overrides),
             Command::ReplaceSettings { of, overrides } => self.replace_settings(&of, overrides),
             Command::Unregister(broker) => self.unregister(broker),
+            Command::CreateAcls { pattern, entries } => self.create_acls(pattern, entries),
+            Command::AlterCredential { user, mechanism, credential } => {
+                self.alter_credential(user, mechanism, credential)
+            }
+            Command::AlterQuotas { entity, alterations } => self.alter_quotas(entity, alterations),
             Command::Elect { topic, partition, election } => {
                 self.elect(&topic, partition, election)
             }

@@ -276,7 +276,10 @@ impl Controller {
     fn reply(&self, replies: Vec<(Ticket, Reply)>, effects: &mut Vec<Effect>) {
         let published = self.image().version;
         for (ticket, mut reply) in replies {
-            if let Reply::Done(version) | Reply::Admin { version, .. } = &mut reply {
+            if let Reply::Done(version)
+            | Reply::Admin { version, .. }
+            | Reply::AclsDeleted { version, .. } = &mut reply
+            {
                 *version = published;
             }
             effects.push(Effect::Reply(ticket, reply));

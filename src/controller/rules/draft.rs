@@ -63,6 +63,10 @@ impl<'a> Draft<'a> {
             }
             Request::ProducerIds { broker } => self.grant_producer_ids(broker),
             Request::Admin { commands, validate_only } => self.administer(commands, validate_only),
+            Request::DeleteAcls(filters) => Reply::AclsDeleted {
+                outcome: self.delete_acls(&filters),
+                version: self.image.version,
+            },
             Request::Plan(order) => self.obey(order),
             Request::Poll { .. } | Request::LatestVersion => unreachable!("the feed answers these"),
             // The driver answers these, unless they are meant for a later controller.

@@ -22,6 +22,7 @@ mod proposals;
 mod settings;
 mod steering;
 mod succession;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod timing;

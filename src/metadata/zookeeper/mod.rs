@@ -5,6 +5,7 @@ mod membership;
 mod nodes;
 mod orders;
 mod session;
+mod tenancy;
 mod write;
 
 pub use membership::{BrokerNode, ClaimState, NodeOwner, Seat};

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::tenancy::acl_folders;
 use crate::ids::{BrokerId, ControllerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
 use crate::metadata::{Overrides, PartitionState, Topic};
 
@@ -34,9 +35,14 @@ pub const TOPIC_CONFIGS: &str = "/config/topics";
 pub const BROKER_CONFIGS: &str = "/config/brokers";
 pub const CONFIG_CHANGES: &str = "/config/changes";
 pub const DEFAULT_BROKER: &str = "<default>";
+pub const USERS: &str = "/config/users";
+pub const CLIENTS: &str = "/config/clients";
+pub const LITERAL_ACLS: &str = "/kafka-acl";
+pub const EXTENDED_ACLS: &str = "/kafka-acl-extended";
+pub const PREFIXED_ACLS: &str = "/kafka-acl-extended/prefixed";
+pub const CONSUMERS: &str = "/consumers";
 
-/// The nodes that start empty, parents first.
-pub const FOLDERS: [&str; 18] = [
+const FOLDERS: [&str; 20] = [
     "/cluster",
     "/brokers",
     BROKER_IDS,
@@ -47,7 +53,9 @@ pub const FOLDERS: [&str; 18] = [
     TOPIC_CONFIGS,
     BROKER_CONFIGS,
     CONFIG_CHANGES,
-    "/consumers",
+    USERS,
+    CLIENTS,
+    CONSUMERS,
     BROKER_RECORDS,
     CLAIMS,
     "/kring/balancer",
@@ -56,6 +64,11 @@ pub const FOLDERS: [&str; 18] = [
     "/kring/config/topics",
     "/kring/config/brokers",
 ];
+
+/// The nodes that start empty, parents first.
+pub fn folders() -> Vec<String> {
+    FOLDERS.into_iter().map(String::from).chain(acl_folders()).collect()
+}
 
 pub fn topic(name: &str) -> String {
     format!("{TOPICS}/{name}")

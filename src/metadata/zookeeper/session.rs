@@ -250,7 +250,8 @@ impl Session {
             }
             _ => writer.add_create(nodes::KRING, &format, &PERSISTENT)?,
         }
-        for (path, node) in nodes::FOLDERS.iter().zip(self.read_all(&nodes::FOLDERS).await?) {
+        let folders = nodes::folders();
+        for (path, node) in folders.iter().zip(self.read_all(&folders).await?) {
             if node.is_none() {
                 writer.add_create(path, &[], &PERSISTENT)?;
             }

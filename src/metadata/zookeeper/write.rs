@@ -9,6 +9,7 @@ use zookeeper_client::{Error, MultiWriteError, MultiWriter};
 
 use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
 use super::session::PERSISTENT;
+use super::tenancy::TenancyWrites;
 use super::{ConfigEntity, Session};
 use crate::ids::{ControllerEpoch, PartitionId, TopicId};
 use crate::metadata::{
@@ -36,6 +37,7 @@ struct Plan {
     set: BTreeMap<String, Vec<u8>>,
     /// Nodes that may or may not exist; `None` deletes.
     put: BTreeMap<String, Option<Vec<u8>>>,
+    tenancy: TenancyWrites,
 }
 
 impl TreeStore {
@@ -78,6 +80,7 @@ impl TreeStore {
             .iter()
             .try_for_each(|(path, data)| writer.add_create(path, data, &PERSISTENT))?;
         plan.set.iter().try_for_each(|(path, data)| writer.add_set_data(path, data, None))?;
+        plan.tenancy.add_to(&self.session, &mut writer).await?;
         self.tombstones.borrow_mut().extend(deleted);
         commit(writer).await
     }
@@ -121,6 +124,7 @@ impl TreeStore {
                     plan.put(nodes::PRODUCER_IDS.into(), &block);
                 }
                 Change::Balancing(change) => plan.put_balancing(&mut pages, change),
+                Change::Tenancy(change) => plan.tenancy.plan(after, change),
             }
         }
         assignments.into_iter().for_each(|topic| plan.put_assignment(batch, topic));
@@ -129,7 +133,8 @@ impl TreeStore {
 
     /// An operator may have deleted one, and then every write into it would fail.
     async fn restore_folders(&self) -> Result<(), StoreError> {
-        let folders = nodes::FOLDERS.iter().zip(self.session.read_all(&nodes::FOLDERS).await?);
+        let paths = nodes::folders();
+        let folders = paths.iter().zip(self.session.read_all(&paths).await?);
         for (path, _) in folders.filter(|(_, node)| node.is_none()) {
             let mut writer = self.fenced_writer()?;
             writer.add_create(path, &[], &PERSISTENT)?;

@@ -6,8 +6,10 @@ use kring::config::Config;
 use kring::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 use kring::metadata::zookeeper::{BrokerNode, Session, TreeStore};
 use kring::metadata::{
-    BalancingChange, Batch, Broker, Change, Endpoint, Image, Origin, Overrides, PartitionState,
-    Resource, Round, Run, Step, Store, StoreError, WriteOutcome,
+    AclEntry, BalancingChange, Batch, Broker, Change, Endpoint, Image, Operation, Origin,
+    Overrides, PartitionState, PatternType, Permission, QuotaEntity, QuotaKind, QuotaName,
+    Resource, ResourcePattern, ResourceType, Round, Run, ScramCredential, ScramMechanism, Step,
+    Store, StoreError, TenancyChange, WriteOutcome,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -135,6 +137,94 @@ fn the_next_controller_loads_every_kind_of_change_from_kafkas_nodes() {
     assert_eq!((&state["leader"], &state["controller_epoch"]), (&json!(1001), &json!(1)));
     assert_eq!(tree.json("/config/brokers/<default>"), json!({"version": 1, "config": overrides}));
     assert_eq!(tree.json("/latest_producer_id_block")["block_end"], "999");
+}
+
+fn rules(pattern_type: PatternType, name: &str, count: usize) -> Change {
+    let entry = |user| AclEntry {
+        principal: format!("User:{user}").into(),
+        host: "*".into(),
+        operation: Operation::ClusterAction,
+        permission: Permission::Deny,
+    };
+    let (resource_type, name) = (ResourceType::TransactionalId, name.into());
+    let pattern = ResourcePattern { resource_type, pattern_type, name };
+    Change::Tenancy(TenancyChange::Acls { pattern, entries: (0..count).map(entry).collect() })
+}
+
+fn credential(user: &str, iterations: Option<u32>) -> Change {
+    let mechanism = ScramMechanism::Sha256;
+    let of =
+        |count| (mechanism, ScramCredential::from_salted_password(mechanism, b"s", count, b"p"));
+    let credentials = iterations.map(of).into_iter().collect();
+    Change::Tenancy(TenancyChange::Credentials { user: user.into(), credentials })
+}
+
+/// An empty name is the default.
+fn quota(user: Option<&str>, client_id: Option<&str>, limit: Option<f64>) -> Change {
+    let part = |name: &str| match name {
+        "" => QuotaName::Default,
+        name => QuotaName::Named(name.into()),
+    };
+    let entity = QuotaEntity { user: user.map(part), client_id: client_id.map(part) };
+    let limits = limit.map(|limit| (QuotaKind::Produce, limit)).into_iter().collect();
+    Change::Tenancy(TenancyChange::Quotas { entity, limits })
+}
+
+#[test]
+fn rules_users_and_quotas_of_any_name_are_in_kafkas_nodes_and_leave_none_behind() {
+    let (connect, long) = (ZooKeeper::shared_chroot(), "é".repeat(250));
+    let mut names = Vec::from(["a/b", "..", "*", "<default>", "\0"].map(String::from));
+    names.extend((0..200).map(|number| format!("{long}{number}")));
+    let changes = |is_set: bool| {
+        let (count, limit) = (usize::from(is_set), is_set.then_some(1024.0));
+        let of_name = |name: &String| {
+            [
+                rules(PatternType::Literal, name, count),
+                rules(PatternType::Prefixed, name, 2 * count),
+                credential(name, is_set.then_some(4096)),
+                quota(Some(name), Some(name), limit),
+                quota(Some(""), Some(name), limit),
+                quota(None, Some(name), limit),
+            ]
+        };
+        let large = ["x", "y"].map(|name| rules(PatternType::Literal, name, 7000 * count));
+        let few = [quota(Some("a/b"), None, limit), quota(None, Some(""), limit)];
+        names.iter().flat_map(of_name).chain(large).chain(few).collect()
+    };
+    let store_and_load = |changes| {
+        block_on(async {
+            let session = open(&connect).await;
+            let (store, mut image) = elect(&session).await;
+            write_all(&store, &mut image, changes).await;
+            assert!(elect(&session).await.1 == image);
+            image
+        })
+    };
+    let tree = Tree::at(&connect);
+    store_and_load(Vec::new());
+    // As in a tree that an earlier version made.
+    for folder in ["/config/users", "/config/clients", "/kafka-acl/TransactionalId"] {
+        tree.delete(folder);
+    }
+
+    store_and_load(changes(true));
+    let acl = json!({
+        "principal": "User:0", "host": "*", "operation": "ClusterAction", "permissionType": "Deny",
+    });
+    assert_eq!(tree.json("/kafka-acl/TransactionalId/*"), json!({"version": 1, "acls": [acl]}));
+    assert_eq!(tree.json("/kafka-acl-extended/prefixed/TransactionalId/a%2Fb")["acls"][0], acl);
+    let user = &tree.json("/config/users/a%2Fb")["config"];
+    assert!(user["SCRAM-SHA-256"].as_str().unwrap().starts_with("salt=cw==,stored_key="));
+    for path in ["users/a%2Fb", "users/<default>/clients/%2E%2E", "clients/<default>"] {
+        assert_eq!(tree.json(&format!("/config/{path}"))["config"]["producer_byte_rate"], "1024");
+    }
+
+    tree.put("/config/users/a%2Fb/note", "");
+    tree.put("/config/clients/spoilt", "{");
+    let image = store_and_load(changes(false));
+    assert_eq!((image.acls.len(), image.credentials.users().len(), image.quotas.len()), (0, 0, 0));
+    assert_eq!(tree.versions("/config/users").len(), 3);
+    assert_eq!(tree.versions("/kafka-acl/TransactionalId").len(), 1);
 }
 
 #[test]

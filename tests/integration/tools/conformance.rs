@@ -24,7 +24,7 @@ fn every_tool_prints_what_it_prints_on_kafka() {
     let mut cluster = Target::cluster(SETTINGS);
     let client = Client::new(&cluster.client().brokers()[&0]);
     let mut session = Session::start(&client);
-    for name in ["configs", "topics", "cluster", "records"] {
+    for name in ["configs", "topics", "cluster", "records", "tenants"] {
         session.replay(name);
     }
     start_members(&client);

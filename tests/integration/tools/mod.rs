@@ -5,4 +5,5 @@
 mod barrier;
 mod conformance;
 mod shell;
+mod tenants;
 mod transcript;

@@ -7,4 +7,5 @@ mod plans;
 mod proposals;
 mod scenario;
 mod storing;
+mod tenancy;
 mod topics;

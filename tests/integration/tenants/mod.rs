@@ -1,0 +1,5 @@
+//! Users, access rules and quotas: how they are managed, stored and enforced.
+
+mod conformance;
+mod limits;
+mod wire;
