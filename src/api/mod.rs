@@ -9,6 +9,7 @@ mod groups;
 #[cfg(test)]
 mod reference;
 mod resource;
+mod sasl;
 mod security;
 mod transactions;
 
@@ -27,8 +28,9 @@ use crate::protocol::{DecodeError, EncodeError, RequestHead, decode_request, enc
 use crate::runtime::Piece;
 use crate::shard::Shard;
 
-const TABLES: [&[Api]; 7] = [
+const TABLES: &[&[Api]] = &[
     data::APIS,
+    sasl::APIS,
     &[Api::of::<ApiVersionsRequest>()],
     describe::APIS,
     admin::APIS,
@@ -95,7 +97,7 @@ impl Api {
     }
 
     fn all() -> impl Iterator<Item = &'static Self> {
-        TABLES.into_iter().flatten()
+        TABLES.iter().copied().flatten()
     }
 }
 

@@ -1,9 +1,13 @@
 //! Outbound Kafka calls, one at a time, over any stream of frames.
 
+mod login;
+
 use std::io;
 
 use bytes::Bytes;
 use kafka_protocol::protocol::Request;
+
+pub use login::LoginError;
 
 use crate::protocol::{DecodeError, EncodeError, decode_response, encode_request};
 
@@ -51,6 +55,11 @@ impl<S: Stream> Connection<S> {
     #[must_use]
     pub fn with_reply_limit(self, reply_limit: usize) -> Self {
         Self { reply_limit, ..self }
+    }
+
+    /// For frames that are not Kafka's.
+    pub fn stream(&mut self) -> &mut S {
+        &mut self.stream
     }
 
     /// Sends `request` and waits for its reply. Once a call has been dropped, or has failed for any

@@ -78,10 +78,13 @@ impl Config {
         listed.collect()
     }
 
-    /// The served settings that have a value, as a sorted properties file. No secret is served.
+    /// The served settings that have a value, as a sorted properties file. Secrets are left out.
     pub fn to_properties(&self) -> String {
         let mut values = BTreeMap::new();
-        for setting in table().settings().filter(|setting| setting.class == Class::Served) {
+        let is_shown = |it: &&Setting| {
+            it.class == Class::Served && it.first_key().rule.kind() != Kind::Password
+        };
+        for setting in table().settings().filter(is_shown) {
             let Some(value) = self.layers.broker_value(setting) else { continue };
             let name = setting.broker_keys[0].name;
             // The key that decided is shown too, in its own unit.
@@ -93,6 +96,8 @@ impl Config {
             values.insert(name, value);
         }
         values.extend(self.layers.derived.iter().map(|(name, value)| (*name, value.clone())));
+        let own = self.security().listener_settings();
+        values.extend(own.map(|(name, value)| (name.as_str(), value.clone())));
         let line =
             |(name, value): (&&str, &String)| format!("{name}={}\n", properties::escape(value));
         values.iter().map(line).collect()

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use super::given::Written;
 use super::problem::{ConfigError, Place, printable};
+use super::security::JAAS_FILE_KEY;
 
 const PREFIX: &str = "KAFKA_";
 
@@ -29,12 +30,23 @@ pub fn read(
     let mut written = Vec::new();
     for (name, value) in variables {
         let name = name.to_string_lossy();
-        let Some(key) = key_of(&name) else { continue };
         let place = Place::Variable(printable(&name));
+        if let Some(value) = jaas_file(&name, &value.to_string_lossy()) {
+            written.push(Written { key: JAAS_FILE_KEY.into(), value, place });
+            continue;
+        }
+        let Some(key) = key_of(&name) else { continue };
         let value = value.into_string().map_err(|_| place.error("this is not text in UTF-8"))?;
         written.push(Written { key, value, place });
     }
     Ok(written)
+}
+
+/// Kafka has no key for the JAAS file, and takes it as an option of the JVM.
+fn jaas_file(variable: &str, options: &str) -> Option<String> {
+    let prefix = format!("-D{JAAS_FILE_KEY}=");
+    let path = options.split_whitespace().rev().find_map(|option| option.strip_prefix(&prefix))?;
+    (variable == "KAFKA_OPTS").then(|| path.to_owned())
 }
 
 fn key_of(variable: &str) -> Option<String> {

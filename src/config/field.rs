@@ -28,6 +28,16 @@ impl Field for BrokerId {
     }
 }
 
+/// The field of a secret, whose value only `Config::security` has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hidden;
+
+impl Field for Hidden {
+    fn read(_: &str) -> Option<Self> {
+        Some(Self)
+    }
+}
+
 /// What the type cannot hold, such as -1 for a size, means that the setting is off.
 impl<T: Field> Field for Option<T> {
     fn read(text: &str) -> Option<Self> {

@@ -10,11 +10,14 @@ use super::layers::Values;
 use super::problem::{ConfigError, Place, Warning, printable};
 use super::properties;
 use super::rule::{Kind, MAX_VALUE_BYTES, QUOTES};
+use super::secret::Secret;
 use super::setting::{Class, Key, Setting};
 use super::table::table;
 
 /// A thousand times Kafka's own example; it stops a log segment given by mistake.
 const MAX_FILE_BYTES: u64 = 8 << 20;
+
+pub const LISTENER_PREFIX: &str = "listener.name.";
 
 pub struct Written {
     pub key: String,
@@ -24,13 +27,19 @@ pub struct Written {
 
 pub struct Entry {
     pub key: &'static str,
+    /// Empty for a password, which is in `secret`.
     pub value: String,
+    pub secret: Secret,
     pub place: Place,
 }
 
 /// The known keys that are set, with checked values.
 #[derive(Default)]
-pub struct Given(BTreeMap<&'static str, Entry>);
+pub struct Given {
+    entries: BTreeMap<&'static str, Entry>,
+    /// By what stands between `listener.name.` and the key, in lower case.
+    for_listeners: Vec<(String, Entry)>,
+}
 
 pub fn read_file(file: &Path) -> Result<Vec<Written>, ConfigError> {
     let bytes =
@@ -47,12 +56,12 @@ pub fn read_file(file: &Path) -> Result<Vec<Written>, ConfigError> {
     Ok(written.filter(|written| !(written.key.is_empty() && written.value.is_empty())).collect())
 }
 
-fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
+pub fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         let limit = MAX_FILE_BYTES >> 20;
-        return Err(io::Error::other(format!("a properties file may have at most {limit} MiB")));
+        return Err(io::Error::other(format!("such a file may have at most {limit} MiB")));
     }
     Ok(bytes)
 }
@@ -74,12 +83,12 @@ impl Given {
     pub fn check(written: Vec<Written>, warnings: &mut Vec<Warning>) -> Result<Self, ConfigError> {
         let mut given = Self::default();
         for written in keep_last(written, warnings) {
-            match table().broker_key(&written.key) {
-                Some((setting, key)) => {
-                    let value = check_known(setting, key, &written, warnings)?;
-                    given.0.insert(key.name, Entry { key: key.name, value, place: written.place });
-                }
-                None => warnings.push(check_unknown(&written)?),
+            if let Some((setting, key)) = table().broker_key(&written.key) {
+                given.entries.insert(key.name, Entry::check(setting, key, written, warnings)?);
+            } else if let Some((scope, setting, key)) = listener_key(&written.key) {
+                given.for_listeners.push((scope, Entry::check(setting, key, written, warnings)?));
+            } else {
+                warnings.push(check_unknown(&written)?);
             }
         }
         Ok(given)
@@ -87,15 +96,49 @@ impl Given {
 
     /// The key's entry, unless it is missing or empty.
     pub fn get(&self, key: &str) -> Option<&Entry> {
-        self.0.get(key).filter(|entry| !entry.value.is_empty())
+        self.entries.get(key).filter(|entry| !entry.value.is_empty())
+    }
+
+    /// Every entry with its listener's scope, which is empty for one that holds for all.
+    pub fn scoped(&self) -> impl DoubleEndedIterator<Item = (&str, &Entry)> {
+        let for_listeners = self.for_listeners.iter().map(|(scope, entry)| (&**scope, entry));
+        self.entries.values().map(|entry| ("", entry)).chain(for_listeners)
     }
 
     pub fn values(&self) -> Values {
-        self.0.values().map(|entry| (entry.key, entry.value.clone())).collect()
+        self.entries.values().map(|entry| (entry.key, entry.value.clone())).collect()
     }
 }
 
+/// Whether a listener can have its own value of this key.
+pub fn is_security_key(key: &str) -> bool {
+    key.starts_with("ssl.")
+        || key.starts_with("sasl.")
+        || ["connections.max.reauth.ms", "principal.builder.class"].contains(&key)
+}
+
+fn listener_key(name: &str) -> Option<(String, &'static Setting, &'static Key)> {
+    let rest = name.strip_prefix(LISTENER_PREFIX)?;
+    rest.match_indices('.').find_map(|(dot, _)| {
+        let (setting, key) = table().broker_key(&rest[dot + 1..])?;
+        let is_valid = dot > 0 && is_security_key(key.name);
+        is_valid.then(|| (rest[..dot].to_ascii_lowercase(), setting, key))
+    })
+}
+
 impl Entry {
+    fn check(
+        setting: &Setting,
+        key: &Key,
+        written: Written,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self, ConfigError> {
+        let value = check_known(setting, key, &written, warnings)?;
+        let is_secret = key.rule.kind() == Kind::Password;
+        let secret = Secret::new(if is_secret { written.value.trim() } else { "" });
+        Ok(Self { key: key.name, value, secret, place: written.place })
+    }
+
     /// An error that begins with the place and the key.
     pub fn error(&self, complaint: impl AsRef<str>) -> ConfigError {
         self.place.error(format!("{} {}", self.key, complaint.as_ref()))
@@ -163,14 +206,24 @@ fn hint(value: &str) -> &'static str {
 
 fn check_unknown(written: &Written) -> Result<Warning, ConfigError> {
     let (name, place) = (printable(&written.key), &written.place);
-    if written.key.starts_with("listener.name.") {
+    let is_for_listener = written.key.starts_with(LISTENER_PREFIX);
+    let names_security = [".ssl.", ".sasl."].iter().any(|it| written.key.contains(it));
+    if is_security_key(&written.key) || (is_for_listener && names_security) {
+        let nearest = table().nearest_broker_key(&written.key);
+        let advice = nearest.map(|key| format!("; did you mean {key}?")).unwrap_or_default();
+        return Err(place.error(format!(
+            "\"{name}\" is not a known key, and a security setting is never ignored{advice}"
+        )));
+    }
+    if is_for_listener {
         if name.ends_with(".max.connections") || name.ends_with(".max.connection.creation.rate") {
             return Err(place.error(format!(
                 "{name} asks for a limit for one listener, which kring does not have. \
                  Remove the setting; max.connections limits all listeners together."
             )));
         }
-        let message = format!("{name} has no effect. Listeners have no settings of their own.");
+        let message =
+            format!("{name} has no effect. A listener has only security settings of its own.");
         return Ok(place.warning(message));
     }
     let nearest = table().nearest_broker_key(&written.key);

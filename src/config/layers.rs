@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::security::Security;
 use super::setting::{Change, Key, Setting};
 use super::table::{Config, TopicConfig, table};
 
@@ -32,6 +33,7 @@ pub struct Layers {
     pub given: Arc<Values>,
     /// What the start worked out from several keys or from the machine. It outranks `given`.
     pub derived: Arc<Values>,
+    pub security: Arc<Security>,
 }
 
 pub struct Candidate<'a> {
@@ -108,6 +110,10 @@ impl Config {
     /// The settings of a topic with these overrides. An override that is not valid is passed over.
     pub fn topic(&self, overrides: &Overrides) -> TopicConfig {
         TopicConfig::read(|setting| self.layers.topic_value(setting, overrides))
+    }
+
+    pub fn security(&self) -> &Arc<Security> {
+        &self.layers.security
     }
 
     /// Whether the file, the environment or the command line has this key.

@@ -6,10 +6,10 @@ use super::given::{Entry, Given};
 use super::layers::Values;
 use super::problem::ConfigError;
 use super::rule::{Kind, Rule, items};
+use super::security::Protocol;
 use super::values::ListenerBandwidth;
 
 const PLAINTEXT: &str = "PLAINTEXT";
-const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 const DEFAULT_PORT: u16 = 9092;
 
 pub const PROTOCOL_MAP: Rule = Rule::Shaped {
@@ -18,13 +18,16 @@ pub const PROTOCOL_MAP: Rule = Rule::Shaped {
     accepts: |text| items(text).all(|item| mapping(item).is_some()),
 };
 
-pub fn derive(given: &Given, has_file: bool, derived: &mut Values) -> Result<(), ConfigError> {
+pub struct Layout {
+    pub protocols: Vec<(String, Protocol)>,
+    /// As it is advertised.
+    pub inter_broker: Listener,
+}
+
+pub fn derive(given: &Given, has_file: bool, derived: &mut Values) -> Result<Layout, ConfigError> {
     let bound = match given.get("listeners") {
         Some(entry) => bound(given, entry)?,
         None => {
-            if let Some(map) = given.get("listener.security.protocol.map") {
-                check_protocol(given, map, PLAINTEXT)?;
-            }
             let host = if has_file { "" } else { "127.0.0.1" };
             vec![Listener { name: PLAINTEXT.into(), host: host.into(), port: DEFAULT_PORT }]
         }
@@ -33,9 +36,15 @@ pub fn derive(given: &Given, has_file: bool, derived: &mut Values) -> Result<(),
         listeners.iter().map(Listener::to_string).collect::<Vec<_>>().join(",")
     };
     derived.insert("listeners", spell(&bound));
-    derived.insert("advertised.listeners", spell(&advertised(given, &bound)?));
-    derived.insert("inter.broker.listener.name", inter_broker(given, &bound)?);
-    given.get("kring.listener.bandwidths").map_or(Ok(()), |entry| check_bandwidths(entry, &bound))
+    let advertised = advertised(given, &bound)?;
+    derived.insert("advertised.listeners", spell(&advertised));
+    let inter_broker = inter_broker(given, &advertised)?.clone();
+    derived.insert("inter.broker.listener.name", inter_broker.name.clone());
+    if let Some(entry) = given.get("kring.listener.bandwidths") {
+        check_bandwidths(entry, &bound)?;
+    }
+    let with_protocol = |it: Listener| protocol_of(given, &it.name).map(|known| (it.name, known));
+    Ok(Layout { protocols: bound.into_iter().filter_map(with_protocol).collect(), inter_broker })
 }
 
 fn check_bandwidths(entry: &Entry, bound: &[Listener]) -> Result<(), ConfigError> {
@@ -85,35 +94,35 @@ fn without_controllers(given: &Given, entry: &Entry) -> Result<Vec<Listener>, Co
     Ok(listeners)
 }
 
-fn mapping(item: &str) -> Option<(&str, &'static str)> {
+fn mapping(item: &str) -> Option<(&str, Protocol)> {
     let (name, protocol) = item.split_once(':')?;
-    Some((name.trim(), protocol_named(protocol.trim())?))
+    Some((name.trim(), Protocol::named(protocol.trim())?))
 }
 
-fn protocol_named(name: &str) -> Option<&'static str> {
-    PROTOCOLS.into_iter().find(|protocol| protocol.eq_ignore_ascii_case(name))
+fn mapped<'a>(given: &'a Given, name: &'a str) -> impl Iterator<Item = Protocol> {
+    let map = given.get("listener.security.protocol.map");
+    let mappings = map.into_iter().flat_map(|map| items(&map.value)).filter_map(mapping);
+    mappings.filter(move |(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, protocol)| protocol)
+}
+
+/// Also of a listener that is not bound.
+pub fn protocol_of(given: &Given, name: &str) -> Option<Protocol> {
+    mapped(given, name).next().or_else(|| Protocol::named(name))
 }
 
 fn check_protocol(given: &Given, blamed: &Entry, name: &str) -> Result<(), ConfigError> {
-    let map = given.get("listener.security.protocol.map");
-    let mappings = map.into_iter().flat_map(|map| items(&map.value)).filter_map(mapping);
-    let mut protocols: Vec<_> =
-        mappings.filter(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, it)| it).collect();
-    if protocols.is_empty() {
-        protocols.push(protocol_named(name).ok_or_else(|| {
-            blamed.error(format!(
-                "has {name}, whose protocol is not known: add {name}:PLAINTEXT to \
-                 listener.security.protocol.map"
-            ))
-        })?);
+    let protocol = protocol_of(given, name).ok_or_else(|| {
+        blamed.error(format!(
+            "has {name}, whose protocol is not known: add {name}:PLAINTEXT, or another protocol, \
+             to listener.security.protocol.map"
+        ))
+    })?;
+    if mapped(given, name).any(|other| other != protocol) {
+        let complaint =
+            format!("has {name}, which listener.security.protocol.map gives two protocols");
+        return Err(blamed.error(complaint));
     }
-    match protocols.into_iter().find(|protocol| *protocol != PLAINTEXT) {
-        None => Ok(()),
-        Some(protocol) => Err(blamed.error(format!(
-            "has {name}, whose protocol is {protocol}. kring has neither TLS nor SASL, so every \
-             listener must be PLAINTEXT."
-        ))),
-    }
+    Ok(())
 }
 
 /// One for each bound listener, in the same order.
@@ -138,13 +147,17 @@ fn advertised(given: &Given, bound: &[Listener]) -> Result<Vec<Listener>, Config
     Ok(advertised)
 }
 
-fn inter_broker(given: &Given, bound: &[Listener]) -> Result<String, ConfigError> {
+fn inter_broker<'a>(given: &Given, bound: &'a [Listener]) -> Result<&'a Listener, ConfigError> {
     let named = |name: &str| bound.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
-    let listener = match given.get("inter.broker.listener.name") {
+    let protocol = given.get("security.inter.broker.protocol");
+    let listener = match given.get("inter.broker.listener.name").or(protocol) {
         Some(entry) => named(&entry.value).ok_or_else(|| not_bound(entry, &entry.value, bound))?,
         None => named(PLAINTEXT).unwrap_or(&bound[0]),
     };
-    Ok(listener.name.clone())
+    match protocol.filter(|it| Protocol::named(&it.value) != protocol_of(given, &listener.name)) {
+        Some(entry) => Err(entry.error(format!("is not the protocol of {}", listener.name))),
+        None => Ok(listener),
+    }
 }
 
 fn not_bound(entry: &Entry, name: &str, bound: &[Listener]) -> ConfigError {

@@ -9,6 +9,7 @@ use super::given::{self, Given};
 use super::layers::{Layers, Values};
 use super::problem::{ConfigError, Place, Warning, printable};
 use super::rule::items;
+use super::security::Security;
 use super::table::{Config, ORDERED, table};
 use super::values::{MAX_CPUS, cpu_list};
 use super::{address, environment, kraft, listeners};
@@ -47,13 +48,14 @@ impl Config {
         let node_id = node_id(&given)?;
         kraft::check(&given, &node_id)?;
         derived.extend([("node.id", node_id.clone()), ("broker.id", node_id)]);
-        listeners::derive(&given, file.is_some(), &mut derived)?;
+        let layout = listeners::derive(&given, file.is_some(), &mut derived)?;
         derive_directories(&given, file.is_some(), &mut derived, &mut warnings)?;
         derive_cpus(&given, &mut derived);
         derive_mode(&given, &mut derived);
 
         let (values, derived) = (Arc::new(given.values()), Arc::new(derived));
-        let layers = Layers { given: values, derived, ..Layers::default() };
+        let security = Arc::new(Security::read(&given, &layout, &mut warnings)?);
+        let layers = Layers { given: values, derived, security, ..Layers::default() };
         check_order(&given, &layers)?;
         check_somebody_may_connect(&given)?;
         Ok((Self::from_layers(layers), warnings))

@@ -18,6 +18,8 @@ mod properties;
 #[cfg(test)]
 mod reference;
 mod rule;
+mod secret;
+mod security;
 mod setting;
 mod table;
 #[cfg(test)]
@@ -33,6 +35,10 @@ pub use overrides::{
 };
 pub use problem::{ConfigError, Warning};
 pub use rule::Kind;
+pub use secret::Secret;
+pub use security::{
+    ClientSecurity, ListenerSecurity, Login, Mechanism, SaslListener, Security, TlsListener,
+};
 pub use table::{Config, TopicConfig};
 pub use values::{
     BalancerMode, CleanupPolicy, CompressionType, ConnectionOverride, FetchPath, ReplicaSelector,

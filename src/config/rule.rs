@@ -116,7 +116,7 @@ impl Rule {
     }
 
     /// Returns the value's one spelling, or what is wrong in the words that Kafka's clients know.
-    /// A password comes back empty: none is used, so none is kept.
+    /// A password comes back empty, so that no listing can show it.
     pub fn check(self, text: &str) -> Result<String, String> {
         let text = match self.kind() {
             Kind::Password => String::new(),

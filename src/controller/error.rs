@@ -28,6 +28,10 @@ pub enum ControlError {
          with {MAX_BROKER_TEXT_BYTES} bytes of listeners and rack"
     )]
     NoRoom,
+    #[error(
+        "cannot connect to the controller: {reason}; compare the brokers' TLS and SASL settings"
+    )]
+    Denied { reason: String },
     #[error("the inter-broker listener {listener} is not among the advertised listeners")]
     NoLinkListener { listener: String },
 }

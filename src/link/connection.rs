@@ -2,11 +2,15 @@
 
 use std::io;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
+use tokio_rustls::TlsConnector;
 
 use super::frame::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 use super::{Call, Reply};
+use crate::client::{self, LoginError, Stream};
+use crate::config::ClientSecurity;
 use crate::metadata::Endpoint;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,51 +24,45 @@ pub enum LinkError {
     Silent,
     #[error("the reply is malformed")]
     Malformed,
+    /// The peer lives, and trying again will not help.
+    #[error("{0}")]
+    Denied(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 /// Carries one call at a time. Drop it after an error or an abandoned call.
 pub struct Connection {
-    stream: TcpStream,
+    client: client::Connection<Frames>,
     correlation: i32,
 }
 
 impl Connection {
-    /// Tries every address of the host, and reports a refusal if any refused and none accepted.
-    pub async fn open(endpoint: &Endpoint) -> Result<Self, LinkError> {
-        let mut failure = LinkError::Io(io::ErrorKind::AddrNotAvailable.into());
-        for resolved in lookup_host((endpoint.host.as_str(), endpoint.port)).await? {
-            match TcpStream::connect(resolved).await {
-                Ok(stream) => {
-                    stream.set_nodelay(true)?;
-                    // An abandoned call must not be delivered after the one that took its place.
-                    stream.set_zero_linger()?;
-                    return Ok(Self { stream, correlation: 0 });
+    pub async fn open(endpoint: &Endpoint, security: &ClientSecurity) -> Result<Self, LinkError> {
+        let stream = connect(endpoint).await?;
+        let stream: Box<dyn Transport> = match security.tls(&endpoint.host)? {
+            None => Box::new(stream),
+            Some((config, host)) => match TlsConnector::from(config).connect(host, stream).await {
+                Ok(stream) => Box::new(stream),
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return Err(LinkError::Denied(error.to_string()));
                 }
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                    failure = LinkError::Refused;
-                }
-                Err(error) if !matches!(failure, LinkError::Refused) => failure = error.into(),
-                Err(_) => {}
-            }
+                Err(error) => return Err(error.into()),
+            },
+        };
+        let mut client = client::Connection::new(Frames(stream), "kring-link");
+        match client.log_in(security.login.as_ref()).await {
+            Ok(()) => Ok(Self { client, correlation: 0 }),
+            Err(LoginError::Call(error)) => Err(io::Error::other(error).into()),
+            Err(denial) => Err(LinkError::Denied(denial.to_string())),
         }
-        Err(failure)
     }
 
     pub async fn call(&mut self, call: &Call) -> Result<Reply, LinkError> {
         self.correlation = self.correlation.wrapping_add(1);
         let request = frame::encode_request(self.correlation, call).ok_or(LinkError::TooLarge)?;
-        self.stream.write_all(&request).await?;
-
-        let length = self.stream.read_u32().await?;
-        if length as usize > MAX_REPLY_BYTES {
-            return Err(LinkError::Malformed);
-        }
-        // The buffer grows with the bytes that arrive, not with the length that is claimed.
-        let mut reply = Vec::new();
-        (&mut self.stream).take(length.into()).read_to_end(&mut reply).await?;
-        match frame::decode_reply(&reply) {
+        self.client.stream().send(request).await?;
+        match frame::decode_reply(&self.client.stream().receive(MAX_REPLY_BYTES).await?) {
             Some((correlation, reply)) if correlation == self.correlation => Ok(reply),
             _ => Err(LinkError::Malformed),
         }
@@ -73,6 +71,51 @@ impl Connection {
     /// Waits until the peer ends this idle connection.
     pub async fn broken(mut self) {
         // Bytes that nobody asked for end it as well as an error does.
-        let _ = self.stream.read_u8().await;
+        let _ = self.client.stream().0.read_u8().await;
+    }
+}
+
+/// Tries every address of the host, and reports a refusal if any refused and none accepted.
+async fn connect(endpoint: &Endpoint) -> Result<TcpStream, LinkError> {
+    let mut failure = LinkError::Io(io::ErrorKind::AddrNotAvailable.into());
+    for resolved in lookup_host((endpoint.host.as_str(), endpoint.port)).await? {
+        match TcpStream::connect(resolved).await {
+            Ok(stream) => {
+                stream.set_nodelay(true)?;
+                // An abandoned call must not be delivered after the one that took its place.
+                stream.set_zero_linger()?;
+                return Ok(stream);
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                failure = LinkError::Refused;
+            }
+            Err(error) if !matches!(failure, LinkError::Refused) => failure = error.into(),
+            Err(_) => {}
+        }
+    }
+    Err(failure)
+}
+
+trait Transport: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
+
+struct Frames(Box<dyn Transport>);
+
+impl Stream for Frames {
+    async fn send(&mut self, frame: Bytes) -> io::Result<()> {
+        self.0.write_all(&frame).await?;
+        self.0.flush().await
+    }
+
+    async fn receive(&mut self, limit: usize) -> io::Result<Bytes> {
+        let length = self.0.read_u32().await?;
+        if length as usize > limit {
+            return Err(io::Error::other(format!("a reply of {length} bytes is above {limit}")));
+        }
+        // The buffer grows with the bytes that arrive, not with the length that is claimed.
+        let mut reply = Vec::new();
+        (&mut self.0).take(length.into()).read_to_end(&mut reply).await?;
+        Ok(reply.into())
     }
 }

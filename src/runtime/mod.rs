@@ -15,6 +15,7 @@ mod stalls;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watch;
 
 pub use event::Event;
@@ -27,5 +28,5 @@ pub use pool::Pool;
 pub use probe::{UringUnavailable, descriptors_are_short, probe_io_uring, raise_descriptor_limit};
 pub use reactor::set_alarm;
 pub use send::{FileRange, Piece, SendPath, Sender};
-pub use socket::Socket;
+pub use socket::{Detached, Socket};
 pub use stalls::{Stalls, stalls};

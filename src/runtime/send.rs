@@ -105,6 +105,9 @@ impl Sender {
     }
 
     async fn send_range(&self, socket: &Socket, range: FileRange) -> io::Result<()> {
+        if socket.is_encrypted() {
+            return self.copy(socket, range).await;
+        }
         let natural = if range.resident { SendPath::Sendfile } else { SendPath::Splice };
         let path = self.forced.unwrap_or(natural);
         if path == SendPath::Sendfile {

@@ -1,7 +1,7 @@
-//! A TCP socket that is read and written with non-blocking calls, and awaited through the executor.
+//! A TCP socket, plain or with TLS, that is read and written with non-blocking calls.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell, RefMut};
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -13,8 +13,12 @@ use bytes::{Buf, Bytes, BytesMut};
 use smallvec::SmallVec;
 use socket2::{Domain, Type};
 
-use super::File;
+use super::tls::{self, Tls};
 use super::watch::Watch;
+use super::{File, Pool, yield_if_needed};
+
+/// One whole TLS record.
+const LEAST_CIPHERTEXT_BYTES: usize = 17 << 10;
 
 pub struct Socket {
     stream: socket2::Socket,
@@ -25,6 +29,19 @@ pub struct Socket {
     /// The stream's end may come with its last bytes, and then has no event of its own.
     is_ending: Cell<bool>,
     farewell: Cell<Farewell>,
+    tls: RefCell<Option<Box<Tls>>>,
+}
+
+/// A connection that belongs to no shard.
+pub struct Detached {
+    stream: TcpStream,
+    tls: Option<Box<Tls>>,
+}
+
+impl From<TcpStream> for Detached {
+    fn from(stream: TcpStream) -> Self {
+        Self { stream, tls: None }
+    }
 }
 
 /// What dropping a socket does to its connection.
@@ -36,8 +53,9 @@ enum Farewell {
 }
 
 impl Socket {
-    pub fn adopt(stream: TcpStream) -> io::Result<Self> {
-        Self::new(stream.into(), Farewell::Finish)
+    pub fn adopt(connection: impl Into<Detached>) -> io::Result<Self> {
+        let Detached { stream, tls } = connection.into();
+        Self::new(stream.into(), Farewell::Finish).inspect(|socket| *socket.tls.borrow_mut() = tls)
     }
 
     fn new(socket: socket2::Socket, farewell: Farewell) -> io::Result<Self> {
@@ -51,6 +69,7 @@ impl Socket {
             drained: Cell::new(false),
             is_ending: Cell::new(false),
             farewell: Cell::new(farewell),
+            tls: RefCell::default(),
         })
     }
 
@@ -71,10 +90,40 @@ impl Socket {
     }
 
     /// Gives up the connection so that another shard can adopt it. Dropping this then leaves it open.
-    pub fn detach(&self) -> io::Result<TcpStream> {
+    pub fn detach(&self) -> io::Result<Detached> {
         let stream = self.raw().try_clone()?.into();
         self.farewell.set(Farewell::LeaveOpen);
-        Ok(stream)
+        Ok(Detached { stream, tls: self.tls.take() })
+    }
+
+    /// Shakes hands, with the computing on `pool`, and returns the peer's certificate. From then
+    /// on all bytes are encrypted. If it fails or is dropped, the socket is of no more use.
+    pub async fn secure(
+        &self,
+        session: impl Into<rustls::Connection>,
+        pool: &Pool,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let (mut tls, mut outcome) = (Box::new(Tls::new(session.into())), Ok(()));
+        loop {
+            // After a failure this sends the alert.
+            while tls.has_output() {
+                self.when_writable(|| tls.send(self.raw(), libc::MSG_NOSIGNAL)).await?;
+            }
+            outcome?;
+            if !tls.is_handshaking() {
+                return Ok(self.tls.borrow_mut().insert(tls).peer_certificate());
+            }
+            tls.ciphertext = self.receive_ciphertext(0).await?;
+            (outcome, tls) = pool.run(move || (tls.shake_hands(), tls)).await;
+        }
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        self.tls.borrow().is_some()
+    }
+
+    fn tls(&self) -> RefMut<'_, Tls> {
+        RefMut::map(self.tls.borrow_mut(), |tls| tls.as_deref_mut().expect("it is encrypted"))
     }
 
     pub(super) fn raw(&self) -> &socket2::Socket {
@@ -96,21 +145,50 @@ impl Socket {
     /// Appends up to `limit` bytes to the buffer's spare capacity, which must not be empty.
     /// The end of the stream is an `UnexpectedEof` error.
     pub async fn receive(&self, buffer: &mut BytesMut, limit: usize) -> io::Result<usize> {
+        let room = (buffer.capacity() - buffer.len()).min(limit);
+        while self.is_encrypted() {
+            let decrypted = self.tls().decrypt(buffer, room)?;
+            if decrypted > 0 {
+                return Ok(decrypted);
+            }
+            let ciphertext = self.receive_ciphertext(room).await?;
+            self.tls().ciphertext = ciphertext;
+            // A peer may send records without end that hold no bytes for the caller.
+            yield_if_needed().await;
+        }
         loop {
             self.until_readable().await;
-            let spare = buffer.spare_capacity_mut();
-            let room = spare.len().min(limit);
-            match self.raw().recv(&mut spare[..room]) {
-                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(received) => {
-                    self.drained.set(received < room);
-                    // SAFETY: the kernel has initialised that many bytes of the spare capacity.
-                    unsafe { buffer.set_len(buffer.len() + received) };
-                    return Ok(received);
-                }
-                Err(error) if should_wait(&error) => self.drained.set(true),
-                Err(error) => return Err(error),
+            if let Some(received) = self.try_receive(buffer, room)? {
+                return Ok(received);
             }
+        }
+    }
+
+    async fn receive_ciphertext(&self, wanted: usize) -> io::Result<BytesMut> {
+        let room = LEAST_CIPHERTEXT_BYTES + wanted.min(tls::CHUNK_BYTES);
+        loop {
+            self.until_readable().await;
+            let mut buffer = BytesMut::with_capacity(room);
+            if self.try_receive(&mut buffer, room)?.is_some() {
+                return Ok(buffer);
+            }
+        }
+    }
+
+    fn try_receive(&self, buffer: &mut BytesMut, room: usize) -> io::Result<Option<usize>> {
+        match self.raw().recv(&mut buffer.spare_capacity_mut()[..room]) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(received) => {
+                self.drained.set(received < room);
+                // SAFETY: the kernel has initialised that many bytes of the spare capacity.
+                unsafe { buffer.set_len(buffer.len() + received) };
+                Ok(Some(received))
+            }
+            Err(error) if should_wait(&error) => {
+                self.drained.set(true);
+                Ok(None)
+            }
+            Err(error) => Err(error),
         }
     }
 
@@ -126,8 +204,17 @@ impl Socket {
             match self.raw().peek(&mut [MaybeUninit::uninit()]) {
                 Err(error) if should_wait(&error) => self.drained.set(true),
                 Ok(0) | Err(_) => return,
+                // With TLS, a peer that leaves says so first.
+                Ok(_) if self.is_encrypted() => return self.until_ending().await,
                 Ok(_) => std::future::pending().await,
             }
+        }
+    }
+
+    async fn until_ending(&self) {
+        while !self.is_ending.get() {
+            let events = self.next_events(&self.readable).await;
+            self.is_ending.set(events & (libc::POLLRDHUP | libc::POLLHUP) != 0);
         }
     }
 
@@ -135,13 +222,16 @@ impl Socket {
     pub async fn send_all(&self, mut buffers: &mut [Bytes], more: bool) -> io::Result<()> {
         let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
         while !buffers.is_empty() {
-            let mut sent = self
-                .when_writable(|| {
+            let mut sent = if self.is_encrypted() {
+                self.send_encrypted(buffers, flags).await?
+            } else {
+                self.when_writable(|| {
                     let slices = buffers.iter().take(File::MAX_BUFFERS);
                     let slices: SmallVec<[_; 8]> = slices.map(|it| IoSlice::new(it)).collect();
                     self.raw().send_vectored_with_flags(&slices, flags)
                 })
-                .await?;
+                .await?
+            };
             while let Some(first) = buffers.first_mut() {
                 if sent < first.len() {
                     first.advance(sent);
@@ -152,6 +242,15 @@ impl Socket {
             }
         }
         Ok(())
+    }
+
+    async fn send_encrypted(&self, buffers: &[Bytes], flags: i32) -> io::Result<usize> {
+        let taken = self.tls().encrypt(buffers)?;
+        while self.tls().has_output() {
+            self.when_writable(|| self.tls().send(self.raw(), flags)).await?;
+        }
+        yield_if_needed().await;
+        Ok(taken)
     }
 
     pub(super) async fn when_writable(
@@ -175,7 +274,10 @@ impl Drop for Socket {
     fn drop(&mut self) {
         // A registered poll keeps the socket open past `close`, and the peer must not wait for it.
         match self.farewell.get() {
-            Farewell::Finish => _ = self.raw().shutdown(Shutdown::Both),
+            Farewell::Finish => {
+                self.tls.take().into_iter().for_each(|mut tls| tls.close(self.raw()));
+                _ = self.raw().shutdown(Shutdown::Both);
+            }
             Farewell::Reset => _ = rustix::net::connect_unspec(self.raw()),
             Farewell::LeaveOpen => {}
         }

@@ -5,7 +5,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::TcpStream;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
@@ -15,12 +14,13 @@ use futures_util::future::{Either, LocalBoxFuture, select};
 use kafka_protocol::messages::ApiKey;
 use tracing::{debug, info};
 
+use super::admission::{Admission, Rejection, Session};
 use super::frames::{Frame, Frames, evicted, too_slow};
 use super::seats::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
 use crate::metrics::{Stage, Stopwatch};
-use crate::runtime::{self, Event, Piece, Socket};
+use crate::runtime::{self, Detached, Event, Piece, Socket};
 use crate::shard::{Burden, Charge, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
@@ -29,14 +29,22 @@ const UNREAD_REPLIES_TIMEOUT_MS: u64 = 30_000;
 
 /// A connection on its way to a shard.
 pub struct Arrival {
-    pub stream: TcpStream,
+    pub stream: Detached,
+    pub standing: Standing,
     pub caller: Caller,
     pub seat: Seat,
     pub unread: BytesMut,
 }
 
+pub enum Standing {
+    New,
+    Admitted(Option<Session>),
+}
+
 #[derive(Debug, thiserror::Error)]
 enum End {
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
     #[error(transparent)]
     Socket(#[from] io::Error),
     #[error(transparent)]
@@ -49,6 +57,7 @@ struct Connection {
     shard: Rc<Shard>,
     socket: Rc<Socket>,
     caller: Rc<Caller>,
+    session: Cell<Option<Session>>,
     /// Produces that wait for their outcome, oldest first.
     pipeline: RefCell<VecDeque<(LocalBoxFuture<'static, Reply>, Charge, Stopwatch)>>,
     /// Counts them until their replies are sent.
@@ -65,7 +74,7 @@ impl Arrival {
         runtime::spawn(async move {
             match self.serve(shard).await {
                 Ok(()) => {}
-                Err(End::Socket(error))
+                Err(End::Socket(error) | End::Rejected(Rejection::Socket(error)))
                     if !matches!(
                         error.kind(),
                         io::ErrorKind::InvalidData | io::ErrorKind::QuotaExceeded
@@ -81,9 +90,20 @@ impl Arrival {
 
     /// Returns `Ok` when the connection has gone on to another shard.
     async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
-        let Self { stream, caller, mut seat, unread } = self;
+        let Self { stream, standing, mut caller, mut seat, mut unread } = self;
+        let socket = Rc::new(Socket::adopt(stream)?);
+        let session;
+        (caller.principal, session) = match standing {
+            Standing::Admitted(session) => (caller.principal.clone(), session),
+            Standing::New => {
+                let (shard, socket, caller, unread) = (&shard, &*socket, &caller, &mut unread);
+                // Boxed, or every connection would keep room for these steps all its life.
+                Box::pin(Admission { shard, socket, caller, unread }.admit()).await?
+            }
+        };
         let connection = Connection {
-            socket: Rc::new(Socket::adopt(stream)?),
+            socket,
+            session: Cell::new(session),
             caller: Rc::new(caller),
             pipeline: RefCell::default(),
             unanswered: Cell::new(0),
@@ -104,7 +124,9 @@ impl Arrival {
         seat.move_to(next_shard);
         shard.counters.connections_moved.add(1);
         let caller = Caller::clone(&connection.caller);
-        let arrival = Self { stream: socket.detach()?, caller, seat, unread: frames.unread };
+        let standing = Standing::Admitted(connection.session.get());
+        let arrival =
+            Self { stream: socket.detach()?, standing, caller, seat, unread: frames.unread };
         shard.services.mailboxes.post(next_shard, |shard| arrival.serve_on(shard));
         Ok(())
     }
@@ -118,13 +140,28 @@ impl Connection {
             {
                 break Ok(shard);
             }
-            if let Err(end) = async { self.serve(frames.next().await?).await }.await {
+            if let Err(end) = self.serve_next(frames).await {
                 break Err(end);
             }
             runtime::yield_if_needed().await;
         };
         self.until_unanswered_below(1).await;
         outcome
+    }
+
+    async fn serve_next(&self, frames: &mut Frames<'_>) -> Result<(), End> {
+        let frame = frames.next().await?;
+        if let Some(session) = self.session.get() {
+            if frame.head.api_key == ApiKey::SaslHandshake as i16 {
+                self.until_unanswered_below(1).await;
+                let Self { shard, socket, caller, .. } = self;
+                let admission = Admission { shard, socket, caller, unread: &mut frames.unread };
+                self.session.set(Some(Box::pin(admission.renew(session, frame.bytes)).await?));
+                return Ok(());
+            }
+            session.check()?;
+        }
+        self.serve(frame).await
     }
 
     async fn until_unanswered_below(&self, count: usize) {

@@ -21,6 +21,7 @@ use crate::controller::{ControlPlane, LocalBroker, Membership, Registration};
 use crate::metadata::Endpoint;
 use crate::replication::Throttle;
 use crate::runtime::{self, Pool, UringUnavailable};
+use crate::security::sasl::Authenticator;
 use crate::shard::{
     DirectoryEvent, DirectoryStatus, Inbox, Mailboxes, PreferredDirectories, Services, Shard, View,
 };
@@ -140,6 +141,8 @@ impl Broker {
             control: control.handle(),
             disk,
             workers: Pool::start("worker", WORKER_THREADS)?,
+            handshakes: Pool::start_in_background("handshake", WORKER_THREADS)?,
+            authenticator: Authenticator::new(control.cluster_id().to_string(), config.security()),
             log_directories: directories.iter().map(|it| DirectoryStatus::new(it.path())).collect(),
             directory_events: event_sender,
             preferred_directories: PreferredDirectories::default(),

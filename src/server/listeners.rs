@@ -8,7 +8,7 @@ use socket2::{Domain, Socket, Type};
 use tracing::{info, warn};
 
 use super::ServeError;
-use super::connection::Arrival;
+use super::connection::{Arrival, Standing};
 use super::seats::Seats;
 use crate::api::Caller;
 use crate::config::Config;
@@ -113,7 +113,9 @@ impl Listener {
                 if let Ok(seat) = seat {
                     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
                     let (shard, caller) = (seat.shard, Caller::new(name.as_str().into(), peer));
-                    let arrival = Arrival { stream, caller, seat, unread: Default::default() };
+                    let (stream, standing) = (stream.into(), Standing::New);
+                    let arrival =
+                        Arrival { stream, standing, caller, seat, unread: Default::default() };
                     mailboxes.post(shard, |shard| arrival.serve_on(shard));
                 }
             }

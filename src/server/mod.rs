@@ -1,5 +1,6 @@
 //! The process: start-up, shutdown, listeners, connections and HTTP.
 
+mod admission;
 mod connection;
 mod directories;
 mod disk_loads;

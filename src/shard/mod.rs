@@ -53,6 +53,7 @@ use crate::metadata::Image;
 use crate::metrics::{Meter, RequestMeter, ShardCounters, ShardReport};
 use crate::replication::Throttle;
 use crate::runtime::{self, Event, Pool, SendPath, Sender};
+use crate::security::sasl::Authenticator;
 use crate::storage::{Disk, ShardStorage};
 
 /// What all shards are given. None of it is touched by an ordinary produce or fetch.
@@ -62,6 +63,9 @@ pub struct Services {
     pub disk: Disk,
     /// For computations that would stall a shard.
     pub workers: Pool,
+    /// For TLS handshakes, which anybody who can connect may ask for.
+    pub handshakes: Pool,
+    pub authenticator: Authenticator,
     pub log_directories: Vec<DirectoryStatus>,
     pub directory_events: mpsc::UnboundedSender<DirectoryEvent>,
     pub preferred_directories: PreferredDirectories,
@@ -158,7 +162,11 @@ impl Shard {
 
     /// Waits for the first image.
     pub async fn ready(&self) {
-        self.view_settled.until(|| self.settled_views.get() > 0).await;
+        self.view_settled.until(|| self.is_ready()).await;
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.settled_views.get() > 0
     }
 
     /// A partition that the view places here may have left since the caller looked.

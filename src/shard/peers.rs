@@ -102,8 +102,16 @@ impl Shard {
         for address in self.services.workers.run(move || address.to_socket_addrs()).await? {
             match Socket::connect(address).await {
                 Ok(socket) => {
+                    let security = &view.config.security().inter_broker;
+                    if let Some(session) = security.tls_session(&endpoint.host)? {
+                        socket.secure(session, &self.services.handshakes).await?;
+                    }
                     let client_id = format!("kring-broker-{}", self.broker());
-                    return Ok(Connection::new(PeerStream { socket, is_answered }, client_id));
+                    let stream = PeerStream { socket, is_answered: Rc::default() };
+                    let mut connection = Connection::new(stream, client_id);
+                    connection.log_in(security.login.as_ref()).await.map_err(io::Error::other)?;
+                    connection.stream().is_answered = is_answered;
+                    return Ok(connection);
                 }
                 Err(error) => failure = error,
             }

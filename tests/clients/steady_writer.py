@@ -1,7 +1,7 @@
 """Writes 0, 1, 2, ... to every partition of a topic with confluent-kafka, until standard input closes.
 
 The producer is idempotent, waits for all replicas and never gives up. Each acknowledgement is printed as
-`PARTITION OFFSET NUMBER`. A value is its number, padded with spaces.
+`PARTITION OFFSET NUMBER`. A value is its number, padded with spaces. Arguments like KEY=VALUE are settings.
 """
 
 import select
@@ -35,8 +35,9 @@ def report(error, message):
     sys.stdout.write(f"{message.partition()} {message.offset()} {int(message.value())}\n")
 
 
-def main(bootstrap, topic, partitions):
-    producer = confluent_kafka.Producer({"bootstrap.servers": bootstrap, **SETTINGS})
+def main(bootstrap, topic, partitions, *settings):
+    given = dict(setting.split("=", 1) for setting in settings)
+    producer = confluent_kafka.Producer({"bootstrap.servers": bootstrap, **SETTINGS, **given})
     number = 0
     while not select.select([sys.stdin], [], [], PAUSE_SECONDS)[0]:
         if len(producer) < MOST_UNACKNOWLEDGED:

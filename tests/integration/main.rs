@@ -1,5 +1,6 @@
 //! Every test that needs more than one module, in one binary so that it links once.
 
+mod authentication;
 mod broker;
 mod clients;
 mod cluster;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Message, Request};
 
 use crate::client::{Connection, Stream};
+use crate::config::ClientSecurity;
 use crate::ids::BrokerId;
 use crate::link::{self, Call, Reply};
 
@@ -40,7 +42,16 @@ pub enum AdminError {
 
 type Attempt<T> = Result<T, Box<dyn std::error::Error>>;
 
+/// How to secure the connections to a cluster.
+#[derive(clap::Args)]
+pub struct Access {
+    /// A Kafka client's properties, for TLS and SASL
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+}
+
 pub struct Admin {
+    security: ClientSecurity,
     /// Tried in turn, starting with the one that answered last.
     known: Vec<String>,
     live: BTreeMap<BrokerId, String>,
@@ -50,10 +61,17 @@ pub struct Admin {
 
 impl Admin {
     /// `bootstrap` is a list of HOST:PORT.
-    pub fn connect(bootstrap: &str) -> Result<Self, AdminError> {
+    pub fn connect(bootstrap: &str, access: &Access) -> Attempt<Self> {
+        let security = access.command_config.as_deref().map(ClientSecurity::load);
+        let security = security.transpose()?.unwrap_or_default();
         let known = bootstrap.split(',').map(|address| address.trim().to_owned()).collect();
-        let mut admin =
-            Self { known, live: BTreeMap::new(), sessions: BTreeMap::new(), is_kring: false };
+        let mut admin = Self {
+            security,
+            known,
+            live: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            is_kring: false,
+        };
         admin.ask_metadata(Some(Vec::new()))?;
         admin.is_kring = admin.has_kring_settings()?;
         Ok(admin)
@@ -155,7 +173,7 @@ impl Admin {
     ) -> Result<T, AdminError> {
         let mut attempt = || {
             let kept = self.sessions.remove(address);
-            let mut session = kept.map_or_else(|| Session::open(address), Ok)?;
+            let mut session = kept.map_or_else(|| Session::open(address, &self.security), Ok)?;
             let outcome = work(&mut session)?;
             self.sessions.insert(address.to_owned(), session);
             Ok(outcome)
@@ -165,15 +183,13 @@ impl Admin {
 }
 
 struct Session {
-    /// Two handles of one socket.
-    socket: Socket,
     connection: Connection<Socket>,
     /// The lowest and the highest version of each API.
     versions: BTreeMap<i16, (i16, i16)>,
 }
 
 impl Session {
-    fn open(address: &str) -> Attempt<Self> {
+    fn open(address: &str, security: &ClientSecurity) -> Attempt<Self> {
         let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
         for resolved in address.to_socket_addrs()? {
             stream = stream.or_else(|_| TcpStream::connect_timeout(&resolved, CONNECT_TIMEOUT));
@@ -182,10 +198,16 @@ impl Session {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(CALL_TIMEOUT))?;
         stream.set_write_timeout(Some(CALL_TIMEOUT))?;
-        let mut connection = Connection::new(Socket(stream.try_clone()?), "kring-balance");
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let socket = match security.tls_session(host.trim_matches(['[', ']']))? {
+            Some(session) => Socket(Box::new(rustls::StreamOwned::new(session, stream))),
+            None => Socket(Box::new(stream)),
+        };
+        let mut connection = Connection::new(socket, "kring-balance");
         let offered = finish(connection.call(0, &ApiVersionsRequest::default()))?.api_keys;
+        finish(connection.log_in(security.login.as_ref()))?;
         let versions = offered.iter().map(|it| (it.api_key, (it.min_version, it.max_version)));
-        Ok(Self { socket: Socket(stream), connection, versions: versions.collect() })
+        Ok(Self { connection, versions: versions.collect() })
     }
 
     fn call<R: Request>(&mut self, request: &R) -> Attempt<R::Response> {
@@ -200,8 +222,8 @@ impl Session {
     }
 
     fn ask(&mut self, frame: Bytes) -> Attempt<Reply> {
-        finish(self.socket.send(frame))?;
-        let reply = finish(self.socket.receive(link::MAX_REPLY_BYTES))?;
+        finish(self.connection.stream().send(frame))?;
+        let reply = finish(self.connection.stream().receive(link::MAX_REPLY_BYTES))?;
         Ok(link::decode_reply(&reply).ok_or("the reply is malformed")?.1)
     }
 }
@@ -210,11 +232,15 @@ fn finish<F: Future>(work: F) -> F::Output {
     work.now_or_never().expect("a blocking socket is never pending")
 }
 
-struct Socket(TcpStream);
+trait Transport: Read + Write {}
+
+impl<T: Read + Write> Transport for T {}
+
+struct Socket(Box<dyn Transport>);
 
 impl Stream for Socket {
     async fn send(&mut self, frame: Bytes) -> io::Result<()> {
-        self.0.write_all(&frame).map_err(in_words)
+        self.0.write_all(&frame).and_then(|()| self.0.flush()).map_err(in_words)
     }
 
     async fn receive(&mut self, limit: usize) -> io::Result<Bytes> {
@@ -222,7 +248,9 @@ impl Stream for Socket {
         self.0.read_exact(&mut length).map_err(in_words)?;
         let length = u32::from_be_bytes(length) as usize;
         if length > limit {
-            return Err(io::Error::other("it does not speak Kafka's protocol in plain text"));
+            return Err(io::Error::other(
+                "it does not speak Kafka's protocol; for TLS, give --command-config",
+            ));
         }
         let mut frame = vec![0; length];
         self.0.read_exact(&mut frame).map_err(in_words)?;
@@ -233,7 +261,9 @@ impl Stream for Socket {
 fn in_words(error: io::Error) -> io::Error {
     match error.kind() {
         io::ErrorKind::WouldBlock => io::ErrorKind::TimedOut.into(),
-        io::ErrorKind::UnexpectedEof => io::Error::other("it closed the connection"),
+        io::ErrorKind::UnexpectedEof => io::Error::other(
+            "it closed the connection, as it does to a client without a login or the rights",
+        ),
         _ => error,
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::admin::Admin;
+use super::admin::{Access, Admin};
 use super::bar::{Bar, say};
 use super::plan::Wishes;
 use super::{kafka, snapshot, status};
@@ -24,6 +24,9 @@ pub struct Args {
     /// Any broker of the cluster, kring or Apache Kafka
     #[arg(long, value_name = "HOST:PORT")]
     bootstrap_server: String,
+
+    #[command(flatten)]
+    access: Access,
     /// A file from `kring balance plan`, or any reassignment file; without one, it plans first
     #[arg(long, value_name = "FILE", conflicts_with = "Wishes")]
     plan: Option<PathBuf>,
@@ -39,7 +42,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let given = args.plan.map(|path| super::read(&path, Plan::parse)).transpose()?;
-    let mut admin = Admin::connect(&args.bootstrap_server)?;
+    let mut admin = Admin::connect(&args.bootstrap_server, &args.access)?;
     if admin.is_kring() && status::ask(&mut admin)?.progress.is_some_and(|it| it.end.is_none()) {
         return Err("another plan is running; wait for it, or cancel it".into());
     }

@@ -7,7 +7,7 @@ use super::status::{self, Args};
 use crate::link::{PlanOrder, Request};
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let mut admin = Admin::connect(&args.bootstrap_server)?;
+    let mut admin = Admin::connect(&args.bootstrap_server, &args.access)?;
     if !admin.is_kring() {
         return Err("on Apache Kafka a plan runs in `kring balance apply`: interrupt that".into());
     }

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use super::admin::Admin;
+use super::admin::{Access, Admin};
 use super::snapshot::{self, Sampling};
 use crate::balancer::{self, Goal, Outcome, Request, Snapshot};
 use crate::ids::BrokerId;
@@ -19,6 +19,9 @@ pub struct Args {
     /// Any broker of a kring or Apache Kafka cluster, to take the snapshot from
     #[arg(long, value_name = "HOST:PORT")]
     bootstrap_server: Option<String>,
+
+    #[command(flatten)]
+    access: Access,
 
     #[command(flatten)]
     sampling: Sampling,
@@ -82,7 +85,9 @@ impl Wishes {
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let snapshot = match (&args.snapshot, &args.bootstrap_server) {
         (Some(path), _) => super::read(path, Snapshot::parse)?,
-        (_, Some(server)) => snapshot::take(&mut Admin::connect(server)?, &args.sampling)?,
+        (_, Some(server)) => {
+            snapshot::take(&mut Admin::connect(server, &args.access)?, &args.sampling)?
+        }
         (None, None) => unreachable!("one of them is required"),
     };
     let outcome = args.wishes.plan(&snapshot)?;

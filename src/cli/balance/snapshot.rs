@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use super::admin::Admin;
+use super::admin::{Access, Admin};
 use super::estimate;
 use crate::balancer::Snapshot;
 use crate::link::{NotMeasured, Reply, Request};
@@ -20,6 +20,9 @@ pub struct Args {
     /// Any broker of a kring or Apache Kafka cluster
     #[arg(long, value_name = "HOST:PORT")]
     bootstrap_server: String,
+
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     sampling: Sampling,
     /// Where to write the snapshot, instead of standard output
@@ -35,7 +38,8 @@ pub struct Sampling {
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let json = take(&mut Admin::connect(&args.bootstrap_server)?, &args.sampling)?.to_json();
+    let json =
+        take(&mut Admin::connect(&args.bootstrap_server, &args.access)?, &args.sampling)?.to_json();
     match args.output {
         Some(path) => fs::write(&path, json)
             .map_err(|error| format!("cannot write {}: {error}", path.display()))?,

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use super::admin::Admin;
+use super::admin::{Access, Admin};
 use super::{bar, kafka};
 use crate::balancer::Bytes;
 use crate::balancer::status::{Progress, Status};
@@ -15,10 +15,13 @@ pub struct Args {
     /// Any broker of the cluster
     #[arg(long, value_name = "HOST:PORT")]
     pub bootstrap_server: String,
+
+    #[command(flatten)]
+    pub access: Access,
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let mut admin = Admin::connect(&args.bootstrap_server)?;
+    let mut admin = Admin::connect(&args.bootstrap_server, &args.access)?;
     let lines =
         if admin.is_kring() { describe(ask(&mut admin)?) } else { describe_kafka(&mut admin)? };
     bar::say(&lines.join("\n"));

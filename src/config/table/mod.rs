@@ -12,6 +12,8 @@
 mod expand;
 
 #[macro_use]
+mod authentication;
+#[macro_use]
 mod cluster;
 #[macro_use]
 mod continuous;
@@ -34,7 +36,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use super::address::{ADDRESS_OR_EMPTY, Address, LISTENERS, Listener, ZOOKEEPER_SERVERS};
-use super::field::{Field, reads_as};
+use super::field::{Field, Hidden, reads_as};
 use super::layers::Layers;
 use super::listeners::PROTOCOL_MAP;
 use super::rule::{BOOLEAN, Kind, QUOTES, RATIO, Rule, TEXT, int, items, long, short};
@@ -64,6 +66,22 @@ const GZIP_LEVEL: Rule = Rule::Shaped {
     kind: Kind::Int,
     allowed: "a whole number from 1 to 9, or -1",
     accepts: |text| matches!(text.parse(), Ok(-1 | 1..=9)),
+};
+
+const PASSWORD: Rule = Rule::Any(Kind::Password);
+
+const PROTOCOLS_IN_LOWER_CASE: &[&str] = &["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
+
+const STORE_TYPE: Rule = Rule::Shaped {
+    kind: Kind::String,
+    allowed: "PEM, PKCS12 or JKS",
+    accepts: |text| ["PEM", "PKCS12", "JKS"].iter().any(|it| it.eq_ignore_ascii_case(text)),
+};
+
+const IDENTIFICATION: Rule = Rule::Shaped {
+    kind: Kind::String,
+    allowed: "https, or empty",
+    accepts: |text| text.is_empty() || text.eq_ignore_ascii_case("https"),
 };
 
 const GOALS: Rule = Rule::ListOf(&["ingress", "egress", "disk", "leaders", "replicas"]);
@@ -104,7 +122,7 @@ pub const ORDERED: &[(&str, &str)] = &[
 ];
 
 fields! {
-    [server cluster load continuous groups transactions]
+    [server authentication cluster load continuous groups transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers

@@ -19,8 +19,15 @@ fn protections() -> Vec<(&'static str, Vec<Setting>)> {
             vec![broker("authorizer.class.name", TEXT)],
         ),
         (
-            "There is neither TLS nor SASL between brokers.",
-            vec![broker("security.inter.broker.protocol", TEXT).default("PLAINTEXT")],
+            "TLS is rustls, not one of Java's providers.",
+            vec![
+                broker("security.providers", TEXT),
+                broker("ssl.engine.factory.class", CLASS),
+                broker("ssl.keymanager.algorithm", TEXT).default("SunX509"),
+                broker("ssl.provider", TEXT),
+                broker("ssl.secure.random.implementation", TEXT),
+                broker("ssl.trustmanager.algorithm", TEXT).default("PKIX"),
+            ],
         ),
         (
             "ZooKeeper is used without ACLs and without TLS.",
@@ -36,6 +43,13 @@ fn protections() -> Vec<(&'static str, Vec<Setting>)> {
                 broker("client.quota.callback.class", CLASS),
                 broker("config.providers", LIST),
                 broker("create.topic.policy.class.name", CLASS),
+                broker("principal.builder.class", CLASS).default(
+                    "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
+                ),
+                broker("sasl.client.callback.handler.class", CLASS),
+                broker("sasl.login.callback.handler.class", CLASS),
+                broker("sasl.login.class", CLASS),
+                broker("sasl.server.callback.handler.class", CLASS),
             ],
         ),
         (

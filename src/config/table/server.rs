@@ -31,7 +31,7 @@ area! { server, "The broker",
     /// The addresses that clients are told. A listener that is not named here is advertised as it
     /// is bound, with the machine's host name in place of "every interface".
     advertised_listeners: Vec<Listener> = broker("advertised.listeners", LISTENERS);
-    /// The protocol of each listener's name. Every listener that is bound must be PLAINTEXT.
+    /// The protocol of each listener's name.
     listener_security_protocol_map: String = broker("listener.security.protocol.map", PROTOCOL_MAP)
         .default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT");
     /// The listener on which brokers reach each other. By default PLAINTEXT, or else the first.

@@ -41,12 +41,12 @@ fn listeners_that_cannot_work_are_refused() {
     assert_refused(&[
         ("listeners=localhost:9092", "line 1: listeners must be a list of NAME://HOST:PORT"),
         ("listeners=PLAINTEXT://:65536", "line 1: listeners must be a list of NAME://HOST:PORT"),
-        ("listeners=SSL://:1", "line 1: listeners has SSL, whose protocol is SSL."),
+        ("listeners=SSL://:1", "line 1: ssl.keystore.location of listener SSL must be set"),
         (
-            &format!("listeners=A://:1\n{map}=A:SASL_SSL"),
-            "line 1: listeners has A, whose protocol is SASL_SSL.",
+            &format!("listeners=A://:1\n{map}=A:PLAINTEXT,A:SSL"),
+            "line 1: listeners has A, which listener.security.protocol.map gives two",
         ),
-        (&format!("{map}=PLAINTEXT:SSL"), "line 1: listener.security.protocol.map has PLAINTEXT,"),
+        (&format!("{map}=PLAINTEXT:SSL"), "line 1: ssl.keystore.location of listener PLAINTEXT"),
         ("listeners=A://:1", "line 1: listeners has A, whose protocol is not known"),
         ("listeners=PLAINTEXT://:1,plaintext://:2", "line 1: listeners must name each listener"),
         (

@@ -133,7 +133,7 @@ fn what_is_not_built_stops_the_start_unless_it_is_off() {
     let cases = [
         ("authorizer.class.name", "org.example.Authorizer", ""),
         ("zookeeper.set.acl", "TRUE", "False"),
-        ("security.inter.broker.protocol", "SSL", "PLAINTEXT"),
+        ("ssl.trustmanager.algorithm", "SunX509", "PKIX"),
         ("remote.log.storage.system.enable", "true", "false"),
     ];
     for (key, on, off) in cases {
@@ -201,7 +201,7 @@ fn an_unknown_key_warns_and_suggests_the_nearest() {
 
 #[test]
 fn secrets_appear_nowhere() {
-    let text = "ssl.key.password=hunter2\nlistener.name.a.plain.sasl.jaas.config=hunter2\nx=hunter2\nhunter2";
+    let text = "ssl.key.password=hunter2\nlistener.name.sasl_ssl.plain.sasl.jaas.config=hunter2\nx=hunter2\nhunter2";
     let (config, warnings) = try_load(text, &[]).unwrap();
     let mistyped = try_load("", &["ssl.key.password:hunter2"]).unwrap_err();
     let (listed, printed) = (config.describe_broker(), config.to_properties());

@@ -4,6 +4,7 @@ mod deployment;
 mod environment;
 mod loading;
 mod run_time;
+mod security;
 
 use std::io::Write;
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use crate::config::ClientSecurity;
 use crate::controller::ControlError;
 use crate::controller::rules::{Claim, Claimant, Probe, claim};
 use crate::ids::BrokerEpoch;
@@ -19,12 +20,13 @@ const RECHECK_DELAY: Duration = Duration::from_millis(200);
 pub(super) async fn claim_id(
     session: &Session,
     own: &BrokerNode,
+    security: &ClientSecurity,
 ) -> Result<BrokerEpoch, ControlError> {
     let mut obstacle = None;
     loop {
         tokio::select! {
             biased;
-            outcome = attempt(session, own, &mut obstacle) => match outcome {
+            outcome = attempt(session, own, security, &mut obstacle) => match outcome {
                 Ok(Some(epoch)) => return Ok(epoch),
                 Ok(None) => continue,
                 // If the write was stored after all, the next read finds this process in the node.
@@ -43,6 +45,7 @@ pub(super) async fn claim_id(
 async fn attempt(
     session: &Session,
     own: &BrokerNode,
+    security: &ClientSecurity,
     obstacle: &mut Option<(BrokerEpoch, Instant)>,
 ) -> Result<Option<BrokerEpoch>, ControlError> {
     let seen = session.read_claim(own.id).await?;
@@ -53,7 +56,7 @@ async fn attempt(
     let waited = since.map_or(Duration::ZERO, |since| since.elapsed());
     let claimant = Claimant { incarnation: own.incarnation, directories: &own.directories };
     let address = owner.link.as_ref().map(|link| format!("{}:{}", link.host, link.port));
-    match claim(&claimant, owner, probe(owner, own).await, waited) {
+    match claim(&claimant, owner, probe(owner, own, security).await, waited) {
         Claim::Held => Ok(Some(owner.epoch)),
         Claim::Replace => Ok(write().await?),
         Claim::Duplicate => Err(ControlError::DuplicateId { id: own.id, address }),
@@ -72,9 +75,9 @@ async fn attempt(
     }
 }
 
-async fn probe(owner: &NodeOwner, own: &BrokerNode) -> Probe {
+async fn probe(owner: &NodeOwner, own: &BrokerNode, security: &ClientSecurity) -> Probe {
     let identify =
-        async |link: &Endpoint| Connection::open(link).await?.call(&Call::Identify).await;
+        async |link: &Endpoint| Connection::open(link, security).await?.call(&Call::Identify).await;
     match &owner.link {
         _ if owner.incarnation == Some(own.incarnation) => Probe::Answered(own.incarnation),
         None => Probe::Silent,

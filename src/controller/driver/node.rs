@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use crate::config::Config;
 use crate::controller::rules::{Loads, Steering, Succession, Timing};
@@ -19,6 +19,7 @@ use crate::metadata::{Endpoint, Image, Overrides};
 const MAX_IDLE_CONNECTIONS: usize = 4;
 /// A connection that a network fault has swallowed is given up after this long.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const DENIAL_DELAY: Duration = Duration::from_secs(1);
 /// Short, because it adds to the time of a failover.
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(25);
 
@@ -163,6 +164,7 @@ impl Node {
                 Ok(Reply::NotController | Reply::Unavailable) => {}
                 Ok(reply) => return Some(reply),
                 Err(LinkError::TooLarge) => return Some(Reply::TooLarge),
+                Err(LinkError::Denied(reason)) => self.on_denial(reason).await,
                 Err(error) => debug!(%error, "cannot reach the controller"),
             }
             sleep(RETRY_DELAY).await;
@@ -173,6 +175,16 @@ impl Node {
             reply = ask => reply,
             _ = routes.changed() => None,
         }
+    }
+
+    /// A broker that has served goes on, as it would beside a controller that it cannot reach.
+    async fn on_denial(&self, reason: String) {
+        let error = ControlError::Denied { reason };
+        match self.image() {
+            Some(_) => warn!("{error}"),
+            None => self.fail(error),
+        }
+        sleep(DENIAL_DELAY).await;
     }
 
     async fn send(
@@ -193,7 +205,7 @@ impl Node {
             let idle = self.idle.borrow_mut().pop();
             let mut connection = match idle {
                 Some(connection) => connection,
-                None => Connection::open(endpoint).await?,
+                None => Connection::open(endpoint, &self.config.security().inter_broker).await?,
             };
             let reply = connection.call(&call).await?;
             let mut idle = self.idle.borrow_mut();

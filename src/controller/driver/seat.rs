@@ -52,7 +52,7 @@ pub(super) async fn claim_first(
     own: &BrokerNode,
 ) -> Result<BrokerEpoch, ControlError> {
     loop {
-        match claiming::claim_id(session, own).await {
+        match claiming::claim_id(session, own, &config.security().inter_broker).await {
             Err(ControlError::Store(error)) if Session::was_interrupted(&error) => {
                 warn!(%error, "lost ZooKeeper while starting");
             }
@@ -100,7 +100,7 @@ async fn renew_session(node: &Node, own: &BrokerNode) -> Result<Session, Control
         let known_sequence = node.image().map_or(0, |image| image.version.sequence);
         let cluster = Some(node.handle.cluster());
         let (session, _) = open_session(&node.config, cluster, known_sequence).await?;
-        claiming::claim_id(&session, own).await?;
+        claiming::claim_id(&session, own, &node.config.security().inter_broker).await?;
         Ok(session)
     };
     loop {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::Sender;
@@ -9,6 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
 use super::node::Node;
+use crate::config::Security;
 use crate::controller::handle::Envelope;
 use crate::controller::rules::Input;
 use crate::ids::{BrokerEpoch, BrokerId};
@@ -75,7 +77,9 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
             let guarded = guards.get(&id).is_some_and(|(epoch, _)| *epoch == broker.epoch);
             let link = broker.endpoint(&node.config.inter_broker_listener_name);
             if let Some(link) = link.filter(|_| !guarded && id != node.config.node_id) {
-                let task = tasks.spawn_local(guard(id, broker.epoch, link.clone(), events.clone()));
+                let (link, security) = (link.clone(), node.config.security().clone());
+                let task =
+                    tasks.spawn_local(guard(id, broker.epoch, link, security, events.clone()));
                 if let Some((_, old)) = guards.insert(id, (broker.epoch, task)) {
                     old.abort();
                 }
@@ -90,10 +94,16 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
 }
 
 /// Holds an idle connection. When it breaks and the next is refused, the process is gone.
-async fn guard(broker: BrokerId, epoch: BrokerEpoch, link: Endpoint, events: Sender<Envelope>) {
+async fn guard(
+    broker: BrokerId,
+    epoch: BrokerEpoch,
+    link: Endpoint,
+    security: Arc<Security>,
+    events: Sender<Envelope>,
+) {
     let (mut pause, mut reported) = (SHORTEST_PAUSE, false);
     loop {
-        match Connection::open(&link).await {
+        match Connection::open(&link, &security.inter_broker).await {
             Ok(connection) => {
                 let opened = Instant::now();
                 connection.broken().await;

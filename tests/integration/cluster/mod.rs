@@ -11,4 +11,4 @@ mod moves;
 mod recovery;
 pub mod replicas;
 mod unregistering;
-mod writer;
+pub mod writer;

@@ -14,8 +14,18 @@ pub struct Writer {
 
 impl Writer {
     pub fn start(cluster: &Cluster, topic: &Topic, partitions: i32) -> Self {
-        let arguments = [cluster.bootstrap(), topic.name.clone(), partitions.to_string()];
-        let process = Program::python("steady_writer.py").args(arguments).spawn();
+        Self::start_with(&cluster.bootstrap(), topic, partitions, &[])
+    }
+
+    /// The settings are librdkafka's, as `key=value`.
+    pub fn start_with(
+        bootstrap: &str,
+        topic: &Topic,
+        partitions: i32,
+        settings: &[String],
+    ) -> Self {
+        let arguments = [bootstrap, &topic.name, &partitions.to_string()];
+        let process = Program::python("steady_writer.py").args(arguments).args(settings).spawn();
         let mut writer = Self { process, topic: topic.clone(), partitions };
         writer.wait_for_progress();
         writer

@@ -1,0 +1,117 @@
+use rcgen::{CertificateParams, KeyPair, date_time_ymd};
+
+use super::*;
+
+const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+const SASL: &str = "listeners=SASL_PLAINTEXT://127.0.0.1:1\nsasl.enabled.mechanisms=PLAIN\n";
+const TLS: &str = "listeners=SSL://127.0.0.1:1\n";
+const CLUSTER: &str = "\nbroker.id=1\nzookeeper.connect=127.0.0.1:2\n";
+
+/// A key and a certificate for this host, each on one line as a properties file leaves them.
+fn pem(host: &str, last_year: i32) -> (String, String) {
+    let (key, mut parameters) =
+        (KeyPair::generate().unwrap(), CertificateParams::new([host.into()]).unwrap());
+    parameters.not_after = date_time_ymd(last_year, 1, 1);
+    let certificate = parameters.self_signed(&key).unwrap().pem();
+    (key.serialize_pem().replace('\n', " "), certificate.replace('\n', " "))
+}
+
+fn inline((key, chain): &(String, String)) -> String {
+    format!("{TLS}ssl.keystore.key={key}\nssl.keystore.certificate.chain={chain}\n")
+}
+
+#[track_caller]
+fn assert_mentions(cases: &[(String, &str)]) {
+    for (text, part) in cases {
+        let message = refusal(text);
+        assert!(message.contains(part) && !message.contains("hunter2"), "{part}: {message}");
+    }
+}
+
+#[test]
+fn a_bad_certificate_or_store_stops_the_start() {
+    let (good, other) = (pem("127.0.0.1", 2100), pem("127.0.0.1", 2100));
+    assert_eq!(warnings(&inline(&good)), [""; 0]);
+    let directory = tempfile::tempdir().unwrap();
+    let store = |name: &str, contents: &[u8]| {
+        std::fs::write(directory.path().join(name), contents).unwrap();
+        format!("{TLS}ssl.keystore.location={}/{name}", directory.path().display())
+    };
+    assert_mentions(&[
+        (inline(&pem("127.0.0.1", 2020)), "to 2020-01-01T00:00:00Z; get a new one"),
+        (inline(&(other.0, good.1.clone())), "a key that is not its first certificate's"),
+        (inline(&("hunter2".into(), good.1.clone())), "holds no private key"),
+        (store("a.jks", &[0xfe, 0xed, 0xfe, 0xed, 0]), "keytool -importkeystore"),
+        (store("empty", b""), "cannot be read as PEM or as PKCS#12"),
+        (store("key.pem", good.0.as_bytes()), "holds no certificate"),
+        (format!("{TLS}ssl.keystore.location=/nowhere"), "names /nowhere, which cannot be read"),
+        (
+            inline(&good) + "ssl.client.auth=required",
+            "ssl.truststore.location of listener SSL must",
+        ),
+        (inline(&good) + "ssl.cipher.suites=TLS_RSA_WITH_RC4_128_MD5", "TLS_AES_128_GCM_SHA256"),
+        (inline(&good) + "ssl.enabled.protocols=TLSv1.1", "must have TLSv1.2 or TLSv1.3"),
+    ]);
+}
+
+#[test]
+fn brokers_that_would_refuse_each_other_do_not_start() {
+    let (right, elsewhere) = (pem("127.0.0.1", 2100), pem("other.example", 2100));
+    let trusting = |own, trusted: &str| {
+        format!("{}{CLUSTER}ssl.truststore.certificates={trusted}\n", inline(own))
+    };
+    let any_host = "ssl.endpoint.identification.algorithm=";
+    load(&(trusting(&right, &right.1) + "ssl.client.auth=required"));
+    load(&(trusting(&elsewhere, &elsewhere.1) + any_host));
+    let plain = format!("{SASL}{CLUSTER}sasl.jaas.config={PLAIN} user_a=\"hunter2\";\n");
+    assert_mentions(&[
+        (trusting(&elsewhere, &elsewhere.1), "would not let brokers connect"),
+        (trusting(&elsewhere, &right.1) + any_host, "would not let brokers connect"),
+        (plain.clone(), "sasl.mechanism.inter.broker.protocol of listener SASL_PLAINTEXT must be"),
+        (plain + "sasl.mechanism.inter.broker.protocol=PLAIN", "username=\"NAME\""),
+    ]);
+}
+
+#[test]
+fn a_security_setting_is_never_ignored() {
+    assert_mentions(&[
+        ("ssl.client.auht=required".into(), "did you mean ssl.client.auth?"),
+        ("listener.name.ssl.ssl.client.auht=required".into(), "is never ignored"),
+        ("listener.name.extrenal.ssl.client.auth=required".into(), "which is no listener's name"),
+        ("listener.name.ssl.principal.builder.class=a.B".into(), "Java plug-ins"),
+        ("security.inter.broker.protocol=SSL".into(), "must keep to the names in listeners"),
+        ("kring.scram.first.password=hunter2".into(), "needs kring.scram.first.user"),
+        ("listeners=SASL_PLAINTEXT://:1".into(), "SCRAM-SHA-512, not \"GSSAPI\""),
+        (SASL.into(), "user_NAME=\"PASSWORD\";"),
+        (format!("{SASL}sasl.jaas.config=a.Ldap required x=\"hunter2\";"), "names a Java plug-in"),
+        (format!("{SASL}sasl.jaas.config={PLAIN} user_a=\"hunter2\""), "must have entries like"),
+    ]);
+    let idle = "line 1: ssl.client.auth has no effect. It reaches no listener with TLS.";
+    assert_eq!(warnings("ssl.client.auth=required"), [idle]);
+}
+
+#[test]
+fn the_narrowest_jaas_entry_decides_and_no_listing_shows_it() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let section = |name, user| format!("{name} {{ {PLAIN} user_{user}=\"hunter2\"; }};\n");
+    let sections = section("KafkaServer", "shared") + &section("b.KafkaServer", "filed");
+    file.write_all(sections.as_bytes()).unwrap();
+    let settings = [
+        "listeners=A://:1,B://:2,C://:3".to_owned(),
+        "listener.security.protocol.map=A:SASL_PLAINTEXT,B:SASL_PLAINTEXT,C:SASL_PLAINTEXT".into(),
+        "sasl.enabled.mechanisms=PLAIN".into(),
+        "listener.name.c.plain.connections.max.reauth.ms=7".into(),
+        format!("listener.name.c.plain.sasl.jaas.config={PLAIN} user_own=\"hunter2\";"),
+    ];
+    let options = format!("-Xmx1G -Djava.security.auth.login.config={}", file.path().display());
+    let (config, _) =
+        Config::load_in([("KAFKA_OPTS".into(), options.into())], None, &settings).unwrap();
+    for (listener, user, session_ms) in [("A", "shared", 0), ("B", "filed", 0), ("C", "own", 7)] {
+        let sasl = config.security().listener(listener).unwrap().sasl.as_ref().unwrap();
+        assert!(sasl.plain_users.keys().eq([user]));
+        assert_eq!(sasl.session_ms(Mechanism::Plain), Some(session_ms));
+    }
+    let shown = format!("{config:?}{:?}{}", config.describe_broker(), config.to_properties());
+    assert!(shown.contains("listener.name.c.plain.connections.max.reauth.ms=7\n"));
+    assert!(!shown.contains("hunter2"));
+}

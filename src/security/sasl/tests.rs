@@ -1,0 +1,112 @@
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::config::{Config, Login, Mechanism, Secret};
+use crate::metadata::{Credentials, ScramCredential, ScramMechanism};
+
+const USER: &str = "a,b=2C";
+
+fn login(mechanism: Mechanism, user: &str, password: &str) -> Login {
+    Login { mechanism, user: user.into(), password: Secret::new(password) }
+}
+
+fn authenticator() -> Authenticator {
+    let settings =
+        [format!("kring.scram.first.user={USER}"), "kring.scram.first.password=pw".into()];
+    Authenticator::new("seed".into(), Config::load(None, &settings).unwrap().0.security())
+}
+
+/// Returns the user whom the server accepts, and its challenges.
+fn converse(
+    authenticator: &Authenticator,
+    stored: Option<&Credentials>,
+    login: &Login,
+    mut tamper: impl FnMut(String) -> Vec<u8>,
+) -> (Option<String>, Vec<String>) {
+    let users = BTreeMap::from([(USER.to_owned(), Secret::new("pw"))]);
+    let mut exchange = Exchange::start(login.mechanism, &users);
+    let ((mut claim, mut message), mut challenges) = (Claim::start(login), Vec::new());
+    loop {
+        let credential =
+            |user: &str, variant| authenticator.credential(stored, false, user, variant);
+        match exchange.step(&tamper(message), credential) {
+            Ok(Step::Challenge(text)) => {
+                let Ok(next) = claim.answer(text.as_bytes()) else { return (None, challenges) };
+                message = next.unwrap();
+                challenges.push(text);
+            }
+            Ok(Step::Accepted { user, last_word }) => {
+                assert_eq!(claim.answer(last_word.as_bytes()), Ok(None));
+                return (Some(user), challenges);
+            }
+            Err(Refused) => return (None, challenges),
+        }
+    }
+}
+
+#[test]
+fn the_client_computes_the_example_of_rfc_7677() {
+    let login = login(Mechanism::ScramSha256, "user", "pencil");
+    let nonce = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+    let proof = format!("c=biws,{nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
+    let genuine = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
+    for (last_word, outcome) in [(genuine, Ok(None)), ("v=AAAA", Err(BadServer))] {
+        let (mut claim, _) = Claim::with_nonce(&login, "rOprNGfwEbeRWgbNEkqO".into());
+        let challenge = format!("{nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096");
+        assert_eq!(claim.answer(challenge.as_bytes()), Ok(Some(proof.clone())));
+        assert_eq!(claim.answer(last_word.as_bytes()), outcome);
+    }
+}
+
+#[test]
+fn an_unknown_user_looks_like_a_wrong_password() {
+    let (authenticator, stored) = (authenticator(), Credentials::default());
+    for mechanism in Mechanism::ALL {
+        let attempt = |user, password| {
+            let login = login(mechanism, user, password);
+            let (user, challenges) = converse(&authenticator, Some(&stored), &login, Vec::from);
+            let without_nonce = |text: &String| text.split_once(',').unwrap().1.to_owned();
+            (user, challenges.iter().map(without_nonce).collect::<String>())
+        };
+        assert_eq!(attempt(USER, "pw").0.as_deref(), Some(USER));
+        let (wrong, unknown) = (attempt(USER, "pW"), attempt("nobody", "pw"));
+        assert_eq!((wrong.0, wrong.1.len()), (None, unknown.1.len()));
+        assert_eq!((None, unknown.1), attempt("nobody", ""));
+    }
+}
+
+#[test]
+fn a_stored_credential_ends_the_first_password_for_both_mechanisms() {
+    let (authenticator, mut stored) = (authenticator(), Credentials::default());
+    let variant = ScramMechanism::Sha256;
+    let salted = scram::salted(variant, &Secret::new("new"), b"salt", 4096);
+    let credential = ScramCredential::from_salted_password(variant, b"salt", 4096, &salted);
+    stored.set(&USER.into(), [(variant, credential)].into());
+    let passes = |stored, mechanism, password| {
+        converse(&authenticator, stored, &login(mechanism, USER, password), Vec::from).0.is_some()
+    };
+    assert!(passes(Some(&stored), Mechanism::ScramSha256, "new"));
+    assert!(!passes(Some(&stored), Mechanism::ScramSha256, "pw"));
+    assert!(!passes(Some(&stored), Mechanism::ScramSha512, "pw"));
+    assert!(!passes(None, Mechanism::ScramSha512, "pw"), "nor before the store is known");
+}
+
+#[test]
+fn no_changed_byte_of_a_message_logs_in() {
+    let (authenticator, stored) = (authenticator(), Credentials::default());
+    let mut random = fastrand::Rng::with_seed(1);
+    for (mechanism, messages) in [(Mechanism::Plain, 1), (Mechanism::ScramSha256, 2)] {
+        for _ in 0..100 {
+            let (target, mut sent) = (random.usize(1..=messages), 0);
+            let tamper = |message: String| {
+                let mut bytes = message.into_bytes();
+                sent += 1;
+                let index = random.usize(..bytes.len());
+                bytes[index] ^= if sent == target { 1 << random.u8(..8) } else { 0 };
+                bytes
+            };
+            let login = login(mechanism, USER, "pw");
+            assert_eq!(converse(&authenticator, Some(&stored), &login, tamper).0, None);
+        }
+    }
+}

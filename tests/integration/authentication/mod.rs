@@ -1,0 +1,13 @@
+//! TLS and SASL, on the wire and under real clients.
+
+mod certificates;
+#[cfg(feature = "peers")]
+mod clients;
+#[cfg(feature = "peers")]
+mod cluster;
+mod sasl;
+mod tls;
+
+const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+#[cfg(feature = "peers")]
+const SCRAM_MODULE: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";

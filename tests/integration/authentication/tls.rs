@@ -1,0 +1,129 @@
+//! Who gets through a TLS listener, and what a connection survives.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use kafka_protocol::messages::ApiVersionsRequest;
+use kafka_protocol::protocol::Request;
+use kring::client::{CallError, Connection, Stream};
+use kring::config::ClientSecurity;
+use rustls::{ClientConnection, StreamOwned};
+
+use super::certificates::Authority;
+use crate::harness::{self, Batch, Broker, PATIENCE, Port, unique};
+
+struct Secured {
+    broker: Broker,
+    port: Port,
+    authority: Authority,
+}
+
+struct Encrypted(StreamOwned<ClientConnection, TcpStream>);
+
+impl Stream for Encrypted {
+    async fn send(&mut self, frame: Bytes) -> io::Result<()> {
+        self.0.write_all(&frame)
+    }
+
+    async fn receive(&mut self, _: usize) -> io::Result<Bytes> {
+        let mut length = [0; 4];
+        self.0.read_exact(&mut length)?;
+        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+        self.0.read_exact(&mut frame).map(|()| frame.into())
+    }
+}
+
+fn call<R: Request>(
+    connection: &mut Connection<Encrypted>,
+    version: i16,
+    request: &R,
+) -> Result<R::Response, CallError> {
+    connection.call(version, request).now_or_never().unwrap()
+}
+
+impl Secured {
+    fn start(settings: &[&str]) -> Self {
+        let (mut broker, port, authority) =
+            (Broker::new(settings), Port::reserve(), Authority::new());
+        broker.set(&format!("listeners=PLAINTEXT://{},SSL://{}", broker.address(), port.address()));
+        authority.settings("broker").iter().for_each(|setting| broker.set(setting));
+        broker.restart();
+        Self { broker, port, authority }
+    }
+
+    fn connect(&self, setting: &str) -> Connection<Encrypted> {
+        let trust = self.authority.certificate();
+        let settings = format!("security.protocol=SSL\nssl.truststore.location={trust}\n{setting}");
+        let file = self.authority.file(&unique("client"), &settings);
+        let (config, host) =
+            ClientSecurity::load(file.as_ref()).unwrap().tls("127.0.0.1").unwrap().unwrap();
+        let socket = harness::Connection::open(&self.port.address()).stream;
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let session = ClientConnection::new(Arc::clone(&config), host).unwrap();
+        Connection::new(Encrypted(StreamOwned::new(session, socket)), "tests")
+    }
+
+    fn admits(&self, setting: &str) -> bool {
+        call(&mut self.connect(setting), 0, &ApiVersionsRequest::default()).is_ok()
+    }
+}
+
+#[test]
+fn a_certificate_must_come_from_the_authority_and_fit_a_rule() {
+    let (stranger, rules) = (Authority::new(), "ssl.principal.mapping.rules=RULE:CN=(a.*)/$1/");
+    for (demand, admits_none) in [("required", false), ("requested", true)] {
+        let secured = Secured::start(&[&format!("ssl.client.auth={demand}"), rules]);
+        let showing =
+            |identity: String| secured.admits(&format!("ssl.keystore.location={identity}"));
+        assert!(showing(secured.authority.identity("ann")));
+        assert!(!showing(secured.authority.identity("bo")));
+        assert!(!showing(stranger.identity("ann")));
+        assert_eq!(secured.admits(""), admits_none);
+    }
+}
+
+#[test]
+fn only_what_is_enabled_is_spoken() {
+    let secured = Secured::start(&["ssl.cipher.suites=TLS_AES_128_GCM_SHA256"]);
+    assert!(secured.admits(""));
+    assert!(!secured.admits("ssl.enabled.protocols=TLSv1.2"));
+    assert!(!secured.admits("ssl.cipher.suites=TLS_AES_256_GCM_SHA384"));
+    let mut plain = harness::Connection::open(&secured.port.address());
+    plain.send(0, &ApiVersionsRequest::default());
+    let mut reply = Vec::new();
+    _ = plain.stream.read_to_end(&mut reply);
+    assert!(reply.len() < 10, "at most an alert");
+}
+
+#[test]
+fn records_of_every_size_survive_new_keys_and_moves_between_shards() {
+    let secured = Secured::start(&[]);
+    let topic = secured.broker.client().new_topic(2, &[]);
+    let mut random = fastrand::Rng::with_seed(1);
+    for (partition, version) in [(0, "TLSv1.2"), (1, "TLSv1.3")] {
+        let mut connection = secured.connect(&format!("ssl.enabled.protocols={version}"));
+        let lengths: Vec<_> = (0..140).map(|it| random.usize(1..2 << (it % 19))).collect();
+        let values: Vec<_> =
+            lengths.iter().map(|it| random.alphabetic().to_string().repeat(*it)).collect();
+        // It writes long enough to each partition to be moved to that one's shard.
+        for (index, value) in values.iter().enumerate() {
+            let target = if index < 70 { partition } else { 1 - partition };
+            let request = topic.produce_request(target, Batch::of([value]).encode());
+            let reply = call(&mut connection, 11, &request).unwrap();
+            assert_eq!(reply.responses[0].partition_responses[0].error_code, 0);
+            _ = connection.stream().0.conn.refresh_traffic_keys();
+        }
+        let (mut read, start) = (Vec::new(), 70 * i64::from(partition));
+        while read.len() < 70 {
+            let request = topic.fetch_request(&[(partition, start + read.len() as i64)]);
+            let mut reply = call(&mut connection, 12, &request).unwrap();
+            let records = reply.responses[0].partitions[0].records.take().unwrap();
+            read.extend(Batch::read_all(&records).iter().map(|batch| batch.records[0].text()));
+        }
+        assert!(read == values[..70]);
+    }
+    assert!(secured.broker.metric("kring_connections_moved_total", &[]) >= 2.0);
+}
