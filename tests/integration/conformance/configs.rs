@@ -230,7 +230,10 @@ fn one_bad_change_refuses_all_changes_to_its_topic() {
     ];
     let good = (SET, "retention.ms", Some("1234567"));
     check_table(rows, |bad| alter(TOPIC_RESOURCE, &name, &[good, bad]));
-    assert!(alter(TOPIC_RESOURCE, &name, &[good, (9, "segment.ms", Some("1"))]).is_err());
+    // An unknown operation makes Kafka's controller resign, which would disturb the other cases.
+    if !is_kafka() {
+        assert!(alter(TOPIC_RESOURCE, &name, &[good, (9, "segment.ms", Some("1"))]).is_err());
+    }
     let validation = alter_request(TOPIC_RESOURCE, &name, &[good]).with_validate_only(true);
     assert_eq!(call(&validation).responses[0].error_code.err(), None);
     settle();
