@@ -194,7 +194,7 @@ impl Admission<'_> {
             shard.ready().await;
         }
         let image = shard.image();
-        let stored = shard.is_ready().then_some(&image.credentials);
+        let stored = shard.is_ready().then_some(&*image.credentials);
         let authenticator = &shard.services.authenticator;
         exchange.step(message, |user, it| {
             authenticator.credential(stored, is_between_brokers, user, it)

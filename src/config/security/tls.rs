@@ -113,6 +113,7 @@ fn standard_name(suite: &SupportedCipherSuite) -> String {
 }
 
 /// The settings say what may be used, so a suite that rustls lacks is simply never chosen.
+#[expect(deprecated, reason = "it lacks only post-quantum key exchange, as Kafka does")]
 fn provider(scope: &Scope) -> Result<Arc<CryptoProvider>, ConfigError> {
     let (mut provider, allowed) = (ring::default_provider(), scope.text(SUITES));
     let all: Vec<_> = provider.cipher_suites.iter().map(standard_name).collect();
