@@ -5,7 +5,6 @@ mod credentials;
 mod quotas;
 
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::*;
 
 use super::wire::*;
