@@ -13,7 +13,11 @@ impl Batch {
     ) -> Result<Self, BatchError> {
         let records = self.records(inflate_limit)?;
         let mut header = self.header;
-        (header.record_count, header.max_timestamp) = (0, NO_TIMESTAMP);
+        header.record_count = 0;
+        // Under LogAppendTime this field is the time of every record.
+        if !header.is_log_append_time() {
+            header.max_timestamp = NO_TIMESTAMP;
+        }
         let mut kept = Vec::new();
         for record in records.iter() {
             let record = record?;

@@ -2,6 +2,7 @@ use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
 
 use crate::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use crate::protocol::header::attribute;
 use crate::protocol::*;
 
 const LIMIT: usize = 1 << 20;
@@ -119,6 +120,17 @@ fn retaining_keeps_the_offsets_and_the_producer() {
             assert_eq!(kept.header.codec(), Ok(if mask == 0 { Codec::None } else { codec }));
             assert!(kept.header.is_transactional());
         }
+    }
+}
+
+#[test]
+fn retaining_keeps_an_append_time_whatever_it_is() {
+    for time in [i64::MIN, -2, -1, 0, 7_000] {
+        let mut whole = batch(Codec::None);
+        whole.header.attributes |= attribute::LOG_APPEND_TIME;
+        whole.header.max_timestamp = time;
+        let kept = whole.retain(LIMIT, |record| record.key.is_none()).unwrap();
+        assert_eq!(entries(&kept), [(101, time, None, Some(Vec::new()))]);
     }
 }
 
