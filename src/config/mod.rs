@@ -14,7 +14,7 @@ mod listeners;
 mod load;
 mod overrides;
 mod problem;
-mod properties;
+pub mod properties;
 #[cfg(test)]
 mod reference;
 mod rule;
