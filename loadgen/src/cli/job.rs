@@ -10,6 +10,7 @@ use super::run::Arguments;
 use crate::conductor::{Job, Target};
 use crate::input::driver::Driver;
 use crate::input::events::{Action, Event};
+use crate::input::security::PROTOCOLS;
 use crate::input::values::MAX_DURATION;
 use crate::input::workload::{Overrides, Rate, Workload};
 use crate::input::{properties, text};
@@ -57,13 +58,15 @@ fn read_or<'a>(path: Option<&'a Path>, default: &str) -> Result<(&'a Path, Strin
 }
 
 fn targets(arguments: &Arguments, workload: &Workload, driver: &Driver) -> Result<Vec<Target>> {
+    let protocol = driver.clients.producer.network.security.protocol();
     if let Some(list) = arguments
         .bootstrap_server
         .as_ref()
         .or(driver.bootstrap_servers.as_ref())
         .filter(|_| arguments.launch.is_empty())
     {
-        return Ok(vec![Target::Servers(list.split(',').map(server).collect::<Result<_>>()?)]);
+        let servers = list.split(',').map(|text| server(text, protocol));
+        return Ok(vec![Target::Servers(servers.collect::<Result<_>>()?)]);
     }
     let homes = Homes {
         kring: arguments.broker_binary.clone(),
@@ -79,16 +82,22 @@ fn targets(arguments: &Arguments, workload: &Workload, driver: &Driver) -> Resul
     };
     sizes
         .iter()
-        .map(|size| Recipe::new(*size, &workload.events, &homes, &given).map(Target::Launch))
+        .map(|size| {
+            Recipe::new(*size, &workload.events, &homes, &given, protocol).map(Target::Launch)
+        })
         .collect()
 }
 
-fn server(text: &str) -> Result<String> {
-    let address = text.trim().trim_start_matches("PLAINTEXT://");
+fn server(text: &str, protocol: &str) -> Result<String> {
+    let (scheme, address) = text.trim().split_once("://").unwrap_or((protocol, text.trim()));
+    ensure!(
+        scheme == protocol || !PROTOCOLS.contains(&scheme),
+        "the bootstrap server {text:?} needs security.protocol={scheme} in the driver"
+    );
     let valid = address.rsplit_once(':').is_some_and(|(host, port)| {
         !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
     });
-    ensure!(valid, "the bootstrap server {text:?} is not HOST:PORT");
+    ensure!(valid && scheme == protocol, "the bootstrap server {text:?} is not HOST:PORT");
     Ok(address.to_owned())
 }
 

@@ -43,6 +43,10 @@ impl Launcher {
                 Launched::start(recipe, &job.cpus, network, &parent).await?
             }
         };
+        if recipe.is_secure() {
+            cluster.admit(&job.driver.clients.producer.network).await?;
+            cluster.admit(&job.driver.clients.consumer.network).await?;
+        }
         Ok(self.cluster.insert(cluster))
     }
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::properties::Property;
-use super::{unknown, values};
+use super::reader::{INT_MAX, Reader};
+use super::security::Security;
+use super::unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -25,6 +27,7 @@ pub enum Assignor {
 
 #[derive(Clone, Debug)]
 pub struct Network {
+    pub security: Security,
     pub client_id: String,
     pub send_buffer_bytes: Option<u32>,
     pub receive_buffer_bytes: Option<u32>,
@@ -83,7 +86,8 @@ pub struct Clients {
     pub recorded: BTreeMap<String, String>,
 }
 
-/// Settings that change nothing that is measured here. A final dot makes a prefix.
+/// Settings that change nothing that is measured here. A final dot makes a prefix. Those of
+/// security get this far only if they are empty.
 const WITHOUT_EFFECT: &[&str] = &[
     "allow.auto.create.topics",
     "bootstrap.servers",
@@ -109,7 +113,8 @@ const WITHOUT_EFFECT: &[&str] = &[
     "value.serializer",
 ];
 
-const INT_MAX: i64 = i32::MAX as i64;
+/// A longer key without a dot may be a line of a secret that has lost its continuation mark.
+const MAX_QUOTED_WORD_BYTES: usize = 16;
 
 impl Clients {
     /// A client's own properties override the common ones.
@@ -122,10 +127,18 @@ impl Clients {
         let mut producing = Reader::new(common, producer);
         let mut consuming = Reader::new(common, consumer);
         let settings = (read_producer(&mut producing)?, read_consumer(&mut consuming)?);
-        let both = || producing.read.keys().chain(consuming.read.keys()).copied().collect();
-        warn_of_unknown(common, both(), warnings);
-        warn_of_unknown(producer, producing.read.keys().copied().collect(), warnings);
-        warn_of_unknown(consumer, consuming.read.keys().copied().collect(), warnings);
+        ensure!(
+            settings.0.network.security.protocol() == settings.1.network.security.protocol(),
+            "{}: producers and consumers share a listener; set security.protocol in commonConfig",
+            producer
+                .iter()
+                .chain(consumer)
+                .find(|one| one.key == "security.protocol")
+                .map_or("", |one| &one.place)
+        );
+        warn_of_unknown(common, producing.known().chain(consuming.known()).collect(), warnings);
+        warn_of_unknown(producer, producing.known().collect(), warnings);
+        warn_of_unknown(consumer, consuming.known().collect(), warnings);
         let recorded = [("producer", producing.read), ("consumer", consuming.read)]
             .into_iter()
             .flat_map(|(side, read)| {
@@ -139,17 +152,22 @@ impl Clients {
 fn warn_of_unknown(given: &[Property], known: Vec<&str>, warnings: &mut Vec<String>) {
     for Property { key, place, .. } in given {
         let covers = |name: &&str| key == name || (name.ends_with('.') && key.starts_with(name));
-        if !known.iter().chain(WITHOUT_EFFECT).any(covers) {
-            let names = known.iter().chain(WITHOUT_EFFECT).copied();
-            warnings.push(format!("{place}: {}", unknown("setting", key, names)));
+        if known.iter().chain(WITHOUT_EFFECT).any(covers) {
+            continue;
         }
+        let warning = if key.len() > MAX_QUOTED_WORD_BYTES && !key.contains('.') {
+            "this line does not begin with a setting, and is ignored".to_owned()
+        } else {
+            unknown("setting", key, known.iter().chain(WITHOUT_EFFECT).copied())
+        };
+        warnings.push(format!("{place}: {warning}"));
     }
 }
 
 fn read_network(reader: &mut Reader, receive_buffer_bytes: i64) -> Result<Network> {
-    reader.choice("security.protocol", &["PLAINTEXT"])?;
     reader.choice("interceptor.classes", &[""])?;
     Ok(Network {
+        security: Security::read(reader)?,
         client_id: reader.text("client.id", "kring-loadgen"),
         send_buffer_bytes: reader.whole("send.buffer.bytes", 131_072, -1, INT_MAX)?.try_into().ok(),
         receive_buffer_bytes: reader
@@ -263,70 +281,6 @@ fn read_assignor(reader: &mut Reader) -> Result<Assignor> {
     }
 }
 
-/// Hands out one client's settings and notes the value in force of each.
-struct Reader<'a> {
-    given: BTreeMap<&'a str, &'a Property>,
-    read: BTreeMap<&'static str, String>,
-}
-
-impl<'a> Reader<'a> {
-    fn new(common: &'a [Property], own: &'a [Property]) -> Self {
-        let given = common.iter().chain(own).map(|property| (property.key.as_str(), property));
-        Self { given: given.collect(), read: BTreeMap::new() }
-    }
-
-    fn wrong(&self, key: &str, allowed: &str) -> anyhow::Error {
-        let (place, value) =
-            self.given.get(key).map_or(("default", ""), |one| (&one.place, &one.value));
-        anyhow!("{place}: {key}={value:?} is not supported; allowed: {allowed}")
-    }
-
-    fn value<T: ToString>(
-        &mut self,
-        key: &'static str,
-        default: T,
-        allowed: &str,
-        parse: impl Fn(&str) -> Option<T>,
-    ) -> Result<T> {
-        let value = match self.given.get(key) {
-            Some(property) => parse(&property.value).ok_or_else(|| self.wrong(key, allowed))?,
-            None => default,
-        };
-        self.read.insert(key, value.to_string());
-        Ok(value)
-    }
-
-    fn text(&mut self, key: &'static str, default: &str) -> String {
-        let value = self.given.get(key).map_or(default, |property| &property.value).to_owned();
-        self.read.insert(key, value.clone());
-        value
-    }
-
-    fn whole(&mut self, key: &'static str, default: i64, least: i64, most: i64) -> Result<i64> {
-        self.value(key, default, &format!("a whole number from {least} to {most}"), |text| {
-            let whole = values::number(text).filter(|number| number.fract() == 0.0)?;
-            Some(whole as i64).filter(|whole| (least..=most).contains(whole))
-        })
-    }
-
-    fn millis(&mut self, key: &'static str, default: i64, least: i64) -> Result<Duration> {
-        Ok(Duration::from_millis(self.whole(key, default, least, INT_MAX)? as u64))
-    }
-
-    fn flag(&mut self, key: &'static str, default: bool) -> Result<bool> {
-        self.value(key, default, "true or false", |text| values::boolean(text).ok())
-    }
-
-    /// The first choice is the default.
-    fn choice(&mut self, key: &'static str, choices: &[&'static str]) -> Result<&'static str> {
-        let names: Vec<_> =
-            choices.iter().map(|&name| if name.is_empty() { "no value" } else { name }).collect();
-        self.value(key, choices[0], &names.join(", "), |text| {
-            choices.iter().copied().find(|name| name.eq_ignore_ascii_case(text))
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -357,13 +311,13 @@ mod tests {
 
     #[test]
     fn an_unsupported_setting_is_an_error_and_an_unknown_one_a_warning() {
-        let error = read("security.protocol=SSL").0.unwrap_err().to_string();
-        assert!(error.ends_with("allowed: PLAINTEXT"), "{error}");
-        let (clients, warnings) = read("lingr.ms=1\nssl.key.password=hidden");
+        let error = read("transactional.id=a").0.unwrap_err().to_string();
+        assert!(error.ends_with("allowed: no value"), "{error}");
+        let (clients, warnings) = read("lingr.ms=1\nkey.serializer=a");
         assert_eq!(
             warnings,
             ["d.yaml:1: unknown setting \"lingr.ms\" is ignored; did you mean linger.ms?"]
         );
-        assert!(!clients.unwrap().recorded.values().any(|value| value == "hidden"));
+        assert!(clients.is_ok());
     }
 }

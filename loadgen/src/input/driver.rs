@@ -68,18 +68,22 @@ fn block(field: &Field) -> Result<Vec<Property>> {
     if field.is_text() {
         let properties = properties::parse(field.file(), field.line(), &field.text()?);
         // Without `|`, YAML folds the lines into one, and all but the first would be lost.
-        let folded = |one: &Property| {
-            !one.key.starts_with("sasl.") && one.value.contains(' ') && one.value.contains('=')
+        let folded = |one: &&Property| {
+            let is_free_text = properties::is_secret(&one.key) || one.key.contains("certificate");
+            !is_free_text && one.value.contains(' ') && one.value.contains('=')
         };
-        if properties.iter().any(folded) {
-            return Err(field.wrong("one key=value a line, after `|`"));
+        // A secret may be among them, so they are not quoted.
+        if let Some(folded) = properties.iter().find(folded) {
+            return Err(
+                folded.refuse("is followed by others; write one key=value a line, after `|`")
+            );
         }
         return Ok(properties);
     }
     let property = |entry: &Field| {
         Ok(Property {
             key: entry.name().to_lowercase(),
-            value: entry.text()?,
+            value: if entry.is_null() { String::new() } else { entry.text()? },
             place: entry.place(),
         })
     };

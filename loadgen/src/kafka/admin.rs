@@ -20,7 +20,7 @@ use kafka_protocol::protocol::{Request, StrBytes};
 
 use super::cluster::{Cluster, Place};
 use super::connection::Unsupported;
-use super::{check, millis, text};
+use super::{check, explain, millis, text};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 pub const LATEST: i64 = -1;
@@ -32,15 +32,9 @@ const DYNAMIC_BROKER_SOURCE: i8 = 2;
 
 /// Whether the same request may succeed later.
 pub fn is_passing(error: &Error) -> bool {
-    !error.is::<Unsupported>() && error.downcast_ref().is_none_or(ResponseError::is_retriable)
-}
-
-/// Like `check`, with the broker's own words.
-fn explain(code: i16, message: &Option<StrBytes>) -> Result<()> {
-    check(code).map_err(|error| match message.as_deref() {
-        Some(message) if !message.is_empty() => Error::new(error).context(message.to_owned()),
-        _ => error.into(),
-    })
+    !error.is::<Unsupported>()
+        && !error.is::<rustls::Error>()
+        && error.downcast_ref().is_none_or(ResponseError::is_retriable)
 }
 
 impl Cluster {

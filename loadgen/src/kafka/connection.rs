@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::net::{Shutdown, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,13 +11,11 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
-use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
-use tokio_uring::buf::BoundedBuf;
-use tokio_uring::net::TcpStream;
 
-use super::{check, text};
+use super::transport::Transport;
+use super::{check, sasl, text};
 use crate::input::clients::Network;
 
 const READ_BYTES: usize = 16 << 10;
@@ -35,8 +32,10 @@ fn newest(api: ApiKey) -> i16 {
         ApiKey::DeleteTopics | ApiKey::SyncGroup => 5,
         ApiKey::DescribeConfigs | ApiKey::Heartbeat | ApiKey::InitProducerId => 4,
         ApiKey::FindCoordinator => 3,
-        ApiKey::ElectLeaders | ApiKey::LeaveGroup => 2,
-        ApiKey::ConsumerGroupHeartbeat | ApiKey::IncrementalAlterConfigs => 1,
+        ApiKey::ElectLeaders | ApiKey::LeaveGroup | ApiKey::SaslAuthenticate => 2,
+        ApiKey::ConsumerGroupHeartbeat
+        | ApiKey::IncrementalAlterConfigs
+        | ApiKey::SaslHandshake => 1,
         _ => 0,
     }
 }
@@ -68,7 +67,7 @@ struct Outgoing {
 }
 
 struct Socket {
-    stream: TcpStream,
+    transport: Transport,
     waiting: RefCell<VecDeque<oneshot::Sender<Bytes>>>,
     /// Why it was closed.
     closed: RefCell<Option<String>>,
@@ -83,9 +82,9 @@ impl Connection {
     }
 
     async fn greet(address: &str, network: &Network) -> Result<Self> {
-        let stream = connect(address, network).await?;
+        let transport = Transport::open(address, network).await?;
         let socket =
-            Rc::new(Socket { stream, waiting: RefCell::default(), closed: RefCell::default() });
+            Rc::new(Socket { transport, waiting: RefCell::default(), closed: RefCell::default() });
         let (outbox, outgoing) = mpsc::unbounded_channel();
         tokio_uring::spawn(socket.clone().write_requests(outgoing));
         tokio_uring::spawn(socket.clone().read_replies());
@@ -98,9 +97,21 @@ impl Connection {
             next_correlation: Cell::new(0),
         };
         let reply = connection.call_version(&ApiVersionsRequest::default(), Ok(0), Duration::MAX);
-        let reply = reply.await.context("it does not speak Kafka's protocol in plain text")?;
+        let guess = match network.security.tls {
+            Some(_) => {
+                "it does not speak Kafka's protocol over TLS, or it wants a client certificate"
+            }
+            None => "it does not speak Kafka's protocol in plain text",
+        };
+        let reply =
+            reply.await.map_err(|error| connection.socket.transport.explain(error, guess))?;
         check(reply.error_code)?;
         connection.versions = reply.api_keys;
+        if let Some(login) = &network.security.login {
+            let failed =
+                || format!("cannot log in as {:?} with {}", login.user, login.mechanism.name());
+            sasl::log_in(&connection, login).await.with_context(failed)?;
+        }
         Ok(connection)
     }
 
@@ -214,13 +225,12 @@ impl Socket {
     fn close(&self, reason: impl ToString) {
         self.closed.borrow_mut().get_or_insert_with(|| reason.to_string());
         self.waiting.borrow_mut().clear();
-        // This ends the read and write in the ring. It fails only if the peer has already gone.
-        self.stream.shutdown(Shutdown::Both).ok();
+        self.transport.shut_down();
     }
 
     async fn write_requests(self: Rc<Self>, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) {
         while let Some(Outgoing { frame, written }) = outgoing.recv().await {
-            if let (Err(error), _) = self.stream.write_all(frame).await {
+            if let Err(error) = self.transport.write_all(frame).await {
                 return self.close(error);
             }
             written.map(|written| written.send(()));
@@ -253,36 +263,11 @@ impl Socket {
             buffer = larger;
         }
         while buffer.len() < wanted {
-            let filled = buffer.len();
-            let (read, slice) = self.stream.read(buffer.slice(filled..)).await;
-            ensure!(read? > 0, "the broker closed the connection");
-            buffer = slice.into_inner();
+            let missing = wanted - buffer.len();
+            buffer = self.transport.read(buffer, missing).await?;
         }
         Ok(buffer)
     }
-}
-
-async fn connect(address: &str, network: &Network) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for resolved in tokio::net::lookup_host(address).await? {
-        outcome = connect_to(resolved, network).await;
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
-}
-
-/// Connects through tokio, because buffer sizes must be set before the handshake.
-async fn connect_to(address: SocketAddr, network: &Network) -> io::Result<TcpStream> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    network.send_buffer_bytes.map(|bytes| socket.set_send_buffer_size(bytes)).transpose()?;
-    network.receive_buffer_bytes.map(|bytes| socket.set_recv_buffer_size(bytes)).transpose()?;
-    let stream = socket.connect(address).await?.into_std()?;
-    stream.set_nodelay(true)?;
-    // io_uring waits for a blocking socket, and may answer EAGAIN for any other.
-    stream.set_nonblocking(false)?;
-    Ok(TcpStream::from_std(stream))
 }
 
 /// Makes this thread's runtime.

@@ -5,7 +5,11 @@ pub mod batch;
 pub mod cluster;
 mod codec;
 pub mod connection;
+mod sasl;
+mod scram;
+mod transport;
 
+use anyhow::{Error, Result};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
@@ -20,6 +24,14 @@ pub fn topic_name(name: &str) -> TopicName {
 
 pub fn check(code: i16) -> Result<(), ResponseError> {
     ResponseError::try_from_code(code).map_or(Ok(()), Err)
+}
+
+/// Like `check`, with the broker's own words.
+fn explain(code: i16, message: &Option<StrBytes>) -> Result<()> {
+    check(code).map_err(|error| match message.as_deref() {
+        Some(message) if !message.is_empty() => Error::new(error).context(message.to_owned()),
+        _ => error.into(),
+    })
 }
 
 pub fn millis(duration: std::time::Duration) -> i32 {

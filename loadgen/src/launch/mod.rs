@@ -10,12 +10,15 @@ pub mod recipe;
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use kafka_protocol::ResponseError;
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::time::sleep;
@@ -25,10 +28,16 @@ use self::meter::Meter;
 use self::node::Node;
 use self::recipe::{Product, Recipe};
 use crate::input::clients::Network;
+use crate::input::properties::is_secret;
+use crate::input::security::{Mechanism, Security};
+use crate::kafka::admin::is_passing;
 use crate::kafka::cluster::Cluster;
+use crate::kafka::connection::Connection;
 use crate::results::run::LaunchedCluster;
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
+/// For a new user to reach every broker.
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(60);
 /// With less free disk than this a run is stopped.
 const DISK_RESERVE_BYTES: u64 = 256 << 20;
 /// ZooKeeper or Kafka's controller, among the brokers, whose ids begin at 1.
@@ -40,9 +49,10 @@ pub struct Launched {
     root: TempDir,
     recipe: Recipe,
     cpus: Cpus,
+    /// For the brokers' plain listeners.
     network: Network,
     machine: RefCell<Meter>,
-    /// By node id.
+    /// By node id, and then those of the brokers' secure listeners.
     ports: Vec<u16>,
     cluster_id: String,
 }
@@ -54,17 +64,23 @@ impl Launched {
         network: &Network,
         parent: &Path,
     ) -> Result<Self> {
-        let root = tempfile::Builder::new().prefix("kring-loadgen-").tempdir_in(parent);
+        // The brokers' settings may hold secrets.
+        let private = Permissions::from_mode(0o700);
+        let root = tempfile::Builder::new()
+            .prefix("kring-loadgen-")
+            .permissions(private)
+            .tempdir_in(parent);
         // A first byte of 0 keeps the id from looking like an option.
         let cluster_id = BASE64_URL_SAFE_NO_PAD.encode((fastrand::u128(..) >> 8).to_be_bytes());
-        let ports = node::free_ports(recipe.most_brokers + 1)?;
+        let listeners = 1 + usize::from(recipe.is_secure());
+        let ports = node::free_ports(1 + listeners * recipe.most_brokers)?;
         let root = root.with_context(|| format!("cannot write in {}", parent.display()))?;
         let launched = Self {
             nodes: RefCell::default(),
             root,
             recipe: recipe.clone(),
             cpus: cpus.clone(),
-            network: network.clone(),
+            network: Network { security: Security::default(), ..network.clone() },
             machine: Meter::start().into(),
             ports,
             cluster_id,
@@ -88,7 +104,31 @@ impl Launched {
     }
 
     pub fn bootstrap(&self) -> Vec<String> {
-        self.nodes.borrow().range(1..).map(|(_, node)| node.address()).collect()
+        self.nodes.borrow().range(1..).map(|(_, node)| node.client_address()).collect()
+    }
+
+    /// Creates a client's SCRAM user, and waits until every broker lets the client in.
+    pub async fn admit(&self, client: &Network) -> Result<()> {
+        let login = client.security.login.as_deref();
+        let new_user = login.filter(|login| login.mechanism != Mechanism::Plain);
+        if let Some(login) = new_user {
+            let address = [self.node(1)?.address()];
+            let cluster = Cluster::new(&address, &self.network, std::iter::empty());
+            cluster.create_user(login).await.context("cannot create the driver's SCRAM user")?;
+        }
+        let deadline = Instant::now() + ADMISSION_TIMEOUT;
+        for address in self.bootstrap() {
+            while let Err(error) = Connection::open(&address, client).await {
+                let is_unknown =
+                    error.downcast_ref() == Some(&ResponseError::SaslAuthenticationFailed);
+                let may_pass = is_passing(&error) || (new_user.is_some() && is_unknown);
+                if !may_pass || Instant::now() > deadline {
+                    return Err(error);
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+        Ok(())
     }
 
     /// The brokers that are out of service on purpose.
@@ -160,9 +200,6 @@ impl Launched {
             (node.usage.cpu_seconds, node.usage.peak_memory_bytes) = (0.0, 0);
             usage
         };
-        let public = |key: &str| {
-            !["password", "secret", "jaas", "keystore.key"].iter().any(|word| key.contains(word))
-        };
         LaunchedCluster {
             servers: self.bootstrap(),
             file_system: disk::kind(self.root.path()),
@@ -174,7 +211,7 @@ impl Launched {
                 .settings
                 .clone()
                 .into_iter()
-                .filter(|(key, _)| public(key))
+                .filter(|(key, _)| !is_secret(key))
                 .collect(),
             processes: self.nodes.borrow_mut().values_mut().map(take).collect(),
         }
@@ -222,7 +259,10 @@ impl Launched {
         let (id, cpus) = (rank as i32 + 1, self.cpus.of_broker(rank, self.recipe.most_brokers));
         let mut node =
             Node::new(format!("broker {id}"), self.root.path(), self.ports[rank + 1], cpus)?;
-        node.configure(&self.recipe.broker_settings(id, node.port, self.ports[0], &node.data()))?;
+        if self.recipe.is_secure() {
+            node.client_port = self.ports[self.recipe.most_brokers + rank + 1];
+        }
+        node.configure(&self.recipe.broker_settings(id, &node, self.ports[0]))?;
         match self.recipe.size.product {
             // This is all that formatting gives a plain broker, and it saves starting a JVM.
             Product::Kafka if self.recipe.has_keeper() => {

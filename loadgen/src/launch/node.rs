@@ -10,12 +10,15 @@ use anyhow::{Context, Result, bail};
 
 use super::process::Process;
 use super::recipe::Settings;
+use crate::input::properties::escape;
 use crate::results::run::ProcessUsage;
 
 const LOG_LINES_SHOWN: usize = 12;
 
 pub struct Node {
     pub port: u16,
+    /// The same, unless clients have a secure listener of their own.
+    pub client_port: u16,
     pub process: Option<Process>,
     /// Killed, frozen or restarting on purpose.
     pub down: bool,
@@ -33,6 +36,7 @@ impl Node {
         let usage = ProcessUsage { name, cpus: cpus.to_vec(), ..ProcessUsage::default() };
         Ok(Self {
             port,
+            client_port: port,
             process: None,
             down: false,
             usage,
@@ -46,6 +50,10 @@ impl Node {
         format!("127.0.0.1:{}", self.port)
     }
 
+    pub fn client_address(&self) -> String {
+        format!("127.0.0.1:{}", self.client_port)
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder.join("data")
     }
@@ -55,16 +63,9 @@ impl Node {
     }
 
     pub fn configure(&self, settings: &Settings) -> Result<()> {
-        // Java reads Latin-1, so anything else is written as an escape.
-        let escape = |unit: u16| {
-            if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") }
-        };
-        let lines: String =
-            settings.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
-        Ok(std::fs::write(
-            self.settings_file(),
-            lines.encode_utf16().map(escape).collect::<String>(),
-        )?)
+        let line =
+            |(key, value): (&String, &String)| format!("{}={}\n", escape(key), escape(value));
+        Ok(std::fs::write(self.settings_file(), settings.iter().map(line).collect::<String>())?)
     }
 
     pub fn spawn(&self, command: &[OsString]) -> Result<Process> {

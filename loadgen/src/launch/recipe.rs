@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::node::Node;
 use crate::input::events::{Action, Event};
 use crate::input::properties::Property;
+use crate::input::security::{PLAINTEXT, PROTOCOLS};
 
 pub const MAX_BROKERS: usize = 64;
 const KAFKA_CONTROLLER_ID: i32 = 1000;
@@ -18,14 +20,15 @@ const KAFKA_PERFORMANCE: &str = "-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
     -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
 
 /// Keys that say where a broker is and how it finds the others. The launch decides them.
-const PLACEMENT_KEYS: [&str; 12] = [
+const PLACEMENT_KEYS: [&str; 13] = [
     "advertised.listeners",
     "broker.id",
     "controller.listener.names",
     "controller.quorum.",
     "inter.broker.listener.name",
     "kring.http.listener",
-    "listener",
+    "listener.security.protocol.map",
+    "listeners",
     "log.dir",
     "metadata.log.dir",
     "node.id",
@@ -89,6 +92,8 @@ pub struct Recipe {
     pub most_brokers: usize,
     /// The same for kring and Kafka.
     pub settings: Settings,
+    /// That of the clients' listener.
+    protocol: &'static str,
     /// The `kring` binary, or Kafka's class path.
     broker: OsString,
     zookeeper: Option<OsString>,
@@ -97,7 +102,13 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    pub fn new(size: Size, events: &[Event], homes: &Homes, given: &[Property]) -> Result<Self> {
+    pub fn new(
+        size: Size,
+        events: &[Event],
+        homes: &Homes,
+        given: &[Property],
+        protocol: &'static str,
+    ) -> Result<Self> {
         let most_brokers =
             size.brokers + events.iter().filter(|event| event.action == Action::Add).count();
         if events.iter().any(|event| matches!(event.action, Action::Balance { .. })) {
@@ -111,6 +122,11 @@ impl Recipe {
                 (find_kring(homes.kring.as_deref())?.into(), zookeeper.transpose()?)
             }
         };
+        ensure!(
+            !protocol.ends_with("SSL") || given.iter().any(|one| one.key.contains("ssl.keystore.")),
+            "with security.protocol={protocol}, launched brokers need their ssl.keystore settings \
+             in --broker-config"
+        );
         let replicas = size.brokers.min(3).to_string();
         let defaults = [
             ("auto.create.topics.enable", "false"),
@@ -126,7 +142,15 @@ impl Recipe {
                 .filter(|one| !ours(&one.key))
                 .map(|one| (one.key.clone(), one.value.clone())),
         );
-        Ok(Self { size, most_brokers, settings, broker, zookeeper, kring: homes.kring.clone() })
+        Ok(Self {
+            size,
+            most_brokers,
+            settings,
+            protocol,
+            broker,
+            zookeeper,
+            kring: homes.kring.clone(),
+        })
     }
 
     /// Whether the metadata has a process of its own: ZooKeeper, or Kafka's controller.
@@ -134,13 +158,21 @@ impl Recipe {
         self.most_brokers > 1
     }
 
-    pub fn broker_settings(&self, id: i32, port: u16, keeper_port: u16, data: &Path) -> Settings {
+    /// Whether clients have a listener beside the plain one, which the brokers and the launch use.
+    pub fn is_secure(&self) -> bool {
+        self.protocol != PLAINTEXT
+    }
+
+    pub fn broker_settings(&self, id: i32, node: &Node, keeper_port: u16) -> Settings {
         let mut all = self.settings.clone();
-        let (id_text, listener) = (id.to_string(), format!("PLAINTEXT://127.0.0.1:{port}"));
+        let (id_text, mut listener) = (id.to_string(), format!("{PLAINTEXT}://{}", node.address()));
+        if self.is_secure() {
+            listener += &format!(",{}://{}", self.protocol, node.client_address());
+        }
         all.extend(settings([
             ("listeners", &listener),
             ("advertised.listeners", &listener),
-            ("log.dirs", &data.to_string_lossy()),
+            ("log.dirs", &node.data().to_string_lossy()),
         ]));
         match self.size.product {
             Product::Kring => {
@@ -232,7 +264,10 @@ fn settings<const N: usize>(pairs: [(&str, &str); N]) -> Settings {
 }
 
 fn quorum(id: i32, roles: &str, controller: i32, port: u16) -> Settings {
+    // Kafka gives the controller's listener no default protocol once another listener is secure.
+    let protocols = PROTOCOLS.map(|name| format!("{name}:{name}")).join(",");
     settings([
+        ("listener.security.protocol.map", &format!("CONTROLLER:{PLAINTEXT},{protocols}")),
         ("node.id", &id.to_string()),
         ("process.roles", roles),
         ("controller.listener.names", "CONTROLLER"),

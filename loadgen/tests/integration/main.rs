@@ -10,6 +10,8 @@ mod lifetime;
 mod peers;
 mod proxy;
 mod results;
+#[cfg(feature = "peers")]
+mod security;
 mod session;
 mod verification;
 #[cfg(feature = "peers")]
