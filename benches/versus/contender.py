@@ -74,7 +74,14 @@ class Contender:
         workload, driver, result = (Path(f"{stem}.{end}") for end in ("yaml", "driver.yaml", f"{number}.json"))
         workload.write_text(json.dumps(load.workload_file(name), indent=1))
         driver.write_text(json.dumps(load.driver_file(), indent=1))
-        arguments = [workload, "--driver", driver, "--output", result, *self.target(stem, settings or {})]
+        arguments = [
+            workload,
+            "--driver",
+            driver,
+            "--output",
+            result,
+            *self.target(stem, load.brokers | (settings or {})),
+        ]
         assert self.session.stdin and self.session.stdout
         print(json.dumps(list(map(str, arguments))), file=self.session.stdin, flush=True)
         if int(self.session.stdout.readline() or USAGE_ERROR) == USAGE_ERROR:

@@ -1,10 +1,11 @@
 """The measurements behind each scenario, in the order in which they run."""
 
 import shlex
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from . import workloads
+from . import tls, workloads
 from .options import Options
 from .samples import Store
 from .workloads import FREEZE_SECONDS, Fields, Load
@@ -29,6 +30,9 @@ class Turn:
 
     def bulk(self) -> Load:
         return workloads.bulk(BULK_RATE * self.options.scale, self.options.seconds)
+
+    def bulk_over_tls(self) -> Load:
+        return tls.secured(self.bulk())
 
     def highest(self, measurement: str, product: str) -> float | None:
         series = self.store.load(measurement, product)
@@ -99,6 +103,7 @@ ONE_BROKER = [
     Measurement("small-steady", ("small", "small-steady"), Turn.small, floor=(170, 1)),
     Measurement("bulk", ("bulk", "footprint"), Turn.bulk, warms=True, floor=(workloads.BATCH_BYTES, 126)),
 ]
+OVER_TLS = [Measurement("tls", ("tls",), Turn.bulk_over_tls)]
 KRING_ALONE = [
     Measurement("growth", ("growth",), lambda turn: turn.small(100, 50)),
     Measurement("growth-partitions", ("growth",), lambda turn: turn.small(1000, 50)),
@@ -133,6 +138,7 @@ def replicated_warmup(turn: Turn) -> Load:
 
 STAGES = [
     Stage(1, ("kring", "kafka"), small_warmup, ONE_BROKER, keeps_both_kafkas=True),
+    Stage(1, ("kring", "kafka"), Turn.bulk_over_tls, OVER_TLS, keeps_both_kafkas=True),
     Stage(1, ("kring",), Turn.small, KRING_ALONE),
     Stage(3, ("kring", "kafka"), replicated_warmup, THREE_BROKERS),
 ]
@@ -140,9 +146,11 @@ SCENARIOS = list(dict.fromkeys(name for stage in STAGES for one in stage.measure
 
 
 def obstacle(scenario: str, options: Options) -> str | None:
-    """Why a scenario cannot run against existing clusters."""
-    if not options.launches and scenario in ("footprint", "growth", "shards"):
+    """Why a scenario cannot run."""
+    if not options.launches and scenario in ("footprint", "growth", "shards", "tls"):
         return "it needs the CPU and memory of a launched cluster"
     if not options.launches and scenario == "failover" and not options.fault_command:
         return "it needs --fault-command"
+    if scenario == "tls" and not shutil.which("openssl"):
+        return "it needs openssl"
     return None

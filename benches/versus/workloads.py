@@ -19,6 +19,8 @@ class Load:
     clients: Fields = field(default_factory=dict)
     consumer: Fields = field(default_factory=dict)
     topic: Fields = field(default_factory=dict)
+    # Settings without which launched brokers cannot take it.
+    brokers: Fields = field(default_factory=dict)
 
     def having(self, **fields: object) -> "Load":
         return replace(self, workload=self.workload | fields)
