@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::embedded_file::StoreFile;
 use super::{
     Balancing, Batch, Broker, Change, Image, Overrides, Resource, Store, StoreError, TenancyChange,
     WriteOutcome,
@@ -63,7 +64,12 @@ impl EmbeddedStore {
             (None, None) => first,
             (None, Some(cluster)) => return Err(StoreError::Missing { path: first, cluster }),
         };
-        let database = Database::builder().set_cache_size(CACHE_BYTES).create(&path);
+        let file = StoreFile::open(&path)
+            .map_err(|source| StoreError::File { path: path.clone(), source })?;
+        let database = Database::builder()
+            .set_cache_size(CACHE_BYTES)
+            .set_check_integrity_on_open(true)
+            .create_with_backend(file);
         let database = Arc::new(database.map_err(|error| failure(&path, error.into()))?);
         // It holds credentials. Not every file system has permissions.
         if let Err(error) = fs::set_permissions(&path, Permissions::from_mode(0o600)) {

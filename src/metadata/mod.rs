@@ -6,6 +6,7 @@ mod batch;
 mod change;
 mod credentials;
 mod embedded;
+mod embedded_file;
 mod image;
 mod quotas;
 mod sequence_mark;
