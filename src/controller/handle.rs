@@ -13,8 +13,8 @@ use super::rules::Input;
 use crate::config::Config;
 use crate::ids::{ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use crate::link::{
-    self, Call, Command, DeletedAcls, Incarnation, NewTopic, Outcome, Overview, Refusal, Reply,
-    Request,
+    self, Call, Command, ConditionReport, DeletedAcls, Incarnation, NewTopic, Outcome, Overview,
+    Refusal, Reply, Request,
 };
 use crate::metadata::{AclFilter, Overrides};
 use crate::replication::{IsrAnswer, IsrProposal};
@@ -161,6 +161,11 @@ impl ControlHandle {
     /// Takes this broker's replicas out of service until it restarts.
     pub fn replicas_failed(&self, partitions: Vec<PartitionId>) {
         let _ = self.0.failures.send(partitions);
+    }
+
+    /// Returns once this broker serves under the answer, or has waited long enough to ask again.
+    pub async fn report_condition(&self, report: ConditionReport) {
+        self.send(Request::Condition(report), SHORT_PATIENCE).await;
     }
 
     /// Answers a link frame without its length prefix. `None` asks to close the connection.

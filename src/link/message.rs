@@ -8,7 +8,8 @@ use uuid::Uuid;
 use super::{Command, DeletedAcls, LoadReport, NotMeasured, Outcome, Overview, PlanOrder};
 use crate::balancer::status::Status;
 use crate::ids::{
-    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionId, ProducerId,
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
+    ProducerId,
 };
 use crate::metadata::{AclFilter, Change, Endpoint, Image, ImageVersion};
 use crate::replication::{IsrAnswer, IsrProposal, ReplicaPosition};
@@ -68,6 +69,7 @@ pub enum Request {
     LatestVersion,
     Overview,
     DeleteAcls(Vec<AclFilter>),
+    Condition(ConditionReport),
 }
 
 impl Request {
@@ -98,6 +100,25 @@ pub struct Registrant {
     pub min_insync_replicas: usize,
     pub lost_nothing: bool,
     pub replicas: Vec<ReplicaPosition>,
+}
+
+/// What a broker has to say of one of its logs. It counts only in `partition_epoch`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConditionReport {
+    pub broker: BrokerId,
+    pub epoch: BrokerEpoch,
+    pub partition: PartitionId,
+    pub partition_epoch: PartitionEpoch,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Condition {
+    /// A part of it cannot be read.
+    Damaged,
+    Unreadable,
+    /// It was damaged, and is ready to be copied anew.
+    Emptied,
 }
 
 /// A replica's position, taken while its partition had no leader in `leader_epoch`.

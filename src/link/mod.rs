@@ -18,6 +18,9 @@ pub use frame::{
     MAX_REPLY_BYTES, decode_reply, decode_request, encode_reply, encode_request, is_link_key,
 };
 pub use load::{Capacity, Load, LoadReport, NotMeasured};
-pub use message::{AwaitedPosition, Call, Incarnation, Registrant, Reply, Request, Update};
+pub use message::{
+    AwaitedPosition, Call, Condition, ConditionReport, Incarnation, Registrant, Reply, Request,
+    Update,
+};
 pub use overview::{BrokerLoad, HotPartition, Overview, Pulse, RunningMove};
 pub use plan::{NewPlan, PlanOrder};

@@ -51,6 +51,7 @@ pub struct ShardReport {
     pub leaders: usize,
     pub under_replicated: usize,
     pub under_min_isr: usize,
+    pub damaged: usize,
     pub log_bytes: u64,
     pub fetch_sessions: usize,
     pub timers: usize,

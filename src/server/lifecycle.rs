@@ -219,10 +219,6 @@ impl Broker {
         let membership = control.join(registration, self.publisher.clone()).await?;
         self.is_trusted = true;
         self.directories.record_running().await;
-        let damaged = self.publisher.damaged();
-        if !damaged.is_empty() {
-            self.services.control.replicas_failed(damaged);
-        }
         Ok(membership)
     }
 

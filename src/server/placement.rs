@@ -138,12 +138,6 @@ impl Placement {
         }
     }
 
-    pub fn take_offline(&mut self, id: PartitionId) {
-        if let Some(home) = self.homes.get_mut(&id) {
-            home.directory = None;
-        }
-    }
-
     /// Returns the partitions that were in it.
     pub fn take_directory_offline(&mut self, directory: usize) -> Vec<PartitionId> {
         self.disks.take_offline(directory);

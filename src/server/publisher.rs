@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use tracing::{error, info, warn};
+use tracing::info;
 
 use super::leveller::{Leveller, ShardMove};
 use super::load;
@@ -25,8 +25,8 @@ use crate::link::Load;
 use crate::metadata::{Image, Overrides, Topic};
 use crate::replication::ReplicaPosition;
 use crate::runtime;
-use crate::shard::{ByShard, Deletion, DirectoryStatus, OpenedLog, Services, TopicView, View};
-use crate::storage::{FoundLog, LogName, Space, StorageError, StoredLog};
+use crate::shard::{ByShard, Deletion, DirectoryStatus, Services, TopicView, View};
+use crate::storage::{FoundLog, LogName, Space, StorageError};
 
 /// Lets a request that names many of the moving partitions get through.
 const PAUSE_BETWEEN_MOVES: Duration = Duration::from_millis(20);
@@ -41,8 +41,6 @@ struct Shared {
     placement: RefCell<Placement>,
     leveller: RefCell<Leveller>,
     tally: watch::Sender<Tally>,
-    /// Logs that could not be opened, and that no shard has.
-    damaged: RefCell<HashMap<PartitionId, StoredLog>>,
     deletions: RefCell<Vec<Deletion>>,
     /// Held while a view is on its way to the shards.
     published: Mutex<View>,
@@ -57,17 +55,14 @@ impl Publisher {
             placement: RefCell::new(placement),
             leveller: RefCell::default(),
             tally: watch::Sender::default(),
-            damaged: RefCell::default(),
             deletions: RefCell::default(),
             published: Mutex::new(view),
         }))
     }
 
-    /// Has the shards recover the logs on disk, and returns whether none lost anything flushed.
-    /// A damaged log is left as it is and stays offline; any other failure stops the start.
+    /// Has the shards recover the logs on disk, and returns whether none has lost anything.
+    /// A damaged log is left as it is, and is offline; any other failure stops the start.
     pub async fn open_logs(&self, logs: Vec<FoundLog>) -> Result<bool, StorageError> {
-        let mut stored: HashMap<_, _> =
-            logs.iter().map(|it| (it.stored.id, it.stored.clone())).collect();
         let mut by_shard = ByShard::default();
         for log in logs {
             let shard = self.0.placement.borrow_mut().place_found(log.stored.id, log.directory);
@@ -77,26 +72,14 @@ impl Publisher {
             self.0.services.mailboxes.call(shard, move |shard| Rc::clone(shard).open_logs(logs))
         });
         let mut lost_nothing = true;
-        for OpenedLog { id, outcome } in join_all(calls).await.into_iter().flatten() {
-            match outcome {
-                Ok(lost_data) => lost_nothing &= !lost_data,
-                Err(damage @ StorageError::Damaged { .. }) => {
-                    error!("a replica stays offline: {damage}");
-                    self.0.placement.borrow_mut().take_offline(id);
-                    self.0.damaged.borrow_mut().extend(stored.remove_entry(&id));
-                }
-                Err(error) => return Err(error),
-            }
+        for lost_data in join_all(calls).await.into_iter().flatten() {
+            lost_nothing &= !lost_data?;
         }
         Ok(lost_nothing)
     }
 
     pub fn tally(&self) -> watch::Receiver<Tally> {
         self.0.tally.subscribe()
-    }
-
-    pub fn damaged(&self) -> Vec<PartitionId> {
-        self.0.damaged.borrow().keys().copied().collect()
     }
 
     /// Takes every partition in a log directory offline, and returns them.
@@ -190,12 +173,6 @@ impl Publisher {
         let mut by_shard = ByShard::default();
         for (id, home) in retired {
             by_shard.push(home.shard, id);
-            let damaged = self.0.damaged.borrow_mut().remove(&id);
-            if let Some(log) = damaged
-                && let Err(error) = log.delete(&services.disk).await
-            {
-                warn!("cannot delete a damaged log: {error}");
-            }
         }
         let retire = |(shard, ids): (_, Vec<_>)| {
             services.mailboxes.call(shard, move |shard| ready(shard.retire(&ids)))

@@ -19,6 +19,7 @@ impl Shard {
         );
         let expiry_interval_ms = config.producer_id_expiration_check_interval_ms.into();
         self.every(expiry_interval_ms, "producer expiry", expire_producers);
+        runtime::spawn_background(Rc::clone(self).scrub_logs());
         if config.log_cleaner_enable {
             runtime::spawn_background(Rc::clone(self).compact_logs());
         }

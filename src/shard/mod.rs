@@ -19,6 +19,7 @@ mod markers;
 mod partition;
 mod peers;
 mod reconcile;
+mod scrubbing;
 mod timers;
 mod transactions;
 mod transit;
@@ -42,7 +43,7 @@ pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
     Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, Visibility,
 };
-pub use reconcile::{Deletion, OpenedLog};
+pub use reconcile::Deletion;
 pub use timers::{Timers, wall_clock_ms};
 pub use view::{Home, TopicView, View};
 
@@ -194,6 +195,7 @@ impl Shard {
             leaders: count(|partition| partition.leader_epoch().is_some()),
             under_replicated: count(Partition::is_under_replicated),
             under_min_isr: count(Partition::is_under_min_isr),
+            damaged: count(Partition::is_damaged),
             log_bytes: partitions.iter().map(|it| it.log().size_bytes()).sum(),
             fetch_sessions: self.sessions.borrow().len(),
             timers: self.timers.len(),

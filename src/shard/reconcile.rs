@@ -18,12 +18,6 @@ use crate::storage::{FoundLog, Log, LogName, StorageError, StoredLog};
 const DELETE_ATTEMPTS: u32 = 50;
 const DELETE_BACKOFF_MS: u64 = 100;
 
-pub struct OpenedLog {
-    pub id: PartitionId,
-    /// Whether something flushed was lost, or why the log cannot be used.
-    pub outcome: Result<bool, StorageError>,
-}
-
 /// No new log may take the name before this has ended.
 pub struct Deletion {
     pub name: LogName,
@@ -31,18 +25,24 @@ pub struct Deletion {
 }
 
 impl Shard {
-    /// Recovers the logs that a start has found, and begins their unfinished moves again.
-    pub async fn open_logs(self: Rc<Self>, logs: Vec<FoundLog>) -> Vec<OpenedLog> {
+    /// Recovers the logs that a start has found, and begins their unfinished moves again. Says of
+    /// each whether it has lost something.
+    pub async fn open_logs(self: Rc<Self>, logs: Vec<FoundLog>) -> Vec<Result<bool, StorageError>> {
         join_all(logs.into_iter().map(async |FoundLog { stored, directory, destination }| {
             let id = stored.id;
-            let opened = Log::open(Rc::clone(&self.storage), stored).await;
-            let outcome = opened.map(|(log, lost_data)| {
+            let opened = match Log::open(Rc::clone(&self.storage), stored.clone()).await {
+                // It is not listed to the controller, which so distrusts it and no other log.
+                Err(damage) if damage.is_damage() => {
+                    Ok((Log::unreadable(Rc::clone(&self.storage), stored, damage), false))
+                }
+                opened => opened,
+            };
+            opened.map(|(log, lost_data)| {
                 let partition = Partition::new(&self, log, directory);
                 _ = destination.map(|to| partition.move_to(to));
                 self.partitions.borrow_mut().insert(id, partition);
                 lost_data
-            });
-            OpenedLog { id, outcome }
+            })
         }))
         .await
     }

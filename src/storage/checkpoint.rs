@@ -11,11 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Disk;
 use super::contents::Contents;
-use super::disk::remove_if_present;
 use super::epochs::Epochs;
 use super::error::{During, StorageError};
 use super::index::Index;
-use super::layout::{CHECKPOINT, LOG, entries, file_at, parse_file_name};
+use super::layout::{CHECKPOINT, ensure_segment, entries, file_at, parse_file_name};
 use super::producers::Producers;
 use super::segment::{Segment, Summary};
 use crate::ids::Offset;
@@ -74,8 +73,7 @@ impl Checkpoint {
             index.store(disk, directory, summary.base)?;
         }
         if let Some(active) = self.segments.last().filter(|active| active.size == 0) {
-            let path = file_at(directory, active.base, LOG);
-            fs::File::options().append(true).create(true).open(&path).during("create", &path)?;
+            ensure_segment(directory, active.base)?;
         }
         disk.replace(&file_at(directory, self.end, CHECKPOINT), &encode(&self))?;
         self.remove_others(disk, directory)?;
@@ -94,7 +92,7 @@ impl Checkpoint {
         let kept = earlier.max();
         let mut misleading = self.replacement.is_some();
         for end in ends.filter(|&end| Some(end) != kept) {
-            remove_if_present(&file_at(directory, end, CHECKPOINT))?;
+            disk.remove_if_present(&file_at(directory, end, CHECKPOINT))?;
             misleading |= end > self.end;
         }
         if misleading { disk.sync(directory) } else { Ok(()) }

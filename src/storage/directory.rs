@@ -191,7 +191,7 @@ impl LogDirectory {
                 disk.replace(&path, format!("state=running\nboot.id={boot_id}\n").as_bytes())
             }
             RunState::Suspect => {
-                super::disk::remove_if_present(&path)?;
+                disk.remove_if_present(&path)?;
                 disk.sync(&self.path)
             }
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 
 use super::error::{During, StorageError};
-use super::layout::{DELETED_SUFFIX, TEMPORARY};
+use super::layout::{TEMPORARY, discarded_name, remove_in_place};
 use crate::runtime::{File, Pool};
 
 const WORKER_THREADS: usize = 8;
@@ -19,6 +19,8 @@ pub trait Faults: Send + Sync {
     fn before_write(&self, path: &Path, length: usize) -> io::Result<usize>;
     /// `path` is a file or a directory.
     fn before_sync(&self, path: &Path) -> io::Result<()>;
+    /// `path` is about to be renamed, shortened or deleted.
+    fn before_change(&self, path: &Path) -> io::Result<()>;
 }
 
 #[derive(Clone)]
@@ -58,7 +60,9 @@ impl Disk {
     /// Removes a directory in the background, on a thread that nothing else waits for.
     pub(super) fn discard(&self, directory: PathBuf) {
         drop(self.sweeper.run(move || {
-            if let Err(error) = fs::remove_dir_all(&directory) {
+            if let Err(error) = fs::remove_dir_all(&directory)
+                && error.kind() != io::ErrorKind::NotFound
+            {
                 tracing::warn!(?directory, "cannot remove a deleted log: {error}");
             }
         }));
@@ -144,34 +148,42 @@ impl Disk {
     pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<(), StorageError> {
         let parent = to.parent().expect("a file is in a directory");
         let directory = fs::File::open(parent).during("open", parent)?;
-        fs::rename(from, to).during("rename", from)?;
+        self.rename_unsynced(from, to)?;
         self.sync_opened(&directory, parent)
+    }
+
+    pub(super) fn rename_unsynced(&self, from: &Path, to: &Path) -> Result<(), StorageError> {
+        self.before_change(from).and_then(|()| fs::rename(from, to)).during("rename", from)
     }
 
     /// Durably frees a directory's name, and leaves its files to be removed in the background.
     pub(super) fn delete_directory(&self, path: &Path) -> Result<(), StorageError> {
-        if !path.try_exists().during("examine", path)? {
-            return self.sync(path.parent().expect("a log is in a log directory"));
+        if path.try_exists().during("examine", path)? {
+            let aside = discarded_name(path);
+            match self.rename(path, &aside) {
+                // On a full disk there may be no room even for another name.
+                Err(error) if error.is_shortage() => remove_in_place(self, path)?,
+                renamed => return renamed.map(|()| self.discard(aside)),
+            }
         }
-        // The old name is left out, because with it the new one could be too long.
-        let aside =
-            path.with_file_name(format!("{}{DELETED_SUFFIX}", uuid::Uuid::new_v4().simple()));
-        self.rename(path, &aside)?;
-        self.discard(aside);
-        Ok(())
+        self.sync(path.parent().expect("a log is in a log directory"))
     }
 
     pub(super) fn shorten(&self, path: &Path, length: u64) -> Result<(), StorageError> {
         let file = OpenOptions::new().write(true).open(path).during("open", path)?;
-        file.set_len(length).during("truncate", path)?;
+        self.before_change(path).and_then(|()| file.set_len(length)).during("truncate", path)?;
         self.sync(path)
     }
-}
 
-pub(super) fn remove_if_present(path: &Path) -> Result<(), StorageError> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result.during("delete", path),
+    pub(super) fn remove_if_present(&self, path: &Path) -> Result<(), StorageError> {
+        match self.before_change(path).and_then(|()| fs::remove_file(path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result.during("delete", path),
+        }
+    }
+
+    fn before_change(&self, path: &Path) -> io::Result<()> {
+        self.faults.as_ref().map_or(Ok(()), |faults| faults.before_change(path))
     }
 }
 

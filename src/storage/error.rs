@@ -40,6 +40,20 @@ impl StorageError {
         )
     }
 
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
+    }
+
+    /// For an error on a file that must be there: one that is missing or short is damaged.
+    pub(super) fn absence_as_damage(self) -> Self {
+        let Self::Io { path, cause, .. } = &self else { return self };
+        match cause.kind() {
+            io::ErrorKind::NotFound => Self::damaged(path, "it is missing"),
+            io::ErrorKind::UnexpectedEof => Self::damaged(path, "it is cut short"),
+            _ => self,
+        }
+    }
+
     pub fn is_device_error(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO))
     }
@@ -47,6 +61,16 @@ impl StorageError {
     /// Nothing in the log directory can be trusted any more.
     pub fn is_disk_failure(&self) -> bool {
         matches!(self, Self::Io { .. } | Self::Sync { .. }) && !self.is_shortage()
+    }
+}
+
+/// For a write that only saves work later, and so may be left out on a full disk.
+pub(super) fn if_there_is_room<T>(
+    result: Result<T, StorageError>,
+) -> Result<Option<T>, StorageError> {
+    match result {
+        Err(error) if error.is_shortage() => Ok(None),
+        result => result.map(Some),
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
 use super::contents::Contents;
-use super::error::{During, StorageError};
+use super::error::{During, StorageError, if_there_is_room};
 use super::{Disk, checkpoint};
 use crate::ids::{Offset, PartitionId, TopicId};
 
@@ -17,7 +17,9 @@ pub(super) const CHECKPOINT: &str = "checkpoint";
 pub(super) const CLEANED: &str = "cleaned";
 pub(super) const TEMPORARY: &str = "tmp";
 const TOPIC_ID_FILE: &str = "partition.metadata";
-pub(super) const DELETED_SUFFIX: &str = "-delete";
+const DELETED_SUFFIX: &str = "-delete";
+/// Inside a log that is being copied anew, the directory that it has replaced.
+pub(super) const DAMAGED_DIRECTORY: &str = "damaged";
 
 pub(super) fn file_at(directory: &Path, offset: Offset, extension: &str) -> PathBuf {
     directory.join(format!("{:020}.{extension}", offset.0))
@@ -34,6 +36,43 @@ pub(super) fn entries(directory: &Path) -> Result<Vec<(String, fs::DirEntry)>, S
     let all: Result<Vec<_>, _> = fs::read_dir(directory).and_then(Iterator::collect);
     let named = |entry: fs::DirEntry| Some((entry.file_name().into_string().ok()?, entry));
     Ok(all.during("list", directory)?.into_iter().filter_map(named).collect())
+}
+
+/// Makes a segment's file, unless it is there.
+pub(super) fn ensure_segment(directory: &Path, base: Offset) -> Result<(), StorageError> {
+    let path = file_at(directory, base, LOG);
+    fs::File::options().append(true).create(true).open(&path).map(drop).during("create", &path)
+}
+
+pub(super) fn remove_segment(
+    disk: &Disk,
+    directory: &Path,
+    base: Offset,
+) -> Result<(), StorageError> {
+    [OFFSET_INDEX, TIME_INDEX, LOG]
+        .into_iter()
+        .try_for_each(|extension| disk.remove_if_present(&file_at(directory, base, extension)))
+}
+
+/// A name that a start clears away. The old one is left out, because with it the new one could be
+/// too long.
+pub(super) fn discarded_name(directory: &Path) -> PathBuf {
+    directory.with_file_name(format!("{}{DELETED_SUFFIX}", uuid::Uuid::new_v4().simple()))
+}
+
+/// Removes a log under its own name. The topic id goes last, so a start knows whose the rest is.
+pub(super) fn remove_in_place(disk: &Disk, directory: &Path) -> Result<(), StorageError> {
+    for (name, entry) in entries(directory)? {
+        match name.as_str() {
+            TOPIC_ID_FILE => {}
+            DAMAGED_DIRECTORY => {
+                fs::remove_dir_all(entry.path()).during("delete", &entry.path())?
+            }
+            _ => disk.remove_if_present(&entry.path())?,
+        }
+    }
+    disk.sync(directory)?;
+    fs::remove_dir_all(directory).during("delete", directory)
 }
 
 /// A partition as its directory is named: `<topic>-<index>`.
@@ -114,9 +153,29 @@ impl StoredLog {
         disk.sync(self.log_directory())
     }
 
+    /// The checksum keeps a flipped bit from making this the log of a deleted topic.
     pub(super) fn write_topic_id(&self, disk: &Disk) -> Result<(), StorageError> {
-        let topic_id = format!("version: 0\ntopic_id: {}", self.id.topic);
-        disk.overwrite(&self.path.join(TOPIC_ID_FILE), topic_id.as_bytes())
+        let id = self.id.topic.to_string();
+        let text = format!("version: 0\ntopic_id: {id}\nchecksum: {}", checksum_of(&id));
+        disk.overwrite(&self.path.join(TOPIC_ID_FILE), text.as_bytes())
+    }
+
+    /// Durably puts an empty log in this one's place, with the old directory inside if there is
+    /// room for both. Returns whether it is.
+    pub(super) fn replace_with_empty(&self, disk: &Disk) -> Result<bool, StorageError> {
+        let aside = discarded_name(&self.path);
+        let is_aside = self.path.try_exists().during("examine", &self.path)?
+            && if_there_is_room(disk.rename(&self.path, &aside))?.is_some();
+        if !is_aside {
+            disk.delete_directory(&self.path)?;
+            return self.create(disk).map(|()| false);
+        }
+        let keep = |()| disk.rename(&aside, &self.path.join(DAMAGED_DIRECTORY));
+        self.create(disk).and_then(keep).map(|()| true).inspect_err(|error| {
+            if error.is_shortage() {
+                disk.discard(aside);
+            }
+        })
     }
 
     /// Durably frees the log's name, and leaves its files to be removed in the background.
@@ -133,7 +192,13 @@ fn read_topic_id(directory: &Path) -> Result<Option<TopicId>, StorageError> {
         result => result.during("read", &path)?,
     };
     let text = String::from_utf8_lossy(&contents);
-    Ok(text.lines().find_map(|line| line.strip_prefix("topic_id: ")?.trim().parse().ok()))
+    let field = |name: &str| text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
+    let is_sound = |id: &&str| field("checksum: ").is_none_or(|stored| stored == checksum_of(id));
+    Ok(field("topic_id: ").filter(is_sound).and_then(|id| id.parse().ok()))
+}
+
+fn checksum_of(text: &str) -> String {
+    format!("{:08x}", crc_fast::crc32_iscsi(text.as_bytes()))
 }
 
 fn remove_unfinished(directory: &Path) -> Result<(), StorageError> {
@@ -142,7 +207,8 @@ fn remove_unfinished(directory: &Path) -> Result<(), StorageError> {
             || parse_file_name(&name) == Some((Offset(0), CHECKPOINT))
             || entry.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
         if !made_by_create {
-            let fault = "it is missing or has no topic id; restore it, or move its directory away";
+            let fault =
+                "it is missing or has no sound topic id; restore it, or move its directory away";
             return Err(StorageError::damaged(&directory.join(TOPIC_ID_FILE), fault));
         }
     }

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use super::disk::remove_if_present;
 use super::error::{During, StorageError};
 use super::layout::entries;
 use super::{DirectoryError, Disk, StoredLog};
@@ -92,7 +91,7 @@ impl StoredLog {
 
     /// The original must be gone for good.
     pub(super) fn remove_mark(&self, disk: &Disk) -> Result<(), StorageError> {
-        remove_if_present(&self.path.join(MARK_FILE))?;
+        disk.remove_if_present(&self.path.join(MARK_FILE))?;
         disk.sync(&self.path)
     }
 }

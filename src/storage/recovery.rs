@@ -14,11 +14,10 @@ use tracing::{error, warn};
 use super::Disk;
 use super::checkpoint::Checkpoint;
 use super::contents::Contents;
-use super::disk::remove_if_present;
-use super::error::{During, StorageError};
+use super::error::{During, StorageError, if_there_is_room};
 use super::layout::{
-    CHECKPOINT, CLEANED, LOG, OFFSET_INDEX, TEMPORARY, TIME_INDEX, entries, file_at,
-    parse_file_name,
+    CHECKPOINT, CLEANED, DAMAGED_DIRECTORY, LOG, OFFSET_INDEX, TEMPORARY, TIME_INDEX, entries,
+    file_at, parse_file_name, remove_segment,
 };
 use super::scan::{Scanned, Scanner, load_index};
 use super::segment::Segment;
@@ -33,11 +32,25 @@ pub struct Recovered {
     /// The end of the latest checkpoint. What follows may be in the page cache only.
     pub checkpointed: Offset,
     pub bytes_since_checkpoint: u64,
-    /// Something that had been flushed is gone.
+    /// Something is gone that a killed process would have left.
     pub lost_data: bool,
+    /// What the log lacks at its front, although it can be used.
+    pub damage: Option<StorageError>,
+    pub has_damaged_files: bool,
 }
 
-/// Opens the log in `directory`, durably without the batches that reach `cut_at`.
+/// Why a replay went no further.
+enum Ending {
+    /// The next batch reaches the offset of the cut.
+    Cut,
+    Whole,
+    /// An interrupted write explains the fault.
+    Torn(String),
+    Broken(String),
+}
+
+/// Opens the log in `directory`, durably without the batches that reach `cut_at`. One that lacks
+/// something before that, or something that was flushed, is refused as damaged and is not cut.
 pub fn recover(
     disk: &Disk,
     directory: &Path,
@@ -50,32 +63,37 @@ pub fn recover(
     let mut contents = trusted.unwrap_or_else(|| Contents::empty_at(first_base));
     recovery.restore_indexes(&mut contents)?;
     let checkpointed = contents.end;
-    let bytes_since_checkpoint = recovery.replay(&mut contents, cut_at, replay_all)?;
+    let (bytes_since_checkpoint, ending) = recovery.replay(&mut contents, cut_at, replay_all)?;
+    recovery.judge(ending, &contents, cut_at)?;
 
     if contents.end < recovery.start {
         contents = Contents::empty_at(recovery.start);
     }
     contents.raise_start(recovery.start);
-    let Recovery { high_watermark, lost_data, .. } = recovery;
+    let Recovery { high_watermark, lost_data, has_damaged_files, .. } = recovery;
     let high_watermark = high_watermark.clamp(contents.start, contents.end);
     contents.producers.settle(high_watermark);
-    let mut recovered =
-        Recovered { contents, high_watermark, checkpointed, bytes_since_checkpoint, lost_data };
-    recovery.cut(&mut recovered, replay_all)?;
+    let mut recovered = Recovered {
+        contents,
+        high_watermark,
+        checkpointed,
+        bytes_since_checkpoint,
+        lost_data,
+        damage: recovery.damage.take(),
+        has_damaged_files,
+    };
+    recovery.cut_after_checkpoint(&mut recovered, replay_all)?;
     Ok(recovered)
 }
 
 /// Durably makes the log empty, starting at `offset`.
 pub fn reset(disk: &Disk, directory: &Path, offset: Offset) -> Result<Recovered, StorageError> {
-    let mut recovered = Recovered::empty_at(offset);
-    Recovery::list(disk, directory)?.cut(&mut recovered, true)?;
+    let recovery = Recovery::list(disk, directory)?;
+    let has_damaged_files = recovery.has_damaged_files;
+    let mut recovered = Recovered { has_damaged_files, ..Recovered::empty_at(offset) };
+    recovery.store_checkpoint(&mut recovered)?;
+    recovery.cut(&recovered.contents)?;
     Ok(recovered)
-}
-
-pub fn remove_segment(directory: &Path, base: Offset) -> Result<(), StorageError> {
-    [OFFSET_INDEX, TIME_INDEX, LOG]
-        .into_iter()
-        .try_for_each(|extension| remove_if_present(&file_at(directory, base, extension)))
 }
 
 impl Recovered {
@@ -86,6 +104,8 @@ impl Recovered {
             checkpointed: offset,
             bytes_since_checkpoint: 0,
             lost_data: false,
+            damage: None,
+            has_damaged_files: false,
         }
     }
 }
@@ -107,6 +127,8 @@ struct Recovery<'a> {
     high_watermark: Offset,
     flushed_end: Option<Offset>,
     lost_data: bool,
+    damage: Option<StorageError>,
+    has_damaged_files: bool,
 }
 
 impl<'a> Recovery<'a> {
@@ -121,6 +143,8 @@ impl<'a> Recovery<'a> {
             high_watermark: Offset(0),
             flushed_end: None,
             lost_data: false,
+            damage: None,
+            has_damaged_files: false,
         };
         for (name, entry) in entries(directory)? {
             match parse_file_name(&name) {
@@ -131,7 +155,7 @@ impl<'a> Recovery<'a> {
                 Some((end, CHECKPOINT)) => {
                     recovery.checkpoints.insert(end);
                 }
-                _ => {}
+                _ => recovery.has_damaged_files |= name == DAMAGED_DIRECTORY,
             }
         }
         Ok(recovery)
@@ -159,6 +183,10 @@ impl<'a> Recovery<'a> {
         &mut self,
         cut_at: Option<Offset>,
     ) -> Result<Option<Contents>, StorageError> {
+        if self.checkpoints.is_empty() {
+            error!(log = ?self.directory, "the checkpoint is missing; rebuilding it from the log");
+            self.lost_data = true;
+        }
         let mut before = Offset(i64::MAX);
         while let Some(&end) = self.checkpoints.range(..before).next_back() {
             before = end;
@@ -189,8 +217,9 @@ impl<'a> Recovery<'a> {
 
     /// They list segments that compaction has replaced.
     fn remove_checkpoints_before(&mut self, end: Offset) -> Result<(), StorageError> {
+        let (disk, directory) = (self.disk, self.directory);
         let mut earlier = self.checkpoints.extract_if(..end, |_| true);
-        earlier.try_for_each(|end| remove_if_present(&file_at(self.directory, end, CHECKPOINT)))
+        earlier.try_for_each(|end| disk.remove_if_present(&file_at(directory, end, CHECKPOINT)))
     }
 
     /// Finishes the compaction that the checkpoint has committed, and removes unfinished files.
@@ -198,49 +227,44 @@ impl<'a> Recovery<'a> {
         for (name, entry) in entries(self.directory)? {
             let Some((base, extension)) = parse_file_name(&name) else { continue };
             if Some(name.as_str()) == replacement {
-                fs::rename(entry.path(), self.segment_path(base))
-                    .during("rename", &entry.path())?;
-                self.disk.sync(self.directory)?;
+                self.disk.rename(&entry.path(), &self.segment_path(base))?;
                 self.note_segment(base)?;
             } else if extension.ends_with(CLEANED) || extension.ends_with(TEMPORARY) {
-                remove_if_present(&entry.path())?;
+                self.disk.remove_if_present(&entry.path())?;
             }
         }
         Ok(())
     }
 
-    /// Missing files at the front raise the start, and a short tail makes the checkpoint useless.
-    /// A hole in the middle is damage.
+    /// Missing files at the front raise the start. Any other that is missing or short is damage.
     fn match_files(&mut self, mut contents: Contents) -> Result<Option<Contents>, StorageError> {
         while contents.segments.len() > 1 && !self.files.contains_key(&contents.segments[0].base())
         {
             self.start_at(contents.end_of(0), contents.segments[0].base());
             contents.segments.pop_front();
         }
-        let is_short = |segment: &&Segment| self.size_of(segment.base()) < segment.summary.size;
-        let Some(short) = contents.segments.iter().find(is_short) else {
-            let active = contents.active().base();
-            let superseded = active < self.start && !self.files.contains_key(&active);
-            return Ok((!superseded).then_some(contents));
-        };
-        let (base, path) = (short.base(), self.segment_path(short.base()));
         // On a full disk, retention deletes segments without a checkpoint that says so.
-        if let Some(&first) = self.files.keys().next().filter(|&&first| base < first) {
-            self.start_at(first, base);
+        let active = contents.active().base();
+        if let Some(&first) = self.files.keys().next().filter(|&&first| active < first) {
+            self.start_at(first, active);
             return Ok(None);
         }
-        let fault = format!("it has {} of {} bytes", self.size_of(base), short.summary.size);
-        if self.has_data_after(base) {
-            return Err(StorageError::damaged(&path, fault));
+        if active < self.start && !self.files.contains_key(&active) {
+            return Ok(None);
         }
-        error!(segment = ?path, "flushed records are lost from the end of the log: {fault}");
-        self.lost_data = true;
-        Ok(None)
+        let is_short = |segment: &&Segment| self.size_of(segment.base()) < segment.summary.size;
+        let Some(short) = contents.segments.iter().find(is_short) else {
+            return Ok(Some(contents));
+        };
+        let fault =
+            format!("it has {} of {} bytes", self.size_of(short.base()), short.summary.size);
+        Err(StorageError::damaged(&self.segment_path(short.base()), fault))
     }
 
     fn start_at(&mut self, start: Offset, missing: Offset) {
         if start > self.start {
-            error!(segment = ?self.segment_path(missing), "the oldest segment is missing");
+            let fault = format!("it is missing, so the log starts at offset {start}");
+            self.damage = Some(StorageError::damaged(&self.segment_path(missing), fault));
             (self.start, self.lost_data) = (start, true);
         }
     }
@@ -260,7 +284,7 @@ impl<'a> Recovery<'a> {
             if missing || base == active {
                 let index = load_index(self.disk, self.directory, segment.summary)?;
                 if missing {
-                    index.store(self.disk, self.directory, base)?;
+                    if_there_is_room(index.store(self.disk, self.directory, base))?;
                 }
                 segment.index = (base == active).then(|| Arc::new(index));
             }
@@ -269,126 +293,197 @@ impl<'a> Recovery<'a> {
     }
 
     /// Adds the batches that follow `contents`, and returns their size. Without a checkpoint it
-    /// must allow the gaps that compaction leaves, and take every sealed segment for flushed.
+    /// must allow the gaps that compaction leaves.
     fn replay(
-        &mut self,
+        &self,
         contents: &mut Contents,
         cut_at: Option<Offset>,
         replay_all: bool,
-    ) -> Result<u64, StorageError> {
+    ) -> Result<(u64, Ending), StorageError> {
         let mut bytes = 0;
-        for (base, file) in self.files.clone().split_off(&contents.active().base()) {
+        for (&base, &file) in self.files.range(contents.active().base()..) {
             if base != contents.active().base() {
                 let follows = base == contents.end || (replay_all && base > contents.end);
-                if !follows || cut_at.is_some_and(|cut_at| base > cut_at) {
-                    break;
+                if cut_at.is_some_and(|cut_at| contents.end >= cut_at || (follows && base > cut_at))
+                {
+                    return Ok((bytes, Ending::Cut));
+                } else if follows {
+                    contents.end = base;
+                    contents.roll();
+                } else if file.size > 0 {
+                    return Ok((bytes, self.ending_before(base, contents)));
+                } else {
+                    continue;
                 }
-                contents.end = base;
-                contents.roll();
             }
             let before = contents.active().summary.size;
-            let whole = self.replay_segment(contents, file, cut_at, replay_all)?;
+            let ending = self.replay_segment(contents, file, cut_at)?;
             let active = contents.active_mut();
             active.written = active.summary.size;
             bytes += active.written - before;
-            if !whole {
-                break;
+            if !matches!(ending, Ending::Whole) {
+                return Ok((bytes, ending));
             }
         }
-        Ok(bytes)
+        Ok((bytes, Ending::Whole))
     }
 
-    /// Returns whether the segment was used to its end.
+    /// For a segment that does not start where the log ends. A cut that was interrupted leaves
+    /// such, and with them the file that it would have shortened last.
+    fn ending_before(&self, next: Offset, contents: &Contents) -> Ending {
+        let is_long = |segment: &Segment| self.size_of(segment.base()) > segment.summary.size;
+        if contents.segments.iter().any(is_long) {
+            return Ending::Cut;
+        }
+        Ending::Broken(format!("it ends at offset {}, but the next starts at {next}", contents.end))
+    }
+
     fn replay_segment(
-        &mut self,
+        &self,
         contents: &mut Contents,
         file: SegmentFile,
         cut_at: Option<Offset>,
-        replay_all: bool,
-    ) -> Result<bool, StorageError> {
+    ) -> Result<Ending, StorageError> {
         let (base, position) = (contents.active().base(), contents.active().summary.size);
         if position == file.size {
-            return Ok(true);
+            return Ok(Ending::Whole);
         }
         let mut scanner = Scanner::open(self.directory, base, position, file.size)?;
-        let fault = loop {
+        while contents.active().summary.size < file.size {
             if cut_at.is_some_and(|cut_at| contents.end >= cut_at) {
-                return Ok(contents.active().summary.size == file.size);
+                return Ok(Ending::Cut);
             }
             let batch = match scanner.advance()? {
                 Scanned::Batch(batch) => batch,
-                Scanned::Invalid(fault) => break fault,
-                Scanned::End => return Ok(true),
+                Scanned::Torn(fault) if !self.has_data_after(base) => {
+                    return Ok(Ending::Torn(fault));
+                }
+                Scanned::Torn(fault) | Scanned::Invalid(fault) => return Ok(Ending::Broken(fault)),
+                Scanned::End => break,
             };
-            if cut_at.is_some_and(|cut_at| batch.header.last_offset() >= cut_at) {
-                return Ok(false);
-            }
-            if batch.header.base_offset < contents.end
+            // No checksum covers these two, so the wrong one may be in a batch that was taken.
+            let (first, epoch) = (batch.header.base_offset, batch.header.leader_epoch);
+            if first < contents.end
+                || epoch < contents.epochs.last()
                 || !contents.active().can_index(&batch.header)
             {
-                break format!("offset {} is out of order", batch.header.base_offset);
+                let fault = format!("offset {first} in epoch {epoch} is out of order");
+                return Err(StorageError::damaged(scanner.path(), fault));
+            }
+            if cut_at.is_some_and(|cut_at| batch.header.last_offset() >= cut_at) {
+                return Ok(Ending::Cut);
             }
             contents.push(&batch, INDEX_INTERVAL_BYTES, file.modified_ms);
-        };
+        }
+        Ok(Ending::Whole)
+    }
 
-        let more_follows = matches!(scanner.advance()?, Scanned::Batch(_));
-        let was_flushed = self.flushed_end.map_or(replay_all, |flushed| contents.end < flushed);
-        if was_flushed && (more_follows || self.has_data_after(base)) {
-            return Err(StorageError::damaged(scanner.path(), fault));
+    /// Only what was never flushed may be cut without being asked for, and only a torn write
+    /// without a trace. With no checkpoint, all but that may have been flushed.
+    fn judge(
+        &mut self,
+        ending: Ending,
+        contents: &Contents,
+        cut_at: Option<Offset>,
+    ) -> Result<(), StorageError> {
+        let (segment, end) = (self.segment_path(contents.active().base()), contents.end);
+        let owed = cut_at.or(self.flushed_end);
+        let is_short = owed.is_some_and(|owed| end.max(self.start) < owed);
+        match ending {
+            Ending::Whole if is_short => {
+                Err(StorageError::damaged(&segment, format!("the log ends early, at offset {end}")))
+            }
+            Ending::Torn(fault) if is_short => Err(StorageError::damaged(&segment, fault)),
+            Ending::Broken(fault) if is_short || owed.is_none() => {
+                Err(StorageError::damaged(&segment, fault))
+            }
+            Ending::Cut | Ending::Whole => Ok(()),
+            Ending::Torn(fault) => {
+                warn!(?segment, end = end.0, "cutting a torn tail: {fault}");
+                Ok(())
+            }
+            Ending::Broken(fault) => {
+                self.lost_data = true;
+                let is_kept = if_there_is_room(self.keep_rest(contents.active()))?.is_some();
+                error!(?segment, end = end.0, is_kept, "cutting the log at damage: {fault}");
+                Ok(())
+            }
         }
-        let (segment, end) = (scanner.path(), contents.end.0);
-        if more_follows {
-            self.lost_data = true;
-            let kept = keep_copy(segment, contents.active().summary.size)?;
-            error!(
-                ?segment,
-                end,
-                ?kept,
-                "cutting the log at damage that whole batches follow: {fault}"
-            );
-        } else {
-            warn!(?segment, end, "cutting a torn tail: {fault}");
+    }
+
+    /// Saves all that follows `active` for the operator, beside the segments.
+    fn keep_rest(&mut self, active: &Segment) -> Result<(), StorageError> {
+        let later: Vec<_> = self.files.range(active.base().next()..).map(|(&it, _)| it).collect();
+        for base in later.into_iter().rev() {
+            let segment = self.segment_path(base);
+            self.disk.rename(&segment, &kept_name(&segment, 0))?;
+            // What is left of it, which is its indexes, goes with the cut.
+            self.files.entry(base).and_modify(|file| file.size = 0);
         }
-        Ok(false)
+        if self.size_of(active.base()) > active.summary.size {
+            keep_copy(&self.segment_path(active.base()), active.summary.size)?;
+        }
+        Ok(())
     }
 
     /// Makes the files match what was recovered. The recovery point is lowered first, so that a
     /// crash on the way leaves a log that is longer than its checkpoint, never shorter.
-    fn cut(&self, recovered: &mut Recovered, replay_all: bool) -> Result<(), StorageError> {
+    fn cut_after_checkpoint(
+        &self,
+        recovered: &mut Recovered,
+        replay_all: bool,
+    ) -> Result<(), StorageError> {
         let contents = &mut recovered.contents;
         // Bytes that were spliced to a socket still alias the file, so a cut file never grows again.
         if self.size_of(contents.active().base()) > contents.active().summary.size {
             contents.roll();
         }
-        if replay_all || self.checkpoints.last().is_some_and(|&last| last > recovered.checkpointed)
-        {
-            let unsynced = contents.segments.range(contents.place_of(recovered.checkpointed)..);
-            for segment in unsynced.filter(|segment| segment.summary.size > 0) {
-                self.disk.sync(&self.segment_path(segment.base()))?;
-            }
-            Checkpoint::of(contents, recovered.high_watermark).store(self.disk, self.directory)?;
-            (recovered.checkpointed, recovered.bytes_since_checkpoint) = (contents.end, 0);
+        if self.flushed_end.is_some_and(|flushed| flushed > contents.end) {
+            self.store_checkpoint(recovered)?;
+        } else if replay_all || self.checkpoints.last() > Some(&recovered.checkpointed) {
+            if_there_is_room(self.store_checkpoint(recovered))?;
         }
+        self.cut(&recovered.contents)
+    }
 
-        let mut removed = false;
+    fn store_checkpoint(&self, recovered: &mut Recovered) -> Result<(), StorageError> {
+        let contents = &recovered.contents;
+        let unsynced = contents.segments.range(contents.place_of(recovered.checkpointed)..);
+        for segment in unsynced.filter(|segment| segment.summary.size > 0) {
+            self.disk.sync(&self.segment_path(segment.base()))?;
+        }
+        Checkpoint::of(contents, recovered.high_watermark).store(self.disk, self.directory)?;
+        (recovered.checkpointed, recovered.bytes_since_checkpoint) = (contents.end, 0);
+        Ok(())
+    }
+
+    /// Works from the back, and shortens a file only when those behind it are gone for good.
+    fn cut(&self, contents: &Contents) -> Result<(), StorageError> {
+        let (mut is_removed, mut long) = (false, Vec::new());
         for (&base, file) in self.files.iter().rev() {
             let kept = Some(&contents.segments[contents.place_of(base)]);
             match kept.filter(|kept| kept.base() == base).map(|kept| kept.summary.size) {
                 Some(size) if size == file.size => {}
-                Some(size) if size > 0 => self.disk.shorten(&self.segment_path(base), size)?,
+                Some(size) if size > 0 => long.push((self.segment_path(base), size)),
                 _ => {
-                    remove_segment(self.directory, base)?;
-                    removed = true;
+                    remove_segment(self.disk, self.directory, base)?;
+                    is_removed = true;
                 }
             }
         }
-        if removed { self.disk.sync(self.directory) } else { Ok(()) }
+        if is_removed {
+            self.disk.sync(self.directory)?;
+        }
+        long.iter().try_for_each(|(path, size)| self.disk.shorten(path, *size))
     }
 }
 
-/// Saves what follows `position` for the operator, beside the segment.
-fn keep_copy(segment: &Path, position: u64) -> Result<PathBuf, StorageError> {
-    let copy = segment.with_added_extension(format!("cut-at-{position}"));
+fn kept_name(segment: &Path, position: u64) -> PathBuf {
+    segment.with_added_extension(format!("cut-at-{position}"))
+}
+
+fn keep_copy(segment: &Path, position: u64) -> Result<(), StorageError> {
+    let copy = kept_name(segment, position);
     let save = || {
         let mut source = fs::File::open(segment)?;
         source.seek(SeekFrom::Start(position))?;
@@ -396,6 +491,5 @@ fn keep_copy(segment: &Path, position: u64) -> Result<PathBuf, StorageError> {
         io::copy(&mut source, &mut target)?;
         target.sync_all()
     };
-    save().during("write", &copy)?;
-    Ok(copy)
+    save().inspect_err(|_| _ = fs::remove_file(&copy)).during("write", &copy)
 }

@@ -95,6 +95,9 @@ area! { server, "The broker",
     /// How often it is noted how far each log is flushed, which is where crash recovery begins.
     log_flush_offset_checkpoint_interval_ms: i32 =
         broker("log.flush.offset.checkpoint.interval.ms", int(1..)).default("60000");
+    /// The time before each round of reading all logs back to find damage. A round reads at most
+    /// 10 MiB/s.
+    log_scrub_interval_ms: i64 = broker("kring.log.scrub.interval.ms", long(1..)).default("86400000");
     /// Whether topics with the policy `compact` are compacted.
     log_cleaner_enable: bool = broker("log.cleaner.enable", BOOLEAN).default("true");
     /// How long compaction rests when it finds nothing to do.

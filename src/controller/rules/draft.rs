@@ -58,6 +58,7 @@ impl<'a> Draft<'a> {
             Request::ReplicasFailed { broker, epoch, partitions } => {
                 self.fail_replicas(broker, epoch, &partitions)
             }
+            Request::Condition(report) => self.take_condition(report),
             Request::Positions { broker, epoch, positions } => {
                 self.take_positions(broker, epoch, &positions)
             }

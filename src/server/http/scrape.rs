@@ -130,6 +130,8 @@ impl Scrape {
         page.sample(&[], self.tally.isr_expands);
         page.counter("isr_shrinks_total", "Replicas that left the ISR of a partition led here");
         page.sample(&[], self.tally.isr_shrinks);
+        page.gauge("damaged_replicas", "Replicas with damage that no sound copy has replaced yet");
+        self.by_shard(page, |it| it.damaged);
         page.gauge("offline_log_directories", "Log directories that have failed");
         page.sample(&[], self.offline_directories);
     }

@@ -53,12 +53,23 @@ impl Partition {
         {
             self.rebuild(self.log.restart_at(first.base_offset)).await?;
         }
+        let asked = self.log.assigned_end();
         while self.may_copy_in(epoch)
             && let Some(batch) = Batch::split_from(&mut records)
                 .map_err(|fault| CopyError::Batch(fault.to_string()))?
         {
             let BatchHeader { base_offset, leader_epoch, size, .. } = batch.header;
-            if base_offset < self.log.assigned_end()
+            // No checksum covers the offset or the epoch, so the next batch vouches for them. One
+            // that follows a gap is fetched again for that, unless it came first.
+            let (end, next) = (self.log.assigned_end(), BatchHeader::parse(&records).ok());
+            if base_offset > end && end > asked && next.is_none() {
+                break;
+            }
+            let is_contradicted = next.is_some_and(|next| {
+                next.base_offset < batch.header.next_offset() || next.leader_epoch < leader_epoch
+            });
+            if base_offset < end
+                || is_contradicted
                 || !(self.log.last_epoch()..=epoch).contains(&leader_epoch)
             {
                 let fault = format!("offset {base_offset} in epoch {leader_epoch} is out of order");

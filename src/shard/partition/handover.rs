@@ -28,6 +28,7 @@ impl Partition {
     pub(in crate::shard) fn can_move(&self) -> bool {
         self.coordinator().is_none()
             && self.log.failure().is_none()
+            && !self.is_damaged()
             && !self.relocation.is_running()
     }
 

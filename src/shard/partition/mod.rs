@@ -3,6 +3,7 @@
 mod append;
 mod follow;
 mod handover;
+mod healing;
 mod offsets;
 mod read;
 mod refusals;
@@ -22,6 +23,7 @@ pub(super) use handover::MovingPartition;
 pub use offsets::{OffsetQuery, Visibility};
 pub use refusals::Refusals;
 
+use self::healing::Healing;
 use self::refusals::FirstBatches;
 use self::relocation::Relocation;
 use self::role::Role;
@@ -41,6 +43,7 @@ pub struct Partition {
     log: Rc<Log>,
     directory: Cell<usize>,
     relocation: Relocation,
+    healing: Healing,
     role: RefCell<Role>,
     /// Appends that wait to be stable, and those that wait to be committed.
     stable_waiters: Waiters,
@@ -99,6 +102,7 @@ impl Partition {
             shard: Rc::clone(shard),
             directory: Cell::new(directory),
             relocation: Relocation::default(),
+            healing: Healing::default(),
             role: RefCell::new(Role::Idle),
             stable_waiters: Waiters::default(),
             commit_waiters: Waiters::default(),
@@ -192,6 +196,9 @@ impl Partition {
         if let Some(failure) = self.log.failure() {
             self.on_failure(failure);
         }
+        if self.is_damaged() {
+            self.heal_if_needed();
+        }
     }
 
     /// Passes on whatever has moved: to the log, to waiting appends, and to waiting fetches.
@@ -226,6 +233,9 @@ impl Partition {
         if matches!(*self.role.borrow(), Role::Stopped) {
             return;
         }
+        if failure.is_damage() {
+            return self.take(Role::Idle);
+        }
         self.stand_down();
         if failure.is_disk_failure() {
             self.shard.report_failure(self.directory(), failure);
@@ -241,6 +251,9 @@ impl Partition {
             return;
         }
         warn!(partition = %self.log.stored().name, "refusing writes for now: {failure}");
+        if self.log.discard_damaged_files() {
+            warn!(partition = %self.log.stored().name, "deleting its damaged files to make room");
+        }
         self.unload_coordinator();
         let partition = Rc::clone(self);
         runtime::spawn_background(async move {
@@ -263,7 +276,7 @@ impl Partition {
     fn read_failed(&self, error: &StorageError) -> ResponseError {
         if error.is_device_error() {
             self.log.fail(error.clone());
-        } else if self.log.failure().is_none() {
+        } else if self.log.failure().is_none() && !error.is_damage() {
             error!(partition = %self.log.stored().name, "a read failed: {error}");
         }
         ResponseError::KafkaStorageError

@@ -58,8 +58,15 @@ impl Partition {
 
         let max_bytes =
             throttle_rate.map_or(max_bytes, |it| max_bytes.min(Throttle::transfer_bytes(it)));
-        let read = self.log.read(position.offset..until, max_bytes, at_least_one, wall_clock_ms());
+        // Not every client looks at checksums, so a log that is known to be damaged does it for them.
+        let sound_until = match self.is_damaged() {
+            true => Box::pin(self.verify(position.offset, max_bytes)).await?.min(until),
+            false => until,
+        };
+        let read =
+            self.log.read(position.offset..sound_until, max_bytes, at_least_one, wall_clock_ms());
         fetched.records = read.await.map_err(|error| self.read_failed(&error))?;
+        self.check_if_read_again(position.offset, &fetched.records);
         // A replica that lost its role during the read may have cut what was read.
         self.serving_epoch(Some(epoch), true)?;
         // If the start has passed the reader meanwhile, the records would follow a gap.

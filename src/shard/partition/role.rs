@@ -22,7 +22,7 @@ pub(super) enum Role {
         source: Source,
         epoch: LeaderEpoch,
     },
-    /// Deleted, offline or shutting down; it takes no other role again.
+    /// Deleted, on a failed disk or shutting down; it takes no other role again.
     Stopped,
 }
 
@@ -47,10 +47,14 @@ impl Partition {
                     false => Lane::for_replica(&view, topic, id, state),
                 };
                 self.follow(Source { leader, lane }, state.leader_epoch);
+                if state.isr.contains(&me) {
+                    self.log.discard_damaged_files();
+                }
             }
             _ => self.take(Role::Idle),
         }
         self.replicas_moved.notify();
+        self.heal_if_needed();
     }
 
     fn configure(&self, config: &TopicConfig) {

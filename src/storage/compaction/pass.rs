@@ -11,7 +11,6 @@ use super::plan::{CompactionPolicy, Progress, Source, take_group};
 use crate::ids::Offset;
 use crate::protocol::{Batch, BatchError, Codec};
 use crate::runtime;
-use crate::storage::disk::remove_if_present;
 use crate::storage::log::Replacement;
 use crate::storage::{Disk, Log, StorageError};
 
@@ -194,6 +193,6 @@ impl Pass<'_> {
     }
 
     async fn discard(&self, path: PathBuf) -> Result<(), StorageError> {
-        self.disk.run(move |_| remove_if_present(&path)).await
+        self.disk.run(move |disk| disk.remove_if_present(&path)).await
     }
 }

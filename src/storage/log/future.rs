@@ -17,9 +17,8 @@ use crate::runtime::{self, File};
 use crate::storage::error::During;
 use crate::storage::index::IndexDigest;
 use crate::storage::layout::{
-    CHECKPOINT, LOG, OFFSET_INDEX, TIME_INDEX, entries, file_at, parse_file_name,
+    CHECKPOINT, LOG, OFFSET_INDEX, TIME_INDEX, entries, file_at, parse_file_name, remove_segment,
 };
-use crate::storage::recovery::remove_segment;
 use crate::storage::segment::SegmentId;
 use crate::storage::{Disk, StorageError, StoredLog};
 
@@ -155,7 +154,8 @@ impl<'a> FutureLog<'a> {
         self.open.take_if(|open| bases.contains(&open.base));
         self.has_unsynced_names = true;
         let path = self.stored.path.clone();
-        let remove = move |_: &Disk| bases.iter().try_for_each(|&base| remove_segment(&path, base));
+        let remove =
+            move |disk: &Disk| bases.iter().try_for_each(|&base| remove_segment(disk, &path, base));
         self.log.disk().run(remove).await
     }
 

@@ -4,6 +4,7 @@
 //! and *synced* by another. Readers and acknowledgements see only the *stable* end: the written
 //! one, held back at any batch that `flush.messages` wants synced first.
 
+mod damage;
 mod future;
 mod handover;
 mod read;
@@ -85,6 +86,8 @@ struct State {
     written: Offset,
     synced: Offset,
     stable: Offset,
+    /// An earlier run may have acknowledged all before this, although it is not stable yet.
+    recovered_end: Offset,
     /// The offset ranges of batches that are not stable until they are synced.
     barriers: VecDeque<(Offset, Offset)>,
     /// Where the last barrier or sync ended, from which `flush.messages` counts.
@@ -109,18 +112,30 @@ struct State {
     /// Rises when segments go away, which tells a read in progress to start again.
     generation: u64,
     failure: Option<StorageError>,
+    /// The first damage that a read has met. The rest of the log can still be used.
+    damage: Option<StorageError>,
+    /// The files that this log has replaced are still kept.
+    has_damaged_files: bool,
 }
 
 impl State {
     fn new(recovered: Recovered, settings: LogSettings, generation: u64) -> Self {
-        let Recovered { contents, high_watermark, checkpointed, bytes_since_checkpoint, .. } =
-            recovered;
+        let Recovered {
+            contents,
+            high_watermark,
+            checkpointed,
+            bytes_since_checkpoint,
+            damage,
+            has_damaged_files,
+            ..
+        } = recovered;
         Self {
             settings,
             high_watermark,
             written: contents.end,
             synced: checkpointed,
             stable: checkpointed,
+            recovered_end: contents.end,
             barriers: VecDeque::new(),
             flush_counted_from: checkpointed,
             sync_wanted: checkpointed,
@@ -138,6 +153,8 @@ impl State {
             rearranging: false,
             generation,
             failure: None,
+            damage,
+            has_damaged_files,
             contents,
         }
     }
@@ -152,7 +169,7 @@ impl State {
 }
 
 impl Log {
-    /// Opens an existing log, and says whether it has lost something that had been flushed.
+    /// Opens an existing log, and says whether it has lost something that was written.
     /// What follows its checkpoint is not stable until [`Log::configure`] is called.
     pub async fn open(
         storage: Rc<ShardStorage>,
@@ -272,7 +289,12 @@ impl Log {
     pub fn fail(&self, error: StorageError) {
         let mut state = self.state.borrow_mut();
         state.queue.clear();
-        if state.failure.as_ref().is_none_or(StorageError::is_shortage) {
+        // A shortage and damage can both be mended, so they give way to what is worse.
+        let gives_way = |former: &StorageError| {
+            former.is_shortage()
+                || (former.is_damage() && !error.is_shortage() && !error.is_damage())
+        };
+        if state.failure.as_ref().is_none_or(gives_way) {
             state.failure = Some(error);
         }
         drop(state);
@@ -315,7 +337,10 @@ impl Log {
             return Ok(file);
         }
         let path = self.segment_path(base);
-        let file = File::open(&path).await.during("open", &path)?;
+        let file = File::open(&path)
+            .await
+            .during("open", &path)
+            .map_err(StorageError::absence_as_damage)?;
         if self.has_segment(id, base) {
             self.storage.keep_file(id, file.clone());
         }

@@ -1,6 +1,7 @@
 //! Reading: finds whole batches, and answers with where they are instead of their bytes.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Log;
 use crate::ids::Offset;
-use crate::protocol::{BATCH_HEADER_BYTES, Batch, BatchHeader};
+use crate::protocol::{BATCH_HEADER_BYTES, Batch, BatchError, BatchHeader};
 use crate::runtime::{self, File, FileRange, Piece};
 use crate::storage::StorageError;
 use crate::storage::error::During;
@@ -90,24 +91,14 @@ impl Log {
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> Result<Vec<Batch>, StorageError> {
-        let path = &self.stored().path;
-        let mut batches = Vec::new();
-        for piece in self.read(offsets, max_bytes, true, 0).await?.pieces {
-            let mut bytes = match piece {
-                Piece::Framing(bytes) | Piece::Memory(bytes) => bytes,
-                Piece::File(FileRange { file, position, length, .. }) => {
-                    file.read_exact_at(position, length).await.during("read", path)?
-                }
-            };
-            let damaged = |fault| StorageError::damaged(path, fault);
-            while let Some(batch) = Batch::split_from(&mut bytes).map_err(damaged)? {
-                batches.push(batch);
-            }
-        }
-        Ok(batches)
+        self.consistently(async || {
+            let records = self.read(offsets.clone(), max_bytes, true, 0).await?;
+            load_batches(&self.stored().path, records).await
+        })
+        .await
     }
 
-    /// Repeats `attempt` until no segment has gone away under it.
+    /// Repeats `attempt` until no segment has gone away under it, and notes the damage that it met.
     pub(super) async fn consistently<T>(
         &self,
         attempt: impl AsyncFn() -> Result<T, StorageError>,
@@ -117,7 +108,7 @@ impl Log {
             let generation = self.state.borrow().generation;
             let result = attempt().await;
             if generation == self.state.borrow().generation {
-                return result;
+                return result.map_err(|error| self.note_if_damage(error));
             }
         }
     }
@@ -209,6 +200,31 @@ impl Log {
     }
 }
 
+/// No checksum covers a batch's length or its first offset, so they must fit their neighbours.
+async fn load_batches(log: &Path, records: Records) -> Result<Vec<Batch>, StorageError> {
+    let (mut batches, mut next) = (Vec::new(), Offset(0));
+    for piece in records.pieces {
+        let mut bytes = match piece {
+            Piece::Framing(bytes) | Piece::Memory(bytes) => bytes,
+            Piece::File(FileRange { file, position, length, .. }) => {
+                file.read_exact_at(position, length).await.during("read", log)?
+            }
+        };
+        while !bytes.is_empty() {
+            let batch =
+                Batch::split_from(&mut bytes).and_then(|it| it.ok_or(BatchError::Truncated));
+            let batch = batch.map_err(|fault| StorageError::damaged(log, fault))?;
+            let first = batch.header.base_offset;
+            if first < next || batch.header.next_offset() > records.until {
+                return Err(StorageError::damaged(log, format!("offset {first} is out of order")));
+            }
+            next = batch.header.next_offset();
+            batches.push(batch);
+        }
+    }
+    Ok(batches)
+}
+
 impl SegmentReader<'_> {
     /// A position from the index. An index that has gone meanwhile gives 0, which is only slower.
     pub fn look_up(&self, look_up: impl FnOnce(&Index) -> u64) -> u64 {
@@ -219,7 +235,7 @@ impl SegmentReader<'_> {
         self.sealed_index.clone().or(current.flatten()).map_or(0, |index| look_up(&index))
     }
 
-    async fn find_offset(
+    pub async fn find_offset(
         &self,
         offset: Offset,
     ) -> Result<Option<(u64, BatchHeader)>, StorageError> {
@@ -267,6 +283,7 @@ impl SegmentReader<'_> {
         mut position: u64,
         wanted: impl Fn(u64, &BatchHeader) -> bool,
     ) -> Result<Option<(u64, BatchHeader)>, StorageError> {
+        let mut next = self.summary.base;
         while position < self.written {
             let start = position;
             let window = self.read_at(start, SCAN_BYTES.min(self.written - start) as usize).await?;
@@ -276,6 +293,10 @@ impl SegmentReader<'_> {
                 if position + header.size as u64 > self.written {
                     return Err(self.damaged(position, "a batch is longer than the segment"));
                 }
+                if header.base_offset < next || header.next_offset() > self.until {
+                    return Err(self.damaged(position, "a batch's offset is out of order"));
+                }
+                next = header.next_offset();
                 if wanted(position, &header) {
                     return Ok(Some((position, header)));
                 }

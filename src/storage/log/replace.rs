@@ -14,7 +14,7 @@ use crate::ids::Offset;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::compaction::{CompactionPolicy, Plan, Progress, Source};
 use crate::storage::error::During;
-use crate::storage::recovery::remove_segment;
+use crate::storage::layout::remove_segment;
 use crate::storage::segment::Segment;
 use crate::storage::tail::LogTail;
 use crate::storage::{Disk, Producers, StorageError};
@@ -120,7 +120,7 @@ impl Log {
         self.store_checkpoint(Some(&replacement)).await?;
 
         self.begin_rearranging();
-        let renamed = self.disk().run(move |_| rename_over(&new, &target)).await;
+        let renamed = self.disk().run(move |disk| rename_over(disk, &new, &target)).await;
         let sources = replacement.sources.clone();
         {
             let mut state = self.state.borrow_mut();
@@ -135,7 +135,9 @@ impl Log {
         sources.iter().for_each(|source| self.storage.forget(source.id));
         let removal = move |disk: &Disk| {
             drop(old_file);
-            sources[1..].iter().try_for_each(|it| remove_segment(&directory, it.summary.base))?;
+            sources[1..]
+                .iter()
+                .try_for_each(|it| remove_segment(disk, &directory, it.summary.base))?;
             disk.sync(&directory)
         };
         self.disk().run(removal).await
@@ -164,8 +166,8 @@ pub(super) fn backdate(path: &Path, appended_ms: i64) -> Result<(), StorageError
 }
 
 /// Returns the old file, open, so that its blocks are not freed while readers wait.
-fn rename_over(new: &Path, target: &Path) -> Result<fs::File, StorageError> {
+fn rename_over(disk: &Disk, new: &Path, target: &Path) -> Result<fs::File, StorageError> {
     let old = fs::File::open(target).during("open", target)?;
-    fs::rename(new, target).during("rename", new)?;
+    disk.rename_unsynced(new, target)?;
     Ok(old)
 }

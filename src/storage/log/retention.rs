@@ -5,7 +5,8 @@ use std::rc::Rc;
 use super::{Log, State};
 use crate::ids::Offset;
 use crate::storage::StorageError;
-use crate::storage::recovery::remove_segment;
+use crate::storage::error::if_there_is_room;
+use crate::storage::layout::{ensure_segment, remove_segment};
 use crate::storage::segment::SegmentId;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,18 +29,27 @@ impl Log {
     /// Raises the start, at most to the high watermark, and returns once that is durable.
     pub async fn delete_before(self: &Rc<Self>, start: Offset) -> Result<(), StorageError> {
         let _upkeep = self.upkeep.lock().await;
+        // Only a log that agrees with its files can store a checkpoint.
+        if_there_is_room(self.roll_back().await)?;
         let passed = self.state.borrow_mut().raise_start(start)?;
         passed.iter().for_each(|&(id, _)| self.storage.forget(id));
         self.progress();
         // The checkpoint comes first, because it holds the producers of the deleted batches. But on
         // a full disk it cannot be written before they are deleted.
         let stored = self.checkpoint_if_stale().await;
-        if stored.as_ref().is_err_and(|error| !error.is_shortage()) || passed.is_empty() {
-            return stored;
-        }
-        let path = self.stored().path;
+        let Some(&(_, last)) = passed.last() else { return stored };
+        let is_stored = if_there_is_room(stored)?.is_some();
+        let (path, first_kept) =
+            (self.stored().path, self.state.borrow().contents.segments[0].base());
         let removal = self.storage.disk.run(move |disk| {
-            passed.into_iter().try_for_each(|(_, base)| remove_segment(&path, base))?;
+            for (_, base) in passed {
+                // Without the checkpoint, only the next file's name says where the log goes on.
+                if base == last && !is_stored {
+                    ensure_segment(&path, first_kept)?;
+                    disk.sync(&path)?;
+                }
+                remove_segment(disk, &path, base)?;
+            }
             disk.sync(&path)
         });
         self.failing_unless_shortage(removal.await)?;

@@ -1,10 +1,13 @@
 //! Finding records by their timestamps.
 
+use std::io;
+
 use super::Log;
 use super::read::SegmentReader;
 use crate::ids::{LeaderEpoch, Offset};
 use crate::protocol::{Batch, BatchError, BatchHeader};
 use crate::storage::StorageError;
+use crate::storage::error::During;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimestampedOffset {
@@ -81,11 +84,14 @@ impl Log {
             let mut bytes = segment.read_at(at, header.size).await?;
             // Inflating a batch can take long.
             let look_inside = move |_: &_| {
-                let batch = Batch::split_from(&mut bytes)?.expect("the batch is whole");
-                first_record(&batch, timestamp, from, inflate_limit)
+                let batch = Batch::split_from(&mut bytes)?.ok_or(BatchError::Truncated)?;
+                Ok::<_, BatchError>(first_record(&batch, timestamp, from, inflate_limit))
             };
             let found = self.storage.disk.run(look_inside).await;
-            if let Some(found) = found.map_err(|fault| segment.damaged(at, fault))? {
+            let found = found.map_err(|fault| segment.damaged(at, fault))?;
+            // A batch with the right checksum is as its producer sent it, and so is no damage.
+            let path = self.segment_path(segment.summary.base);
+            if let Some(found) = found.map_err(io::Error::other).during("search", &path)? {
                 return Ok(Some(found));
             }
             position = at + header.size as u64;

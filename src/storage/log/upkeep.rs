@@ -7,6 +7,7 @@ use super::{Log, Replacement, State};
 use crate::ids::Offset;
 use crate::runtime;
 use crate::storage::checkpoint::Checkpoint;
+use crate::storage::error::if_there_is_room;
 use crate::storage::recovery::{self, Recovered};
 use crate::storage::segment::Summary;
 use crate::storage::{Disk, StorageError};
@@ -112,39 +113,58 @@ impl Log {
 
     /// Durably removes every batch that reaches `offset`. Nothing may be appended meanwhile.
     pub async fn truncate(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
-        if offset < self.start() {
-            return self.restart_at(offset).await;
-        }
-        self.rebuild(true, move |disk, path| recovery::recover(disk, path, Some(offset))).await
+        let _upkeep = self.upkeep.lock().await;
+        if offset < self.start() { self.reset(offset).await } else { self.cut(offset).await }
+    }
+
+    async fn cut(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
+        let cut = move |disk: &Disk, path: &Path, written: Offset| {
+            recovery::recover(disk, path, Some(offset.min(written)))
+        };
+        self.rebuild(true, cut).await
     }
 
     /// Durably empties the log, and makes it start at `offset`.
     pub async fn restart_at(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
-        self.rebuild(false, move |disk, path| recovery::reset(disk, path, offset)).await
+        let _upkeep = self.upkeep.lock().await;
+        self.reset(offset).await
+    }
+
+    async fn reset(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
+        self.rebuild(false, move |disk, path, _| recovery::reset(disk, path, offset)).await
     }
 
     /// After a shortage, rolls back everything that was not stable and takes appends again.
     pub async fn repair(self: &Rc<Self>) -> Result<(), StorageError> {
-        self.truncate(self.stable_end()).await
+        let _upkeep = self.upkeep.lock().await;
+        self.roll_back().await
     }
 
+    /// Does nothing unless the log has failed. The caller holds the upkeep lock.
+    pub(super) async fn roll_back(self: &Rc<Self>) -> Result<(), StorageError> {
+        let kept = self.stable_end().max(self.state.borrow().recovered_end);
+        if self.failure().is_some() { self.cut(kept).await } else { Ok(()) }
+    }
+
+    /// `job` is given the log's directory, and the end of what is written there. The caller holds
+    /// the upkeep lock.
     async fn rebuild(
         self: &Rc<Self>,
         keeps_start: bool,
-        job: impl FnOnce(&Disk, &Path) -> Result<Recovered, StorageError> + Send + 'static,
+        job: impl FnOnce(&Disk, &Path, Offset) -> Result<Recovered, StorageError> + Send + 'static,
     ) -> Result<(), StorageError> {
-        let _upkeep = self.upkeep.lock().await;
         self.idle().await;
         self.state.borrow().check_unless_shortage()?;
         self.begin_rearranging();
         // A sync that began now would vouch for offsets that are about to be used again.
         self.state.borrow_mut().syncing = true;
         let (stored, exists) = (self.stored(), self.state.borrow().directory_exists);
+        let written = self.state.borrow().written;
         let rebuilding = self.storage.disk.run(move |disk| {
             if !exists {
                 stored.create(disk)?;
             }
-            job(disk, &stored.path)
+            job(disk, &stored.path, written)
         });
         let result = rebuilding.await.and_then(|recovered| self.adopt(recovered, keeps_start));
         let settings = {
@@ -168,8 +188,11 @@ impl Log {
         let mut new = State::new(recovered, state.settings, state.generation);
         let end = new.contents.end;
         if keeps_start {
+            // Segments that retention has deleted without a checkpoint are not missed.
+            let is_missed = new.contents.start > state.contents.start;
+            new.damage = state.damage.take().or(new.damage.take().filter(|_| is_missed));
             let start = state.contents.start.min(end);
-            new.checkpoint_is_stale = start > new.contents.start;
+            new.checkpoint_is_stale = state.checkpoint_is_stale || start > new.contents.start;
             new.contents.raise_start(start);
             new.high_watermark = state.high_watermark.clamp(new.contents.start, end);
             new.contents.producers.settle(new.high_watermark);
@@ -203,15 +226,18 @@ impl Log {
         self.changed.until(is_idle).await;
     }
 
-    /// Makes everything durable, so that the next start reads no batch. Nothing may be appended.
+    /// Makes everything durable, and stores a checkpoint if there is room, so that the next start
+    /// reads no batch. Nothing may be appended.
     pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
-        if self.failure().is_some_and(|failure| failure.is_shortage()) {
+        let result = async {
             self.repair().await?;
-        }
-        let result = self.checkpoint().await;
+            self.checkpoint().await
+        };
+        let result = result.await;
         self.fail(StorageError::Closed);
         self.idle().await;
-        result
+        let state = self.state.borrow();
+        if state.synced >= state.stable { if_there_is_room(result).map(drop) } else { result }
     }
 
     /// Returns once the log's name is free; its files are removed in the background.

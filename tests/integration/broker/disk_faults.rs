@@ -5,10 +5,6 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_request::{
-    DeleteRecordsPartition, DeleteRecordsTopic,
-};
 use kring::config::Config;
 use kring::server::{Hooks, ServeError, serve};
 use tempfile::TempDir;
@@ -115,15 +111,7 @@ fn a_power_cut_keeps_what_the_flush_settings_and_delete_records_promised() {
     for topic in [&every, &timed, &trimmed, &lazy] {
         broker.client.produce(topic, 0, &Batch::of(["a", "b"]));
     }
-    let partition = DeleteRecordsPartition::default().with_offset(1);
-    let topics = vec![
-        DeleteRecordsTopic::default()
-            .with_name(trimmed.wire_name())
-            .with_partitions(vec![partition]),
-    ];
-    let deleted =
-        broker.client.connect().call(2, &DeleteRecordsRequest::default().with_topics(topics));
-    assert_eq!(deleted.topics[0].partitions[0].low_watermark, 1);
+    broker.client.delete_records(&trimmed, 1);
     let segment = format!("one/{}-0/{:020}.log", timed.name, 0);
     eventually("flush.ms has passed", || {
         let survivor = broker.injector.after_power_cut(broker.root.path());

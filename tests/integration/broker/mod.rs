@@ -1,9 +1,11 @@
 //! A standalone broker as a whole: crashes, failing disks, fetch paths, limits and start-up.
 
 mod crashes;
+mod damage;
 mod directories;
 mod disk_faults;
 mod fetch_paths;
+mod full_disk;
 mod hogs;
 mod limits;
 mod stalls;

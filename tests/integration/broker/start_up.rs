@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use crate::harness::{Batch, Broker, Program};
+use crate::storage::rig::edit;
 
 fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut found = BTreeMap::new();
@@ -85,6 +86,32 @@ fn logs_are_kept_when_the_metadata_store_is_missing() {
     let broker = stopped_with_a_topic();
     fs::remove_file(broker.log_dir().join("metadata.redb")).unwrap();
     assert_refused(&broker, &broker.log_dir(), "metadata.redb");
+}
+
+#[test]
+fn a_flipped_bit_in_a_topic_id_does_not_make_a_log_that_of_a_deleted_topic() {
+    let broker = stopped_with_a_topic();
+    let mut files = contents(&broker.log_dir()).into_keys();
+    let path = files.find(|path| path.ends_with("partition.metadata")).unwrap();
+    edit(&path, |file| {
+        let letter = file[21..42].iter_mut().find(|byte| byte.is_ascii_alphabetic());
+        *letter.unwrap() ^= 0x20;
+    });
+    assert_refused(&broker, path.parent().unwrap(), "partition.metadata is damaged");
+}
+
+#[test]
+fn logs_are_kept_when_the_metadata_store_is_damaged() {
+    let flip_names: fn(&mut Vec<u8>) = |file| {
+        let names = (0..file.len()).filter(|&at| file[at..].starts_with(b"\"topic-"));
+        names.collect::<Vec<_>>().into_iter().for_each(|at| file[at + 1] ^= 1);
+    };
+    for harm in [flip_names, |file| file.truncate(file.len() / 2), Vec::clear] {
+        let broker = stopped_with_a_topic();
+        edit(&broker.log_dir().join("metadata.redb"), harm);
+        let log = contents(&broker.log_dir()).into_keys().find(|path| path.is_dir());
+        assert_refused(&broker, &log.unwrap(), "metadata");
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod balancing;
 mod commitment;
+mod damage;
 mod disks;
 mod failures;
 mod listeners;

@@ -2,25 +2,10 @@
 
 use std::fs;
 
-use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_request::{
-    DeleteRecordsPartition, DeleteRecordsTopic,
-};
-
 use super::replicas::{
     NO_FENCING_BY_TIME, identical_logs, roles, send, stored_bytes, topic_on, values, wait_for_isr,
 };
-use crate::harness::{Batch, Cluster, EARLIEST, Topic, eventually};
-
-fn delete_records(cluster: &Cluster, topic: &Topic, offset: i64) {
-    let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
-    let topics = vec![
-        DeleteRecordsTopic::default().with_name(topic.wire_name()).with_partitions(partitions),
-    ];
-    let request = DeleteRecordsRequest::default().with_topics(topics).with_timeout_ms(60_000);
-    let reply = cluster.client().leader(topic, 0).call(2, &request);
-    assert_eq!(reply.topics[0].partitions[0].low_watermark, offset, "{reply:?}");
-}
+use crate::harness::{Batch, Cluster, EARLIEST, eventually};
 
 #[test]
 fn a_broker_with_an_empty_disk_copies_everything_and_can_lead() {
@@ -54,12 +39,12 @@ fn a_follower_behind_the_leaders_start_begins_again_there() {
     for values in [["1", "2"], ["3", "4"], ["5", "6"]] {
         client.produce(&topic, 0, &Batch::of(values));
     }
-    delete_records(&cluster, &topic, 4);
+    client.delete_records(&topic, 4);
 
     cluster.broker(follower).restart();
     wait_for_isr(&client, &topic, 0, &[leader, follower]);
     // This returns once the follower has the same start.
-    delete_records(&cluster, &topic, 4);
+    client.delete_records(&topic, 4);
     cluster.broker(leader).kill();
     wait_for_isr(&client, &topic, 0, &[follower]);
     assert_eq!(client.offset(&topic, 0, EARLIEST), 4);
@@ -74,7 +59,7 @@ fn deleted_records_stay_deleted_when_both_replicas_crash_and_the_follower_leads(
     for value in ["0", "1", "2"] {
         client.produce(&topic, 0, &Batch::of([value]));
     }
-    delete_records(&cluster, &topic, 2);
+    client.delete_records(&topic, 2);
     cluster.broker(leader).kill();
     wait_for_isr(&client, &topic, 0, &[follower]);
     cluster.broker(follower).restart();

@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition,
 };
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, FindCoordinatorRequest, MetadataResponse,
+    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, FindCoordinatorRequest,
+    MetadataResponse,
 };
 
 use super::{Batch, Connection, LATEST, Record, Topic, eventually, eventually_ok, text, unique};
@@ -157,6 +161,18 @@ impl Client {
             .with_timeout_ms(60_000);
         assert_eq!(self.connect().call(5, &request).responses[0].error_code.err(), None);
         eventually("the topic is gone", || self.metadata(&[&topic.name]).topics[0].error_code != 0);
+    }
+
+    /// Moves the start of partition 0, on every live replica.
+    #[track_caller]
+    pub fn delete_records(&self, topic: &Topic, offset: i64) {
+        let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
+        let topics = vec![
+            DeleteRecordsTopic::default().with_name(topic.wire_name()).with_partitions(partitions),
+        ];
+        let request = DeleteRecordsRequest::default().with_topics(topics).with_timeout_ms(60_000);
+        let reply = self.leader(topic, 0).call(2, &request);
+        assert_eq!(reply.topics[0].partitions[0].low_watermark, offset, "{reply:?}");
     }
 
     /// Appends a batch with `acks=all`, and returns its first offset.

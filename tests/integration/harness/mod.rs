@@ -6,6 +6,7 @@
 //! | the broker that conformance cases share: kring or Kafka | [`target`] |
 //! | requests on the wire | [`Client`], [`Connection`], [`Topic`] |
 //! | record batches, well or badly formed | [`Batch`] |
+//! | a file system that can be filled | [`SmallDisk`] |
 //! | to wait for a condition | [`eventually`] |
 //! | several krings, ZooKeeper, Kafka (feature `peers`) | `Cluster`, `ZooKeeper`, `Kafka` |
 //! | Kafka's tools, Java, Python, kcat, Go (feature `peers`) | [`Program`] |
@@ -30,6 +31,7 @@ mod peers;
 mod port;
 mod process;
 mod program;
+mod small_disk;
 mod target;
 mod topic;
 mod waiting;
@@ -50,6 +52,7 @@ pub use peers::peer;
 pub use port::Port;
 pub use process::Process;
 pub use program::{Finished, Program};
+pub use small_disk::SmallDisk;
 #[cfg(feature = "peers")]
 pub use target::{Target, target_cluster};
 pub use target::{is_kafka, target, target_with_two_directories};

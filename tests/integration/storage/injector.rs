@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::{fs, io};
 
+use fastrand::Rng;
 use kring::storage::Faults;
 use tempfile::TempDir;
 
@@ -15,6 +16,8 @@ use crate::harness::{PATIENCE, scratch_directory};
 pub enum Operation {
     Write,
     Sync,
+    /// Renaming, shortening or deleting.
+    Change,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +46,8 @@ struct State {
     synced: HashMap<u64, (fs::File, Synced)>,
     /// The directory to take pictures of before each operation, and the pictures.
     crash_points: Option<(Box<Path>, Vec<TempDir>)>,
+    /// Decides what the third kind of picture keeps, and holds those.
+    torn_points: Option<(Rng, Vec<TempDir>)>,
 }
 
 enum Synced {
@@ -107,6 +112,17 @@ impl Injector {
         state.crash_points.take().unwrap().1
     }
 
+    /// Has each crash point also noted as a power cut leaves it when the kernel has written every
+    /// name back, and of each file's unsynced bytes some at their front. It also adds the points
+    /// before each [`Operation::Change`].
+    pub fn record_torn_points(&self, seed: u64) {
+        self.lock().torn_points = Some((Rng::with_seed(seed), Vec::new()));
+    }
+
+    pub fn torn_points(&self) -> Vec<TempDir> {
+        self.lock().torn_points.take().unwrap().1
+    }
+
     /// Waits out a hold, and returns how many of `length` bytes may be written.
     fn pass(&self, operation: Operation, path: &Path, length: usize) -> io::Result<usize> {
         let path = path.to_str().unwrap();
@@ -117,7 +133,9 @@ impl Injector {
             |state: &mut State| place(state).is_some_and(|it| state.faults[it].2 == Fault::Hold);
         let mut state = self.lock();
         state.seen.push((operation, path.into()));
-        state.note_crash_point();
+        if operation != Operation::Change || state.torn_points.is_some() {
+            state.note_crash_point();
+        }
         state.held += 1;
         state = self.changed.wait_timeout_while(state, PATIENCE, is_held).unwrap().0;
         state.held -= 1;
@@ -139,6 +157,10 @@ impl Injector {
 impl Faults for Injector {
     fn before_write(&self, path: &Path, length: usize) -> io::Result<usize> {
         self.pass(Operation::Write, path, length)
+    }
+
+    fn before_change(&self, path: &Path) -> io::Result<()> {
+        if path.exists() { self.pass(Operation::Change, path, 0).map(drop) } else { Ok(()) }
     }
 
     /// A sync covers only what was there when it began.
@@ -182,20 +204,35 @@ impl State {
     fn note_crash_point(&mut self) {
         let Some((root, mut points)) = self.crash_points.take() else { return };
         let as_it_is = scratch_directory();
-        copy_tree(&root, as_it_is.path());
+        copy_tree(&root, as_it_is.path(), &mut |_, contents| contents);
+        if let Some((random, torn_points)) = &mut self.torn_points {
+            let mut tear = |inode, mut contents: Vec<u8>| {
+                let synced = match self.synced.get(&inode) {
+                    Some((_, Synced::File(synced))) => synced.as_slice(),
+                    _ => &[],
+                };
+                if !contents.starts_with(synced) {
+                    return synced.to_vec();
+                }
+                contents.truncate(random.usize(synced.len()..=contents.len()));
+                contents
+            };
+            copy_tree(&root, torn_points.push_mut(scratch_directory()).path(), &mut tear);
+        }
         points.extend([self.after_power_cut(&root), as_it_is]);
         self.crash_points = Some((root, points));
     }
 }
 
-fn copy_tree(from: &Path, to: &Path) {
+/// `keep` gets each file's inode and contents. What is deleted meanwhile is left out.
+fn copy_tree(from: &Path, to: &Path, keep: &mut impl FnMut(u64, Vec<u8>) -> Vec<u8>) {
     fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().flatten() {
+    for entry in fs::read_dir(from).into_iter().flatten().flatten() {
         let target = to.join(entry.file_name());
         if entry.path().is_dir() {
-            copy_tree(&entry.path(), &target);
-        } else {
-            fs::copy(entry.path(), target).unwrap();
+            copy_tree(&entry.path(), &target, keep);
+        } else if let (Ok(metadata), Ok(contents)) = (entry.metadata(), fs::read(entry.path())) {
+            fs::write(target, keep(metadata.ino(), contents)).unwrap();
         }
     }
 }

@@ -1,8 +1,11 @@
 //! The storage engine on real files, with a fault injector under its file layer.
 
+mod crashes;
+mod damage;
 mod durability;
 pub mod injector;
 mod model;
 mod moves;
+mod no_room;
 mod recovery;
 pub mod rig;

@@ -18,19 +18,19 @@ use crate::transactions::compaction::model::{POLICY, Subject};
 const DESTINATION: &str = "/other/";
 
 /// A second log directory, inside the rig's own so that crash points have both.
-fn other(rig: &Rig) -> PathBuf {
+pub fn other(rig: &Rig) -> PathBuf {
     let path = rig.root.path().join("other");
     fs::create_dir_all(&path).unwrap();
     path
 }
 
-async fn take_over(future: &mut FutureLog<'_>) -> Result<(), MoveError> {
+pub async fn take_over(future: &mut FutureLog<'_>) -> Result<(), MoveError> {
     let takeover = future.take_over(|| ()).await?.expect("the log is ready");
     takeover.delete_original().await.unwrap();
     takeover.finish().await.map_err(MoveError::Copy)
 }
 
-async fn batches(log: &Log) -> Vec<Batch> {
+pub async fn batches(log: &Log) -> Vec<Batch> {
     let (mut all, mut next) = (Vec::new(), log.start());
     while let batches = log.read_batches(next..Offset(i64::MAX), usize::MAX).await.unwrap()
         && let Some(last) = batches.last()

@@ -23,11 +23,10 @@ async fn stopped_with(batches: usize, settings: LogSettings) -> Rig {
 #[test]
 fn a_torn_or_zero_filled_tail_is_cut_and_its_file_never_grows_again() {
     type Damage = fn(&mut Vec<u8>);
-    let damages: [(Damage, i64); 4] = [
+    let damages: [(Damage, i64); 3] = [
         (|file| file.truncate(file.len() - 7), 9),
         (|file| file.extend([0; 5000]), 10),
         (|file| file.extend([0; 3]), 10),
-        (|file| file.iter_mut().rev().take(500).for_each(|byte| *byte = 0), 9),
     ];
     on_shard(async move || {
         for (damage, end) in damages {
@@ -94,14 +93,16 @@ fn a_log_without_its_checkpoints_is_rebuilt_from_its_batches() {
         rig.files("checkpoint").iter().try_for_each(fs::remove_file).unwrap();
         rig.reopen().await.unwrap();
         assert_eq!(rig.offsets().await, up_to(100));
-        assert_eq!(rig.last_sequence(), Some(99));
+        assert_eq!((rig.last_sequence(), rig.lost_data), (Some(99), true));
     });
 }
 
 #[test]
-fn damage_in_the_middle_of_flushed_data_is_never_taken_for_the_end() {
-    let damages: [fn(&Rig); 3] = [
+fn damage_in_flushed_data_is_never_taken_for_the_end() {
+    let damages: [fn(&Rig); 5] = [
         |rig| fs::remove_file(&rig.files("log")[1]).unwrap(),
+        |rig| fs::remove_file(&rig.files("log")[3]).unwrap(),
+        |rig| edit(&rig.files("log")[3], |file| file.truncate(file.len() - 1)),
         |rig| edit(&rig.files("log")[1], |file| file.truncate(5000)),
         |rig| {
             edit(&rig.files("log")[3], |file| file[500] ^= 1);
@@ -123,34 +124,31 @@ fn damage_in_the_middle_of_flushed_data_is_never_taken_for_the_end() {
 }
 
 #[test]
-fn flushed_records_that_are_missing_at_either_end_count_as_a_loss() {
+fn a_log_without_its_oldest_segment_serves_the_rest_and_counts_as_damaged() {
     on_shard(async || {
         let mut rig = stopped_with(100, segments_of(30_000)).await;
-        edit(&rig.files("log")[3], |file| file.truncate(file.len() - 1));
-        rig.reopen().await.unwrap();
-        assert!(rig.lost_data);
-        assert_eq!(rig.offsets().await, up_to(99));
-
-        rig.log.close().await.unwrap();
         fs::remove_file(&rig.files("log")[0]).unwrap();
         rig.reopen().await.unwrap();
-        assert!(rig.lost_data);
-        assert_eq!(rig.offsets().await, (28..99).collect::<Vec<_>>());
+        assert!(rig.lost_data && rig.log.damage().is_some());
+        assert_eq!(rig.offsets().await, (28..100).collect::<Vec<_>>());
     });
 }
 
 #[test]
-fn whole_batches_after_damage_in_the_unflushed_tail_are_kept_aside() {
-    on_shard(async || {
-        let mut rig = Rig::new(LogSettings::default());
-        rig.append(10, 0, SIZE).await;
-        rig.kill().await;
-        edit(&rig.files("log")[0], |file| file[4 * batch_bytes() + 100] ^= 1);
-        rig.reopen().await.unwrap();
-        assert!(rig.lost_data);
-        assert_eq!(rig.offsets().await, up_to(4));
-        let kept = rig.files(&format!("cut-at-{}", 4 * batch_bytes()));
-        assert_eq!(fs::read(&kept[0]).unwrap().len(), 6 * batch_bytes());
+fn what_follows_damage_in_the_unflushed_tail_is_kept_aside() {
+    // In a record, in the last batch, and in a length so that the batch looks torn.
+    let flips = [(4, 100), (9, 100), (4, 9), (9, 9)];
+    on_shard(async move || {
+        for (batch, byte) in flips {
+            let mut rig = Rig::new(LogSettings::default());
+            rig.append(10, 0, SIZE).await;
+            rig.kill().await;
+            edit(&rig.files("log")[0], |file| file[batch * batch_bytes() + byte] ^= 1);
+            rig.reopen().await.unwrap();
+            assert_eq!((rig.offsets().await, rig.lost_data), (up_to(batch as i64), true));
+            let kept = rig.files(&format!("cut-at-{}", batch * batch_bytes()));
+            assert_eq!(fs::read(&kept[0]).unwrap().len(), (10 - batch) * batch_bytes());
+        }
     });
 }
 

@@ -1,5 +1,6 @@
 //! One log on a real executor, in a scratch directory.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -158,6 +159,17 @@ pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut contents = fs::read(path).unwrap();
     change(&mut contents);
     fs::write(path, contents).unwrap();
+}
+
+/// By their paths from `directory`. A directory counts as an empty file.
+pub fn files_under(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(directory).into_iter().flatten().map(Result::unwrap) {
+        let (name, inside) = (PathBuf::from(entry.file_name()), files_under(&entry.path()));
+        files.extend(inside.into_iter().map(|(path, contents)| (name.join(path), contents)));
+        files.insert(name, fs::read(entry.path()).unwrap_or_default());
+    }
+    files
 }
 
 pub fn up_to(end: i64) -> Vec<i64> {

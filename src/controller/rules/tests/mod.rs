@@ -1,6 +1,7 @@
 //! Scenarios for the rules, short enough to read as a description of the protocol.
 
 mod brokers;
+mod damage;
 mod member;
 mod moves;
 mod plans;

@@ -1,0 +1,121 @@
+//! What a replica does about damage in its log.
+//!
+//! It asks the controller to list it as offline, which keeps it out of the ISR. Once that is in the
+//! image and another replica leads, it empties its log, and asks to be let back in. One that can
+//! still be read is listed only while the ISR has another member, so an only copy serves on.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use tracing::{error, warn};
+
+use super::{Partition, REPAIR_BACKOFF_MS, Role};
+use crate::ids::Offset;
+use crate::link::{Condition, ConditionReport};
+use crate::runtime::{self, Piece};
+use crate::shard::Timers;
+use crate::storage::Records;
+
+/// A reader that gets the same records again after this long may have found them damaged.
+const STUCK_AFTER_MS: u64 = 500;
+const REST_AFTER_CHECK_MS: u64 = 10_000;
+
+#[derive(Default)]
+pub(super) struct Healing {
+    is_running: Cell<bool>,
+    is_logged: Cell<bool>,
+    /// Where the last read of cold records began, and from when a repeat has them checked.
+    cold_read: Cell<Option<(Offset, u64)>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Report(ConditionReport),
+    StartAfresh,
+}
+
+impl Partition {
+    pub(in crate::shard) fn is_damaged(&self) -> bool {
+        self.log.damage().is_some()
+    }
+
+    /// Call it when the log's damage or the image may have changed.
+    pub(super) fn heal_if_needed(self: &Rc<Self>) {
+        if let Some(damage) = self.log.damage()
+            && !self.healing.is_logged.replace(true)
+        {
+            let (name, is_offline) = (self.log.stored().name, self.is_offline());
+            error!(partition = %name, is_offline, "the replica needs a sound copy: {damage}");
+        }
+        if self.next_step().is_some() && !self.healing.is_running.replace(true) {
+            runtime::spawn_background(Rc::clone(self).heal());
+        }
+    }
+
+    fn next_step(&self) -> Option<Step> {
+        let (view, partition) = (self.shard.view(), self.id());
+        let (state, broker) = (view.image.partition(partition)?, view.config.node_id);
+        let is_listed = state.offline.contains(&broker);
+        let condition = match (self.is_damaged(), self.is_offline()) {
+            _ if matches!(*self.role.borrow(), Role::Stopped) => return None,
+            _ if self.shard.is_stopping.get() || !view.is_registered() => return None,
+            (true, _) if is_listed => return state.leader.map(|_| Step::StartAfresh),
+            (true, true) => Condition::Unreadable,
+            (true, false) if state.isr.iter().any(|&other| other != broker) => Condition::Damaged,
+            (false, false) if is_listed => Condition::Emptied,
+            _ => return None,
+        };
+        let (epoch, partition_epoch) = (view.own_epoch?, state.partition_epoch);
+        Some(Step::Report(ConditionReport { broker, epoch, partition, partition_epoch, condition }))
+    }
+
+    async fn heal(self: Rc<Self>) {
+        while let Some(step) = self.next_step() {
+            match step {
+                Step::Report(report) => self.shard.control().report_condition(report).await,
+                Step::StartAfresh => self.start_afresh().await,
+            }
+            if self.next_step() == Some(step) {
+                self.shard.timers.sleep(REPAIR_BACKOFF_MS).await;
+            }
+        }
+        self.healing.is_running.set(false);
+    }
+
+    async fn start_afresh(&self) {
+        if self.log.start_afresh().await.is_ok() {
+            warn!(partition = %self.log.stored().name, "copying a damaged replica anew from its leader");
+            self.healing.is_logged.set(false);
+            self.durable_start.set(Offset(0));
+            self.leader_start.set(Offset(0));
+        }
+    }
+
+    /// Records go from the page cache to the socket unchecked, so only their reader sees a flipped
+    /// bit. All that it can do then is to ask for them again.
+    pub(super) fn check_if_read_again(self: &Rc<Self>, from: Offset, records: &Records) {
+        if !matches!(&records.pieces[..], [Piece::File(range)] if !range.resident) {
+            return;
+        }
+        let (cold_read, now_ms) = (&self.healing.cold_read, Timers::now_ms());
+        match cold_read.get().filter(|&(offset, _)| offset == from) {
+            None => cold_read.set(Some((from, now_ms + STUCK_AFTER_MS))),
+            Some((_, due_ms)) if now_ms < due_ms => {}
+            Some(_) => {
+                cold_read.set(Some((from, now_ms + REST_AFTER_CHECK_MS)));
+                let (partition, size) = (Rc::clone(self), records.size);
+                runtime::spawn_background(async move { _ = partition.verify(from, size).await });
+            }
+        }
+    }
+
+    /// As [`crate::storage::Log::verify`], with the error that a reader gets.
+    pub(in crate::shard) async fn verify(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Offset, ResponseError> {
+        self.log.verify(from, max_bytes).await.map_err(|error| self.read_failed(&error))
+    }
+}

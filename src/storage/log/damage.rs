@@ -1,0 +1,181 @@
+//! Finding damage in a log that is in use, and starting that log again from nothing.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::{Log, State};
+use crate::ids::Offset;
+use crate::storage::layout::DAMAGED_DIRECTORY;
+use crate::storage::recovery::Recovered;
+use crate::storage::scan::{Scanned, Scanner};
+use crate::storage::{Epochs, ShardStorage, StorageError, StoredLog};
+
+/// The batches of one segment that are to be checked.
+struct Stretch {
+    base: Offset,
+    position: u64,
+    written: u64,
+    /// The offsets that they can have.
+    from: Offset,
+    until: Offset,
+    max_bytes: usize,
+    epochs: Epochs,
+}
+
+impl Log {
+    /// Stands for a log that could not be opened. Its files stay as they are.
+    pub fn unreadable(
+        storage: Rc<ShardStorage>,
+        stored: StoredLog,
+        damage: StorageError,
+    ) -> Rc<Self> {
+        let log = Self::new(storage, stored, Recovered::empty_at(Offset(0)));
+        log.fail(damage);
+        log
+    }
+
+    /// What is known to be wrong with the files. Unless it is also the [`Log::failure`], the rest
+    /// of the log can be used.
+    pub fn damage(&self) -> Option<StorageError> {
+        let state = self.state.borrow();
+        match &state.failure {
+            Some(failure) if !failure.is_shortage() => failure.is_damage().then(|| failure.clone()),
+            _ => state.damage.clone(),
+        }
+    }
+
+    pub(super) fn note_if_damage(&self, error: StorageError) -> StorageError {
+        let (error, mut state) = (error.absence_as_damage(), self.state.borrow_mut());
+        // The files of a log that has failed may be in the middle of a change.
+        if error.is_damage() && state.failure.is_none() && state.damage.is_none() {
+            state.damage = Some(error.clone());
+            drop(state);
+            self.progress();
+        }
+        error
+    }
+
+    /// Reads about `max_bytes` from the files, beginning with the batch that holds `from`, and
+    /// returns the offset up to which they are sound. It fails if not even that batch is.
+    pub async fn verify(&self, from: Offset, max_bytes: usize) -> Result<Offset, StorageError> {
+        let (sound_until, outcome) = self
+            .consistently(async || {
+                let Some(stretch) = self.stretch_from(from, max_bytes).await? else {
+                    return Ok((self.stable_end(), Ok(())));
+                };
+                let path = self.stored().path;
+                let check = move |_: &_| {
+                    let mut sound_until = from;
+                    let outcome = stretch.check(&path, &mut sound_until);
+                    (sound_until, outcome)
+                };
+                Ok(self.storage.disk.run(check).await)
+            })
+            .await?;
+        match outcome.map_err(|error| self.note_if_damage(error)) {
+            Err(error) if sound_until == from => Err(error),
+            _ => Ok(sound_until),
+        }
+    }
+
+    async fn stretch_from(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Option<Stretch>, StorageError> {
+        let mut next = from;
+        while next < self.stable_end()
+            && let Some(segment) = self.reader_from(next).await?
+        {
+            if let Some((position, _)) = segment.find_offset(next).await? {
+                let (base, written, until) = (segment.summary.base, segment.written, segment.until);
+                let epochs = self.epochs().clone();
+                return Ok(Some(Stretch {
+                    base,
+                    position,
+                    written,
+                    from,
+                    until,
+                    max_bytes,
+                    epochs,
+                }));
+            }
+            next = segment.until.max(next.next());
+        }
+        Ok(None)
+    }
+
+    /// Durably makes a damaged log an empty one. Its files are kept if there is room, until
+    /// [`Log::discard_damaged_files`]. After a shortage it can be tried again.
+    pub async fn start_afresh(&self) -> Result<(), StorageError> {
+        let Some(damage) = self.damage() else { return self.state.borrow().check() };
+        self.fail(damage);
+        let _upkeep = self.upkeep.lock().await;
+        self.idle().await;
+        self.state.borrow().check_unless_damage()?;
+        self.begin_rearranging();
+        let stored = self.stored();
+        let replaced = self.disk().run_in_background(move |disk| stored.replace_with_empty(disk));
+        let result = replaced.await.and_then(|has_damaged_files| {
+            let mut state = self.state.borrow_mut();
+            state.check_unless_damage()?;
+            let empty = Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) };
+            *state = State::new(empty, state.settings, state.generation);
+            self.tail.take();
+            Ok(())
+        });
+        self.state.borrow_mut().rearranging = false;
+        self.progress();
+        self.failing_unless_shortage(result)
+    }
+
+    /// Returns whether there were any. They are removed in the background.
+    pub fn discard_damaged_files(&self) -> bool {
+        let has_any = std::mem::take(&mut self.state.borrow_mut().has_damaged_files);
+        if has_any {
+            self.disk().discard(self.stored().path.join(DAMAGED_DIRECTORY));
+        }
+        has_any
+    }
+}
+
+impl State {
+    fn check_unless_damage(&self) -> Result<(), StorageError> {
+        self.check().or_else(|error| if error.is_damage() { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Stretch {
+    /// No checksum covers a batch's first offset or its epoch. So the epoch is looked up, and a
+    /// batch after a gap, which compaction may have left, is sound only once the next fits it.
+    fn check(&self, directory: &Path, sound_until: &mut Offset) -> Result<(), StorageError> {
+        let mut scanner = Scanner::open(directory, self.base, self.position, self.written)?;
+        let (mut next, mut bytes) = (None, 0);
+        loop {
+            let header = match scanner.advance()? {
+                Scanned::Batch(batch) => batch.header,
+                Scanned::Torn(fault) | Scanned::Invalid(fault) => {
+                    return Err(StorageError::damaged(scanner.path(), fault));
+                }
+                Scanned::End => {
+                    *sound_until = self.until;
+                    return Ok(());
+                }
+            };
+            let (first, epoch) = (header.base_offset, header.leader_epoch);
+            if first < next.unwrap_or(self.base)
+                || header.next_offset() > self.until
+                || self.epochs.at(first).is_some_and(|known| known != epoch)
+            {
+                let fault = format!("offset {first} in epoch {epoch} is out of order");
+                return Err(StorageError::damaged(scanner.path(), fault));
+            }
+            let before = next.replace(header.next_offset()).unwrap_or(self.from);
+            *sound_until = if first <= before { header.next_offset() } else { before };
+            if bytes > self.max_bytes {
+                return Ok(());
+            }
+            bytes += header.size;
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Damaged replicas are copied anew from a sound one.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::replicas::{NO_FENCING_BY_TIME, identical_logs, roles, topic_on, values, wait_for_isr};
+use crate::harness::{Batch, Broker, Cluster, Topic, eventually};
+use crate::storage::rig::edit;
+
+const VALUES: [&str; 3] = ["a", "b", "c"];
+
+fn start(settings: &[&str]) -> Cluster {
+    let steady = ["auto.leader.rebalance.enable=false"];
+    Cluster::start(3, &[&NO_FENCING_BY_TIME[..], &steady, settings].concat())
+}
+
+/// Each value is a segment.
+fn filled_topic(cluster: &Cluster, replicas: &[i32]) -> Topic {
+    let topic = topic_on(cluster, replicas, &[("segment.bytes", "100")]);
+    VALUES.iter().for_each(|value| _ = cluster.client().produce(&topic, 0, &Batch::of([*value])));
+    topic
+}
+
+fn file(broker: &Broker, topic: &Topic, name: &str) -> PathBuf {
+    broker.log_dir().join(format!("{}-0", topic.name)).join(name)
+}
+
+fn segment(broker: &Broker, topic: &Topic, base: i64) -> PathBuf {
+    file(broker, topic, &format!("{base:020}.log"))
+}
+
+/// In place, since the broker may be reading.
+fn flip(segment: &Path, byte: u64) {
+    let flipped = fs::read(segment).unwrap()[byte as usize] ^ 1;
+    fs::File::options().write(true).open(segment).unwrap().write_all_at(&[flipped], byte).unwrap();
+}
+
+/// A replica keeps its damaged files until it is back in the ISR.
+#[track_caller]
+fn wait_until_healed(cluster: &Cluster, topic: &Topic, damaged: i32, sound: i32) {
+    assert_eq!(values(&identical_logs(cluster, topic, 0, &[sound, damaged])), VALUES);
+    let kept = file(&cluster.brokers[damaged as usize], topic, "damaged");
+    eventually("the damaged files are gone", || !kept.exists());
+}
+
+#[test]
+fn a_replica_that_starts_with_a_missing_or_short_segment_heals_and_can_lead() {
+    let mut cluster = start(&[]);
+    let [controller, damaged, sound] = roles(&cluster);
+    let remove: fn(&Path) = |segment| fs::remove_file(segment).unwrap();
+    let shorten: fn(&Path) = |segment| edit(segment, |file| file.truncate(10));
+    let harms = [(0, remove), (1, remove), (2, remove), (1, shorten), (2, shorten)];
+    let topics = harms.map(|_| filled_topic(&cluster, &[damaged, sound]));
+    cluster.broker(damaged).stop();
+    for (topic, (base, harm)) in topics.iter().zip(harms) {
+        harm(&segment(cluster.broker(damaged), topic, base));
+    }
+
+    cluster.broker(damaged).restart();
+    topics.iter().for_each(|topic| wait_until_healed(&cluster, topic, damaged, sound));
+    assert_eq!(cluster.broker(damaged).metric("kring_damaged_replicas", &[]), 0.0);
+    cluster.broker(sound).kill();
+    let client = cluster.broker(controller).client();
+    for topic in &topics {
+        wait_for_isr(&client, topic, 0, &[damaged]);
+        assert_eq!(client.values(topic, 0), VALUES);
+    }
+}
+
+#[test]
+fn a_running_leader_and_a_running_follower_heal_once_they_are_scrubbed() {
+    let cluster = start(&["kring.log.scrub.interval.ms=10", "kring.shards=1"]);
+    let [_, damaged, sound] = roles(&cluster);
+    let topics = [[damaged, sound], [sound, damaged]].map(|it| filled_topic(&cluster, &it));
+    for topic in &topics {
+        flip(&segment(&cluster.brokers[damaged as usize], topic, 1), 65);
+    }
+    topics.iter().for_each(|topic| wait_until_healed(&cluster, topic, damaged, sound));
+    assert!(!cluster.brokers[sound as usize].log().contains("is damaged"));
+}
+
+#[test]
+fn a_leader_whose_batch_a_follower_refuses_hands_over_and_heals() {
+    // With this nothing is served from memory.
+    let mut cluster = start(&["kring.fetch.path=splice"]);
+    let [sound, damaged, late] = roles(&cluster);
+    let topic = topic_on(&cluster, &[damaged, sound, late], &[]);
+    cluster.broker(late).stop();
+    VALUES.iter().for_each(|value| _ = cluster.client().produce(&topic, 0, &Batch::of([*value])));
+    flip(&segment(cluster.broker(damaged), &topic, 0), 65);
+
+    cluster.broker(late).restart();
+    wait_until_healed(&cluster, &topic, damaged, sound);
+    assert_eq!(values(&identical_logs(&cluster, &topic, 0, &[sound, late])), VALUES);
+    assert!(cluster.broker(late).log().contains("the leader sent a bad batch"));
+}
