@@ -1,0 +1,1 @@
+"""Puts one broker under strain, and watches its memory. docs/limits.md has the method."""

@@ -1,0 +1,167 @@
+"""Just enough of Kafka's protocol to send what a real client would not."""
+
+import gzip
+import socket
+import struct
+import time
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+PATIENCE_SECONDS = 120
+NULL = b"\xff\xff"
+
+
+class Request(NamedTuple):
+    key: int
+    version: int
+    body: bytes
+    # Where the error code of the last element is, counted back from the reply's end if negative.
+    error_at: int = -2
+
+    def frame(self) -> bytes:
+        return blob(struct.pack(">hhi", self.key, self.version, 1) + NULL + self.body)
+
+
+def i32(*numbers: int) -> bytes:
+    return struct.pack(f">{len(numbers)}i", *numbers)
+
+
+def i64(number: int) -> bytes:
+    return struct.pack(">q", number)
+
+
+def string(text: str) -> bytes:
+    return struct.pack(">h", len(text)) + text.encode()
+
+
+def blob(content: bytes) -> bytes:
+    return i32(len(content)) + content
+
+
+def array(elements: Iterable[bytes]) -> bytes:
+    listed = list(elements)
+    return i32(len(listed)) + b"".join(listed)
+
+
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+CRC_TABLE = [reduce(lambda crc, _: crc >> 1 ^ (0x82F63B78 if crc & 1 else 0), range(8), byte) for byte in range(256)]
+
+
+def batch(records: Iterable[tuple[bytes, bytes]], compressed: bool = False) -> bytes:
+    """Of keys and values."""
+
+    def sized(content: bytes) -> bytes:
+        return varint(2 * len(content)) + content
+
+    encoded = [
+        sized(b"\0\0" + varint(2 * at) + sized(key) + sized(value) + b"\0") for at, (key, value) in enumerate(records)
+    ]
+    now_ms, payload = round(time.time() * 1000), b"".join(encoded)
+    checked = struct.pack(">hiqqqhii", compressed, len(encoded) - 1, now_ms, now_ms, -1, -1, -1, len(encoded))
+    checked += gzip.compress(payload, 6) if compressed else payload
+    crc = reduce(lambda crc, byte: CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8, checked, 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return i64(0) + blob(struct.pack(">ibI", 0, 2, crc) + checked)
+
+
+def produce(topic: str, partitions: Iterable[int], records: bytes) -> Request:
+    data = array([string(topic) + array(i32(index) + blob(records) for index in partitions)])
+    return Request(0, 3, NULL + struct.pack(">hi", 1, 60_000) + data, error_at=-22)
+
+
+def fetch(topics: Mapping[str, Iterable[int]], offset: int, wait_ms: int = 0) -> Request:
+    """Asks for a new session."""
+    position = i64(offset) + i64(-1) + i32(1 << 20)
+    wanted = array(string(name) + array(i32(it) + position for it in indexes) for name, indexes in topics.items())
+    return Request(1, 7, i32(-1, wait_ms, 1, 1 << 20) + b"\0" + i32(0, 0) + wanted + i32(0), error_at=4)
+
+
+def all_metadata() -> Request:
+    return Request(3, 1, i32(-1))
+
+
+def commit(group: str, topic: str, partitions: Iterable[int], metadata: str = "") -> Request:
+    offsets = array([string(topic) + array(i32(index) + i64(0) + string(metadata) for index in partitions)])
+    return Request(8, 2, string(group) + i32(-1) + string("") + i64(-1) + offsets)
+
+
+def find_coordinator(key: str, is_transactional: bool = False) -> Request:
+    return Request(10, 1, string(key) + bytes([is_transactional]), error_at=4)
+
+
+def join(group: str, subscription: bytes) -> Request:
+    protocols = array([string("range") + blob(subscription)])
+    return Request(11, 0, string(group) + i32(6000) + string("") + string("strain") + protocols, error_at=0)
+
+
+def create_topic(name: str, partitions: int, settings: Mapping[str, object] | None = None) -> Request:
+    pairs = array(string(key) + string(str(value)) for key, value in (settings or {}).items())
+    topic = string(name) + struct.pack(">ihi", partitions, 1, 0) + pairs
+    return Request(19, 2, array([topic]) + i32(PATIENCE_SECONDS * 1000) + b"\0", error_at=10 + len(name))
+
+
+def delete_topic(name: str) -> Request:
+    return Request(20, 1, array([string(name)]) + i32(PATIENCE_SECONDS * 1000))
+
+
+def init_producer(transactional_id: str, timeout_ms: int) -> Request:
+    return Request(22, 0, string(transactional_id) + i32(timeout_ms), error_at=4)
+
+
+def try_growing(topics: list[str], partitions: int) -> Request:
+    """Only validates. All topics but the last must pass, and their names be of one length."""
+    growths = array(string(name) + i32(partitions, -1) for name in topics)
+    error_at = 8 + len(topics) * (len(topics[0]) + 6) - 4
+    return Request(37, 0, growths + i32(PATIENCE_SECONDS * 1000) + b"\1", error_at)
+
+
+def delete_group(group: str) -> Request:
+    return Request(42, 0, array([string(group)]))
+
+
+class Connection(socket.socket):
+    def __init__(self, port: int, source: str = "127.0.0.1", receive_bytes: int = 0) -> None:
+        super().__init__()
+        self.settimeout(PATIENCE_SECONDS)
+        if receive_bytes:
+            self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
+        if source != "127.0.0.1":
+            self.bind((source, 0))
+        self.connect(("127.0.0.1", port))
+
+    def exactly(self, count: int) -> bytes:
+        content = bytearray()
+        while len(content) < count:
+            if not (more := self.recv(count - len(content))):
+                raise ConnectionResetError("the broker has closed the connection")
+            content += more
+        return bytes(content)
+
+    def reply(self) -> bytes:
+        """Without its length and correlation id."""
+        return self.exactly(int.from_bytes(self.exactly(4), "big"))[4:]
+
+    def call(self, request: Request) -> bytes:
+        self.sendall(request.frame())
+        return self.reply()
+
+    def greet(self) -> "Connection":
+        """Shows that the broker has accepted it, so that the next does not overrun the listen backlog."""
+        self.call(Request(18, 0, b""))
+        return self
+
+    def insist(self, request: Request) -> bytes:
+        """Repeats a request until it succeeds, as clients do while a topic or a coordinator is new."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while code := error_code(request, reply := self.call(request)):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"API {request.key} keeps failing with error {code}")
+            time.sleep(0.05)
+        return reply
+
+
+def error_code(request: Request, reply: bytes) -> int:
+    return int.from_bytes(reply[request.error_at :][:2], "big", signed=True)
