@@ -30,13 +30,19 @@ def flood(rate: float, seconds: float) -> Load:
     """The broker compresses every batch anew, so that it is the limit and neither the generator nor the disk."""
     workload: Fields = {
         "messageSize": 16_384,
-        "partitionsPerTopic": 16,
-        "producersPerTopic": 600,
+        "partitionsPerTopic": 4,
+        "producersPerTopic": 400,
         "consumerMode": "assigned",
     }
     producer: Fields = {"batch.size": 900_000, "buffer.memory": 1_000_000, "linger.ms": 100, "max.block.ms": 1000}
     return Load(
-        rate, seconds, workload, producer, clients={"request.timeout.ms": 100_000}, topic={"compression.type": "gzip"}
+        rate,
+        seconds,
+        workload,
+        producer,
+        warmup=3,
+        clients={"request.timeout.ms": 100_000},
+        topic={"compression.type": "gzip"},
     )
 
 
@@ -54,9 +60,9 @@ def hold(broker: Broker, connections: int, each: int) -> list[Connection]:
     write_everywhere(broker, each, b"first")
     pollers = [broker.connect() for _ in range(connections)]
     for number, poller in enumerate(pollers):
-        first, topic = divmod(number, len(TOPICS))
+        first, place = divmod(number, len(TOPICS))
         indexes = {2 * first % each, (2 * first + 1) % each}
-        poller.sendall(wire.fetch({TOPICS[topic]: indexes}, offset=1, wait_ms=3_600_000).frame())
+        poller.sendall(wire.fetch({TOPICS[place]: indexes}, offset=1, wait_ms=3_600_000).frame())
     return pollers
 
 
@@ -65,17 +71,18 @@ def p99_ms(broker: Broker, seconds: float) -> float:
 
 
 def overload(broker: Broker, seconds: float) -> bool:
-    capacity, rate = 0.0, 20_000.0
-    while not capacity:
-        achieved = Run(broker, flood(rate, seconds / 3)).measured()["achieved_per_sec"]
-        capacity, rate = achieved if achieved < rate / 2 else 0, rate * 4
-    run, peak_bytes = Run(broker, flood(FACTOR * capacity, seconds)), 0.0
+    rate = 20_000.0
+    while (capacity := Run(broker, flood(rate, seconds / 2)).measured()["achieved_per_sec"]) > rate / 2:
+        rate *= 4
+    # Twice the factor, because the capacity varies from run to run.
+    run, peak_bytes = Run(broker, flood(2 * FACTOR * max(1, capacity), seconds)), 0.0
     while not run.is_over():
         peak_bytes = max(peak_bytes, broker.metric("kring_request_bytes"))
         time.sleep(1)
     offered, achieved = (run.measured()[f"{it}_per_sec"] for it in ("offered", "achieved"))
     what = f"it takes {capacity:,.0f} records a second; offered {offered:,.0f}, it took {achieved:,.0f}"
-    return judge(f"{what}, with up to {peak_bytes / 2**20:.0f} MiB of produces in hand", achieved > capacity / 2)
+    holds = capacity / 2 < achieved <= offered / FACTOR
+    return judge(f"{what}, with up to {peak_bytes / 2**20:.0f} MiB of produces in hand", holds)
 
 
 def besiege(broker: Broker, seconds: float) -> bool:

@@ -6,7 +6,7 @@ import resource
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from statistics import median
+from statistics import fmean
 from typing import NamedTuple
 
 from versus.workloads import Fields, Load
@@ -36,7 +36,7 @@ LASTING: dict[str, Fields] = {
 PARTITIONS = range(4)
 TURN_SECONDS = 0.5
 ROWS = 15
-# From the second third of the run to the last, a median may grow by this share, or by so many units.
+# From the second third of the run to the last, a mean may grow by this share, or by so many units.
 GROWTH, SLACK_MEBIBYTES, SLACK_DESCRIPTORS = 0.05, 2, 4
 
 
@@ -80,7 +80,7 @@ def stored_bytes(broker: Broker, topic: str) -> int:
 def is_flat(what: str, values: Sequence[float], slack: float) -> bool:
     """The first third fills the caches."""
     third = max(1, len(values) // 3)
-    middle, last = median(values[-2 * third : -third] or values), median(values[-third:])
+    middle, last = fmean(values[-2 * third : -third] or values), fmean(values[-third:])
     return judge(
         f"{what}: {middle:.1f} in the second third, {last:.1f} in the last",
         last - middle <= max(slack, GROWTH * middle),
@@ -104,7 +104,7 @@ def churn(broker: Broker, seconds: int) -> tuple[list[Sample], int]:
         elapsed = time.monotonic() - started
         if elapsed >= min(seconds, (rows + 1) * seconds / ROWS):
             memory, descriptors = zip(*samples[shown:], strict=True)
-            row = f"{median(memory):14.1f} {max(memory):6.1f} {median(descriptors):12.0f} {max(descriptors):6}"
+            row = f"{fmean(memory):14.1f} {max(memory):6.1f} {fmean(descriptors):12.0f} {max(descriptors):6}"
             print(f"{elapsed / 60:9.1f}{row}", flush=True)
             shown, rows = len(samples), rows + 1
         if elapsed >= seconds:
