@@ -25,9 +25,6 @@ pub mod link;
 pub mod client;
 
 #[doc(hidden)]
-pub mod security;
-
-#[doc(hidden)]
 pub mod balancer;
 
 #[doc(hidden)]
@@ -41,6 +38,9 @@ pub mod journal;
 
 #[doc(hidden)]
 pub mod replication;
+
+#[doc(hidden)]
+pub mod security;
 
 #[doc(hidden)]
 pub mod storage;

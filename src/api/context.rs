@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
 
+use super::access::Rule;
 use crate::protocol::RequestHead;
-use crate::security::Principal;
+use crate::security::{Access, Principal};
 use crate::shard::{Refusals, Shard};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
@@ -29,6 +30,10 @@ impl Caller {
     pub fn new(listener: Arc<str>, peer: SocketAddr) -> Self {
         let principal = Principal::anonymous();
         Self { listener, peer, principal, refusals: Refusals::default(), streak: Cell::default() }
+    }
+
+    pub fn access(&self, shard: &Shard) -> Access {
+        Access::new(&shard.view().config, &self.principal, self.peer.ip())
     }
 
     pub(super) fn note_produce(&self, only_shard: Option<usize>) {
@@ -54,6 +59,8 @@ pub struct Context {
     pub peer: SocketAddr,
     pub(super) correlation_id: i32,
     pub(super) caller: Rc<Caller>,
+    pub(super) access: Access,
+    pub(super) rule: &'static Rule,
 }
 
 impl Context {
@@ -62,9 +69,11 @@ impl Context {
         caller: Rc<Caller>,
         head: RequestHead,
         client_id: StrBytes,
+        rule: &'static Rule,
     ) -> Self {
         let RequestHead { version, correlation_id, .. } = head;
         let (listener, peer) = (Arc::clone(&caller.listener), caller.peer);
-        Self { shard, version, client_id, listener, peer, correlation_id, caller }
+        let access = caller.access(&shard);
+        Self { shard, version, client_id, listener, peer, correlation_id, caller, access, rule }
     }
 }

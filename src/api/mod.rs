@@ -1,5 +1,6 @@
 //! Kafka's APIs, one file each. The tables of handlers decide what is served and what is advertised.
 
+mod access;
 mod admin;
 mod api_versions;
 mod context;
@@ -20,10 +21,10 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-use kafka_protocol::protocol::Request;
 
 pub use context::{Caller, Context};
 
+use self::access::Ruled;
 use crate::protocol::{DecodeError, EncodeError, RequestHead, decode_request, encode_response};
 use crate::runtime::Piece;
 use crate::shard::Shard;
@@ -65,7 +66,7 @@ pub enum Started {
 }
 
 /// An API whose reply is an ordinary message. It runs on the connection's shard, one at a time.
-trait Handler: Request + 'static {
+trait Handler: Ruled {
     const VERSIONS: RangeInclusive<i16>;
 
     async fn handle(self, context: &Context) -> Self::Response;
@@ -114,16 +115,23 @@ impl Call {
         (api.start)(self).await
     }
 
-    fn decode<R: Request>(self) -> Result<(R, Context), Fault> {
+    fn decode<R: Ruled>(self) -> Result<(R, Context), Fault> {
         let (header, request) = decode_request::<R>(self.frame, self.head.version)?;
         let client_id = header.client_id.unwrap_or_default();
-        Ok((request, Context::new(self.shard, self.caller, self.head, client_id)))
+        Ok((request, Context::new(self.shard, self.caller, self.head, client_id, R::RULE)))
     }
 }
 
 async fn answer<R: Handler>(call: Call) -> Result<Started, Fault> {
     let (request, context) = call.decode::<R>()?;
-    let response = request.handle(&context).await;
+    respond(request, &context).await
+}
+
+async fn respond<R: Handler>(request: R, context: &Context) -> Result<Started, Fault> {
+    let response = match request.refusal(context) {
+        Some(refusal) => refusal,
+        None => request.handle(context).await,
+    };
     let frame = encode_response(context.correlation_id, context.version, &response)?;
     Ok(Started::Answered(vec![Piece::Framing(frame)]))
 }

@@ -12,7 +12,7 @@ use super::rule::items;
 use super::security::Security;
 use super::table::{Config, ORDERED, table};
 use super::values::{MAX_CPUS, cpu_list};
-use super::{address, environment, kraft, listeners};
+use super::{address, authorization, environment, kraft, listeners};
 
 const STANDALONE_NODE_ID: &str = "1";
 const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
@@ -50,6 +50,7 @@ impl Config {
         derived.extend([("node.id", node_id.clone()), ("broker.id", node_id)]);
         let layout = listeners::derive(&given, file.is_some(), &mut derived)?;
         derive_directories(&given, file.is_some(), &mut derived, &mut warnings)?;
+        authorization::warn_if_unused(&given, &mut warnings);
         derive_cpus(&given, &mut derived);
         derive_mode(&given, &mut derived);
 

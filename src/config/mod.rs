@@ -4,6 +4,7 @@
 //! DescribeConfigs and the reference page.
 
 mod address;
+mod authorization;
 mod describe;
 mod environment;
 mod field;

@@ -16,7 +16,7 @@ use crate::link::{
     self, Call, Command, ConditionReport, DeletedAcls, Incarnation, NewTopic, Outcome, Overview,
     Refusal, Reply, Request,
 };
-use crate::metadata::{AclFilter, Overrides};
+use crate::metadata::{AclFilter, Operation, Overrides};
 use crate::replication::{IsrAnswer, IsrProposal};
 use crate::{groups, transactions};
 
@@ -169,17 +169,24 @@ impl ControlHandle {
     }
 
     /// Answers a link frame without its length prefix. `None` asks to close the connection.
-    pub async fn serve_link(&self, listener: &str, frame: Bytes) -> Option<Bytes> {
+    pub async fn serve_link(
+        &self,
+        listener: &str,
+        frame: Bytes,
+        may: impl Fn(Operation) -> bool,
+    ) -> Option<Bytes> {
         let config = &self.0.config;
         let is_peer =
             config.zookeeper_connect.is_some() && listener == config.inter_broker_listener_name;
         let (correlation, call) = link::decode_request(&frame)?;
+        let (needed, is_allowed) = (call.needs(), may(call.needs()));
         let reply = match call {
+            Call::Operator(_) if !is_allowed => Reply::Denied(needed),
             Call::Operator(request) if request.is_for_operators() => {
                 self.send(request, SHORT_PATIENCE).await.unwrap_or(Reply::Unavailable)
             }
             Call::Operator(_) => return None,
-            _ if !is_peer => return None,
+            _ if !is_peer || !is_allowed => return None,
             Call::Identify => Reply::Identity(self.0.incarnation),
             Call::Controller { cluster, .. } if cluster != self.0.cluster => return None,
             Call::Controller { seen, request, .. } => self.ask_own_controller(seen, request).await,

@@ -20,6 +20,7 @@ use super::store::Store;
 use crate::ids::Offset;
 use crate::journal::{self, Coordinator, Entry, UnreadableRecord};
 use crate::metadata::Image;
+use crate::security::Access;
 
 pub type Step = journal::Step<GroupCoordinator>;
 
@@ -33,6 +34,8 @@ pub struct GroupCoordinator {
     pub(super) resolved: BTreeSet<Name>,
     /// The classic members of consumer groups that have been told to rejoin, by group and id.
     pub(super) summoned: BTreeSet<(Name, Name)>,
+    /// By group and pattern, the member that last subscribed. A pattern matches what it may see.
+    pub(super) subscribers: BTreeMap<(Name, Name), Access>,
     pub(super) sweep: Sweep,
     random: fastrand::Rng,
 }
@@ -43,6 +46,7 @@ pub struct Caller {
     pub version: i16,
     pub client_id: StrBytes,
     pub address: IpAddr,
+    pub access: Access,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,16 +90,20 @@ impl GroupCoordinator {
             classic: BTreeMap::new(),
             resolved: BTreeSet::new(),
             summoned: BTreeSet::new(),
+            subscribers: BTreeMap::new(),
             sweep: Sweep::default(),
             random: fastrand::Rng::with_seed(seed),
         }
     }
 
-    /// Consumer groups follow a change of topics at their next heartbeat.
+    /// Consumer groups follow a change of topics or of rights at their next heartbeat.
     pub fn follow(&mut self, image: Arc<Image>, step: &mut Step) {
         let old = std::mem::replace(&mut self.image, image);
         if self.group_count() == 0 {
             return;
+        }
+        if !Arc::ptr_eq(&old.acls, &self.image.acls) {
+            self.resolved.clear();
         }
         let sizes = |image: &Arc<Image>| -> Vec<_> {
             image.topics.values().map(|topic| (topic.id, topic.partitions.len())).collect()

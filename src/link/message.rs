@@ -11,7 +11,7 @@ use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
     ProducerId,
 };
-use crate::metadata::{AclFilter, Change, Endpoint, Image, ImageVersion};
+use crate::metadata::{AclFilter, Change, Endpoint, Image, ImageVersion, Operation};
 use crate::replication::{IsrAnswer, IsrProposal, ReplicaPosition};
 
 /// Tells one run of a broker's process from every other.
@@ -70,6 +70,17 @@ pub enum Request {
     Overview,
     DeleteAcls(Vec<AclFilter>),
     Condition(ConditionReport),
+}
+
+impl Call {
+    /// What its sender must be allowed to do to the cluster.
+    pub fn needs(&self) -> Operation {
+        match self {
+            Self::Operator(Request::Snapshot | Request::PlanStatus) => Operation::Describe,
+            Self::Operator(_) => Operation::Alter,
+            Self::Identify | Self::Controller { .. } => Operation::ClusterAction,
+        }
+    }
 }
 
 impl Request {
@@ -170,6 +181,8 @@ pub enum Reply {
         version: ImageVersion,
         outcome: DeletedAcls,
     },
+    /// The operator lacks this right on the cluster.
+    Denied(Operation),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

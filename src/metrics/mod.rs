@@ -36,6 +36,7 @@ pub struct ShardCounters {
     pub follower_throttled_bytes: Count,
     pub connections_moved: Count,
     pub partitions_moved: Count,
+    pub denials: Count,
 }
 
 #[derive(Debug)]

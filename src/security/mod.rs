@@ -1,6 +1,8 @@
 //! Who a client is, and what it may do.
 
+mod acl;
 mod principal;
 pub mod sasl;
 
+pub use acl::{Access, Network};
 pub use principal::Principal;

@@ -55,6 +55,11 @@ pub struct Session {
 }
 
 impl Session {
+    /// As in Kafka, a login without an end cannot be renewed.
+    pub fn is_renewable(self) -> bool {
+        self.end_ms.is_some()
+    }
+
     pub fn check(self) -> Result<(), Rejection> {
         self.end_ms
             .filter(|end_ms| Timers::now_ms() > *end_ms)

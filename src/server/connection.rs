@@ -19,6 +19,7 @@ use super::frames::{Frame, Frames, evicted, too_slow};
 use super::seats::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
+use crate::metadata::{CLUSTER_NAME, ResourceType};
 use crate::metrics::{Stage, Stopwatch};
 use crate::runtime::{self, Detached, Event, Piece, Socket};
 use crate::shard::{Burden, Charge, Shard, Timers};
@@ -152,7 +153,7 @@ impl Connection {
     async fn serve_next(&self, frames: &mut Frames<'_>) -> Result<(), End> {
         let frame = frames.next().await?;
         if let Some(session) = self.session.get() {
-            if frame.head.api_key == ApiKey::SaslHandshake as i16 {
+            if frame.head.api_key == ApiKey::SaslHandshake as i16 && session.is_renewable() {
                 self.until_unanswered_below(1).await;
                 let Self { shard, socket, caller, .. } = self;
                 let admission = Admission { shard, socket, caller, unread: &mut frames.unread };
@@ -209,7 +210,15 @@ impl Connection {
     }
 
     async fn serve_link(&self, call: Call) -> Result<Started, Fault> {
-        let reply = self.shard.control().serve_link(&self.caller.listener, call.frame).await;
+        let (shard, access) = (&self.shard, self.caller.access(&self.shard));
+        if access.is_restricted() {
+            // The rules come with the first image.
+            shard.ready().await;
+        }
+        let may = |operation| {
+            shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME).is_ok()
+        };
+        let reply = shard.control().serve_link(&self.caller.listener, call.frame, may).await;
         let reply = reply.ok_or(Fault::UnknownApi(call.head.api_key))?;
         Ok(Started::Answered(vec![Piece::Framing(reply)]))
     }

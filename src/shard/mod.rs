@@ -6,6 +6,7 @@ mod budget;
 mod compaction;
 mod coordinator;
 mod coordinators;
+mod denials;
 mod directories;
 mod fetch;
 mod follower;
@@ -95,6 +96,7 @@ pub struct Shard {
     storage: Rc<ShardStorage>,
     partitions: RefCell<HashMap<PartitionId, Rc<Partition>>>,
     sessions: RefCell<fetch::Sessions>,
+    denial_log: denials::DenialLog,
     fetchers: follower::Fetchers,
     peers: peers::Peers,
     transit: transit::Transit,
@@ -130,6 +132,7 @@ impl Shard {
             storage: Rc::new(storage),
             partitions: RefCell::default(),
             sessions: RefCell::new(fetch::Sessions::new(index, &config)),
+            denial_log: denials::DenialLog::default(),
             fetchers: follower::Fetchers::default(),
             peers: peers::Peers::default(),
             transit: transit::Transit::default(),

@@ -1,6 +1,7 @@
 //! Every test that needs more than one module, in one binary so that it links once.
 
 mod authentication;
+mod authorization;
 mod broker;
 mod clients;
 mod cluster;

@@ -18,7 +18,7 @@ impl Handler for AlterConfigsRequest {
         let resources = distinct(self.resources, |it| (it.resource_type, it.resource_name.clone()));
         let items = resources.iter().map(|(resource, repeated)| match repeated {
             true => Err(repeated_resource()),
-            false => command(resource),
+            false => command(resource, context),
         });
         let outcomes = forward(context, items.collect(), self.validate_only, None).await;
 
@@ -34,8 +34,8 @@ impl Handler for AlterConfigsRequest {
     }
 }
 
-fn command(resource: &AlterConfigsResource) -> Result<Command, Refusal> {
-    let of = owner(resource.resource_type, &resource.resource_name)?;
+fn command(resource: &AlterConfigsResource, context: &Context) -> Result<Command, Refusal> {
+    let of = owner(context, resource.resource_type, &resource.resource_name)?;
     check_distinct(resource.configs.iter().map(|setting| &setting.name))?;
     let overrides = resource.configs.iter().map(entry).collect::<Result<_, _>>()?;
     Ok(Command::ReplaceSettings { of, overrides })

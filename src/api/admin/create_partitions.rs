@@ -6,9 +6,10 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
-use super::forwarding::{broker_ids, distinct, error_fields, forward, invalid_request};
+use super::forwarding::{broker_ids, denied, distinct, error_fields, forward, invalid_request};
 use crate::api::{Context, Handler};
 use crate::link::Command;
+use crate::metadata::ResourceType::Topic;
 
 impl Handler for CreatePartitionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=3;
@@ -17,7 +18,7 @@ impl Handler for CreatePartitionsRequest {
         let topics = distinct(self.topics, |topic| topic.name.clone());
         let items = topics.iter().map(|(topic, repeated)| match repeated {
             true => Err(invalid_request("Duplicate topic name.")),
-            false => Ok(command(topic)),
+            false => context.check(Topic, &topic.name).map(|()| command(topic)).map_err(denied),
         });
         let outcomes =
             forward(context, items.collect(), self.validate_only, Some(self.timeout_ms)).await;

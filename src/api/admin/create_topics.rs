@@ -14,7 +14,7 @@ use crate::api::{Context, Handler};
 use crate::config::{Config, Described};
 use crate::ids::TopicId;
 use crate::link::{Command, NewTopic, Outcome, Refusal};
-use crate::metadata::Overrides;
+use crate::metadata::{Operation, Overrides, ResourceType};
 
 /// Kafka's limit.
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -34,13 +34,16 @@ impl Handler for CreateTopicsRequest {
                 format!("A request creates at most {MAX_PARTITIONS_PER_REQUEST} partitions."),
             )),
             (false, true) => Err(invalid_request("Duplicate topic name.")),
-            (false, false) => command(topic),
+            (false, false) => match context.check(ResourceType::Topic, &topic.name) {
+                Ok(()) => command(topic),
+                Err(error) => Err(Refusal::new(error, "Authorization failed.")),
+            },
         });
         let outcomes =
             forward(context, items.collect(), self.validate_only, Some(self.timeout_ms)).await;
 
-        let config = (context.version >= FIRST_VERSION_WITH_SETTINGS).then_some(&*config);
-        let results = topics.iter().zip(outcomes).map(|((topic, _), it)| result(topic, it, config));
+        let results =
+            topics.iter().zip(outcomes).map(|((topic, _), it)| result(topic, it, context, &config));
         CreateTopicsResponse::default().with_topics(results.collect())
     }
 }
@@ -82,17 +85,23 @@ fn overrides(topic: &CreatableTopic) -> Result<Overrides, Refusal> {
 fn result(
     topic: &CreatableTopic,
     outcome: Outcome,
-    config: Option<&Config>,
+    context: &Context,
+    config: &Config,
 ) -> CreatableTopicResult {
     let (code, message) = error_fields(&outcome);
     let result = CreatableTopicResult::default()
         .with_name(topic.name.clone())
         .with_error_code(code)
         .with_error_message(message);
-    let (Ok(Some(created)), Some(config)) = (outcome, config) else { return result };
+    let (Ok(Some(created)), FIRST_VERSION_WITH_SETTINGS..) = (outcome, context.version) else {
+        return result;
+    };
+    let result = result.with_topic_id(created.id.0);
+    if !context.may(Operation::DescribeConfigs, ResourceType::Topic, &topic.name) {
+        return result.with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
+    }
     let settings = config.describe_topic(&overrides(topic).unwrap_or_default());
     result
-        .with_topic_id(created.id.0)
         .with_num_partitions(created.partitions)
         .with_replication_factor(created.replication_factor)
         .with_configs(Some(settings.into_iter().map(listed).collect()))

@@ -8,11 +8,11 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 
-use super::forwarding::{distinct, error_fields, forward, invalid_request};
+use super::forwarding::{denied, distinct, error_fields, forward, invalid_request};
 use crate::api::{Context, Handler};
 use crate::ids::TopicId;
 use crate::link::{Command, Outcome, Refusal, TopicKey};
-use crate::metadata::Image;
+use crate::metadata::{Image, Operation, ResourceType};
 
 const FIRST_VERSION_WITH_DELETION_DISABLED: i16 = 3;
 
@@ -23,12 +23,52 @@ impl Handler for DeleteTopicsRequest {
         let named = |name| DeleteTopicState::default().with_name(Some(name));
         let topics = self.topic_names.into_iter().map(named).chain(self.topics).collect();
         let topics = distinct(topics, |topic| (topic.name.clone(), topic.topic_id));
-        let (topics, items): (Vec<_>, _) = commands(topics, &context.shard.image()).unzip();
+        let (image, mut allowed, mut refused) = (context.shard.image(), Vec::new(), Vec::new());
+        for (mut topic, repeated) in topics {
+            match key(&topic, false).map_or(Ok(()), |key| admit(key, &mut topic, &image, context)) {
+                Ok(()) => allowed.push((topic, repeated)),
+                Err(refusal) => refused.push((topic, Err(refusal))),
+            }
+        }
+        let (topics, items): (Vec<_>, _) = commands(allowed, &image).chain(refused).unzip();
         let outcomes = forward(context, items, false, Some(self.timeout_ms)).await;
 
         let results = topics.into_iter().zip(outcomes);
         let results = results.map(|(topic, outcome)| result(topic, outcome, context.version));
         DeleteTopicsResponse::default().with_responses(results.collect())
+    }
+}
+
+/// Nothing is forwarded unchecked, since the controller may know a topic that this broker does not.
+/// A refused id gets its name, if the caller may see that.
+fn admit(
+    key: TopicKey,
+    asked: &mut DeleteTopicState,
+    image: &Image,
+    context: &Context,
+) -> Result<(), Refusal> {
+    if context.is_waived() {
+        return Ok(());
+    }
+    let unknown = |error| Refusal::new(error, "The topic does not exist.");
+    match key {
+        TopicKey::Name(name) => {
+            context.require(Operation::Describe, ResourceType::Topic, &name).map_err(denied)?;
+            if image.topic_named(&name).is_none() && !context.shows(ResourceType::Topic, &name) {
+                return Err(unknown(ResponseError::UnknownTopicOrPartition));
+            }
+            context.check(ResourceType::Topic, &name).map_err(denied)
+        }
+        TopicKey::Id(id) => {
+            let topic =
+                image.topics.get(&id).ok_or_else(|| unknown(ResponseError::UnknownTopicId))?;
+            let permit = context.check(ResourceType::Topic, &topic.name);
+            if permit.is_err() && context.may(Operation::Describe, ResourceType::Topic, &topic.name)
+            {
+                asked.name = Some(TopicName(topic.name.to_string().into()));
+            }
+            permit.map_err(denied)
+        }
     }
 }
 

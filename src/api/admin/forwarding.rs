@@ -9,6 +9,7 @@ use kafka_protocol::messages::BrokerId as WireBrokerId;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::Context;
+use crate::api::access::message_of;
 use crate::ids::BrokerId;
 use crate::link::{Command, Outcome, Refusal};
 
@@ -51,6 +52,10 @@ pub fn distinct<T, K: Ord>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, bool
 
 pub fn invalid_request(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
+}
+
+pub fn denied(error: ResponseError) -> Refusal {
+    Refusal::new(error, message_of(error).unwrap_or_default().as_str())
 }
 
 /// The error code and message of a reply.

@@ -25,7 +25,7 @@ impl Handler for IncrementalAlterConfigsRequest {
         let resources = distinct(self.resources, |it| (it.resource_type, it.resource_name.clone()));
         let items = resources.iter().map(|(resource, repeated)| match repeated {
             true => Err(repeated_resource()),
-            false => command(resource),
+            false => command(resource, context),
         });
         let outcomes = forward(context, items.collect(), self.validate_only, None).await;
 
@@ -41,8 +41,8 @@ impl Handler for IncrementalAlterConfigsRequest {
     }
 }
 
-fn command(resource: &AlterConfigsResource) -> Result<Command, Refusal> {
-    let of = owner(resource.resource_type, &resource.resource_name)?;
+fn command(resource: &AlterConfigsResource, context: &Context) -> Result<Command, Refusal> {
+    let of = owner(context, resource.resource_type, &resource.resource_name)?;
     check_distinct(resource.configs.iter().map(|setting| &setting.name))?;
     let alterations = resource.configs.iter().map(alteration).collect::<Result<_, _>>()?;
     Ok(Command::AlterSettings { of, alterations })

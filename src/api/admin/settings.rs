@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::protocol::StrBytes;
 
-use super::forwarding::invalid_request;
+use super::forwarding::{denied, invalid_request};
+use crate::api::Context;
 use crate::api::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 use crate::ids::BrokerId;
 use crate::link::{Refusal, SettingsOf};
 
-pub fn owner(resource_type: i8, name: &str) -> Result<SettingsOf, Refusal> {
+pub fn owner(context: &Context, resource_type: i8, name: &str) -> Result<SettingsOf, Refusal> {
+    context.check_settings(resource_type, name).map_err(denied)?;
     match (resource_type, name) {
         (TOPIC, name) => Ok(SettingsOf::Topic(name.into())),
         (BROKER, "") => Ok(SettingsOf::DefaultBroker),

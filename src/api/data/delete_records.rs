@@ -11,6 +11,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
 use crate::api::{Context, Handler, code_of, is_internal};
 use crate::ids::{Offset, PartitionId};
+use crate::metadata::ResourceType;
 use crate::shard::{Timers, View};
 
 const HIGH_WATERMARK: i64 = -1;
@@ -22,7 +23,9 @@ impl Handler for DeleteRecordsRequest {
         let view = &context.shard.view();
         let deadline_ms = Timers::deadline_in(self.timeout_ms.max(0) as u64);
         let requests = self.topics.iter().flat_map(|topic| {
+            let permit = context.check(ResourceType::Topic, &topic.name);
             topic.partitions.iter().map(move |partition| {
+                permit?;
                 let offset =
                     (partition.offset != HIGH_WATERMARK).then_some(Offset(partition.offset));
                 Ok((deletable(view, &topic.name, partition)?, (offset, deadline_ms)))

@@ -15,9 +15,12 @@ use uuid::Uuid;
 use super::leader_hint::leader_hint;
 use crate::api::{Api, Call, Context, Fault, Started};
 use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use crate::metadata::{CLUSTER_NAME, ResourceType};
 use crate::protocol::encode_fetch_response;
 use crate::runtime::Piece;
-use crate::shard::{Fetch, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
+use crate::shard::{
+    Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted,
+};
 use crate::storage::Records;
 
 pub(super) const API: Api =
@@ -31,6 +34,7 @@ const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 16;
 const READ_COMMITTED: i8 = 1;
 /// No topic has a name this long, and a session may repeat a name for each of its partitions.
 const MAX_NAME_BYTES: usize = 512;
+const LONGEST_REFUSAL_PAUSE_MS: u64 = 500;
 
 async fn start(call: Call) -> Result<Started, Fault> {
     let (request, context) = call.decode::<FetchRequest>()?;
@@ -43,7 +47,13 @@ async fn start(call: Call) -> Result<Started, Fault> {
     let lists_aborted = matches!(fetch.reader, Reader::Consumer { read_committed: true, .. });
     let mut response = FetchResponse::default();
     let mut records = Vec::new();
-    match context.shard.fetch(fetch).await {
+    let outcome = match fetch.reader {
+        Reader::Follower { .. } if context.check(ResourceType::Cluster, CLUSTER_NAME).is_err() => {
+            Ok(Box::pin(refuse_follower(fetch, &context)).await)
+        }
+        _ => context.shard.fetch(fetch).await,
+    };
+    match outcome {
         Ok(answer) => {
             response.session_id = answer.session_id;
             let add = |answer| add_partition(&mut response, &context, answer, lists_aborted);
@@ -55,6 +65,18 @@ async fn start(call: Call) -> Result<Started, Fault> {
     let (frame, gaps) =
         encode_fetch_response(context.correlation_id, context.version, &response, &sizes)?;
     Ok(Started::Answered(interleave(&frame, gaps, records)))
+}
+
+/// It gets no session, which could push out a real follower's. The pause is for a broker that lacks
+/// its right, since followers leave all waiting to their leader.
+async fn refuse_follower(fetch: Fetch, context: &Context) -> FetchAnswer {
+    context.shard.timers.sleep(fetch.max_wait_ms.min(LONGEST_REFUSAL_PAUSE_MS)).await;
+    let refuse = |Wanted { topic, index, .. }| PartitionAnswer {
+        topic,
+        index,
+        outcome: Err(ResponseError::TopicAuthorizationFailed),
+    };
+    FetchAnswer { session_id: 0, partitions: fetch.wanted.into_iter().map(refuse).collect() }
 }
 
 fn translate(request: FetchRequest, context: &Context) -> Fetch {
@@ -87,6 +109,7 @@ fn translate(request: FetchRequest, context: &Context) -> Fetch {
     let max_bytes = size(request.max_bytes.min(context.shard.view().config.fetch_max_bytes));
     Fetch {
         reader: reader(&request, context.version),
+        access: context.access.clone(),
         session_id: request.session_id,
         session_epoch: request.session_epoch,
         names_topics_by_id,

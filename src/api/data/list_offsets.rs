@@ -12,6 +12,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use crate::api::{Context, Handler};
 use crate::ids::LeaderEpoch;
+use crate::metadata::ResourceType;
 use crate::shard::{OffsetQuery, Visibility};
 use crate::storage::TimestampedOffset;
 
@@ -39,7 +40,8 @@ impl Handler for ListOffsetsRequest {
         let mut mentions = HashMap::<_, usize>::default();
         asked().flat_map(id_of).for_each(|id| *mentions.entry(id).or_default() += 1);
 
-        let request = |(topic, partition): (_, &ListOffsetsPartition)| {
+        let request = |(topic, partition): (&ListOffsetsTopic, &ListOffsetsPartition)| {
+            context.check(ResourceType::Topic, &topic.name)?;
             let id = id_of((topic, partition))?;
             if mentions[&id] > 1 {
                 return Err(ResponseError::InvalidRequest);

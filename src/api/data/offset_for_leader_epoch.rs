@@ -10,6 +10,7 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 
 use crate::api::{Context, Handler, code_of};
 use crate::ids::{LeaderEpoch, Offset};
+use crate::metadata::ResourceType;
 
 impl Handler for OffsetForLeaderEpochRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -17,7 +18,9 @@ impl Handler for OffsetForLeaderEpochRequest {
     async fn handle(self, context: &Context) -> OffsetForLeaderEpochResponse {
         let view = &context.shard.view();
         let requests = self.topics.iter().flat_map(|topic| {
+            let permit = context.check(ResourceType::Topic, &topic.topic);
             topic.partitions.iter().map(move |partition| {
+                permit?;
                 let epochs = [partition.leader_epoch, partition.current_leader_epoch]
                     .map(LeaderEpoch::from_wire);
                 Ok((view.partition_named(&topic.topic, partition.partition)?, epochs))

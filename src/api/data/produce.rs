@@ -17,6 +17,7 @@ use super::leader_hint::{await_promotion, leader_hint};
 use super::produce_checks::{refusal, validate};
 use crate::api::{Api, Call, Context, Fault, Reply, Started, transactions};
 use crate::ids::{Offset, PartitionId, TopicId};
+use crate::metadata::ResourceType;
 use crate::metrics::Flow;
 use crate::protocol::{BatchHeader, Refusal, encode_response};
 use crate::runtime::{self, Piece};
@@ -80,9 +81,9 @@ async fn start(call: Call) -> Result<Started, Fault> {
         arrived: Instant::now(),
         now_ms: wall_clock_ms(),
     };
-    let mut appends = Vec::new();
+    let (mut appends, permit) = (Vec::new(), permit_transaction(&request, &produce.context));
     for topic in request.topic_data {
-        produce.check_topic(topic, &mut appends).await;
+        produce.check_topic(topic, permit, &mut appends).await;
     }
     if produce.may_be_early {
         Box::pin(await_promotion(&produce.context.shard)).await;
@@ -102,6 +103,26 @@ async fn start(call: Call) -> Result<Started, Fault> {
     }));
     let wants_reply = request.acks != 0;
     Ok(Started::Pipelined(Box::pin(async move { produce.finish(outcomes.await, wants_reply) })))
+}
+
+/// One transactional batch without the right to its id has the whole request refused.
+fn permit_transaction(request: &ProduceRequest, context: &Context) -> Result<(), ResponseError> {
+    let mut partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let is_transactional = |data: &PartitionProduceData| {
+        header_of(data).is_some_and(|header| header.is_transactional())
+    };
+    if context.is_waived() || !partitions.any(is_transactional) {
+        return Ok(());
+    }
+    let id = request.transactional_id.as_ref();
+    context.check(
+        ResourceType::TransactionalId,
+        id.ok_or(ResponseError::TransactionalIdAuthorizationFailed)?,
+    )
+}
+
+fn header_of(data: &PartitionProduceData) -> Option<BatchHeader> {
+    BatchHeader::parse(data.records.as_deref()?).ok()
 }
 
 /// Runs on the owning shard. Every batch is appended before this returns; the future only waits.
@@ -145,12 +166,21 @@ fn append_all(
 }
 
 impl Produce {
-    async fn check_topic(&mut self, data: TopicProduceData, appends: &mut Vec<Append>) {
+    async fn check_topic(
+        &mut self,
+        data: TopicProduceData,
+        permit: Result<(), ResponseError>,
+        appends: &mut Vec<Append>,
+    ) {
         let view = self.context.shard.view();
-        let topic = match self.context.version >= FIRST_VERSION_WITH_TOPIC_IDS {
-            true => view.topic(TopicId(data.topic_id)),
-            false => view.topic_named(&data.name),
+        let (topic, name) = if self.context.version >= FIRST_VERSION_WITH_TOPIC_IDS {
+            let topic = view.topic(TopicId(data.topic_id));
+            (topic, topic.map(|it| &*it.topic.name))
+        } else {
+            (view.topic_named(&data.name), Ok(data.name.as_str()))
         };
+        let permit =
+            permit.and(name).and_then(|name| self.context.check(ResourceType::Topic, name));
         self.growth.add(
             data.partition_data.len() * BYTES_PER_PARTITION + size_of::<TopicProduceResponse>(),
         );
@@ -166,9 +196,8 @@ impl Produce {
         );
         for (partition_place, data) in data.partition_data.into_iter().enumerate() {
             let (place, index) = ((topic_place, partition_place), data.index);
-            let header =
-                data.records.as_deref().and_then(|records| BatchHeader::parse(records).ok());
-            match self.check(topic, place, data).await {
+            let header = header_of(&data);
+            match self.check(permit.and(topic), place, data).await {
                 Ok(append) => appends.push(append),
                 Err(refusal) => {
                     self.refuse(place, topic.ok().map(|it| it.topic.id), index, header, refusal)

@@ -6,8 +6,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::directory::{Directory, cluster_operations, wire_id, wire_text};
+use super::directory::{Directory, wire_id, wire_text};
 use crate::api::{Context, Handler};
+use crate::metadata::{CLUSTER_NAME, ResourceType};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -19,7 +20,10 @@ impl Handler for DescribeClusterRequest {
         match self.endpoint_type {
             BROKERS => {
                 let image = context.shard.image();
+                let is_asked = self.include_cluster_authorized_operations;
+                let operations = context.operations(is_asked, ResourceType::Cluster, CLUSTER_NAME);
                 describe(&self, Directory { image: &image, listener: &context.listener })
+                    .with_cluster_authorized_operations(operations)
             }
             CONTROLLERS => refusal(
                 ResponseError::MismatchedEndpointType,
@@ -45,12 +49,10 @@ fn describe(request: &DescribeClusterRequest, directory: Directory) -> DescribeC
             .with_rack(broker.rack.as_deref().map(wire_text))
             .with_is_fenced(broker.fenced)
     });
-    let operations = cluster_operations(request.include_cluster_authorized_operations);
     DescribeClusterResponse::default()
         .with_cluster_id(directory.image.cluster_id.to_string().into())
         .with_controller_id(wire_id(directory.controller()))
         .with_brokers(brokers.collect())
-        .with_cluster_authorized_operations(operations)
 }
 
 fn refusal(error: ResponseError, message: &str) -> DescribeClusterResponse {

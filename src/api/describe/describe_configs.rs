@@ -11,6 +11,7 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use crate::api::access::message_of;
 use crate::api::resource::{BROKER, GROUP, TOPIC};
 use crate::api::{Context, Handler};
 use crate::config::{Config, Described, Synonym};
@@ -36,7 +37,11 @@ impl Handler for DescribeConfigsRequest {
         let mut results = Vec::new();
         for resource in &self.resources {
             if answered.insert((resource.resource_type, &resource.resource_name)) {
-                results.push(result(&self, resource, settings(resource, &image, &config)));
+                let settings = context
+                    .check_settings(resource.resource_type, &resource.resource_name)
+                    .map_err(|error| (error, message_of(error).unwrap_or_default().to_string()))
+                    .and_then(|()| settings(resource, &image, &config));
+                results.push(result(&self, resource, settings));
             }
             yield_if_needed().await;
         }

@@ -11,9 +11,10 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
-use super::directory::{Directory, topic_operations, wire_id, wire_text};
+use super::directory::{Directory, wire_id, wire_text};
 use crate::api::{Context, Handler, is_internal};
 use crate::ids::BrokerId;
+use crate::metadata::ResourceType::Topic;
 use crate::metadata::{PartitionState, check_topic_name};
 
 /// A topic's name and the index of one of its partitions.
@@ -28,17 +29,28 @@ impl Handler for DescribeTopicPartitionsRequest {
         let own_limit = context.shard.config().max_request_partition_size_limit;
         let limit = self.response_partition_limit.clamp(1, own_limit) as usize;
 
-        let asked: BTreeSet<_> = self.topics.iter().map(|topic| topic.name.as_str()).collect();
+        let mut asked: BTreeSet<_> = self.topics.iter().map(|topic| topic.name.as_str()).collect();
         let Some(start) = start(&self, &asked) else {
             let refused = asked.iter().map(|name| refuse(name, ResponseError::InvalidRequest));
             return DescribeTopicPartitionsResponse::default().with_topics(refused.collect());
         };
-        if asked.is_empty() {
+        let mut denied = Vec::new();
+        let mut response = if asked.is_empty() {
             let all = image.topic_ids.range::<str, _>((Bound::Included(start.0), Bound::Unbounded));
-            page(all.map(|(name, _)| &**name), start, limit, directory)
+            let shown = all.map(|(name, _)| &**name).filter(|name| context.shows(Topic, name));
+            page(shown, start, limit, directory)
         } else {
+            denied.extend(asked.extract_if(start.0.., |name| context.check(Topic, name).is_err()));
             page(asked.range(start.0..).copied(), start, limit, directory)
+        };
+        for topic in &mut response.topics {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = context.operations(true, Topic, name);
         }
+        let deny =
+            |name| refuse(name, ResponseError::TopicAuthorizationFailed).with_is_internal(false);
+        response.topics.extend(denied.into_iter().map(deny));
+        response
     }
 }
 
@@ -93,7 +105,6 @@ fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
     DescribeTopicPartitionsResponseTopic::default()
         .with_name(Some(TopicName(wire_text(name))))
         .with_is_internal(is_internal(name))
-        .with_topic_authorized_operations(topic_operations(true))
 }
 
 fn refuse(name: &str, error: ResponseError) -> DescribeTopicPartitionsResponseTopic {

@@ -6,15 +6,6 @@ use kafka_protocol::protocol::StrBytes;
 use crate::ids::BrokerId;
 use crate::metadata::{Broker, Endpoint, Image, PartitionState};
 
-/// Without an authorizer every operation is allowed. One bit for each, by Kafka's numbers: create,
-/// alter, describe, cluster action, describe configs, alter configs and idempotent write.
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-
-/// Read, write, create, delete, alter, describe, describe configs and alter configs.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-
-const OPERATIONS_NOT_ASKED_FOR: i32 = i32::MIN;
-
 #[derive(Clone, Copy)]
 pub struct Directory<'a> {
     pub image: &'a Image,
@@ -43,14 +34,6 @@ impl<'a> Directory<'a> {
         let mut candidates = [&self.image.controller].into_iter().chain(self.image.brokers.keys());
         candidates.find(|id| self.is_listed(**id)).copied().unwrap_or(BrokerId::NONE)
     }
-}
-
-pub fn cluster_operations(asked: bool) -> i32 {
-    if asked { CLUSTER_OPERATIONS } else { OPERATIONS_NOT_ASKED_FOR }
-}
-
-pub fn topic_operations(asked: bool) -> i32 {
-    if asked { TOPIC_OPERATIONS } else { OPERATIONS_NOT_ASKED_FOR }
 }
 
 pub fn wire_id(id: BrokerId) -> messages::BrokerId {

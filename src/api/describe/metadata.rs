@@ -11,12 +11,15 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 
-use super::directory::{Directory, cluster_operations, topic_operations, wire_id, wire_text};
-use crate::api::{Api, Call, Context, Fault, Handler, Started, is_internal};
+use super::directory::{Directory, wire_id, wire_text};
+use crate::api::access::OPERATIONS_NOT_ASKED_FOR;
+use crate::api::{Api, Call, Context, Fault, Handler, Started, is_internal, respond};
 use crate::ids::{BrokerId, TopicId};
-use crate::metadata::{Image, PartitionState, Topic, check_topic_name};
-use crate::protocol::{DecodeError, encode_response};
-use crate::runtime::{Piece, yield_if_needed};
+use crate::metadata::{
+    CLUSTER_NAME, Image, Operation, PartitionState, ResourceType, Topic, check_topic_name,
+};
+use crate::protocol::DecodeError;
+use crate::runtime::yield_if_needed;
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 10;
@@ -35,35 +38,43 @@ async fn start(call: Call) -> Result<Started, Fault> {
     if has_null_name && context.version < FIRST_VERSION_WITH_NULL_NAMES {
         return Err(DecodeError::Malformed("a topic's name is null".to_owned()).into());
     }
-    let response = request.handle(&context).await;
-    let frame = encode_response(context.correlation_id, context.version, &response)?;
-    Ok(Started::Answered(vec![Piece::Framing(frame)]))
+    respond(request, &context).await
 }
 
 impl Handler for MetadataRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=13;
 
     async fn handle(self, context: &Context) -> MetadataResponse {
-        if self.allow_auto_topic_creation && context.shard.config().auto_create_topics_enable {
+        let creates =
+            self.allow_auto_topic_creation && context.shard.config().auto_create_topics_enable;
+        if creates {
             create_missing(&self, context).await;
         }
         let image = context.shard.image();
         let directory = Directory { image: &image, listener: &context.listener };
-        let operations = topic_operations(self.include_topic_authorized_operations);
+        let operations = |name| {
+            context.operations(self.include_topic_authorized_operations, ResourceType::Topic, name)
+        };
 
         let mut topics = Vec::new();
-        let all = look_up(&self, context.version, &image);
+        let all = look_up(&self, context, creates, &image);
         let items = all.iter().map(|found| found.map_or(1, |topic| topic.partitions.len())).sum();
         let _turn = context.shard.holdings.turn_to_build(items).await;
         for found in all {
-            let topic = match found {
-                Ok(topic) => describe_topic(topic, directory, context.version),
-                Err((asked, error)) => refuse_topic(asked, error),
-            };
-            topics.push(topic.with_topic_authorized_operations(operations));
+            topics.push(match found {
+                Ok(topic) => describe_topic(topic, directory, context.version)
+                    .with_topic_authorized_operations(operations(&*topic.name)),
+                Err((asked, error @ ResponseError::TopicAuthorizationFailed)) => {
+                    refuse_topic(asked, error).with_is_internal(false)
+                }
+                Err((asked, error)) => refuse_topic(asked, error).with_topic_authorized_operations(
+                    name_asked_for(asked).map_or(OPERATIONS_NOT_ASKED_FOR, operations),
+                ),
+            });
             yield_if_needed().await;
         }
-        let operations = cluster_operations(self.include_cluster_authorized_operations);
+        let is_asked = self.include_cluster_authorized_operations;
+        let operations = context.operations(is_asked, ResourceType::Cluster, CLUSTER_NAME);
         describe_cluster(directory)
             .with_topics(topics)
             .with_cluster_authorized_operations(operations)
@@ -76,22 +87,36 @@ async fn create_missing(request: &MetadataRequest, context: &Context) {
     let names = request.topics.iter().flatten().filter_map(name_asked_for);
     let missing =
         names.filter(|name| image.topic_named(name).is_none() && check_topic_name(name).is_ok());
+    let missing = missing
+        .filter(|name| context.shows(ResourceType::Topic, name) && may_create(context, name));
     let create = |name| context.shard.control().create_automatically(name);
     join_all(missing.take(MAX_CREATIONS_PER_REQUEST).map(create)).await;
+}
+
+fn may_create(context: &Context, name: &str) -> bool {
+    context.may(Operation::Create, ResourceType::Cluster, CLUSTER_NAME)
+        || context.may(Operation::Create, ResourceType::Topic, name)
 }
 
 type Found<'a> = Result<&'a Topic, (&'a MetadataRequestTopic, ResponseError)>;
 
 /// Each topic comes once, so the cluster bounds the reply, whatever is asked.
-fn look_up<'a>(request: &'a MetadataRequest, version: i16, image: &'a Image) -> Vec<Found<'a>> {
+fn look_up<'a>(
+    request: &'a MetadataRequest,
+    context: &Context,
+    creates: bool,
+    image: &'a Image,
+) -> Vec<Found<'a>> {
     // Version 0 has no null, and asks for every topic with an empty list.
-    let Some(asked) = request.topics.as_ref().filter(|asked| version > 0 || !asked.is_empty())
+    let Some(asked) =
+        request.topics.as_ref().filter(|asked| context.version > 0 || !asked.is_empty())
     else {
-        return image.topics.values().map(|topic| Ok(&**topic)).collect();
+        let shown = image.topics.values().filter(|it| context.shows(ResourceType::Topic, &it.name));
+        return shown.map(|topic| Ok(&**topic)).collect();
     };
     let mut seen = HashSet::new();
     let distinct = asked.iter().filter(|it| seen.insert((it.topic_id, name_asked_for(it))));
-    distinct.map(|it| find(it, version, image).map_err(|error| (it, error))).collect()
+    distinct.map(|it| find(it, context, creates, image).map_err(|error| (it, error))).collect()
 }
 
 /// An id outranks a name, which Java's client then sends empty.
@@ -99,20 +124,30 @@ fn name_asked_for(asked: &MetadataRequestTopic) -> Option<&str> {
     asked.name.as_ref().filter(|_| asked.topic_id.is_nil()).map(|name| name.as_str())
 }
 
+/// Who may not describe a name does not learn whether a topic has it.
 fn find<'a>(
     asked: &MetadataRequestTopic,
-    version: i16,
+    context: &Context,
+    creates: bool,
     image: &'a Image,
 ) -> Result<&'a Topic, ResponseError> {
-    let topic = match name_asked_for(asked) {
-        Some(name) => image.topic_named(name).ok_or_else(|| match check_topic_name(name) {
-            Ok(()) => ResponseError::UnknownTopicOrPartition,
-            Err(_) => ResponseError::InvalidTopicException,
-        }),
-        None if version < FIRST_VERSION_WITH_LOOKUP_BY_ID => Err(ResponseError::InvalidRequest),
-        None => image.topics.get(&TopicId(asked.topic_id)).ok_or(ResponseError::UnknownTopicId),
+    let Some(name) = name_asked_for(asked) else {
+        if context.version < FIRST_VERSION_WITH_LOOKUP_BY_ID {
+            return Err(ResponseError::InvalidRequest);
+        }
+        let topic =
+            image.topics.get(&TopicId(asked.topic_id)).ok_or(ResponseError::UnknownTopicId)?;
+        return context.check(ResourceType::Topic, &topic.name).map(|()| &**topic);
     };
-    topic.map(|topic| &**topic)
+    context.check(ResourceType::Topic, name)?;
+    if let Some(topic) = image.topic_named(name) {
+        return Ok(topic);
+    }
+    if creates && !may_create(context, name) {
+        context.require(Operation::Create, ResourceType::Topic, name)?;
+    }
+    check_topic_name(name).or(Err(ResponseError::InvalidTopicException))?;
+    Err(ResponseError::UnknownTopicOrPartition)
 }
 
 fn describe_cluster(directory: Directory) -> MetadataResponse {
@@ -132,8 +167,8 @@ fn describe_cluster(directory: Directory) -> MetadataResponse {
 
 fn refuse_topic(asked: &MetadataRequestTopic, error: ResponseError) -> MetadataResponseTopic {
     // The name may be null only in the versions that look topics up by id.
-    let name =
-        (error != ResponseError::UnknownTopicId).then(|| asked.name.clone().unwrap_or_default());
+    let has_name = name_asked_for(asked).is_some() || error == ResponseError::InvalidRequest;
+    let name = has_name.then(|| asked.name.clone().unwrap_or_default());
     MetadataResponseTopic::default()
         .with_error_code(error.code())
         .with_name(name)

@@ -7,8 +7,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
-use super::{ALL_OPERATIONS, distinct, named};
+use super::{distinct, named};
 use crate::api::{Context, Handler};
+use crate::metadata::ResourceType::{Group, Topic};
 
 impl Handler for ConsumerGroupDescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -17,24 +18,35 @@ impl Handler for ConsumerGroupDescribeRequest {
         let groups = distinct(self.group_ids, Clone::clone).map(async |id| {
             let wanted = id.clone();
             let outcome = async {
-                context
+                context.check(Group, &id)?;
+                let group = context
                     .shard
                     .with_group(named(&id)?, move |groups, _| groups.describe_consumer(&wanted))
-                    .await
+                    .await?;
+                check_topics(&group, context).map(|()| group)
             };
             let mut group = outcome.await.unwrap_or_else(|error| refusal(error, &id));
-            if self.include_authorized_operations && group.error_code == 0 {
-                group.authorized_operations = ALL_OPERATIONS;
-            }
+            let is_asked = self.include_authorized_operations && group.error_code == 0;
+            group.authorized_operations = context.operations(is_asked, Group, &id);
             group.with_group_id(id)
         });
         ConsumerGroupDescribeResponse::default().with_groups(join_all(groups).await)
     }
 }
 
+fn check_topics(group: &DescribedGroup, context: &Context) -> Result<(), ResponseError> {
+    let assignments = group.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
+    let mut topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
+    topics.try_for_each(|topic| context.check(Topic, &topic.topic_name))
+}
+
 fn refusal(error: ResponseError, id: &str) -> DescribedGroup {
-    let is_missing = error == ResponseError::GroupIdNotFound;
-    DescribedGroup::default()
-        .with_error_code(error.code())
-        .with_error_message(is_missing.then(|| format!("Group {id:.4096} not found.").into()))
+    let message = match error {
+        ResponseError::GroupIdNotFound => Some(format!("Group {id:.4096} not found.").into()),
+        ResponseError::TopicAuthorizationFailed => {
+            Some("The group has topics that the client may not describe.".into())
+        }
+        _ => None,
+    };
+    DescribedGroup::default().with_error_code(error.code()).with_error_message(message)
 }

@@ -7,8 +7,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{ALL_OPERATIONS, distinct};
+use super::distinct;
 use crate::api::{Context, Handler};
+use crate::metadata::ResourceType::Group;
 
 /// Before it, a group that does not exist is only said to be dead.
 const NOT_FOUND_VERSION: i16 = 6;
@@ -19,12 +20,16 @@ impl Handler for DescribeGroupsRequest {
     async fn handle(self, context: &Context) -> DescribeGroupsResponse {
         let groups = distinct(self.groups, Clone::clone).map(async |id| {
             let wanted = id.clone();
-            let outcome =
-                context.shard.with_group(&id, move |groups, _| groups.describe_classic(&wanted));
+            let outcome = async {
+                context.check(Group, &id)?;
+                context
+                    .shard
+                    .with_group(&id, move |groups, _| groups.describe_classic(&wanted))
+                    .await
+            };
             let mut group = outcome.await.unwrap_or_else(|error| refusal(error, context.version));
-            if self.include_authorized_operations && group.error_code == 0 {
-                group.authorized_operations = ALL_OPERATIONS;
-            }
+            let is_asked = self.include_authorized_operations && group.error_code == 0;
+            group.authorized_operations = context.operations(is_asked, Group, &id);
             group.with_group_id(id)
         });
         DescribeGroupsResponse::default().with_groups(join_all(groups).await)

@@ -7,9 +7,10 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use crate::api::access::message_of;
 use crate::api::{Context, Handler};
 use crate::journal::placement::partition_for;
-use crate::metadata::Image;
+use crate::metadata::{Image, ResourceType};
 use crate::{groups, transactions};
 
 const BATCH_VERSION: i16 = 4;
@@ -18,39 +19,45 @@ impl Handler for FindCoordinatorRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
     async fn handle(self, context: &Context) -> FindCoordinatorResponse {
-        let topic = topic_for(self.key_type, context).await;
+        let is_batch = context.version >= BATCH_VERSION;
+        let keys = if is_batch { self.coordinator_keys } else { vec![self.key] };
+        let sought = match self.key_type {
+            0 => Ok((ResourceType::Group, groups::TOPIC)),
+            1 => Ok((ResourceType::TransactionalId, transactions::TOPIC)),
+            _ => Err(ResponseError::InvalidRequest),
+        };
+        let admit = |key: &StrBytes| {
+            sought.and_then(|(kind, topic)| context.check(kind, key).map(|()| topic))
+        };
+        let topics: Vec<_> = keys.iter().map(admit).collect();
+        if let Some(topic) = topics.iter().flatten().next() {
+            create_at_first_use(topic, context).await;
+        }
         let image = context.shard.image();
-        let find = |key: StrBytes| {
+        let find = |(key, topic): (StrBytes, Result<&str, ResponseError>)| {
             let found = topic.and_then(|topic| {
                 locate(&image, topic, &key, &context.listener)
                     .ok_or(ResponseError::CoordinatorNotAvailable)
             });
             found.unwrap_or_else(refusal).with_key(key)
         };
+        let mut found = keys.into_iter().zip(topics).map(find);
         let response = FindCoordinatorResponse::default();
-        if context.version >= BATCH_VERSION {
-            return response
-                .with_coordinators(self.coordinator_keys.into_iter().map(find).collect());
+        if is_batch {
+            return response.with_coordinators(found.collect());
         }
-        let found = find(self.key);
+        let found = found.next().unwrap_or_default();
         (response.with_node_id(found.node_id).with_host(found.host).with_port(found.port))
             .with_error_code(found.error_code)
             .with_error_message(found.error_message)
     }
 }
 
-/// Creates the topic if this is its first use.
-async fn topic_for(key_type: i8, context: &Context) -> Result<&'static str, ResponseError> {
-    let topic = match key_type {
-        0 => groups::TOPIC,
-        1 => transactions::TOPIC,
-        _ => return Err(ResponseError::InvalidRequest),
-    };
+/// If this fails, no coordinator is found and the client asks again.
+async fn create_at_first_use(topic: &str, context: &Context) {
     if context.shard.image().topic_named(topic).is_none() {
-        let created = context.shard.control().create_automatically(topic).await;
-        created.or(Err(ResponseError::CoordinatorNotAvailable))?;
+        _ = context.shard.control().create_automatically(topic).await;
     }
-    Ok(topic)
 }
 
 fn locate(image: &Image, topic: &str, key: &str, listener: &str) -> Option<Coordinator> {
@@ -68,7 +75,7 @@ fn locate(image: &Image, topic: &str, key: &str, listener: &str) -> Option<Coord
 fn refusal(error: ResponseError) -> Coordinator {
     Coordinator::default()
         .with_error_code(error.code())
-        .with_error_message(None)
+        .with_error_message(message_of(error))
         .with_node_id((-1).into())
         .with_port(-1)
 }

@@ -7,9 +7,18 @@ use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{caller, named};
+use crate::api::access::Refuse;
 use crate::api::{Context, Handler};
 
 const NULLABLE_PROTOCOL_VERSION: i16 = 7;
+
+impl Refuse for JoinGroupRequest {
+    fn refuse(&self, error: ResponseError, version: i16) -> JoinGroupResponse {
+        JoinGroupResponse::default()
+            .with_error_code(error.code())
+            .with_protocol_name((version < NULLABLE_PROTOCOL_VERSION).then(StrBytes::new))
+    }
+}
 
 impl Handler for JoinGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=9;

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 
 use crate::api::{Context, Handler};
 use crate::groups::GroupCoordinator;
+use crate::metadata::ResourceType;
 
 impl Handler for ListGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
@@ -31,6 +32,9 @@ impl Handler for ListGroupsRequest {
                 Err(ResponseError::NotCoordinator) => {}
                 Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
             }
+        }
+        if !context.is_waived() {
+            response.groups.retain(|group| context.shows(ResourceType::Group, &group.group_id));
         }
         response
     }

@@ -43,15 +43,12 @@ pub(super) const APIS: &[Api] = &[
     Api::of::<ConsumerGroupDescribeRequest>(),
 ];
 
-/// Without ACLs anybody may read (3), delete (6) and describe (8) a group, and describe (10) and
-/// alter (11) its settings.
-const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
-
 fn caller(context: &Context) -> Caller {
     Caller {
         version: context.version,
         client_id: context.client_id.clone(),
         address: context.peer.ip().to_canonical(),
+        access: context.access.clone(),
     }
 }
 

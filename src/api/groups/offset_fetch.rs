@@ -8,13 +8,14 @@ use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 use kafka_protocol::messages::offset_fetch_response::{
-    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
-    OffsetFetchResponseTopics,
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::distinct;
 use crate::api::{Context, Handler};
+use crate::metadata::ResourceType;
 
 /// Before it, only partitions have an error code.
 const GROUP_ERROR_VERSION: i16 = 2;
@@ -47,14 +48,24 @@ impl Handler for OffsetFetchRequest {
 
 async fn fetch(
     context: &Context,
-    request: OffsetFetchRequestGroup,
+    mut request: OffsetFetchRequestGroup,
     require_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let id = request.group_id.clone();
-    let outcome = context
-        .shard
-        .with_group(&id, move |groups, _| groups.fetch(&request, require_stable))
-        .await;
+    let outcome = async {
+        context.check(ResourceType::Group, &id)?;
+        let denied = request.topics.as_mut().map(|topics| context.withhold(topics, |it| &it.name));
+        let mut topics = context
+            .shard
+            .with_group(&id, move |groups, _| groups.fetch(&request, require_stable))
+            .await?;
+        match denied {
+            Some(denied) => topics.extend(denied.into_iter().map(denied_topic)),
+            None => topics.retain(|topic| context.shows(ResourceType::Topic, &topic.name)),
+        }
+        Ok(topics)
+    };
+    let outcome: Result<_, ResponseError> = outcome.await;
     let response = OffsetFetchResponseGroup::default().with_group_id(id);
     match outcome {
         Ok(topics) => response.with_topics(topics),
@@ -64,6 +75,15 @@ async fn fetch(
         }
         Err(error) => response.with_error_code(error.code()),
     }
+}
+
+fn denied_topic(topic: OffsetFetchRequestTopics) -> OffsetFetchResponseTopics {
+    let denied = OffsetFetchResponsePartitions::default()
+        .with_committed_offset(-1)
+        .with_error_code(ResponseError::TopicAuthorizationFailed.code());
+    let partitions =
+        topic.partition_indexes.iter().map(|&it| denied.clone().with_partition_index(it));
+    OffsetFetchResponseTopics::default().with_partitions(partitions.collect()).with_name(topic.name)
 }
 
 fn batched_topic(topic: &OffsetFetchRequestTopic) -> OffsetFetchRequestTopics {

@@ -14,9 +14,11 @@ const ANY: i8 = 1;
 const MATCH: i8 = 2;
 
 /// Rules that nothing enforces would only look like protection.
-pub fn require_authorizer(_context: &Context, message: &str) -> Result<(), Refusal> {
-    // A broker with `authorizer.class.name` does not start.
-    Err(Refusal::new(ResponseError::SecurityDisabled, message))
+pub fn require_authorizer(context: &Context, message: &str) -> Result<(), Refusal> {
+    match context.shard.view().config.authorizer_class_name {
+        Some(_) => Ok(()),
+        None => Err(Refusal::new(ResponseError::SecurityDisabled, message)),
+    }
 }
 
 pub fn known<T>(field: &str, code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, Refusal> {

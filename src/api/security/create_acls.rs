@@ -16,6 +16,7 @@ use crate::metadata::{
     AclBinding, AclEntry, CLUSTER_NAME, Operation, PatternType, Permission, ResourcePattern,
     ResourceType,
 };
+use crate::security::Network;
 
 impl Handler for CreateAclsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=3;
@@ -61,9 +62,9 @@ fn binding(creation: &AclCreation) -> Result<AclBinding, Refusal> {
     check_length("resource name", name.as_bytes())?;
     check_length("principal", principal.as_bytes())?;
     check_length("host", host.as_bytes())?;
-    // A range would match nobody, which is no way for a rule that denies to fail.
-    if host.is_empty() || host.contains('/') {
-        return Err(invalid_request("A host is one IP address or *. CIDR ranges are not served."));
+    // A malformed range would match nobody, which is no way for a rule that denies to fail.
+    if host.is_empty() || (host.contains('/') && Network::parse(host).is_none()) {
+        return Err(invalid_request("A host is *, an IP address, or a range such as 10.1.0.0/16."));
     }
     if !principal.contains(':') {
         return Err(invalid_request(format!(

@@ -1,5 +1,6 @@
 //! AddPartitionsToTxn. Producers send it up to version 3, and the leaders of partitions after that.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
@@ -12,6 +13,7 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 use super::code_for;
 use crate::api::{Context, Handler, is_internal};
 use crate::groups;
+use crate::metadata::{CLUSTER_NAME, ResourceType};
 use crate::transactions::{Addition, Intent, Partitions, Producer, Protocol, Refusal};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
@@ -30,6 +32,8 @@ impl Handler for AddPartitionsToTxnRequest {
                 .with_topics(self.v3_and_below_topics);
             let result = add(context, context.version, only).await;
             response.results_by_topic_v3_and_below = result.topic_results;
+        } else if let Err(error) = context.check(ResourceType::Cluster, CLUSTER_NAME) {
+            return response.with_error_code(error.code());
         }
         for transaction in self.transactions {
             response.results_by_transaction.push(add(context, context.version, transaction).await);
@@ -46,10 +50,18 @@ pub(super) async fn add(
 ) -> AddPartitionsToTxnResult {
     let (view, is_broker) = (context.shard.view(), version >= FIRST_VERSION_FOR_BROKERS);
     let is_closed = |topic: &str| is_internal(topic) && !(is_broker && topic == groups::TOPIC);
-    let check = |topic: &str, index| match is_closed(topic) {
+    // A leader that adds partitions has checked its producer's rights already.
+    let permit = |kind, name: &str| if is_broker { Ok(()) } else { context.check(kind, name) };
+    let id_permit = permit(ResourceType::TransactionalId, &request.transactional_id);
+    let permit_topic = |topic: &str| match is_closed(topic) {
         true => Err(ResponseError::TopicAuthorizationFailed),
-        false => view.partition_named(topic, index),
+        false => permit(ResourceType::Topic, topic),
     };
+    let names = request.topics.iter().map(|topic| topic.name.as_str());
+    let permits: BTreeMap<_, _> =
+        names.map(|name| (name, id_permit.and_then(|()| permit_topic(name)))).collect();
+    let check =
+        |topic: &str, index| permits[topic].and_then(|()| view.partition_named(topic, index));
     let mut partitions = Partitions::default();
     for topic in &request.topics {
         partitions.extend(topic.partitions.iter().map(|&index| (topic.name.as_str(), index)));
@@ -64,7 +76,9 @@ pub(super) async fn add(
             false => Intent::Add(Protocol::Classic),
         },
     };
-    let reply = match partitions.iter().all(|(topic, index)| check(topic, index).is_ok()) {
+    let reply = match id_permit.is_ok()
+        && partitions.iter().all(|(topic, index)| check(topic, index).is_ok())
+    {
         true => context.shard.add_to_transaction(addition).await,
         false => Err(ResponseError::OperationNotAttempted.into()),
     };

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersRespon
 
 use crate::api::{Context, Handler, code_of};
 use crate::ids::Offset;
-use crate::metadata::check_topic_name;
+use crate::metadata::{ResourceType, check_topic_name};
 use crate::shard::Partition;
 use crate::transactions::Partitions;
 
@@ -28,6 +28,7 @@ impl Handler for DescribeProducersRequest {
         let view = context.shard.view();
         let requests = wanted.iter().map(|(topic, index)| {
             check_topic_name(topic).or(Err(ResponseError::InvalidTopicException))?;
+            context.check(ResourceType::Topic, topic)?;
             Ok((view.partition_named(topic, index)?, ()))
         });
         let mut outcomes =

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
 };
 
 use crate::api::{Context, Handler};
+use crate::metadata::ResourceType;
 use crate::transactions::Transaction;
 
 impl Handler for DescribeTransactionsRequest {
@@ -20,10 +21,11 @@ impl Handler for DescribeTransactionsRequest {
         // An id that is named twice is described once, which bounds the reply.
         let mut seen = BTreeSet::new();
         for id in self.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
-            let described = match find(context, id.clone()).await {
+            let mut described = match find(context, id.clone()).await {
                 Ok(transaction) => describe(&transaction),
                 Err(error) => TransactionState::default().with_error_code(error.code()),
             };
+            described.topics.retain(|it| context.shows(ResourceType::Topic, &it.topic));
             response.transaction_states.push(described.with_transactional_id(id));
         }
         response
@@ -31,6 +33,7 @@ impl Handler for DescribeTransactionsRequest {
 }
 
 async fn find(context: &Context, id: TransactionalId) -> Result<Transaction, ResponseError> {
+    context.check(ResourceType::TransactionalId, &id)?;
     let index = context.shard.transaction_partition(&id)?;
     let found = context.shard.inspect_transactions(index, move |all| all.transaction(&id).cloned());
     found.await?.ok_or(ResponseError::TransactionalIdNotFound)

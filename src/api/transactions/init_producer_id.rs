@@ -8,6 +8,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::code_for;
 use crate::api::{Context, Handler};
+use crate::metadata::{CLUSTER_NAME, Operation, ResourceType};
 use crate::transactions::{Initialization, Producer};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 4;
@@ -25,10 +26,28 @@ impl Handler for InitProducerIdRequest {
     }
 }
 
+/// The right to write to any topic is enough (KIP-679).
+async fn check_idempotence(context: &Context) -> Result<(), ResponseError> {
+    if context.shows(ResourceType::Cluster, CLUSTER_NAME) {
+        return Ok(());
+    }
+    let (access, image) = (context.access.clone(), context.shard.image());
+    // Reading every rule would stall the shard.
+    let search = move || access.allows_any(&image.acls, Operation::Write, ResourceType::Topic);
+    match context.shard.services.workers.run(search).await {
+        true => Ok(()),
+        false => context.check(ResourceType::Cluster, CLUSTER_NAME),
+    }
+}
+
 async fn initialize(
     request: InitProducerIdRequest,
     context: &Context,
 ) -> Result<Producer, ResponseError> {
+    match &request.transactional_id {
+        Some(id) => context.check(ResourceType::TransactionalId, id)?,
+        None => check_idempotence(context).await?,
+    }
     let current = match (request.producer_id.0, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),

@@ -13,6 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::api::{Context, Handler, code_of};
 use crate::groups::compile_pattern;
 use crate::ids::ProducerId;
+use crate::metadata::ResourceType;
 use crate::shard::wall_clock_ms;
 use crate::transactions::{Phase, Transaction, TransactionCoordinator};
 
@@ -64,6 +65,7 @@ async fn list(
             list => found.append(&mut list?),
         }
     }
+    found.retain(|(id, ..)| context.shows(ResourceType::TransactionalId, id));
     let pattern = request.transactional_id_pattern.clone().filter(|pattern| !pattern.is_empty());
     // A client's pattern can take long to compile and to match.
     shard.services.workers.run(move || matching(found, pattern)).await

@@ -11,6 +11,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::verification::Verification;
+use crate::api::access::Refuse;
 use crate::api::{Context, Handler};
 use crate::groups::{self, GroupCoordinator};
 use crate::shard::Host;
@@ -23,20 +24,28 @@ const FIRST_VERSION_THAT_ADDS: i16 = 5;
 impl Handler for TxnOffsetCommitRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(self, context: &Context) -> TxnOffsetCommitResponse {
-        let error = match commit(self.clone(), context).await {
-            Ok(response) => return response,
-            Err(NotLeaderOrFollower | UnknownTopicOrPartition | KafkaStorageError) => {
-                NotCoordinator
-            }
-            Err(CoordinatorLoadInProgress)
-                if context.version < FIRST_VERSION_THAT_WAITS_FOR_LOADING =>
-            {
+    async fn handle(mut self, context: &Context) -> TxnOffsetCommitResponse {
+        let denied = context.withhold(&mut self.topics, |topic| &topic.name);
+        let mut response = TxnOffsetCommitResponse::default();
+        if denied.is_empty() || !self.topics.is_empty() {
+            let outcome = commit(self.clone(), context).await;
+            response = outcome.unwrap_or_else(|error| self.refuse(error, context.version));
+        }
+        response.topics.extend(denied.iter().map(|it| refuse_topic(it, TopicAuthorizationFailed)));
+        response
+    }
+}
+
+impl Refuse for TxnOffsetCommitRequest {
+    fn refuse(&self, error: ResponseError, version: i16) -> TxnOffsetCommitResponse {
+        let error = match error {
+            NotLeaderOrFollower | UnknownTopicOrPartition | KafkaStorageError => NotCoordinator,
+            CoordinatorLoadInProgress if version < FIRST_VERSION_THAT_WAITS_FOR_LOADING => {
                 CoordinatorNotAvailable
             }
-            Err(error) => error,
+            error => error,
         };
-        let topics = self.topics.into_iter().map(|topic| refuse(topic, error));
+        let topics = self.topics.iter().map(|topic| refuse_topic(topic, error));
         TxnOffsetCommitResponse::default().with_topics(topics.collect())
     }
 }
@@ -74,8 +83,8 @@ async fn commit(
     shard.with_host(index, write).await
 }
 
-fn refuse(
-    topic: TxnOffsetCommitRequestTopic,
+fn refuse_topic(
+    topic: &TxnOffsetCommitRequestTopic,
     error: ResponseError,
 ) -> TxnOffsetCommitResponseTopic {
     let partitions = topic.partitions.iter().map(|partition| {
@@ -84,6 +93,6 @@ fn refuse(
             .with_error_code(error.code())
     });
     TxnOffsetCommitResponseTopic::default()
-        .with_name(topic.name)
+        .with_name(topic.name.clone())
         .with_partitions(partitions.collect())
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
@@ -20,6 +21,7 @@ use crate::client::{Connection, Stream};
 use crate::config::ClientSecurity;
 use crate::ids::BrokerId;
 use crate::link::{self, Call, Reply};
+use crate::metadata::Operation;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,6 +40,8 @@ pub enum AdminError {
     NoController,
     #[error("the request is larger than the controller takes")]
     TooLarge,
+    #[error("this principal is not allowed {0:?} on the cluster")]
+    Denied(Operation),
 }
 
 type Attempt<T> = Result<T, Box<dyn std::error::Error>>;
@@ -90,8 +94,12 @@ impl Admin {
                 .with_resource_name(broker.to_string().into())
                 .with_configuration_keys(Some(vec!["kring.shards".into()]));
             let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-            outcome = self.call_broker(broker, &request).map(|reply| {
-                reply.results.iter().flat_map(|it| &it.configs).any(|it| it.value.is_some())
+            outcome = self.call_broker(broker, &request).and_then(|reply| {
+                let denial = ResponseError::ClusterAuthorizationFailed.code();
+                if reply.results.iter().any(|it| it.error_code == denial) {
+                    return Err(AdminError::Denied(Operation::DescribeConfigs));
+                }
+                Ok(reply.results.iter().flat_map(|it| &it.configs).any(|it| it.value.is_some()))
             });
             if outcome.is_ok() {
                 break;
@@ -149,6 +157,7 @@ impl Admin {
                 Reply::Unavailable if Instant::now() < deadline => sleep(RETRY_DELAY),
                 Reply::Unavailable => return Err(AdminError::NoController),
                 Reply::TooLarge => return Err(AdminError::TooLarge),
+                Reply::Denied(operation) => return Err(AdminError::Denied(operation)),
                 reply => return Ok(reply),
             }
         }

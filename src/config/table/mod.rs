@@ -14,6 +14,8 @@ mod expand;
 #[macro_use]
 mod authentication;
 #[macro_use]
+mod authorization;
+#[macro_use]
 mod cluster;
 #[macro_use]
 mod continuous;
@@ -36,6 +38,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use super::address::{ADDRESS_OR_EMPTY, Address, LISTENERS, Listener, ZOOKEEPER_SERVERS};
+use super::authorization::{AUTHORIZER, SuperUsers};
 use super::field::{Field, Hidden, reads_as};
 use super::layers::Layers;
 use super::listeners::PROTOCOL_MAP;
@@ -122,7 +125,7 @@ pub const ORDERED: &[(&str, &str)] = &[
 ];
 
 fields! {
-    [server authentication cluster load continuous groups transactions]
+    [server authentication authorization cluster load continuous groups transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers

@@ -164,7 +164,6 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
     (
         "There is no Kerberos, OAuth, delegation token, change of keys at run time, or TLS to ZooKeeper.",
         &[
-            ("allow.everyone.if.no.acl.found", Kind::Boolean),
             ("delegation.token.expiry.check.interval.ms", Kind::Long),
             ("delegation.token.expiry.time.ms", Kind::Long),
             ("delegation.token.master.key", Kind::Password),
@@ -222,7 +221,6 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
             ("sasl.oauthbearer.token.endpoint.url", Kind::String),
             ("ssl.allow.dn.changes", Kind::Boolean),
             ("ssl.allow.san.changes", Kind::Boolean),
-            ("super.users", Kind::String),
             ("zookeeper.ssl.cipher.suites", Kind::List),
             ("zookeeper.ssl.crl.enable", Kind::Boolean),
             ("zookeeper.ssl.enabled.protocols", Kind::List),

@@ -15,10 +15,6 @@ pub fn settings() -> Vec<Setting> {
 fn protections() -> Vec<(&'static str, Vec<Setting>)> {
     vec![
         (
-            "There are no ACLs, so every client could do everything.",
-            vec![broker("authorizer.class.name", TEXT)],
-        ),
-        (
             "TLS is rustls, not one of Java's providers.",
             vec![
                 broker("security.providers", TEXT),

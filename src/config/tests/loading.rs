@@ -131,7 +131,6 @@ fn directories_typed_as_for_a_shell_or_another_format_are_refused() {
 #[test]
 fn what_is_not_built_stops_the_start_unless_it_is_off() {
     let cases = [
-        ("authorizer.class.name", "org.example.Authorizer", ""),
         ("zookeeper.set.acl", "TRUE", "False"),
         ("ssl.trustmanager.algorithm", "SunX509", "PKIX"),
         ("remote.log.storage.system.enable", "true", "false"),
@@ -154,6 +153,25 @@ fn limits_by_address_are_well_formed_and_let_somebody_in() {
         )]);
     }
     assert_eq!(warnings("max.connections.per.ip=0\nmax.connections.per.ip.overrides=a:1"), [""; 0]);
+}
+
+#[test]
+fn a_foreign_authorizer_or_a_mistyped_super_user_stops_the_start() {
+    assert_refused(&[(
+        "authorizer.class.name=org.example.Own",
+        "line 1: authorizer.class.name must",
+    )]);
+    for users in ["root", "user:root", "User:", "User:a,User:b", "\"User:a\"", "User:a # ops"] {
+        assert_refused(&[(&format!("super.users={users}"), "line 1: super.users must be a list")]);
+    }
+}
+
+#[test]
+fn super_users_without_an_authorizer_get_a_warning() {
+    let found = warnings("super.users=User:root");
+    assert!(found[0].contains("super.users has no effect without authorizer"), "{found:?}");
+    let authorizer = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer";
+    assert_eq!(warnings(&format!("super.users=User:root\n{authorizer}")), [""; 0]);
 }
 
 #[test]

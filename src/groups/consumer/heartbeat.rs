@@ -120,6 +120,7 @@ impl GroupCoordinator {
         }
         let replaces = self.find_seat(&id, &member, request.instance_id.as_deref())?;
         self.consumer_group(&id).check_room_for(&id, replaces.as_ref(), &member, &profile)?;
+        self.note_subscriber(&id, profile.pattern.clone(), caller, true);
         let reported = Some(Assignment::new());
         let arrival = Arrival { id: member.clone(), replaces, profile: Some(profile), reported };
         self.receive(&id, arrival, step);
@@ -184,10 +185,12 @@ impl GroupCoordinator {
             || request.server_assignor.is_some();
         let profile =
             has_news.then(|| self.revise(&id, member.profile, caller, request)).transpose()?;
+        let pattern = profile.as_ref().unwrap_or(member.profile).pattern.clone();
         let member = member.id.clone();
         if let Some(profile) = &profile {
             self.consumer_group(&id).check_room_for(&id, None, &member, profile)?;
         }
+        self.note_subscriber(&id, pattern, caller, subscribes);
         let arrival = Arrival { id: member.clone(), replaces: None, profile, reported };
         let changed = self.receive(&id, arrival, step);
         Ok(self.respond(self.consumer_member(&id, &member), changed || may_have_missed))

@@ -181,6 +181,9 @@ impl GroupCoordinator {
         for member in &members {
             self.erase_member(&id, member, step);
         }
+        for text in &patterns {
+            self.subscribers.remove(&(id.clone(), text.clone()));
+        }
         let patterns = patterns.iter().map(|text| Part::Pattern(text));
         for part in patterns.chain([Part::TargetEpoch, Part::Epoch]) {
             self.erase_part(&id, part, step);

@@ -9,9 +9,11 @@ use super::assignor::{Assignor, Sizes, Subscriber};
 use super::group::ConsumerGroup;
 use super::pattern;
 use super::records::{Assignment, Epoch, Matches};
-use crate::groups::coordinator::{GroupCoordinator, Step};
+use crate::groups::coordinator::{Caller, GroupCoordinator, Step};
 use crate::groups::key::Part;
 use crate::groups::name::Name;
+use crate::metadata::Operation::Describe;
+use crate::metadata::ResourceType::Topic;
 
 impl GroupCoordinator {
     /// Raises the epoch if the members have `changed`, or the topics that they subscribe to.
@@ -34,6 +36,21 @@ impl GroupCoordinator {
         }
     }
 
+    /// Has a pattern matched anew if its subscriber `is_new`, or is the first that is heard from.
+    pub(super) fn note_subscriber(
+        &mut self,
+        id: &Name,
+        pattern: Option<Name>,
+        caller: &Caller,
+        is_new: bool,
+    ) {
+        let Some(key) = pattern.map(|pattern| (id.clone(), pattern)) else { return };
+        if self.subscribers.get(&key).is_none_or(|known| is_new && *known != caller.access) {
+            self.subscribers.insert(key, caller.access.clone());
+            self.resolved.remove(id);
+        }
+    }
+
     fn match_patterns(&mut self, id: &Name, topics_changed: bool, step: &mut Step) {
         let group = self.consumer_group(id);
         let unused = group.matches.keys().filter(|&text| group.patterns.count(text) == 0);
@@ -43,8 +60,11 @@ impl GroupCoordinator {
             if old.is_some() && !topics_changed {
                 return None;
             }
+            // A new coordinator keeps the former matches until it has heard from a subscriber.
+            let access = self.subscribers.get(&(id.clone(), text.clone()))?;
             let regex = pattern::compile(text).ok()?;
             let names = self.image.topic_ids.keys().filter(|name| regex.is_match(name.as_bytes()));
+            let names = names.filter(|name| access.allows(&self.image.acls, Describe, Topic, name));
             let topics: BTreeSet<Name> = names.map(|name| Name::trusted(name)).collect();
             old.is_none_or(|old| old.topics != topics).then(|| (text.clone(), topics))
         });
@@ -55,6 +75,7 @@ impl GroupCoordinator {
         }
         for text in unused {
             self.erase_part(id, Part::Pattern(&text), step);
+            self.subscribers.remove(&(id.clone(), text));
         }
     }
 

@@ -30,6 +30,7 @@ use crate::ids::{ClusterId, Offset, ProducerId, TopicId};
 use crate::journal::fields::Writer;
 use crate::journal::{Coordinator, Entry, Ticket};
 use crate::metadata::{Image, PartitionState, Topic};
+use crate::security::Access;
 
 pub const GROUP: &str = "group";
 pub const SESSION_MS: i32 = 10_000;
@@ -271,7 +272,12 @@ pub fn group_id() -> GroupId {
 }
 
 fn caller(version: i16) -> Caller {
-    Caller { version, client_id: "client".into(), address: Ipv4Addr::LOCALHOST.into() }
+    Caller {
+        version,
+        client_id: "client".into(),
+        address: Ipv4Addr::LOCALHOST.into(),
+        access: Access::default(),
+    }
 }
 
 /// A consumer's metadata, with the partitions that it has.

@@ -123,6 +123,11 @@ async fn status_page(State(site): State<Site>) -> Result<impl IntoResponse, Stat
     Ok((headers, Html(page::document(&content, &nonce.to_string()))))
 }
 
+/// Anybody who reaches the port may read it, so it must not show what the ACLs hide.
+fn shows_names(config: &Config) -> bool {
+    config.authorizer_class_name.is_none() || config.http_show_names
+}
+
 /// A task is cancelled only with its runtime.
 fn stopping(_: JoinError) -> StatusCode {
     StatusCode::SERVICE_UNAVAILABLE

@@ -7,6 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::census::Census;
 use super::chart::{Line, chart};
+use super::shows_names;
 use crate::balancer::Bytes;
 use crate::balancer::status::Progress;
 use crate::ids::{BrokerId, PartitionId};
@@ -171,10 +172,14 @@ impl Page {
         }
     }
 
+    fn name<'a>(&self, name: &'a str) -> &'a str {
+        if shows_names(&self.view.config) { name } else { "(hidden)" }
+    }
+
     /// The controller may know of a partition that this broker's image lacks yet.
     fn partition(&self, id: PartitionId) -> Option<(String, &PartitionState)> {
         let topic = self.view.image.topics.get(&id.topic)?;
-        Some((format!("{}-{}", topic.name, id.index), topic.partition(id.index)?))
+        Some((format!("{}-{}", self.name(&topic.name), id.index), topic.partition(id.index)?))
     }
 
     fn hot(&self, overview: &Overview) -> Markup {
@@ -222,7 +227,10 @@ impl Page {
             }
         };
         let content = html! {
-            @if let Some(progress) = &overview.plan { (plan(progress)) }
+            @if let Some(progress) = &overview.plan {
+                (plan(progress))
+                @for stall in &progress.stalls { p.notice { "Stalled: " (self.name(stall)) } }
+            }
             @if census.moving == 0 { (none("No partition is moving.")) } @else { (scrolling(&table)) }
         };
         section("Running moves", &shown(overview.moves.len(), census.moving), content)
@@ -269,7 +277,7 @@ impl Page {
             thead { tr { th { "Group" } th.text { "Topic" } th { "Records behind" } } }
             @for lag in &lags {
                 tr {
-                    td.name { (lag.group) } td.name.text { (lag.topic) }
+                    td.name { (self.name(&lag.group)) } td.name.text { (self.name(&lag.topic)) }
                     td { (count(lag.records as f64)) }
                 }
             }
@@ -309,7 +317,6 @@ fn plan(progress: &Progress) -> Markup {
             (rate(progress.bytes_per_sec as f64)) "."
             (bar(progress.copied_bytes as f64, progress.bytes as f64))
         }
-        @for stall in &progress.stalls { p.notice { "Stalled: " (stall) } }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::census::Census;
+use super::shows_names;
 use crate::metrics::{Exposition, Flow, Latencies, ShardReport, Stage};
 use crate::server::tally::Tally;
 use crate::shard::{Lag, Lags, View};
@@ -56,6 +57,8 @@ impl Scrape {
         for (shard, api) in apis() {
             page.sample(&[("api", &api.name), ("shard", &shard)], api.waiting);
         }
+        page.counter("denials_total", "Operations that the ACLs did not allow");
+        self.by_shard(page, |it| it.counters.denials.get());
         page.gauge("request_bytes", "Bytes of produces being read or served");
         self.by_shard(page, |it| it.request_bytes);
         page.gauge("held_bytes", "Bytes of other requests that wait, and of unread replies");
@@ -110,7 +113,8 @@ impl Scrape {
         let mut topics: Vec<_> = self.tally.topics.iter().filter_map(named).collect();
         topics.sort_unstable_by_key(|&(name, traffic)| (Reverse(traffic.total()), name));
         page.counter("topic_bytes_total", "Bytes of records appended and sent, by topic");
-        for (name, traffic) in topics.into_iter().take(MAX_TOPICS) {
+        let limit = if shows_names(&self.view.config) { MAX_TOPICS } else { 0 };
+        for (name, traffic) in topics.into_iter().take(limit) {
             for flow in Flow::ALL.into_iter().filter(|&flow| traffic[flow] > 0) {
                 page.sample(&[("topic", name), ("kind", &flow.name())], traffic[flow]);
             }
@@ -156,11 +160,12 @@ impl Scrape {
 
     fn consumers(&self, page: &mut Exposition) {
         page.gauge("consumer_lag_records", "From a group's committed offsets to a topic's end");
-        for Lag { group, topic, records } in &self.lags.known {
+        let shown = if shows_names(&self.view.config) { &self.lags.known[..] } else { &[] };
+        for Lag { group, topic, records } in shown {
             page.sample(&[("group", group), ("topic", topic)], records);
         }
         page.gauge("consumer_lags_omitted", "Pairs of a group and a topic whose lag is not shown");
-        page.sample(&[], self.lags.omitted);
+        page.sample(&[], self.lags.omitted + self.lags.known.len() - shown.len());
     }
 
     fn shard_load(&self, page: &mut Exposition) {

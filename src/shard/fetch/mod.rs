@@ -19,10 +19,13 @@ pub(super) use sessions::Sessions;
 use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 use crate::metrics::Flow;
 use crate::replication::EpochEnd;
+use crate::security::Access;
 use crate::storage::{AbortedTransaction, Records};
 
 pub struct Fetch {
     pub reader: Reader,
+    /// A session serves only the caller that opened it.
+    pub access: Access,
     pub session_id: i32,
     pub session_epoch: i32,
     pub names_topics_by_id: bool,

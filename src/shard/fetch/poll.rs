@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use super::session::{Read, Session};
 use super::{Fetch, FetchAnswer, Fetched, Reader};
 use crate::config::ReplicaSelector;
+use crate::metadata::{Operation, ResourceType};
 use crate::runtime::{self, Piece};
 use crate::shard::{Partition, Shard, Timers};
 
@@ -24,7 +25,8 @@ impl Shard {
             other_home => {
                 // A full fetch ends the session that it names, and starts the next one here.
                 if let (Some(home), id) = (other_home, fetch.session_id) {
-                    mailboxes.post(home, move |shard| drop(shard.sessions.borrow_mut().remove(id)));
+                    let access = fetch.access.clone();
+                    mailboxes.post(home, move |shard| shard.sessions.borrow_mut().end(id, &access));
                 }
                 Rc::clone(self).fetch_here(fetch).await
             }
@@ -109,7 +111,11 @@ impl Shard {
     async fn read_stale(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
         let view = self.view();
         session.take_notices();
-        let reads = std::iter::from_fn(|| session.next_read(&view)).collect();
+        let permit = |topic: &str| match fetch.reader {
+            Reader::Follower { .. } => Ok(()),
+            _ => self.authorize(&fetch.access, Operation::Read, ResourceType::Topic, topic),
+        };
+        let reads = std::iter::from_fn(|| session.next_read(&view, permit)).collect();
         self.read_all(session, fetch, reads).await;
     }
 

@@ -10,10 +10,13 @@ use tokio::sync::mpsc;
 
 use super::{Fetched, Interest, PartitionAnswer, Position, TopicKey, Wanted};
 use crate::ids::{Offset, PartitionId, TopicId};
+use crate::security::Access;
 use crate::shard::View;
 use crate::storage::Records;
 
 type Outcome = Result<Fetched, ResponseError>;
+/// Whether the reader may have a topic. It is asked at each read, since rules change.
+type Permit = Result<(), ResponseError>;
 
 pub(super) struct Session {
     /// 0 if the client has no session.
@@ -21,6 +24,7 @@ pub(super) struct Session {
     pub next_epoch: i32,
     pub is_follower: bool,
     pub names_topics_by_id: bool,
+    pub owner: Access,
     slots: Slab<Slot>,
     by_name: HashMap<(TopicKey, i32), usize>,
     /// The slots to read, in the order in which they get their share of a reply.
@@ -66,13 +70,14 @@ pub(super) struct Progress {
 }
 
 impl Session {
-    pub fn new(is_follower: bool, names_topics_by_id: bool) -> Self {
+    pub fn new(is_follower: bool, names_topics_by_id: bool, owner: Access) -> Self {
         let (notifier, notices) = mpsc::unbounded_channel();
         Self {
             id: 0,
             next_epoch: 1,
             is_follower,
             names_topics_by_id,
+            owner,
             slots: Slab::new(),
             by_name: HashMap::default(),
             stale: VecDeque::new(),
@@ -154,7 +159,7 @@ impl Session {
     }
 
     /// The next partition to read. Those that cannot be read get their error.
-    pub fn next_read(&mut self, view: &View) -> Option<Read> {
+    pub fn next_read(&mut self, view: &View, permit: impl Fn(&str) -> Permit) -> Option<Read> {
         loop {
             let key = self.stale.pop_front()?;
             let Some(slot) = self.slots.get_mut(key).filter(|slot| slot.is_stale) else { continue };
@@ -162,7 +167,7 @@ impl Session {
             if slot.outcome.replace(Ok(Fetched::default())).is_none() {
                 self.answered.push(key);
             }
-            match slot.locate(view) {
+            match slot.locate(view, &permit) {
                 Ok(id) => {
                     let (position, interest) = (slot.position, Arc::clone(&slot.interest));
                     return Some(Read { slot: key, id, position, interest });
@@ -214,7 +219,8 @@ impl Session {
                 None => {
                     let max_bytes = room.min(slot.position.max_bytes);
                     let position = Position { max_bytes, ..slot.position };
-                    let (id, interest) = (slot.locate(view).ok()?, Arc::clone(&slot.interest));
+                    let (id, interest) =
+                        (slot.locate(view, |_| Ok(())).ok()?, Arc::clone(&slot.interest));
                     return Some(Read { slot: key, id, position, interest });
                 }
             }
@@ -256,10 +262,16 @@ impl Session {
 }
 
 impl Slot {
-    fn locate(&mut self, view: &View) -> Result<PartitionId, ResponseError> {
+    fn locate(
+        &mut self,
+        view: &View,
+        permit: impl Fn(&str) -> Permit,
+    ) -> Result<PartitionId, ResponseError> {
         let topic = match &self.topic {
-            TopicKey::Id(id) => view.topic(*id)?,
-            TopicKey::Name(name) => view.topic_named(name)?,
+            TopicKey::Id(id) => {
+                view.topic(*id).and_then(|it| permit(&it.topic.name).map(|()| it))?
+            }
+            TopicKey::Name(name) => permit(name).and_then(|()| view.topic_named(name))?,
         };
         let id = PartitionId { topic: topic.topic.id, index: self.index };
         if *self.resolved.get_or_insert(id.topic) != id.topic {

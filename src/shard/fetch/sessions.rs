@@ -9,6 +9,7 @@ use lru::LruCache;
 use super::Fetch;
 use super::session::Session;
 use crate::config::Config;
+use crate::security::Access;
 
 /// Asks for a new session, and for none.
 const INITIAL_EPOCH: i32 = 0;
@@ -59,8 +60,12 @@ impl Sessions {
 
     pub(super) fn take(&mut self, fetch: &Fetch, now_ms: u64) -> Result<Session, ResponseError> {
         if !fetch.is_incremental() {
-            self.remove(fetch.session_id);
-            let mut session = Session::new(fetch.reader.is_follower(), fetch.names_topics_by_id);
+            self.end(fetch.session_id, &fetch.access);
+            let mut session = Session::new(
+                fetch.reader.is_follower(),
+                fetch.names_topics_by_id,
+                fetch.access.clone(),
+            );
             if fetch.session_epoch == INITIAL_EPOCH
                 && self.make_room(fetch.wanted.len(), session.is_follower, now_ms)
             {
@@ -68,8 +73,9 @@ impl Sessions {
             }
             return Ok(session);
         }
-        let (session, _) =
-            self.idle.peek(&fetch.session_id).ok_or(ResponseError::FetchSessionIdNotFound)?;
+        let session = self
+            .owned(fetch.session_id, &fetch.access)
+            .ok_or(ResponseError::FetchSessionIdNotFound)?;
         if session.next_epoch != fetch.session_epoch {
             return Err(ResponseError::InvalidFetchSessionEpoch);
         }
@@ -99,7 +105,18 @@ impl Sessions {
         id
     }
 
-    pub(super) fn remove(&mut self, id: i32) -> Option<Session> {
+    pub(super) fn end(&mut self, id: i32, caller: &Access) {
+        if self.owned(id, caller).is_some() {
+            self.remove(id);
+        }
+    }
+
+    /// Ids are easy to guess, and a session knows the names of its topics.
+    fn owned(&self, id: i32, caller: &Access) -> Option<&Session> {
+        self.idle.peek(&id).map(|(session, _)| session).filter(|session| session.owner == *caller)
+    }
+
+    fn remove(&mut self, id: i32) -> Option<Session> {
         let (session, _) = self.idle.pop(&id)?;
         self.idle_partitions -= session.room();
         Some(session)

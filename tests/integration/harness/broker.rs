@@ -50,10 +50,11 @@ impl Broker {
         broker
     }
 
-    /// Changes a setting, `key=value`, from the next start on.
+    /// Changes a setting, `key=value`, from the next start on. `{listeners}` is the usual one.
     pub fn set(&mut self, setting: &str) {
         let (key, value) = setting.split_once('=').expect("a setting is key=value");
-        self.settings.insert(key.to_owned(), value.to_owned());
+        let value = value.replace("{listeners}", &format!("PLAINTEXT://{}", self.address()));
+        self.settings.insert(key.to_owned(), value);
     }
 
     /// Sets an environment variable from the next start on.

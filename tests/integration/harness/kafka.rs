@@ -13,6 +13,7 @@ const SETTINGS: &str = "\
 process.roles=broker,controller
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT
 num.io.threads=4
 num.network.threads=2
 log.cleaner.dedupe.buffer.size=8388608
@@ -32,7 +33,8 @@ struct Node {
 }
 
 impl Kafka {
-    /// `count` nodes that are ready. Settings are `key=value`; `{id}` stands for the node's id.
+    /// `count` nodes that are ready. Settings are `key=value`; `{id}` stands for the node's id,
+    /// and `{listeners}` for its usual listeners.
     pub fn start(count: usize, settings: &[&str]) -> Self {
         let nodes: Vec<_> = (0..count).map(Node::new).collect();
         nodes.iter().for_each(|node| node.format(&nodes, settings));
@@ -84,16 +86,20 @@ impl Node {
         let voter = |node: &Node| format!("{}@{}", node.id, node.controller_port.address());
         let voters: Vec<_> = all.iter().map(voter).collect();
         let (address, controller_address) = (self.port.address(), self.controller_port.address());
+        let listeners = format!("PLAINTEXT://{address},CONTROLLER://{controller_address}");
         let lines = [
             SETTINGS.to_owned(),
             format!("node.id={}", self.id),
-            format!("listeners=PLAINTEXT://{address},CONTROLLER://{controller_address}"),
+            format!("listeners={listeners}"),
             format!("controller.quorum.voters={}", voters.join(",")),
             format!("log.dirs={}", self.log_dir().display()),
             format!("offsets.topic.replication.factor={}", all.len()),
             format!("transaction.state.log.replication.factor={}", all.len()),
             format!("transaction.state.log.min.isr={}", all.len().min(2)),
-            settings.join("\n").replace("{id}", &self.id.to_string()),
+            settings
+                .join("\n")
+                .replace("{id}", &self.id.to_string())
+                .replace("{listeners}", &listeners),
         ];
         fs::write(self.properties(), lines.join("\n")).unwrap();
         Program::kafka_tool("kafka.tools.StorageTool")

@@ -54,8 +54,8 @@ pub use process::Process;
 pub use program::{Finished, Program};
 pub use small_disk::SmallDisk;
 #[cfg(feature = "peers")]
-pub use target::{Target, target_cluster};
-pub use target::{is_kafka, target, target_with_two_directories};
+pub use target::target_cluster;
+pub use target::{Target, is_kafka, target, target_with_two_directories};
 pub use topic::{EARLIEST, LATEST, Topic, text, unique};
 pub use waiting::{PATIENCE, eventually, eventually_ok, eventually_some};
 #[cfg(feature = "peers")]

@@ -48,6 +48,17 @@ pub enum Target {
 }
 
 impl Target {
+    /// One broker like that of [`target`], for cases that need more settings.
+    pub fn single(settings: &[&str]) -> Self {
+        #[cfg(feature = "peers")]
+        if is_kafka() {
+            return Self::Kafka(Kafka::start(1, &[SETTINGS, KAFKA_SETTINGS, settings].concat()));
+        }
+        assert!(!is_kafka(), "KRING_CONFORMANCE=kafka needs the feature `peers`");
+        let own = ["kring.shards=4", "kring.balancer.windows.seconds=1,60"];
+        Self::Kring(Broker::start(&[SETTINGS, &own, settings].concat()))
+    }
+
     /// Three brokers like those of [`target_cluster`], for a case that cannot share them.
     #[cfg(feature = "peers")]
     pub fn cluster(settings: &[&str]) -> Self {
@@ -84,16 +95,7 @@ impl Target {
 /// Cases run side by side, so each takes its names from [`super::unique`]. A test that calls this
 /// has `conformance` in its path, by which `tests/run` selects it for the run on Kafka.
 pub fn target() -> Client {
-    static TARGET: LazyLock<Target> = LazyLock::new(|| {
-        #[cfg(feature = "peers")]
-        if is_kafka() {
-            return Target::Kafka(Kafka::start(1, &[SETTINGS, KAFKA_SETTINGS].concat()));
-        }
-        assert!(!is_kafka(), "KRING_CONFORMANCE=kafka needs the feature `peers`");
-        Target::Kring(Broker::start(
-            &[SETTINGS, &["kring.shards=4", "kring.balancer.windows.seconds=1,60"]].concat(),
-        ))
-    });
+    static TARGET: LazyLock<Target> = LazyLock::new(|| Target::single(&[]));
     TARGET.client()
 }
 

@@ -4,6 +4,6 @@
 
 mod barrier;
 mod conformance;
-mod shell;
+pub mod shell;
 mod tenants;
 mod transcript;

@@ -12,7 +12,8 @@ use tempfile::TempDir;
 
 use crate::harness::{Process, Program, eventually_some, scratch_directory};
 
-const SCRIPTS: [(&str, &str); 19] = [
+const SCRIPTS: [(&str, &str); 20] = [
+    ("kafka-acls.sh", "AclCommand"),
     ("kafka-broker-api-versions.sh", "BrokerApiVersionsCommand"),
     ("kafka-cluster.sh", "ClusterTool"),
     ("kafka-configs.sh", "ConfigCommand"),
