@@ -16,6 +16,7 @@ use kring::ids::{ClusterId, LeaderEpoch, Offset, ProducerId, TopicId};
 use kring::journal::fields::Writer;
 use kring::journal::{Coordinator, Entry, Record, Step};
 use kring::metadata::{Image, PartitionState, Topic};
+use kring::security::Access;
 use kring::transactions::{self, TransactionCoordinator};
 use uuid::Uuid;
 
@@ -186,7 +187,12 @@ pub(super) fn image() -> Image {
 }
 
 fn caller() -> Caller {
-    Caller { version: 1, client_id: "client".into(), address: Ipv4Addr::LOCALHOST.into() }
+    Caller {
+        version: 1,
+        client_id: "client".into(),
+        address: Ipv4Addr::LOCALHOST.into(),
+        access: Access::default(),
+    }
 }
 
 fn joining(group: GroupId, member: &'static str) -> ConsumerGroupHeartbeatRequest {
