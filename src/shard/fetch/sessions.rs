@@ -162,7 +162,7 @@ mod tests {
         let position =
             Position { offset, leader_epoch: None, last_epoch: None, log_start, max_bytes: 0 };
         let wanted = (0..partitions as i32).map(|index| Wanted { topic: topic(), index, position });
-        let mut session = Session::new(is_follower, false);
+        let mut session = Session::new(is_follower, false, Access::default());
         session.id = id;
         session.update(wanted.collect(), Vec::new());
         session
