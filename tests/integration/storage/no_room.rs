@@ -45,7 +45,7 @@ fn deleting_records_keeps_the_rest_and_never_takes_the_offsets_back() {
 fn the_room_that_retention_makes_goes_to_the_producers_of_the_deleted_batches() {
     on_shard(async || {
         let mut rig = full().await;
-        rig.injector.inject(Operation::Change, ".log", Fault::Hold);
+        rig.injector.inject(Operation::Change, "0.log", Fault::Hold);
         let make_room = async {
             rig.until_held().await;
             rig.injector.heal();
