@@ -12,7 +12,7 @@ use super::rule::items;
 use super::security::Security;
 use super::table::{Config, ORDERED, table};
 use super::values::{MAX_CPUS, cpu_list};
-use super::{address, authorization, environment, kraft, listeners};
+use super::{address, authorization, environment, kraft, listeners, zookeeper};
 
 const STANDALONE_NODE_ID: &str = "1";
 const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
@@ -47,6 +47,7 @@ impl Config {
         let mut derived = Values::new();
         let node_id = node_id(&given)?;
         kraft::check(&given, &node_id)?;
+        zookeeper::check(&given)?;
         derived.extend([("node.id", node_id.clone()), ("broker.id", node_id)]);
         let layout = listeners::derive(&given, file.is_some(), &mut derived)?;
         derive_directories(&given, file.is_some(), &mut derived, &mut warnings)?;

@@ -26,6 +26,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod values;
+mod zookeeper;
 
 pub use address::{Address, Listener};
 pub use describe::{Described, Synonym};

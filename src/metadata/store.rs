@@ -58,6 +58,11 @@ pub enum StoreError {
     Damaged { place: String, reason: String },
     #[error("cannot reach ZooKeeper at {servers}: {reason}")]
     Unreachable { servers: String, reason: String },
+    #[error(
+        "{place} is secured, and does not let this broker in; set kring.zookeeper.digest.user and \
+         kring.zookeeper.digest.password to those that secured it"
+    )]
+    Forbidden { place: String },
     #[error("ZooKeeper failed: {0}")]
     ZooKeeper(#[from] zookeeper_client::Error),
     #[error("its seat was taken, or its ZooKeeper timeout passed")]

@@ -10,6 +10,12 @@ area! { cluster, "Cluster and replication",
     /// How long to try to reach ZooKeeper. When not set, it follows the session timeout.
     zookeeper_connection_timeout_ms: i32 =
         broker("zookeeper.connection.timeout.ms", int(1..)).default("18000");
+    /// Whether the tree is [secured](cluster.md#securing-the-tree) at the start.
+    zookeeper_set_acl: bool = broker("zookeeper.set.acl", BOOLEAN).default("false");
+    /// The name for ZooKeeper's digest authentication, the same on every broker.
+    zookeeper_digest_user: Option<String> = broker("kring.zookeeper.digest.user", TEXT);
+    /// Its password.
+    zookeeper_digest_password: Hidden = broker("kring.zookeeper.digest.password", PASSWORD);
     /// The broker's rack. Replicas are spread over racks, and consumers can fetch from their own.
     broker_rack: Option<String> = broker("broker.rack", RACK);
     /// A broker whose heartbeats stop for this long loses its leaderships. Kafka's default is 9000.

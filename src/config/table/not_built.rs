@@ -26,11 +26,8 @@ fn protections() -> Vec<(&'static str, Vec<Setting>)> {
             ],
         ),
         (
-            "ZooKeeper is used without ACLs and without TLS.",
-            vec![
-                broker("zookeeper.set.acl", BOOLEAN).default("false"),
-                broker("zookeeper.ssl.client.enable", BOOLEAN).default("false"),
-            ],
+            "ZooKeeper is used without TLS.",
+            vec![broker("zookeeper.ssl.client.enable", BOOLEAN).default("false")],
         ),
         (
             "Java plug-ins cannot be loaded.",

@@ -32,7 +32,14 @@ pub(super) async fn open_first_session(
     let patience_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
     let deadline = Instant::now() + Duration::from_millis(patience_ms.into());
     loop {
-        match open_session(config, known_cluster, marked).await {
+        let open = async {
+            let (session, cluster) = open_session(config, known_cluster, marked).await?;
+            if config.zookeeper_set_acl {
+                session.secure_tree().await?;
+            }
+            Ok::<_, ControlError>((session, cluster))
+        };
+        match open.await {
             Err(ControlError::Store(error))
                 if Session::was_interrupted(&error) && Instant::now() < deadline =>
             {

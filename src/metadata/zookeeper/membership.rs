@@ -8,7 +8,7 @@ use serde_json::json;
 use uuid::Uuid;
 use zookeeper_client::{Error, MultiWriteError, MultiWriter};
 
-use super::session::{EPHEMERAL, Node, PERSISTENT};
+use super::session::Node;
 use super::{Session, TreeStore, nodes};
 use crate::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
 use crate::metadata::{Endpoint, StoreError};
@@ -102,7 +102,8 @@ impl Session {
         if seat.holder.is_some() {
             writer.add_delete(nodes::CONTROLLER, None)?;
         }
-        writer.add_create(nodes::CONTROLLER, &nodes::encode(&holder), &EPHEMERAL)?;
+        let options = self.ephemeral(nodes::CONTROLLER);
+        writer.add_create(nodes::CONTROLLER, &nodes::encode(&holder), &options)?;
         let won = race(writer).await?;
         Ok(won.then(|| TreeStore::new(self.clone(), epoch, seat.version.wrapping_add(1))))
     }
@@ -121,14 +122,15 @@ impl Session {
     /// the id since. An ephemeral node's own version could not tell: each new one starts at zero.
     pub async fn write_claim(&self, seen: &ClaimState, own: &BrokerNode) -> Result<(), StoreError> {
         let mut writer = self.client.new_multi_writer();
+        let (claim, node) = (claim_path(own.id), node_path(own.id));
         match seen.version {
-            Some(version) => writer.add_set_data(&claim_path(own.id), &[], Some(version))?,
-            None => writer.add_create(&claim_path(own.id), &[], &PERSISTENT)?,
+            Some(version) => writer.add_set_data(&claim, &[], Some(version))?,
+            None => writer.add_create(&claim, &[], &self.persistent(&claim))?,
         }
         if seen.owner.is_some() {
-            writer.add_delete(&node_path(own.id), None)?;
+            writer.add_delete(&node, None)?;
         }
-        writer.add_create(&node_path(own.id), &self.describe(own), &EPHEMERAL)?;
+        writer.add_create(&node, &self.describe(own), &self.ephemeral(&node))?;
         race(writer).await.map(drop)
     }
 

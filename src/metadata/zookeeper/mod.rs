@@ -1,5 +1,6 @@
 //! The store of a cluster: Kafka's classic tree in ZooKeeper, with our own state under `/kring`.
 
+mod access;
 mod load;
 mod membership;
 mod nodes;

@@ -8,17 +8,14 @@ use futures_util::future::try_join_all;
 use futures_util::{FutureExt, TryFutureExt};
 use serde::de::DeserializeOwned;
 use zookeeper_client::{
-    Acls, AddWatchMode, Client, CreateMode, CreateOptions, Error, EventType, MultiReadResult,
-    MultiWriteError, PersistentWatcher, SessionState, Stat,
+    Acls, AddWatchMode, Client, CreateMode, Error, EventType, MultiReadResult, MultiWriteError,
+    PersistentWatcher, SessionState, Stat,
 };
 
 use super::nodes::{self, ClusterNode, FORMAT_VERSION, FormatNode};
 use crate::config::Config;
 use crate::ids::ClusterId;
 use crate::metadata::StoreError;
-
-pub(super) const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
-pub(super) const EPHEMERAL: CreateOptions = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
 
 /// Every path in a write repeats the chroot, and writes are sized for this much.
 const MAX_CHROOT_BYTES: usize = 128;
@@ -33,7 +30,9 @@ pub(super) struct Node {
 #[derive(Clone)]
 pub struct Session {
     pub(super) client: Client,
-    place: String,
+    pub(super) place: String,
+    /// The nodes that it makes get ACLs.
+    pub(super) is_secured: bool,
 }
 
 impl Session {
@@ -43,13 +42,17 @@ impl Session {
         config: &Config,
         known_cluster: Option<ClusterId>,
     ) -> Result<(Self, ClusterId), StoreError> {
-        let session = Self::connect(config).await?;
+        let mut session = Self::connect(config).await?;
         loop {
             match (session.read_cluster().await?, known_cluster) {
                 (Some(stored), Some(local)) if stored != local => {
                     return Err(StoreError::ForeignCluster { place: session.place, local, stored });
                 }
-                (Some(stored), _) => return Ok((session, stored)),
+                (Some(stored), _) => {
+                    // A node has no ACL from its parent, so none may be made open in a secured tree.
+                    session.is_secured |= session.is_tree_secured().await?;
+                    return Ok((session, stored));
+                }
                 (None, Some(cluster)) => {
                     return Err(StoreError::NoCluster { place: session.place, cluster });
                 }
@@ -201,7 +204,11 @@ impl Session {
         let connect = async {
             loop {
                 let timeout = millis(config.zookeeper_session_timeout_ms);
-                match Client::connector().with_session_timeout(timeout).connect(&servers).await {
+                let mut connector = Client::connector().with_session_timeout(timeout);
+                if let Some(digest) = config.zookeeper_digest() {
+                    connector = connector.with_auth("digest", digest.expose().as_bytes());
+                }
+                match connector.connect(&servers).await {
                     Err(Error::Timeout) => {}
                     outcome => return outcome,
                 }
@@ -213,7 +220,8 @@ impl Session {
             .await
             .and_then(|outcome| outcome.map_err(|error| error.to_string()))
             .map_err(unreachable)?;
-        Ok(Self { client, place: format!("the ZooKeeper tree at {servers}") })
+        let place = format!("the ZooKeeper tree at {servers}");
+        Ok(Self { client, place, is_secured: config.zookeeper_set_acl })
     }
 
     async fn read_cluster(&self) -> Result<Option<ClusterId>, StoreError> {
@@ -248,24 +256,25 @@ impl Session {
             [Some(node)] if node.data.is_empty() => {
                 writer.add_set_data(nodes::KRING, &format, Some(node.stat.version))?;
             }
-            _ => writer.add_create(nodes::KRING, &format, &PERSISTENT)?,
+            _ => writer.add_create(nodes::KRING, &format, &self.persistent(nodes::KRING))?,
         }
         let folders = nodes::folders();
         for (path, node) in folders.iter().zip(self.read_all(&folders).await?) {
             if node.is_none() {
-                writer.add_create(path, &[], &PERSISTENT)?;
+                writer.add_create(path, &[], &self.persistent(path))?;
             }
         }
-        writer.add_create(nodes::CLUSTER_ID, &nodes::encode(&cluster), &PERSISTENT)?;
-        writer.add_create(nodes::CONTROLLER_EPOCH, b"0", &PERSISTENT)?;
-        writer.add_create(nodes::SEQUENCE, b"0", &PERSISTENT)?;
+        let mut create = |path, data: &[u8]| writer.add_create(path, data, &self.persistent(path));
+        create(nodes::CLUSTER_ID, &nodes::encode(&cluster))?;
+        create(nodes::CONTROLLER_EPOCH, b"0")?;
+        create(nodes::SEQUENCE, b"0")?;
         match writer.commit().await {
             Ok(_)
             | Err(MultiWriteError::OperationFailed { index: 0, source: Error::NodeExists }) => {
                 Ok(())
             }
             Err(MultiWriteError::OperationFailed { source: Error::BadVersion, .. }) => Ok(()),
-            Err(error) => Err(Error::from(error).into()),
+            Err(error) => Err(self.refusal(error.into())),
         }
     }
 
@@ -274,7 +283,9 @@ impl Session {
         if chroot != "/"
             && let Ok(root) = self.client.clone().chroot("/")
         {
-            root.mkdir(chroot, &PERSISTENT).await?;
+            // Its parents may be shared with others.
+            let open = CreateMode::Persistent.with_acls(Acls::anyone_all());
+            root.mkdir(chroot, &open).await.map_err(|error| self.refusal(error))?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use zookeeper_client::MultiWriter;
 
 use super::Session;
 use super::nodes::{self, ConfigNode};
-use super::session::{Node, PERSISTENT};
+use super::session::Node;
 use crate::metadata::{
     Image, Overrides, PatternType, QuotaEntity, QuotaKind, QuotaLimits, QuotaName, ResourcePattern,
     ResourceType, ScramCredential, ScramMechanism, StoreError, TenancyChange, UserCredentials,
@@ -81,7 +81,7 @@ impl TenancyWrites {
         for ((path, data), present) in self.0.iter().zip(session.read_all(&paths).await?) {
             match (data, present) {
                 (Some(data), Some(_)) => writer.add_set_data(path, data, None)?,
-                (Some(data), None) => writer.add_create(path, data, &PERSISTENT)?,
+                (Some(data), None) => writer.add_create(path, data, &session.persistent(path))?,
                 (None, Some(node)) => unwanted.push((path.as_str(), node.stat.num_children)),
                 (None, None) => {}
             }

@@ -8,7 +8,6 @@ use tracing::warn;
 use zookeeper_client::{Error, MultiWriteError, MultiWriter};
 
 use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
-use super::session::PERSISTENT;
 use super::tenancy::TenancyWrites;
 use super::{ConfigEntity, Session};
 use crate::ids::{ControllerEpoch, PartitionId, TopicId};
@@ -69,16 +68,18 @@ impl TreeStore {
         for ((path, data), present) in plan.put.iter().zip(self.session.read_all(&paths).await?) {
             match (data, present) {
                 (Some(data), Some(_)) => writer.add_set_data(path, data, None)?,
-                (Some(data), None) => writer.add_create(path, data, &PERSISTENT)?,
+                (Some(data), None) => {
+                    writer.add_create(path, data, &self.session.persistent(path))?
+                }
                 (None, Some(node)) if node.stat.num_children == 0 => {
                     writer.add_delete(path, None)?
                 }
                 (None, _) => {}
             }
         }
-        plan.create
-            .iter()
-            .try_for_each(|(path, data)| writer.add_create(path, data, &PERSISTENT))?;
+        plan.create.iter().try_for_each(|(path, data)| {
+            writer.add_create(path, data, &self.session.persistent(path))
+        })?;
         plan.set.iter().try_for_each(|(path, data)| writer.add_set_data(path, data, None))?;
         plan.tenancy.add_to(&self.session, &mut writer).await?;
         self.tombstones.borrow_mut().extend(deleted);
@@ -137,7 +138,7 @@ impl TreeStore {
         let folders = paths.iter().zip(self.session.read_all(&paths).await?);
         for (path, _) in folders.filter(|(_, node)| node.is_none()) {
             let mut writer = self.fenced_writer()?;
-            writer.add_create(path, &[], &PERSISTENT)?;
+            writer.add_create(path, &[], &self.session.persistent(path))?;
             commit(writer).await?;
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! The control plane, on real processes and a real ZooKeeper.
 
 #[cfg(feature = "peers")]
+mod access;
+#[cfg(feature = "peers")]
 mod bad_input;
 #[cfg(feature = "peers")]
 mod election;

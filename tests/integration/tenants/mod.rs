@@ -2,4 +2,4 @@
 
 mod conformance;
 mod limits;
-mod wire;
+pub mod wire;
