@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::access::Rule;
 use crate::protocol::RequestHead;
-use crate::security::{Access, Principal};
+use crate::security::{Access, Principal, Tenant};
 use crate::shard::{Refusals, Shard};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
@@ -21,6 +21,7 @@ pub struct Caller {
     pub listener: Arc<str>,
     pub peer: SocketAddr,
     pub principal: Principal,
+    pub tenant: Tenant,
     pub(super) refusals: Refusals,
     /// The shard that got the whole of the last produces, and their number.
     streak: Cell<(Option<usize>, u32)>,
@@ -29,7 +30,14 @@ pub struct Caller {
 impl Caller {
     pub fn new(listener: Arc<str>, peer: SocketAddr) -> Self {
         let principal = Principal::anonymous();
-        Self { listener, peer, principal, refusals: Refusals::default(), streak: Cell::default() }
+        Self {
+            listener,
+            peer,
+            principal,
+            tenant: Tenant::default(),
+            refusals: Refusals::default(),
+            streak: Cell::default(),
+        }
     }
 
     pub fn access(&self, shard: &Shard) -> Access {

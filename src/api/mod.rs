@@ -12,6 +12,7 @@ mod reference;
 mod resource;
 mod sasl;
 mod security;
+mod throttle;
 mod transactions;
 
 use std::ops::RangeInclusive;
@@ -25,6 +26,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 pub use context::{Caller, Context};
 
 use self::access::Ruled;
+use self::throttle::Throttled;
 use crate::protocol::{DecodeError, EncodeError, RequestHead, decode_request, encode_response};
 use crate::runtime::Piece;
 use crate::shard::Shard;
@@ -66,7 +68,7 @@ pub enum Started {
 }
 
 /// An API whose reply is an ordinary message. It runs on the connection's shard, one at a time.
-trait Handler: Ruled {
+trait Handler: Ruled<Response: Throttled> {
     const VERSIONS: RangeInclusive<i16>;
 
     async fn handle(self, context: &Context) -> Self::Response;
@@ -118,7 +120,9 @@ impl Call {
     fn decode<R: Ruled>(self) -> Result<(R, Context), Fault> {
         let (header, request) = decode_request::<R>(self.frame, self.head.version)?;
         let client_id = header.client_id.unwrap_or_default();
-        Ok((request, Context::new(self.shard, self.caller, self.head, client_id, R::RULE)))
+        let context = Context::new(self.shard, self.caller, self.head, client_id, R::RULE);
+        context.identify_tenant();
+        Ok((request, context))
     }
 }
 
@@ -128,10 +132,11 @@ async fn answer<R: Handler>(call: Call) -> Result<Started, Fault> {
 }
 
 async fn respond<R: Handler>(request: R, context: &Context) -> Result<Started, Fault> {
-    let response = match request.refusal(context) {
+    let mut response = match request.refusal(context) {
         Some(refusal) => refusal,
         None => request.handle(context).await,
     };
+    context.throttle(&mut response);
     let frame = encode_response(context.correlation_id, context.version, &response)?;
     Ok(Started::Answered(vec![Piece::Framing(frame)]))
 }

@@ -34,6 +34,9 @@ pub struct ShardCounters {
     pub replicated_bytes: Count,
     pub leader_throttled_bytes: Count,
     pub follower_throttled_bytes: Count,
+    /// By the kind of quota.
+    pub quota_delays: [Count; 3],
+    pub quota_delay_ms: [Count; 3],
     pub connections_moved: Count,
     pub partitions_moved: Count,
     pub denials: Count,

@@ -2,7 +2,9 @@
 
 mod acl;
 mod principal;
+mod quota;
 pub mod sasl;
 
 pub use acl::{Access, Network};
 pub use principal::Principal;
+pub use quota::{Delay, Ledger, Tenant};

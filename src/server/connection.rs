@@ -141,7 +141,7 @@ impl Connection {
             {
                 break Ok(shard);
             }
-            if let Err(end) = self.serve_next(frames).await {
+            if let Err(end) = self.caller.tenant.timing(pin!(self.serve_next(frames))).await {
                 break Err(end);
             }
             runtime::yield_if_needed().await;
@@ -151,6 +151,9 @@ impl Connection {
     }
 
     async fn serve_next(&self, frames: &mut Frames<'_>) -> Result<(), End> {
+        if let Some(until_ms) = self.caller.tenant.take_mute() {
+            select(self.shard.timers.sleep_until(until_ms), pin!(self.socket.hung_up())).await;
+        }
         let frame = frames.next().await?;
         if let Some(session) = self.session.get() {
             if frame.head.api_key == ApiKey::SaslHandshake as i16 && session.is_renewable() {

@@ -21,6 +21,7 @@ use crate::controller::{ControlPlane, LocalBroker, Membership, Registration};
 use crate::metadata::Endpoint;
 use crate::replication::Throttle;
 use crate::runtime::{self, Pool, UringUnavailable};
+use crate::security::Ledger;
 use crate::security::sasl::Authenticator;
 use crate::shard::{
     DirectoryEvent, DirectoryStatus, Inbox, Mailboxes, PreferredDirectories, Services, Shard, View,
@@ -151,6 +152,7 @@ impl Broker {
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
             move_throttle: Throttle::default(),
+            ledger: Ledger::new(&config),
         });
         let view = View::before_first_image(Arc::clone(&config), control.cluster_id());
         let shard_threads = start_shards(&services, &view, inboxes)

@@ -55,6 +55,7 @@ use crate::metadata::Image;
 use crate::metrics::{Meter, RequestMeter, ShardCounters, ShardReport};
 use crate::replication::Throttle;
 use crate::runtime::{self, Event, Pool, SendPath, Sender};
+use crate::security::Ledger;
 use crate::security::sasl::Authenticator;
 use crate::storage::{Disk, ShardStorage};
 
@@ -76,6 +77,8 @@ pub struct Services {
     pub follower_throttle: Throttle,
     /// For moves between log directories.
     pub move_throttle: Throttle,
+    /// Touched only for clients that have a quota.
+    pub ledger: Ledger,
 }
 
 pub struct Shard {

@@ -11,7 +11,7 @@ use kafka_protocol::protocol::Request;
 use tokio::sync::Semaphore;
 
 use super::{Shard, Timers};
-use crate::client::{Connection, Stream};
+use crate::client::{BROKER_CLIENT_ID_PREFIX, Connection, Stream};
 use crate::ids::{BrokerEpoch, BrokerId};
 use crate::runtime::Socket;
 
@@ -106,7 +106,7 @@ impl Shard {
                     if let Some(session) = security.tls_session(&endpoint.host)? {
                         socket.secure(session, &self.services.handshakes).await?;
                     }
-                    let client_id = format!("kring-broker-{}", self.broker());
+                    let client_id = format!("{BROKER_CLIENT_ID_PREFIX}{}", self.broker());
                     let stream = PeerStream { socket, is_answered: Rc::default() };
                     let mut connection = Connection::new(stream, client_id);
                     connection.log_in(security.login.as_ref()).await.map_err(io::Error::other)?;

@@ -10,12 +10,13 @@ use kafka_protocol::messages::fetch_response::{
     PartitionData,
 };
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, TopicName};
+use kafka_protocol::protocol::Encodable;
 use uuid::Uuid;
 
 use super::leader_hint::leader_hint;
 use crate::api::{Api, Call, Context, Fault, Started};
 use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
-use crate::metadata::{CLUSTER_NAME, ResourceType};
+use crate::metadata::{CLUSTER_NAME, QuotaKind, ResourceType};
 use crate::protocol::encode_fetch_response;
 use crate::runtime::Piece;
 use crate::shard::{
@@ -43,7 +44,9 @@ async fn start(call: Call) -> Result<Started, Fault> {
     if names.any(|name| name.len() > MAX_NAME_BYTES) {
         return Err(Fault::NameTooLong(MAX_NAME_BYTES));
     }
-    let fetch = translate(request, &context);
+    let mut fetch = translate(request, &context);
+    let is_consumer = matches!(fetch.reader, Reader::Consumer { .. });
+    let must_wait = is_consumer && !fit_quota(&mut fetch, &context);
     let lists_aborted = matches!(fetch.reader, Reader::Consumer { read_committed: true, .. });
     let mut response = FetchResponse::default();
     let mut records = Vec::new();
@@ -51,6 +54,7 @@ async fn start(call: Call) -> Result<Started, Fault> {
         Reader::Follower { .. } if context.check(ResourceType::Cluster, CLUSTER_NAME).is_err() => {
             Ok(Box::pin(refuse_follower(fetch, &context)).await)
         }
+        _ if must_wait => Ok(FetchAnswer { session_id: 0, partitions: Vec::new() }),
         _ => context.shard.fetch(fetch).await,
     };
     match outcome {
@@ -62,6 +66,13 @@ async fn start(call: Call) -> Result<Started, Fault> {
         Err(error) => response.error_code = error.code(),
     }
     let sizes: Vec<_> = records.iter().map(|records| records.size).collect();
+    if is_consumer {
+        let framing = || response.compute_size(context.version).unwrap_or(0);
+        let bytes = || framing() + sizes.iter().sum::<usize>();
+        response.throttle_time_ms = context.throttle_bytes(QuotaKind::Fetch, bytes);
+    } else {
+        context.caller.tenant.excuse();
+    }
     let (frame, gaps) =
         encode_fetch_response(context.correlation_id, context.version, &response, &sizes)?;
     Ok(Started::Answered(interleave(&frame, gaps, records)))
@@ -77,6 +88,14 @@ async fn refuse_follower(fetch: Fetch, context: &Context) -> FetchAnswer {
         outcome: Err(ResponseError::TopicAuthorizationFailed),
     };
     FetchAnswer { session_id: 0, partitions: fetch.wanted.into_iter().map(refuse).collect() }
+}
+
+/// False if the consumer has to wait before it gets any records.
+fn fit_quota(fetch: &mut Fetch, context: &Context) -> bool {
+    let Some(allowance) = context.fetch_allowance() else { return false };
+    fetch.max_bytes = fetch.max_bytes.min(allowance);
+    fetch.min_bytes = fetch.min_bytes.min(allowance.max(1));
+    true
 }
 
 fn translate(request: FetchRequest, context: &Context) -> Fetch {

@@ -17,7 +17,7 @@ use super::leader_hint::{await_promotion, leader_hint};
 use super::produce_checks::{refusal, validate};
 use crate::api::{Api, Call, Context, Fault, Reply, Started, transactions};
 use crate::ids::{Offset, PartitionId, TopicId};
-use crate::metadata::ResourceType;
+use crate::metadata::{QuotaKind, ResourceType};
 use crate::metrics::Flow;
 use crate::protocol::{BatchHeader, Refusal, encode_response};
 use crate::runtime::{self, Piece};
@@ -64,6 +64,7 @@ struct Produce {
 }
 
 async fn start(call: Call) -> Result<Started, Fault> {
+    let request_bytes = call.frame.len();
     let (request, context) = call.decode::<ProduceRequest>()?;
     let acks = match request.acks {
         0 | 1 => Some(Acks::Leader),
@@ -101,6 +102,8 @@ async fn start(call: Call) -> Result<Started, Fault> {
         let (refusals, now_ms) = (caller.refusals.clone(), produce.now_ms);
         shard.call(owner, move |shard| append_all(shard, appends, &refusals, now_ms, deadline_ms))
     }));
+    produce.response.throttle_time_ms =
+        produce.context.throttle_bytes(QuotaKind::Produce, || request_bytes);
     let wants_reply = request.acks != 0;
     Ok(Started::Pipelined(Box::pin(async move { produce.finish(outcomes.await, wants_reply) })))
 }

@@ -24,6 +24,8 @@ mod groups;
 #[macro_use]
 mod load;
 #[macro_use]
+mod quotas;
+#[macro_use]
 mod server;
 #[macro_use]
 mod topic;
@@ -125,7 +127,7 @@ pub const ORDERED: &[(&str, &str)] = &[
 ];
 
 fields! {
-    [server authentication authorization cluster load continuous groups transactions]
+    [server authentication authorization quotas cluster load continuous groups transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers

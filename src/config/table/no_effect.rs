@@ -300,14 +300,12 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
         ],
     ),
     (
-        "There are no client quotas, and throttles keep their own time.",
+        "There is no controller_mutation_rate, and throttles keep their own time.",
         &[
             ("alter.log.dirs.replication.quota.window.num", Kind::Int),
             ("alter.log.dirs.replication.quota.window.size.seconds", Kind::Int),
             ("controller.quota.window.num", Kind::Int),
             ("controller.quota.window.size.seconds", Kind::Int),
-            ("quota.window.num", Kind::Int),
-            ("quota.window.size.seconds", Kind::Int),
             ("replication.quota.window.num", Kind::Int),
             ("replication.quota.window.size.seconds", Kind::Int),
         ],

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 use zookeeper_client::MultiWriter;
@@ -103,9 +104,11 @@ impl TenancyWrites {
 
 impl Session {
     pub(super) async fn load_tenancy(&self, image: &mut Image) -> Result<(), StoreError> {
-        for (resource_type, pattern_type) in acl_kinds() {
-            let folder = acl_folder(resource_type, pattern_type);
-            for (name, path, node) in self.read_children(&folder).await? {
+        let folders: Vec<_> =
+            acl_kinds().map(|(resource, kind)| acl_folder(resource, kind)).collect();
+        let listings = try_join_all(folders.iter().map(|path| self.read_children(path))).await?;
+        for ((resource_type, pattern_type), listing) in acl_kinds().zip(listings) {
+            for (name, path, node) in listing {
                 let Some(node) = node.filter(|node| !node.data.is_empty()) else { continue };
                 // Skipping it could drop a rule that denies.
                 let name = unescape(&name).ok_or_else(|| self.damage(&path, "it is misnamed"))?;

@@ -6,7 +6,8 @@ use std::fmt::Display;
 
 use super::census::Census;
 use super::shows_names;
-use crate::metrics::{Exposition, Flow, Latencies, ShardReport, Stage};
+use crate::metadata::QuotaKind;
+use crate::metrics::{Count, Exposition, Flow, Latencies, ShardCounters, ShardReport, Stage};
 use crate::server::tally::Tally;
 use crate::shard::{Lag, Lags, View};
 
@@ -32,6 +33,7 @@ impl Scrape {
         self.topics(&mut page);
         self.replication(&mut page);
         self.throttles(&mut page);
+        self.quotas(&mut page);
         self.consumers(&mut page);
         self.shard_load(&mut page);
         self.cluster(&mut page);
@@ -156,6 +158,19 @@ impl Scrape {
         ] {
             rate.into_iter().for_each(|rate| page.sample(&[("throttle", &throttle)], rate));
         }
+    }
+
+    fn quotas(&self, page: &mut Exposition) {
+        let by_quota = |family: &mut Exposition, read: fn(&ShardCounters) -> &[Count; 3], scale| {
+            for kind in QuotaKind::VALUES {
+                let counts = self.shards.iter().map(|it| read(&it.counters)[kind as usize].get());
+                family.sample(&[("quota", &kind.key())], counts.sum::<u64>() as f64 / scale);
+            }
+        };
+        page.counter("quota_delays_total", "Requests after which a quota muted the connection");
+        by_quota(page, |it| &it.quota_delays, 1.0);
+        page.counter("quota_delay_seconds_total", "The sum of those delays");
+        by_quota(page, |it| &it.quota_delay_ms, 1000.0);
     }
 
     fn consumers(&self, page: &mut Exposition) {

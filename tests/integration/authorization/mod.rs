@@ -4,6 +4,6 @@
 mod cluster;
 mod conformance;
 mod operators;
-mod stage;
+pub mod stage;
 #[cfg(feature = "peers")]
 mod tool;

@@ -3,7 +3,8 @@ use kafka_protocol::ResponseError;
 use super::scenario::Scenario;
 use crate::link::{Command, Reply, Request};
 use crate::metadata::{
-    AclEntry, AclFilter, Operation, PatternType, Permission, ResourcePattern, ResourceType,
+    AclEntry, AclFilter, Operation, PatternType, Permission, QuotaEntity, QuotaKind, QuotaName,
+    ResourcePattern, ResourceType, ScramCredential, ScramMechanism,
 };
 
 fn creation(topic: &str, users: std::ops::Range<usize>) -> Command {
@@ -35,4 +36,29 @@ fn rules_beyond_a_limit_are_neither_created_nor_deleted() {
     };
     assert_eq!(delete(None), (Err(ResponseError::InvalidRequest), 10_001));
     assert_eq!(delete(Some("a")), (Ok(7000), 3001));
+}
+
+#[test]
+fn a_cluster_has_room_for_so_many_rules_users_and_quotas() {
+    let mechanism = ScramMechanism::Sha256;
+    let credential = Some(ScramCredential::from_salted_password(mechanism, b"", 1, b""));
+    let rules = |name: &str| creation(name, 0..5000);
+    let user = |name: &str| Command::AlterCredential {
+        user: name.into(),
+        mechanism,
+        credential: credential.clone(),
+    };
+    let quota = |name: &str| Command::AlterQuotas {
+        entity: QuotaEntity { user: Some(QuotaName::Named(name.into())), client_id: None },
+        alterations: vec![(QuotaKind::Fetch, Some(1.0))],
+    };
+    let first_refused = |command: &dyn Fn(&str) -> Command, count: usize| {
+        let commands = (0..=count).map(|name| command(&name.to_string())).collect();
+        let reply = Scenario::new(0).ask(Request::Admin { commands, validate_only: true });
+        let Reply::Admin { outcomes, .. } = reply else { panic!("{reply:?}") };
+        outcomes.iter().position(Result::is_err)
+    };
+    assert_eq!(first_refused(&rules, 40), Some(40));
+    assert_eq!(first_refused(&user, 50_000), Some(50_000));
+    assert_eq!(first_refused(&quota, 50_000), Some(50_000));
 }

@@ -4,10 +4,13 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 
 use super::*;
+use crate::authorization::stage::stage;
 
 const ANY: i8 = 1;
-const TOPIC: i8 = 2;
+const MATCH: i8 = 2;
 const LITERAL: i8 = 3;
+const PREFIXED: i8 = 4;
+const TOPIC: i8 = 2;
 
 fn rule(pattern_type: i8, name: &str, principal: &str) -> AclCreation {
     let (read, allow) = (3, 3);
@@ -68,4 +71,52 @@ fn without_an_authorizer_there_are_no_rules() {
     assert_eq!(create(&target(), vec![rule(LITERAL, "t", "User:a")]), [Err(SecurityDisabled)]);
     assert_eq!(described(&target(), everything.clone()), Err(SecurityDisabled));
     assert_eq!(delete(&target(), vec![everything]), [Err(SecurityDisabled)]);
+}
+
+#[test]
+fn filters_find_and_delete_rules_by_name_and_by_what_they_cover() {
+    let (client, name) = (stage().root(), unique("a/b"));
+    let (user, other, prefix) =
+        (format!("User:{name}"), format!("User:{name}!"), &name[..name.len() - 1]);
+    let patterns =
+        [(LITERAL, name.as_str()), (PREFIXED, &name), (PREFIXED, prefix), (LITERAL, prefix)];
+    let mut rules = Vec::from(patterns.map(|(kind, name)| rule(kind, name, &user)));
+    rules.extend([rule(LITERAL, &name, &user), rule(LITERAL, &name, &other)]);
+    assert_eq!(create(&client, rules), [Ok(()); 6]);
+    let only = |places: &[usize]| {
+        let mut found: Vec<_> =
+            places.iter().map(|&at| (patterns[at].0, patterns[at].1.to_owned())).collect();
+        found.sort();
+        Ok(found)
+    };
+    let all = filter(ANY, None, &user);
+    eventually("they are there", || described(&client, all.clone()) == only(&[0, 1, 2, 3]));
+    let rows = [
+        ("a name", filter(ANY, Some(&name), &user), only(&[0, 1])),
+        ("what covers it", filter(MATCH, Some(&name), &user), only(&[0, 1, 2])),
+        ("prefixes", filter(PREFIXED, None, &user), only(&[1, 2])),
+        ("another type", all.clone().with_resource_type_filter(3), only(&[])),
+        ("another host", all.clone().with_host_filter(Some(text("127.0.0.1"))), only(&[])),
+        ("all operations, which is one", all.clone().with_operation(2), only(&[])),
+        ("denials", all.clone().with_permission_type(2), only(&[])),
+    ];
+    check_table(rows, |filter| described(&client, filter));
+
+    let overlapping = vec![filter(MATCH, Some(&name), &user), filter(LITERAL, Some(&name), &user)];
+    assert_eq!(delete(&client, overlapping), [Ok(3), Ok(1)]);
+    eventually("one is left", || described(&client, all.clone()) == only(&[3]));
+    assert_eq!(delete(&client, vec![all, filter(ANY, None, &other)]), [Ok(1), Ok(1)]);
+}
+
+#[test]
+fn a_malformed_rule_is_refused_by_itself() {
+    let good = rule(LITERAL, &unique("topic"), "User:nobody");
+    let rules = vec![
+        good.clone().with_resource_name(text("")),
+        good.clone().with_resource_type(4),
+        good.clone().with_principal(text("nobody")),
+        good,
+    ];
+    let refused = Err(InvalidRequest);
+    assert_eq!(create(&stage().root(), rules), [refused, refused, refused, Ok(())]);
 }

@@ -3,6 +3,7 @@
 mod acls;
 mod credentials;
 mod quotas;
+mod throttling;
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
