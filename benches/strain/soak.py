@@ -69,12 +69,12 @@ def turn(broker: Broker, number: int) -> int:
     return len(records) * len(PARTITIONS)
 
 
-def stored_bytes(broker: Broker, topic: str) -> int:
-    total = 0
+def is_cleaned(broker: Broker, topic: str, written: int) -> bool:
+    kept = 0
     for segment in broker.directory.glob(f"data/{topic}-*/*.log"):
         with suppress(FileNotFoundError):
-            total += segment.stat().st_size
-    return total
+            kept += segment.stat().st_size
+    return judge(f"the {topic} topic has kept {kept:,} of {written:,} bytes", 0 < kept < written / 2)
 
 
 def is_flat(what: str, values: Sequence[float], slack: float) -> bool:
@@ -87,8 +87,8 @@ def is_flat(what: str, values: Sequence[float], slack: float) -> bool:
     )
 
 
-def churn(broker: Broker, seconds: int) -> tuple[list[Sample], int]:
-    """The samples, one for each turn, and the bytes given to each lasting topic."""
+def churn(broker: Broker, seconds: int) -> tuple[list[Sample], list[bool]]:
+    """The samples, one for each turn, and whether each lasting topic was cleaned."""
     samples: list[Sample] = []
     written, shown, rows, started = 0, 0, 0, time.monotonic()
     load = traffic(min(30, seconds / 6))
@@ -109,8 +109,9 @@ def churn(broker: Broker, seconds: int) -> tuple[list[Sample], int]:
             shown, rows = len(samples), rows + 1
         if elapsed >= seconds:
             break
+    cleaned = [is_cleaned(broker, topic, written) for topic in LASTING]
     run.measured()
-    return samples, written
+    return samples, cleaned
 
 
 def main() -> int:
@@ -124,11 +125,7 @@ def main() -> int:
             connection.insist(wire.find_coordinator("any", is_transactional=True))
             for topic, settings in LASTING.items():
                 connection.insist(wire.create_topic(topic, len(PARTITIONS), settings))
-        samples, written = churn(broker, options.seconds)
-        held = []
-        for topic in LASTING:
-            kept = stored_bytes(broker, topic)
-            held.append(judge(f"the {topic} topic has kept {kept:,} of {written:,} bytes", 0 < kept < written / 2))
+        samples, held = churn(broker, options.seconds)
         held.append(is_flat("resident MiB", [it.mebibytes for it in samples], SLACK_MEBIBYTES))
         held.append(is_flat("descriptors", [it.descriptors for it in samples], SLACK_DESCRIPTORS))
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
