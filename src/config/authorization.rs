@@ -51,7 +51,9 @@ pub(super) fn warn_if_unused(given: &Given, warnings: &mut Vec<Warning>) {
         return;
     }
     for key in ["super.users", "allow.everyone.if.no.acl.found"] {
-        warnings.extend(given.get(key).map(|entry| {
+        // `kring check-config` prints the default, and its output must load without a warning.
+        let entry = given.get(key).filter(|entry| entry.value != "false");
+        warnings.extend(entry.map(|entry| {
             entry.place.warning(format!(
                 "{key} has no effect without authorizer.class.name: every client may do everything"
             ))
