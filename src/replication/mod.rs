@@ -10,4 +10,4 @@ mod throttle;
 pub use epochs::{EpochEnd, check_leader_epoch, divergence, end_of_epoch, truncation_point};
 pub use leader::{FollowerFetch, Leader, LeaderRules, LogEnds};
 pub use proposal::{IsrAnswer, IsrProposal, ReplicaPosition};
-pub use throttle::Throttle;
+pub use throttle::{Tariff, Throttle};

@@ -1,6 +1,6 @@
 //! A broker-wide byte rate. Only throttled copying touches it, so its shards may share it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Time lost to round trips is made up for, but no more than this is saved while idle.
 const CREDIT_US: u64 = 200_000;
@@ -8,31 +8,57 @@ const CREDIT_US: u64 = 200_000;
 const TRANSFERS_PER_SECOND: u64 = 10;
 
 #[derive(Debug, Default)]
-pub struct Throttle {
+pub struct Throttle(Mutex<Account>);
+
+#[derive(Debug, Default)]
+struct Account {
     /// When the bytes charged so far will have been paid for.
-    paid_at_us: AtomicU64,
+    paid_at_us: u64,
+    times_forgiven: u64,
+}
+
+/// A rate as it stood when a transfer began.
+#[derive(Clone, Copy, Debug)]
+pub struct Tariff {
+    bytes_per_second: u64,
+    times_forgiven: u64,
 }
 
 impl Throttle {
     /// The time before which nothing more may be copied, if that is still to come.
     pub fn blocked_until_ms(&self, now_ms: u64) -> Option<u64> {
-        Some(self.paid_at_us.load(Ordering::Relaxed) / 1000).filter(|&paid_at| paid_at > now_ms)
+        Some(self.account().paid_at_us / 1000).filter(|&paid_at| paid_at > now_ms)
     }
 
-    pub fn charge(&self, now_ms: u64, bytes: usize, bytes_per_second: u64) {
-        let cost_us = (bytes as u64).saturating_mul(1_000_000) / bytes_per_second.max(1);
+    /// The rate must be from the shard's current view, with no wait in between.
+    pub fn tariff(&self, bytes_per_second: u64) -> Tariff {
+        Tariff { bytes_per_second, times_forgiven: self.account().times_forgiven }
+    }
+
+    pub fn charge(&self, now_ms: u64, bytes: usize, tariff: Tariff) {
+        let cost_us = (bytes as u64).saturating_mul(1_000_000) / tariff.bytes_per_second.max(1);
         let earliest = (now_ms * 1000).saturating_sub(CREDIT_US);
-        let charge = |paid_at: u64| paid_at.max(earliest).saturating_add(cost_us);
-        self.paid_at_us.update(Ordering::Relaxed, Ordering::Relaxed, charge);
+        let mut account = self.account();
+        if tariff.times_forgiven == account.times_forgiven {
+            account.paid_at_us = account.paid_at_us.max(earliest).saturating_add(cost_us);
+        }
     }
 
-    /// Drops what is owed, because a debt at a low rate must not outlast that rate.
+    /// Drops what is owed, also for transfers under way, because a debt at a low rate must not
+    /// outlast that rate. Every shard must already know the new one.
     pub fn forgive(&self) {
-        self.paid_at_us.store(0, Ordering::Relaxed);
+        let mut account = self.account();
+        *account = Account { paid_at_us: 0, times_forgiven: account.times_forgiven + 1 };
     }
 
-    pub fn transfer_bytes(bytes_per_second: u64) -> usize {
-        usize::try_from(bytes_per_second / TRANSFERS_PER_SECOND).unwrap_or(usize::MAX).max(1)
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Tariff {
+    pub fn transfer_bytes(self) -> usize {
+        usize::try_from(self.bytes_per_second / TRANSFERS_PER_SECOND).unwrap_or(usize::MAX).max(1)
     }
 }
 
@@ -42,14 +68,25 @@ mod tests {
 
     #[test]
     fn a_long_idle_time_buys_no_burst() {
-        let (throttle, rate) = (Throttle::default(), 1_000_000);
-        let mut copied = 0;
+        let throttle = Throttle::default();
+        let (tariff, mut copied) = (throttle.tariff(1_000_000), 0);
         for now_ms in 60_000..62_000 {
             if throttle.blocked_until_ms(now_ms).is_none() {
-                throttle.charge(now_ms, Throttle::transfer_bytes(rate), rate);
-                copied += Throttle::transfer_bytes(rate);
+                throttle.charge(now_ms, tariff.transfer_bytes(), tariff);
+                copied += tariff.transfer_bytes();
             }
         }
         assert_eq!(copied, 2_200_000);
+    }
+
+    #[test]
+    fn a_transfer_that_outlasts_its_rate_leaves_no_debt() {
+        let throttle = Throttle::default();
+        let lifted = throttle.tariff(1);
+        throttle.forgive();
+        throttle.charge(1_000, 100_000, lifted);
+        assert_eq!(throttle.blocked_until_ms(1_000), None);
+        throttle.charge(1_000, 100_000, throttle.tariff(100_000));
+        assert_eq!(throttle.blocked_until_ms(1_000), Some(1_800));
     }
 }

@@ -232,21 +232,26 @@ impl Publisher {
         {
             return Arc::clone(&former.config);
         }
-        let config = self.0.static_config.with_dynamic(&image.default_broker_overrides, own);
-        if config.leader_replication_throttled_rate
-            != former.config.leader_replication_throttled_rate
+        Arc::new(self.0.static_config.with_dynamic(&image.default_broker_overrides, own))
+    }
+
+    fn forgive_changed_throttles(&self, former: &View, current: &View) {
+        let (services, before, now) = (&self.0.services, &former.config, &current.config);
+        let plan = |view: &View| view.image.balancing.running().map(|run| run.id);
+        let is_other_plan = plan(former) != plan(current);
+        if is_other_plan
+            || before.leader_replication_throttled_rate != now.leader_replication_throttled_rate
         {
-            self.0.services.leader_throttle.forgive();
+            services.leader_throttle.forgive();
         }
-        if config.follower_replication_throttled_rate
-            != former.config.follower_replication_throttled_rate
+        if is_other_plan
+            || before.follower_replication_throttled_rate != now.follower_replication_throttled_rate
         {
-            self.0.services.follower_throttle.forgive();
+            services.follower_throttle.forgive();
         }
-        if config.log_dir_move_bytes_per_second != former.config.log_dir_move_bytes_per_second {
-            self.0.services.move_throttle.forgive();
+        if before.log_dir_move_bytes_per_second != now.log_dir_move_bytes_per_second {
+            services.move_throttle.forgive();
         }
-        Arc::new(config)
     }
 
     async fn distribute(&self, view: &View) {
@@ -266,14 +271,11 @@ impl LocalBroker for Publisher {
         let me = self.0.static_config.node_id;
         self.0.tally.send_modify(|tally| tally.on_image(&published.image, &image, me));
         self.retire(&image).await;
-        let plan = |image: &Image| image.balancing.running().map(|run| run.id);
-        if plan(&image) != plan(&published.image) {
-            self.0.services.leader_throttle.forgive();
-            self.0.services.follower_throttle.forgive();
-        }
         self.free_names(&image).await;
-        *published = self.next_view(&published, image, Some(own_epoch));
+        let next = self.next_view(&published, image, Some(own_epoch));
+        let former = std::mem::replace(&mut *published, next);
         self.distribute(&published).await;
+        self.forgive_changed_throttles(&former, &published);
     }
 
     async fn positions(&self) -> Vec<ReplicaPosition> {

@@ -72,7 +72,7 @@ impl Seats {
         let Counts { creations, max_per_second, .. } = &*self.0;
         let now_ms = Timers::now_ms();
         let due_ms = creations.blocked_until_ms(now_ms);
-        creations.charge(now_ms, 1, *max_per_second);
+        creations.charge(now_ms, 1, creations.tariff(*max_per_second));
         if let Some(due_ms) = due_ms {
             tokio::time::sleep(Duration::from_millis(due_ms - now_ms)).await;
         }

@@ -18,7 +18,7 @@ pub(super) use sessions::Sessions;
 
 use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 use crate::metrics::Flow;
-use crate::replication::EpochEnd;
+use crate::replication::{EpochEnd, Tariff};
 use crate::security::Access;
 use crate::storage::{AbortedTransaction, Records};
 
@@ -110,6 +110,6 @@ pub struct Fetched {
     /// The reader may see more than `records`.
     pub(super) has_more: bool,
     /// The rate against which `records` count, and when more may be read at it.
-    pub(super) throttle_rate: Option<u64>,
+    pub(super) tariff: Option<Tariff>,
     pub(super) retry_ms: Option<u64>,
 }

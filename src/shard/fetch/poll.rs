@@ -63,8 +63,8 @@ impl Shard {
         let now_ms = Timers::now_ms();
         let partitions = session.answer(fetch.max_bytes);
         for fetched in partitions.iter().filter_map(|answer| answer.outcome.as_ref().ok()) {
-            if let Some(rate) = fetched.throttle_rate {
-                self.services.leader_throttle.charge(now_ms, fetched.records.size, rate);
+            if let Some(tariff) = fetched.tariff {
+                self.services.leader_throttle.charge(now_ms, fetched.records.size, tariff);
                 self.counters.leader_throttled_bytes.add(fetched.records.size);
             }
         }

@@ -17,7 +17,7 @@ use super::Source;
 use super::exchange::{Exchange, FETCH_VERSION};
 use crate::client::Connection;
 use crate::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
-use crate::replication::Throttle;
+use crate::replication::Tariff;
 use crate::runtime::{self, Event};
 use crate::shard::partition::CopyError;
 use crate::shard::peers::PeerStream;
@@ -111,13 +111,13 @@ impl Fetcher {
             connected.ok_or(io::ErrorKind::TimedOut)??.with_reply_limit(i32::MAX as usize);
         let mut exchange = Exchange::default();
         while !self.is_finished.get() {
-            let rate = self.wait_for_throttle().await;
+            let tariff = self.wait_for_throttle().await;
             let mut request = self.next_request(&mut exchange);
             if exchange.is_empty() {
                 self.until_outdated().await;
                 break;
             }
-            let transfer_bytes = rate.map_or(usize::MAX, Throttle::transfer_bytes);
+            let transfer_bytes = tariff.map_or(usize::MAX, Tariff::transfer_bytes);
             request.max_bytes =
                 request.max_bytes.min(transfer_bytes.try_into().unwrap_or(i32::MAX));
             let deadline_ms = Timers::deadline_in(timeout_ms + request.max_wait_ms as u64);
@@ -126,8 +126,8 @@ impl Fetcher {
             *backoff_ms = FIRST_BACKOFF_MS;
             exchange.on_reply(reply.session_id);
             let bytes = self.store(&exchange, reply).await;
-            if let Some(rate) = rate {
-                self.shard.services.follower_throttle.charge(Timers::now_ms(), bytes, rate);
+            if let Some(tariff) = tariff {
+                self.shard.services.follower_throttle.charge(Timers::now_ms(), bytes, tariff);
                 self.shard.counters.follower_throttled_bytes.add(bytes);
             }
         }
@@ -135,18 +135,18 @@ impl Fetcher {
     }
 
     /// Returns the rate that applies to this lane.
-    async fn wait_for_throttle(&self) -> Option<u64> {
+    async fn wait_for_throttle(&self) -> Option<Tariff> {
         const RECHECK_MS: u64 = 100;
         loop {
             let rate =
                 self.source.lane.rate(&self.shard.view()).filter(|_| !self.is_finished.get())?;
-            let now_ms = Timers::now_ms();
-            match self.shard.services.follower_throttle.blocked_until_ms(now_ms) {
+            let (throttle, now_ms) = (&self.shard.services.follower_throttle, Timers::now_ms());
+            match throttle.blocked_until_ms(now_ms) {
                 // The rate may be changed during a long wait.
                 Some(until_ms) => {
                     self.shard.timers.sleep_until(until_ms.min(now_ms + RECHECK_MS)).await
                 }
-                None => return Some(rate),
+                None => return Some(throttle.tariff(rate)),
             }
         }
     }

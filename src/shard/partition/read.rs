@@ -9,9 +9,7 @@ use super::{Partition, Role};
 use crate::config::ReplicaSelector;
 use crate::ids::{BrokerId, LeaderEpoch, Offset};
 use crate::metrics::Flow;
-use crate::replication::{
-    EpochEnd, FollowerFetch, Throttle, check_leader_epoch, divergence, end_of_epoch,
-};
+use crate::replication::{EpochEnd, FollowerFetch, check_leader_epoch, divergence, end_of_epoch};
 use crate::shard::fetch::{Fetched, Interest, Position, Reader};
 use crate::shard::{Timers, View, wall_clock_ms};
 
@@ -48,16 +46,16 @@ impl Partition {
                 (if read_committed { log.last_stable_offset() } else { log.high_watermark() }, None)
             }
         };
-        let mut fetched = Fetched { throttle_rate, ..self.bounds() };
-        fetched.has_more = position.offset < until;
         let throttle = &self.shard.services.leader_throttle;
-        fetched.retry_ms = throttle_rate.and_then(|_| throttle.blocked_until_ms(Timers::now_ms()));
+        let tariff = throttle_rate.map(|rate| throttle.tariff(rate));
+        let mut fetched = Fetched { tariff, ..self.bounds() };
+        fetched.has_more = position.offset < until;
+        fetched.retry_ms = tariff.and_then(|_| throttle.blocked_until_ms(Timers::now_ms()));
         if !fetched.has_more || fetched.retry_ms.is_some() {
             return Ok(fetched);
         }
 
-        let max_bytes =
-            throttle_rate.map_or(max_bytes, |it| max_bytes.min(Throttle::transfer_bytes(it)));
+        let max_bytes = tariff.map_or(max_bytes, |it| max_bytes.min(it.transfer_bytes()));
         // Not every client looks at checksums, so a log that is known to be damaged does it for them.
         let sound_until = match self.is_damaged() {
             true => Box::pin(self.verify(position.offset, max_bytes)).await?.min(until),

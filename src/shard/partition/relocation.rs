@@ -7,7 +7,6 @@ use kafka_protocol::ResponseError;
 use tracing::{info, warn};
 
 use super::Partition;
-use crate::replication::Throttle;
 use crate::runtime::{self, Event};
 use crate::shard::{DirectoryEvent, Timers};
 use crate::storage::{CopyProgress, FutureLog, MoveError, Takeover};
@@ -117,13 +116,10 @@ impl Partition {
             self.shard.timers.sleep_until(until_ms.min(now_ms + LONGEST_PAUSE_MS)).await;
             return Ok(false);
         }
-        let rate = self.shard.view().config.log_dir_move_bytes_per_second as u64;
+        let tariff = throttle.tariff(self.shard.view().config.log_dir_move_bytes_per_second as u64);
         let before = future.bytes_written();
-        let progress = future.copy(Throttle::transfer_bytes(rate).min(STEP_BYTES) as u64).await?;
-        // A debt at a rate that was lifted meanwhile would outlast it.
-        if rate == self.shard.view().config.log_dir_move_bytes_per_second as u64 {
-            throttle.charge(now_ms, (future.bytes_written() - before) as usize, rate);
-        }
+        let progress = future.copy(tariff.transfer_bytes().min(STEP_BYTES) as u64).await?;
+        throttle.charge(now_ms, (future.bytes_written() - before) as usize, tariff);
         self.relocation.progress.set(progress);
         Ok(progress.is_caught_up)
     }
