@@ -2,6 +2,7 @@
 
 The producer is idempotent, waits for all replicas and never gives up. Each acknowledgement is printed as
 `PARTITION OFFSET NUMBER`. A value is its number, padded with spaces. Arguments like KEY=VALUE are settings.
+The offset is -1 if a batch's answer was lost or an error, and librdkafka took the next one's success for both.
 """
 
 import select
@@ -32,7 +33,8 @@ SETTINGS = {
 def report(error, message):
     if error:
         sys.exit(f"record {int(message.value())} of partition {message.partition()} failed: {error}")
-    sys.stdout.write(f"{message.partition()} {message.offset()} {int(message.value())}\n")
+    offset = -1 if message.offset() is None else message.offset()
+    sys.stdout.write(f"{message.partition()} {offset} {int(message.value())}\n")
 
 
 def main(bootstrap, topic, partitions, *settings):

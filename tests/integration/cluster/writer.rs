@@ -5,6 +5,7 @@ use crate::harness::{Cluster, Process, Program, Topic, eventually};
 
 /// Acknowledgements of each partition that count as progress.
 const STRIDE: usize = 30;
+const UNKNOWN_OFFSET: i64 = -1;
 
 pub struct Writer {
     process: Process,
@@ -35,7 +36,8 @@ impl Writer {
     fn acknowledged(output: &str, partitions: i32) -> Vec<Vec<(i64, i64)>> {
         let mut acknowledged = vec![Vec::new(); partitions as usize];
         for line in output.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
-            let fields: Vec<i64> = line.split_whitespace().map(|it| it.parse().unwrap()).collect();
+            let parse = |field: &str| field.parse().unwrap_or_else(|_| panic!("{line:?}"));
+            let fields: Vec<i64> = line.split_whitespace().map(parse).collect();
             acknowledged[fields[0] as usize].push((fields[1], fields[2]));
         }
         acknowledged
@@ -71,14 +73,19 @@ impl Writer {
         self.wait_for_isr(cluster, replicas);
         let acknowledged = Self::acknowledged(&self.process.stdout(), self.partitions);
         for (partition, mut acknowledged) in (0..).zip(acknowledged) {
-            acknowledged.sort_unstable();
+            acknowledged.sort_unstable_by_key(|&(_, number)| number);
             let batches = identical_logs(cluster, &self.topic, partition, replicas);
             let records = batches.iter().flat_map(|batch| &batch.records);
             let stored: Vec<_> =
                 records.map(|it| (it.offset, it.text().trim().parse().unwrap())).collect();
             assert_eq!(stored.len(), acknowledged.len(), "the records of partition {partition}");
-            for (number, pair) in (0..).zip(stored.iter().zip(&acknowledged)) {
-                assert_eq!(pair, (&(number, number), &(number, number)), "partition {partition}");
+            for (number, (stored, told)) in (0..).zip(stored.iter().zip(&acknowledged)) {
+                assert_eq!(*stored, (number, number), "partition {partition}");
+                let is_true = [(number, number), (UNKNOWN_OFFSET, number)].contains(told);
+                assert!(
+                    is_true,
+                    "record {number} of partition {partition} was acknowledged as {told:?}"
+                );
             }
             // A new leader shows the last records once its followers have fetched.
             eventually("consumers see every record", || {
