@@ -1,7 +1,7 @@
 //! Starts that are refused with a reason, and change nothing.
 
-use super::refusal_of;
 use super::tree::Tree;
+use super::{LINK_HEADER, refusal_of};
 use crate::harness::{Batch, Broker, Cluster, Port, ZooKeeper, eventually, frame};
 
 fn broker_on(zookeeper_connect: &str) -> Broker {
@@ -99,14 +99,13 @@ fn a_dead_server_in_the_connect_string_is_passed_over() {
 #[test]
 fn a_malformed_link_frame_closes_its_connection_only() {
     let cluster = Cluster::start(1, &["kring.shards=1"]);
-    let header = [0x75, 0x30, 0, 0, 0, 0, 0, 1, 0xff, 0xff];
     let other_cluster = [&[1, 16][..], &[7; 16], &[2, 6, 0]].concat();
     for body in [&[][..], &[9], &[1, 0xff, 0xff, 0xff, 0xff, 0x0f], &other_cluster] {
         let mut connection = cluster.brokers[0].connect();
-        connection.write(&frame(&[&header, body].concat()));
+        connection.write(&frame(&[&LINK_HEADER, body].concat()));
         assert!(connection.gets_closed(), "{body:?}");
     }
     let mut connection = cluster.brokers[0].connect();
-    connection.write(&frame(&[&header[..], &[0]].concat()));
+    connection.write(&frame(&[&LINK_HEADER[..], &[0]].concat()));
     assert_eq!(connection.read_frame().unwrap()[..4], [0, 0, 0, 1]);
 }

@@ -8,7 +8,7 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{CreatePartitionsRequest, InitProducerIdRequest};
 use redb::{Database, TableDefinition};
 
-use super::refusal_of;
+use super::{LINK_HEADER, refusal_of};
 use crate::harness::{Batch, Broker, frame};
 
 const STORE: &str = "metadata.redb";
@@ -88,8 +88,7 @@ fn a_topic_cannot_grow_beyond_the_limit() {
 fn a_standalone_broker_serves_no_link() {
     let broker = Broker::start(&[]);
     let mut connection = broker.connect();
-    let identify = [0x75, 0x30, 0, 0, 0, 0, 0, 1, 0xff, 0xff, 0];
-    connection.write(&frame(&identify));
+    connection.write(&frame(&[&LINK_HEADER[..], &[0]].concat()));
     assert!(connection.gets_closed());
 }
 
