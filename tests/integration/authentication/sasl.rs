@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
 };
 
 use super::PLAIN_MODULE;
-use crate::harness::{Broker, Connection, eventually, frame, target, text};
+use crate::harness::{Broker, Connection, eventually, target, text};
 
 fn broker(settings: &[&str]) -> Broker {
     let mut broker = Broker::new(settings);
@@ -64,24 +64,8 @@ fn only_the_right_password_gets_in_and_none_is_logged() {
 }
 
 #[test]
-fn after_the_oldest_handshake_the_messages_come_bare() {
-    let broker = broker(&[]);
-    let mut connection = broker.connect();
-    assert_eq!(connection.call(0, &handshake("PLAIN")).error_code, 0);
-    connection.write(&frame(b"\0ann\0hunter2"));
-    assert_eq!(connection.read_frame().unwrap(), "");
-    connection.try_metadata(&[]).unwrap();
-}
-
-#[test]
 fn before_a_login_nothing_else_is_served() {
     let broker = broker(&["kring.authentication.timeout.ms=600000"]);
-    let mut connection = broker.connect();
-    let reply = connection.call(1, &handshake("SCRAM-SHA-256"));
-    assert_eq!(reply.error_code.err(), Some(UnsupportedSaslMechanism));
-    assert_eq!(reply.mechanisms, ["PLAIN", "SCRAM-SHA-512"].map(text));
-    assert!(connection.gets_closed());
-
     assert!(broker.connect().try_metadata(&[]).is_err());
     let mut connection = broker.connect();
     connection.call(1, &handshake("PLAIN"));

@@ -1,6 +1,7 @@
 //! Refusals that are the same on kring and on Apache Kafka.
 
 mod hiding;
+mod logins;
 mod partial;
 mod requests;
 mod walk;
