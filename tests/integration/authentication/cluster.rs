@@ -29,6 +29,11 @@ impl Secured {
             "kring.scram.first.user=admin",
             "kring.scram.first.password=hunter3",
             "connections.max.reauth.ms=20000",
+            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users=User:broker;User:admin;User:ANONYMOUS",
+            "zookeeper.set.acl=true",
+            "kring.zookeeper.digest.user=kring",
+            "kring.zookeeper.digest.password=hunter5",
         ];
         let cluster = Cluster::start_on(&ZooKeeper::shared_chroot(), 0, &settings);
         let mut secured = Self { cluster, ports: Vec::new(), authority: Authority::new() };
@@ -78,7 +83,28 @@ impl Secured {
 fn each_broker_fails_in_turn_and_then_all_and_nothing_is_lost() {
     let mut secured = Secured::start(3);
     let topic = secured.cluster.client().create_topic("steady", 3, 3, &["min.insync.replicas=2"]);
-    let settings = secured.for_librdkafka("admin", "hunter3");
+    for (tool, arguments) in [
+        (
+            "org.apache.kafka.tools.ConfigCommand",
+            "--alter --user ann --add-config SCRAM-SHA-256=[password=hunter6]",
+        ),
+        (
+            "org.apache.kafka.tools.ConfigCommand",
+            "--alter --user ann --add-config producer_byte_rate=500000",
+        ),
+        (
+            "org.apache.kafka.tools.AclCommand",
+            "--add --allow-principal User:ann --producer --topic steady",
+        ),
+    ] {
+        let admin = secured.properties("admin", "hunter3");
+        let access = ["--bootstrap-server", &secured.bootstrap(), "--command-config", &admin];
+        Program::kafka_tool(tool).args(access).args(arguments.split(' ')).run();
+    }
+    // Every broker has the user and her rights once it has a later change.
+    let later = secured.cluster.client().new_topic(1, &[]);
+    secured.cluster.brokers.iter().for_each(|broker| _ = broker.client().topic(&later.name));
+    let settings = secured.for_librdkafka("ann", "hunter6");
     let mut writer = Writer::start_with(&secured.bootstrap(), &topic, 3, &settings);
     let cluster = &mut secured.cluster;
     for id in ALL {
