@@ -4,6 +4,7 @@ pub mod batches;
 pub mod coordinators;
 pub mod decoding;
 pub mod frames;
+pub mod logins;
 mod messages;
 pub mod properties;
 pub mod recovery;

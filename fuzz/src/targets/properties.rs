@@ -87,12 +87,17 @@ pub fn seeds() -> Vec<Vec<u8>> {
         kring.cpus=0-1,3\nlog.retention.hours=2\nlog.cleanup.policy=compact,delete\n";
     let kraft = "process.roles=broker,controller\nnode.id=1\ncontroller.listener.names=C\n\
         controller.quorum.voters=1@127.0.0.1:9093\nlisteners=PLAINTEXT://127.0.0.1:9092,C://:9093\n";
+    let jaas = "listeners=SASL_PLAINTEXT://127.0.0.1:9092\nsasl.enabled.mechanisms=PLAIN\n\
+        security.inter.broker.protocol=SASL_PLAINTEXT\nsasl.mechanism.inter.broker.protocol=PLAIN\n\
+        sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule /* a */ required \
+        username=a password='b' user_a=\"b\" user_c=\"\\\\t\"; // d\n";
     let mut seeds = vec![
         syntax.into(),
         utf16(syntax, u16::to_le_bytes),
         b"# \xe9\nbroker.rack=\xe9".to_vec(),
         cluster.into(),
         kraft.into(),
+        jaas.into(),
     ];
     // Every key that is served, a few to a file, less the two that depend on the machine.
     let defaults = Config::default().to_properties();

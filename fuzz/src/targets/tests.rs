@@ -47,6 +47,11 @@ fn properties() {
 }
 
 #[test]
+fn logins() {
+    rehearse(logins::seeds, logins::check);
+}
+
+#[test]
 fn every_request_that_the_broker_serves_is_fuzzed() {
     let table = include_str!("../../../docs/apis.md").split("\n## ").nth(1).unwrap();
     let cells = table.split('|').map(str::trim);
