@@ -1,6 +1,7 @@
 //! Turns each metadata image into a view, and brings every shard under it.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -281,6 +282,12 @@ impl LocalBroker for Publisher {
     async fn positions(&self) -> Vec<ReplicaPosition> {
         let _still = self.hold_still().await;
         self.0.services.mailboxes.call_all(|shard| ready(shard.positions())).await.concat()
+    }
+
+    async fn offline_logs(&self) -> BTreeSet<PartitionId> {
+        let _still = self.hold_still().await;
+        let by_shard = self.0.services.mailboxes.call_all(|shard| ready(shard.offline_logs()));
+        by_shard.await.into_iter().flatten().collect()
     }
 
     async fn load(&self, takes_inventory: bool) -> (Instant, Load) {

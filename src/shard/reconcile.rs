@@ -51,6 +51,10 @@ impl Shard {
         self.partitions().iter().filter_map(|partition| partition.position()).collect()
     }
 
+    pub fn offline_logs(&self) -> Vec<PartitionId> {
+        self.partitions().iter().filter(|it| it.is_offline()).map(|it| it.id()).collect()
+    }
+
     /// Stops serving partitions that are no longer assigned here, and starts to delete their logs.
     pub fn retire(self: &Rc<Self>, retired: &[PartitionId]) -> Vec<Deletion> {
         let removed = retired.iter().filter_map(|id| self.partitions.borrow_mut().remove(id));

@@ -40,6 +40,12 @@ impl StorageError {
         )
     }
 
+    /// The one shortage that deleting files can end.
+    pub fn is_full_disk(&self) -> bool {
+        let Self::Io { cause, .. } = self else { return false };
+        matches!(cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT))
+    }
+
     pub fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged { .. })
     }

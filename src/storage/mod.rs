@@ -3,6 +3,7 @@
 mod checkpoint;
 mod compaction;
 mod contents;
+mod damage_note;
 mod directory;
 mod disk;
 mod epochs;

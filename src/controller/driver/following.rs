@@ -68,7 +68,10 @@ async fn apply_images(node: &Node, local: impl LocalBroker, marker: &Marker) {
         node.applied.send_replace(Some(image.clone()));
 
         if rules::awaits_positions(&image, id) {
-            let positions = rules::awaited_positions(&image, id, &local.positions().await);
+            let mut positions = rules::awaited_positions(&image, id, &local.positions().await);
+            // Such a log is not empty. Called so, it would lose the election and then its records.
+            let offline = local.offline_logs().await;
+            positions.retain(|awaited| !offline.contains(&awaited.position.partition));
             tokio::select! {
                 _ = node.call(Request::Positions { broker: id, epoch: node.epoch, positions }) => {}
                 _ = received.changed() => received.mark_changed(),

@@ -11,6 +11,7 @@ mod reporting;
 mod seat;
 mod sentinels;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ use self::node::{Node, Route, Target};
 use super::handle::Queues;
 use super::{ControlError, ControlHandle};
 use crate::config::Config;
-use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, DirectoryId};
+use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, DirectoryId, PartitionId};
 use crate::link::{Load, Registrant, Reply, Request};
 use crate::metadata::zookeeper::{BrokerNode, Session};
 use crate::metadata::{EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store};
@@ -51,6 +52,9 @@ pub trait LocalBroker {
     async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch);
 
     async fn positions(&self) -> Vec<ReplicaPosition>;
+
+    /// The partitions whose logs cannot be used, and so have no position.
+    async fn offline_logs(&self) -> BTreeSet<PartitionId>;
 
     /// The load since the last call, and when it was read.
     async fn load(&self, takes_inventory: bool) -> (Instant, Load);

@@ -139,8 +139,17 @@ impl Edit<'_> {
         self.lead_alone(leader);
     }
 
+    /// A member that cannot read its log waits for a leader to heal from. It is passed over while
+    /// fewer copies are lost than an acknowledgement needs, and another member has records.
     fn last_known_are_back(&self) -> bool {
-        self.state.last_known.iter().all(|member| self.can_take_role(*member))
+        let PartitionState { last_known, offline, .. } = &self.state;
+        let (lost, others): (Vec<_>, Vec<_>) =
+            last_known.iter().copied().partition(|member| offline.contains(member));
+        let has_records =
+            |member: &BrokerId| self.reach_of(*member).is_some_and(|(_, end)| end > Offset(0));
+        others.iter().all(|member| self.can_take_role(*member))
+            && (lost.is_empty()
+                || (lost.len() < self.min_insync_replicas() && others.iter().any(has_records)))
     }
 
     fn elect_longest_log(&mut self) {

@@ -251,7 +251,7 @@ impl Partition {
             return;
         }
         warn!(partition = %self.log.stored().name, "refusing writes for now: {failure}");
-        if self.log.discard_damaged_files() {
+        if failure.is_full_disk() && self.log.discard_damaged_files() {
             warn!(partition = %self.log.stored().name, "deleting its damaged files to make room");
         }
         self.unload_coordinator();

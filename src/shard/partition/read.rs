@@ -49,6 +49,10 @@ impl Partition {
         let throttle = &self.shard.services.leader_throttle;
         let tariff = throttle_rate.map(|rate| throttle.tariff(rate));
         let mut fetched = Fetched { tariff, ..self.bounds() };
+        if matches!(reader, Reader::Follower { .. }) && self.is_damaged() {
+            // Its oldest segments may be lost, and a follower must not delete its own to match.
+            fetched.log_start = Offset(0);
+        }
         fetched.has_more = position.offset < until;
         fetched.retry_ms = tariff.and_then(|_| throttle.blocked_until_ms(Timers::now_ms()));
         if !fetched.has_more || fetched.retry_ms.is_some() {

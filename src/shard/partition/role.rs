@@ -37,7 +37,10 @@ impl Partition {
         }
         self.configure(&topic.config);
         let me = view.config.node_id;
-        let usable = view.is_registered() && !state.offline.contains(&me) && !self.is_offline();
+        // One that caught up would join the ISR, and vouch for records that it cannot give.
+        let is_damaged_outsider = self.is_damaged() && !state.isr.contains(&me);
+        let is_unfit = state.offline.contains(&me) || self.is_offline() || is_damaged_outsider;
+        let usable = view.is_registered() && !is_unfit;
         match state.leader.filter(|_| usable) {
             Some(leader) if leader == me => self.lead(&view, topic, state),
             Some(leader) if !self.is_rebuilding.get() => {

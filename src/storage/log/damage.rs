@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::rc::Rc;
 
+use tracing::warn;
+
 use super::{Log, State};
 use crate::ids::Offset;
 use crate::storage::layout::DAMAGED_DIRECTORY;
 use crate::storage::recovery::Recovered;
 use crate::storage::scan::{Scanned, Scanner};
-use crate::storage::{Epochs, ShardStorage, StorageError, StoredLog};
+use crate::storage::{Epochs, ShardStorage, StorageError, StoredLog, damage_note};
 
 /// The batches of one segment that are to be checked.
 struct Stretch {
@@ -44,15 +46,28 @@ impl Log {
         }
     }
 
-    pub(super) fn note_if_damage(&self, error: StorageError) -> StorageError {
-        let (error, mut state) = (error.absence_as_damage(), self.state.borrow_mut());
+    pub(super) async fn note_if_damage(&self, error: StorageError) -> StorageError {
+        let error = error.absence_as_damage();
         // The files of a log that has failed may be in the middle of a change.
-        if error.is_damage() && state.failure.is_none() && state.damage.is_none() {
-            state.damage = Some(error.clone());
-            drop(state);
-            self.progress();
+        let is_news = |state: &State| state.failure.is_none() && state.damage.is_none();
+        if !error.is_damage() || !is_news(&self.state.borrow()) {
+            return error;
         }
+        // The note comes first, or it could land in the empty log that healing makes.
+        if let Err(unwritten) = self.write_damage_note(self.stored(), error.clone()).await {
+            warn!("a restart will forget that a log is damaged: {unwritten}");
+        }
+        self.state.borrow_mut().damage.get_or_insert_with(|| error.clone());
+        self.progress();
         error
+    }
+
+    pub(super) async fn write_damage_note(
+        &self,
+        stored: StoredLog,
+        damage: StorageError,
+    ) -> Result<(), StorageError> {
+        self.disk().run(move |disk| damage_note::write(disk, &stored.path, &damage)).await
     }
 
     /// Reads about `max_bytes` from the files, beginning with the batch that holds `from`, and
@@ -72,10 +87,9 @@ impl Log {
                 Ok(self.storage.disk.run(check).await)
             })
             .await?;
-        match outcome.map_err(|error| self.note_if_damage(error)) {
-            Err(error) if sound_until == from => Err(error),
-            _ => Ok(sound_until),
-        }
+        let Err(error) = outcome else { return Ok(sound_until) };
+        let error = self.note_if_damage(error).await;
+        if sound_until == from { Err(error) } else { Ok(sound_until) }
     }
 
     async fn stretch_from(

@@ -176,7 +176,15 @@ impl Log {
         stored: StoredLog,
     ) -> Result<(Rc<Self>, bool), StorageError> {
         let path = stored.path.clone();
-        let recovered = storage.disk.run(move |disk| recovery::recover(disk, &path, None)).await?;
+        let recover = move |disk: &_| {
+            let mut recovered = recovery::recover(disk, &path, None)?;
+            match &recovered.damage {
+                Some(damage) => super::damage_note::write(disk, &path, damage)?,
+                None => recovered.damage = super::damage_note::read(&path)?,
+            }
+            Ok(recovered)
+        };
+        let recovered = storage.disk.run(recover).await?;
         let lost_data = recovered.lost_data;
         Ok((Self::new(storage, stored, recovered), lost_data))
     }

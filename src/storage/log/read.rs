@@ -108,7 +108,10 @@ impl Log {
             let generation = self.state.borrow().generation;
             let result = attempt().await;
             if generation == self.state.borrow().generation {
-                return result.map_err(|error| self.note_if_damage(error));
+                return match result {
+                    Err(error) => Err(Box::pin(self.note_if_damage(error)).await),
+                    sound => sound,
+                };
             }
         }
     }

@@ -55,6 +55,9 @@ impl<'a> FutureLog<'a> {
         }
         self.catch_up().await?;
         self.copy_checkpoints().await?;
+        if let Some(damage) = log.damage() {
+            log.write_damage_note(self.stored.clone(), damage).await.map_err(MoveError::Copy)?;
+        }
         // What arrived during those syncs need not wait for the hold.
         self.catch_up().await?;
 

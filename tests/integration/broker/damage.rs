@@ -53,6 +53,14 @@ fn a_batch_that_a_consumer_asks_for_again_is_checked_and_then_only_that_is_refus
 
     assert_eq!(broker.client().produce(&topic, 0, &Batch::of(["d"])), 3);
     assert!(fs::read(&segment).unwrap().starts_with(&before));
+
+    broker.stop();
+    broker.restart();
+    assert_eq!(fetch(&broker, &topic, 1), Err(ResponseError::KafkaStorageError));
+    broker.stop();
+    fs::remove_file(segment.with_file_name("damage.txt")).unwrap();
+    broker.restart();
+    assert_eq!(damaged_replicas(&broker), 0.0);
 }
 
 #[test]

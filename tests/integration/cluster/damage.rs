@@ -95,3 +95,54 @@ fn a_leader_whose_batch_a_follower_refuses_hands_over_and_heals() {
     assert_eq!(values(&identical_logs(&cluster, &topic, 0, &[sound, late])), VALUES);
     assert!(cluster.broker(late).log().contains("the leader sent a bad batch"));
 }
+
+#[test]
+fn a_leader_that_has_lost_its_oldest_segment_gets_it_back_even_after_restarts() {
+    let mut cluster = start(&[]);
+    let [_, damaged, sound] = roles(&cluster);
+    let topic = filled_topic(&cluster, &[damaged, sound]);
+    cluster.broker(sound).stop();
+    cluster.broker(damaged).stop();
+    fs::remove_file(segment(cluster.broker(damaged), &topic, 0)).unwrap();
+    // It lost something, but is the last known member, so it leads.
+    for _ in 0..2 {
+        cluster.broker(damaged).restart();
+        wait_for_isr(&cluster.broker(damaged).client(), &topic, 0, &[damaged]);
+        cluster.broker(damaged).stop();
+    }
+    cluster.broker(damaged).restart();
+    wait_for_isr(&cluster.broker(damaged).client(), &topic, 0, &[damaged]);
+
+    cluster.broker(sound).restart();
+    eventually("it is back", || segment(&cluster.brokers[damaged as usize], &topic, 0).exists());
+    wait_until_healed(&cluster, &topic, damaged, sound);
+}
+
+#[test]
+fn an_unreadable_only_copy_is_not_given_up_for_a_replica_that_is_behind() {
+    let mut cluster = start(&[]);
+    let [controller, damaged, behind] = roles(&cluster);
+    let topic = filled_topic(&cluster, &[damaged, behind]);
+    cluster.broker(behind).stop();
+    let client = cluster.broker(controller).client();
+    wait_for_isr(&client, &topic, 0, &[damaged]);
+    client.produce(&topic, 0, &Batch::of(["d"]));
+    cluster.broker(damaged).stop();
+    cluster.broker(behind).restart();
+    let harmed = segment(cluster.broker(damaged), &topic, 1);
+    let whole = fs::read(&harmed).unwrap();
+    edit(&harmed, |file| file.truncate(10));
+
+    for _ in 0..3 {
+        cluster.broker(damaged).restart();
+        eventually("it is offline", || client.partition(&topic, 0).offline_replicas == [damaged]);
+        cluster.broker(damaged).stop();
+        assert_eq!(client.partition(&topic, 0).leader_id, -1);
+    }
+    fs::write(harmed, whole).unwrap();
+    cluster.broker(damaged).restart();
+    assert_eq!(
+        values(&identical_logs(&cluster, &topic, 0, &[damaged, behind])),
+        ["a", "b", "c", "d"]
+    );
+}

@@ -12,7 +12,7 @@ use crate::link::{Command, Election, Registrant, Reply, Request, SettingsOf};
 use crate::replication::ReplicaPosition;
 
 impl Scenario {
-    fn report(&mut self, broker: i32, last_epoch: i32, end: i64) {
+    pub(super) fn report(&mut self, broker: i32, last_epoch: i32, end: i64) {
         let last_epoch = LeaderEpoch(last_epoch);
         let log = ReplicaPosition { partition: PARTITION, last_epoch, end: Offset(end) };
         let positions = awaited_positions(&self.stored, BrokerId(broker), &[log]);

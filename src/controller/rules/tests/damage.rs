@@ -44,3 +44,14 @@ fn the_last_replica_in_sync_leads_on_unless_it_is_unreadable() {
     cluster.tell(3, Condition::Unreadable);
     cluster.expect(None, &[], &[]);
 }
+
+#[test]
+fn after_a_power_cut_an_unreadable_member_is_passed_over_only_for_copies_that_suffice() {
+    for (min_insync_replicas, end, leader) in [(2, 10, Some(2)), (1, 10, None), (2, 0, None)] {
+        let mut cluster = Scenario::with_topic(min_insync_replicas);
+        (1..=3).for_each(|broker| cluster.restart(broker, false));
+        cluster.tell(1, Condition::Unreadable);
+        (2..=3).for_each(|broker| cluster.report(broker, 0, end));
+        cluster.expect(leader, leader.as_slice(), &[]);
+    }
+}
