@@ -178,6 +178,13 @@ impl ControlHandle {
         let config = &self.0.config;
         let is_peer =
             config.zookeeper_connect.is_some() && listener == config.inter_broker_listener_name;
+        match link::bulk_of(&frame)? {
+            link::Bulk::ForController if !is_peer || !may(Operation::ClusterAction) => return None,
+            link::Bulk::Plan { correlation } if !may(Operation::Alter) => {
+                return link::encode_reply(correlation, &Reply::Denied(Operation::Alter));
+            }
+            _ => {}
+        }
         let (correlation, call) = link::decode_request(&frame)?;
         let (needed, is_allowed) = (call.needs(), may(call.needs()));
         let reply = match call {

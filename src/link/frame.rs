@@ -12,6 +12,10 @@ const API_KEY: i16 = 30_000;
 const VERSION: i16 = 1;
 const NULL_CLIENT_ID: i16 = -1;
 const LENGTH_BYTES: usize = 4;
+const SMALL_REQUEST_BYTES: usize = 8 << 10;
+/// How postcard begins a [`Call::Controller`], and a [`Call::Operator`] with a plan.
+const CONTROLLER_TAG: &[u8] = &[1];
+const PLAN_TAGS: &[u8] = &[2, 10];
 
 /// A registration with the most partitions that a cluster may have takes under half of this.
 pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -21,16 +25,35 @@ pub fn is_link_key(api_key: i16) -> bool {
     api_key == API_KEY
 }
 
+/// What a frame is, as far as its first bytes tell. A body can take fifty times its size in memory,
+/// so a large one is decoded only for a sender who may send it.
+#[derive(Debug, PartialEq)]
+pub enum Bulk {
+    Small,
+    ForController,
+    Plan { correlation: i32 },
+}
+
+/// `None` for a large frame of a kind that is always small, or no link frame at all.
+pub fn bulk_of(frame: &[u8]) -> Option<Bulk> {
+    match split_request(frame)? {
+        (_, body) if body.len() <= SMALL_REQUEST_BYTES => Some(Bulk::Small),
+        (_, body) if body.starts_with(CONTROLLER_TAG) => Some(Bulk::ForController),
+        (correlation, body) => body.starts_with(PLAN_TAGS).then_some(Bulk::Plan { correlation }),
+    }
+}
+
 /// Reads a frame without its length prefix into its correlation id and body.
-pub fn decode_request(mut frame: &[u8]) -> Option<(i32, Call)> {
+pub fn decode_request(frame: &[u8]) -> Option<(i32, Call)> {
+    let (correlation, body) = split_request(frame)?;
+    Some((correlation, postcard::from_bytes(body).ok()?))
+}
+
+fn split_request(mut frame: &[u8]) -> Option<(i32, &[u8])> {
     let (key, version) = (frame.try_get_i16().ok()?, frame.try_get_i16().ok()?);
     let (correlation, client_id) = (frame.try_get_i32().ok()?, frame.try_get_i16().ok()?);
-    if (key, version, client_id) != (API_KEY, VERSION, NULL_CLIENT_ID)
-        || frame.len() > MAX_REQUEST_BYTES
-    {
-        return None;
-    }
-    Some((correlation, postcard::from_bytes(frame).ok()?))
+    let is_known = (key, version, client_id) == (API_KEY, VERSION, NULL_CLIENT_ID);
+    (is_known && frame.len() <= MAX_REQUEST_BYTES).then_some((correlation, frame))
 }
 
 /// The whole frame, or `None` if the reply is too large.
@@ -69,7 +92,7 @@ fn seal(header: Vec<u8>, body: &impl Serialize, limit_bytes: usize) -> Option<By
 mod tests {
     use super::*;
     use crate::ids::{BrokerId, ClusterId, ControllerEpoch};
-    use crate::link::Request;
+    use crate::link::{PlanOrder, Request};
 
     fn call() -> Call {
         let request = Request::ProducerIds { broker: BrokerId(7) };
@@ -94,6 +117,20 @@ mod tests {
         }
         frame[3] += 1;
         assert_eq!(decode_request(&frame), None);
+    }
+
+    #[test]
+    fn only_a_plan_and_a_call_to_the_controller_may_be_large() {
+        let bulk = |call: &Call, padding| {
+            let frame = encode_request(5, call).unwrap();
+            bulk_of(&[&frame[LENGTH_BYTES..], &vec![0; padding]].concat())
+        };
+        let plan = Call::Operator(Request::Plan(PlanOrder::Cancel { id: uuid::Uuid::nil() }));
+        let admin = Call::Operator(Request::Admin { commands: Vec::new(), validate_only: false });
+        let calls = [call(), plan, admin, Call::Identify];
+        assert!(calls.iter().all(|call| bulk(call, 0) == Some(Bulk::Small)));
+        let expected = [Some(Bulk::ForController), Some(Bulk::Plan { correlation: 5 }), None, None];
+        assert_eq!(calls.map(|call| bulk(&call, SMALL_REQUEST_BYTES)), expected);
     }
 
     #[test]

@@ -15,7 +15,8 @@ pub use command::{
 };
 pub use connection::{Connection, LinkError};
 pub use frame::{
-    MAX_REPLY_BYTES, decode_reply, decode_request, encode_reply, encode_request, is_link_key,
+    Bulk, MAX_REPLY_BYTES, bulk_of, decode_reply, decode_request, encode_reply, encode_request,
+    is_link_key,
 };
 pub use load::{Capacity, Load, LoadReport, NotMeasured};
 pub use message::{
