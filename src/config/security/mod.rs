@@ -70,6 +70,7 @@ impl Security {
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, ConfigError> {
         let mut security = Self { first_user: sasl::first_user(given)?, ..Self::default() };
+        sasl::check_jaas_file(given)?;
         for (scope, entry) in given.scoped() {
             check_use(given, layout, scope, entry, warnings)?;
             security.note(scope, entry);
@@ -85,7 +86,16 @@ impl Security {
             }
             security.listeners.insert(name.clone(), listener);
         }
+        if let Some(user) = given.get("kring.scram.first.user").filter(|_| !security.has_scram()) {
+            let message = format!("{} has no effect. No listener has SCRAM.", user.key);
+            warnings.push(user.place.warning(message));
+        }
         Ok(security)
+    }
+
+    fn has_scram(&self) -> bool {
+        let listeners = self.listeners.values().filter_map(|listener| listener.sasl.as_ref());
+        listeners.flat_map(SaslListener::mechanisms).any(|it| it != Mechanism::Plain)
     }
 
     fn note(&mut self, scope: &str, entry: &Entry) {

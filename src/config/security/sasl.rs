@@ -114,6 +114,21 @@ pub fn first_user(given: &Given) -> Result<Option<(String, Secret)>, ConfigError
     }
 }
 
+/// The JAAS file is checked even if no listener reads it, since it may be meant for ZooKeeper.
+pub fn check_jaas_file(given: &Given) -> Result<(), ConfigError> {
+    let Some(entry) = given.get(JAAS_FILE_KEY) else { return Ok(()) };
+    let scope = Scope::of_client(given, entry);
+    let Some(file) = scope.file(JAAS_FILE_KEY)? else { return Ok(()) };
+    let sections = jaas::parse_file(&String::from_utf8_lossy(&file))
+        .map_err(|complaint| scope.error(JAAS_FILE_KEY, complaint))?;
+    if sections.contains_key("Client") && given.get("zookeeper.connect").is_some() {
+        let complaint = "has a section Client, for SASL to ZooKeeper, which kring does not have: \
+                         remove it, and see zookeeper.set.acl";
+        return Err(scope.error(JAAS_FILE_KEY, complaint));
+    }
+    Ok(())
+}
+
 /// The listener's name in the scope of a key, which for some keys may go on with a mechanism.
 pub fn without_mechanism<'a>(scope: &'a str, key: &str) -> &'a str {
     let is_shared =
@@ -154,11 +169,6 @@ fn login_module(scope: &Scope, mechanism: Mechanism) -> Result<Option<Module>, C
 
 fn own_section(scope: &Scope, text: &str) -> Result<Vec<Module>, String> {
     let mut sections = jaas::parse_file(text)?;
-    if sections.contains_key("Client") && scope.given.get("zookeeper.connect").is_some() {
-        return Err("has a section Client, for SASL to ZooKeeper, which kring does not have: \
-                    remove it, and see zookeeper.set.acl"
-            .into());
-    }
     let own = format!("{}.{SERVER_SECTION}", scope.listener.to_ascii_lowercase());
     Ok(sections.remove(&own).or_else(|| sections.remove(SERVER_SECTION)).unwrap_or_default())
 }

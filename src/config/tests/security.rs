@@ -88,6 +88,19 @@ fn a_security_setting_is_never_ignored() {
     ]);
     let idle = "line 1: ssl.client.auth has no effect. It reaches no listener with TLS.";
     assert_eq!(warnings("ssl.client.auth=required"), [idle]);
+    let idle = "line 1: kring.scram.first.user has no effect. No listener has SCRAM.";
+    assert_eq!(warnings("kring.scram.first.user=a\nkring.scram.first.password=b"), [idle]);
+}
+
+#[test]
+fn a_jaas_file_is_checked_although_no_listener_reads_it() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(b"Client { a.Digest required password=\"hunter2\"; };").unwrap();
+    let naming = |path: &str| format!("java.security.auth.login.config={path}{CLUSTER}");
+    assert_mentions(&[
+        (naming(file.path().to_str().unwrap()), "has a section Client"),
+        (naming("/nowhere"), "names /nowhere, which cannot be read"),
+    ]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ const SALT_CHARACTERS: usize = 25;
 
 /// Knows the SCRAM users of the settings, and makes up those that do not exist.
 pub struct Authenticator {
-    /// The same on every broker and after a restart, and not known before a login.
+    /// The same on every broker and after a restart. It is no password, since salts are shown to anybody.
     seed: String,
     first_user: Credentials,
     own_user: Credentials,
