@@ -10,7 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::access::Rule;
 use crate::protocol::RequestHead;
 use crate::security::{Access, Principal, Tenant};
-use crate::shard::{Refusals, Shard};
+use crate::shard::{Holder, Refusals, Shard};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
 const PRODUCES_BEFORE_MOVING: u32 = 64;
@@ -22,6 +22,8 @@ pub struct Caller {
     pub peer: SocketAddr,
     pub principal: Principal,
     pub tenant: Tenant,
+    /// It is a broker once it has used a broker's rights.
+    pub holder: Cell<Holder>,
     pub(super) refusals: Refusals,
     /// The shard that got the whole of the last produces, and their number.
     streak: Cell<(Option<usize>, u32)>,
@@ -35,6 +37,7 @@ impl Caller {
             peer,
             principal,
             tenant: Tenant::default(),
+            holder: Cell::new(Holder::Client),
             refusals: Refusals::default(),
             streak: Cell::default(),
         }

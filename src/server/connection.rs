@@ -19,10 +19,10 @@ use super::frames::{Frame, Frames, evicted, too_slow};
 use super::seats::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
-use crate::metadata::{CLUSTER_NAME, ResourceType};
+use crate::metadata::{CLUSTER_NAME, Operation, ResourceType};
 use crate::metrics::{Stage, Stopwatch};
 use crate::runtime::{self, Detached, Event, Piece, Socket};
-use crate::shard::{Burden, Charge, Shard, Timers};
+use crate::shard::{Burden, Charge, Holder, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
@@ -152,7 +152,12 @@ impl Connection {
 
     async fn serve_next(&self, frames: &mut Frames<'_>) -> Result<(), End> {
         if let Some(until_ms) = self.caller.tenant.take_mute() {
-            select(self.shard.timers.sleep_until(until_ms), pin!(self.socket.hung_up())).await;
+            let muted = self.shard.timers.sleep_until(until_ms);
+            if let Either::Right(((), muted)) = select(muted, pin!(self.socket.hung_up())).await {
+                // Hanging up does not hurry the requests that were sent before.
+                frames.until_next_begins().await?;
+                muted.await;
+            }
         }
         let frame = frames.next().await?;
         if let Some(session) = self.session.get() {
@@ -173,8 +178,9 @@ impl Connection {
     }
 
     async fn serve(&self, frame: Frame) -> Result<(), End> {
-        let held = frame.held_bytes();
-        self.shard.holdings.during(held, pin!(self.answer(frame))).await.ok_or_else(evicted)?
+        let (holdings, held) = (&self.shard.holdings, frame.held_bytes());
+        let holder = self.caller.holder.get();
+        holdings.during(holder, held, pin!(self.answer(frame))).await.ok_or_else(evicted)?
     }
 
     async fn answer(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
@@ -219,7 +225,11 @@ impl Connection {
             shard.ready().await;
         }
         let may = |operation| {
-            shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME).is_ok()
+            let verdict = shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME);
+            if verdict.is_ok() && operation == Operation::ClusterAction {
+                self.caller.holder.set(Holder::Broker);
+            }
+            verdict.is_ok()
         };
         let reply = shard.control().serve_link(&self.caller.listener, call.frame, may).await;
         let reply = reply.ok_or(Fault::UnknownApi(call.head.api_key))?;
@@ -270,7 +280,8 @@ impl Connection {
     async fn send(&self, pieces: Vec<Piece>) -> io::Result<()> {
         self.active_ms.set(Timers::now_ms());
         let (Shard { holdings, timers, .. }, burden) = (&*self.shard, Burden::of(&pieces));
-        let sent = holdings.during_send(timers, burden, pin!(self.transmit(pieces))).await;
+        let holder = self.caller.holder.get();
+        let sent = holdings.during_send(timers, holder, burden, pin!(self.transmit(pieces))).await;
         sent.ok_or_else(evicted)?
     }
 

@@ -10,7 +10,7 @@ use kafka_protocol::messages::ApiKey;
 
 use crate::protocol::RequestHead;
 use crate::runtime::{self, Socket};
-use crate::shard::{Charge, Shard, Timers};
+use crate::shard::{Charge, Holder, Shard, Timers};
 
 /// Small frames are cut out of a buffer of this size; a larger one gets its own.
 const CHUNK_BYTES: usize = 8 << 10;
@@ -78,6 +78,8 @@ impl Frames<'_> {
 
         let mut charge = self.shard.budget.open_charge();
         if is_produce(head) {
+            // It is not idle while it waits in line.
+            self.active_ms.set(Timers::now_ms());
             self.shard.budget.room().await;
             charge.add(REQUEST_OVERHEAD_BYTES + self.unread.len().min(length));
         }
@@ -88,6 +90,10 @@ impl Frames<'_> {
         };
         self.active_ms.set(Timers::now_ms());
         Ok(Frame { head, bytes, charge })
+    }
+
+    pub async fn until_next_begins(&mut self) -> io::Result<()> {
+        self.fill(1).await
     }
 
     async fn fill(&mut self, wanted: usize) -> io::Result<()> {
@@ -167,7 +173,8 @@ impl Frames<'_> {
             runtime::yield_if_needed().await;
             self.socket.receive(frame, limit).await.map(drop)
         });
-        let received = timers.before(since_ms + STRIDE_TIMEOUT_MS, holdings.during(held, receive));
+        let received = timers
+            .before(since_ms + STRIDE_TIMEOUT_MS, holdings.during(Holder::Client, held, receive));
         received.await.ok_or_else(too_slow)?.ok_or_else(evicted)?
     }
 }

@@ -2,7 +2,8 @@
 //! that their clients have yet to take.
 //!
 //! Making new requests wait for this memory would let one client stop all others. So past the limit
-//! it is the wait that ends, beginning with the one that has held the most for the longest.
+//! it is the wait that ends, beginning with the one that has held the most for the longest. Other
+//! brokers come last.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -35,7 +36,15 @@ struct Entry {
     /// Zero once it is evicted.
     bytes: usize,
     since_ms: u64,
+    holder: Holder,
     waker: Waker,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Client,
+    /// A follower, or a broker on the controller's link.
+    Broker,
 }
 
 struct Holding<'a> {
@@ -91,6 +100,17 @@ impl Holdings {
     /// Counts `bytes` for as long as `work` waits. Returns `None` if they are evicted.
     pub fn during<F: Future + Unpin>(
         &self,
+        holder: Holder,
+        bytes: usize,
+        work: F,
+    ) -> impl Future<Output = Option<F::Output>> {
+        self.during_since(None, holder, bytes, work)
+    }
+
+    fn during_since<F: Future + Unpin>(
+        &self,
+        since_ms: Option<u64>,
+        holder: Holder,
         bytes: usize,
         mut work: F,
     ) -> impl Future<Output = Option<F::Output>> {
@@ -103,39 +123,50 @@ impl Holdings {
                 Poll::Ready(output) => return Poll::Ready(Some(output)),
                 Poll::Pending if bytes <= ALLOWANCE_BYTES || holding.is_some() => {}
                 Poll::Pending if bytes > self.limit => return Poll::Ready(None),
-                Poll::Pending => holding = Some(self.enter(bytes, context.waker())),
+                Poll::Pending => {
+                    let since_ms = since_ms.unwrap_or_else(Timers::now_ms);
+                    let waker = context.waker().clone();
+                    holding = Some(self.enter(Entry { bytes, since_ms, holder, waker }));
+                }
             }
             Poll::Pending
         })
     }
 
-    /// The same for sending a reply. A slow one also gives way when descriptors run short.
+    /// The same for sending a reply. A slow client also gives way when descriptors run short.
     pub async fn during_send<F: Future + Unpin>(
         &self,
         timers: &Timers,
+        holder: Holder,
         Burden { own_bytes, cached_bytes, has_files }: Burden,
         mut send: F,
     ) -> Option<F::Output> {
         let mut bytes = own_bytes;
         if cached_bytes <= ALLOWANCE_BYTES && !has_files {
-            return self.during(bytes, send).await;
+            return self.during(holder, bytes, send).await;
         }
+        let (since_ms, gives_way) = (Some(Timers::now_ms()), has_files && holder == Holder::Client);
         loop {
             let deadline_ms = Timers::deadline_in(self.slow_after_ms);
-            match timers.before(deadline_ms, self.during(bytes, &mut send)).await {
+            match timers
+                .before(deadline_ms, self.during_since(since_ms, holder, bytes, &mut send))
+                .await
+            {
                 Some(outcome) => return outcome,
-                None if has_files && runtime::descriptors_are_short() => return None,
+                None if gives_way && runtime::descriptors_are_short() => return None,
                 None => bytes = own_bytes + cached_bytes,
             }
         }
     }
 
-    fn enter(&self, bytes: usize, waker: &Waker) -> Holding<'_> {
+    fn enter(&self, entry: Entry) -> Holding<'_> {
         let (mut entries, now_ms) = (self.entries.borrow_mut(), Timers::now_ms());
-        let key = entries.insert(Entry { bytes, since_ms: now_ms, waker: waker.clone() });
-        self.total.update(|total| total + bytes);
+        self.total.update(|total| total + entry.bytes);
+        let key = entries.insert(entry);
         let cost = |entry: &Entry| {
-            (entry.bytes as u64).saturating_mul(now_ms - entry.since_ms + AGE_AT_ENTRY_MS)
+            let age_ms = now_ms - entry.since_ms + AGE_AT_ENTRY_MS;
+            let goes_first = entry.holder == Holder::Client && entry.bytes > 0;
+            (goes_first, (entry.bytes as u64).saturating_mul(age_ms))
         };
         while self.total.get() > self.limit
             && let Some((_, costliest)) = entries.iter_mut().max_by_key(|(_, entry)| cost(entry))
@@ -180,7 +211,7 @@ mod tests {
     #[test]
     fn past_the_limit_the_largest_wait_ends_and_no_other() {
         let holdings = holdings();
-        let wait = |bytes| Box::pin(holdings.during(bytes, pending::<()>()));
+        let wait = |bytes| Box::pin(holdings.during(Holder::Client, bytes, pending::<()>()));
         let mut waits = [LIMIT - 30_000, 20_000, 10_000, 15_000].map(wait);
         assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
         let ended = waits.each_mut().map(|wait| wait.now_or_never().is_some());
@@ -190,9 +221,27 @@ mod tests {
     }
 
     #[test]
+    fn a_broker_gives_way_only_when_no_client_is_left() {
+        let holdings = holdings();
+        let wait = |(holder, bytes)| Box::pin(holdings.during(holder, bytes, pending::<()>()));
+        let (client, broker) = (Holder::Client, Holder::Broker);
+        let mut waits = [(broker, LIMIT - 15_000), (client, 10_000), (broker, 10_000)].map(wait);
+        assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
+        assert_eq!(waits.each_mut().map(|it| it.now_or_never().is_some()), [false, true, false]);
+        let mut newcomer = wait((broker, 10_000));
+        assert_eq!((newcomer.as_mut().now_or_never(), holdings.total()), (None, 20_000));
+    }
+
+    #[test]
     fn what_is_above_the_limit_by_itself_may_finish_but_not_wait() {
         let holdings = holdings();
-        assert_eq!(holdings.during(LIMIT + 1, ready(7)).now_or_never(), Some(Some(7)));
-        assert_eq!(holdings.during(LIMIT + 1, pending::<()>()).now_or_never(), Some(None));
+        assert_eq!(
+            holdings.during(Holder::Client, LIMIT + 1, ready(7)).now_or_never(),
+            Some(Some(7))
+        );
+        assert_eq!(
+            holdings.during(Holder::Client, LIMIT + 1, pending::<()>()).now_or_never(),
+            Some(None)
+        );
     }
 }

@@ -38,7 +38,7 @@ pub use budget::{Budget, Charge};
 pub use coordinator::{Host, Hosted};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
-pub use holdings::{Burden, Holdings};
+pub use holdings::{Burden, Holder, Holdings};
 pub use lag::{Lag, Lags};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{

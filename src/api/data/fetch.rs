@@ -20,7 +20,7 @@ use crate::metadata::{CLUSTER_NAME, QuotaKind, ResourceType};
 use crate::protocol::encode_fetch_response;
 use crate::runtime::Piece;
 use crate::shard::{
-    Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted,
+    Fetch, FetchAnswer, Fetched, Holder, PartitionAnswer, Position, Reader, TopicKey, Wanted,
 };
 use crate::storage::Records;
 
@@ -50,8 +50,9 @@ async fn start(call: Call) -> Result<Started, Fault> {
     let lists_aborted = matches!(fetch.reader, Reader::Consumer { read_committed: true, .. });
     let mut response = FetchResponse::default();
     let mut records = Vec::new();
+    let is_broker = !is_consumer && context.check(ResourceType::Cluster, CLUSTER_NAME).is_ok();
     let outcome = match fetch.reader {
-        Reader::Follower { .. } if context.check(ResourceType::Cluster, CLUSTER_NAME).is_err() => {
+        Reader::Follower { .. } if !is_broker => {
             Ok(Box::pin(refuse_follower(fetch, &context)).await)
         }
         _ if must_wait => Ok(FetchAnswer { session_id: 0, partitions: Vec::new() }),
@@ -66,12 +67,13 @@ async fn start(call: Call) -> Result<Started, Fault> {
         Err(error) => response.error_code = error.code(),
     }
     let sizes: Vec<_> = records.iter().map(|records| records.size).collect();
-    if is_consumer {
+    if is_broker {
+        context.caller.holder.set(Holder::Broker);
+        context.caller.tenant.excuse();
+    } else {
         let framing = || response.compute_size(context.version).unwrap_or(0);
         let bytes = || framing() + sizes.iter().sum::<usize>();
         response.throttle_time_ms = context.throttle_bytes(QuotaKind::Fetch, bytes);
-    } else {
-        context.caller.tenant.excuse();
     }
     let (frame, gaps) =
         encode_fetch_response(context.correlation_id, context.version, &response, &sizes)?;

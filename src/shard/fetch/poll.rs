@@ -12,7 +12,7 @@ use super::{Fetch, FetchAnswer, Fetched, Reader};
 use crate::config::ReplicaSelector;
 use crate::metadata::{Operation, ResourceType};
 use crate::runtime::{self, Piece};
-use crate::shard::{Partition, Shard, Timers};
+use crate::shard::{Holder, Partition, Shard, Timers};
 
 /// A reply keeps its files open, so it may have only one for this many that a shard may have.
 const FILES_PER_FILE_IN_REPLY: usize = 8;
@@ -95,7 +95,7 @@ impl Shard {
                 let held = session.bytes();
                 let (notice, view) =
                     (pin!(session.changed()), pin!(self.view_settled.until(new_view)));
-                let change = self.holdings.during(held, select(notice, view));
+                let change = self.holdings.during(Holder::Client, held, select(notice, view));
                 match self.timers.before(wake_ms, change).await {
                     // Its memory is needed, and a fetch may always be answered early.
                     Some(None) => return,

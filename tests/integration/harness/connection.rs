@@ -114,6 +114,11 @@ impl Connection {
         self.stream.write_all(bytes).unwrap();
     }
 
+    /// Closes this direction only, so replies can still be read.
+    pub fn finish_sending(&self) {
+        self.stream.shutdown(std::net::Shutdown::Write).unwrap();
+    }
+
     /// The next reply, without the length in front.
     pub fn read_frame(&mut self) -> io::Result<Bytes> {
         let mut length = [0; 4];

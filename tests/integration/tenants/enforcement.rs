@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::wire::*;
-use crate::harness::{Batch, Broker};
+use crate::harness::{Batch, Broker, frame};
 
 const ANONYMOUS: Entity = &[(USER, Some("ANONYMOUS"))];
 
@@ -45,6 +45,21 @@ fn a_client_that_ignores_its_delay_is_held_and_loses_nothing() {
     // The last is read once three are paid for, and two are free.
     assert!(began.elapsed() >= Duration::from_millis(490));
     assert_eq!(client.values(&topic, 0).len(), 4);
+}
+
+#[test]
+fn hanging_up_does_not_hurry_the_requests_that_are_held() {
+    let broker = Broker::start(&["quota.window.num=2"]);
+    let (client, topic) = (broker.client(), broker.client().new_topic(1, &[]));
+    assert_eq!(alter_quotas(&client, ANONYMOUS, &[(PRODUCE, Some(1_000.0))]), None);
+    let (mut connection, began) = (broker.connect(), Instant::now());
+    // Both fit the broker's first read.
+    let request = topic.produce_request(0, Batch::of(["x".repeat(1_500)]).encode());
+    let [(first, _), (second, _)] = [(); 2].map(|()| connection.encode(12, &request));
+    connection.write(&[frame(&first), frame(&second)].concat());
+    connection.finish_sending();
+    (0..2).for_each(|_| drop(connection.read_frame().unwrap()));
+    assert!(began.elapsed() >= Duration::from_millis(490));
 }
 
 #[cfg(feature = "peers")]
