@@ -123,9 +123,12 @@ impl Cluster {
             id: Uuid::nil(),
             partitions: vec![PartitionView::default(); count],
         };
+        // A cold JVM can take seconds over a handshake.
+        let connect_timeout =
+            if network.security.tls.is_some() { network.connect_timeout } else { PATIENCE };
         Self {
             bootstrap: bootstrap.to_vec(),
-            network: Network { connect_timeout: PATIENCE, ..network.clone() },
+            network: Network { connect_timeout, ..network.clone() },
             view: RefCell::new(View { topics: topics.map(topic).collect(), ..View::default() }),
             connections: RefCell::default(),
             turn: Cell::new(0),

@@ -47,6 +47,7 @@ fn write_broker_settings(lab: &Lab, name: &str, more: &str) {
 
 fn write_driver(lab: &Lab, common: &str, consumer: &str) {
     let [common, consumer] = [common, consumer].map(|lines| lines.replace('\n', "\n  "));
+    let common = format!("{common}\n  socket.connection.setup.timeout.ms=60000");
     lab.write("d.yaml", format!("commonConfig: |\n  {common}\nconsumerConfig: |\n  {consumer}\n"));
 }
 
