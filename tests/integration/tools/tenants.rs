@@ -20,6 +20,9 @@ fn set_restart_and_describe(shell: &mut Shell, brokers: &mut [Broker]) {
     let passing = ["--add-config producer_byte_rate=1", "--delete-config producer_byte_rate"];
     let passing = passing.map(|change| format!("--user gone --alter {change}"));
     for arguments in alterations.into_iter().chain(passing) {
+        // The tool may ask any broker. One that has this topic has every earlier change.
+        let later = brokers[0].client().new_topic(1, &[]);
+        brokers.iter().for_each(|broker| _ = broker.client().topic(&later.name));
         let output = configs(&brokers[0], arguments);
         assert!(output.starts_with("Completed updating"), "{output}");
     }

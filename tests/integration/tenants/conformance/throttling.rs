@@ -8,6 +8,8 @@ fn limited(key: &str, limit: f64) -> Connection {
     connection.client_id = unique("limited");
     let entity = [(CLIENT, Some(connection.client_id.as_str()))];
     assert_eq!(alter_quotas(&target(), &entity, &[(key, Some(limit))]), None);
+    // Kafka may publish the quota with the first topic, and then applies the topic first.
+    settle();
     settle();
     connection
 }
