@@ -58,6 +58,9 @@ pub mod config;
 pub mod metrics;
 
 #[doc(hidden)]
+pub mod pattern;
+
+#[doc(hidden)]
 pub mod wheel;
 
 #[doc(hidden)]

@@ -20,7 +20,6 @@ mod tally;
 mod tests;
 
 pub use answer::{Answer, Outcome};
-pub use consumer::compile_pattern;
 pub use coordinator::{Caller, GroupCoordinator, Step, Timer};
 pub use settings::Settings;
 

@@ -11,9 +11,9 @@ use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::{Context, Handler, code_of};
-use crate::groups::compile_pattern;
 use crate::ids::ProducerId;
 use crate::metadata::ResourceType;
+use crate::pattern;
 use crate::shard::wall_clock_ms;
 use crate::transactions::{Phase, Transaction, TransactionCoordinator};
 
@@ -79,7 +79,7 @@ fn matching(
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(ResponseError::InvalidRegularExpression);
         }
-        let regex = compile_pattern(&pattern).or(Err(ResponseError::InvalidRegularExpression))?;
+        let regex = pattern::compile(&pattern).or(Err(ResponseError::InvalidRegularExpression))?;
         found.retain(|(id, ..)| regex.is_match(id.as_bytes()));
     }
     let listed = |(id, producer, phase): Found| {

@@ -7,6 +7,8 @@ use x509_cert::Certificate;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::{Decode, Encode};
 
+use crate::pattern::{self, Syntax};
+
 const RULE: &str = r"^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)";
 
 /// The attributes that RFC 2253, and so Java, writes by name.
@@ -42,7 +44,7 @@ impl PrincipalRules {
             rules.push(match parts.get(1) {
                 None => Rule::WholeSubject,
                 Some(pattern) => Rule::Rewrite {
-                    pattern: Regex::new(&format!("^(?:{})$", pattern.as_str())).map_err(|_| {
+                    pattern: compile(pattern.as_str()).ok_or_else(|| {
                         format!(
                             "has a bad pattern in rule {}; none may look around",
                             rules.len() + 1
@@ -73,6 +75,12 @@ impl PrincipalRules {
             }
         })
     }
+}
+
+/// Each of the two spellings covers a part of Java's syntax that the other lacks.
+fn compile(text: &str) -> Option<Regex> {
+    let translated = || Regex::new(&pattern::translate(text, Syntax::Java).ok()?).ok();
+    Regex::new(&format!("^(?:{text})$")).ok().or_else(translated)
 }
 
 /// As Java spells it, which is how ACLs written for Kafka have it.
@@ -133,6 +141,12 @@ mod tests {
                 .iter()
                 .all(|it| PrincipalRules::parse(it).is_err())
         );
+    }
+
+    #[test]
+    fn a_rule_takes_the_classes_and_quotes_of_java() {
+        let rules = PrincipalRules::parse(r"RULE:\QCN=\E([\w-.&&[^x]]+)/$1/").unwrap();
+        assert_eq!(["CN=a-b.c", "CN=x"].map(|it| rules.apply(it)), [Some("a-b.c".into()), None]);
     }
 
     #[test]

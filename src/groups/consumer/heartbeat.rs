@@ -13,7 +13,6 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::group::Member;
 use super::membership::Arrival;
-use super::pattern;
 use super::progress::Progress;
 use super::records::{Assignment, Profile, by_topic};
 use crate::groups::answer::Outcome;
@@ -22,6 +21,7 @@ use crate::groups::key::Part;
 use crate::groups::name::Name;
 use crate::groups::settings::{MAX_PATTERNS, MAX_SUBSCRIPTION_BYTES};
 use crate::ids::{PartitionId, TopicId};
+use crate::pattern;
 
 // The member epochs that stand for a request.
 const JOIN: i32 = 0;
@@ -241,10 +241,7 @@ impl GroupCoordinator {
             let message = format!("a group has at most {MAX_PATTERNS} different patterns");
             return refuse(ResponseError::InvalidRequest, message);
         }
-        let Err(error) = pattern::compile(text) else { return Ok(()) };
-        // The lines before the last one repeat the pattern, which may be too long to send.
-        let error = error.to_string();
-        let reason = error.lines().last().unwrap_or_default();
+        let Err(reason) = pattern::compile(text) else { return Ok(()) };
         refuse(
             ResponseError::InvalidRegularExpression,
             format!("the pattern is not valid RE2: {reason}"),

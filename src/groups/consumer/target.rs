@@ -7,13 +7,13 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 use super::assignor::{Assignor, Sizes, Subscriber};
 use super::group::ConsumerGroup;
-use super::pattern;
 use super::records::{Assignment, Epoch, Matches};
 use crate::groups::coordinator::{Caller, GroupCoordinator, Step};
 use crate::groups::key::Part;
 use crate::groups::name::Name;
 use crate::metadata::Operation::Describe;
 use crate::metadata::ResourceType::Topic;
+use crate::pattern;
 
 impl GroupCoordinator {
     /// Raises the epoch if the members have `changed`, or the topics that they subscribe to.

@@ -8,7 +8,9 @@ use kafka_protocol::messages::{
     ListTransactionsResponse,
 };
 
-use crate::harness::{Batch, Record, Topic, eventually, now_ms, target, text};
+use crate::harness::{
+    Batch, Record, Topic, eventually, eventually_some, now_ms, target, text, unique,
+};
 use crate::transactions::producer::{Producer, answer};
 
 fn producers_of(topic: &Topic, partition: i32) -> PartitionResponse {
@@ -154,4 +156,21 @@ fn transactions_are_listed_by_a_pattern_for_the_whole_id() {
     assert_eq!(listing.states(2, matching("")), ["Empty", "Ongoing"]);
     assert_eq!(listing.states(2, matching("transaction|x")), [""; 0]);
     assert_eq!(answer(listing.call(2, matching("(")).error_code), Err(InvalidRegularExpression));
+}
+
+#[test]
+fn a_pattern_for_ids_has_the_syntax_of_re2_and_matches_characters() {
+    let prefix = unique("pattern");
+    let mut producer = Producer::named(&target(), &format!("{prefix}-é.1"));
+    assert_eq!(producer.initialize(4), Ok(()));
+    for (tail, count) in [(r".[\w-.]+", 1), (r"[^a]\.1", 1), (r"\w\.1", 0), (r"\pL\.\d{1}", 1)] {
+        let pattern = Some(text(&format!("{prefix}-{tail}")));
+        let request = ListTransactionsRequest::default().with_transactional_id_pattern(pattern);
+        let reply = eventually_some("every coordinator has loaded", || {
+            let reply = target().connect().call(2, &request);
+            (answer(reply.error_code) != Err(CoordinatorLoadInProgress)).then_some(reply)
+        });
+        let outcome = (answer(reply.error_code), reply.transaction_states.len());
+        assert_eq!(outcome, (Ok(()), count), "{tail}");
+    }
 }
