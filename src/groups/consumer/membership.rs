@@ -83,8 +83,10 @@ impl GroupCoordinator {
         let changed =
             profile.is_some_and(|profile| self.update_profile(id, &member, &profile, step));
         self.review_subscriptions(id, changed, step);
-        // A classic member would do nothing but rejoin until the target comes.
-        let urgent = self.consumer_member(id, &member).profile.classic.is_some();
+        // A classic member would do nothing but rejoin until the target comes, and one that is
+        // alone would leave every partition unread until its next heartbeat.
+        let urgent = self.consumer_member(id, &member).profile.classic.is_some()
+            || self.consumer_group(id).size() == 1;
         self.update_target(id, urgent, step);
         self.renew_session(id, self.consumer_member(id, &member), step);
         self.reconcile(id, &member, changed, reported.as_ref(), step)

@@ -4,7 +4,7 @@ use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 
 use crate::groups::wire::Group;
-use crate::harness::{eventually, target, text, unique};
+use crate::harness::{Target, eventually, target, text, unique};
 
 #[test]
 fn a_member_joins_and_leaves_in_both_versions() {
@@ -137,6 +137,35 @@ fn a_pattern_follows_topics_that_come_grow_and_go() {
     client.delete_topic(&first);
     group.beat_until(&mut member, 3);
     assert_eq!(member.assigned[0].topic_id, second.id);
+}
+
+#[test]
+fn a_pattern_has_the_syntax_of_re2() {
+    let (client, prefix) = (target(), unique("orders"));
+    let topic = client.create_topic(&format!("{prefix}-eu.1"), 1, 1, &[]);
+    let entry = |group: &Group, tail: &str| {
+        let pattern = text(&format!("{prefix}-{tail}"));
+        group.entry_request("m", &[]).with_subscribed_topic_regex(Some(pattern))
+    };
+    for tail in [r"[\w-.]*", r"[eu&&.1]+", r"[[a-z]+\0561", r"eu.1|{", r"(?ii)EU\.1\<?"] {
+        let mut group = Group::new(&client);
+        assert_eq!(group.enter(entry(&group, tail), 1).assigned[0].topic_id, topic.id, "{tail}");
+    }
+    let mut group = Group::new(&client);
+    for tail in ["a**", "a++", "a{1001}", "(?x)a", r"\u0041", r"\p{Alpha}", "[[:any:]]"] {
+        assert_eq!(group.beat(entry(&group, tail)), Some(InvalidRegularExpression), "{tail}");
+    }
+}
+
+#[test]
+fn a_member_that_joins_an_empty_group_has_its_partitions_at_once() {
+    let broker = Target::single(&["group.consumer.assignment.interval.ms=15000"]);
+    let (mut group, topic) = (Group::new(&broker.client()), broker.client().new_topic(2, &[]));
+    group.enter(group.entry_request("first", &[&topic]), 2);
+    assert_eq!(group.beat(group.beat_request("first", -1)), None);
+    let joined = group.call(1, group.entry_request("second", &[&topic]));
+    let assigned = joined.assignment.unwrap().topic_partitions;
+    assert_eq!(assigned.iter().map(|it| it.partitions.len()).sum::<usize>(), 2);
 }
 
 #[test]
