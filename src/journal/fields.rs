@@ -10,7 +10,7 @@ pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
 
 type Read<T> = Result<T, UnreadableRecord>;
 
-fn unreadable(reason: &str) -> UnreadableRecord {
+pub fn unreadable(reason: &str) -> UnreadableRecord {
     UnreadableRecord(reason.to_owned())
 }
 
@@ -81,15 +81,19 @@ impl<'a> Reader<'a> {
         Ok(self.i32()?.try_into().ok())
     }
 
-    pub fn nullable_string(&mut self) -> Read<Option<&'a str>> {
+    /// A string that need not be UTF-8.
+    pub fn nullable_string_bytes(&mut self) -> Read<Option<&'a [u8]>> {
         let length = if self.flexible { self.length()? } else { self.i16()?.try_into().ok() };
         let Some(length) = length else { return Ok(None) };
         if length > MAX_STRING_BYTES {
             return Err(unreadable("a string is too long"));
         }
-        str::from_utf8(self.take(length)?)
-            .map(Some)
-            .map_err(|_| unreadable("a string is not UTF-8"))
+        self.take(length).map(Some)
+    }
+
+    pub fn nullable_string(&mut self) -> Read<Option<&'a str>> {
+        let text = self.nullable_string_bytes()?.map(str::from_utf8);
+        text.transpose().map_err(|_| unreadable("a string is not UTF-8"))
     }
 
     pub fn string(&mut self) -> Read<&'a str> {

@@ -10,8 +10,15 @@
 //!   pass that succeeds on negative stand-ins proves them fields, and a last pass shows their values.
 //!
 //! Flexible versions have no `i32` counts and take one pass, as does any message without large fields.
+//!
+//! Kafka reads a string that is not UTF-8 with U+FFFD in place of the bad bytes, where the decoder
+//! fails. Strings and bytes look alike to the guard, but the decoder asks for them from different
+//! lines. So such a failure shows which line reads strings, and the next pass mends what that gets.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::panic::Location;
+use std::str::Utf8Error;
 
 use bytes::{Buf, Bytes, TryGetError};
 use kafka_protocol::protocol::Decodable;
@@ -26,6 +33,9 @@ pub const MAX_ARRAY_ELEMENTS: usize = 1 << 17;
 /// [`MAX_ARRAY_ELEMENTS`] it keeps any decoded message below 256 MiB. Strings and bytes are not copied.
 pub const MAX_MESSAGE_FIELDS: usize = 1 << 20;
 
+/// What the strings of one message that are not UTF-8 may take together, once they are mended.
+const MAX_MENDED_BYTES: usize = 16 << 20;
+
 /// Negative, and not the -1 of a null array.
 const IMPOSSIBLE_COUNT: i32 = -2;
 
@@ -37,6 +47,8 @@ pub enum DecodeError {
     TooLong,
     #[error("the message has more than {MAX_MESSAGE_FIELDS} fields")]
     TooManyFields,
+    #[error("strings that are not UTF-8 are too long to mend")]
+    TooMuchToMend,
 }
 
 /// Takes one message off the front of `bytes`, which an error leaves as they were.
@@ -58,9 +70,12 @@ fn decode_from<M: Decodable>(
     bytes: &mut Bytes,
     version: i16,
 ) -> Result<M, DecodeError> {
-    let mut lengths = Vec::new();
+    let (mut lengths, mut string_reader) = (Vec::new(), None);
     loop {
-        let mut guard = Guard::new(bytes, pass, &mut lengths);
+        if pass == Pass::Survey {
+            lengths.clear();
+        }
+        let mut guard = Guard::new(bytes, pass, &mut lengths, string_reader);
         let outcome = M::decode(&mut guard, version);
         guard.settle();
         if let Some(refusal) = guard.refusal {
@@ -69,6 +84,10 @@ fn decode_from<M: Decodable>(
         match (outcome, guard.next_pass) {
             // A count shown as zero derails the decoder, so its error would mislead.
             (_, Some(Pass::Probe)) => pass = Pass::Probe,
+            // One line reads all the strings of a version.
+            (Err(error), _) if error.is::<Utf8Error>() && string_reader.is_none() => {
+                string_reader = Some(guard.last_reader);
+            }
             (Err(_), _) if guard.impossible_at == Some(guard.position()) => {
                 return Err(DecodeError::TooLong);
             }
@@ -112,11 +131,20 @@ struct Guard<'a> {
     /// Where the last number ends that was shown as an impossible count.
     impossible_at: Option<usize>,
     fields: usize,
+    /// Where the decoder asked for bytes last, and where it is known to ask for strings.
+    last_reader: &'static Location<'static>,
+    string_reader: Option<&'static Location<'static>>,
+    mended_bytes: usize,
     refusal: Option<DecodeError>,
 }
 
 impl<'a> Guard<'a> {
-    fn new(whole: &'a Bytes, pass: Pass, lengths: &'a mut Vec<usize>) -> Self {
+    fn new(
+        whole: &'a Bytes,
+        pass: Pass,
+        lengths: &'a mut Vec<usize>,
+        string_reader: Option<&'static Location<'static>>,
+    ) -> Self {
         let rest = whole;
         Self {
             whole,
@@ -127,6 +155,9 @@ impl<'a> Guard<'a> {
             withheld: None,
             impossible_at: None,
             fields: 0,
+            last_reader: Location::caller(),
+            string_reader,
+            mended_bytes: 0,
             refusal: None,
         }
     }
@@ -143,6 +174,22 @@ impl<'a> Guard<'a> {
             Some(Withheld::Int(_)) => self.next_pass = Some(Pass::Probe),
             None => {}
         }
+    }
+
+    /// A mended string must still fit the `i16` length of a reply or a record.
+    #[cold]
+    fn mend(&mut self, string: Bytes) -> Result<Bytes, NotEnoughBytesError> {
+        if str::from_utf8(&string).is_ok() {
+            return Ok(string);
+        }
+        let fits = |length: usize| length <= i16::MAX as usize;
+        let mended = fits(string.len()).then(|| String::from_utf8_lossy(&string));
+        self.mended_bytes += mended.as_ref().map_or(0, |mended| mended.len());
+        let mended = mended.filter(|it| fits(it.len()) && self.mended_bytes <= MAX_MENDED_BYTES);
+        if mended.is_none() {
+            self.refusal = Some(DecodeError::TooMuchToMend);
+        }
+        mended.map(Cow::into_owned).map(Bytes::from).ok_or(NotEnoughBytesError)
     }
 
     fn show_large_int(&mut self, value: i32) -> i32 {
@@ -224,6 +271,7 @@ impl ByteBuf for Guard<'_> {
         bytes
     }
 
+    #[track_caller]
     fn try_get_bytes(&mut self, shown: usize) -> Result<Bytes, NotEnoughBytesError> {
         let size = match self.withheld.take() {
             // The stand-in was 1: a compact length asks for one byte less, a tag's size for as many.
@@ -234,6 +282,11 @@ impl ByteBuf for Guard<'_> {
             }
             None => shown,
         };
-        if size > self.remaining() { Err(NotEnoughBytesError) } else { Ok(self.get_bytes(size)) }
+        if size > self.remaining() {
+            return Err(NotEnoughBytesError);
+        }
+        self.last_reader = Location::caller();
+        let bytes = self.get_bytes(size);
+        if self.string_reader == Some(self.last_reader) { self.mend(bytes) } else { Ok(bytes) }
     }
 }

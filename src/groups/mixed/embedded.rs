@@ -10,7 +10,7 @@ use crate::groups::consumer::{Assignment, by_topic};
 use crate::groups::name::Name;
 use crate::ids::PartitionId;
 use crate::journal::UnreadableRecord;
-use crate::journal::fields::{Reader, Writer};
+use crate::journal::fields::{Reader, Writer, unreadable};
 use crate::metadata::Image;
 
 pub const CONSUMER_PROTOCOL: &str = "consumer";
@@ -29,7 +29,7 @@ pub struct Subscription {
 
 impl Named {
     fn read(reader: &mut Reader) -> Read<Self> {
-        reader.array(|reader| Ok((Name::read(reader)?, reader.array(Reader::i32)?))).map(Self)
+        reader.array(|reader| Ok((read_topic(reader)?, reader.array(Reader::i32)?))).map(Self)
     }
 
     /// Leaves out the topics that do not exist.
@@ -45,17 +45,27 @@ impl Named {
 impl Subscription {
     pub fn read(bytes: &[u8]) -> Read<Self> {
         let (version, mut reader) = Reader::open(bytes)?;
-        let topics = reader.array(Name::read)?;
+        let topics = reader.array(read_topic)?;
         let _user_data = reader.bytes()?;
         let owned = if version >= 1 { Named::read(&mut reader)? } else { Named(Vec::new()) };
         let rack = if version >= 3 {
             let _generation = reader.i32()?;
-            Name::read_nullable(&mut reader)?.filter(|rack| !rack.is_empty())
+            read_name(&mut reader)?.filter(|rack| !rack.is_empty())
         } else {
             None
         };
         Ok(Self { topics, owned, rack })
     }
+}
+
+/// A client wrote it, so bytes that are not UTF-8 are replaced, as in a request.
+fn read_name(reader: &mut Reader) -> Read<Option<Name>> {
+    let text = reader.nullable_string_bytes()?.map(String::from_utf8_lossy);
+    Name::nullable(text.as_deref()).map_err(|_| unreadable("a string is too long"))
+}
+
+fn read_topic(reader: &mut Reader) -> Read<Name> {
+    read_name(reader)?.ok_or_else(|| unreadable("a topic's name is null"))
 }
 
 /// `None` if it is malformed, or has data of a custom assignor, which the coordinator cannot supply.
@@ -81,4 +91,17 @@ pub fn write_assignment<'a>(
     });
     writer.bytes(&[]);
     writer.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subscription_need_not_be_utf8() {
+        let bytes = b"\0\x03\0\0\0\x01\0\x02t\xff\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\xe9";
+        let Subscription { topics, rack, .. } = Subscription::read(bytes).unwrap();
+        assert_eq!(Vec::from_iter(topics), [Name::trusted("t\u{fffd}")]);
+        assert_eq!(rack.as_deref(), Some("\u{fffd}"));
+    }
 }

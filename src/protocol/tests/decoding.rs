@@ -1,4 +1,5 @@
 use std::fmt::Debug;
+use std::str::Utf8Error;
 
 use allocation_counter::measure;
 use bytes::Bytes;
@@ -20,7 +21,8 @@ fn encoded(message: &impl Encodable, version: i16) -> Bytes {
     bytes.into()
 }
 
-/// Whatever the guard lets through must be what the bare decoder makes of the same bytes.
+/// Whatever the guard lets through must be what the bare decoder makes of the same bytes, unless
+/// it has mended a string.
 fn withstands_damage<M>(flexible_header: i16)
 where
     M: Message + Encodable + Decodable + HeaderVersion + PartialEq + Debug,
@@ -42,8 +44,11 @@ where
                 let peak = measure(|| outcome = decode(&mut rest).ok()).bytes_max;
                 assert!(peak < STATED_LIMIT / 2, "{peak} bytes for version {version}: {bytes:?}");
                 if let Some(message) = outcome {
-                    let bare = M::decode(&mut bytes, version).unwrap();
-                    assert_eq!(encoded(&message, version), encoded(&bare, version));
+                    match M::decode(&mut bytes, version) {
+                        Ok(bare) => assert_eq!(encoded(&message, version), encoded(&bare, version)),
+                        Err(error) if error.is::<Utf8Error>() => continue,
+                        Err(error) => panic!("{error}"),
+                    }
                 }
                 assert_eq!(rest, bytes);
             }
@@ -179,4 +184,37 @@ fn records_are_not_copied() {
     let frame = encode_request(1, 9, "", &produce(0)).unwrap().slice(4..);
     let used = measure(|| drop(decode_request::<ProduceRequest>(frame, 9).unwrap()));
     assert_eq!(used.count_total, 2, "one allocation for each array");
+}
+
+/// Encodes `message` with the byte ff in place of each `~`, and decodes it.
+fn with_bad_bytes<M: Request>(message: &M, version: i16) -> Result<M, DecodeError> {
+    let spoilt = encoded(message, version).into_iter().map(|it| if it == b'~' { 0xff } else { it });
+    decode(&mut spoilt.collect(), version)
+}
+
+#[test]
+fn strings_are_mended_and_bytes_are_not() {
+    let request = |name: &str, records: u8| {
+        let records = Some(vec![records; 300_000].into());
+        let topic = TopicProduceData::default()
+            .with_name(TopicName(name.to_owned().into()))
+            .with_partition_data(vec![PartitionProduceData::default().with_records(records)]);
+        let id = TransactionalId(name.to_owned().into());
+        produce(200_000).with_transactional_id(Some(id)).with_topic_data(vec![topic; 3])
+    };
+    for version in 3..=12 {
+        let mended = with_bad_bytes(&request("a~", b'~'), version).unwrap();
+        assert!(mended == request("a\u{fffd}", 0xff), "version {version}");
+    }
+}
+
+#[test]
+fn mended_strings_are_limited_singly_and_together() {
+    let outcome = |count, length| {
+        let names = vec![GroupId("~".repeat(length).into()); count];
+        with_bad_bytes(&DeleteGroupsRequest::default().with_groups_names(names), 0).map(drop)
+    };
+    assert_eq!(outcome(512, 10_922), Ok(()));
+    assert_eq!(outcome(1, 10_923), Err(DecodeError::TooMuchToMend));
+    assert_eq!(outcome(513, 10_922), Err(DecodeError::TooMuchToMend));
 }

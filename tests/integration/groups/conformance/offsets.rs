@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest};
 
 use crate::groups::wire::{Code, Group};
-use crate::harness::{Topic, eventually, target, text, versions};
+use crate::harness::{Topic, eventually, frame, target, text, versions};
 
 /// The group's error, and each topic's error for its partition 0.
 fn delete(group: &mut Group, topics: &[&Topic]) -> (Code, Vec<Code>) {
@@ -39,6 +39,26 @@ fn an_offset_is_committed_in_every_version() {
         assert_eq!(fetched.committed_offset, i64::from(version));
         assert_eq!(fetched.committed_leader_epoch, if version < 6 { -1 } else { 3 });
         assert_eq!(fetched.metadata.as_deref(), Some(if version % 2 == 0 { "é" } else { "" }));
+    }
+}
+
+#[test]
+fn bytes_that_are_not_utf8_are_replaced_in_any_string() {
+    let client = target();
+    let topic = client.new_topic(1, &[]);
+    for version in versions::<OffsetCommitRequest>() {
+        let mut group = Group::named(&client, &format!("{}-{version}\u{fffd}", topic.name));
+        let id = text(&group.id.replace('\u{fffd}', "~"));
+        let mut request = group.commit_request(&topic, 5).with_group_id(id.into());
+        request.topics[0].partitions[0].committed_metadata = Some("~\x01".into());
+        group.connection.client_id = "client~".into();
+        let (mut bytes, pending) = group.connection.encode(version, &request);
+        bytes.iter_mut().filter(|byte| **byte == b'~').for_each(|byte| *byte = 0xff);
+        group.connection.write(&frame(&bytes));
+        assert_eq!(group.connection.receive(pending).topics[0].partitions[0].error_code, 0);
+
+        let fetched = group.fetch(group.fetch_request(&topic)).topics[0].partitions.remove(0);
+        assert_eq!((fetched.committed_offset, fetched.metadata), (5, Some("\u{fffd}\x01".into())));
     }
 }
 
