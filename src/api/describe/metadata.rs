@@ -47,9 +47,7 @@ impl Handler for MetadataRequest {
     async fn handle(self, context: &Context) -> MetadataResponse {
         let creates =
             self.allow_auto_topic_creation && context.shard.config().auto_create_topics_enable;
-        if creates {
-            create_missing(&self, context).await;
-        }
+        let created = if creates { create_missing(&self, context).await } else { Vec::new() };
         let image = context.shard.image();
         let directory = Directory { image: &image, listener: &context.listener };
         let operations = |name| {
@@ -57,7 +55,7 @@ impl Handler for MetadataRequest {
         };
 
         let mut topics = Vec::new();
-        let all = look_up(&self, context, creates, &image);
+        let all = look_up(&self, context, creates.then_some(&created), &image);
         let items = all.iter().map(|found| found.map_or(1, |topic| topic.partitions.len())).sum();
         let _turn = context.shard.holdings.turn_to_build(items).await;
         for found in all {
@@ -81,16 +79,18 @@ impl Handler for MetadataRequest {
     }
 }
 
-/// A topic that cannot be created stays unknown, as in Kafka, and the log says why.
-async fn create_missing(request: &MetadataRequest, context: &Context) {
+/// Returns the names that it tried. As in Kafka, they are unknown in this reply whatever came of
+/// it; the log says why one cannot be created.
+async fn create_missing<'a>(request: &'a MetadataRequest, context: &Context) -> Vec<&'a str> {
     let image = context.shard.image();
     let names = request.topics.iter().flatten().filter_map(name_asked_for);
     let missing =
         names.filter(|name| image.topic_named(name).is_none() && check_topic_name(name).is_ok());
     let missing = missing
         .filter(|name| context.shows(ResourceType::Topic, name) && may_create(context, name));
-    let create = |name| context.shard.control().create_automatically(name);
-    join_all(missing.take(MAX_CREATIONS_PER_REQUEST).map(create)).await;
+    let missing: Vec<_> = missing.take(MAX_CREATIONS_PER_REQUEST).collect();
+    join_all(missing.iter().map(|name| context.shard.control().create_automatically(name))).await;
+    missing
 }
 
 fn may_create(context: &Context, name: &str) -> bool {
@@ -100,11 +100,12 @@ fn may_create(context: &Context, name: &str) -> bool {
 
 type Found<'a> = Result<&'a Topic, (&'a MetadataRequestTopic, ResponseError)>;
 
-/// Each topic comes once, so the cluster bounds the reply, whatever is asked.
+/// Each topic comes once, so the cluster bounds the reply, whatever is asked. `created` is `None`
+/// if the request may create nothing.
 fn look_up<'a>(
     request: &'a MetadataRequest,
     context: &Context,
-    creates: bool,
+    created: Option<&[&str]>,
     image: &'a Image,
 ) -> Vec<Found<'a>> {
     // Version 0 has no null, and asks for every topic with an empty list.
@@ -116,7 +117,7 @@ fn look_up<'a>(
     };
     let mut seen = HashSet::new();
     let distinct = asked.iter().filter(|it| seen.insert((it.topic_id, name_asked_for(it))));
-    distinct.map(|it| find(it, context, creates, image).map_err(|error| (it, error))).collect()
+    distinct.map(|it| find(it, context, created, image).map_err(|error| (it, error))).collect()
 }
 
 /// An id outranks a name, which Java's client then sends empty.
@@ -128,7 +129,7 @@ fn name_asked_for(asked: &MetadataRequestTopic) -> Option<&str> {
 fn find<'a>(
     asked: &MetadataRequestTopic,
     context: &Context,
-    creates: bool,
+    created: Option<&[&str]>,
     image: &'a Image,
 ) -> Result<&'a Topic, ResponseError> {
     let Some(name) = name_asked_for(asked) else {
@@ -140,10 +141,13 @@ fn find<'a>(
         return context.check(ResourceType::Topic, &topic.name).map(|()| &**topic);
     };
     context.check(ResourceType::Topic, name)?;
+    if created.is_some_and(|created| created.contains(&name)) {
+        return Err(ResponseError::UnknownTopicOrPartition);
+    }
     if let Some(topic) = image.topic_named(name) {
         return Ok(topic);
     }
-    if creates && !may_create(context, name) {
+    if created.is_some() && !may_create(context, name) {
         context.require(Operation::Create, ResourceType::Topic, name)?;
     }
     check_topic_name(name).or(Err(ResponseError::InvalidTopicException))?;

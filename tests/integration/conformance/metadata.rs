@@ -96,10 +96,12 @@ fn asking_without_auto_creation_creates_nothing() {
 
 /// Versions below 4 cannot say no.
 #[test]
-fn asking_with_auto_creation_creates_the_topic() {
+fn asking_with_auto_creation_creates_the_topic_and_answers_that_it_is_unknown() {
     for version in [0, 3, 4, newest::<MetadataRequest>()] {
         let name = unique("automatic");
-        target().connect().call(version, &by_name(&[&name]));
+        let listed = target().connect().call(version, &by_name(&[&name])).topics.remove(0);
+        assert_eq!(listed.error_code.err(), Some(UnknownTopicOrPartition));
+        assert_eq!((listed.topic_id, listed.partitions), (Uuid::nil(), Vec::new()));
         eventually("the topic exists", || listed_partitions(&name) == Ok(1));
     }
 }
