@@ -159,5 +159,6 @@ async fn append(
     (producer, marker, raises_epoch): (Producer, Marker, bool),
 ) -> Result<(), ResponseError> {
     let receipt = partition.append_marker(producer.id, producer.epoch, marker, raises_epoch)?;
-    receipt.wait_until(&partition.shard().timers, Timers::deadline_in(COMMIT_TIMEOUT_MS)).await
+    let deadline_ms = Timers::deadline_in(COMMIT_TIMEOUT_MS);
+    receipt.wait_until(partition.shard(), partition.id(), deadline_ms).await
 }

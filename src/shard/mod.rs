@@ -42,7 +42,8 @@ pub use holdings::{Burden, Holder, Holdings};
 pub use lag::{Lag, Lags};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
-    Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, Visibility,
+    Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, RefusedTopic,
+    Visibility,
 };
 pub use reconcile::Deletion;
 pub use timers::{Timers, wall_clock_ms};

@@ -22,7 +22,8 @@ use crate::metrics::Flow;
 use crate::protocol::{BatchHeader, Refusal, encode_response};
 use crate::runtime::{self, Piece};
 use crate::shard::{
-    Acks, Appended, Charge, Produced, Refusals, Shard, Timers, TopicView, wall_clock_ms,
+    Acks, Appended, Charge, Produced, Refusals, RefusedTopic, Shard, Timers, TopicView,
+    wall_clock_ms,
 };
 
 pub(super) const API: Api =
@@ -143,12 +144,12 @@ fn append_all(
         let appended =
             partition.and_then(|partition| partition.produce(produced, refusals, now_ms));
         if appended.is_err() {
-            refusals.note(Some(id.topic), id.index, &header);
+            refusals.note(RefusedTopic::Id(id.topic), id.index, &header);
         }
         (place, id, acks, appended.map_err(|error| (error, log_start)))
     };
     let pending: Vec<_> = appends.into_iter().map(append).collect();
-    let timers = shard.timers.clone();
+    let shard = Rc::clone(shard);
     async move {
         let mut outcomes = Vec::with_capacity(pending.len());
         for (place, id, acks, appended) in pending {
@@ -156,7 +157,7 @@ fn append_all(
                 Ok((appended, receipt)) => {
                     let acknowledged = match acks {
                         Acks::Leader => receipt.wait().await,
-                        Acks::All => receipt.wait_until(&timers, deadline_ms).await,
+                        Acks::All => receipt.wait_until(&shard, id, deadline_ms).await,
                     };
                     acknowledged.map(|()| appended).map_err(|error| (error, Offset::NONE))
                 }
@@ -187,6 +188,10 @@ impl Produce {
         self.growth.add(
             data.partition_data.len() * BYTES_PER_PARTITION + size_of::<TopicProduceResponse>(),
         );
+        let refused_topic = match topic {
+            Ok(known) => RefusedTopic::Id(known.topic.id),
+            Err(_) => name.map_or(RefusedTopic::Id(TopicId(data.topic_id)), RefusedTopic::named),
+        };
         let topic_place = self.response.responses.len();
         let answer = |data: &PartitionProduceData| {
             PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1)
@@ -202,9 +207,7 @@ impl Produce {
             let header = header_of(&data);
             match self.check(permit.and(topic), place, data).await {
                 Ok(append) => appends.push(append),
-                Err(refusal) => {
-                    self.refuse(place, topic.ok().map(|it| it.topic.id), index, header, refusal)
-                }
+                Err(refusal) => self.refuse(place, refused_topic, index, header, refusal),
             }
             runtime::yield_if_needed().await;
         }
@@ -255,7 +258,7 @@ impl Produce {
                 }
                 Err(error) => self.refuse(
                     append.place,
-                    Some(id.topic),
+                    RefusedTopic::Id(id.topic),
                     id.index,
                     Some(header),
                     refusal(error),
@@ -268,7 +271,7 @@ impl Produce {
     fn refuse(
         &mut self,
         place: Place,
-        topic: Option<TopicId>,
+        topic: RefusedTopic,
         index: i32,
         header: Option<BatchHeader>,
         refusal: Refusal,
@@ -276,7 +279,11 @@ impl Produce {
         if let Some(header) = header {
             self.context.caller.refusals.note(topic, index, &header);
         }
-        self.set_error(place, topic.map(|topic| PartitionId { topic, index }), refusal.error);
+        let id = match topic {
+            RefusedTopic::Id(topic) => Some(PartitionId { topic, index }),
+            RefusedTopic::Named(_) => None,
+        };
+        self.set_error(place, id, refusal.error);
         let record_error = |(index, message): (i32, String)| {
             BatchIndexAndErrorMessage::default()
                 .with_batch_index(index)

@@ -1,16 +1,19 @@
 //! A leader's appends: producers' batches, coordinators' records, and transaction markers.
 
+use std::pin::pin;
 use std::rc::Rc;
 
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
 use tokio::sync::oneshot;
 
 use super::{Partition, Refusals};
-use crate::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use crate::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId};
 use crate::metrics::Flow;
 use crate::protocol::{Batch, BatchHeader, Marker};
 use crate::runtime;
-use crate::shard::{Timers, wall_clock_ms};
+use crate::shard::{Shard, wall_clock_ms};
 use crate::storage::Admission;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,16 +50,40 @@ pub struct Appended {
 
 /// Says when a log has reached an offset.
 #[must_use]
-pub struct Receipt(Option<oneshot::Receiver<Result<(), ResponseError>>>);
+pub struct Receipt {
+    until: Offset,
+    outcome: Option<oneshot::Receiver<Result<(), ResponseError>>>,
+}
 
 impl Receipt {
-    pub async fn wait(self) -> Result<(), ResponseError> {
-        let Some(outcome) = self.0 else { return Ok(()) };
+    pub async fn wait(mut self) -> Result<(), ResponseError> {
+        self.outcome().await
+    }
+
+    async fn outcome(&mut self) -> Result<(), ResponseError> {
+        let Some(outcome) = &mut self.outcome else { return Ok(()) };
         outcome.await.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
     }
 
-    pub async fn wait_until(self, timers: &Timers, deadline_ms: u64) -> Result<(), ResponseError> {
-        timers.before(deadline_ms, self.wait()).await.unwrap_or(Err(ResponseError::RequestTimedOut))
+    /// As in Kafka, the deadline is for the followers: the leader's own write is always awaited.
+    pub async fn wait_until(
+        mut self,
+        shard: &Rc<Shard>,
+        id: PartitionId,
+        deadline_ms: u64,
+    ) -> Result<(), ResponseError> {
+        if let Some(outcome) = shard.timers.before(deadline_ms, self.outcome()).await {
+            return outcome;
+        }
+        // A partition that has left this shard, or is no longer led here, has no write to wait for.
+        let led = shard.partition(id).ok().filter(|it| it.leader_epoch().is_some());
+        if let Some(written) = led.map(|it| it.receipt(self.until, Acks::Leader))
+            && let Either::Left((outcome, _)) =
+                select(pin!(self.outcome()), pin!(written.wait())).await
+        {
+            return outcome;
+        }
+        self.outcome().now_or_never().unwrap_or(Err(ResponseError::RequestTimedOut))
     }
 }
 
@@ -107,9 +134,8 @@ impl Partition {
         produced: &Produced,
         refusals: &Refusals,
     ) -> bool {
-        let id = self.id();
         batch.base_sequence == 0
-            || !(produced.starts_at_zero || refusals.has_earlier(id.topic, id.index, batch))
+            || !(produced.starts_at_zero || self.would_overtake(batch, refusals))
     }
 
     fn check_writable(&self, acks: Acks) -> Result<(), ResponseError> {
@@ -161,7 +187,7 @@ impl Partition {
             Acks::Leader => (self.log.stable_end(), &self.stable_waiters),
             Acks::All => (self.log.high_watermark(), &self.commit_waiters),
         };
-        Receipt((reached < until).then(|| waiters.add(until)))
+        Receipt { until, outcome: (reached < until).then(|| waiters.add(until)) }
     }
 
     /// Returns `None` if the producer's transaction is open here already, and needs no check.

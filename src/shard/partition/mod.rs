@@ -21,7 +21,7 @@ pub use append::{Acks, Appended, Guard, Produced, Receipt};
 pub(super) use follow::CopyError;
 pub(super) use handover::MovingPartition;
 pub use offsets::{OffsetQuery, Visibility};
-pub use refusals::Refusals;
+pub use refusals::{Refusals, RefusedTopic};
 
 use self::healing::Healing;
 use self::refusals::FirstBatches;

@@ -37,6 +37,7 @@ impl Partition {
         }
         self.configure(&topic.config);
         let me = view.config.node_id;
+        self.first_batches.set_in_sync(state.isr.contains(&me));
         // One that caught up would join the ISR, and vouch for records that it cannot give.
         let is_damaged_outsider = self.is_damaged() && !state.isr.contains(&me);
         let is_unfit = state.offline.contains(&me) || self.is_offline() || is_damaged_outsider;

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use super::{PRODUCE_VERSION, outcome};
+use crate::conformance::steps::{BROKER_RESOURCE, SET, alter_request};
 use crate::harness::{Batch, Client, EARLIEST, LATEST, Topic, eventually, scratch_directory};
 use crate::storage::injector::{Fault, Injector, Operation};
 
@@ -67,6 +68,14 @@ impl FaultyBroker {
         Self::start_in(survivor, &["one"])
     }
 
+    fn wait_until_synced(&self, topic: &Topic) {
+        let segment = format!("one/{}-0/{:020}.log", topic.name, 0);
+        eventually("a record would survive a power cut", || {
+            let survivor = self.injector.after_power_cut(self.root.path());
+            std::fs::metadata(survivor.path().join(&segment)).is_ok_and(|file| file.len() > 0)
+        });
+    }
+
     fn produce(&self, topic: &Topic, partition: i32, batch: &Batch) -> (i16, i64) {
         outcome(
             &self
@@ -112,17 +121,26 @@ fn a_power_cut_keeps_what_the_flush_settings_and_delete_records_promised() {
         broker.client.produce(topic, 0, &Batch::of(["a", "b"]));
     }
     broker.client.delete_records(&trimmed, 1);
-    let segment = format!("one/{}-0/{:020}.log", timed.name, 0);
-    eventually("flush.ms has passed", || {
-        let survivor = broker.injector.after_power_cut(broker.root.path());
-        std::fs::metadata(survivor.path().join(&segment)).unwrap().len() > 0
-    });
+    broker.wait_until_synced(&timed);
 
     let broker = broker.after_power_cut();
     assert_eq!(broker.client.values(&every, 0), ["a", "b"]);
     assert_eq!(broker.client.values(&timed, 0), ["a", "b"]);
     assert_eq!(broker.client.offset(&trimmed, 0, EARLIEST), 1);
     assert_eq!(broker.client.offset(&lazy, 0, LATEST), 0);
+    broker.stop().unwrap();
+}
+
+/// Kafka needs `log.flush.scheduler.interval.ms` as well.
+#[test]
+fn the_brokers_flush_interval_alone_syncs_a_record() {
+    let broker = FaultyBroker::start();
+    let setting = [(SET, "log.flush.interval.ms", Some("10"))];
+    let altered = broker.client.connect().call(1, &alter_request(BROKER_RESOURCE, "", &setting));
+    assert_eq!(altered.responses[0].error_code, 0);
+    let topic = broker.client.new_topic(1, &[]);
+    broker.client.produce(&topic, 0, &Batch::of(["a"]));
+    broker.wait_until_synced(&topic);
     broker.stop().unwrap();
 }
 
@@ -152,6 +170,8 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
 fn a_later_sequence_does_not_get_in_ahead_of_a_refused_first_batch() {
     let broker = FaultyBroker::start();
     let topic = broker.client.new_topic(1, &["max.message.bytes=1000"]);
+    broker.client.produce(&topic, 0, &Batch::of(["deleted"]));
+    broker.client.delete_records(&topic, 1);
     let mut connection = broker.client.connect();
     let mut send = |value: &str, sequence| {
         let request = topic.produce_request(0, Batch::of([value]).by(1, 0, sequence).encode());
@@ -159,7 +179,15 @@ fn a_later_sequence_does_not_get_in_ahead_of_a_refused_first_batch() {
     };
     assert_eq!(send(&"x".repeat(2000), 0), (ResponseError::MessageTooLarge.code(), -1));
     assert_eq!(send("b", 1), (ResponseError::OutOfOrderSequenceNumber.code(), -1));
-    assert_eq!([send("a", 0), send("b", 1)], [(0, 0), (0, 1)]);
+    assert_eq!([send("a", 0), send("b", 1)], [(0, 1), (0, 2)]);
+
+    let coming = Topic::unknown();
+    let request =
+        |sequence| coming.produce_request(0, Batch::of(["a"]).by(1, 0, sequence).encode());
+    let mut error = |sequence| outcome(&connection.call(PRODUCE_VERSION, &request(sequence))).0;
+    assert_eq!(error(0), ResponseError::UnknownTopicOrPartition.code());
+    broker.client.create_topic(&coming.name, 1, 1, &[]);
+    assert_eq!([1, 0, 1].map(error), [ResponseError::OutOfOrderSequenceNumber.code(), 0, 0]);
     broker.stop().unwrap();
 }
 

@@ -189,3 +189,37 @@ fn producer_state_outlives_delete_records() {
     assert_eq!((appended(&refusal), refusal.log_start_offset), (Err(OutOfOrderSequenceNumber), 2));
     assert_eq!(producer.send(0, 2, 1), Ok(2));
 }
+
+fn send_on(connection: &mut Connection, topic: &Topic, batch: Batch) -> Outcome<i64> {
+    appended(&only_answer(connection.call(9, &topic.produce_request(0, batch.encode()))))
+}
+
+#[test]
+fn a_refusal_for_an_unknown_topic_holds_up_no_other_topic() {
+    let (producer, mut connection) = (Producer::new(), target().connect());
+    let refused = send_on(&mut connection, &Topic::unknown(), producer.batch(0, 0, 1));
+    assert_eq!(refused, Err(UnknownTopicOrPartition));
+    assert_eq!(send_on(&mut connection, &producer.topic, producer.batch(0, 17, 1)), Ok(0));
+}
+
+#[test]
+fn a_producer_that_was_once_refused_goes_on_after_it_has_expired() {
+    let expiry = ["producer.id.expiration.ms=200", "producer.id.expiration.check.interval.ms=50"];
+    let broker = Target::single(&expiry);
+    let (topic, mut connection) = (broker.client().new_topic(1, &[]), broker.client().connect());
+    let batch = |sequence| Batch::of(["a"]).by(77, 0, sequence);
+    let mut spoilt = batch(0).encode();
+    spoilt[17] ^= 1;
+    let refused = only_answer(connection.call(9, &topic.produce_request(0, spoilt)));
+    assert_eq!(appended(&refused), Err(CorruptMessage));
+    assert_eq!(send_on(&mut connection, &topic, batch(0)), Ok(0));
+
+    let asked = describe_producers_request::TopicRequest::default()
+        .with_name(topic.wire_name())
+        .with_partition_indexes(vec![0]);
+    let request = DescribeProducersRequest::default().with_topics(vec![asked]);
+    eventually("the producer has expired", || {
+        connection.call(0, &request).topics[0].partitions[0].active_producers.is_empty()
+    });
+    assert_eq!(send_on(&mut connection, &topic, batch(1)), Ok(1));
+}

@@ -206,3 +206,19 @@ fn a_topic_with_its_own_codec_recompresses() {
         }
     }
 }
+
+#[test]
+fn a_timeout_is_for_followers_so_one_replica_needs_none() {
+    for settings in [&[][..], &["flush.messages=1"]] {
+        let topic = target().new_topic(1, settings);
+        for (offset, timeout_ms) in (0..20).zip([0, -1, 1].into_iter().cycle()) {
+            let request = topic.produce_request(0, Batch::of(["a"]).encode());
+            assert_eq!(
+                appended(&only_answer(call(&request.with_timeout_ms(timeout_ms)))),
+                Ok(offset)
+            );
+        }
+        let deleted = call(&delete_records_request(&topic, 0, 20).with_timeout_ms(0));
+        assert_eq!(deleted.topics[0].partitions[0].error_code.err(), None);
+    }
+}

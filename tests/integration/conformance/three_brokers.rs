@@ -245,3 +245,24 @@ fn a_move_may_be_forbidden_to_change_the_number_of_replicas() {
     assert_eq!(strictly(&[1]), Ok(()));
     wait_for(&topic, 1, &[1]);
 }
+
+#[test]
+fn a_producer_goes_on_where_it_was_once_refused_after_its_records_are_deleted() {
+    let topic = topic_on(&[0]);
+    let (mut first, mut second) = (connect(0), connect(1));
+    let send = |connection: &mut Connection, sequence| {
+        let request = topic.produce_request(0, Batch::of(["c"]).by(77, 0, sequence).encode());
+        appended(&only_answer(connection.call(9, &request)))
+    };
+    let move_to = |broker| {
+        assert_eq!(reassigned(call_on(2, &reassignment(&topic, 0, Some(&[broker])))), Ok(()));
+        wait_for(&topic, broker, &[broker]);
+        eventually("one replica is left", || !has_replica(1 - broker, &topic));
+    };
+    assert_eq!(send(&mut first, 0), Ok(2));
+    move_to(1);
+    assert_eq!([send(&mut first, 1), send(&mut second, 1)], [Err(NotLeaderOrFollower), Ok(3)]);
+    target_cluster().delete_records(&topic, 4);
+    move_to(0);
+    assert_eq!(send(&mut first, 2), Ok(4));
+}
