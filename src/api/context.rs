@@ -8,6 +8,7 @@ use std::sync::Arc;
 use kafka_protocol::protocol::StrBytes;
 
 use super::access::Rule;
+use crate::link::BrokerIdentity;
 use crate::protocol::RequestHead;
 use crate::security::{Access, Principal, Tenant};
 use crate::shard::{Holder, Refusals, Shard};
@@ -22,8 +23,8 @@ pub struct Caller {
     pub peer: SocketAddr,
     pub principal: Principal,
     pub tenant: Tenant,
-    /// It is a broker once it has used a broker's rights.
-    pub holder: Cell<Holder>,
+    /// The broker whose token it has shown.
+    pub broker: Cell<Option<BrokerIdentity>>,
     pub(super) refusals: Refusals,
     /// The shard that got the whole of the last produces, and their number.
     streak: Cell<(Option<usize>, u32)>,
@@ -37,10 +38,14 @@ impl Caller {
             peer,
             principal,
             tenant: Tenant::default(),
-            holder: Cell::new(Holder::Client),
+            broker: Cell::new(None),
             refusals: Refusals::default(),
             streak: Cell::default(),
         }
+    }
+
+    pub fn holder(&self) -> Holder {
+        self.broker.get().map_or(Holder::Client, |_| Holder::Broker)
     }
 
     pub fn access(&self, shard: &Shard) -> Access {

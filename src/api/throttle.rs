@@ -3,8 +3,7 @@
 use kafka_protocol::messages::*;
 
 use super::Context;
-use crate::client::BROKER_CLIENT_ID_PREFIX;
-use crate::metadata::{CLUSTER_NAME, Operation, QuotaKind, ResourceType};
+use crate::metadata::QuotaKind;
 use crate::security::Delay;
 use crate::shard::Timers;
 
@@ -57,9 +56,7 @@ impl Context {
         if !tenant.is_limited() {
             return;
         }
-        if self.client_id.starts_with(BROKER_CLIENT_ID_PREFIX)
-            && self.may(Operation::ClusterAction, ResourceType::Cluster, CLUSTER_NAME)
-        {
+        if self.caller.broker.get().is_some() {
             tenant.excuse();
         } else {
             response.set_throttle_ms(self.note(tenant.charge(None, Timers::now_ms())));

@@ -13,8 +13,6 @@ use crate::protocol::{DecodeError, EncodeError, decode_response, encode_request}
 
 /// Kafka's default for `socket.request.max.bytes`, and twice its default for `fetch.max.bytes`.
 pub const DEFAULT_REPLY_LIMIT: usize = 100 << 20;
-/// Followed by its id, in a broker's calls to another.
-pub const BROKER_CLIENT_ID_PREFIX: &str = "kring-broker-";
 
 pub trait Stream {
     /// Sends all of `frame`, which starts with its length prefix.

@@ -57,6 +57,7 @@ impl Config {
 
         let (values, derived) = (Arc::new(given.values()), Arc::new(derived));
         let security = Arc::new(Security::read(&given, &layout, &mut warnings)?);
+        zookeeper::check_exposure(&given, &security)?;
         let layers = Layers { given: values, derived, security, ..Layers::default() };
         check_order(&given, &layers)?;
         check_somebody_may_connect(&given)?;

@@ -46,3 +46,4 @@ pub use values::{
     BalancerMode, CleanupPolicy, CompressionType, ConnectionOverride, FetchPath, ReplicaSelector,
     ThrottledReplicas, TimestampType,
 };
+pub use zookeeper::OPEN_TREE_ADVICE;

@@ -3,10 +3,14 @@
 use super::given::Given;
 use super::problem::ConfigError;
 use super::secret::Secret;
+use super::security::Security;
 use super::table::Config;
 
 const USER: &str = "kring.zookeeper.digest.user";
 const PASSWORD: &str = "kring.zookeeper.digest.password";
+
+pub const OPEN_TREE_ADVICE: &str = "set zookeeper.set.acl=true with kring.zookeeper.digest.user and \
+     kring.zookeeper.digest.password, or set zookeeper.set.acl=false to accept an open tree";
 
 impl Config {
     /// `USER:PASSWORD`, as ZooKeeper's digest scheme takes them.
@@ -30,6 +34,19 @@ pub fn check(given: &Given) -> Result<(), ConfigError> {
         None => Err(asking.error(format!("needs both {USER} and {PASSWORD}"))),
         Some((user, _)) if user.value.contains(':') => Err(user.error("must not have a colon")),
         Some(_) => Ok(()),
+    }
+}
+
+/// Credentials and access rules are kept in an open tree only where the operator says so.
+pub fn check_exposure(given: &Given, security: &Security) -> Result<(), ConfigError> {
+    let is_needed = security.has_scram() || given.get("authorizer.class.name").is_some();
+    match given.get("zookeeper.connect") {
+        Some(connect) if is_needed && given.get("zookeeper.set.acl").is_none() => Err(connect
+            .error(format!(
+                "names a tree for SCRAM credentials or ACLs, which every client of ZooKeeper could \
+                 read and change: {OPEN_TREE_ADVICE}"
+            ))),
+        _ => Ok(()),
     }
 }
 

@@ -32,6 +32,11 @@ pub enum ControlError {
         "cannot connect to the controller: {reason}; compare the brokers' TLS and SASL settings"
     )]
     Denied { reason: String },
+    #[error(
+        "the controller has another cluster secret: /kring/secret has changed while brokers were \
+         running; stop all brokers, and then start them"
+    )]
+    OtherSecret,
     #[error("the inter-broker listener {listener} is not among the advertised listeners")]
     NoLinkListener { listener: String },
 }

@@ -1,5 +1,6 @@
 //! The shards' way to the control plane. Nothing here needs tokio's runtime.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,12 +12,12 @@ use tracing::warn;
 
 use super::rules::Input;
 use crate::config::Config;
-use crate::ids::{ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
+use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use crate::link::{
-    self, Call, Command, ConditionReport, DeletedAcls, Incarnation, NewTopic, Outcome, Overview,
-    Refusal, Reply, Request,
+    self, BrokerIdentity, BrokerToken, Call, Command, ConditionReport, DeletedAcls, Incarnation,
+    NewTopic, Outcome, Overview, Refusal, Reply, Request,
 };
-use crate::metadata::{AclFilter, Operation, Overrides};
+use crate::metadata::{AclFilter, ClusterSecret, Operation, Overrides};
 use crate::replication::{IsrAnswer, IsrProposal};
 use crate::{groups, transactions};
 
@@ -55,6 +56,7 @@ pub struct ControlHandle(Arc<Shared>);
 struct Shared {
     config: Arc<Config>,
     cluster: ClusterId,
+    secret: ClusterSecret,
     incarnation: Incarnation,
     controller: watch::Sender<Option<mpsc::Sender<Envelope>>>,
     errands: mpsc::Sender<Errand>,
@@ -65,13 +67,18 @@ struct Shared {
 }
 
 impl ControlHandle {
-    pub(super) fn new(config: Arc<Config>, cluster: ClusterId) -> (Self, Queues) {
+    pub(super) fn new(
+        config: Arc<Config>,
+        cluster: ClusterId,
+        secret: ClusterSecret,
+    ) -> (Self, Queues) {
         let (errands, errand_queue) = mpsc::channel(QUEUE_LENGTH);
         let (proposals, proposal_queue) = mpsc::channel(QUEUE_LENGTH);
         let (failures, failure_queue) = mpsc::unbounded_channel();
         let shared = Shared {
             config,
             cluster,
+            secret,
             incarnation: Incarnation::new_v4(),
             controller: watch::Sender::new(None),
             errands,
@@ -169,9 +176,11 @@ impl ControlHandle {
     }
 
     /// Answers a link frame without its length prefix. `None` asks to close the connection.
+    /// `caller` is the broker that the connection has shown itself to be.
     pub async fn serve_link(
         &self,
         listener: &str,
+        caller: &Cell<Option<BrokerIdentity>>,
         frame: Bytes,
         may: impl Fn(Operation) -> bool,
     ) -> Option<Bytes> {
@@ -179,7 +188,7 @@ impl ControlHandle {
         let is_peer =
             config.zookeeper_connect.is_some() && listener == config.inter_broker_listener_name;
         match link::bulk_of(&frame)? {
-            link::Bulk::ForController if !is_peer || !may(Operation::ClusterAction) => return None,
+            link::Bulk::ForController if caller.get().is_none() => return None,
             link::Bulk::Plan { correlation } if !may(Operation::Alter) => {
                 return link::encode_reply(correlation, &Reply::Denied(Operation::Alter));
             }
@@ -195,10 +204,26 @@ impl ControlHandle {
             Call::Operator(_) => return None,
             _ if !is_peer || !is_allowed => return None,
             Call::Identify => Reply::Identity(self.0.incarnation),
+            Call::Authenticate(token) if token.cluster != self.0.cluster => return None,
+            Call::Authenticate(token) => {
+                caller.set(token.verify(&self.0.secret));
+                caller.get().map_or(Reply::Denied(needed), |_| Reply::Authenticated)
+            }
+            Call::Controller { .. } if caller.get().is_none() => return None,
             Call::Controller { cluster, .. } if cluster != self.0.cluster => return None,
             Call::Controller { seen, request, .. } => self.ask_own_controller(seen, request).await,
         };
         link::encode_reply(correlation, &reply)
+    }
+
+    /// What this process shows to other brokers.
+    pub fn token(&self, epoch: BrokerEpoch) -> BrokerToken {
+        let identity = BrokerIdentity { broker: self.0.config.node_id, epoch };
+        BrokerToken::new(&self.0.secret, self.0.cluster, identity)
+    }
+
+    pub(super) fn secret(&self) -> &ClusterSecret {
+        &self.0.secret
     }
 
     pub(super) fn cluster(&self) -> ClusterId {

@@ -8,7 +8,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
 use super::frame::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
-use super::{Call, Reply};
+use super::{BrokerToken, Call, Reply};
 use crate::client::{self, LoginError, Stream};
 use crate::config::ClientSecurity;
 use crate::metadata::Endpoint;
@@ -27,6 +27,8 @@ pub enum LinkError {
     /// The peer lives, and trying again will not help.
     #[error("{0}")]
     Denied(String),
+    #[error("the peer has another cluster secret")]
+    OtherSecret,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -60,18 +62,37 @@ impl Connection {
 
     pub async fn call(&mut self, call: &Call) -> Result<Reply, LinkError> {
         self.correlation = self.correlation.wrapping_add(1);
-        let request = frame::encode_request(self.correlation, call).ok_or(LinkError::TooLarge)?;
-        self.client.stream().send(request).await?;
-        match frame::decode_reply(&self.client.stream().receive(MAX_REPLY_BYTES).await?) {
-            Some((correlation, reply)) if correlation == self.correlation => Ok(reply),
-            _ => Err(LinkError::Malformed),
-        }
+        exchange(self.client.stream(), self.correlation, call).await
+    }
+
+    pub async fn authenticate(&mut self, token: BrokerToken) -> Result<(), LinkError> {
+        authenticate(self.client.stream(), token).await
     }
 
     /// Waits until the peer ends this idle connection.
     pub async fn broken(mut self) {
         // Bytes that nobody asked for end it as well as an error does.
         let _ = self.client.stream().0.read_u8().await;
+    }
+}
+
+/// Shows the peer which broker this is, for as long as the stream lasts.
+pub async fn authenticate(stream: &mut impl Stream, token: BrokerToken) -> Result<(), LinkError> {
+    match exchange(stream, 0, &Call::Authenticate(token)).await? {
+        Reply::Authenticated => Ok(()),
+        _ => Err(LinkError::OtherSecret),
+    }
+}
+
+async fn exchange(
+    stream: &mut impl Stream,
+    correlation: i32,
+    call: &Call,
+) -> Result<Reply, LinkError> {
+    stream.send(frame::encode_request(correlation, call).ok_or(LinkError::TooLarge)?).await?;
+    match frame::decode_reply(&stream.receive(MAX_REPLY_BYTES).await?) {
+        Some((answered, reply)) if answered == correlation => Ok(reply),
+        _ => Err(LinkError::Malformed),
     }
 }
 

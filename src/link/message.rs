@@ -5,13 +5,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Command, DeletedAcls, LoadReport, NotMeasured, Outcome, Overview, PlanOrder};
+use super::{
+    BrokerToken, Command, DeletedAcls, LoadReport, NotMeasured, Outcome, Overview, PlanOrder,
+};
 use crate::balancer::status::Status;
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
     ProducerId,
 };
-use crate::metadata::{AclFilter, Change, Endpoint, Image, ImageVersion, Operation};
+use crate::metadata::{
+    AclFilter, Change, Endpoint, Image, ImageVersion, Operation, UserCredentials,
+};
 use crate::replication::{IsrAnswer, IsrProposal, ReplicaPosition};
 
 /// Tells one run of a broker's process from every other.
@@ -27,6 +31,8 @@ pub enum Call {
     Controller { cluster: ClusterId, seen: ControllerEpoch, request: Request },
     /// From `kring balance`, on any listener. Any broker takes it to the controller.
     Operator(Request),
+    /// Makes the connection a broker's. Only then may it call the controller or fetch as a follower.
+    Authenticate(BrokerToken),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,7 +84,9 @@ impl Call {
         match self {
             Self::Operator(Request::Snapshot | Request::PlanStatus) => Operation::Describe,
             Self::Operator(_) => Operation::Alter,
-            Self::Identify | Self::Controller { .. } => Operation::ClusterAction,
+            Self::Identify | Self::Controller { .. } | Self::Authenticate(_) => {
+                Operation::ClusterAction
+            }
         }
     }
 }
@@ -111,6 +119,8 @@ pub struct Registrant {
     pub min_insync_replicas: usize,
     pub lost_nothing: bool,
     pub replicas: Vec<ReplicaPosition>,
+    /// From its `kring.scram.first.*`.
+    pub first_user: Option<(Arc<str>, UserCredentials)>,
 }
 
 /// What a broker has to say of one of its logs. It counts only in `partition_epoch`.
@@ -181,8 +191,9 @@ pub enum Reply {
         version: ImageVersion,
         outcome: DeletedAcls,
     },
-    /// The operator lacks this right on the cluster.
+    /// The operator lacks this right on the cluster, or the broker's token is false.
     Denied(Operation),
+    Authenticated,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,12 +8,13 @@ mod load;
 mod message;
 mod overview;
 mod plan;
+mod token;
 
 pub use command::{
     Alteration, Command, DeletedAcls, Election, NewTopic, Operation, Outcome, Refusal, SettingsOf,
     TopicKey, TopicSummary,
 };
-pub use connection::{Connection, LinkError};
+pub use connection::{Connection, LinkError, authenticate};
 pub use frame::{
     Bulk, MAX_REPLY_BYTES, bulk_of, decode_reply, decode_request, encode_reply, encode_request,
     is_link_key,
@@ -25,3 +26,4 @@ pub use message::{
 };
 pub use overview::{BrokerLoad, HotPartition, Overview, Pulse, RunningMove};
 pub use plan::{NewPlan, PlanOrder};
+pub use token::{BrokerIdentity, BrokerToken};

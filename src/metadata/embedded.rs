@@ -16,8 +16,8 @@ use tracing::warn;
 
 use super::embedded_file::StoreFile;
 use super::{
-    Balancing, Batch, Broker, Change, Image, Overrides, Resource, Store, StoreError, TenancyChange,
-    WriteOutcome,
+    Balancing, Batch, Broker, Change, ClusterSecret, Image, Overrides, Resource, Store, StoreError,
+    TenancyChange, WriteOutcome,
 };
 use crate::ids::{BrokerId, ClusterId, ProducerId, TopicId};
 
@@ -26,7 +26,7 @@ const FORMAT_VERSION: u32 = 1;
 /// Everything is read once at the start, so a cache has little to offer.
 const CACHE_BYTES: usize = 1 << 20;
 
-/// Holds `format` and `cluster`.
+/// Holds `format`, `cluster` and `secret`.
 const ROOT: TableDefinition<&str, &[u8]> = TableDefinition::new("root");
 const TOPICS: TableDefinition<u128, &[u8]> = TableDefinition::new("topics");
 /// The latest [`TenancyChange`] to each key, unless it emptied the key.
@@ -86,6 +86,21 @@ impl EmbeddedStore {
             (None, None) => store.found_cluster()?,
         };
         Ok((store, cluster))
+    }
+
+    /// Makes it if the store has none.
+    pub fn secret(&self) -> Result<ClusterSecret, StoreError> {
+        if let Some(secret) = self.read_root("secret")? {
+            return Ok(secret);
+        }
+        let secret = ClusterSecret::random();
+        let write = || -> Result<(), redb::Error> {
+            let transaction = self.database.begin_write()?;
+            transaction.open_table(ROOT)?.insert("secret", encode(&secret).as_slice())?;
+            Ok(transaction.commit()?)
+        };
+        write().map_err(|error| failure(&self.path, error))?;
+        Ok(secret)
     }
 
     fn found_cluster(&self) -> Result<ClusterId, StoreError> {
@@ -251,6 +266,7 @@ fn tenancy_key(change: &TenancyChange) -> (Vec<u8>, bool) {
         TenancyChange::Quotas { entity, limits } => {
             (encode(&("quotas", entity)), limits.is_empty())
         }
+        TenancyChange::FirstUser { user } => (encode(&("first_user", user)), false),
     }
 }
 

@@ -1,6 +1,6 @@
 //! An immutable picture of the cluster, which holds stored state only.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,8 @@ pub struct Image {
     pub acls: Arc<Acls>,
     pub credentials: Arc<Credentials>,
     pub quotas: Arc<Quotas>,
+    /// The names that `kring.scram.first.user` has had. None of them is created a second time.
+    pub first_users: Arc<BTreeSet<Arc<str>>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,6 +106,7 @@ impl Image {
             acls: Arc::default(),
             credentials: Arc::default(),
             quotas: Arc::default(),
+            first_users: Arc::default(),
         }
     }
 

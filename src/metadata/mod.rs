@@ -9,6 +9,7 @@ mod embedded;
 mod embedded_file;
 mod image;
 mod quotas;
+mod secret;
 mod sequence_mark;
 mod store;
 mod tenancy;
@@ -29,6 +30,7 @@ pub use credentials::{Credentials, ScramCredential, ScramMechanism, UserCredenti
 pub use embedded::EmbeddedStore;
 pub use image::{Broker, Endpoint, Image, ImageVersion, Overrides, PartitionState, Topic};
 pub use quotas::{QuotaEntity, QuotaKind, QuotaLimits, QuotaName, Quotas};
+pub use secret::ClusterSecret;
 pub use sequence_mark::SequenceMark;
 pub use store::{Store, StoreError, WriteOutcome};
 pub use tenancy::{MAX_PATTERN_BYTES, MAX_TENANT_NAME_BYTES, TenancyChange};

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::{Batch, Image};
+use crate::config::OPEN_TREE_ADVICE;
 use crate::ids::ClusterId;
 
 #[expect(async_fn_in_trait, reason = "stores are used on the control thread only")]
@@ -63,6 +64,11 @@ pub enum StoreError {
          kring.zookeeper.digest.password to those that secured it"
     )]
     Forbidden { place: String },
+    #[error(
+        "{place} holds SCRAM credentials or ACLs, and every client of ZooKeeper can read and \
+         change them; {OPEN_TREE_ADVICE}"
+    )]
+    Exposed { place: String },
     #[error("ZooKeeper failed: {0}")]
     ZooKeeper(#[from] zookeeper_client::Error),
     #[error("its seat was taken, or its ZooKeeper timeout passed")]

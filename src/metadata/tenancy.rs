@@ -17,6 +17,7 @@ pub enum TenancyChange {
     Acls { pattern: ResourcePattern, entries: Vec<AclEntry> },
     Credentials { user: Arc<str>, credentials: UserCredentials },
     Quotas { entity: QuotaEntity, limits: QuotaLimits },
+    FirstUser { user: Arc<str> },
 }
 
 impl Image {
@@ -30,6 +31,9 @@ impl Image {
             }
             TenancyChange::Quotas { entity, limits } => {
                 Arc::make_mut(&mut self.quotas).set(entity, limits.clone());
+            }
+            TenancyChange::FirstUser { user } => {
+                Arc::make_mut(&mut self.first_users).insert(user.clone());
             }
         }
     }

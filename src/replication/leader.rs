@@ -164,7 +164,9 @@ impl Leader {
         let leader_end = self.log_end;
         let follower = self.followers.iter_mut().find(|follower| follower.id == fetch.broker)?;
         let last = follower.last_fetch;
-        if last.is_some_and(|last| last.fetch.broker_epoch > fetch.broker_epoch) {
+        // A process that has been replaced says nothing of the replica that is in the ISR now.
+        let newest = follower.registered.max(last.map(|last| last.fetch.broker_epoch));
+        if newest > Some(fetch.broker_epoch) {
             return None;
         }
         if fetch.offset >= leader_end {

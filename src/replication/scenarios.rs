@@ -185,3 +185,15 @@ fn a_follower_that_holds_the_watermark_back_is_known_to_do_so() {
     assert!(!is_awaited(&scene));
     assert_eq!(scene.leader.high_watermark(), Offset(30));
 }
+
+#[test]
+fn a_process_that_was_replaced_moves_no_watermark() {
+    let mut scene = Scene::elected_with_isr(&[1, 2]);
+    let (broker, broker_epoch) = (BrokerId(2), scene.image.brokers[&BrokerId(2)].epoch);
+    scene.restart(2);
+    let fetch = FollowerFetch { broker, broker_epoch, offset: Offset(10), log_start: Offset(0) };
+    scene.leader.on_follower_fetch(0, fetch);
+    assert_eq!(scene.watermark(), 5);
+    scene.fetch(2, 10);
+    assert_eq!(scene.watermark(), 10);
+}

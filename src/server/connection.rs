@@ -19,10 +19,10 @@ use super::frames::{Frame, Frames, evicted, too_slow};
 use super::seats::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
-use crate::metadata::{CLUSTER_NAME, Operation, ResourceType};
+use crate::metadata::{CLUSTER_NAME, ResourceType};
 use crate::metrics::{Stage, Stopwatch};
 use crate::runtime::{self, Detached, Event, Piece, Socket};
-use crate::shard::{Burden, Charge, Holder, Shard, Timers};
+use crate::shard::{Burden, Charge, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
@@ -179,7 +179,7 @@ impl Connection {
 
     async fn serve(&self, frame: Frame) -> Result<(), End> {
         let (holdings, held) = (&self.shard.holdings, frame.held_bytes());
-        let holder = self.caller.holder.get();
+        let holder = self.caller.holder();
         holdings.during(holder, held, pin!(self.answer(frame))).await.ok_or_else(evicted)?
     }
 
@@ -225,13 +225,10 @@ impl Connection {
             shard.ready().await;
         }
         let may = |operation| {
-            let verdict = shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME);
-            if verdict.is_ok() && operation == Operation::ClusterAction {
-                self.caller.holder.set(Holder::Broker);
-            }
-            verdict.is_ok()
+            shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME).is_ok()
         };
-        let reply = shard.control().serve_link(&self.caller.listener, call.frame, may).await;
+        let Caller { listener, broker, .. } = &*self.caller;
+        let reply = shard.control().serve_link(listener, broker, call.frame, may).await;
         let reply = reply.ok_or(Fault::UnknownApi(call.head.api_key))?;
         Ok(Started::Answered(vec![Piece::Framing(reply)]))
     }
@@ -280,7 +277,7 @@ impl Connection {
     async fn send(&self, pieces: Vec<Piece>) -> io::Result<()> {
         self.active_ms.set(Timers::now_ms());
         let (Shard { holdings, timers, .. }, burden) = (&*self.shard, Burden::of(&pieces));
-        let holder = self.caller.holder.get();
+        let holder = self.caller.holder();
         let sent = holdings.during_send(timers, holder, burden, pin!(self.transmit(pieces))).await;
         sent.ok_or_else(evicted)?
     }

@@ -11,8 +11,9 @@ use kafka_protocol::protocol::Request;
 use tokio::sync::Semaphore;
 
 use super::{Shard, Timers};
-use crate::client::{BROKER_CLIENT_ID_PREFIX, Connection, Stream};
+use crate::client::{Connection, Stream};
 use crate::ids::{BrokerEpoch, BrokerId};
+use crate::link;
 use crate::runtime::Socket;
 
 /// For each API. Further calls wait for their turn.
@@ -106,10 +107,14 @@ impl Shard {
                     if let Some(session) = security.tls_session(&endpoint.host)? {
                         socket.secure(session, &self.services.handshakes).await?;
                     }
-                    let client_id = format!("{BROKER_CLIENT_ID_PREFIX}{}", self.broker());
+                    let client_id = format!("kring-broker-{}", self.broker());
                     let stream = PeerStream { socket, is_answered: Rc::default() };
                     let mut connection = Connection::new(stream, client_id);
                     connection.log_in(security.login.as_ref()).await.map_err(io::Error::other)?;
+                    let token = self.control().token(view.own_epoch.unwrap_or(BrokerEpoch::NONE));
+                    link::authenticate(connection.stream(), token)
+                        .await
+                        .map_err(io::Error::other)?;
                     connection.stream().is_answered = is_answered;
                     return Ok(connection);
                 }

@@ -4,39 +4,41 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use kring::config::{Config, Login, Mechanism, Secret};
+use kring::config::{Login, Mechanism, Secret, Security};
 use kring::metadata::Credentials;
-use kring::security::sasl::{Authenticator, Claim, Exchange, Step};
+use kring::security::sasl::{Authenticator, Claim, Exchange, Step, derive_credentials};
 
 use super::{SEPARATOR, parts, within};
 
 const USER: &str = "a,b";
 const PASSWORD: &str = "pw";
+const SEED: &str = "seed";
 
-static AUTHENTICATOR: LazyLock<Authenticator> = LazyLock::new(|| {
-    let settings = [("user", USER), ("password", PASSWORD)]
-        .map(|(key, value)| format!("kring.scram.first.{key}={value}"));
-    Authenticator::new("seed".into(), Config::load(None, &settings).unwrap().0.security())
+static STORED: LazyLock<Credentials> = LazyLock::new(|| {
+    let mut stored = Credentials::default();
+    stored.set(&USER.into(), derive_credentials(SEED, USER, &Secret::new(PASSWORD)));
+    stored
 });
 
 /// Says whether either side took the first message.
 pub fn check(input: &[u8]) -> bool {
-    let authenticator = LazyLock::force(&AUTHENTICATOR);
-    let converse = |mechanism| serve(authenticator, mechanism, input) | log_in(mechanism, input);
+    let stored = LazyLock::force(&STORED);
+    let converse = |mechanism| serve(stored, mechanism, input) | log_in(mechanism, input);
     within(16_384 + 512 * input.len(), || Mechanism::ALL.map(converse).contains(&true))
 }
 
 /// Only PLAIN can be passed without computing a proof, and only with the password.
-fn serve(authenticator: &Authenticator, mechanism: Mechanism, input: &[u8]) -> bool {
+fn serve(stored: &Credentials, mechanism: Mechanism, input: &[u8]) -> bool {
     let users = BTreeMap::from([(USER.to_owned(), Secret::new(PASSWORD))]);
-    let (stored, mut exchange) = (Credentials::default(), Exchange::start(mechanism, &users));
+    let authenticator = Authenticator::new(SEED.into(), &Security::default());
+    let mut exchange = Exchange::start(mechanism, &users);
     let mut nonce = None;
     for message in parts(input) {
         let message = with_nonce(message, nonce.as_deref().unwrap_or("%"));
         let announced = exchange.scram_user(&message);
         let credential = |user: &str, variant| {
             assert_eq!(announced.as_deref(), Some(user), "another user's credential is fetched");
-            authenticator.credential(Some(&stored), false, user, variant)
+            authenticator.credential(Some(stored), false, user, variant)
         };
         match exchange.step(&message, credential) {
             Ok(Step::Challenge(text)) => nonce = Some(nonce_in(&text)),

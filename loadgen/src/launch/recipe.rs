@@ -177,10 +177,11 @@ impl Recipe {
         match self.size.product {
             Product::Kring => {
                 all.extend(settings([("broker.id", &id_text), ("kring.http.listener", "")]));
-                all.extend(
-                    self.has_keeper()
-                        .then(|| ("zookeeper.connect".into(), format!("127.0.0.1:{keeper_port}"))),
-                );
+                if self.has_keeper() {
+                    all.insert("zookeeper.connect".into(), format!("127.0.0.1:{keeper_port}"));
+                    // This ZooKeeper listens on loopback, and goes with the run.
+                    all.entry("zookeeper.set.acl".into()).or_insert_with(|| "false".into());
+                }
             }
             Product::Kafka if self.has_keeper() => {
                 all.extend(quorum(id, "broker", KAFKA_CONTROLLER_ID, keeper_port))

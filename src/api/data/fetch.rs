@@ -16,11 +16,12 @@ use uuid::Uuid;
 use super::leader_hint::leader_hint;
 use crate::api::{Api, Call, Context, Fault, Started};
 use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use crate::link::BrokerIdentity;
 use crate::metadata::{CLUSTER_NAME, QuotaKind, ResourceType};
 use crate::protocol::encode_fetch_response;
 use crate::runtime::Piece;
 use crate::shard::{
-    Fetch, FetchAnswer, Fetched, Holder, PartitionAnswer, Position, Reader, TopicKey, Wanted,
+    Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted,
 };
 use crate::storage::Records;
 
@@ -50,13 +51,12 @@ async fn start(call: Call) -> Result<Started, Fault> {
     let lists_aborted = matches!(fetch.reader, Reader::Consumer { read_committed: true, .. });
     let mut response = FetchResponse::default();
     let mut records = Vec::new();
-    let is_broker = !is_consumer && context.check(ResourceType::Cluster, CLUSTER_NAME).is_ok();
-    let outcome = match fetch.reader {
-        Reader::Follower { .. } if !is_broker => {
-            Ok(Box::pin(refuse_follower(fetch, &context)).await)
-        }
-        _ if must_wait => Ok(FetchAnswer { session_id: 0, partitions: Vec::new() }),
-        _ => context.shard.fetch(fetch).await,
+    let refusal = check_follower(&fetch.reader, &context).err();
+    let is_broker = !is_consumer && refusal.is_none();
+    let outcome = match refusal {
+        Some(error) => Ok(Box::pin(refuse_follower(fetch, error, &context)).await),
+        None if must_wait => Ok(FetchAnswer { session_id: 0, partitions: Vec::new() }),
+        None => context.shard.fetch(fetch).await,
     };
     match outcome {
         Ok(answer) => {
@@ -68,7 +68,6 @@ async fn start(call: Call) -> Result<Started, Fault> {
     }
     let sizes: Vec<_> = records.iter().map(|records| records.size).collect();
     if is_broker {
-        context.caller.holder.set(Holder::Broker);
         context.caller.tenant.excuse();
     } else {
         let framing = || response.compute_size(context.version).unwrap_or(0);
@@ -80,15 +79,24 @@ async fn start(call: Call) -> Result<Started, Fault> {
     Ok(Started::Answered(interleave(&frame, gaps, records)))
 }
 
+/// A follower's fetch moves the watermark, so it must come from the process that it names. The
+/// errors are Kafka's, for a caller without the right and for one that is no replica.
+fn check_follower(reader: &Reader, context: &Context) -> Result<(), ResponseError> {
+    let Reader::Follower { broker, broker_epoch: epoch } = *reader else { return Ok(()) };
+    let permit = context.check(ResourceType::Cluster, CLUSTER_NAME);
+    permit.or(Err(ResponseError::TopicAuthorizationFailed))?;
+    match context.caller.broker.get() == Some(BrokerIdentity { broker, epoch }) {
+        true => Ok(()),
+        false => Err(ResponseError::NotLeaderOrFollower),
+    }
+}
+
 /// It gets no session, which could push out a real follower's. The pause is for a broker that lacks
 /// its right, since followers leave all waiting to their leader.
-async fn refuse_follower(fetch: Fetch, context: &Context) -> FetchAnswer {
+async fn refuse_follower(fetch: Fetch, error: ResponseError, context: &Context) -> FetchAnswer {
     context.shard.timers.sleep(fetch.max_wait_ms.min(LONGEST_REFUSAL_PAUSE_MS)).await;
-    let refuse = |Wanted { topic, index, .. }| PartitionAnswer {
-        topic,
-        index,
-        outcome: Err(ResponseError::TopicAuthorizationFailed),
-    };
+    let refuse =
+        |Wanted { topic, index, .. }| PartitionAnswer { topic, index, outcome: Err(error) };
     FetchAnswer { session_id: 0, partitions: fetch.wanted.into_iter().map(refuse).collect() }
 }
 

@@ -89,11 +89,12 @@ impl Security {
         if let Some(user) = given.get("kring.scram.first.user").filter(|_| !security.has_scram()) {
             let message = format!("{} has no effect. No listener has SCRAM.", user.key);
             warnings.push(user.place.warning(message));
+            security.first_user = None;
         }
         Ok(security)
     }
 
-    fn has_scram(&self) -> bool {
+    pub(super) fn has_scram(&self) -> bool {
         let listeners = self.listeners.values().filter_map(|listener| listener.sasl.as_ref());
         listeners.flat_map(SaslListener::mechanisms).any(|it| it != Mechanism::Plain)
     }
@@ -113,6 +114,15 @@ impl Security {
     /// None for a PLAINTEXT listener.
     pub fn listener(&self, name: &str) -> Option<&ListenerSecurity> {
         self.listeners.get(name)
+    }
+
+    pub fn protocol_name(&self, listener: &str) -> &'static str {
+        match self.listener(listener).map(|it| (it.sasl.is_some(), it.tls.is_some())) {
+            Some((true, true)) => "SASL_SSL",
+            Some((true, false)) => "SASL_PLAINTEXT",
+            Some((false, true)) => "SSL",
+            Some((false, false)) | None => "PLAINTEXT",
+        }
     }
 
     /// The value of a key that is a password, unless it is missing or empty.

@@ -13,6 +13,8 @@ pub const JAAS_FILE_KEY: &str = "java.security.auth.login.config";
 const JAAS_KEY: &str = "sasl.jaas.config";
 const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const SERVER_SECTION: &str = "KafkaServer";
+/// As for any stored user.
+const MAX_USER_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
@@ -107,6 +109,9 @@ pub fn first_user(given: &Given) -> Result<Option<(String, Secret)>, ConfigError
     const KEYS: [&str; 2] = ["kring.scram.first.user", "kring.scram.first.password"];
     let password = given.scoped().map(|(_, entry)| entry).find(|entry| entry.key == KEYS[1]);
     match (given.get(KEYS[0]), password.filter(|it| !it.secret.expose().is_empty())) {
+        (Some(user), _) if user.value.len() > MAX_USER_BYTES => {
+            Err(user.error(format!("must be at most {MAX_USER_BYTES} bytes long")))
+        }
         (Some(user), Some(password)) => Ok(Some((user.value.clone(), password.secret.clone()))),
         (Some(user), None) => Err(user.error(format!("needs {}", KEYS[1]))),
         (None, Some(password)) => Err(password.error(format!("needs {}", KEYS[0]))),

@@ -66,8 +66,8 @@ area! { authentication, "TLS and SASL",
     sasl_server_max_receive_size: usize = broker("sasl.server.max.receive.size", int(1..)).default("16384");
     /// A SASL connection must log in again after this long; 0 means never.
     connections_max_reauth_ms: i64 = broker("connections.max.reauth.ms", long(0..)).default("0");
-    /// A SCRAM user that exists before any is stored, and can create the others.
+    /// A SCRAM user that can create the others. It is stored once, and stays deleted if you delete it.
     scram_first_user: Option<String> = broker("kring.scram.first.user", TEXT);
-    /// Its password, until a credential is stored under its name.
+    /// The password that it is stored with.
     scram_first_password: Hidden = broker("kring.scram.first.password", PASSWORD);
 }

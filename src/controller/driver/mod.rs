@@ -28,8 +28,11 @@ use crate::config::Config;
 use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, DirectoryId, PartitionId};
 use crate::link::{Load, Registrant, Reply, Request};
 use crate::metadata::zookeeper::{BrokerNode, Session};
-use crate::metadata::{EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store};
+use crate::metadata::{
+    ClusterSecret, EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store,
+};
 use crate::replication::ReplicaPosition;
+use crate::security::sasl;
 
 /// Longer than a takeover from a frozen controller, with the default settings.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(8);
@@ -79,21 +82,27 @@ impl ControlPlane {
         config: Arc<Config>,
         known_cluster: Option<ClusterId>,
     ) -> Result<Self, ControlError> {
-        let (backing, cluster) = if config.zookeeper_connect.is_some() {
-            let (session, cluster) = seat::open_first_session(&config, known_cluster).await?;
-            (Backing::ZooKeeper(session), cluster)
+        let (backing, cluster, secret) = if config.zookeeper_connect.is_some() {
+            let (session, cluster, secret) =
+                seat::open_first_session(&config, known_cluster).await?;
+            (Backing::ZooKeeper(session), cluster, secret)
         } else {
             let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
             let (store, cluster) = EmbeddedStore::open(&config.log_dirs, known_cluster)?;
             ControlError::check_sequence(store.read_sequence().await?, marked)?;
-            (Backing::Embedded(store), cluster)
+            let secret = store.secret()?;
+            (Backing::Embedded(store), cluster, secret)
         };
-        let (handle, queues) = ControlHandle::new(config.clone(), cluster);
+        let (handle, queues) = ControlHandle::new(config.clone(), cluster, secret);
         Ok(Self { config, backing, handle, queues })
     }
 
     pub fn cluster_id(&self) -> ClusterId {
         self.handle.cluster()
+    }
+
+    pub fn secret(&self) -> &ClusterSecret {
+        self.handle.secret()
     }
 
     pub fn handle(&self) -> ControlHandle {
@@ -184,11 +193,14 @@ impl Membership {
     ) -> Result<Self, ControlError> {
         let listener = config.inter_broker_listener_name.clone();
         let link = registration.endpoints.iter().find(|endpoint| endpoint.listener == listener);
+        let with_protocol =
+            |it: &Endpoint| (it.listener.clone(), config.security().protocol_name(&it.listener));
         let own = BrokerNode {
             id: config.node_id,
             incarnation: handle.incarnation(),
             directories: registration.directories.clone(),
             endpoints: registration.endpoints.clone(),
+            protocols: registration.endpoints.iter().map(with_protocol).collect(),
             link: link.ok_or(ControlError::NoLinkListener { listener })?.clone(),
             rack: config.broker_rack.clone(),
         };
@@ -208,6 +220,10 @@ impl Membership {
 async fn register(node: &Node, registration: Registration) -> Result<(), ControlError> {
     let id = node.config.node_id;
     let minimum = node.config.topic(&Overrides::new()).min_insync_replicas;
+    let first_user = node.config.security().first_user.as_ref().map(|(user, password)| {
+        let seed = node.handle.secret().salt_seed();
+        (user.as_str().into(), sasl::derive_credentials(&seed, user, password))
+    });
     let registrant = Registrant {
         id,
         epoch: node.epoch,
@@ -216,6 +232,7 @@ async fn register(node: &Node, registration: Registration) -> Result<(), Control
         min_insync_replicas: minimum as usize,
         lost_nothing: registration.lost_nothing,
         replicas: registration.replicas,
+        first_user,
     };
     match node.call_and_apply(Request::Register(registrant)).await {
         Reply::Done(_) => Ok(()),

@@ -164,7 +164,10 @@ impl Node {
                 Ok(Reply::NotController | Reply::Unavailable) => {}
                 Ok(reply) => return Some(reply),
                 Err(LinkError::TooLarge) => return Some(Reply::TooLarge),
-                Err(LinkError::Denied(reason)) => self.on_denial(reason).await,
+                Err(LinkError::Denied(reason)) => {
+                    self.on_denial(ControlError::Denied { reason }).await
+                }
+                Err(LinkError::OtherSecret) => self.on_denial(ControlError::OtherSecret).await,
                 Err(error) => debug!(%error, "cannot reach the controller"),
             }
             sleep(RETRY_DELAY).await;
@@ -178,8 +181,7 @@ impl Node {
     }
 
     /// A broker that has served goes on, as it would beside a controller that it cannot reach.
-    async fn on_denial(&self, reason: String) {
-        let error = ControlError::Denied { reason };
+    async fn on_denial(&self, error: ControlError) {
         match self.image() {
             Some(_) => warn!("{error}"),
             None => self.fail(error),
@@ -205,7 +207,7 @@ impl Node {
             let idle = self.idle.borrow_mut().pop();
             let mut connection = match idle {
                 Some(connection) => connection,
-                None => Connection::open(endpoint, &self.config.security().inter_broker).await?,
+                None => self.connect(endpoint).await?,
             };
             let reply = connection.call(&call).await?;
             let mut idle = self.idle.borrow_mut();
@@ -220,6 +222,13 @@ impl Node {
             self.idle.take();
         }
         outcome
+    }
+
+    async fn connect(&self, endpoint: &Endpoint) -> Result<Connection, LinkError> {
+        let mut connection =
+            Connection::open(endpoint, &self.config.security().inter_broker).await?;
+        connection.authenticate(self.handle.token(self.epoch)).await?;
+        Ok(connection)
     }
 
     fn note(&self, epoch: ControllerEpoch, outcome: &Result<Reply, LinkError>) {

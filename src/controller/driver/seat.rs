@@ -18,7 +18,7 @@ use crate::controller::rules::{Input, Takeover};
 use crate::ids::{BrokerEpoch, BrokerId, ClusterId};
 use crate::link::Reply;
 use crate::metadata::zookeeper::{BrokerNode, Session, Subtree, TreeStore, Watch};
-use crate::metadata::{Image, SequenceMark, Store, StoreError};
+use crate::metadata::{ClusterSecret, Image, SequenceMark, Store, StoreError};
 
 /// After a failure, so that a lasting one is neither a busy loop nor a flood in the log.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -27,17 +27,20 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub(super) async fn open_first_session(
     config: &Config,
     known_cluster: Option<ClusterId>,
-) -> Result<(Session, ClusterId), ControlError> {
+) -> Result<(Session, ClusterId, ClusterSecret), ControlError> {
     let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
     let patience_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
     let deadline = Instant::now() + Duration::from_millis(patience_ms.into());
     loop {
         let open = async {
             let (session, cluster) = open_session(config, known_cluster, marked).await?;
-            if config.zookeeper_set_acl {
-                session.secure_tree().await?;
+            match config.zookeeper_set_acl {
+                Some(true) => session.secure_tree().await?,
+                Some(false) => {}
+                None => session.check_exposure(cluster).await?,
             }
-            Ok::<_, ControlError>((session, cluster))
+            let secret = session.secret().await?;
+            Ok::<_, ControlError>((session, cluster, secret))
         };
         match open.await {
             Err(ControlError::Store(error))
@@ -65,7 +68,7 @@ pub(super) async fn claim_first(
             }
             outcome => return outcome,
         }
-        (*session, _) = open_first_session(config, Some(cluster)).await?;
+        (*session, ..) = open_first_session(config, Some(cluster)).await?;
     }
 }
 

@@ -37,7 +37,10 @@ impl Draft<'_> {
         self.judge_replicas(&registrant);
         // The epoch is stored after the verdicts. Until then the broker takes no role, and a
         // controller that finds only some of them stored is asked again.
-        let Registrant { endpoints, rack, min_insync_replicas, .. } = registrant;
+        let Registrant { endpoints, rack, min_insync_replicas, first_user, .. } = registrant;
+        if let Some((user, credentials)) = first_user {
+            self.create_first_user(user, credentials);
+        }
         let broker =
             Broker { epoch, endpoints, rack, fenced: false, stopping: false, min_insync_replicas };
         self.push_setting(Change::Broker { id, broker });

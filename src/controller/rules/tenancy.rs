@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use tracing::{info, warn};
 
 use super::draft::Draft;
+use crate::config::{Mechanism, OPEN_TREE_ADVICE};
 use crate::link::{DeletedAcls, Outcome, Refusal};
 use crate::metadata::{
     AclBinding, AclEntry, AclFilter, Change, MAX_PATTERN_BYTES, QuotaEntity, QuotaKind,
-    ResourcePattern, ScramCredential, ScramMechanism, TenancyChange,
+    ResourcePattern, ScramCredential, ScramMechanism, TenancyChange, UserCredentials,
 };
 
 const MAX_ACLS: usize = 200_000;
@@ -21,6 +23,7 @@ const MAX_DELETED_ACLS: usize = 10_000;
 
 impl Draft<'_> {
     pub fn create_acls(&mut self, pattern: ResourcePattern, mut entries: Vec<AclEntry>) -> Outcome {
+        self.check_tree()?;
         let stored = self.image.acls.get(&pattern);
         entries.extend_from_slice(stored);
         entries.sort_unstable();
@@ -72,6 +75,7 @@ impl Draft<'_> {
     ) -> Outcome {
         let mut credentials = self.image.credentials.of_user(&user).cloned().unwrap_or_default();
         if let Some(credential) = credential {
+            self.check_tree()?;
             if credentials.is_empty() {
                 check_room(self.image.credentials.users().len() + 1, MAX_USERS, "SCRAM users")?;
             }
@@ -79,9 +83,30 @@ impl Draft<'_> {
         } else if credentials.remove(&mechanism).is_none() {
             let message = "Attempt to delete a user credential that does not exist";
             return Err(Refusal::new(ResponseError::ResourceNotFound, message));
+        } else if credentials.is_empty() && self.is_brokers_user(&user) {
+            // The password in their settings would hold again.
+            let message = "The brokers log in as this user. Give them another one first.";
+            return Err(Refusal::new(ResponseError::PolicyViolation, message));
         }
         self.push(Change::Tenancy(TenancyChange::Credentials { user, credentials }));
         Ok(None)
+    }
+
+    /// Does so once for each name, or a deleted user would return with the next start.
+    pub fn create_first_user(&mut self, user: Arc<str>, credentials: UserCredentials) {
+        if self.image.first_users.contains(&user) {
+            return;
+        }
+        let users = self.image.credentials.users().len().max(self.image.first_users.len());
+        if let Err(refusal) = check_room(users + 1, MAX_USERS, "SCRAM users") {
+            return warn!(?user, "cannot store kring.scram.first.user: {refusal}");
+        }
+        if self.image.credentials.of_user(&user).is_none() {
+            info!(?user, "storing kring.scram.first.user");
+            let user = user.clone();
+            self.push(Change::Tenancy(TenancyChange::Credentials { user, credentials }));
+        }
+        self.push(Change::Tenancy(TenancyChange::FirstUser { user }));
     }
 
     pub fn alter_quotas(
@@ -105,6 +130,22 @@ impl Draft<'_> {
         }
         self.push(Change::Tenancy(TenancyChange::Quotas { entity, limits }));
         Ok(None)
+    }
+
+    fn is_brokers_user(&self, user: &str) -> bool {
+        let login = self.config.security().inter_broker.login.as_ref();
+        login.is_some_and(|login| login.user == user && login.mechanism != Mechanism::Plain)
+    }
+
+    fn check_tree(&self) -> Result<(), Refusal> {
+        if self.config.zookeeper_connect.is_some() && self.config.zookeeper_set_acl.is_none() {
+            let message = format!(
+                "Every client of ZooKeeper could read and change this. On all brokers, \
+                 {OPEN_TREE_ADVICE}."
+            );
+            return Err(Refusal::new(ResponseError::PolicyViolation, message));
+        }
+        Ok(())
     }
 }
 

@@ -5,8 +5,10 @@ use futures_util::future::try_join_all;
 use tracing::{info, warn};
 use zookeeper_client::{Acl, Acls, CreateMode, CreateOptions, Error, Permission};
 
-use super::{Session, nodes};
-use crate::metadata::StoreError;
+use super::Session;
+use super::nodes::{self, SecretNode};
+use crate::ids::ClusterId;
+use crate::metadata::{ClusterSecret, Image, StoreError};
 
 const WORLD: &str = "world";
 const NODES_AT_ONCE: usize = 500;
@@ -17,11 +19,19 @@ static READABLE: [Acl; 2] = [
     Acl::new_const(Permission::READ, WORLD, "anyone"),
 ];
 
-const SECRET_SUBTREES: [&str; 3] = [nodes::USERS, nodes::BROKER_CONFIGS, "/kring/config/brokers"];
+const SECRET_SUBTREES: [&str; 5] = [
+    nodes::USERS,
+    nodes::BROKER_CONFIGS,
+    nodes::SECRET,
+    nodes::FIRST_USERS,
+    "/kring/config/brokers",
+];
 
 /// All that is ours but `/kring` itself, whose other children may be chroots, and `/consumers`,
 /// which is for old clients to write.
-const SUBTREES: [&str; 14] = [
+const SUBTREES: [&str; 16] = [
+    nodes::SECRET,
+    nodes::FIRST_USERS,
     nodes::CONFIG,
     nodes::LITERAL_ACLS,
     nodes::EXTENDED_ACLS,
@@ -57,6 +67,32 @@ impl Session {
             }
             Err(Error::NoNode) => Ok(false),
             Err(error) => Err(self.refusal(error)),
+        }
+    }
+
+    /// Makes it if the tree has none.
+    pub async fn secret(&self) -> Result<ClusterSecret, StoreError> {
+        loop {
+            if let [Some(node)] = self.read([nodes::SECRET]).await? {
+                return Ok(self.parse::<SecretNode>(nodes::SECRET, Some(&node))?.secret);
+            }
+            let node = nodes::encode(&SecretNode { version: 1, secret: ClusterSecret::random() });
+            match self.client.create(nodes::SECRET, &node, &self.persistent(nodes::SECRET)).await {
+                Ok(_) | Err(Error::NodeExists) => {}
+                Err(error) => return Err(self.refusal(error)),
+            }
+        }
+    }
+
+    /// Refuses an open tree that holds credentials or access rules.
+    pub async fn check_exposure(&self, cluster: ClusterId) -> Result<(), StoreError> {
+        let mut exposed = Image::empty(cluster);
+        if !self.is_secured {
+            self.load_tenancy(&mut exposed).await?;
+        }
+        match exposed.acls.is_empty() && exposed.credentials.users().len() == 0 {
+            true => Ok(()),
+            false => Err(StoreError::Exposed { place: self.place.clone() }),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The ephemeral nodes: each broker's own, and the controller's seat.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,8 @@ pub struct BrokerNode {
     pub incarnation: Uuid,
     pub directories: Vec<DirectoryId>,
     pub endpoints: Vec<Endpoint>,
+    /// The security protocol of each listener.
+    pub protocols: BTreeMap<String, &'static str>,
     /// The one that other brokers use.
     pub link: Endpoint,
     pub rack: Option<String>,
@@ -158,14 +160,12 @@ impl Session {
             true => format!("{listener}://[{host}]:{port}"),
             false => format!("{listener}://{host}:{port}"),
         };
-        let protocol = |endpoint: &Endpoint| (endpoint.listener.clone(), json!("PLAINTEXT"));
         nodes::encode(&json!({
             "version": 5,
             "host": own.link.host,
             "port": own.link.port,
             "endpoints": own.endpoints.iter().map(url).collect::<Vec<_>>(),
-            "listener_security_protocol_map":
-                own.endpoints.iter().map(protocol).collect::<serde_json::Map<_, _>>(),
+            "listener_security_protocol_map": own.protocols,
             "rack": own.rack,
             "jmx_port": -1,
             "features": {},

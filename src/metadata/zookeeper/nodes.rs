@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tenancy::acl_folders;
 use crate::ids::{BrokerId, ControllerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
-use crate::metadata::{Overrides, PartitionState, Topic};
+use crate::metadata::{ClusterSecret, Overrides, PartitionState, Topic};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -17,6 +17,8 @@ pub const SEQUENCE: &str = "/kring/sequence";
 pub const BROKER_RECORDS: &str = "/kring/brokers";
 /// A persistent node for each broker id, whose version guards the ephemeral one.
 pub const CLAIMS: &str = "/kring/claims";
+pub const SECRET: &str = "/kring/secret";
+pub const FIRST_USERS: &str = "/kring/first_users";
 pub const BALANCER_RUN: &str = "/kring/balancer/run";
 pub const BALANCER_ROUNDS: &str = "/kring/balancer/rounds";
 pub const BALANCER_PAGES: &str = "/kring/balancer/steps";
@@ -42,7 +44,7 @@ pub const EXTENDED_ACLS: &str = "/kafka-acl-extended";
 pub const PREFIXED_ACLS: &str = "/kafka-acl-extended/prefixed";
 pub const CONSUMERS: &str = "/consumers";
 
-const FOLDERS: [&str; 20] = [
+const FOLDERS: [&str; 21] = [
     "/cluster",
     "/brokers",
     BROKER_IDS,
@@ -58,6 +60,7 @@ const FOLDERS: [&str; 20] = [
     CONSUMERS,
     BROKER_RECORDS,
     CLAIMS,
+    FIRST_USERS,
     "/kring/balancer",
     BALANCER_PAGES,
     "/kring/config",
@@ -107,6 +110,12 @@ pub fn timestamp() -> String {
 #[derive(Serialize, Deserialize)]
 pub struct FormatNode {
     pub format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SecretNode {
+    pub version: u32,
+    pub secret: ClusterSecret,
 }
 
 /// Any of the balancer's nodes.

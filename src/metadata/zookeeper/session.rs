@@ -221,7 +221,7 @@ impl Session {
             .and_then(|outcome| outcome.map_err(|error| error.to_string()))
             .map_err(unreachable)?;
         let place = format!("the ZooKeeper tree at {servers}");
-        Ok(Self { client, place, is_secured: config.zookeeper_set_acl })
+        Ok(Self { client, place, is_secured: config.zookeeper_set_acl == Some(true) })
     }
 
     async fn read_cluster(&self) -> Result<Option<ClusterId>, StoreError> {

@@ -56,6 +56,9 @@ impl TenancyWrites {
                     self.0.insert(format!("{folder}/{}", node_name(client_id)), node);
                 }
             }
+            TenancyChange::FirstUser { user } => {
+                self.0.insert(format!("{}/{}", nodes::FIRST_USERS, escape(user)), Some(Vec::new()));
+            }
         }
     }
 
@@ -117,6 +120,8 @@ impl Session {
                 Arc::make_mut(&mut image.acls).set(&pattern, acls);
             }
         }
+        let first_users = self.children(nodes::FIRST_USERS).await?;
+        image.first_users = Arc::new(first_users.iter().filter_map(|it| unescape(it)).collect());
         let users = self.read_children(nodes::USERS).await?;
         let mut folders = vec![(None, nodes::CLIENTS.to_owned())];
         for (name, path, node) in users {

@@ -7,4 +7,4 @@ mod server;
 mod tests;
 
 pub use client::{BadServer, Claim};
-pub use server::{Authenticator, Exchange, Refused, Step};
+pub use server::{Authenticator, Exchange, Refused, Step, derive_credentials};

@@ -6,17 +6,16 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::scram::{self, USUAL_ITERATIONS};
-use crate::config::{Mechanism, Secret, Security};
-use crate::metadata::{Credentials, ScramCredential, ScramMechanism};
+use crate::config::{Login, Mechanism, Secret, Security};
+use crate::metadata::{Credentials, ScramCredential, ScramMechanism, UserCredentials};
 
 /// Kafka's tools make salts of about this many digits and letters.
 const SALT_CHARACTERS: usize = 25;
 
-/// Knows the SCRAM users of the settings, and makes up those that do not exist.
+/// Knows the brokers' own SCRAM user, and makes up those that do not exist.
 pub struct Authenticator {
-    /// The same on every broker and after a restart. It is no password, since salts are shown to anybody.
+    /// The same on every broker and after a restart. Whoever knew it could tell the made-up salts.
     seed: String,
-    first_user: Credentials,
     own_user: Credentials,
 }
 
@@ -48,24 +47,11 @@ impl Authenticator {
     pub fn new(seed: String, security: &Security) -> Self {
         let own =
             security.inter_broker.login.as_ref().filter(|it| it.mechanism != Mechanism::Plain);
-        let derive = |user: Option<(&String, &Secret)>| {
-            let mut credentials = Credentials::default();
-            if let Some((user, password)) = user {
-                let all = ScramMechanism::VALUES.map(|variant| {
-                    let salt = salt(&seed, user, variant);
-                    let salted = scram::salted(variant, password, &salt, USUAL_ITERATIONS);
-                    let from = ScramCredential::from_salted_password;
-                    (variant, from(variant, &salt, USUAL_ITERATIONS, &salted))
-                });
-                credentials.set(&user.as_str().into(), all.into());
-            }
-            credentials
-        };
-        Self {
-            first_user: derive(security.first_user.as_ref().map(|(user, it)| (user, it))),
-            own_user: derive(own.map(|login| (&login.user, &login.password))),
-            seed,
+        let mut own_user = Credentials::default();
+        if let Some(Login { user, password, .. }) = own {
+            own_user.set(&user.as_str().into(), derive_credentials(&seed, user, password));
         }
+        Self { seed, own_user }
     }
 
     /// A user with any stored credential has only those. Brokers must be able to log in to each
@@ -78,8 +64,7 @@ impl Authenticator {
         variant: ScramMechanism,
     ) -> ScramCredential {
         let own = Some(&self.own_user).filter(|_| is_between_brokers);
-        let sources = [stored, own, stored.and(Some(&self.first_user))];
-        let known = sources.into_iter().flatten().find_map(|it| it.of_user(user));
+        let known = [stored, own].into_iter().flatten().find_map(|it| it.of_user(user));
         // No digest equals an empty key, so no proof passes.
         let decoy = ScramCredential {
             salt: salt(&self.seed, user, variant),
@@ -89,6 +74,16 @@ impl Authenticator {
         };
         known.and_then(|it| it.get(&variant)).cloned().unwrap_or(decoy)
     }
+}
+
+/// For a user of the settings. Its salts are those that it would have if it did not exist.
+pub fn derive_credentials(seed: &str, user: &str, password: &Secret) -> UserCredentials {
+    let derive = |variant| {
+        let salt = salt(seed, user, variant);
+        let salted = scram::salted(variant, password, &salt, USUAL_ITERATIONS);
+        (variant, ScramCredential::from_salted_password(variant, &salt, USUAL_ITERATIONS, &salted))
+    };
+    ScramMechanism::VALUES.map(derive).into()
 }
 
 fn salt(seed: &str, user: &str, variant: ScramMechanism) -> Vec<u8> {

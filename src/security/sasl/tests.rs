@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::config::{Config, Login, Mechanism, Secret};
-use crate::metadata::{Credentials, ScramCredential, ScramMechanism};
+use crate::config::{Login, Mechanism, Secret, Security};
+use crate::metadata::Credentials;
 
 const USER: &str = "a,b=2C";
 
@@ -10,25 +10,25 @@ fn login(mechanism: Mechanism, user: &str, password: &str) -> Login {
     Login { mechanism, user: user.into(), password: Secret::new(password) }
 }
 
-fn authenticator() -> Authenticator {
-    let settings =
-        [format!("kring.scram.first.user={USER}"), "kring.scram.first.password=pw".into()];
-    Authenticator::new("seed".into(), Config::load(None, &settings).unwrap().0.security())
+fn stored() -> Credentials {
+    let mut stored = Credentials::default();
+    stored.set(&USER.into(), derive_credentials("seed", USER, &Secret::new("pw")));
+    stored
 }
 
 /// Returns the user whom the server accepts, and its challenges.
 fn converse(
-    authenticator: &Authenticator,
-    stored: Option<&Credentials>,
+    stored: &Credentials,
     login: &Login,
     mut tamper: impl FnMut(String) -> Vec<u8>,
 ) -> (Option<String>, Vec<String>) {
+    let authenticator = Authenticator::new("seed".into(), &Security::default());
     let users = BTreeMap::from([(USER.to_owned(), Secret::new("pw"))]);
     let mut exchange = Exchange::start(login.mechanism, &users);
     let ((mut claim, mut message), mut challenges) = (Claim::start(login), Vec::new());
     loop {
         let credential =
-            |user: &str, variant| authenticator.credential(stored, false, user, variant);
+            |user: &str, variant| authenticator.credential(Some(stored), false, user, variant);
         match exchange.step(&tamper(message), credential) {
             Ok(Step::Challenge(text)) => {
                 let Ok(next) = claim.answer(text.as_bytes()) else { return (None, challenges) };
@@ -60,11 +60,11 @@ fn the_client_computes_the_example_of_rfc_7677() {
 
 #[test]
 fn an_unknown_user_looks_like_a_wrong_password() {
-    let (authenticator, stored) = (authenticator(), Credentials::default());
+    let stored = stored();
     for mechanism in Mechanism::ALL {
         let attempt = |user, password| {
             let login = login(mechanism, user, password);
-            let (user, challenges) = converse(&authenticator, Some(&stored), &login, Vec::from);
+            let (user, challenges) = converse(&stored, &login, Vec::from);
             let without_nonce = |text: &String| text.split_once(',').unwrap().1.to_owned();
             (user, challenges.iter().map(without_nonce).collect::<String>())
         };
@@ -76,24 +76,8 @@ fn an_unknown_user_looks_like_a_wrong_password() {
 }
 
 #[test]
-fn a_stored_credential_ends_the_first_password_for_both_mechanisms() {
-    let (authenticator, mut stored) = (authenticator(), Credentials::default());
-    let variant = ScramMechanism::Sha256;
-    let salted = scram::salted(variant, &Secret::new("new"), b"salt", 4096);
-    let credential = ScramCredential::from_salted_password(variant, b"salt", 4096, &salted);
-    stored.set(&USER.into(), [(variant, credential)].into());
-    let passes = |stored, mechanism, password| {
-        converse(&authenticator, stored, &login(mechanism, USER, password), Vec::from).0.is_some()
-    };
-    assert!(passes(Some(&stored), Mechanism::ScramSha256, "new"));
-    assert!(!passes(Some(&stored), Mechanism::ScramSha256, "pw"));
-    assert!(!passes(Some(&stored), Mechanism::ScramSha512, "pw"));
-    assert!(!passes(None, Mechanism::ScramSha512, "pw"), "nor before the store is known");
-}
-
-#[test]
 fn no_changed_byte_of_a_message_logs_in() {
-    let (authenticator, stored) = (authenticator(), Credentials::default());
+    let stored = stored();
     let mut random = fastrand::Rng::with_seed(1);
     for (mechanism, messages) in [(Mechanism::Plain, 1), (Mechanism::ScramSha256, 2)] {
         for _ in 0..100 {
@@ -106,7 +90,7 @@ fn no_changed_byte_of_a_message_logs_in() {
                 bytes
             };
             let login = login(mechanism, USER, "pw");
-            assert_eq!(converse(&authenticator, Some(&stored), &login, tamper).0, None);
+            assert_eq!(converse(&stored, &login, tamper).0, None);
         }
     }
 }

@@ -25,8 +25,10 @@ impl Shard {
             other_home => {
                 // A full fetch ends the session that it names, and starts the next one here.
                 if let (Some(home), id) = (other_home, fetch.session_id) {
-                    let access = fetch.access.clone();
-                    mailboxes.post(home, move |shard| shard.sessions.borrow_mut().end(id, &access));
+                    let (access, is_follower) = (fetch.access.clone(), fetch.reader.is_follower());
+                    mailboxes.post(home, move |shard| {
+                        shard.sessions.borrow_mut().end(id, &access, is_follower)
+                    });
                 }
                 Rc::clone(self).fetch_here(fetch).await
             }

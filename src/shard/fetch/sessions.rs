@@ -60,7 +60,7 @@ impl Sessions {
 
     pub(super) fn take(&mut self, fetch: &Fetch, now_ms: u64) -> Result<Session, ResponseError> {
         if !fetch.is_incremental() {
-            self.end(fetch.session_id, &fetch.access);
+            self.end(fetch.session_id, &fetch.access, fetch.reader.is_follower());
             let mut session = Session::new(
                 fetch.reader.is_follower(),
                 fetch.names_topics_by_id,
@@ -74,16 +74,13 @@ impl Sessions {
             return Ok(session);
         }
         let session = self
-            .owned(fetch.session_id, &fetch.access)
+            .owned(fetch.session_id, &fetch.access, fetch.reader.is_follower())
             .ok_or(ResponseError::FetchSessionIdNotFound)?;
         if session.next_epoch != fetch.session_epoch {
             return Err(ResponseError::InvalidFetchSessionEpoch);
         }
         if session.names_topics_by_id != fetch.names_topics_by_id {
             return Err(ResponseError::FetchSessionTopicIdError);
-        }
-        if session.is_follower != fetch.reader.is_follower() {
-            return Err(ResponseError::FetchSessionIdNotFound);
         }
         let mut session = self.remove(fetch.session_id).expect("it was just found");
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
@@ -105,15 +102,16 @@ impl Sessions {
         id
     }
 
-    pub(super) fn end(&mut self, id: i32, caller: &Access) {
-        if self.owned(id, caller).is_some() {
+    pub(super) fn end(&mut self, id: i32, caller: &Access, is_follower: bool) {
+        if self.owned(id, caller, is_follower).is_some() {
             self.remove(id);
         }
     }
 
     /// Ids are easy to guess, and a session knows the names of its topics.
-    fn owned(&self, id: i32, caller: &Access) -> Option<&Session> {
-        self.idle.peek(&id).map(|(session, _)| session).filter(|session| session.owner == *caller)
+    fn owned(&self, id: i32, caller: &Access, is_follower: bool) -> Option<&Session> {
+        let (session, _) = self.idle.peek(&id)?;
+        (session.owner == *caller && session.is_follower == is_follower).then_some(session)
     }
 
     fn remove(&mut self, id: i32) -> Option<Session> {

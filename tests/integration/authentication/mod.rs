@@ -6,6 +6,7 @@ mod clients;
 #[cfg(feature = "peers")]
 mod cluster;
 mod sasl;
+mod scram;
 mod tls;
 
 const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";

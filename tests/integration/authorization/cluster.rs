@@ -13,6 +13,7 @@ fn brokers_replicate_and_a_client_of_their_listener_is_no_broker() {
     let shared = [
         "inter.broker.listener.name=SASL_PLAINTEXT",
         "sasl.mechanism.inter.broker.protocol=PLAIN",
+        "zookeeper.set.acl=false",
         "transaction.state.log.num.partitions=1",
         "transaction.state.log.replication.factor=2",
     ];

@@ -3,7 +3,7 @@
 #[cfg(feature = "peers")]
 mod cluster;
 mod conformance;
-mod operators;
+pub mod operators;
 pub mod stage;
 #[cfg(feature = "peers")]
 mod tool;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::replicas::{identical_logs, topic_on, values};
+use crate::control::tree::Tree;
 use crate::harness::{
     Batch, Broker, Client, Cluster, Coordinator, Port, Program, ZooKeeper, eventually,
 };
@@ -45,6 +46,21 @@ fn each_listener_advertises_its_own_addresses() {
     assert_eq!(values(&identical_logs(&cluster, &topic, 0, &[0, 1, 2])), ["from outside"]);
     let coordinator = client.coordinator(Coordinator::Group, "group").stream.peer_addr().unwrap();
     assert!(ports.iter().any(|port| port.number() == coordinator.port()));
+}
+
+#[test]
+fn the_tree_names_each_listeners_protocol() {
+    let settings = [
+        "listeners={listeners},OUTSIDE://127.0.0.1:0",
+        "listener.security.protocol.map=OUTSIDE:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms=SCRAM-SHA-256",
+        "zookeeper.set.acl=false",
+    ];
+    let cluster = Cluster::start(1, &settings);
+    assert_eq!(
+        Tree::at(&cluster.zookeeper_connect).json("/brokers/ids/0")["listener_security_protocol_map"],
+        serde_json::json!({"PLAINTEXT": "PLAINTEXT", "OUTSIDE": "SASL_PLAINTEXT"})
+    );
 }
 
 #[test]

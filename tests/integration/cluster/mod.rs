@@ -7,6 +7,7 @@ mod commitment;
 mod damage;
 mod disks;
 mod failures;
+mod identity;
 mod listeners;
 mod moves;
 mod recovery;

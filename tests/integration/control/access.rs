@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::ResponseError::PolicyViolation;
 use zookeeper_client::{Client, Error, Permission};
 
 use super::refusal_of;
-use super::tree::block_on;
+use super::tree::{Tree, block_on};
 use crate::conformance::steps::{BROKER_RESOURCE, describe_request};
-use crate::harness::{Broker, Cluster, eventually_ok};
+use crate::harness::{Broker, Cluster, ZooKeeper, eventually_ok};
 use crate::tenants::wire::{upsert, upsertion};
 
 const SECURED: [&str; 3] = [
@@ -41,12 +42,11 @@ fn assert_secured(cluster: &Cluster, user: &str) {
     assert_eq!(upsert(&cluster.client(), upsertion(user, 1, 4096)), None);
     let rights = public_rights(&cluster.zookeeper_connect);
     assert!(rights.contains_key(&format!("/config/users/{user}")), "{rights:?}");
+    let secrets = ["/config/users", "/config/brokers", "/kring/secret", "/kring/first_users"];
     for (path, public) in rights {
         let expected = match path.as_str() {
             "/consumers" => Permission::ALL,
-            _ if path.contains("/config/users") || path.contains("/config/brokers") => {
-                Permission::NONE
-            }
+            _ if secrets.iter().any(|secret| path.contains(secret)) => Permission::NONE,
             _ => Permission::READ,
         };
         assert_eq!(public, expected, "{path}");
@@ -73,7 +73,7 @@ fn a_new_tree_is_secured_and_only_its_password_starts_a_broker() {
 
 #[test]
 fn an_open_tree_is_secured_at_the_start_and_stays_so() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::start(1, &["zookeeper.set.acl=false"]);
     cluster.client().new_topic(2, &[]);
     assert_eq!(upsert(&cluster.client(), upsertion("alice", 2, 4096)), None);
 
@@ -84,4 +84,44 @@ fn an_open_tree_is_secured_at_the_start_and_stays_so() {
     cluster.brokers[0].set("zookeeper.set.acl=false");
     cluster.brokers[0].restart();
     assert_secured(&cluster, "carol");
+}
+
+#[test]
+fn scram_or_an_authorizer_on_an_open_tree_needs_the_operators_word() {
+    let authorizer =
+        ["authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"];
+    let scram = [
+        "listeners={listeners},SASL_PLAINTEXT://127.0.0.1:0",
+        "sasl.enabled.mechanisms=SCRAM-SHA-512",
+    ];
+    for settings in [&authorizer[..], &scram] {
+        let mut cluster = Cluster::start_on(&ZooKeeper::shared_chroot(), 0, settings);
+        let refused = cluster.add_broker().program().finish();
+        let refusal = refused.stderr;
+        assert_eq!(refused.status.code(), Some(2), "{refusal}");
+        assert!(
+            SECURED.iter().all(|it| refusal.contains(it.split('=').next().unwrap())),
+            "{refusal}"
+        );
+        assert_eq!(Tree::at(&cluster.zookeeper_connect).get("/kring"), None);
+
+        cluster.brokers[0].set("zookeeper.set.acl=false");
+        cluster.brokers[0].restart();
+    }
+}
+
+#[test]
+fn a_credential_neither_enters_an_open_tree_nor_stays_there_unnoticed() {
+    let mut cluster = Cluster::start(1, &[]);
+    assert_eq!(upsert(&cluster.client(), upsertion("alice", 1, 4096)), Some(PolicyViolation));
+    assert_eq!(Tree::at(&cluster.zookeeper_connect).get("/config/users/alice"), None);
+
+    cluster.brokers[0].set("zookeeper.set.acl=false");
+    cluster.brokers[0].restart();
+    assert_eq!(upsert(&cluster.client(), upsertion("alice", 1, 4096)), None);
+    let refusal = refusal_of(cluster.add_broker());
+    assert!(
+        refusal.contains("holds SCRAM credentials") && refusal.contains(SECURED[0]),
+        "{refusal}"
+    );
 }

@@ -30,7 +30,15 @@ async fn open(zookeeper_connect: &str) -> Session {
 fn node() -> BrokerNode {
     let link = Endpoint { listener: "PLAINTEXT".into(), host: "127.0.0.1".into(), port: 1 };
     let (id, incarnation) = (REPLICAS[0], Uuid::new_v4());
-    BrokerNode { id, incarnation, directories: vec![], endpoints: vec![], link, rack: None }
+    BrokerNode {
+        id,
+        incarnation,
+        directories: vec![],
+        endpoints: vec![],
+        protocols: [].into(),
+        link,
+        rack: None,
+    }
 }
 
 async fn elect(session: &Session) -> (TreeStore, Arc<Image>) {

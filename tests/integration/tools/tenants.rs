@@ -47,5 +47,6 @@ fn users_and_quotas_survive_a_kill_of_every_broker() {
     let mut standalone = [Broker::start(&[])];
     let mut shell = Shell::start(&standalone[0].address());
     set_restart_and_describe(&mut shell, &mut standalone);
-    set_restart_and_describe(&mut shell, &mut Cluster::start(2, &["kring.shards=1"]).brokers);
+    let mut cluster = Cluster::start(2, &["kring.shards=1", "zookeeper.set.acl=false"]);
+    set_restart_and_describe(&mut shell, &mut cluster.brokers);
 }

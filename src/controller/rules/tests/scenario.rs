@@ -173,6 +173,7 @@ impl Scenario {
             min_insync_replicas: 1,
             lost_nothing,
             replicas: self.stored.partitions().map(log).collect(),
+            first_user: None,
         }
     }
 

@@ -161,6 +161,7 @@ impl Process {
             min_insync_replicas: 1,
             lost_nothing: self.lost_nothing,
             replicas: positions(disk),
+            first_user: None,
         };
         self.calls.call(env, Request::Register(registrant));
     }

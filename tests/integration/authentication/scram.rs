@@ -1,0 +1,120 @@
+//! The SCRAM users that come from the settings, and the salts of those that do not exist.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kafka_protocol::ResponseError;
+use kafka_protocol::error::ParseResponseErrorCode;
+use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
+use kafka_protocol::messages::{
+    AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
+use kring::config::{Login, Mechanism, Secret};
+use kring::metadata::ScramMechanism;
+use kring::security::sasl::Claim;
+
+use crate::harness::{Broker, Connection, Port, text};
+
+const SETTINGS: [&str; 4] = [
+    "sasl.enabled.mechanisms=SCRAM-SHA-256",
+    "connection.failed.authentication.delay.ms=0",
+    "kring.scram.first.user=admin",
+    "kring.scram.first.password=hunter2",
+];
+
+/// Starts the broker with a SASL listener beside its plain one.
+fn start(broker: &mut Broker) -> Port {
+    let port = Port::reserve();
+    broker.set(&format!("listeners={{listeners}},SASL_PLAINTEXT://{}", port.address()));
+    broker.restart();
+    port
+}
+
+/// Whether the login succeeds, and the salt that the broker shows.
+fn log_in(port: &Port, user: &str, password: &str) -> (bool, Vec<u8>) {
+    let mechanism = Mechanism::ScramSha256;
+    let login = Login { mechanism, user: user.into(), password: Secret::new(password) };
+    let mut connection = Connection::open(&port.address());
+    connection.call(1, &SaslHandshakeRequest::default().with_mechanism(text(mechanism.name())));
+    let mut send = |message: String| {
+        connection.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
+    };
+    let (mut claim, first) = Claim::start(&login);
+    let challenge = send(first).auth_bytes;
+    let salt = str::from_utf8(&challenge).unwrap().split(',').find_map(|it| it.strip_prefix("s="));
+    let verdict = send(claim.answer(&challenge).unwrap().unwrap());
+    (verdict.error_code == 0, STANDARD.decode(salt.unwrap()).unwrap())
+}
+
+fn delete(broker: &Broker, user: &str, mechanism: ScramMechanism) -> Option<ResponseError> {
+    let deletion =
+        ScramCredentialDeletion::default().with_name(text(user)).with_mechanism(mechanism.code());
+    let request = AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]);
+    broker.connect().call(0, &request).results[0].error_code.err()
+}
+
+fn check_the_first_user_is_stored_once(broker: &mut Broker) {
+    let port = start(broker);
+    assert!(log_in(&port, "admin", "hunter2").0);
+    broker.set("kring.scram.first.password=hunter3");
+    broker.restart();
+    assert!(log_in(&port, "admin", "hunter2").0);
+
+    for mechanism in ScramMechanism::VALUES {
+        assert_eq!(delete(broker, "admin", mechanism), None);
+    }
+    for _ in 0..2 {
+        assert!(!log_in(&port, "admin", "hunter2").0 && !log_in(&port, "admin", "hunter3").0);
+        broker.restart();
+    }
+
+    broker.set("kring.scram.first.user=successor");
+    broker.restart();
+    assert!(log_in(&port, "successor", "hunter3").0);
+}
+
+#[test]
+fn a_deleted_first_user_stays_deleted() {
+    check_the_first_user_is_stored_once(&mut Broker::new(&SETTINGS));
+}
+
+#[cfg(feature = "peers")]
+mod in_a_cluster {
+    use super::*;
+    use crate::authentication::SCRAM_MODULE;
+    use crate::harness::{Cluster, ZooKeeper};
+    use crate::tenants::wire::{upsert, upsertion};
+
+    fn cluster(more: &[&str]) -> Cluster {
+        let settings = [&SETTINGS[..], &["zookeeper.set.acl=false"], more].concat();
+        Cluster::start_on(&ZooKeeper::shared_chroot(), 0, &settings)
+    }
+
+    #[test]
+    fn a_deleted_first_user_stays_deleted() {
+        check_the_first_user_is_stored_once(cluster(&[]).add_broker());
+    }
+
+    #[test]
+    fn all_brokers_show_the_same_salt_for_an_unknown_user() {
+        let mut cluster = cluster(&[]);
+        let ports = [(); 2].map(|()| start(cluster.add_broker()));
+        assert_eq!(log_in(&ports[0], "nobody", "guess"), log_in(&ports[1], "nobody", "guess"));
+    }
+
+    #[test]
+    fn no_deletion_brings_back_the_password_in_the_brokers_settings() {
+        let mut cluster = cluster(&[
+            "inter.broker.listener.name=SASL_PLAINTEXT",
+            "sasl.mechanism.inter.broker.protocol=SCRAM-SHA-256",
+            &format!(r#"sasl.jaas.config={SCRAM_MODULE} username="broker" password="hunter4";"#),
+        ]);
+        let broker = cluster.add_broker();
+        let port = start(broker);
+        assert!(log_in(&port, "broker", "hunter4").0);
+        assert_eq!(upsert(&broker.client(), upsertion("broker", 1, 4096)), None);
+
+        let refusal = delete(broker, "broker", ScramMechanism::Sha256);
+        assert!(!log_in(&port, "broker", "hunter4").0);
+        assert_eq!(refusal, Some(ResponseError::PolicyViolation));
+    }
+}
