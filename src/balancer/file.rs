@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::ids::BrokerId;
 
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 const VERSION: u64 = 1;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 /// Kafka's limit.
 const MAX_TOPIC_CHARS: usize = 249;
 const MAX_REPLICATION_FACTOR: usize = 32;
@@ -33,18 +34,24 @@ pub(super) struct Document(Map<String, Value>);
 
 impl Document {
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(FileError::new(
-                "too large",
-                format!("the limit is {MAX_FILE_BYTES} bytes"),
-            ));
-        }
-        let text = decode(bytes).ok_or(FileError::new("not text", "save it as UTF-8"))?;
-        let fields = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-        let mut document =
-            Self(fields.map_err(|error| FileError::new("not a JSON object", error))?);
-        match document.optional::<Option<u64>>("version")? {
-            Some(VERSION) => Ok(document),
+        let text = decode(bytes, |bytes| str::from_utf8(bytes).ok().map(Cow::Borrowed))?;
+        let fields = serde_json::from_str(text.trim_start_matches(BYTE_ORDER_MARK));
+        Self(fields.map_err(not_an_object)?).check_version(None)
+    }
+
+    /// As `kafka-reassign-partitions.sh` reads: any bytes are text, the version may be missing, and
+    /// the first object is all that counts. Also says whether something follows that.
+    pub fn parse_reassignments(bytes: &[u8]) -> Result<(Self, bool), FileError> {
+        let text = decode(bytes, |bytes| Some(String::from_utf8_lossy(bytes)))?;
+        let text = text.trim_start_matches(BYTE_ORDER_MARK);
+        let mut reader = serde_json::Deserializer::from_str(text);
+        let fields = Map::deserialize(&mut reader).map_err(not_an_object)?;
+        Ok((Self(fields).check_version(Some(VERSION))?, reader.end().is_err()))
+    }
+
+    fn check_version(mut self, default: Option<u64>) -> Result<Self, FileError> {
+        match self.optional::<Option<u64>>("version")?.or(default) {
+            Some(VERSION) => Ok(self),
             Some(other) => Err(FileError::new("version", format!("{other} is not {VERSION}"))),
             None => Err(FileError::new("version", "it is missing")),
         }
@@ -101,14 +108,27 @@ fn blame<T: DeserializeOwned>(entry: &Value, error: &serde_json::Error) -> Strin
 }
 
 /// JSON begins with ASCII, so UTF-16 shows by a zero byte even without a byte order mark.
-fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, _, ..] => u16::from_be_bytes,
-        _ => return str::from_utf8(bytes).ok().map(Cow::Borrowed),
+fn decode(
+    bytes: &[u8],
+    from_utf8: fn(&[u8]) -> Option<Cow<'_, str>>,
+) -> Result<Cow<'_, str>, FileError> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(FileError::new("too large", format!("the limit is {MAX_FILE_BYTES} bytes")));
+    }
+    let from_utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = bytes.as_chunks() else { return None };
+        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
     };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [_, 0, ..] => from_utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, _, ..] => from_utf16(u16::from_be_bytes),
+        _ => from_utf8(bytes),
+    };
+    text.ok_or(FileError::new("not text", "save it as UTF-8"))
+}
+
+fn not_an_object(error: serde_json::Error) -> FileError {
+    FileError::new("not a JSON object", error)
 }
 
 fn label((topic, partition): (&str, i64)) -> String {

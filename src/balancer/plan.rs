@@ -15,9 +15,11 @@ pub struct Plan {
     pub moves: Vec<Move>,
     /// A digest of each topic's placement. Empty in a plan from another tool.
     pub made_for: BTreeMap<String, u32>,
+    /// Its file goes on after it.
+    pub has_ignored_text: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     pub topic: String,
     pub partition: i32,
@@ -26,12 +28,27 @@ pub struct Move {
     /// The replicas before the move. Empty in a plan from another tool.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub from: Vec<BrokerId>,
+    /// For each replica a log directory, or `any`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_dirs: Option<Vec<String>>,
 }
 
 impl Move {
     /// How many of its replicas are new.
     pub fn copies(&self) -> usize {
         self.replicas.iter().filter(|id| !self.from.contains(id)).count()
+    }
+
+    /// The replicas for which it names a log directory.
+    pub fn directories(&self) -> impl Iterator<Item = (BrokerId, &String)> {
+        let all = self.replicas.iter().copied().zip(self.log_dirs.iter().flatten());
+        all.filter(|(_, path)| *path != "any")
+    }
+
+    fn fault(&self) -> Option<String> {
+        let (replicas, directories) = (self.replicas.len(), self.log_dirs.as_ref()?.len());
+        (replicas != directories)
+            .then(|| format!("log_dirs has {directories} entries, and replicas has {replicas}"))
     }
 }
 
@@ -56,13 +73,13 @@ type Assignment<'a> = (&'a str, i32, &'a [BrokerId]);
 
 impl Plan {
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
-        let mut document = file::Document::parse(bytes)?;
+        let (mut document, has_ignored_text) = file::Document::parse_reassignments(bytes)?;
         let moves: Vec<Move> = document.list("partitions")?;
         if moves.len() > MAX_REPLICAS {
             return Err(FileError::new("partitions", format!("more than {MAX_REPLICAS} entries")));
         }
-        file::check_partitions(&moves, |m| (&m.topic, m.partition, &m.replicas), |_| None)?;
-        Ok(Self { moves, made_for: document.optional("made_for")? })
+        file::check_partitions(&moves, |m| (&m.topic, m.partition, &m.replicas), Move::fault)?;
+        Ok(Self { moves, made_for: document.optional("made_for")?, has_ignored_text })
     }
 
     pub fn to_json(&self) -> String {

@@ -203,7 +203,7 @@ mod tests {
             .collect();
         let now = Snapshot { brokers, partitions: vec![partition], ..Snapshot::default() };
         let steps = |to: &[i32], ceiling| {
-            let planned = Move { topic: "t".into(), partition: 0, replicas: ids(to), from: vec![] };
+            let planned = Move { topic: "t".into(), replicas: ids(to), ..Move::default() };
             steps_of(&Plan { moves: vec![planned], ..Plan::default() }, &now, ceiling)
         };
         assert!(steps(&[1, 0], 1).is_ok() && steps(&[0, 2], 501).is_ok());

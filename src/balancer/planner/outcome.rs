@@ -80,6 +80,7 @@ impl Outcome {
                 partition: item.partition.partition,
                 replicas: hosts.iter().map(|&host| snapshot.brokers[host].id).collect(),
                 from: item.partition.replicas.clone(),
+                log_dirs: None,
             });
         }
         let placed =
@@ -95,7 +96,7 @@ impl Outcome {
             _ => "  down",
         });
         Self {
-            plan: Plan { moves, made_for: digests(placed) },
+            plan: Plan { moves, made_for: digests(placed), ..Plan::default() },
             bytes_copied: end.bytes,
             bound_bytes,
             obstacles,

@@ -15,8 +15,9 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, DescribeConfigsRequest, MetadataRequest, MetadataResponse,
 };
-use kafka_protocol::protocol::{Message, Request};
+use kafka_protocol::protocol::{Message, Request, StrBytes};
 
+use super::Fallible;
 use crate::client::{Connection, Stream};
 use crate::config::ClientSecurity;
 use crate::ids::BrokerId;
@@ -44,8 +45,6 @@ pub enum AdminError {
     Denied(Operation),
 }
 
-type Attempt<T> = Result<T, Box<dyn std::error::Error>>;
-
 /// How to secure the connections to a cluster.
 #[derive(clap::Args)]
 pub struct Access {
@@ -65,7 +64,7 @@ pub struct Admin {
 
 impl Admin {
     /// `bootstrap` is a list of HOST:PORT.
-    pub fn connect(bootstrap: &str, access: &Access) -> Attempt<Self> {
+    pub fn connect(bootstrap: &str, access: &Access) -> Fallible<Self> {
         let security = access.command_config.as_deref().map(ClientSecurity::load);
         let security = security.transpose()?.unwrap_or_default();
         let known = bootstrap.split(',').map(|address| address.trim().to_owned()).collect();
@@ -144,7 +143,9 @@ impl Admin {
         request: &R,
     ) -> Result<R::Response, AdminError> {
         let address = self.live.get(&broker).ok_or(AdminError::UnknownBroker(broker))?.clone();
-        self.with_session(&address, |session| session.call(request))
+        let mut call = || self.with_session(&address, |session| session.call(request));
+        // A broker closes a connection that a long plan has left idle.
+        call().or_else(|_| call())
     }
 
     /// Asks kring's controller through any broker. The request may arrive more than once.
@@ -164,7 +165,7 @@ impl Admin {
     }
 
     /// The first address is tried again last, because its broker may only have restarted.
-    fn with_any<T>(&mut self, work: impl Fn(&mut Session) -> Attempt<T>) -> Result<T, AdminError> {
+    fn with_any<T>(&mut self, work: impl Fn(&mut Session) -> Fallible<T>) -> Result<T, AdminError> {
         let had_session = self.sessions.contains_key(&self.known[0]);
         for _ in usize::from(!had_session)..self.known.len() {
             if let Ok(outcome) = self.with_session(&self.known[0].clone(), &work) {
@@ -178,7 +179,7 @@ impl Admin {
     fn with_session<T>(
         &mut self,
         address: &str,
-        work: impl Fn(&mut Session) -> Attempt<T>,
+        work: impl Fn(&mut Session) -> Fallible<T>,
     ) -> Result<T, AdminError> {
         let mut attempt = || {
             let kept = self.sessions.remove(address);
@@ -191,6 +192,13 @@ impl Admin {
     }
 }
 
+/// `what` completes "the cluster refuses to".
+pub fn check(what: &str, code: i16, message: &Option<StrBytes>) -> Fallible<()> {
+    let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
+    let message = message.as_deref().unwrap_or_default().escape_debug();
+    Err(format!("the cluster refuses to {what}: {error} {message}").trim_end().into())
+}
+
 struct Session {
     connection: Connection<Socket>,
     /// The lowest and the highest version of each API.
@@ -198,7 +206,7 @@ struct Session {
 }
 
 impl Session {
-    fn open(address: &str, security: &ClientSecurity) -> Attempt<Self> {
+    fn open(address: &str, security: &ClientSecurity) -> Fallible<Self> {
         let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
         for resolved in address.to_socket_addrs()? {
             stream = stream.or_else(|_| TcpStream::connect_timeout(&resolved, CONNECT_TIMEOUT));
@@ -219,7 +227,7 @@ impl Session {
         Ok(Self { connection, versions: versions.collect() })
     }
 
-    fn call<R: Request>(&mut self, request: &R) -> Attempt<R::Response> {
+    fn call<R: Request>(&mut self, request: &R) -> Fallible<R::Response> {
         let own = <R as Message>::VERSIONS;
         let common =
             self.versions.get(&R::KEY).map(|&(min, max)| (min.max(own.min), max.min(own.max)));
@@ -230,7 +238,7 @@ impl Session {
         Ok(finish(self.connection.call(version, request))?)
     }
 
-    fn ask(&mut self, frame: Bytes) -> Attempt<Reply> {
+    fn ask(&mut self, frame: Bytes) -> Fallible<Reply> {
         finish(self.connection.stream().send(frame))?;
         let reply = finish(self.connection.stream().receive(link::MAX_REPLY_BYTES))?;
         Ok(link::decode_reply(&reply).ok_or("the reply is malformed")?.1)

@@ -9,11 +9,12 @@ use uuid::Uuid;
 
 use super::admin::{Access, Admin};
 use super::bar::{Bar, say};
+use super::log_dirs::Destinations;
 use super::plan::Wishes;
-use super::{kafka, snapshot, status};
-use crate::balancer::Plan;
+use super::{Fallible, kafka, snapshot, status};
 use crate::balancer::status::Progress;
 use crate::balancer::steps::{PartitionName, steps_of};
+use crate::balancer::{Plan, Snapshot};
 use crate::link::{NewPlan, PlanOrder, Reply, Request};
 use crate::metadata::{End, Step};
 
@@ -42,6 +43,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let given = args.plan.map(|path| super::read(&path, Plan::parse)).transpose()?;
+    if given.as_ref().is_some_and(|plan| plan.has_ignored_text) {
+        eprintln!("The plan ends with the file's first JSON object; what follows it is ignored.");
+    }
     let mut admin = Admin::connect(&args.bootstrap_server, &args.access)?;
     if admin.is_kring() && status::ask(&mut admin)?.progress.is_some_and(|it| it.end.is_none()) {
         return Err("another plan is running; wait for it, or cancel it".into());
@@ -60,16 +64,48 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         say("Nothing to move.");
         return Ok(());
     }
+    carry_out(&mut admin, &plan, steps, &now, args.throttle)
+}
+
+fn carry_out(
+    admin: &mut Admin,
+    plan: &Plan,
+    steps: Vec<Step<PartitionName>>,
+    now: &Snapshot,
+    throttle: u64,
+) -> Fallible<()> {
+    let (staying, mut new) = Destinations::of(plan, &steps);
+    let mut placed = staying.replicas();
+    if placed + new.replicas() > 0 {
+        // The controller checks this too, but only after the moves between directories.
+        kafka::check_none_is_moving(admin, &steps)?;
+        staying.check(admin)?;
+        new.check(admin)?;
+        new.request(admin)?;
+    }
+    if placed > 0 {
+        eprintln!("Moving replicas between directories; the rest of the plan begins after that.");
+        staying.reach(admin)?;
+    }
     let mut bar = Bar::default();
     let progress = match admin.is_kring() {
-        true => apply(&mut admin, steps, args.throttle, &mut bar)?,
-        false => kafka::apply(&mut admin, steps, &now, args.throttle, &mut bar)?,
+        true => apply(admin, steps, throttle, &mut bar)?,
+        false => kafka::apply(admin, steps, now, throttle, &mut bar)?,
     };
     drop(bar);
     if progress.end == Some(End::Cancelled) {
         return Err(status::summary(&progress).into());
     }
+    if progress.skipped > 0 {
+        new.drop_absent(admin)?;
+    }
+    placed += new.replicas();
+    // A broker that has restarted meanwhile has forgotten where a new replica was to go.
+    new.reach(admin)?;
     say(&status::summary(&progress));
+    if placed > 0 {
+        say(&format!("{placed} replicas are in the log directories that the plan names."));
+    }
     Ok(())
 }
 

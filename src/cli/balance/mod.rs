@@ -6,6 +6,7 @@ mod bar;
 mod cancel;
 mod estimate;
 mod kafka;
+mod log_dirs;
 mod plan;
 mod snapshot;
 mod status;
@@ -16,6 +17,8 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::balancer::{FileError, MAX_FILE_BYTES};
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -55,6 +55,27 @@ fn a_plan_from_kafkas_tool_is_read_and_a_malformed_one_is_not() {
     assert_eq!(parse(entry).unwrap().moves[0].replicas, [BrokerId(2), BrokerId(1)]);
     let error = parse(&format!("{entry},{entry}")).unwrap_err();
     assert_eq!(error.to_string(), "partitions[1] (t-0): it is listed twice");
+    let error = parse(&entry.replace(r#""any","#, "")).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "partitions[0] (t-0): log_dirs has 1 entries, and replicas has 2"
+    );
+}
+
+#[test]
+fn a_plan_may_be_spelled_in_any_way_that_kafkas_tool_takes() {
+    let moves =
+        br#""partitions":[{"log_dirs":["any","\/b"],"replicas":[2,1],"partition":0,"topic":"t"}]"#;
+    for (before, after, has_ignored_text) in [
+        (&b"{"[..], &b"}\n"[..], false),
+        (b"{\"version\":2,\"version\":1,", b"}", false),
+        (b"{\"note\":\"caf\xe9\",", b"}", false),
+        (b"{", b"}\n\nSave this to use as the --reassignment-json-file option", true),
+    ] {
+        let plan = Plan::parse(&[before, moves, after].concat()).unwrap();
+        assert_eq!(Vec::from_iter(plan.moves[0].directories()), [(BrokerId(1), &"/b".to_owned())]);
+        assert_eq!(plan.has_ignored_text, has_ignored_text);
+    }
 }
 
 #[test]

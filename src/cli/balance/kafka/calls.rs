@@ -12,11 +12,10 @@ use kafka_protocol::messages::{
     self, AlterPartitionReassignmentsRequest, ElectLeadersRequest,
     ListPartitionReassignmentsRequest, MetadataRequest, TopicName,
 };
-use kafka_protocol::protocol::StrBytes;
 
 use super::Fallible;
 use crate::balancer::steps::PartitionName;
-use crate::cli::balance::admin::Admin;
+use crate::cli::balance::admin::{Admin, check};
 use crate::ids::BrokerId;
 
 const TIMEOUT_MS: i32 = 20_000;
@@ -94,13 +93,6 @@ pub fn elect_preferred(admin: &mut Admin, name: &PartitionName) -> Fallible<bool
         }
     }
     Ok(true)
-}
-
-/// `what` completes "Kafka refuses to".
-pub fn check(what: &str, code: i16, message: &Option<StrBytes>) -> Fallible<()> {
-    let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
-    let message = message.as_deref().unwrap_or_default().escape_debug();
-    Err(format!("Kafka refuses to {what}: {error} {message}").trim_end().into())
 }
 
 fn topic_of(name: &PartitionName) -> TopicName {

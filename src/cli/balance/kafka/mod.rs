@@ -5,13 +5,13 @@ mod interrupt;
 mod throttles;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::error::Error;
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub use self::calls::reassignments;
 use self::interrupt::Interrupt;
 use self::throttles::Throttles;
+use super::Fallible;
 use super::admin::Admin;
 use super::bar::Bar;
 use crate::balancer::Snapshot;
@@ -23,8 +23,6 @@ use crate::metadata::{End, Step};
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// A broker's metadata lags the controller's by less than this.
 const METADATA_DELAY: Duration = Duration::from_secs(10);
-
-type Fallible<T> = Result<T, Box<dyn Error>>;
 
 struct Active {
     step: Step<PartitionName>,
@@ -52,10 +50,7 @@ pub fn apply(
     throttle: u64,
     bar: &mut Bar,
 ) -> Fallible<Progress> {
-    let moving = reassignments(admin)?;
-    if let Some(step) = steps.iter().find(|step| moving.contains_key(&step.partition)) {
-        return Err(format!("{} is being reassigned", step.partition).into());
-    }
+    check_none_is_moving(admin, &steps)?;
     let throttles = Throttles::prepare(admin, &steps, throttle)?;
     for step in &mut steps {
         // Kafka charges the leader's throttle with what it sends to followers that are in sync.
@@ -75,6 +70,14 @@ pub fn apply(
     let failures: Vec<_> =
         outcomes.into_iter().filter_map(|it| Some(it.err()?.to_string())).collect();
     if failures.is_empty() { Ok(execution.progress) } else { Err(failures.join("; ").into()) }
+}
+
+pub fn check_none_is_moving(admin: &mut Admin, steps: &[Step<PartitionName>]) -> Fallible<()> {
+    let moving = reassignments(admin)?;
+    match steps.iter().find(|step| moving.contains_key(&step.partition)) {
+        Some(step) => Err(format!("{} is being reassigned", step.partition).into()),
+        None => Ok(()),
+    }
 }
 
 impl Execution<'_> {

@@ -11,9 +11,8 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 
 use super::Fallible;
-use super::calls::check;
 use crate::balancer::steps::PartitionName;
-use crate::cli::balance::admin::Admin;
+use crate::cli::balance::admin::{Admin, check};
 use crate::ids::BrokerId;
 use crate::metadata::Step;
 
@@ -188,10 +187,7 @@ impl Setting {
     ) -> Fallible<R::Response> {
         Ok(match self.0 {
             Resource::Topic(_) => admin.call(request)?,
-            // Kafka closes a connection that a long plan has left idle.
-            Resource::Broker(id) => {
-                admin.call_broker(id, request).or_else(|_| admin.call_broker(id, request))?
-            }
+            Resource::Broker(id) => admin.call_broker(id, request)?,
         })
     }
 

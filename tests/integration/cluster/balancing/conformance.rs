@@ -7,7 +7,7 @@ use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
 use rustix::process::Signal;
 
 use super::*;
-use crate::harness::{Process, eventually, target_cluster, unique};
+use crate::harness::{Connection, Process, Target, eventually, target_cluster, unique};
 
 const SENDERS: &str = "leader.replication.throttled.replicas";
 
@@ -71,4 +71,40 @@ fn an_interrupted_an_overruled_and_a_finished_plan_each_leave_only_the_operators
     wait_for_placement(&client, &topic, &[new, second]);
     assert_eq!(client.batches(&topic, 0).len(), 40);
     wait_for_throttles();
+}
+
+#[test]
+fn a_plans_log_dirs_move_the_replicas_that_stay_and_place_the_new_ones() {
+    let cluster = Target::cluster(&["log.dirs=one,two"]);
+    let client = cluster.client();
+    let topic = client.create_topic(&unique("topic"), 1, 2, &[]);
+    let [first, second] = replicas(&client, &topic, 0)[..] else { panic!("not two replicas") };
+    let new = 3 - first - second;
+    fill(&client, &topic, 0, 3);
+    let broker = |id| Connection::open(&client.brokers()[&id]);
+    let place_on = |id| broker(id).directory_of(&topic, 0);
+    let path = |id, place: usize| broker(id).log_dirs().remove(place).0;
+    let apply = |replicas: &[i32], log_dirs: &[String]| {
+        let mut planned = entry(&topic, replicas);
+        planned["log_dirs"] = json!(log_dirs);
+        let plan = PlanFile::of(&[planned]);
+        plan.apply(&client, 100_000_000).args(["--sample", "500ms"]).finish()
+    };
+    let is_only_in = |id, place| matches!(broker(id).logs(&topic, 0)[..], [(it, _)] if it == place);
+    let (from, kept) = (place_on(first), place_on(second));
+
+    let done = apply(&[first, second], &[path(first, 1 - from), "any".into()]);
+    assert!(done.status.success(), "{}", done.stderr);
+    assert!(is_only_in(first, 1 - from) && is_only_in(second, kept));
+
+    let refused = apply(&[first, new], &[path(first, from), "/no/such".into()]);
+    assert!(refused.stderr.contains("usable log directories of broker"), "{}", refused.stderr);
+    assert!(is_only_in(first, 1 - from) && replicas(&client, &topic, 0) == [first, second]);
+
+    for (arriving, place) in [(new, 1), (second, 0)] {
+        let done = apply(&[first, arriving], &[path(first, place), path(arriving, place)]);
+        assert!(done.stdout.contains("2 replicas are in the log directories"), "{}", done.stderr);
+        assert!(is_only_in(first, place) && is_only_in(arriving, place));
+    }
+    assert_eq!(client.batches(&topic, 0).len(), 3);
 }
