@@ -16,9 +16,9 @@ pub struct Arguments {
     /// Results to judge
     #[arg(long, required = true, num_args = 1.., value_name = "RESULT.json")]
     candidate: Vec<PathBuf>,
-    /// How much worse a figure may get; `during.` and the like choose a phase
+    /// How much worse a figure may get; `during.` and the like choose a phase [default: 10% on
+    /// produce_us.p99, end_to_end_us.p99 and achieved_per_sec]
     #[arg(long, value_parser = Limit::parse, value_name = "METRIC=N%")]
-    #[arg(default_values = ["produce_us.p99=10%", "end_to_end_us.p99=10%", "achieved_per_sec=10%"])]
     max_regression: Vec<Limit>,
 }
 
@@ -42,7 +42,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
         }
     }
     let (mut rows, mut worst) = (Vec::new(), (Verdict::Pass, ""));
-    for limit in &arguments.max_regression {
+    let defaults = Limit::defaults(baseline[0].run.flat_out);
+    let given = &arguments.max_regression;
+    for limit in if given.is_empty() { &defaults } else { given } {
         let (before, after) =
             (limit.sample(&baseline).map_err(usage)?, limit.sample(&candidate).map_err(usage)?);
         let verdict = limit.judge(before, after);

@@ -113,14 +113,8 @@ fn check_flags(arguments: &Arguments, job: &Job, launching: bool) -> Result<()> 
         arguments.part.is_none() || !launching,
         "--part needs a running cluster; add --bootstrap-server"
     );
-    let placed = job
-        .workload
-        .topics
-        .iter()
-        .flat_map(|topic| &topic.partitions)
-        .any(|one| !one.replicas.is_empty());
     ensure!(
-        !placed || arguments.replication_factor.is_none(),
+        !job.workload.is_placed() || arguments.replication_factor.is_none(),
         "--replication-factor cannot change the placement of a snapshot or a skew"
     );
     if let Some(time) = job.start_at {
@@ -130,10 +124,10 @@ fn check_flags(arguments: &Arguments, job: &Job, launching: bool) -> Result<()> 
             wait <= MAX_DURATION,
             "--start-at is more than 30 days away; a number counts seconds, not milliseconds"
         );
-        let single = matches!(job.workload.rate, Rate::Fixed(_))
+        let single = !matches!(job.workload.rate, Rate::Search(_))
             && arguments.repeat == 1
             && arguments.launch.len() <= 1;
-        ensure!(single, "--start-at is for one run at a fixed rate, not for a search or repeats");
+        ensure!(single, "--start-at is for one run, not for a search or repeats");
     }
     Ok(())
 }

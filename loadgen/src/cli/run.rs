@@ -35,7 +35,7 @@ pub struct Arguments {
     /// Start a throw-away cluster; repeat it to run on several in turn
     #[arg(long, value_name = "kring:N|kafka:N", value_parser = Size::parse)]
     pub launch: Vec<Size>,
-    /// Records a second; 0 searches for the highest
+    /// Records a second; 0 searches for the highest, and 10000000 is flat out
     #[arg(long, value_name = "N", value_parser = values::rate)]
     pub rate: Option<f64>,
     /// Search for the highest rate whose p99 stays within this

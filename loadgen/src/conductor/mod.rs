@@ -127,7 +127,8 @@ async fn try_conduct(
     };
     let site = Site { job, target, bootstrap, launched, lasting, interrupt };
     match job.workload.rate {
-        Rate::Fixed(rate) => Trial::run(&site, job.workload.clone(), rate).await,
+        Rate::Fixed(rate) => Trial::run(&site, job.workload.clone(), Some(rate)).await,
+        Rate::FlatOut => Trial::run(&site, job.workload.clone(), None).await,
         Rate::Search(search) => search::run(&site, search).await,
     }
 }

@@ -40,8 +40,11 @@ fn line(recent: &Slot, backlog: u64, grid: Grid, period: f64) -> String {
     let time = clock::now()
         .checked_sub(grid.origin)
         .map_or("warm-up".into(), |since| format!("{:.0} s", seconds(since)));
-    let [produce, end_to_end] = [&recent.produce, &recent.end_to_end]
-        .map(|latencies| units::micros(latencies.to_histogram().value_at_quantile(0.99) as f64));
+    let [produce, end_to_end] =
+        [&recent.produce, &recent.end_to_end].map(|latencies| match latencies.to_histogram() {
+            none if none.is_empty() => "-".into(),
+            some => units::micros(some.value_at_quantile(0.99) as f64),
+        });
     let (rate, backlog) =
         (units::count(recent.counts.acked as f64 / period), units::count(backlog as f64));
     format!(

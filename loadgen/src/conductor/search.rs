@@ -126,14 +126,12 @@ impl Searcher<'_> {
     }
 
     async fn try_rate(&mut self, workload: Arc<Workload>, rate: f64) -> Result<(Outcome, bool)> {
-        let outcome = Outcome::of(Trial::run(self.site, workload, rate).await?);
+        let outcome = Outcome::of(Trial::run(self.site, workload, Some(rate)).await?);
         let figures = &outcome.measured.whole;
+        let [produce_us, end_to_end_us] = [figures.produce_us, figures.end_to_end_us]
+            .map(|latency| latency.expect("a step has a fixed rate"));
         // Without consumers there is only the produce latency.
-        let p99 = figures.produce_us.p99.max(if self.search.end_to_end {
-            figures.end_to_end_us.p99
-        } else {
-            0
-        });
+        let p99 = produce_us.p99.max(if self.search.end_to_end { end_to_end_us.p99 } else { 0 });
         let shown = format!("p99 is {}", units::micros(p99 as f64));
         let slow = (u128::from(p99) > self.search.p99.as_micros()).then(|| shown.clone());
         let missed = outcome.measured.invalid_reasons.first().cloned().or(slow);
@@ -146,7 +144,6 @@ impl Searcher<'_> {
         if !held {
             self.generator_doubt = figures.generator_doubt(&outcome.run);
         }
-        let (produce_us, end_to_end_us) = (figures.produce_us, figures.end_to_end_us);
         self.steps.push(SearchStep {
             offered_per_sec: rate,
             achieved_per_sec: figures.achieved_per_sec,

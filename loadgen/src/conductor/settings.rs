@@ -36,6 +36,7 @@ pub fn blank_run(job: &Job, workload: &Workload, target: &Target) -> Run {
             consumers_per_subscription: workload.consumers_per_subscription,
         },
         settings,
+        flat_out: workload.rate == Rate::FlatOut,
         lateness_limit_us: workload.lateness_limit.as_micros() as u64,
         delivery_timeout_us: job.driver.clients.producer.delivery_timeout.as_micros() as u64,
         hosts: vec![Host {
@@ -62,6 +63,7 @@ fn describe(workload: &Workload) -> BTreeMap<&'static str, String> {
     let events = workload.events.iter().map(|event| format!("{} at {:?}", event.action, event.at));
     let rate = match workload.rate {
         Rate::Fixed(rate) => rate.to_string(),
+        Rate::FlatOut => "flat out".into(),
         Rate::Search(search) => {
             format!(
                 "the highest with {} p99 within {:?}",

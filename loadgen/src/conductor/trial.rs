@@ -31,13 +31,17 @@ pub struct Trial<'a> {
     pub site: &'a Site<'a>,
     pub plan: Arc<Plan>,
     pub cluster: Cluster,
-    /// Of the whole run, over all parts.
-    pub rate: f64,
+    /// Of the whole run, over all parts. `None` is flat out.
+    rate: Option<f64>,
     created: Created,
 }
 
 impl<'a> Trial<'a> {
-    pub async fn run(site: &'a Site<'a>, workload: Arc<Workload>, rate: f64) -> Result<Run> {
+    pub async fn run(
+        site: &'a Site<'a>,
+        workload: Arc<Workload>,
+        rate: Option<f64>,
+    ) -> Result<Run> {
         let job = site.job;
         let mut run = settings::blank_run(job, &workload, site.target);
         run.topic_prefix = match job.start_at {
@@ -161,18 +165,19 @@ impl<'a> Trial<'a> {
         });
         crew.monitor.origin.set(grid.origin);
         crew.tell_all(|| Command::Start { at, grid, rate: self.rate });
+        let load =
+            self.rate.map_or("all that is taken".into(), |it| format!("{it:.0} records a second"));
         progress::say(&format!(
-            "Offering {:.0} records a second: {:?} of warm-up, then {:?}",
-            self.rate, workload.warmup, workload.duration
+            "Offering {load}: {:?} of warm-up, then {:?}",
+            workload.warmup, workload.duration
         ));
         Ok(grid)
     }
 
     pub fn time_to_fill_backlog(&self) -> Duration {
         let workload = &self.plan.workload;
-        Duration::from_secs_f64(
-            (workload.backlog_bytes() as f64 / workload.mean_record_bytes() / self.rate).min(1e8),
-        )
+        let records = workload.backlog_bytes() as f64 / workload.mean_record_bytes();
+        Duration::from_secs_f64(self.rate.map_or(0.0, |rate| (records / rate).min(1e8)))
     }
 
     async fn await_end(&self, grid: Grid) {

@@ -8,7 +8,10 @@ use anyhow::{Result, bail, ensure};
 use super::properties::Property;
 use super::reader::{INT_MAX, Reader};
 use super::security::Security;
-use super::unknown;
+use super::unused;
+
+/// A setting of Redpanda's fork of the OpenMessaging Benchmark, and not of the Java client.
+pub(super) const COMMIT_LINGER: &str = "offsetCommitLingerMs";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -68,14 +71,22 @@ pub struct ConsumerSettings {
     pub read_committed: bool,
     pub check_crcs: bool,
     pub reset_to_earliest: bool,
-    /// `None` commits after every fetch, as the OpenMessaging Benchmark does without auto-commit.
-    pub commit_interval: Option<Duration>,
+    pub auto_commit_interval: Option<Duration>,
+    pub poll_commits: Option<PollCommits>,
     pub classic: bool,
     pub assignor: Assignor,
     pub remote_assignor: Option<String>,
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
     pub rebalance_timeout: Duration,
+}
+
+/// The OpenMessaging Benchmark's own commits, of the partitions in each poll.
+#[derive(Clone, Copy, Debug)]
+pub struct PollCommits {
+    pub max_poll_records: i64,
+    /// With this, one commit is in flight, and the next waits this long after its reply.
+    pub linger: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,36 +96,6 @@ pub struct Clients {
     /// Every setting in force, given or not, by `producer.` or `consumer.` and its key.
     pub recorded: BTreeMap<String, String>,
 }
-
-/// Settings that change nothing that is measured here. A final dot makes a prefix. Those of
-/// security get this far only if they are empty.
-const WITHOUT_EFFECT: &[&str] = &[
-    "allow.auto.create.topics",
-    "bootstrap.servers",
-    "client.dns.lookup",
-    "connections.max.idle.ms",
-    "default.api.timeout.ms",
-    "enable.metrics.push",
-    "exclude.internal.topics",
-    "group.id",
-    "key.deserializer",
-    "key.serializer",
-    "max.poll.records",
-    "metadata.max.idle.ms",
-    "metadata.recovery.",
-    "metric.reporters",
-    "metrics.",
-    "reconnect.backoff.max.ms",
-    "sasl.",
-    "socket.connection.setup.timeout.max.ms",
-    "ssl.",
-    "transaction.timeout.ms",
-    "value.deserializer",
-    "value.serializer",
-];
-
-/// A longer key without a dot may be a line of a secret that has lost its continuation mark.
-const MAX_QUOTED_WORD_BYTES: usize = 16;
 
 impl Clients {
     /// A client's own properties override the common ones.
@@ -136,9 +117,9 @@ impl Clients {
                 .find(|one| one.key == "security.protocol")
                 .map_or("", |one| &one.place)
         );
-        warn_of_unknown(common, producing.known().chain(consuming.known()).collect(), warnings);
-        warn_of_unknown(producer, producing.known().collect(), warnings);
-        warn_of_unknown(consumer, consuming.known().collect(), warnings);
+        unused::warn(common, &[&producing, &consuming], None, warnings);
+        unused::warn(producer, &[&producing], Some(("consumer", &consuming)), warnings);
+        unused::warn(consumer, &[&consuming], Some(("producer", &producing)), warnings);
         let recorded = [("producer", producing.read), ("consumer", consuming.read)]
             .into_iter()
             .flat_map(|(side, read)| {
@@ -149,23 +130,9 @@ impl Clients {
     }
 }
 
-fn warn_of_unknown(given: &[Property], known: Vec<&str>, warnings: &mut Vec<String>) {
-    for Property { key, place, .. } in given {
-        let covers = |name: &&str| key == name || (name.ends_with('.') && key.starts_with(name));
-        if known.iter().chain(WITHOUT_EFFECT).any(covers) {
-            continue;
-        }
-        let warning = if key.len() > MAX_QUOTED_WORD_BYTES && !key.contains('.') {
-            "this line does not begin with a setting, and is ignored".to_owned()
-        } else {
-            unknown("setting", key, known.iter().chain(WITHOUT_EFFECT).copied())
-        };
-        warnings.push(format!("{place}: {warning}"));
-    }
-}
-
 fn read_network(reader: &mut Reader, receive_buffer_bytes: i64) -> Result<Network> {
     reader.choice("interceptor.classes", &[""])?;
+    reader.unrecorded_choice("config.providers", &[""])?;
     Ok(Network {
         security: Security::read(reader)?,
         client_id: reader.text("client.id", "kring-loadgen"),
@@ -227,12 +194,13 @@ fn read_producer(reader: &mut Reader) -> Result<ProducerSettings> {
 }
 
 fn read_codec(reader: &mut Reader) -> Result<Codec> {
-    reader.choice("compression.lz4.level", &["9"])?;
+    let lz4_level = reader.whole("compression.lz4.level", 9, 1, 17)?;
     let gzip_level = reader.whole("compression.gzip.level", -1, -1, 9)?.try_into().unwrap_or(6);
     let zstd_level = reader.whole("compression.zstd.level", 3, -131_072, 22)? as i32;
     Ok(match reader.choice("compression.type", &["none", "gzip", "snappy", "lz4", "zstd"])? {
         "gzip" => Codec::Gzip { level: gzip_level },
         "snappy" => Codec::Snappy,
+        "lz4" if lz4_level != 9 => bail!(reader.wrong("compression.lz4.level", "9")),
         "lz4" => Codec::Lz4,
         "zstd" => Codec::Zstd { level: zstd_level },
         _ => Codec::None,
@@ -242,7 +210,7 @@ fn read_codec(reader: &mut Reader) -> Result<Codec> {
 fn read_consumer(reader: &mut Reader) -> Result<ConsumerSettings> {
     reader.choice("group.instance.id", &[""])?;
     reader.choice("client.rack", &[""])?;
-    let commit_interval = reader.millis("auto.commit.interval.ms", 5000, 0)?;
+    let (auto_commit_interval, poll_commits) = read_commits(reader)?;
     let remote_assignor = reader.text("group.remote.assignor", "");
     Ok(ConsumerSettings {
         network: read_network(reader, 65_536)?,
@@ -256,7 +224,8 @@ fn read_consumer(reader: &mut Reader) -> Result<ConsumerSettings> {
         check_crcs: reader.flag("check.crcs", true)?,
         reset_to_earliest: reader.choice("auto.offset.reset", &["latest", "earliest"])?
             == "earliest",
-        commit_interval: reader.flag("enable.auto.commit", true)?.then_some(commit_interval),
+        auto_commit_interval,
+        poll_commits,
         classic: reader.choice("group.protocol", &["classic", "consumer"])? == "classic",
         assignor: read_assignor(reader)?,
         remote_assignor: Some(remote_assignor).filter(|name| !name.is_empty()),
@@ -264,6 +233,25 @@ fn read_consumer(reader: &mut Reader) -> Result<ConsumerSettings> {
         heartbeat_interval: reader.millis("heartbeat.interval.ms", 3000, 1)?,
         rebalance_timeout: reader.millis("max.poll.interval.ms", 300_000, 1)?,
     })
+}
+
+/// Without `enable.auto.commit`, Java takes it for true and the OpenMessaging Benchmark for false,
+/// so both commit.
+fn read_commits(reader: &mut Reader) -> Result<(Option<Duration>, Option<PollCommits>)> {
+    const KEY: &str = "enable.auto.commit";
+    let interval = reader.millis("auto.commit.interval.ms", 5000, 0)?;
+    let automatic = reader.flag(KEY, true)?;
+    if reader.unrecorded(KEY).is_none() {
+        reader.read.insert(KEY, "not set".into());
+    } else if automatic {
+        return Ok((Some(interval), None));
+    }
+    let linger_ms = reader.whole(COMMIT_LINGER, -1, -INT_MAX, INT_MAX)?;
+    let polls = PollCommits {
+        max_poll_records: reader.whole("max.poll.records", 500, 1, INT_MAX)?,
+        linger: linger_ms.try_into().ok().map(Duration::from_millis),
+    };
+    Ok((automatic.then_some(interval), Some(polls)))
 }
 
 /// All members list the same assignors, so the first one is chosen.

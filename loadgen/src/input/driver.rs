@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::clients::Clients;
 use super::properties::{self, Property};
-use super::values;
 use super::yaml::{self, Field};
+use super::{forks, values};
 
 pub const MAX_REPLICAS: usize = i16::MAX as usize;
 
@@ -21,7 +21,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// The driver of a run that names none: the Java client as it comes.
+    /// The driver of a run that names none.
     pub const DEFAULT: &str = "name: Java defaults";
 
     pub fn parse(file: &str, text: &str, warnings: &mut Vec<String>) -> Result<Self> {
@@ -30,12 +30,8 @@ impl Driver {
             fields.take("producerRate").is_none(),
             "{file}: this is a workload, not a driver file"
         );
-        fields.read("driverClass", |field| {
-            field.parse(|class| match class.to_lowercase().rsplit('.').next() {
-                Some("kafkabenchmarkdriver" | "redpandabenchmarkdriver") => Ok(()),
-                _ => Err("io.openmessaging.benchmark.driver.kafka.KafkaBenchmarkDriver"),
-            })
-        })?;
+        forks::refuse_unserved(&mut fields)?;
+        fields.read("driverClass", |field| field.parse(check_class))?;
         // It asks for old topics to be deleted. A run has fresh topics and touches no others.
         fields.read("reset", |field| field.parse(values::boolean))?;
         let mut block =
@@ -60,6 +56,17 @@ impl Driver {
         };
         fields.finish(warnings);
         Ok(driver)
+    }
+}
+
+/// Redpanda's transactional driver differs from its plain one only in the package.
+fn check_class(class: &str) -> Result<(), &'static str> {
+    let class = class.to_lowercase();
+    match class.rsplit('.').next() {
+        Some("kafkabenchmarkdriver" | "redpandabenchmarkdriver") if !class.contains(".tx.") => {
+            Ok(())
+        }
+        _ => Err("io.openmessaging.benchmark.driver.kafka.KafkaBenchmarkDriver"),
     }
 }
 

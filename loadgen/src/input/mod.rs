@@ -3,6 +3,7 @@
 pub mod clients;
 pub mod driver;
 pub mod events;
+mod forks;
 mod layout;
 pub mod properties;
 mod reader;
@@ -11,6 +12,7 @@ pub mod security;
 pub mod skew;
 pub mod snapshot;
 pub mod text;
+mod unused;
 pub mod values;
 pub mod workload;
 mod yaml;

@@ -27,18 +27,18 @@ impl<'a> Reader<'a> {
         self.read.keys().chain(&self.unrecorded).copied()
     }
 
-    pub fn unread(&self) -> impl Iterator<Item = &'a Property> {
-        self.given.values().copied().filter(|one| self.known().all(|key| key != one.key))
+    fn get(&self, key: &str) -> Option<&'a Property> {
+        self.given.get(key.to_lowercase().as_str()).copied()
     }
 
     pub fn place(&self, key: &str) -> &'a str {
-        self.given.get(key).map_or("default", |one| &one.place)
+        self.get(key).map_or("default", |one| &one.place)
     }
 
     /// For secrets, and for what differs between hosts. An empty value is none.
     pub fn unrecorded(&mut self, key: &'static str) -> Option<&'a Property> {
         self.unrecorded.insert(key);
-        self.given.get(key).copied().filter(|property| !property.value.is_empty())
+        self.get(key).filter(|property| !property.value.is_empty())
     }
 
     /// Checks a setting whose choices all mean the same here.
@@ -51,7 +51,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn wrong(&self, key: &str, allowed: &str) -> anyhow::Error {
-        let (place, value) = (self.place(key), self.given.get(key).map_or("", |one| &one.value));
+        let (place, value) = (self.place(key), self.get(key).map_or("", |one| &one.value));
         anyhow!("{place}: {key}={value:?} is not supported; allowed: {allowed}")
     }
 
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         allowed: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<T> {
-        let value = match self.given.get(key) {
+        let value = match self.get(key) {
             Some(property) => parse(&property.value).ok_or_else(|| self.wrong(key, allowed))?,
             None => default,
         };
@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self, key: &'static str, default: &str) -> String {
-        let value = self.given.get(key).map_or(default, |property| &property.value).to_owned();
+        let value = self.get(key).map_or(default, |property| &property.value).to_owned();
         self.read.insert(key, value.clone());
         value
     }

@@ -10,9 +10,11 @@ use super::driver::MAX_REPLICAS;
 use super::events::{self, Action, Event};
 use super::records::{Keys, Payload, mean, read_keys, read_payload, read_sizes};
 use super::yaml::{self, Field, Fields};
-use super::{layout, values};
+use super::{forks, layout, values};
 
 pub const MAX_CLIENTS: usize = 100_000;
+/// The rate by which the OpenMessaging Benchmark's workloads ask for as much as the cluster takes.
+const FLAT_OUT: f64 = 10_000_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
@@ -55,6 +57,8 @@ pub struct PartitionShape {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rate {
     Fixed(f64),
+    /// A record is made whenever the producer has room for it, so none has a due time.
+    FlatOut,
     Search(Search),
 }
 
@@ -96,6 +100,7 @@ impl Workload {
             fields.take("driverClass").is_none(),
             "{file}: this is a driver file; pass it with --driver"
         );
+        forks::refuse_unserved(&mut fields)?;
         let workload = Self::read(path, &mut fields, flags, warnings);
         // After an error the unread fields may be known ones, which must not be called unknown.
         if workload.is_ok() {
@@ -110,6 +115,11 @@ impl Workload {
 
     pub fn largest_record_bytes(&self) -> usize {
         self.sizes.iter().map(|(range, _)| *range.end()).max().unwrap_or(0)
+    }
+
+    /// Whether a snapshot or a skew has placed the replicas.
+    pub fn is_placed(&self) -> bool {
+        self.topics.iter().flat_map(|topic| &topic.partitions).any(|one| !one.replicas.is_empty())
     }
 
     pub fn backlog_bytes(&self) -> u64 {
@@ -197,6 +207,13 @@ impl Draft {
             clients <= MAX_CLIENTS,
             "{file}: this needs {clients} clients; allowed: up to {MAX_CLIENTS}"
         );
+        // Nothing recovers at saturation, and each producer sends as much as any other.
+        ensure!(
+            workload.rate != Rate::FlatOut
+                || (workload.events.is_empty() && !workload.poisson && !workload.is_placed()),
+            "{file}: a producerRate of {FLAT_OUT} means flat out; events, a backlog, poisson \
+             arrivals, a snapshot and a skew need another"
+        );
         if workload.backlog_bytes() > 0 {
             ensure!(subscriptions > 0, "{file}: a backlog needs consumers");
             ensure!(
@@ -239,7 +256,7 @@ fn read_rate(
     let mut search = Search {
         p99: Duration::from_secs(1),
         end_to_end: true,
-        start: rate.filter(|rate| *rate > 0.0).unwrap_or(10_000.0),
+        start: rate.filter(|rate| *rate > 0.0 && *rate != FLAT_OUT).unwrap_or(10_000.0),
         step: duration.min(Duration::from_secs(10)),
         precision: 0.05,
         stride: 2.0,
@@ -263,7 +280,11 @@ fn read_rate(
     let searching = flags.search_p99.is_some()
         || rate == Some(0.0)
         || (asked.is_some() && flags.rate.is_none());
-    Ok(if searching { Some(Rate::Search(search)) } else { rate.map(Rate::Fixed) })
+    Ok(match rate {
+        _ if searching => Some(Rate::Search(search)),
+        Some(FLAT_OUT) => Some(Rate::FlatOut),
+        _ => rate.map(Rate::Fixed),
+    })
 }
 
 fn read_backlog(path: &Path, fields: &mut Fields, flags: Overrides) -> Result<Option<Event>> {

@@ -127,10 +127,12 @@ impl<'a> Batch<'a> {
         bytes.split_off(..length).filter(|batch| batch.len() >= HEADER_BYTES).map(Self)
     }
 
+    pub fn base_offset(&self) -> i64 {
+        self.field(0).get_i64()
+    }
+
     pub fn next_offset(&self) -> i64 {
-        self.field(0)
-            .get_i64()
-            .saturating_add(i64::from(self.field(LAST_OFFSET_DELTA).get_i32()) + 1)
+        self.base_offset().saturating_add(i64::from(self.field(LAST_OFFSET_DELTA).get_i32()) + 1)
     }
 
     pub fn is_intact(&self) -> bool {
@@ -139,7 +141,7 @@ impl<'a> Batch<'a> {
 
     /// Calls `visit` with the offset and value of each record.
     pub fn visit(&self, scratch: &mut Vec<u8>, mut visit: impl FnMut(i64, &[u8])) -> Result<()> {
-        let (base_offset, attributes) = (self.field(0).get_i64(), self.field(ATTRIBUTES).get_i16());
+        let (base_offset, attributes) = (self.base_offset(), self.field(ATTRIBUTES).get_i16());
         if attributes & CONTROL_FLAG != 0 {
             return Ok(());
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::chart::{Axis, Band, Chart, Scale, Series, escape};
+use super::groups::{Member, by_workload};
 use super::summary::{self, Table, cpu_list};
 use crate::measure::distribution::Histogram;
 use crate::measure::slot::Traffic;
@@ -39,35 +40,17 @@ fn page(outcomes: &[Outcome]) -> String {
     )
 }
 
-/// A run with its place on the page.
-type Numbered<'a> = (usize, &'a Outcome);
-
-fn by_workload(outcomes: &[Outcome]) -> Vec<Vec<Numbered<'_>>> {
-    let mut groups: Vec<Vec<Numbered>> = Vec::new();
-    for (index, outcome) in outcomes.iter().enumerate() {
-        match groups.iter_mut().find(|group| group[0].1.run.workload == outcome.run.workload) {
-            Some(group) => group.push((index, outcome)),
-            None => groups.push(vec![(index, outcome)]),
-        }
-    }
-    groups
-}
-
 /// The runs of one workload in the same charts.
-fn comparison(group: &[Numbered]) -> String {
+fn comparison(group: &[Member]) -> String {
     let curves = latency_against_load(group);
     let is_curve = |series: &Series| series.points.windows(2).any(|two| two[1].0 > two[0].0 * 1.01);
     let second = if curves.series.iter().any(is_curve) { curves } else { p99_side_by_side(group) };
     format!(
         "<h2>{}</h2><div class=\"charts\">{}{}</div>\n",
-        escape(&group[0].1.run.workload),
+        escape(&group[0].outcome.run.workload),
         percentile_curves(group).render(),
         second.render()
     )
-}
-
-fn label((index, outcome): &Numbered) -> String {
-    format!("{}. {}", index + 1, outcome.run.target)
 }
 
 fn table(Table(rows): &Table) -> String {
@@ -91,11 +74,11 @@ fn overview(outcomes: &[Outcome]) -> Table {
                 .phases
                 .iter()
                 .find(|phase| phase.name == name && !run.events.is_empty())
-                .map(|phase| phase.figures.end_to_end_us)
+                .and_then(|phase| phase.figures.end_to_end_us)
         };
         let latencies = [
-            Some(measured.whole.produce_us),
-            Some(measured.whole.end_to_end_us),
+            measured.whole.produce_us,
+            measured.whole.end_to_end_us,
             phase("before"),
             phase("during"),
             phase("after"),
@@ -174,7 +157,7 @@ fn pair(
     ]
 }
 
-fn percentile_curves(group: &[Numbered]) -> Chart {
+fn percentile_curves(group: &[Member]) -> Chart {
     // The axis is 1 / (1 - quantile), as far as there are records to tell.
     let curve = |histogram: Histogram| {
         let places = (0..=60)
@@ -183,8 +166,8 @@ fn percentile_curves(group: &[Numbered]) -> Chart {
         places.map(|place| (place, histogram.value_at_quantile(1.0 - 1.0 / place) as f64)).collect()
     };
     let series = group.iter().enumerate().flat_map(|(colour, one)| {
-        let whole = Span::whole(&one.1.run);
-        pair(&label(one), colour, curve(whole.end_to_end()), curve(whole.produce()))
+        let whole = Span::whole(&one.outcome.run);
+        pair(&one.label, colour, curve(whole.end_to_end()), curve(whole.produce()))
     });
     let percent = |place: f64| {
         format!("{:.*}%", (place.log10().round() as usize).saturating_sub(2), 100.0 - 100.0 / place)
@@ -202,7 +185,8 @@ fn percentile_curves(group: &[Numbered]) -> Chart {
 fn loads(Outcome { measured, run }: &Outcome) -> Vec<(f64, [Percentiles; 2])> {
     let whole = &measured.whole;
     if run.search.is_empty() {
-        return vec![(whole.offered_per_sec, [whole.end_to_end_us, whole.produce_us])];
+        let latencies = whole.end_to_end_us.zip(whole.produce_us);
+        return Vec::from_iter(latencies.map(|both| (whole.offered_per_sec, both.into())));
     }
     run.search
         .iter()
@@ -210,36 +194,41 @@ fn loads(Outcome { measured, run }: &Outcome) -> Vec<(f64, [Percentiles; 2])> {
         .collect()
 }
 
-/// One curve for each target, from its search steps and its runs at fixed rates.
-fn latency_against_load(group: &[Numbered]) -> Chart {
+/// One curve for each variant, from its search steps and its runs at fixed rates.
+fn latency_against_load(group: &[Member]) -> Chart {
     let mut series = Vec::new();
     for (colour, first) in group.iter().enumerate() {
-        let is_alike = |other: &&Numbered| other.1.run.target == first.1.run.target;
+        let is_alike = |other: &&Member| other.is_same_variant(first);
         if group[..colour].iter().any(|earlier| is_alike(&earlier)) {
             continue;
         }
         let mut loads: Vec<_> =
-            group.iter().filter(is_alike).flat_map(|one| loads(one.1)).collect();
+            group.iter().filter(is_alike).flat_map(|one| loads(one.outcome)).collect();
         loads.sort_by(|one, other| one.0.total_cmp(&other.0));
         let points = |kind: usize| {
             let all = loads.iter().map(|(rate, latencies)| (*rate, latencies[kind].p99 as f64));
             all.filter(|point| point.1 > 0.0).collect()
         };
-        series.extend(pair(&label(first), colour, points(0), points(1)));
+        series.extend(pair(&first.label, colour, points(0), points(1)));
     }
     let across = Axis(Scale::Linear, |rate| format!("{}/s", units::count(rate)));
     Chart { title: "p99 against load", across, up: LATENCY, series, bands: vec![] }
 }
 
-fn p99_side_by_side(group: &[Numbered]) -> Chart {
+fn p99_side_by_side(group: &[Member]) -> Chart {
     let series = group.iter().enumerate().map(|(colour, one)| {
         let slowest = |span: &Span| p99(span.end_to_end()).or_else(|| p99(span.produce()));
-        Series { name: label(one), colour, dashed: false, points: over_time(&one.1.run, slowest) }
+        Series {
+            name: one.label.clone(),
+            colour,
+            dashed: false,
+            points: over_time(&one.outcome.run, slowest),
+        }
     });
     let bands = group.iter().flat_map(|one| {
-        bands(&one.1.run)
+        bands(&one.outcome.run)
             .into_iter()
-            .map(|band| Band { name: format!("{}: {}", label(one), band.name), ..band })
+            .map(|band| Band { name: format!("{}: {}", one.label, band.name), ..band })
     });
     Chart {
         title: "End-to-end p99 over time",

@@ -116,9 +116,9 @@ fn step_row(step: &SearchStep) -> Vec<String> {
 }
 
 fn phase_row((name, figures): (&str, &Figures)) -> Vec<String> {
-    let cells = |all: Percentiles| {
-        [all.p50, all.p99, all.p999, all.max]
-            .map(|one| if all.max == 0 { "-".into() } else { time(one) })
+    let cells = |all: Option<Percentiles>| match all.filter(|all| all.max > 0) {
+        Some(all) => [all.p50, all.p99, all.p999, all.max].map(time),
+        None => ["-"; 4].map(Into::into),
     };
     let start = [
         name.to_owned(),
@@ -135,7 +135,7 @@ fn event_row(event: &EventFigures) -> Vec<String> {
         format!("{:.1} s", event.duration_s),
         units::bytes(event.bytes_moved as f64),
         time(event.figures.longest_ack_gap_us),
-        time(event.figures.produce_us.p99),
+        event.figures.produce_us.map_or("-".into(), |all| time(all.p99)),
     ]
 }
 
@@ -161,7 +161,9 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
     let Figures {
         acked, failed, unsent, delivered, lost, duplicated, reordered, redelivered, ..
     } = measured.whole;
-    let lateness = measured.whole.schedule_lateness_us;
+    let lateness = measured.whole.schedule_lateness_us.map_or(String::new(), |it| {
+        format!("late by {} at p50 and {} at p99; ", time(it.p50), time(it.p99))
+    });
     let mut remarks = vec![
         format!("Records: {acked} acked, {failed} failed, {unsent} unsent."),
         format!(
@@ -169,12 +171,13 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
              reordered, {redelivered} redelivered."
         ),
         format!(
-            "Generator: late by {} at p50 and {} at p99; its busiest worker used {:.0}% of a CPU.",
-            time(lateness.p50),
-            time(lateness.p99),
+            "Generator: {lateness}its busiest worker used {:.0}% of a CPU.",
             measured.generator_cpu * 100.0
         ),
     ];
+    if run.flat_out {
+        remarks.push(flat_out(run, measured.whole.achieved_per_sec));
+    }
     if let Some(cluster) = &run.launched {
         let shared = if cluster.shared_cpus.is_empty() {
             "none".into()
@@ -190,6 +193,18 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
     remarks.extend(run.notes.iter().map(|note| format!("Note: {note}.")));
     remarks.extend(run.troubles.iter().map(|(error, count)| format!("Survived {count} × {error}")));
     remarks
+}
+
+fn flat_out(run: &Run, rate: f64) -> String {
+    let limit = if run.is_generator_busy() {
+        ", which is all that the generator can send; give it more with --cpus"
+    } else {
+        ""
+    };
+    format!(
+        "Flat out: {rate:.0} records and {} a second{limit}. No record had a due time to count latency from.",
+        units::bytes(rate * run.shape.message_size as f64)
+    )
 }
 
 fn cost(cluster: &LaunchedCluster, figures: &Figures) -> Option<String> {

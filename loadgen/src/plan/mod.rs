@@ -17,7 +17,7 @@ use self::content::{Content, Weights};
 use self::roster::Roster;
 use crate::clock::{NEVER, Nanos};
 use crate::input::clients::Clients;
-use crate::input::workload::{PartitionShape, Workload};
+use crate::input::workload::{PartitionShape, Rate, Workload};
 use crate::kafka::cluster::{Cluster, Place};
 use crate::kafka::topic_name;
 
@@ -140,6 +140,10 @@ impl Plan {
         self.topics
             .iter()
             .all(|topic| topic.rosters.iter().all(|roster| roster.is_stable(topic.shapes.len())))
+    }
+
+    pub fn has_due_times(&self) -> bool {
+        self.workload.rate != Rate::FlatOut
     }
 
     /// No record is due from this time on.

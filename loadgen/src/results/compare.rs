@@ -29,10 +29,16 @@ pub struct Limit {
 enum Metric {
     Rate,
     Gap,
-    Latency(fn(&Figures) -> Percentiles, fn(Percentiles) -> u64),
+    Latency(fn(&Figures) -> Option<Percentiles>, fn(Percentiles) -> u64),
 }
 
 impl Limit {
+    pub fn defaults(flat_out: bool) -> Vec<Self> {
+        let all = ["produce_us.p99=10%", "end_to_end_us.p99=10%", "achieved_per_sec=10%"];
+        let limits = all.into_iter().filter_map(Self::try_parse);
+        limits.filter(|limit| !flat_out || matches!(limit.metric, Metric::Rate)).collect()
+    }
+
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         Self::try_parse(text).ok_or(
             "[before.|during.|after.]METRIC=N%, where METRIC is achieved_per_sec, \
@@ -86,11 +92,12 @@ impl Limit {
             Some(match self.metric {
                 Metric::Rate => figures.achieved_per_sec,
                 Metric::Gap => figures.longest_ack_gap_us as f64,
-                Metric::Latency(kind, percentile) => percentile(kind(figures)) as f64,
+                Metric::Latency(kind, percentile) => percentile(kind(figures)?) as f64,
             })
         };
         let values = outcomes.iter().map(value).collect::<Option<_>>();
-        values.map(Sample::of).with_context(|| format!("{}: a run has no such phase", self.name))
+        let lacking = if self.phase.is_some() { "such phase" } else { "latency from due times" };
+        values.map(Sample::of).with_context(|| format!("{}: a run has no {lacking}", self.name))
     }
 
     pub fn judge(&self, baseline: Sample, candidate: Sample) -> Verdict {
@@ -161,6 +168,9 @@ pub fn obstacle(first: &Outcome, other: &Outcome) -> Option<String> {
     };
     if !other.measured.valid {
         return Some(format!("it is not valid: {}", other.measured.invalid_reasons.join("; ")));
+    }
+    if other.run.is_generator_busy() {
+        return Some("its rate is the generator's, and not the cluster's".into());
     }
     if let Some(difference) = difference(&first.run, &other.run) {
         return Some(format!("it has another workload: {difference}"));

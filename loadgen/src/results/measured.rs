@@ -10,7 +10,6 @@ use crate::measure::slot::{Counts, Slot};
 
 /// Records due this long before an event are still in flight when it strikes.
 const LEAD_SECONDS: f64 = 0.05;
-const BUSY_WORKER: f64 = 0.95;
 /// The rate is missed when this fraction of the records is not acknowledged in time...
 const SHORTFALL: f64 = 0.02;
 /// ...and that is more than the records of this many seconds, which may be in flight at the end.
@@ -61,9 +60,10 @@ pub struct Figures {
     pub offered_per_sec: f64,
     pub achieved_per_sec: f64,
     pub produce_requests_per_sec: f64,
-    pub produce_us: Percentiles,
-    pub end_to_end_us: Percentiles,
-    pub schedule_lateness_us: Percentiles,
+    /// This and the next two count from due times, which a flat-out run has none of.
+    pub produce_us: Option<Percentiles>,
+    pub end_to_end_us: Option<Percentiles>,
+    pub schedule_lateness_us: Option<Percentiles>,
     pub longest_ack_gap_us: u64,
     pub acked: u64,
     pub failed: u64,
@@ -157,7 +157,7 @@ impl<'a> Span<'a> {
 
     /// A record that never made it ranks above every one that did.
     fn with_misses(&self, mut successes: Histogram, misses: u64) -> Histogram {
-        if misses > 0 {
+        if misses > 0 && !self.run.flat_out {
             let rank = self.run.delivery_timeout_us.min(1 << 60).max(successes.max() + 1);
             successes.record_n(rank, misses).expect("the histogram grows as needed");
         }
@@ -166,14 +166,15 @@ impl<'a> Span<'a> {
 
     fn figures(&self) -> Figures {
         let counts = self.counts();
+        let from_due = |histogram| (!self.run.flat_out).then(|| Percentiles::of(&histogram));
         Figures {
             seconds: self.seconds(),
             offered_per_sec: self.per_second(counts.offered),
             achieved_per_sec: self.per_second(counts.published),
             produce_requests_per_sec: self.per_second(counts.requests),
-            produce_us: Percentiles::of(&self.produce()),
-            end_to_end_us: Percentiles::of(&self.end_to_end()),
-            schedule_lateness_us: Percentiles::of(&self.merged(|slot| &slot.lateness)),
+            produce_us: from_due(self.produce()),
+            end_to_end_us: from_due(self.end_to_end()),
+            schedule_lateness_us: from_due(self.merged(|slot| &slot.lateness)),
             longest_ack_gap_us: self.slots().map(|slot| slot.longest_gap_us).max().unwrap_or(0),
             acked: counts.acked,
             failed: counts.failed,
@@ -194,8 +195,8 @@ impl Figures {
 
     /// Lateness matters when it is a good part of the latency, or when records were not sent.
     fn lateness_doubt(&self, run: &Run) -> Option<String> {
-        let lateness = self.schedule_lateness_us.p99;
-        let tolerated = if self.unsent > 0 { 0 } else { self.produce_us.p99 / 4 };
+        let lateness = self.schedule_lateness_us?.p99;
+        let tolerated = if self.unsent > 0 { 0 } else { self.produce_us?.p99 / 4 };
         (lateness > run.lateness_limit_us.max(tolerated)).then(|| {
             format!("the generator was the limit: its own lateness has a p99 of {lateness} µs")
         })
@@ -214,6 +215,18 @@ impl Figures {
         })
     }
 
+    /// A flat-out run has no rate to miss, but what it sends must be taken.
+    fn flat_out_doubt(&self) -> Option<String> {
+        let Self { acked, failed, .. } = *self;
+        (self.achieved_per_sec == 0.0 || failed as f64 > SHORTFALL * (acked as f64 + failed as f64))
+            .then(|| {
+                format!(
+                    "the cluster took {:.0} records a second, and {failed} failed",
+                    self.achieved_per_sec
+                )
+            })
+    }
+
     /// Says so if the generator could not do what was asked of it.
     pub fn generator_doubt(&self, run: &Run) -> Option<String> {
         let load = run.busiest_worker();
@@ -224,7 +237,7 @@ impl Figures {
                 load * 100.0
             )
         };
-        (load > BUSY_WORKER).then(busy).or_else(|| self.lateness_doubt(run))
+        run.is_generator_busy().then(busy).or_else(|| self.lateness_doubt(run))
     }
 }
 
@@ -232,8 +245,12 @@ impl Measured {
     pub fn of(run: &Run) -> Self {
         let whole = Span::whole(run).figures();
         let mut reasons: Vec<String> = run.failure.iter().chain(&run.doubts).cloned().collect();
-        reasons.extend(whole.generator_doubt(run));
-        reasons.extend(whole.rate_doubt());
+        if run.flat_out {
+            reasons.extend(whole.flat_out_doubt());
+        } else {
+            reasons.extend(whole.generator_doubt(run));
+            reasons.extend(whole.rate_doubt());
+        }
         reasons.extend(
             run.events.iter().filter_map(|event| {
                 Some(format!("{} failed: {}", event.name, event.error.as_ref()?))
@@ -318,8 +335,20 @@ pub(super) mod tests {
     fn failed_records_rank_above_every_success() {
         let mut run = run_of(&[1, 2]);
         run.slots[0].counts.failed = 3;
-        let produce = Measured::of(&run).whole.produce_us;
+        let produce = Measured::of(&run).whole.produce_us.unwrap();
         assert_eq!((produce.p50, produce.p99), (2000, 2001));
+    }
+
+    #[test]
+    fn a_flat_out_run_is_valid_unless_its_records_fail() {
+        let mut run = Run { flat_out: true, ..run_of(&[1, 1]) };
+        run.slots[0].counts.offered = 9000;
+        assert!(Measured::of(&run).valid);
+        run.slots[0].counts.failed = 5;
+        assert_eq!(
+            Measured::of(&run).invalid_reasons,
+            ["the cluster took 100 records a second, and 5 failed"]
+        );
     }
 
     #[test]
@@ -336,7 +365,7 @@ pub(super) mod tests {
         let phases: Vec<_> = Measured::of(&run)
             .phases
             .iter()
-            .map(|one| (one.figures.acked, one.figures.produce_us.p99))
+            .map(|one| (one.figures.acked, one.figures.produce_us.unwrap().p99))
             .collect();
         assert_eq!(phases, [(200, 1000), (200, 2000), (100, 0)]);
     }

@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn histograms_are_added_and_not_averaged() {
         let measured = Measured::of(&merge(vec![part(2, &[0, 0]), part(1, &[0, 2])]).unwrap());
-        let produce = measured.whole.produce_us;
+        let produce = measured.whole.produce_us.unwrap();
         assert_eq!(
             (measured.valid, measured.whole.acked, produce.p50, produce.p99),
             (true, 400, 0, 2000)

@@ -40,9 +40,14 @@ impl Outcome {
     pub fn read(path: &Path) -> Result<Self> {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let parse = || {
-            let outcome: Self = serde_json::from_reader(BufReader::new(file))?;
+            let mut outcome: Self = serde_json::from_reader(BufReader::new(file))?;
             let Run { format, slot_seconds, seconds, .. } = outcome.run;
-            ensure!(format == run::FORMAT, "its format is {format}; allowed: {}", run::FORMAT);
+            ensure!(
+                (1..=run::FORMAT).contains(&format),
+                "its format is {format}; allowed: 1 to {}",
+                run::FORMAT
+            );
+            outcome.run.format = run::FORMAT;
             ensure!(
                 (0.001..1e9).contains(&slot_seconds) && (0.0..1e9).contains(&seconds),
                 "its times are out of range"

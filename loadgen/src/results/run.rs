@@ -9,7 +9,9 @@ use super::measured::Percentiles;
 use crate::measure::slot::Slot;
 use crate::plan::Part;
 
-pub const FORMAT: u32 = 1;
+/// Format 1 lacks `flat_out`, and so always has its latencies.
+pub const FORMAT: u32 = 2;
+const BUSY_WORKER: f64 = 0.95;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
@@ -21,6 +23,9 @@ pub struct Run {
     pub shape: Shape,
     /// Runs are comparable if these are equal.
     pub settings: BTreeMap<String, String>,
+    /// Whether the producers sent all that was taken, so that no record had a due time.
+    #[serde(default)]
+    pub flat_out: bool,
     /// What the names of the run's topics begin with. Parts of one run share it.
     pub topic_prefix: String,
     /// The end of the warm-up, in milliseconds since 1970.
@@ -125,6 +130,10 @@ impl Run {
     /// The measured time within a slot. The last may be short.
     pub fn seconds_of(&self, slot: usize) -> f64 {
         (self.seconds - slot as f64 * self.slot_seconds).clamp(0.0, self.slot_seconds)
+    }
+
+    pub fn is_generator_busy(&self) -> bool {
+        self.busiest_worker() > BUSY_WORKER
     }
 
     pub fn busiest_worker(&self) -> f64 {

@@ -32,11 +32,11 @@ const SHORTEST_NAP: Nanos = 50 * MICROSECOND;
 const LEAVE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub enum Command {
-    /// `rate` is that of the whole run, over all parts.
+    /// `rate` is that of the whole run, over all parts. `None` is flat out.
     Start {
         at: Nanos,
         grid: Grid,
-        rate: f64,
+        rate: Option<f64>,
     },
     Join(Member),
     Leave(Member),

@@ -11,6 +11,9 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use crate::lab::{LOADGEN, Lab, eventually};
 use crate::proxy::exchange;
 
+/// Version 0, with correlation id 0 and no client id.
+const API_VERSIONS: [u8; 10] = [0, 18, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
+
 pub struct Broker {
     child: Child,
     pub address: String,
@@ -45,9 +48,10 @@ impl Broker {
             .stdout(log.try_clone().unwrap())
             .stderr(log);
         let mut child = command.spawn().expect("kring is built by `cargo test --workspace`");
-        eventually("kring to listen", || {
+        // A connection proves nothing: another test's child holds `free` between fork and exec.
+        eventually("kring to answer", || {
             assert!(child.try_wait().unwrap().is_none(), "kring ended:\n{}", lab.read("log"));
-            TcpStream::connect(&address).ok()
+            exchange(&mut TcpStream::connect(&address).ok()?, &API_VERSIONS).ok()
         });
         Self { child, address, _lab: lab }
     }

@@ -104,9 +104,13 @@ impl Running {
     }
 
     pub fn await_text(&mut self, text: &str) {
-        eventually(text, || {
+        self.await_that(text, |running| running.output().contains(text));
+    }
+
+    pub fn await_that(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        eventually(what, || {
             assert!(self.child.try_wait().unwrap().is_none(), "it ended early:\n{}", self.output());
-            self.output().contains(text).then_some(())
+            holds(self).then_some(())
         });
     }
 

@@ -6,6 +6,7 @@ mod input;
 mod lab;
 mod latency;
 mod lifetime;
+mod omb;
 #[cfg(feature = "peers")]
 mod peers;
 mod proxy;

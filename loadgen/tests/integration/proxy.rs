@@ -1,10 +1,14 @@
-//! A proxy in front of a broker that mistreats chosen Produce requests.
+//! A proxy in front of a broker that mistreats chosen Produce requests, and notes commits.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::OffsetCommitRequest;
+use kafka_protocol::protocol::{Decodable, decode_request_header_from_buffer};
 
 use crate::broker::Broker;
 
@@ -21,8 +25,12 @@ pub enum Fault {
     Delay(Duration),
 }
 
+/// The offsets in each OffsetCommit request.
+type Commits = Vec<Vec<i64>>;
+
 pub struct Proxy {
     address: String,
+    commits: Arc<Mutex<Commits>>,
     _broker: Broker,
 }
 
@@ -34,15 +42,22 @@ impl Proxy {
         let broker = Broker::advertising(Some(&address));
         let (upstream, count) = (broker.address.clone(), AtomicUsize::new(0));
         let next_fault = Arc::new(move || choose(count.fetch_add(1, Ordering::Relaxed)));
+        let commits = Arc::<Mutex<Commits>>::default();
+        let noted = commits.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (upstream, next_fault) = (upstream.clone(), next_fault.clone());
+                let (upstream, next_fault, noted) =
+                    (upstream.clone(), next_fault.clone(), noted.clone());
                 std::thread::spawn(move || {
-                    relay(client, TcpStream::connect(upstream)?, &*next_fault)
+                    relay(client, TcpStream::connect(upstream)?, &*next_fault, &noted)
                 });
             }
         });
-        Self { address, _broker: broker }
+        Self { address, commits, _broker: broker }
+    }
+
+    pub fn commits(&self) -> Commits {
+        self.commits.lock().unwrap().clone()
     }
 
     pub fn flag(&self) -> String {
@@ -54,11 +69,15 @@ fn relay(
     mut client: TcpStream,
     mut broker: TcpStream,
     next_fault: &dyn Fn() -> Fault,
+    commits: &Mutex<Commits>,
 ) -> io::Result<()> {
     client.set_nodelay(true)?;
     let (mut reply, mut held) = (Vec::new(), None);
     loop {
         let request = read_frame(&mut client)?;
+        if request.starts_with(&[0, 8]) {
+            commits.lock().unwrap().push(committed_offsets(request.clone().into()));
+        }
         let is_produce = request.starts_with(&[0, 0]);
         let fault = if is_produce { next_fault() } else { Fault::None };
         match fault {
@@ -78,6 +97,12 @@ fn relay(
         }
         write_frame(&mut client, &reply)?;
     }
+}
+
+fn committed_offsets(mut frame: Bytes) -> Vec<i64> {
+    let version = decode_request_header_from_buffer(&mut frame).unwrap().request_api_version;
+    let topics = OffsetCommitRequest::decode(&mut frame, version).unwrap().topics;
+    topics.iter().flat_map(|topic| &topic.partitions).map(|one| one.committed_offset).collect()
 }
 
 pub fn exchange(stream: &mut TcpStream, request: &[u8]) -> io::Result<Vec<u8>> {

@@ -5,10 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+use serde_json::Value;
 
 use crate::broker::Broker;
 use crate::lab::{Lab, eventually, fates, number};
 use crate::proxy::{Fault, Proxy};
+
+/// The two parts of a run of 20 records, as version 0.1.0 wrote them.
+const FORMAT_1: [&str; 2] = [include_str!("format-1/1.json"), include_str!("format-1/2.json")];
 
 #[test]
 fn two_parts_merge_to_the_totals_of_the_whole() {
@@ -108,4 +112,43 @@ fn a_run_leaves_json_an_interval_log_and_a_page_in_which_text_stays_text() {
         (6, 0, 0)
     );
     assert!(page.contains("&lt;script&gt;alert(1)") && page.contains("producer.linger.ms"));
+}
+
+#[test]
+fn results_of_format_1_open_whole() {
+    let lab = Lab::new();
+    lab.write("1.json", FORMAT_1[0]);
+    lab.write("2.json", FORMAT_1[1]);
+    lab.command("report 1.json 2.json --html page.html").expect(0, "10 acked");
+    lab.command("compare --baseline 1.json --candidate 1.json").expect(0, "produce_us.p99");
+    lab.command("merge 1.json 2.json --output merged.json").expect(0, "20 acked");
+    let [first, second, merged] = ["1.json", "2.json", "merged.json"].map(|name| lab.json(name));
+    let slowest = |result| number(result, "/measured/end_to_end_us/max");
+    assert_eq!(slowest(&merged), slowest(&first).max(slowest(&second)));
+    assert_eq!([&first, &merged].map(|result| number(result, "/run/format")), [1.0, 2.0]);
+}
+
+#[test]
+fn runs_with_other_settings_get_a_curve_of_their_own() {
+    let (lab, mut names) = (Lab::new(), Vec::new());
+    for (linger, partitions) in [("0", "2"), ("5", "2"), ("5", "8")] {
+        for rate in [100, 200] {
+            let mut result: Value = serde_json::from_str(FORMAT_1[0]).unwrap();
+            result["measured"]["offered_per_sec"] = rate.into();
+            result["run"]["target"] = "kring:1".into();
+            let settings = &mut result["run"]["settings"];
+            settings["workload.producerRate"] = rate.to_string().into();
+            settings["producer.linger.ms"] = linger.into();
+            settings["workload.partitions"] = partitions.into();
+            let name = format!("{}.json", names.len());
+            lab.write(&name, result.to_string());
+            names.push(name);
+        }
+    }
+    lab.command(&format!("report {} --html page.html", names.join(" "))).expect(0, "acked");
+    let page = lab.read("page.html");
+    let chart = page.split("<figure>").find(|it| it.contains("p99 against load")).unwrap();
+    // Each has a line for produce and one for end-to-end, with a dot at both rates.
+    assert_eq!(["<polyline", "<circle"].map(|tag| chart.matches(tag).count()), [6, 12]);
+    assert!(chart.contains("5. kring:1, producer.linger.ms=5, workload.partitions=8 produce"));
 }

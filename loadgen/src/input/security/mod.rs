@@ -1,6 +1,6 @@
 //! How a client secures its connections, from the Java client's settings.
 //!
-//! No secret is recorded or quoted, and a security setting that would not take effect is an error.
+//! No secret is recorded or quoted.
 
 mod jaas;
 mod pem;
@@ -18,6 +18,16 @@ use rustls::ClientConfig;
 
 use super::reader::Reader;
 
+/// Settings that name Java code, each with the layer in which Java would run it.
+const PLUG_INS: [(&str, &str); 7] = [
+    ("", "security.providers"),
+    ("SSL", "ssl.engine.factory.class"),
+    ("SSL", "ssl.provider"),
+    ("SSL", "ssl.secure.random.implementation"),
+    ("SASL", "sasl.client.callback.handler.class"),
+    ("SASL", "sasl.login.callback.handler.class"),
+    ("SASL", "sasl.login.class"),
+];
 pub const PLAINTEXT: &str = "PLAINTEXT";
 pub const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
@@ -48,21 +58,9 @@ impl Security {
             tls: protocol.ends_with("SSL").then(|| tls::read(reader)).transpose()?.map(Arc::new),
             login: protocol.starts_with("SASL").then(|| login(reader)).transpose()?.map(Arc::new),
         };
-        for unused in reader.unread().filter(|property| !property.value.is_empty()) {
-            let (layer, is_on) = match unused.key.split_once('.') {
-                Some(("ssl", _)) => ("SSL", security.tls.is_some()),
-                Some(("sasl", _)) => ("SASL", security.login.is_some()),
-                Some(("security", _)) => ("", true),
-                _ => continue,
-            };
-            return Err(if is_on {
-                unused.refuse("is not supported; remove it")
-            } else {
-                unused.refuse(format!(
-                    "has no effect with security.protocol={protocol}; choose a protocol with \
-                     {layer}, or remove it"
-                ))
-            });
+        let mut in_force = PLUG_INS.into_iter().filter(|(layer, _)| protocol.contains(layer));
+        if let Some(plug_in) = in_force.find_map(|(_, key)| reader.unrecorded(key)) {
+            return Err(plug_in.refuse("is not supported; remove it"));
         }
         Ok(security)
     }

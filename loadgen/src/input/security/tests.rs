@@ -52,13 +52,11 @@ fn a_faulty_login_is_refused_without_being_quoted() {
 }
 
 #[test]
-fn no_security_setting_is_ignored() {
+fn a_security_setting_that_java_would_act_on_is_served_or_refused() {
     let login = format!("{SASL}PlainLoginModule required username=a password=hunter2;");
     for (common, expected) in [
-        ("ssl.key.password=hunter2".into(), "no effect with security.protocol=PLAINTEXT"),
         ("security.providers=a".into(), "security.providers is not supported"),
         ("security.protocol=SASL_PLAINTEXT".into(), "SASL needs sasl.mechanism"),
-        (format!("{login}\nssl.truststore.password=hunter2"), "a protocol with SSL"),
         (format!("{login}\nsasl.login.class=a"), "sasl.login.class is not supported"),
         (format!("{login}\nsasl.mechanism=GSSAPI"), "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512"),
         (login.replace('\n', " "), "one key=value a line"),
@@ -71,6 +69,20 @@ fn no_security_setting_is_ignored() {
     let text = format!("producerConfig: |\n  {}", login.replace('\n', "\n  "));
     let error = Driver::parse("d.yaml", &text, &mut Vec::new()).unwrap_err();
     assert!(error.to_string().contains("commonConfig"), "{error}");
+}
+
+#[test]
+fn a_security_setting_that_java_passes_over_is_named_without_its_value() {
+    let login = format!("{SASL}PlainLoginModule required username=a password=hunter2;");
+    let (clients, warnings) = read(&format!("{login}\nssl.key.password=hunter2\nsasl.mechansm=a"));
+    assert_eq!(clients.unwrap().producer.network.security.protocol(), "SASL_PLAINTEXT");
+    assert_eq!(
+        warnings,
+        [
+            "d.yaml:5: ssl.key.password has no effect with security.protocol=SASL_PLAINTEXT",
+            "d.yaml:6: unknown setting \"sasl.mechansm\" is ignored; did you mean sasl.mechanism?"
+        ]
+    );
 }
 
 #[test]
@@ -117,6 +129,8 @@ fn a_store_that_cannot_be_used_says_what_to_do() {
 
 #[test]
 fn a_stray_line_of_a_key_is_not_quoted_in_its_warning() {
-    let (_, warnings) = read("MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEHBG0whunter2");
-    assert_eq!(warnings, ["d.yaml:2: this line does not begin with a setting, and is ignored"]);
+    for line in ["MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEHBG0whunter2", "MIGHAgEAMBMGByqGSMhunt=="] {
+        let (_, warnings) = read(line);
+        assert_eq!(warnings, ["d.yaml:2: this line does not begin with a setting, and is ignored"]);
+    }
 }

@@ -1,20 +1,15 @@
-//! What both group protocols share: the coordinator, offsets, and handing partitions over.
+//! What both group protocols share: the coordinator, and handing partitions over.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::{
-    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest,
-};
+use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetFetchRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
+use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::reader::Reader;
@@ -37,6 +32,8 @@ pub struct Group<'a> {
     /// The classic generation, or the member's epoch.
     pub(super) generation: Cell<i32>,
     coordinator: RefCell<Option<Rc<Connection>>>,
+    /// Held while the coordinator is looked for, so that commits share one search and keep their order.
+    finding: Mutex<()>,
 }
 
 impl<'a> Group<'a> {
@@ -52,6 +49,7 @@ impl<'a> Group<'a> {
             member_id: RefCell::default(),
             generation: Cell::new(0),
             coordinator: RefCell::default(),
+            finding: Mutex::new(()),
         }
     }
 
@@ -61,16 +59,6 @@ impl<'a> Group<'a> {
             self.take_part_classically().await
         } else {
             self.take_part_incrementally().await
-        }
-    }
-
-    pub async fn keep_committing(&self) {
-        loop {
-            match self.settings.commit_interval {
-                Some(interval) => sleep(interval.max(Duration::from_millis(1))).await,
-                None => self.reader.progressed.notified().await,
-            }
-            self.commit(self.reader.positions()).await;
         }
     }
 
@@ -97,11 +85,13 @@ impl<'a> Group<'a> {
         request: &R,
         patience: Duration,
     ) -> Result<R::Response> {
+        let turn = self.finding.lock().await;
         let known = self.coordinator.borrow().clone().filter(|connection| connection.is_open());
         let connection = match known {
             Some(connection) => connection,
             None => self.find_coordinator().await?,
         };
+        drop(turn);
         connection.call(request, patience).await
     }
 
@@ -183,36 +173,5 @@ impl<'a> Group<'a> {
 
     fn report(&self, holding: Option<Holding>) {
         self.topic.rosters[self.member.subscription].report(self.member.number, holding);
-    }
-
-    /// A commit that fails only leads to records being read again, which is counted.
-    async fn commit(&self, positions: BTreeMap<usize, i64>) {
-        if positions.is_empty() {
-            return;
-        }
-        let partition = |(partition, offset): (usize, i64)| {
-            OffsetCommitRequestPartition::default()
-                .with_partition_index(partition as i32)
-                .with_committed_offset(offset)
-        };
-        let topic = OffsetCommitRequestTopic::default().with_name(self.topic.name.clone());
-        let request = OffsetCommitRequest::default()
-            .with_group_id(self.id.clone())
-            .with_generation_id_or_member_epoch(self.generation.get())
-            .with_member_id(self.member_id.borrow().clone())
-            .with_topics(vec![
-                topic.with_partitions(positions.into_iter().map(partition).collect()),
-            ]);
-        let committed = self.call(&request).await.and_then(|reply| {
-            Ok(reply
-                .topics
-                .iter()
-                .flat_map(|topic| &topic.partitions)
-                .try_for_each(|answer| check(answer.error_code))?)
-        });
-        if let Err(error) = committed {
-            self.context.note(format!("commit: {error:#}"));
-            self.endure(error).await.ok();
-        }
     }
 }

@@ -1,8 +1,10 @@
 //! A consumer of one topic, with partitions that it is assigned or gets from a group.
 
 mod classic;
+mod commit;
 mod group;
 mod incremental;
+mod polls;
 mod reader;
 mod session;
 

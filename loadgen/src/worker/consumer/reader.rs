@@ -1,7 +1,7 @@
 //! Fetches a consumer's partitions from their leaders, and verifies and times every record.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -15,8 +15,9 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 use uuid::Uuid;
 
+use super::polls::{Offsets, Polls};
 use super::session::{Session, Wanted};
-use super::{Context, Member};
+use super::{Context, Member, commit};
 use crate::clock::{self, MICROSECOND, Nanos};
 use crate::input::clients::ConsumerSettings;
 use crate::kafka::admin::{EARLIEST, LATEST};
@@ -35,27 +36,32 @@ pub struct Reader<'a> {
     context: &'a Context,
     settings: &'a ConsumerSettings,
     member: Member,
-    /// The next offset of each partition held.
-    positions: RefCell<BTreeMap<usize, i64>>,
+    /// Of the partitions held.
+    positions: RefCell<Offsets>,
     assigned: Notify,
-    pub progressed: Notify,
+    /// `None` unless polls are committed.
+    polls: Option<RefCell<Polls>>,
+    polled: Notify,
     scratch: RefCell<Vec<u8>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(context: &'a Context, member: Member) -> Self {
+        let settings = &context.plan.clients.consumer;
+        let commits = settings.poll_commits.filter(|_| context.plan.workload.grouped);
         Self {
             context,
-            settings: &context.plan.clients.consumer,
+            settings,
             member,
             positions: RefCell::default(),
             assigned: Notify::new(),
-            progressed: Notify::new(),
+            polls: commits.map(|it| Polls::new(it.max_poll_records, commit::window(it)).into()),
+            polled: Notify::new(),
             scratch: RefCell::default(),
         }
     }
 
-    pub fn positions(&self) -> BTreeMap<usize, i64> {
+    pub fn positions(&self) -> Offsets {
         self.positions.borrow().clone()
     }
 
@@ -65,11 +71,26 @@ impl<'a> Reader<'a> {
     }
 
     /// Stops reading all but `kept`, and gives the positions reached in the others.
-    pub fn revoke_except(&self, kept: &[usize]) -> BTreeMap<usize, i64> {
+    pub fn revoke_except(&self, kept: &[usize]) -> Offsets {
+        self.with_polls(|polls| polls.forget_except(kept));
         self.positions
             .borrow_mut()
             .extract_if(.., |partition, _| !kept.contains(partition))
             .collect()
+    }
+
+    /// Waits for a poll that has not been committed.
+    pub async fn next_poll(&self) -> Offsets {
+        loop {
+            match self.with_polls(Polls::take_oldest).flatten() {
+                Some(poll) => return poll,
+                None => self.polled.notified().await,
+            }
+        }
+    }
+
+    fn with_polls<T>(&self, work: impl FnOnce(&mut Polls) -> T) -> Option<T> {
+        self.polls.as_ref().map(|polls| work(&mut polls.borrow_mut()))
     }
 
     /// Keeps one fetch going to each broker that leads a partition held.
@@ -202,12 +223,15 @@ impl<'a> Reader<'a> {
                 if let Err(error) = self.read(partition, &batch, *position) {
                     self.context.note(format!("fetch: {error:#}"));
                 }
-                *position = batch.next_offset().max(*position);
+                let read = batch.base_offset().max(*position)..batch.next_offset();
+                *position = read.end.max(*position);
+                self.with_polls(|polls| polls.add(partition, read));
             }
         }
         if bytes > 0 {
             self.context.traffic(clock::now()).brokers.entry(broker).or_default().fetched += bytes;
-            self.progressed.notify_one();
+            self.with_polls(Polls::end_poll);
+            self.polled.notify_one();
         }
         bytes > 0 || !refused
     }
@@ -240,7 +264,9 @@ impl<'a> Reader<'a> {
                     let mut slot = self.context.slot(stamp.due);
                     slot.counts.delivered += 1;
                     slot.counts.reordered += u64::from(reading == Reading::Reordered);
-                    slot.end_to_end.record(now - stamp.due);
+                    if self.context.plan.has_due_times() {
+                        slot.end_to_end.record(now - stamp.due);
+                    }
                     slot.end_to_end_since_send.record(now - stamp.sent);
                     delivered += 1;
                 }

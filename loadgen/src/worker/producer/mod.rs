@@ -89,9 +89,12 @@ impl Producer {
         }))
     }
 
-    pub fn start(&mut self, at: Nanos, total_rate: f64) {
-        let rate = total_rate * self.topic().share / self.topic().producers as f64;
-        self.schedule = Some(Schedule::new(at, rate, self.seat.phase, self.plan.workload.poisson));
+    pub fn start(&mut self, at: Nanos, total_rate: Option<f64>) {
+        let share = |total| total * self.topic().share / self.topic().producers as f64;
+        self.schedule = Some(match total_rate.map(share) {
+            Some(rate) => Schedule::new(at, rate, self.seat.phase, self.plan.workload.poisson),
+            None => Schedule::flat_out(at),
+        });
     }
 
     /// Does what is due, and says when to come back.
@@ -145,6 +148,7 @@ impl Producer {
 
     fn make_records(&mut self, now: Nanos) {
         let plan = self.plan.clone();
+        self.schedule.iter_mut().for_each(|schedule| schedule.keep_up(now));
         if self.is_full() {
             self.skip_to(now.saturating_sub(nanos(plan.clients.producer.max_block)));
         }
@@ -187,9 +191,11 @@ impl Producer {
         let mut slot = self.context.slot(due);
         slot.counts.offered += 1;
         slot.counts.wanted += self.topic().rosters.len() as u64;
-        slot.send_delay.record(now - due);
-        if due >= self.held_until {
-            slot.lateness.record(now - due);
+        if plan.has_due_times() {
+            slot.send_delay.record(now - due);
+            if due >= self.held_until {
+                slot.lateness.record(now - due);
+            }
         }
     }
 
@@ -223,6 +229,7 @@ impl Producer {
     fn skip_to(&mut self, time: Nanos) {
         let (grid, time, subscriptions) =
             (self.context.grid(), time.min(self.plan.end()), self.topic().rosters.len());
+        self.schedule.iter_mut().for_each(|schedule| schedule.keep_up(time));
         while let Some(schedule) = self.schedule.as_mut().filter(|schedule| schedule.due() < time) {
             let due = schedule.due();
             let count = schedule.skip_to(time.min(grid.end_of(grid.index(due))));
@@ -244,7 +251,9 @@ impl Producer {
         for &(due, sent) in &receipts.times {
             let mut slot = self.context.slot(due);
             slot.counts.acked += 1;
-            slot.produce.record(now - due);
+            if self.plan.has_due_times() {
+                slot.produce.record(now - due);
+            }
             slot.produce_since_send.record(now - sent);
         }
         let (count, first_due) = (receipts.times.len() as u64, receipts.times[0].0);

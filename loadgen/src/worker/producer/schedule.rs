@@ -17,6 +17,18 @@ impl Schedule {
         Self { start, interval: SECOND as f64 / rate, position: phase, poisson }
     }
 
+    /// Every record is due at once, so there is no falling behind.
+    pub fn flat_out(start: Nanos) -> Self {
+        Self { start, interval: 0.0, position: 0.0, poisson: false }
+    }
+
+    /// Moves a flat-out schedule on to `time`, and leaves any other as it is.
+    pub fn keep_up(&mut self, time: Nanos) {
+        if self.interval == 0.0 {
+            self.start = self.start.max(time);
+        }
+    }
+
     pub fn due(&self) -> Nanos {
         self.start.saturating_add((self.position * self.interval) as u64)
     }
