@@ -132,3 +132,18 @@ pub struct PartitionId {
     pub topic: TopicId,
     pub index: i32,
 }
+
+/// In a cluster, and so in a topic.
+pub const MAX_PARTITIONS: usize = 200_000;
+
+/// How far a log reaches. Of two logs, the one with the later epoch reaches further.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogEnd {
+    /// That of the last batch.
+    pub epoch: LeaderEpoch,
+    pub offset: Offset,
+}
+
+impl LogEnd {
+    pub const EMPTY: Self = Self { epoch: LeaderEpoch::NONE, offset: Offset(0) };
+}

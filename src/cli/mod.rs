@@ -1,5 +1,6 @@
 //! The command line, one file for each subcommand.
 
+mod accept_loss;
 mod balance;
 mod check_config;
 mod completions;
@@ -33,6 +34,8 @@ enum Command {
     CheckConfig(Settings),
     /// Shows or checks stored logs
     Log(log::Args),
+    /// Lets partitions that have lost records go on without them
+    AcceptLoss(accept_loss::Args),
     /// Levels the load of a cluster's brokers
     #[command(subcommand)]
     Balance(balance::Command),
@@ -46,6 +49,7 @@ pub fn run() -> ExitCode {
         Some(Command::Serve(settings)) => serve::run(&settings),
         Some(Command::CheckConfig(settings)) => check_config::run(settings).map_err(Box::from),
         Some(Command::Log(args)) => log::run(args),
+        Some(Command::AcceptLoss(args)) => accept_loss::run(args),
         Some(Command::Balance(command)) => balance::run(command),
         Some(Command::Completions { shell }) => completions::run(shell).map_err(Box::from),
     };

@@ -1,8 +1,8 @@
 //! Why a broker cannot join its cluster, or cannot stay.
 
-use super::rules::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS};
+use super::rules::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS, MAX_LOG_DIRECTORIES};
 use crate::ids::BrokerId;
-use crate::metadata::StoreError;
+use crate::metadata::{History, Revision, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
@@ -20,12 +20,13 @@ pub enum ControlError {
     Unregistered { id: BrokerId },
     #[error(
         "the metadata store is older than this broker's logs ({evidence}); it may have been \
-         restored from a backup, and following it would delete records"
+         restored from a backup, and following it would lose records"
     )]
     StoreTooOld { evidence: String },
     #[error(
         "the controller has no room for this broker: a cluster has at most {MAX_BROKERS}, each \
-         with {MAX_BROKER_TEXT_BYTES} bytes of listeners and rack"
+         with {MAX_BROKER_TEXT_BYTES} bytes of listeners and rack, and {MAX_LOG_DIRECTORIES} log \
+         directories"
     )]
     NoRoom,
     #[error(
@@ -37,17 +38,29 @@ pub enum ControlError {
          running; stop all brokers, and then start them"
     )]
     OtherSecret,
+    #[error(
+        "brokers of an earlier version are running (ids {ids:?}), and cannot work with this one; \
+         stop them all first"
+    )]
+    EarlierVersion { ids: Vec<i32> },
     #[error("the inter-broker listener {listener} is not among the advertised listeners")]
     NoLinkListener { listener: String },
 }
 
 impl ControlError {
-    /// Refuses a store that has fewer writes than this broker knows of.
-    pub(super) fn check_sequence(stored: u64, known: u64) -> Result<(), Self> {
-        if stored < known {
-            let evidence = format!("it has seen write {known}, and the store ends at {stored}");
-            return Err(Self::StoreTooOld { evidence });
-        }
-        Ok(())
+    /// Refuses a store that lacks a write which this broker has seen.
+    pub(super) fn check_history(
+        (sequence, history): (u64, &History),
+        seen: &[Revision],
+    ) -> Result<(), Self> {
+        let Some(unknown) = seen.iter().find(|&&it| !history.contains(sequence, it)) else {
+            return Ok(());
+        };
+        let evidence = format!(
+            "its history lacks write {}; to accept that, delete metadata.sequence in each log \
+             directory",
+            unknown.sequence
+        );
+        Err(Self::StoreTooOld { evidence })
     }
 }

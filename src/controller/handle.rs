@@ -260,7 +260,9 @@ impl ControlHandle {
         if block.is_empty() {
             let request = Request::ProducerIds { broker: self.0.config.node_id };
             let patience = deadline.saturating_duration_since(Instant::now());
-            if let Some(Reply::ProducerIds { first, count }) = self.send(request, patience).await {
+            if let Some(Reply::ProducerIds { first, count, .. }) =
+                self.send(request, patience).await
+            {
                 *block = first.0..first.0.saturating_add(count);
             }
         }

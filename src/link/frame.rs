@@ -9,7 +9,7 @@ use super::{Call, Reply};
 /// Far above Kafka's own keys.
 const API_KEY: i16 = 30_000;
 /// Rises with any change to the messages, since postcard bodies do not describe themselves.
-const VERSION: i16 = 1;
+const VERSION: i16 = 2;
 const NULL_CLIENT_ID: i16 = -1;
 const LENGTH_BYTES: usize = 4;
 const SMALL_REQUEST_BYTES: usize = 8 << 10;
@@ -17,7 +17,7 @@ const SMALL_REQUEST_BYTES: usize = 8 << 10;
 const CONTROLLER_TAG: &[u8] = &[1];
 const PLAN_TAGS: &[u8] = &[2, 10];
 
-/// A registration with the most partitions that a cluster may have takes under half of this.
+/// A registration with the most partitions that a cluster may have fits in this.
 pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
 pub const MAX_REPLY_BYTES: usize = 512 << 20;
 

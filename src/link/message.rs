@@ -16,7 +16,7 @@ use crate::ids::{
 use crate::metadata::{
     AclFilter, Change, Endpoint, Image, ImageVersion, Operation, UserCredentials,
 };
-use crate::replication::{IsrAnswer, IsrProposal, ReplicaPosition};
+use crate::replication::{IsrAnswer, IsrProposal, RecoveryReport, ReplicaPosition};
 
 /// Tells one run of a broker's process from every other.
 pub type Incarnation = Uuid;
@@ -76,6 +76,10 @@ pub enum Request {
     Overview,
     DeleteAcls(Vec<AclFilter>),
     Condition(ConditionReport),
+    /// Without a topic, it is for all.
+    AcceptLoss {
+        topic: Option<String>,
+    },
 }
 
 impl Call {
@@ -104,6 +108,7 @@ impl Request {
             // Only the controller's own plans are kept to the size that its rounds can store.
             Self::Plan(PlanOrder::Start(plan)) => !plan.is_automatic,
             Self::Plan(PlanOrder::Cancel { .. }) | Self::PlanStatus | Self::Snapshot => true,
+            Self::AcceptLoss { .. } => true,
             _ => false,
         }
     }
@@ -117,8 +122,7 @@ pub struct Registrant {
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
     pub min_insync_replicas: usize,
-    pub lost_nothing: bool,
-    pub replicas: Vec<ReplicaPosition>,
+    pub recovery: RecoveryReport,
     /// From its `kring.scram.first.*`.
     pub first_user: Option<(Arc<str>, UserCredentials)>,
 }
@@ -140,6 +144,8 @@ pub enum Condition {
     Unreadable,
     /// It was damaged, and is ready to be copied anew.
     Emptied,
+    /// It has committed records that its leader lacks.
+    AheadOfLeader,
 }
 
 /// A replica's position, taken while its partition had no leader in `leader_epoch`.
@@ -163,14 +169,14 @@ pub enum Reply {
     Done(ImageVersion),
     /// A later process has registered with this broker id.
     Replaced,
-    /// The registrant holds a leader epoch that the store has not reached.
+    /// The registrant holds leader epochs of these partitions that the store has not reached.
     StoreTooOld {
-        topic: Arc<str>,
-        partition: i32,
+        partitions: Vec<(Arc<str>, i32)>,
     },
     /// One for each proposal, in order.
     Isr(Vec<IsrAnswer>),
     ProducerIds {
+        version: ImageVersion,
         first: ProducerId,
         count: i64,
     },
@@ -191,9 +197,27 @@ pub enum Reply {
         version: ImageVersion,
         outcome: DeletedAcls,
     },
+    LossesAccepted {
+        version: ImageVersion,
+        partitions: Vec<(Arc<str>, i32)>,
+    },
     /// The operator lacks this right on the cluster, or the broker's token is false.
     Denied(Operation),
     Authenticated,
+}
+
+impl Reply {
+    /// That of the image which holds the request's effect, if the asker is to wait for that.
+    pub fn version_mut(&mut self) -> Option<&mut ImageVersion> {
+        match self {
+            Self::Done(version)
+            | Self::Admin { version, .. }
+            | Self::AclsDeleted { version, .. }
+            | Self::LossesAccepted { version, .. }
+            | Self::ProducerIds { version, .. } => Some(version),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

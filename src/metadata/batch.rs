@@ -91,13 +91,14 @@ fn own_bytes(image: &Image, change: &Change) -> usize {
     match change {
         Change::Broker { broker, .. } => nodes(1, 0) + json_bytes(broker),
         Change::Unregister { .. } => nodes(1, 0),
+        Change::Timeline(_) => nodes(1, 0) + json_bytes(&image.history),
         Change::CreateTopic { name, overrides, replicas, .. } => {
             nodes(4, name.len()) + settings_bytes(overrides) + lists(replicas)
         }
         Change::AddPartitions { replicas, .. } => nodes(1, MAX_NAME_BYTES) + lists(replicas),
         Change::Partition { id, state } => {
             let name_bytes = image.topics.get(&id.topic).map_or(0, |topic| topic.name.len());
-            nodes(2, name_bytes) + 4 * assignment_bytes(state)
+            nodes(2, name_bytes) + 4 * assignment_bytes(state) + json_bytes(&state.losses)
         }
         Change::Overrides { overrides, .. } => nodes(2, MAX_NAME_BYTES) + settings_bytes(overrides),
         Change::DeleteTopic { .. } | Change::ProducerIds { .. } => nodes(3, MAX_NAME_BYTES),

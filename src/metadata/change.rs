@@ -5,22 +5,51 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BalancingChange, Broker, Image, Overrides, PartitionState, TenancyChange, Topic};
+use super::{
+    BalancingChange, Broker, Image, Overrides, PartitionState, TenancyChange, Timeline, Topic,
+};
 use crate::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 
 /// Each change is stored whole or not at all, and leaves a state that any controller can resume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
-    Broker { id: BrokerId, broker: Broker },
-    CreateTopic { id: TopicId, name: Arc<str>, overrides: Overrides, replicas: Vec<Vec<BrokerId>> },
-    AddPartitions { topic: TopicId, replicas: Vec<Vec<BrokerId>> },
-    DeleteTopic { id: TopicId },
-    Partition { id: PartitionId, state: PartitionState },
-    Overrides { resource: Resource, overrides: Overrides, origin: Origin },
-    ProducerIds { broker: BrokerId, next: ProducerId },
+    Broker {
+        id: BrokerId,
+        broker: Broker,
+    },
+    CreateTopic {
+        id: TopicId,
+        name: Arc<str>,
+        overrides: Overrides,
+        replicas: Vec<Vec<BrokerId>>,
+    },
+    AddPartitions {
+        topic: TopicId,
+        replicas: Vec<Vec<BrokerId>>,
+    },
+    DeleteTopic {
+        id: TopicId,
+    },
+    Partition {
+        id: PartitionId,
+        state: PartitionState,
+    },
+    Overrides {
+        resource: Resource,
+        overrides: Overrides,
+        origin: Origin,
+    },
+    ProducerIds {
+        broker: BrokerId,
+        next: ProducerId,
+    },
     Balancing(BalancingChange),
-    Unregister { id: BrokerId },
+    Unregister {
+        id: BrokerId,
+    },
     Tenancy(TenancyChange),
+    /// The first of a controller's term.
+    Timeline(Timeline),
 }
 
 /// Something that has settings.
@@ -103,6 +132,7 @@ impl Image {
             Change::ProducerIds { next, .. } => self.next_producer_id = *next,
             Change::Balancing(change) => self.balancing.apply(change),
             Change::Tenancy(change) => self.apply_tenancy(change),
+            Change::Timeline(timeline) => self.history.push(*timeline),
         }
     }
 

@@ -16,13 +16,14 @@ use tracing::warn;
 
 use super::embedded_file::StoreFile;
 use super::{
-    Balancing, Batch, Broker, Change, ClusterSecret, Image, Overrides, Resource, Store, StoreError,
-    TenancyChange, WriteOutcome,
+    Balancing, Batch, Broker, Change, ClusterSecret, History, Image, Overrides, Resource, Store,
+    StoreError, TenancyChange, WriteOutcome,
 };
 use crate::ids::{BrokerId, ClusterId, ProducerId, TopicId};
 
 const FILE_NAME: &str = "metadata.redb";
-const FORMAT_VERSION: u32 = 1;
+/// Version 1 lacks some fields, and becomes this one with the first write.
+const FORMAT_VERSION: u32 = 2;
 /// Everything is read once at the start, so a cache has little to offer.
 const CACHE_BYTES: usize = 1 << 20;
 
@@ -43,6 +44,8 @@ struct Cluster {
     next_producer_id: ProducerId,
     #[serde(default)]
     balancing: Balancing,
+    #[serde(default)]
+    history: History,
 }
 
 #[derive(Clone)]
@@ -122,6 +125,7 @@ impl EmbeddedStore {
             broker_overrides: image.broker_overrides.clone(),
             next_producer_id: image.next_producer_id,
             balancing: image.balancing.clone(),
+            history: image.history.clone(),
         };
         let transaction = self.database.begin_write()?;
         {
@@ -150,7 +154,7 @@ impl EmbeddedStore {
     fn read_cluster(&self) -> Result<Option<Cluster>, StoreError> {
         match self.read_root::<u32>("format")? {
             None => Ok(None),
-            Some(FORMAT_VERSION) => self.read_root("cluster"),
+            Some(1..=FORMAT_VERSION) => self.read_root("cluster"),
             Some(found) => {
                 Err(StoreError::Format { place: self.place(), found, known: FORMAT_VERSION })
             }
@@ -203,6 +207,7 @@ impl Store for EmbeddedStore {
         image.broker_overrides = cluster.broker_overrides;
         image.next_producer_id = cluster.next_producer_id;
         image.balancing = cluster.balancing;
+        image.history = cluster.history;
         for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
             image.insert_topic(self.decode(&topic)?);
         }
@@ -250,6 +255,7 @@ fn touched_topic(change: &Change) -> Option<TopicId> {
         | Change::Overrides { .. }
         | Change::ProducerIds { .. }
         | Change::Balancing(_)
+        | Change::Timeline(_)
         | Change::Tenancy(_) => None,
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Acls, Balancing, Credentials, Quotas};
+use super::{Acls, Balancing, Credentials, History, Loss, Quotas, Revision};
 use crate::ids::{
-    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
-    ProducerId, TopicId,
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, DirectoryId, LeaderEpoch, PartitionEpoch,
+    PartitionId, ProducerId, TopicId,
 };
 
 /// Settings made through the admin API, by key.
@@ -25,6 +25,7 @@ pub struct ImageVersion {
 pub struct Image {
     pub cluster_id: ClusterId,
     pub version: ImageVersion,
+    pub history: History,
     pub controller: BrokerId,
     pub brokers: BTreeMap<BrokerId, Broker>,
     /// A topic that did not change keeps its `Arc` from one image to the next.
@@ -54,6 +55,9 @@ pub struct Broker {
     pub stopping: bool,
     /// The value in its own settings file, which it enforces where nothing overrides it.
     pub min_insync_replicas: usize,
+    /// Those that were online when it registered. Format version 1 has none.
+    #[serde(default)]
+    pub directories: Vec<DirectoryId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +91,14 @@ pub struct PartitionState {
     pub last_known: Vec<BrokerId>,
     /// Replicas whose log failed. They take no role until their broker restarts.
     pub offline: Vec<BrokerId>,
+    #[serde(default)]
+    pub losses: Vec<Loss>,
+    /// Records are lost, or have to be given up, and only the operator may go on from here.
+    #[serde(default)]
+    pub awaits_acceptance: bool,
+    /// The last leader epoch whose leader was allowed to lack committed records.
+    #[serde(default)]
+    pub unclean_epoch: LeaderEpoch,
 }
 
 impl Image {
@@ -95,6 +107,7 @@ impl Image {
         Self {
             cluster_id,
             version: ImageVersion::default(),
+            history: History::default(),
             controller: BrokerId::NONE,
             brokers: BTreeMap::new(),
             topics: BTreeMap::new(),
@@ -108,6 +121,10 @@ impl Image {
             quotas: Arc::default(),
             first_users: Arc::default(),
         }
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.history.revision(self.version.sequence)
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &PartitionState)> {
@@ -131,7 +148,20 @@ impl Image {
     }
 }
 
+impl Endpoint {
+    /// As `HOST:PORT`.
+    pub fn address(&self) -> String {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+}
+
 impl Broker {
+    /// The epoch that its run has left in its log directories, which in format version 1 is none.
+    pub fn epoch_in_directories(&self) -> BrokerEpoch {
+        if self.directories.is_empty() { BrokerEpoch::NONE } else { self.epoch }
+    }
+
     pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
         self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
     }

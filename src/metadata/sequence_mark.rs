@@ -1,13 +1,13 @@
-//! A broker's own record of how far the cluster's metadata had come when it last got a new replica.
+//! A broker's own record of the last write that it has seen of the cluster's store.
 //!
-//! A store restored from a backup does not know later topics, and the broker would delete their
-//! logs. The mark lets it refuse that store instead.
+//! A store restored from a backup does not know later topics, settings or producer ids. The mark
+//! lets a broker refuse it. Each log directory has one, since any of them may be restored too.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::StoreError;
+use super::{Revision, StoreError};
 
 const FILE_NAME: &str = "metadata.sequence";
 
@@ -21,39 +21,36 @@ impl SequenceMark {
         Self { directories }
     }
 
-    /// The highest mark in any log directory, or zero.
-    pub fn read(&self) -> Result<u64, StoreError> {
-        self.directories.iter().try_fold(0, |highest, directory| {
-            let path = directory.join(FILE_NAME);
-            match fs::read_to_string(&path) {
-                Ok(text) => match text.trim().parse::<u64>() {
-                    Ok(sequence) => Ok(sequence.max(highest)),
-                    Err(error) => Err(StoreError::File { path, source: io::Error::other(error) }),
-                },
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(highest),
-                Err(source) => Err(StoreError::File { path, source }),
-            }
-        })
+    pub fn is_in(directory: &Path) -> bool {
+        directory.join(FILE_NAME).exists()
     }
 
-    /// Durably records `sequence` in the first directory that takes it.
-    pub fn raise(&self, sequence: u64) -> Result<(), StoreError> {
-        let mut outcome = Ok(());
-        for directory in &self.directories {
-            outcome = replace(directory, sequence)
-                .map_err(|source| StoreError::File { path: directory.join(FILE_NAME), source });
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        outcome
+    pub fn read(&self) -> Result<Vec<Revision>, StoreError> {
+        let read = |directory: &PathBuf| {
+            let path = directory.join(FILE_NAME);
+            let revision = match fs::read_to_string(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+                text => text.and_then(|text| text.trim().parse().map_err(io::Error::other)),
+            };
+            Some(revision.map_err(|source| StoreError::File { path, source }))
+        };
+        self.directories.iter().filter_map(read).collect()
+    }
+
+    /// Durably records `revision` in every directory that takes it, and fails if none does.
+    pub fn raise(&self, revision: Revision) -> Result<(), StoreError> {
+        let write = |directory: &PathBuf| {
+            replace(directory, revision)
+                .map_err(|source| StoreError::File { path: directory.join(FILE_NAME), source })
+        };
+        self.directories.iter().map(write).reduce(Result::or).unwrap_or(Ok(()))
     }
 }
 
-fn replace(directory: &Path, sequence: u64) -> io::Result<()> {
+fn replace(directory: &Path, revision: Revision) -> io::Result<()> {
     let draft = directory.join(format!("{FILE_NAME}.new"));
     let mut file = File::create(&draft)?;
-    writeln!(file, "{sequence}")?;
+    file.write_all(format!("{revision}\n").as_bytes())?;
     file.sync_all()?;
     fs::rename(draft, directory.join(FILE_NAME))?;
     File::open(directory)?.sync_all()

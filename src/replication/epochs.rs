@@ -51,3 +51,14 @@ pub fn truncation_point(epochs: &Epochs, log_end: Offset, diverging: EpochEnd) -
     let (epoch, leader_end) = diverging;
     epochs.end_of(epoch, log_end).1.min(leader_end)
 }
+
+/// Whether a follower must keep its log although its leader's agrees with it only up to `agreed`.
+/// A leader may lack committed records only after an unclean election, as in `unclean_epoch`.
+pub fn is_ahead_of_leader(
+    agreed: Offset,
+    committed: Offset,
+    last_epoch: LeaderEpoch,
+    unclean_epoch: LeaderEpoch,
+) -> bool {
+    agreed < committed && last_epoch >= unclean_epoch
+}

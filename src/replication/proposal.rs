@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId};
+use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, Offset, PartitionEpoch, PartitionId};
 
 /// A leader's request for a new ISR.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub enum IsrAnswer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplicaPosition {
     pub partition: PartitionId,
-    /// The epoch of the last batch, or `LeaderEpoch::NONE` in an empty log.
-    pub last_epoch: LeaderEpoch,
-    pub end: Offset,
+    pub end: LogEnd,
+    /// The end of what it knows to be committed.
+    pub committed: Offset,
 }

@@ -4,6 +4,7 @@ mod doorbell;
 mod event;
 mod executor;
 mod file;
+mod mapping;
 mod pipe;
 mod pool;
 mod probe;
@@ -24,6 +25,7 @@ pub use executor::{
     yield_if_needed,
 };
 pub use file::File;
+pub use mapping::Mapping;
 pub use pool::Pool;
 pub use probe::{UringUnavailable, descriptors_are_short, probe_io_uring, raise_descriptor_limit};
 pub use reactor::set_alarm;

@@ -1,108 +1,227 @@
 //! The broker's log directories together, and what they say about the last run.
+//!
+//! One that cannot be used is offline from the start, and the others serve without it.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tracing::warn;
+use tracing::{error, warn};
 
+use super::ServeError;
 use crate::config::Config;
-use crate::ids::{BrokerId, ClusterId, DirectoryId};
+use crate::ids::{BrokerEpoch, BrokerId, ClusterId, LogEnd, PartitionId};
+use crate::metadata::SequenceMark;
+use crate::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport};
 use crate::storage::{
-    DirectoryError, Disk, FoundLog, LogDirectory, RunState, StorageError, find_logs,
+    DirectoryError, Disk, FoundLog, LogDirectory, Manifest, RunState, Shutdown, StorageError,
+    find_logs,
 };
 
 /// Stands in for the kernel's boot id, so that a test can stage a reboot.
 const BOOT_ID_VARIABLE: &str = "KRING_BOOT_ID";
 
+/// Directories that are locked, but not written to yet.
+pub struct Locked {
+    paths: Vec<PathBuf>,
+    /// By their places in `log.dirs`.
+    online: BTreeMap<usize, Arc<LogDirectory>>,
+}
+
 pub struct Directories {
-    all: Arc<Vec<LogDirectory>>,
+    locked: Locked,
     disk: Disk,
     boot_id: String,
+    last_runs: BTreeMap<usize, LastRun>,
+    /// This run's broker epoch, once the controller has heard what the start found.
+    epoch: Option<BrokerEpoch>,
     /// Set by a failure, after which this run never vouches for the directories again.
     has_failed: Cell<bool>,
 }
 
-/// Directories that are locked, but not written to yet.
-pub struct Locked(Vec<LogDirectory>);
+/// What a directory said before this run changed it.
+struct LastRun {
+    /// `None` in a new directory.
+    state: Option<RunState>,
+    has_mark: bool,
+    /// The logs that it had, unless it had no manifest.
+    written: Option<BTreeMap<PartitionId, Option<LogEnd>>>,
+}
 
 impl Locked {
-    pub fn take(config: &Config) -> Result<Self, DirectoryError> {
+    pub fn take(config: &Config) -> Result<Self, ServeError> {
+        let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone());
+        let paths: Vec<_> = config.log_dirs.iter().map(absolute).collect();
         // Those that exist go first, so that none is made when another is refused.
         let (existing, new): (Vec<_>, Vec<_>) =
-            config.log_dirs.iter().enumerate().partition(|it| it.1.exists());
-        let lock = |(place, path): (usize, &std::path::PathBuf)| {
-            Ok((
-                place,
-                LogDirectory::lock(
-                    &std::path::absolute(path).unwrap_or(path.clone()),
-                    config.node_id,
-                )?,
-            ))
-        };
-        let mut locked = existing
-            .into_iter()
-            .chain(new)
-            .map(lock)
-            .collect::<Result<Vec<_>, DirectoryError>>()?;
-        locked.sort_by_key(|&(place, _)| place);
-        let locked = Self(locked.into_iter().map(|(_, directory)| directory).collect());
+            (0..paths.len()).partition(|&it| paths[it].exists());
+        let (mut locked, mut failures) = (Self { paths, online: BTreeMap::new() }, Vec::new());
+        for place in existing.into_iter().chain(new) {
+            match LogDirectory::lock(&locked.paths[place], config.node_id) {
+                Ok(directory) => drop(locked.online.insert(place, Arc::new(directory))),
+                Err(DirectoryError::Storage(error)) if is_unusable(&error) => {
+                    failures.push((place, error));
+                }
+                Err(refusal) => return Err(refusal.into()),
+            }
+        }
         if let Some(cluster) = locked.cluster() {
-            locked.0.iter().try_for_each(|directory| directory.check_cluster(cluster))?;
+            locked.online.values().try_for_each(|directory| directory.check_cluster(cluster))?;
+        }
+        // A standalone broker would found a new cluster, although its store may be on that disk.
+        let is_unidentified = config.zookeeper_connect.is_none() && locked.cluster().is_none();
+        for (place, error) in failures {
+            if is_unidentified {
+                return Err(error.into());
+            }
+            locked.take_offline(place, error)?;
         }
         Ok(locked)
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {
-        self.0.iter().find_map(LogDirectory::cluster)
+        self.online.values().find_map(|directory| directory.cluster())
     }
 
-    pub fn claim(
+    pub fn online_paths(&self) -> Vec<PathBuf> {
+        self.online.keys().map(|&place| self.paths[place].clone()).collect()
+    }
+
+    fn take_offline(&mut self, place: usize, error: StorageError) -> Result<(), ServeError> {
+        self.online.remove(&place);
+        if self.online.is_empty() {
+            return Err(ServeError::NoDirectoryLeft(error));
+        }
+        error!(directory = ?self.paths[place], "a log directory is offline: {error}");
+        Ok(())
+    }
+
+    /// Takes the directories for a run. From here on a crash counts as a loss, until the controller
+    /// has heard what they say: recovery may cut away the evidence. `registered` is the epoch of
+    /// this broker's last run, by the cluster's store.
+    pub fn begin_run(
         mut self,
         disk: Disk,
         cluster: ClusterId,
         broker: BrokerId,
-    ) -> Result<Directories, DirectoryError> {
-        self.0.iter_mut().try_for_each(|directory| directory.claim(&disk, cluster, broker))?;
-        Ok(Directories {
-            all: Arc::new(self.0),
-            disk,
-            boot_id: boot_id(),
-            has_failed: Cell::new(false),
+        registered: Option<BrokerEpoch>,
+    ) -> Result<Directories, ServeError> {
+        self.online.values().try_for_each(|directory| directory.check_cluster(cluster))?;
+        let (boot_id, mut last_runs) = (boot_id(), BTreeMap::new());
+        for (place, directory) in self.online.clone() {
+            let claimed = directory.claim(&disk, cluster, broker);
+            match claimed.and_then(|()| LastRun::take(&directory, &disk, &boot_id, registered)) {
+                Ok(last_run) => drop(last_runs.insert(place, last_run)),
+                Err(error) => self.take_offline(place, error)?,
+            }
+        }
+        let (epoch, has_failed) = (None, Cell::new(false));
+        Ok(Directories { locked: self, disk, boot_id, last_runs, epoch, has_failed })
+    }
+}
+
+impl LastRun {
+    fn take(
+        directory: &LogDirectory,
+        disk: &Disk,
+        boot_id: &str,
+        registered: Option<BrokerEpoch>,
+    ) -> Result<Self, StorageError> {
+        let (path, state) = (directory.path(), directory.run_state()?);
+        let was_synced = state.shutdown(boot_id) == Shutdown::Clean;
+        let manifest = Manifest::open(disk, path, boot_id, was_synced)?.filter(|it| !it.is_new());
+        let has_mark = SequenceMark::is_in(path);
+        if let Some(manifest) = manifest.as_ref().filter(|_| !has_mark) {
+            manifest.forget_assignments(disk)?;
+        }
+        // The state of an outdated copy vouches for nothing, and is the only sign of what it is.
+        if state.epoch().is_none_or(|epoch| Some(epoch) >= registered) {
+            directory.record(disk, &RunState::Suspect)?;
+        }
+        Ok(Self {
+            state: (!directory.is_new()).then_some(state),
+            has_mark,
+            written: manifest.map(|manifest| manifest.written_ends()),
         })
     }
 }
 
 impl Directories {
-    pub fn iter(&self) -> impl Iterator<Item = &LogDirectory> {
-        self.all.iter()
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.locked.paths
     }
 
-    pub fn ids(&self) -> Vec<DirectoryId> {
-        self.iter().map(LogDirectory::id).collect()
+    pub fn offline_places(&self) -> impl Iterator<Item = usize> {
+        (0..self.paths().len()).filter(|place| !self.locked.online.contains_key(place))
     }
 
-    /// Returns whether the last run lost nothing. From here on a crash counts as a loss, until the
-    /// controller has heard this answer: recovery may cut away the evidence.
-    pub fn begin_run(&self) -> Result<bool, StorageError> {
-        let mut lost_nothing = true;
-        for directory in self.iter() {
-            lost_nothing &= directory.run_state()?.lost_nothing(&self.boot_id);
-            directory.record(&self.disk, &RunState::Suspect)?;
+    pub fn find_logs(&mut self) -> Result<Vec<FoundLog>, ServeError> {
+        loop {
+            let online = |place| self.locked.online.get(&place).map(|directory| directory.path());
+            let paths: Vec<_> = (0..self.paths().len()).map(online).collect();
+            match find_logs(&self.disk, &paths) {
+                Err(DirectoryError::Storage(error)) => self.on_failed_start(error)?,
+                outcome => return Ok(outcome?),
+            }
         }
-        Ok(lost_nothing)
     }
 
-    pub fn find_logs(&self) -> Result<Vec<FoundLog>, DirectoryError> {
-        find_logs(&self.disk, &self.iter().map(LogDirectory::path).collect::<Vec<_>>())
+    /// Goes on without the directory that an error is about, unless the start cannot.
+    pub fn on_failed_start(&mut self, error: StorageError) -> Result<(), ServeError> {
+        let holds = |path: &Path| error.path().is_some_and(|failed| failed.starts_with(path));
+        let holders = self.locked.paths.iter().enumerate().filter(|(_, path)| holds(path));
+        match holders.max_by_key(|(_, path)| path.as_os_str().len()) {
+            Some((place, _)) if error.is_disk_failure() => match self.last_runs.remove(&place) {
+                Some(_) => self.locked.take_offline(place, error),
+                None => Ok(()),
+            },
+            _ => Err(error.into()),
+        }
     }
 
-    pub async fn record_running(&self) {
-        self.record(RunState::Running { boot_id: self.boot_id.clone() }).await;
+    /// `found` has the logs that the shards have opened, each with its directory.
+    pub fn report(&self, found: &BTreeMap<PartitionId, (usize, Found)>) -> RecoveryReport {
+        let describe = |(&place, last_run): (&usize, &LastRun)| {
+            let written = last_run.written.iter().flatten();
+            let missing = written.filter(|(id, _)| !found.contains_key(id));
+            let present = found.iter().filter(|(_, log)| log.0 == place);
+            let logs = (missing.map(|(&id, _)| (id, Found::Missing)))
+                .chain(present.map(|(&id, log)| (id, log.1)));
+            let written = |id| *last_run.written.as_ref()?.get(&id)?;
+            RecoveredDirectory {
+                id: self.locked.online[&place].id(),
+                last_run: last_run.state.as_ref().and_then(RunState::epoch),
+                lists_every_log: last_run.written.is_some(),
+                logs: logs
+                    .map(|(id, found)| RecoveredLog { partition: id, written: written(id), found })
+                    .collect(),
+            }
+        };
+        let states = self.last_runs.values().filter_map(|last_run| last_run.state.as_ref());
+        let has_mark = self.last_runs.values().any(|last_run| last_run.has_mark);
+        RecoveryReport {
+            shutdown: states.map(|it| it.shutdown(&self.boot_id)).max().unwrap_or(Shutdown::Lossy),
+            has_forgotten_store: !has_mark && !found.is_empty(),
+            directories: self.last_runs.iter().map(describe).collect(),
+        }
     }
 
+    /// Call it once the controller has stored its verdict on the report.
+    pub async fn record_running(&mut self, epoch: BrokerEpoch) {
+        self.last_runs.clear();
+        let manifests = self.locked.paths.iter().filter_map(|path| self.disk.manifest_of(path));
+        manifests.for_each(|manifest| manifest.remove_unclaimed());
+        self.epoch = Some(epoch);
+        self.record(RunState::Running { epoch, boot_id: self.boot_id.clone() }).await;
+    }
+
+    /// Does nothing for a run of which the controller may know more than the directories.
     pub async fn record_stopped(&self) {
-        self.record(RunState::Stopped).await;
+        if let Some(epoch) = self.epoch {
+            self.record(RunState::Stopped { epoch }).await;
+        }
     }
 
     /// It goes to the healthy directories too, since the failed one may take no write.
@@ -111,17 +230,25 @@ impl Directories {
         self.record(RunState::Suspect).await;
     }
 
-    /// A state that cannot be stored leaves an earlier one, which promises no more.
     async fn record(&self, state: RunState) {
         let state = if self.has_failed.get() { RunState::Suspect } else { state };
-        let all = Arc::clone(&self.all);
+        let online = self.locked.online.clone();
         let record_all = move |disk: &Disk| {
-            for error in all.iter().filter_map(|directory| directory.record(disk, &state).err()) {
-                warn!("cannot record the broker's state: {error}");
+            for directory in online.values() {
+                if let Err(error) = directory.record(disk, &state) {
+                    warn!("cannot record the broker's state: {error}");
+                    // An earlier run's state would make the directory look like an outdated copy.
+                    _ = directory.record(disk, &RunState::Suspect);
+                }
             }
         };
         self.disk.run(record_all).await;
     }
+}
+
+/// A later format is no fault of the disk, and must not be started on.
+fn is_unusable(error: &StorageError) -> bool {
+    !matches!(error, StorageError::NewerFormat { .. })
 }
 
 /// Without one from the kernel, every start counts as one after a reboot.

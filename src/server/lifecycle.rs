@@ -1,5 +1,6 @@
 //! A broker's life on the control thread, from its first check to its last sync.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,9 +18,9 @@ use super::publisher::Publisher;
 use super::seats::Seats;
 use super::{ServeError, http};
 use crate::config::Config;
-use crate::controller::{ControlPlane, LocalBroker, Membership, Registration};
+use crate::controller::{ControlPlane, Membership, Registration};
 use crate::metadata::Endpoint;
-use crate::replication::Throttle;
+use crate::replication::{RecoveryReport, Throttle};
 use crate::runtime::{self, Pool, UringUnavailable};
 use crate::security::Ledger;
 use crate::security::sasl::Authenticator;
@@ -66,7 +67,7 @@ async fn live(
     let http = http::bind(&config)?;
     let locked = Locked::take(&config)?;
     let control = tokio::select! {
-        control = ControlPlane::connect(Arc::clone(&config), locked.cluster()) => control?,
+        control = ControlPlane::connect(Arc::clone(&config), locked.online_paths(), locked.cluster()) => control?,
         () = &mut stop => return Ok(()),
     };
 
@@ -75,10 +76,10 @@ async fn live(
         let endpoints: Vec<_> =
             listeners.iter().map(|listener| listener.advertised.clone()).collect();
         broker.start_http(http)?;
-        broker.recover().await?;
+        let recovery = broker.recover().await?;
         broker.listen(listeners)?;
         let mut membership = tokio::select! {
-            membership = broker.join(control, endpoints.clone()) => membership?,
+            membership = broker.join(control, Registration { endpoints: endpoints.clone(), recovery }) => membership?,
             () = &mut stop => return Ok(()),
         };
         broker.is_ready.store(true, Ordering::Relaxed);
@@ -116,8 +117,6 @@ struct Broker {
     tasks: JoinSet<()>,
     seats: Seats,
     is_ready: Arc<AtomicBool>,
-    /// Nothing was lost, or the controller knows of the loss.
-    is_trusted: bool,
 }
 
 type ShardThread = JoinHandle<std::io::Result<()>>;
@@ -132,7 +131,12 @@ impl Broker {
         let descriptors = runtime::raise_descriptor_limit();
         let seats = Seats::new(&config, descriptors)?;
         let disk = Disk::start(faults)?;
-        let directories = locked.claim(disk.clone(), control.cluster_id(), config.node_id)?;
+        let directories = locked.begin_run(
+            disk.clone(),
+            control.cluster_id(),
+            config.node_id,
+            control.last_run(),
+        )?;
         let (mailboxes, inboxes) = Mailboxes::new(config.shards);
         let (event_sender, directory_events) = mpsc::unbounded_channel();
         // The other half of the descriptors is for connections, and for replies on their way.
@@ -144,7 +148,11 @@ impl Broker {
             workers: Pool::start("worker", WORKER_THREADS)?,
             handshakes: Pool::start_in_background("handshake", WORKER_THREADS)?,
             authenticator: Authenticator::new(control.cluster_id().to_string(), config.security()),
-            log_directories: directories.iter().map(|it| DirectoryStatus::new(it.path())).collect(),
+            log_directories: directories
+                .paths()
+                .iter()
+                .map(|it| DirectoryStatus::new(it))
+                .collect(),
             directory_events: event_sender,
             preferred_directories: PreferredDirectories::default(),
             max_open_files_per_shard: files_per_shard.clamp(1, MAX_OPEN_FILES_PER_SHARD as u64)
@@ -168,7 +176,6 @@ impl Broker {
             directory_events,
             tasks: JoinSet::new(),
             is_ready: Arc::default(),
-            is_trusted: false,
         })
     }
 
@@ -185,13 +192,18 @@ impl Broker {
         Ok(())
     }
 
-    async fn recover(&mut self) -> Result<(), ServeError> {
-        let logs = self.directories.find_logs()?;
-        let run_lost_nothing = self.directories.begin_run()?;
-        let count = logs.len();
-        self.is_trusted = self.publisher.open_logs(logs).await? && run_lost_nothing;
-        info!(logs = count, may_have_lost_data = count > 0 && !self.is_trusted, "recovered");
-        Ok(())
+    async fn recover(&mut self) -> Result<RecoveryReport, ServeError> {
+        let mut found = BTreeMap::new();
+        for opened in self.publisher.open_logs(self.directories.find_logs()?).await {
+            match opened {
+                Ok(log) => found.extend([log]),
+                Err(error) => self.directories.on_failed_start(error)?,
+            }
+        }
+        self.directories.offline_places().for_each(|place| self.publisher.start_without(place));
+        let report = self.directories.report(&found);
+        info!(logs = found.len(), may_have_lost_data = report.may_have_lost_data(), "recovered");
+        Ok(report)
     }
 
     fn listen(&mut self, listeners: Vec<Listener>) -> Result<(), ServeError> {
@@ -210,17 +222,10 @@ impl Broker {
     async fn join(
         &mut self,
         control: ControlPlane,
-        endpoints: Vec<Endpoint>,
+        registration: Registration,
     ) -> Result<Membership, ServeError> {
-        let registration = Registration {
-            endpoints,
-            directories: self.directories.ids(),
-            lost_nothing: self.is_trusted,
-            replicas: self.publisher.positions().await,
-        };
         let membership = control.join(registration, self.publisher.clone()).await?;
-        self.is_trusted = true;
-        self.directories.record_running().await;
+        self.directories.record_running(membership.epoch()).await;
         Ok(membership)
     }
 
@@ -287,7 +292,7 @@ impl Broker {
         let is_flushed = flushed.into_iter().all(|is_flushed| is_flushed) && !has_failed;
         if !is_flushed {
             self.directories.record_failure().await;
-        } else if self.is_trusted {
+        } else {
             self.directories.record_stopped().await;
         }
         self.services.mailboxes.close();

@@ -53,6 +53,20 @@ impl Placement {
         self.place(id, Some(directory), &mut vec![0; self.shards.len()]).shard
     }
 
+    /// For a start with a directory offline: whatever was not found may be in that one.
+    pub fn place_unfound_offline(&mut self, image: &Image, me: BrokerId) {
+        for (id, state) in image.partitions() {
+            if state.replicas.contains(&me) && !self.homes.contains_key(&id) {
+                self.place(id, None, &mut vec![0; self.shards.len()]);
+            }
+        }
+    }
+
+    /// The replicas that have no directory.
+    pub fn offline(&self) -> impl Iterator<Item = PartitionId> {
+        self.homes.iter().filter(|(_, home)| home.directory.is_none()).map(|(&id, _)| id)
+    }
+
     /// The homes of a topic's partitions, placing those that are new here. `preferred` gives the
     /// directory that was asked for a new one, by its index.
     pub fn homes_of(
@@ -78,6 +92,9 @@ impl Placement {
             let known = self.homes.get(&id(index)).copied();
             let siblings = &mut siblings[usize::from(state.replicas[0] == me)];
             homes[index as usize] = known.or_else(|| {
+                if state.is_missing_on(me) {
+                    return None;
+                }
                 let directory = self.disks.choose(preferred(index), &on_disks);
                 directory.inspect(|&place| on_disks[place] += 1);
                 Some(self.place(id(index), directory, siblings))

@@ -24,7 +24,7 @@ use crate::controller::LocalBroker;
 use crate::ids::{BrokerEpoch, PartitionId};
 use crate::link::Load;
 use crate::metadata::{Image, Overrides, Topic};
-use crate::replication::ReplicaPosition;
+use crate::replication::{Found, ReplicaPosition};
 use crate::runtime;
 use crate::shard::{ByShard, Deletion, DirectoryStatus, Services, TopicView, View};
 use crate::storage::{FoundLog, LogName, Space, StorageError};
@@ -61,9 +61,11 @@ impl Publisher {
         }))
     }
 
-    /// Has the shards recover the logs on disk, and returns whether none has lost anything.
-    /// A damaged log is left as it is, and is offline; any other failure stops the start.
-    pub async fn open_logs(&self, logs: Vec<FoundLog>) -> Result<bool, StorageError> {
+    /// Has the shards recover the logs on disk. Gives each one's directory, and what became of it.
+    pub async fn open_logs(
+        &self,
+        logs: Vec<FoundLog>,
+    ) -> Vec<Result<(PartitionId, (usize, Found)), StorageError>> {
         let mut by_shard = ByShard::default();
         for log in logs {
             let shard = self.0.placement.borrow_mut().place_found(log.stored.id, log.directory);
@@ -72,11 +74,13 @@ impl Publisher {
         let calls = by_shard.into_iter().map(|(shard, logs)| {
             self.0.services.mailboxes.call(shard, move |shard| Rc::clone(shard).open_logs(logs))
         });
-        let mut lost_nothing = true;
-        for lost_data in join_all(calls).await.into_iter().flatten() {
-            lost_nothing &= !lost_data?;
-        }
-        Ok(lost_nothing)
+        join_all(calls).await.into_iter().flatten().collect()
+    }
+
+    /// Before the first image, which will say what is in it.
+    pub fn start_without(&self, directory: usize) {
+        self.0.services.log_directories[directory].is_offline.store(true, Ordering::Relaxed);
+        self.0.placement.borrow_mut().take_directory_offline(directory);
     }
 
     pub fn tally(&self) -> watch::Receiver<Tally> {
@@ -182,6 +186,13 @@ impl Publisher {
         self.0.deletions.borrow_mut().extend(started.into_iter().flatten());
     }
 
+    /// A replica that the start has not found may be in a directory that is offline.
+    fn report_unfound_replicas(&self, image: &Image) {
+        let mut placement = self.0.placement.borrow_mut();
+        placement.place_unfound_offline(image, self.0.static_config.node_id);
+        self.0.services.control.replicas_failed(placement.offline().collect());
+    }
+
     /// Waits only for the deletions whose names `image` needs, since it may also change leaders.
     async fn free_names(&self, image: &Image) {
         let is_needed = |Deletion { name, .. }: &Deletion| {
@@ -273,6 +284,10 @@ impl LocalBroker for Publisher {
         self.0.tally.send_modify(|tally| tally.on_image(&published.image, &image, me));
         self.retire(&image).await;
         self.free_names(&image).await;
+        let directories = &self.0.services.log_directories;
+        if published.own_epoch.is_none() && directories.iter().any(DirectoryStatus::is_offline) {
+            self.report_unfound_replicas(&image);
+        }
         let next = self.next_view(&published, image, Some(own_epoch));
         let former = std::mem::replace(&mut *published, next);
         self.distribute(&published).await;
@@ -287,7 +302,8 @@ impl LocalBroker for Publisher {
     async fn offline_logs(&self) -> BTreeSet<PartitionId> {
         let _still = self.hold_still().await;
         let by_shard = self.0.services.mailboxes.call_all(|shard| ready(shard.offline_logs()));
-        by_shard.await.into_iter().flatten().collect()
+        let failed = by_shard.await.into_iter().flatten();
+        failed.chain(self.0.placement.borrow().offline()).collect()
     }
 
     async fn load(&self, takes_inventory: bool) -> (Instant, Load) {

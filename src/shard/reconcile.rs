@@ -9,7 +9,7 @@ use tracing::error;
 
 use super::{DirectoryEvent, Partition, Shard, View};
 use crate::ids::PartitionId;
-use crate::replication::ReplicaPosition;
+use crate::replication::{Found, ReplicaPosition};
 use crate::runtime;
 use crate::storage::{FoundLog, Log, LogName, StorageError, StoredLog};
 
@@ -25,24 +25,19 @@ pub struct Deletion {
 }
 
 impl Shard {
-    /// Recovers the logs that a start has found, and begins their unfinished moves again. Says of
-    /// each whether it has lost something.
-    pub async fn open_logs(self: Rc<Self>, logs: Vec<FoundLog>) -> Vec<Result<bool, StorageError>> {
+    /// Recovers the logs that a start has found, and begins their unfinished moves again. Gives
+    /// each one's directory, and what became of it.
+    pub async fn open_logs(
+        self: Rc<Self>,
+        logs: Vec<FoundLog>,
+    ) -> Vec<Result<(PartitionId, (usize, Found)), StorageError>> {
         join_all(logs.into_iter().map(async |FoundLog { stored, directory, destination }| {
-            let id = stored.id;
-            let opened = match Log::open(Rc::clone(&self.storage), stored.clone()).await {
-                // It is not listed to the controller, which so distrusts it and no other log.
-                Err(damage) if damage.is_damage() => {
-                    Ok((Log::unreadable(Rc::clone(&self.storage), stored, damage), false))
-                }
-                opened => opened,
-            };
-            opened.map(|(log, lost_data)| {
-                let partition = Partition::new(&self, log, directory);
-                _ = destination.map(|to| partition.move_to(to));
-                self.partitions.borrow_mut().insert(id, partition);
-                lost_data
-            })
+            let (log, lost_data) = Log::open(Rc::clone(&self.storage), stored).await?;
+            let partition = Partition::new(&self, log, directory);
+            _ = destination.map(|to| partition.move_to(to));
+            self.partitions.borrow_mut().insert(partition.id(), Rc::clone(&partition));
+            let open = |position: ReplicaPosition| Found::Open { end: position.end, lost_data };
+            Ok((partition.id(), (directory, partition.position().map_or(Found::Unreadable, open))))
         }))
         .await
     }

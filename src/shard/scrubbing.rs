@@ -1,46 +1,56 @@
 //! Reads a shard's logs back, slowly, to find damage while other replicas can still mend it.
+//!
+//! Each log keeps its own schedule and progress, so a restart delays no round and repeats none.
 
-use std::ops::Range;
 use std::rc::Rc;
 
-use super::Shard;
+use super::{Partition, Shard, wall_clock_ms};
 use crate::ids::{Offset, PartitionId};
+use crate::storage::Scrubbed;
 
 /// Together these hold a broker to 10 MiB/s.
 const SLICE_BYTES: usize = 1 << 20;
 const REST_MS_PER_SHARD: u64 = 100;
+/// Logs come due one by one, and each look for them visits all. So it looks this often an interval.
+const LOOKS_PER_INTERVAL: u64 = 100;
+const SHORTEST_PAUSE_MS: u64 = 10;
 
 impl Shard {
     pub(super) async fn scrub_logs(self: Rc<Self>) {
         let interval_ms = self.config().log_scrub_interval_ms as u64;
         self.ready().await;
         loop {
-            self.timers.sleep(interval_ms).await;
-            let ends: Vec<_> =
-                self.partitions().iter().map(|it| (it.id(), it.log().stable_end())).collect();
-            for (id, end) in ends {
-                self.scrub(id, end).await;
+            let now_ms = wall_clock_ms();
+            // A clock that was set back must not put a round off.
+            let is_due = |last: Scrubbed| now_ms.abs_diff(last.at_ms) >= interval_ms;
+            let due = |it: Rc<Partition>| {
+                let last = it.log().scrubbed();
+                is_due(last).then(|| (last.at_ms, it.id(), it.log().stable_end()))
+            };
+            let mut due: Vec<_> = self.partitions().into_iter().filter_map(due).collect();
+            due.sort_unstable();
+            for (_, id, end) in due {
+                while self.scrub_slice(id, end).await.is_some() {
+                    let shards = self.services.mailboxes.shards() as u64;
+                    self.timers.sleep(REST_MS_PER_SHARD * shards).await;
+                }
             }
-        }
-    }
-
-    async fn scrub(&self, id: PartitionId, end: Offset) {
-        let rest_ms = REST_MS_PER_SHARD * self.services.mailboxes.shards() as u64;
-        let mut next = Offset(0);
-        while let Some(sound_until) = self.scrub_slice(id, next..end).await {
-            next = sound_until;
-            self.timers.sleep(rest_ms).await;
+            self.timers.sleep((interval_ms / LOOKS_PER_INTERVAL).max(SHORTEST_PAUSE_MS)).await;
         }
     }
 
     /// The partition is held for one slice only, so that it can change shards.
-    async fn scrub_slice(&self, id: PartitionId, left: Range<Offset>) -> Option<Offset> {
+    async fn scrub_slice(&self, id: PartitionId, end: Offset) -> Option<()> {
         let partition =
             self.partition(id).ok().filter(|it| !it.is_offline() && !it.is_damaged())?;
-        let from = left.start.max(partition.log().start());
-        if from >= left.end.min(partition.log().stable_end()) {
+        let (log, last) = (partition.log(), partition.log().scrubbed());
+        let from = last.until.max(log.start());
+        if from >= end.min(log.stable_end()) {
+            log.set_scrubbed(Scrubbed { at_ms: wall_clock_ms(), until: Offset(0) });
             return None;
         }
-        partition.verify(from, SLICE_BYTES).await.ok()
+        let until = partition.verify(from, SLICE_BYTES).await.ok()?;
+        log.set_scrubbed(Scrubbed { until, ..last });
+        Some(())
     }
 }

@@ -34,3 +34,8 @@ pub(super) fn read(directory: &Path) -> Result<Option<StorageError>, StorageErro
         _ => StorageError::damaged(directory, format!("it has a {FILE}")),
     }))
 }
+
+pub(super) fn remove(disk: &Disk, directory: &Path) -> Result<(), StorageError> {
+    disk.remove_if_present(&directory.join(FILE))?;
+    disk.sync(directory)
+}

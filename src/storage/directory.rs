@@ -5,15 +5,17 @@ use std::fs::{self, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::Disk;
-use super::error::{During, StorageError};
-use super::layout::{LogName, entries};
-use crate::ids::{BrokerId, ClusterId, DirectoryId};
+use super::error::{During, StorageError, if_there_is_room};
+use super::layout::{LogName, entries, is_log};
+use crate::ids::{BrokerEpoch, BrokerId, ClusterId, DirectoryId};
 
 const IDENTITY_FILE: &str = "meta.properties";
 const RUN_STATE_FILE: &str = "kring.state";
 const FORMAT_KEY: &str = "kring.format.version";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const KAFKA_FILES: [&str; 3] =
     ["recovery-point-offset-checkpoint", "replication-offset-checkpoint", "bootstrap.checkpoint"];
 
@@ -33,25 +35,43 @@ pub enum DirectoryError {
     Storage(#[from] StorageError),
 }
 
-/// What a broker that finds this state on the disk may assume about its logs.
+/// What a broker that finds this state on the disk may assume about its logs. `epoch` is the broker
+/// epoch of the run, or `BrokerEpoch::NONE` in format version 1.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RunState {
     /// Everything was synced.
-    Stopped,
+    Stopped { epoch: BrokerEpoch },
     /// What was not synced is still in the page cache, if the kernel has this boot id.
-    Running { boot_id: String },
+    Running { epoch: BrokerEpoch, boot_id: String },
     /// Something may be lost, and the controller does not know yet.
     Suspect,
 }
 
 impl RunState {
-    pub fn lost_nothing(&self, current_boot_id: &str) -> bool {
-        match self {
-            Self::Stopped => true,
-            Self::Running { boot_id } => boot_id == current_boot_id,
-            Self::Suspect => false,
+    pub fn epoch(&self) -> Option<BrokerEpoch> {
+        match *self {
+            Self::Stopped { epoch } | Self::Running { epoch, .. } => Some(epoch),
+            Self::Suspect => None,
         }
     }
+
+    pub fn shutdown(&self, current_boot_id: &str) -> Shutdown {
+        match self {
+            Self::Stopped { .. } => Shutdown::Clean,
+            Self::Running { boot_id, .. } if boot_id == current_boot_id => Shutdown::Killed,
+            Self::Running { .. } | Self::Suspect => Shutdown::Lossy,
+        }
+    }
+}
+
+/// How a run ended, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Shutdown {
+    Clean,
+    /// The kernel lived on, and has all that was written.
+    Killed,
+    /// What was not synced may be gone.
+    Lossy,
 }
 
 /// Of the file system that holds a log directory.
@@ -76,6 +96,8 @@ pub struct LogDirectory {
     id: DirectoryId,
     /// Absent until the directory is first used.
     cluster: Option<ClusterId>,
+    /// That of its identity file, if it has one.
+    format_version: Option<u32>,
     /// The lock is on the directory itself, so that taking it changes nothing.
     _lock: fs::File,
 }
@@ -90,8 +112,8 @@ impl LogDirectory {
             Err(TryLockError::WouldBlock) => return Err(DirectoryError::Locked(path.into())),
             Err(TryLockError::Error(error)) => Err(error).during("lock", path)?,
         }
-        let mut directory =
-            Self { path: path.into(), id: DirectoryId::random(), cluster: None, _lock: lock };
+        let (id, cluster, format_version) = (DirectoryId::random(), None, None);
+        let mut directory = Self { path: path.into(), id, cluster, format_version, _lock: lock };
         match read_properties(&path.join(IDENTITY_FILE))? {
             Some(identity) => directory.identify(&identity, broker)?,
             None => directory.check_unused()?,
@@ -109,6 +131,7 @@ impl LogDirectory {
             return Err(StorageError::NewerFormat { path: file, version }.into());
         }
         self.check_owner("broker", BrokerId(field(identity, "node.id", &file)?), broker)?;
+        self.format_version = Some(version);
         self.id = field(identity, "directory.id", &file)?;
         self.cluster = Some(field(identity, "cluster.id", &file)?);
         Ok(())
@@ -119,8 +142,10 @@ impl LogDirectory {
         if entries.iter().any(|(name, _)| KAFKA_FILES.contains(&name.as_str())) {
             return Err(DirectoryError::WrittenByKafka(self.path.clone()));
         }
-        if entries.iter().any(|(name, it)| LogName::parse(name).is_some() && it.path().is_dir()) {
-            return Err(DirectoryError::Unidentified(self.path.clone()));
+        for (_, entry) in entries.iter().filter(|(name, _)| LogName::parse(name).is_some()) {
+            if entry.path().is_dir() && is_log(&entry.path())? {
+                return Err(DirectoryError::Unidentified(self.path.clone()));
+            }
         }
         Ok(())
     }
@@ -148,36 +173,45 @@ impl LogDirectory {
         self.cluster
     }
 
+    /// No earlier run has used it.
+    pub fn is_new(&self) -> bool {
+        self.format_version.is_none()
+    }
+
     pub fn check_cluster(&self, cluster: ClusterId) -> Result<(), DirectoryError> {
         self.check_owner("cluster", self.cluster.unwrap_or(cluster), cluster)
     }
 
-    /// Gives an unused directory to this broker.
+    /// Gives an unused directory to this broker, and one of an earlier format this format.
     pub fn claim(
-        &mut self,
+        &self,
         disk: &Disk,
         cluster: ClusterId,
         broker: BrokerId,
-    ) -> Result<(), DirectoryError> {
-        self.check_cluster(cluster)?;
-        if self.cluster.is_none() {
-            let identity = format!(
-                "version=1\n{FORMAT_KEY}={FORMAT_VERSION}\ncluster.id={cluster}\nnode.id={broker}\n\
-                 directory.id={}\n",
-                self.id
-            );
-            disk.replace(&self.path.join(IDENTITY_FILE), identity.as_bytes())?;
-            disk.sync(&self.path.join(".."))?;
-            self.cluster = Some(cluster);
+    ) -> Result<(), StorageError> {
+        let identity = format!(
+            "version=1\n{FORMAT_KEY}={FORMAT_VERSION}\ncluster.id={cluster}\nnode.id={broker}\n\
+             directory.id={}\n",
+            self.id
+        );
+        let write = || disk.replace(&self.path.join(IDENTITY_FILE), identity.as_bytes());
+        match self.format_version {
+            Some(FORMAT_VERSION) => Ok(()),
+            // Version 2 only adds to version 1, so on a full disk it can wait.
+            Some(_) => if_there_is_room(write()).map(drop),
+            None => write().and_then(|()| disk.sync(&self.path.join(".."))),
         }
-        Ok(())
     }
 
     pub fn run_state(&self) -> Result<RunState, StorageError> {
         let stored = read_properties(&self.path.join(RUN_STATE_FILE))?.unwrap_or_default();
-        Ok(match (stored.get("state").map(String::as_str), stored.get("boot.id")) {
-            (Some("stopped"), _) => RunState::Stopped,
-            (Some("running"), Some(boot_id)) => RunState::Running { boot_id: boot_id.clone() },
+        let epoch = stored.get("broker.epoch").map(|text| text.parse().map(BrokerEpoch));
+        let Ok(epoch) = epoch.unwrap_or(Ok(BrokerEpoch::NONE)) else {
+            return Ok(RunState::Suspect);
+        };
+        Ok(match (stored.get("state").map(String::as_str), stored.get("boot.id").cloned()) {
+            (Some("stopped"), _) => RunState::Stopped { epoch },
+            (Some("running"), Some(boot_id)) => RunState::Running { epoch, boot_id },
             _ => RunState::Suspect,
         })
     }
@@ -185,10 +219,16 @@ impl LogDirectory {
     /// Durably records `state`. Removing the file means `Suspect`, which needs no free space.
     pub fn record(&self, disk: &Disk, state: &RunState) -> Result<(), StorageError> {
         let path = self.path.join(RUN_STATE_FILE);
+        let write = |epoch, rest: &str| {
+            disk.replace(&path, format!("broker.epoch={epoch}\n{rest}\n").as_bytes())
+        };
         match state {
-            RunState::Stopped => disk.replace(&path, b"state=stopped\n"),
-            RunState::Running { boot_id } => {
-                disk.replace(&path, format!("state=running\nboot.id={boot_id}\n").as_bytes())
+            RunState::Stopped { epoch } => {
+                disk.manifest_of(&self.path).map_or(Ok(()), |manifest| manifest.sync(disk))?;
+                write(epoch, "state=stopped")
+            }
+            RunState::Running { epoch, boot_id } => {
+                write(epoch, &format!("state=running\nboot.id={boot_id}"))
             }
             RunState::Suspect => {
                 disk.remove_if_present(&path)?;

@@ -3,12 +3,13 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::{Buf, Bytes};
 
 use super::error::{During, StorageError};
 use super::layout::{TEMPORARY, discarded_name, remove_in_place};
+use super::manifest::Manifest;
 use crate::runtime::{File, Pool};
 
 const WORKER_THREADS: usize = 8;
@@ -29,6 +30,7 @@ pub struct Disk {
     creators: Pool,
     sweeper: Pool,
     faults: Option<Arc<dyn Faults>>,
+    manifests: Arc<Mutex<Vec<Arc<Manifest>>>>,
 }
 
 /// What a shard calls.
@@ -39,6 +41,7 @@ impl Disk {
             creators: Pool::start_in_background("creator", WORKER_THREADS)?,
             sweeper: Pool::start_in_background("sweeper", 1)?,
             faults,
+            manifests: Arc::default(),
         })
     }
 
@@ -109,6 +112,15 @@ impl Disk {
 
 /// What a worker thread calls.
 impl Disk {
+    pub(super) fn use_manifest(&self, manifest: Arc<Manifest>) {
+        self.manifests.lock().unwrap_or_else(PoisonError::into_inner).push(manifest);
+    }
+
+    pub fn manifest_of(&self, log_directory: &Path) -> Option<Arc<Manifest>> {
+        let manifests = self.manifests.lock().unwrap_or_else(PoisonError::into_inner);
+        manifests.iter().rfind(|manifest| manifest.is_in(log_directory)).cloned()
+    }
+
     pub(super) fn sync(&self, path: &Path) -> Result<(), StorageError> {
         let file = fs::File::open(path).during("open", path)?;
         self.sync_opened(&file, path)
@@ -143,7 +155,7 @@ impl Disk {
         self.rename(&temporary, path)
     }
 
-    /// Renames durably within one directory. Only after [`StorageError::Sync`] is it unknown
+    /// Renames, and syncs the new name's directory. Only after [`StorageError::Sync`] is it unknown
     /// which name a crash leaves; after any other error nothing has changed.
     pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<(), StorageError> {
         let parent = to.parent().expect("a file is in a directory");

@@ -46,6 +46,16 @@ impl StorageError {
         matches!(cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT))
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Io { path, .. }
+            | Self::Sync { path, .. }
+            | Self::Damaged { path, .. }
+            | Self::NewerFormat { path, .. } => Some(path),
+            Self::Closed => None,
+        }
+    }
+
     pub fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged { .. })
     }

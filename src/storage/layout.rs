@@ -4,11 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tracing::{error, warn};
+use uuid::Uuid;
+
 use super::checkpoint::Checkpoint;
 use super::contents::Contents;
 use super::error::{During, StorageError, if_there_is_room};
+use super::manifest::Entry;
 use super::{Disk, checkpoint};
-use crate::ids::{Offset, PartitionId, TopicId};
+use crate::ids::{LogEnd, MAX_PARTITIONS, Offset, PartitionId, TopicId};
 
 pub(super) const LOG: &str = "log";
 pub(super) const OFFSET_INDEX: &str = "index";
@@ -18,6 +22,8 @@ pub(super) const CLEANED: &str = "cleaned";
 pub(super) const TEMPORARY: &str = "tmp";
 const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETED_SUFFIX: &str = "-delete";
+/// In a log directory, what kring neither uses nor deletes.
+const SET_ASIDE_DIRECTORY: &str = "set-aside";
 /// Inside a log that is being copied anew, the directory that it has replaced.
 pub(super) const DAMAGED_DIRECTORY: &str = "damaged";
 
@@ -57,7 +63,13 @@ pub(super) fn remove_segment(
 /// A name that a start clears away. The old one is left out, because with it the new one could be
 /// too long.
 pub(super) fn discarded_name(directory: &Path) -> PathBuf {
-    directory.with_file_name(format!("{}{DELETED_SUFFIX}", uuid::Uuid::new_v4().simple()))
+    directory.with_file_name(format!("{}{DELETED_SUFFIX}", Uuid::new_v4().simple()))
+}
+
+fn is_discarded_name(name: &str) -> bool {
+    let is_unique =
+        |part: &str| Uuid::try_parse(part).is_ok_and(|it| it.simple().to_string() == part);
+    name.strip_suffix(DELETED_SUFFIX).is_some_and(is_unique)
 }
 
 /// Removes a log under its own name. The topic id goes last, so a start knows whose the rest is.
@@ -86,7 +98,8 @@ impl LogName {
     pub(super) fn parse(name: &str) -> Option<Self> {
         let (topic, index) = name.rsplit_once('-')?;
         let parsed = Self { topic: topic.into(), index: index.parse().ok()? };
-        (parsed.to_string() == name).then_some(parsed)
+        // A copy such as `orders-0-20261231` has the form of a log's name, but no possible index.
+        (parsed.to_string() == name && (parsed.index as usize) < MAX_PARTITIONS).then_some(parsed)
     }
 }
 
@@ -116,6 +129,7 @@ impl StoredLog {
     }
 
     /// Lists the logs in a log directory, and clears away interrupted creations and deletions.
+    /// Whatever else is there is left alone.
     pub(super) fn find_all(disk: &Disk, log_directory: &Path) -> Result<Vec<Self>, StorageError> {
         let mut found = Vec::new();
         for (name, entry) in entries(log_directory)? {
@@ -123,15 +137,17 @@ impl StoredLog {
             if !path.is_dir() {
                 continue;
             }
-            if name.ends_with(DELETED_SUFFIX) {
+            if is_discarded_name(&name) {
                 disk.discard(path);
+            } else if name == SET_ASIDE_DIRECTORY && !entries(&path)?.is_empty() {
+                warn!(?path, "logs that were set aside take up room until you delete them");
             } else if let Some(name) = LogName::parse(&name) {
                 match read_topic_id(&path)? {
                     Some(topic) => {
                         let id = PartitionId { topic, index: name.index };
                         found.push(Self { id, name, path: path.into() });
                     }
-                    None => remove_unfinished(&path)?,
+                    None => examine_unidentified(&path)?,
                 }
             }
         }
@@ -139,18 +155,33 @@ impl StoredLog {
     }
 
     /// The topic id is written last, so a directory that has one is whole.
-    pub(super) fn create(&self, disk: &Disk) -> Result<(), StorageError> {
+    pub(super) fn create(&self, disk: &Disk) -> Result<Option<Entry>, StorageError> {
+        if self.path.try_exists().during("examine", &self.path)? && !is_unfinished(&self.path)? {
+            let to = self.move_aside(disk)?;
+            warn!(?to, "set aside a directory that had the name of a new log");
+        }
         fs::create_dir_all(&self.path).during("create", &self.path)?;
-        let first_segment = file_at(&self.path, Offset(0), LOG);
-        fs::File::create_new(&first_segment).map(drop).or_else(|error| {
-            let empty = fs::metadata(&first_segment).is_ok_and(|file| file.len() == 0);
-            if empty { Ok(()) } else { Err(error).during("create", &first_segment) }
-        })?;
+        ensure_segment(&self.path, Offset(0))?;
         let empty = Checkpoint::of(&Contents::empty_at(Offset(0)), Offset(0));
         disk.overwrite(&file_at(&self.path, Offset(0), CHECKPOINT), &checkpoint::encode(&empty))?;
         self.write_topic_id(disk)?;
         disk.sync(&self.path)?;
-        disk.sync(self.log_directory())
+        disk.sync(self.log_directory())?;
+        Ok(self.enter(disk)?.inspect(|entry| {
+            entry.set_written(LogEnd::EMPTY);
+            entry.set_high_watermark(Offset(0));
+            entry.set_assigned();
+            entry.restart_scrubbing();
+        }))
+    }
+
+    /// Its entry in the manifest, which is added if need be.
+    pub(super) fn enter(&self, disk: &Disk) -> Result<Option<Entry>, StorageError> {
+        disk.manifest_of(self.log_directory()).map(|manifest| manifest.enter(self.id)).transpose()
+    }
+
+    fn leave_manifest(&self, disk: &Disk) {
+        disk.manifest_of(self.log_directory()).inspect(|manifest| manifest.remove(self.id));
     }
 
     /// The checksum keeps a flipped bit from making this the log of a deleted topic.
@@ -161,27 +192,61 @@ impl StoredLog {
     }
 
     /// Durably puts an empty log in this one's place, with the old directory inside if there is
-    /// room for both. Returns whether it is.
-    pub(super) fn replace_with_empty(&self, disk: &Disk) -> Result<bool, StorageError> {
-        let aside = discarded_name(&self.path);
-        let is_aside = self.path.try_exists().during("examine", &self.path)?
-            && if_there_is_room(disk.rename(&self.path, &aside))?.is_some();
-        if !is_aside {
+    /// room for both. Returns whether it is. A crash on the way leaves the old one set aside.
+    pub(super) fn replace_with_empty(
+        &self,
+        disk: &Disk,
+    ) -> Result<(Option<Entry>, bool), StorageError> {
+        let aside = match self.path.try_exists().during("examine", &self.path)? {
+            true => if_there_is_room(self.move_aside(disk))?,
+            false => None,
+        };
+        let Some(aside) = aside else {
             disk.delete_directory(&self.path)?;
-            return self.create(disk).map(|()| false);
+            return Ok((self.create(disk)?, false));
+        };
+        let keep = || {
+            let entry = self.create(disk)?;
+            disk.rename(&aside, &self.path.join(DAMAGED_DIRECTORY))?;
+            Ok((entry, true))
+        };
+        let outcome = keep();
+        let holder = aside.parent().expect("it is in a directory of its own");
+        match &outcome {
+            Err(error) if StorageError::is_full_disk(error) => disk.discard(holder.into()),
+            _ => _ = fs::remove_dir(holder),
         }
-        let keep = |()| disk.rename(&aside, &self.path.join(DAMAGED_DIRECTORY));
-        self.create(disk).and_then(keep).map(|()| true).inspect_err(|error| {
-            if error.is_shortage() {
-                disk.discard(aside);
-            }
-        })
+        outcome
+    }
+
+    /// Durably moves the directory to `set-aside/<unique>/`, and returns its new path.
+    fn move_aside(&self, disk: &Disk) -> Result<PathBuf, StorageError> {
+        let all = self.log_directory().join(SET_ASIDE_DIRECTORY);
+        let holder = all.join(Uuid::new_v4().simple().to_string());
+        fs::create_dir_all(&holder).during("create", &holder)?;
+        disk.sync(&all)?;
+        disk.sync(self.log_directory())?;
+        let aside = holder.join(self.name.to_string());
+        disk.rename(&self.path, &aside)?;
+        disk.sync(self.log_directory())?;
+        Ok(aside)
+    }
+
+    /// Durably frees the log's name, and keeps its files. Returns where they are.
+    pub(super) async fn set_aside(&self, disk: &Disk) -> Result<PathBuf, StorageError> {
+        let stored = self.clone();
+        let set_aside =
+            move |disk: &Disk| stored.move_aside(disk).inspect(|_| stored.leave_manifest(disk));
+        disk.run_in_background(set_aside).await
     }
 
     /// Durably frees the log's name, and leaves its files to be removed in the background.
     pub async fn delete(&self, disk: &Disk) -> Result<(), StorageError> {
-        let path = self.path.clone();
-        disk.run_in_background(move |disk| disk.delete_directory(&path)).await
+        let stored = self.clone();
+        let delete = move |disk: &Disk| {
+            disk.delete_directory(&stored.path).inspect(|()| stored.leave_manifest(disk))
+        };
+        disk.run_in_background(delete).await
     }
 }
 
@@ -201,16 +266,31 @@ fn checksum_of(text: &str) -> String {
     format!("{:08x}", crc_fast::crc32_iscsi(text.as_bytes()))
 }
 
-fn remove_unfinished(directory: &Path) -> Result<(), StorageError> {
-    for (name, entry) in entries(directory)? {
-        let made_by_create = name == TOPIC_ID_FILE
-            || parse_file_name(&name) == Some((Offset(0), CHECKPOINT))
-            || entry.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
-        if !made_by_create {
-            let fault =
-                "it is missing or has no sound topic id; restore it, or move its directory away";
-            return Err(StorageError::damaged(&directory.join(TOPIC_ID_FILE), fault));
-        }
+/// Whether a directory has any of a log's own files.
+pub(super) fn is_log(directory: &Path) -> Result<bool, StorageError> {
+    let is_own = |name: &str| name == TOPIC_ID_FILE || parse_file_name(name).is_some();
+    Ok(entries(directory)?.iter().any(|(name, _)| is_own(name)))
+}
+
+/// Whether a directory has nothing but what [`StoredLog::create`] makes.
+fn is_unfinished(directory: &Path) -> Result<bool, StorageError> {
+    let is_made = |(name, entry): &(String, fs::DirEntry)| match parse_file_name(name) {
+        Some((Offset(0), LOG)) => entry.metadata().is_ok_and(|file| file.len() == 0),
+        Some((Offset(0), CHECKPOINT)) => true,
+        _ => name == TOPIC_ID_FILE,
+    };
+    Ok(directory.is_dir() && entries(directory)?.iter().all(is_made))
+}
+
+/// A log that cannot say whose it is counts as missing, and stays where it is.
+fn examine_unidentified(directory: &Path) -> Result<(), StorageError> {
+    if !is_log(directory)? {
+        return Ok(());
     }
-    fs::remove_dir_all(directory).during("delete", directory)
+    if is_unfinished(directory)? {
+        return fs::remove_dir_all(directory).during("delete", directory);
+    }
+    let fault = "it is missing or has no sound topic id, so its log cannot be used";
+    error!("{}", StorageError::damaged(&directory.join(TOPIC_ID_FILE), fault));
+    Ok(())
 }

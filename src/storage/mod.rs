@@ -11,16 +11,18 @@ mod error;
 mod index;
 mod layout;
 mod log;
+mod manifest;
 mod moves;
 mod producers;
 mod recovery;
+mod salvage;
 mod scan;
 mod segment;
 mod shard_storage;
 mod tail;
 
 pub use compaction::{CompactionPolicy, compact};
-pub use directory::{DirectoryError, LogDirectory, RunState, Space};
+pub use directory::{DirectoryError, LogDirectory, RunState, Shutdown, Space};
 pub use disk::{Disk, Faults};
 pub use epochs::Epochs;
 pub use error::StorageError;
@@ -29,6 +31,7 @@ pub use log::{
     CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention, Takeover,
     TimestampedOffset,
 };
+pub use manifest::{Manifest, Scrubbed};
 pub use moves::{FoundLog, find_logs};
 pub use producers::{AbortedTransaction, Admission, Producer, Producers};
 pub use shard_storage::ShardStorage;

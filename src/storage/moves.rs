@@ -25,9 +25,15 @@ pub struct FoundLog {
 }
 
 /// Lists the logs in the order of their ids, and clears away what interrupted moves have left.
-pub fn find_logs(disk: &Disk, log_directories: &[&Path]) -> Result<Vec<FoundLog>, DirectoryError> {
+/// A directory that is offline is `None`.
+pub fn find_logs(
+    disk: &Disk,
+    log_directories: &[Option<&Path>],
+) -> Result<Vec<FoundLog>, DirectoryError> {
+    let online =
+        || log_directories.iter().enumerate().filter_map(|(at, path)| Some((at, (*path)?)));
     let (mut logs, mut originals) = (BTreeMap::<_, FoundLog>::new(), Vec::new());
-    for (directory, path) in log_directories.iter().enumerate() {
+    for (directory, path) in online() {
         for stored in StoredLog::find_all(disk, path)? {
             let mut found = FoundLog { stored, directory, destination: None };
             if let Some(mut other) = logs.remove(&found.stored.id) {
@@ -45,10 +51,13 @@ pub fn find_logs(disk: &Disk, log_directories: &[&Path]) -> Result<Vec<FoundLog>
         }
     }
     originals.iter().try_for_each(|original| disk.delete_directory(&original.path))?;
-    let mut marked = logs.values().filter(|found| found.stored.is_marked());
-    marked.try_for_each(|found| found.stored.remove_mark(disk))?;
+    // An original may still be in a directory that is offline.
+    if log_directories.iter().all(Option::is_some) {
+        let mut marked = logs.values().filter(|found| found.stored.is_marked());
+        marked.try_for_each(|found| found.stored.remove_mark(disk))?;
+    }
 
-    for (directory, path) in log_directories.iter().enumerate() {
+    for (directory, path) in online() {
         for (name, entry) in entries(path)? {
             let Some(id) = parse_future_name(&name) else { continue };
             if let Some(found) = logs.get_mut(&id) {

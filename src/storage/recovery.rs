@@ -21,7 +21,8 @@ use super::layout::{
 };
 use super::scan::{Scanned, Scanner, load_index};
 use super::segment::Segment;
-use crate::ids::Offset;
+use crate::ids::{LogEnd, Offset};
+use crate::protocol::BatchHeader;
 
 /// Recovery runs before the topic's settings are known, and any interval gives a correct index.
 const INDEX_INTERVAL_BYTES: u32 = 4096;
@@ -49,14 +50,38 @@ enum Ending {
     Broken(String),
 }
 
-/// Opens the log in `directory`, durably without the batches that reach `cut_at`. One that lacks
-/// something before that, or something that was flushed, is refused as damaged and is not cut.
+/// Opens the log in `directory`, of which an earlier run has `written` so much. One that lacks
+/// something that was flushed is refused as damaged, and is not cut.
 pub fn recover(
     disk: &Disk,
     directory: &Path,
-    cut_at: Option<Offset>,
+    written: Option<LogEnd>,
 ) -> Result<Recovered, StorageError> {
-    let mut recovery = Recovery::list(disk, directory)?;
+    let mut recovered = run(Recovery { written, ..Recovery::list(disk, directory)? }, None)?;
+    let end = recovered.contents.end;
+    if let Some(written) = written.filter(|written| end < written.offset) {
+        error!(log = ?directory, end = end.0, written = written.offset.0, "the log has lost its tail");
+        recovered.lost_data = true;
+    }
+    Ok(recovered)
+}
+
+/// Durably removes the batches that reach `offset`. A log that lacks something before that is
+/// refused as damaged, and is not cut.
+pub fn truncate(disk: &Disk, directory: &Path, offset: Offset) -> Result<Recovered, StorageError> {
+    run(Recovery::list(disk, directory)?, Some(offset))
+}
+
+/// Opens a log whose checkpoints were removed on purpose.
+pub fn recover_from_segments(
+    disk: &Disk,
+    directory: &Path,
+    start: Offset,
+) -> Result<Recovered, StorageError> {
+    run(Recovery { start, ..Recovery::list(disk, directory)? }, None)
+}
+
+fn run(mut recovery: Recovery, cut_at: Option<Offset>) -> Result<Recovered, StorageError> {
     let trusted = recovery.choose_checkpoint(cut_at)?;
     let replay_all = trusted.is_none();
     let first_base = recovery.files.keys().next().copied().unwrap_or(recovery.start);
@@ -126,6 +151,8 @@ struct Recovery<'a> {
     start: Offset,
     high_watermark: Offset,
     flushed_end: Option<Offset>,
+    /// From the manifest.
+    written: Option<LogEnd>,
     lost_data: bool,
     damage: Option<StorageError>,
     has_damaged_files: bool,
@@ -142,6 +169,7 @@ impl<'a> Recovery<'a> {
             start: Offset(0),
             high_watermark: Offset(0),
             flushed_end: None,
+            written: None,
             lost_data: false,
             damage: None,
             has_damaged_files: false,
@@ -370,12 +398,22 @@ impl<'a> Recovery<'a> {
                 let fault = format!("offset {first} in epoch {epoch} is out of order");
                 return Err(StorageError::damaged(scanner.path(), fault));
             }
+            if self.contradicts_manifest(contents.end, &batch.header) {
+                let fault = format!("offset {first} in epoch {epoch} is not what was written");
+                return Ok(Ending::Broken(fault));
+            }
             if cut_at.is_some_and(|cut_at| batch.header.last_offset() >= cut_at) {
                 return Ok(Ending::Cut);
             }
             contents.push(&batch, INDEX_INTERVAL_BYTES, file.modified_ms);
         }
         Ok(Ending::Whole)
+    }
+
+    /// No later batch vouches for the offset and the epoch of the last one, so the manifest does.
+    fn contradicts_manifest(&self, end: Offset, next: &BatchHeader) -> bool {
+        let after = LogEnd { epoch: next.leader_epoch, offset: next.next_offset() };
+        self.written.is_some_and(|it| end < it.offset && it.offset <= after.offset && it != after)
     }
 
     /// Only what was never flushed may be cut without being asked for, and only a torn write

@@ -135,6 +135,9 @@ fn check_replay(recovered: &View, before: &Files, after: &Files) {
 async fn open(disk: &Disk, stored: &StoredLog) -> Result<Rc<Log>, StorageError> {
     let storage = Rc::new(ShardStorage::new(disk.clone(), MAX_FILES, false));
     let (log, _) = Log::open(storage, stored.clone()).await?;
+    if let Some(failure) = log.failure() {
+        return Err(failure);
+    }
     log.configure(LogSettings::default());
     log.settled().await?;
     Ok(log)

@@ -16,6 +16,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+pub(super) use self::admin::{Access, Admin};
 use crate::balancer::{FileError, MAX_FILE_BYTES};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;

@@ -52,8 +52,7 @@ async fn carry_out(node: &Node, calls: &Semaphore, errand: Errand) {
         let permit = calls.acquire().await;
         let answer = node.call(request).await;
         drop(permit);
-        node.await_effect_of(&answer).await;
-        answer
+        node.once_applied(answer).await
     };
     let _ = reply.send(timeout(patience, work).await.ok());
 }

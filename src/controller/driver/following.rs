@@ -4,17 +4,13 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use tracing::error;
 
-use super::LocalBroker;
 use super::node::{Node, RETRY_DELAY};
+use super::{LocalBroker, losses};
 use crate::controller::ControlError;
-use crate::controller::rules::{self, Acceptance, Gain};
+use crate::controller::rules::{self, Acceptance};
 use crate::link::{Reply, Request, Update};
-use crate::metadata::SequenceMark;
 
 pub(super) async fn poll(node: Rc<Node>) {
     loop {
@@ -38,14 +34,13 @@ pub(super) async fn poll(node: Rc<Node>) {
 }
 
 pub(super) async fn apply(node: Rc<Node>, local: impl LocalBroker) {
-    let marker = Marker::default();
     tokio::select! {
-        () = apply_images(&node, local, &marker) => {}
-        () = marker.run(SequenceMark::new(node.config.log_dirs.clone())) => {}
+        () = apply_images(&node, local) => {}
+        never = node.marker.run() => match never {},
     }
 }
 
-async fn apply_images(node: &Node, local: impl LocalBroker, marker: &Marker) {
+async fn apply_images(node: &Node, local: impl LocalBroker) {
     let id = node.config.node_id;
     let mut received = node.received.subscribe();
     received.mark_changed();
@@ -60,12 +55,14 @@ async fn apply_images(node: &Node, local: impl LocalBroker, marker: &Marker) {
             Ordering::Equal => {}
             Ordering::Greater => return node.fail(ControlError::Replaced { id }),
         }
-        let gain = rules::gained_replicas(node.applied.borrow().as_deref(), &image, id);
-        if let Some(gain) = gain {
-            marker.raise(image.version.sequence, gain).await;
+        let former = node.applied.borrow().clone();
+        node.marker.raise(image.revision());
+        if rules::must_be_marked(former.as_deref(), &image, id) {
+            node.marker.flush().await;
         }
         local.apply(image.clone(), node.epoch).await;
         node.applied.send_replace(Some(image.clone()));
+        losses::announce(former.as_deref(), &image, id);
 
         if rules::awaits_positions(&image, id) {
             let mut positions = rules::awaited_positions(&image, id, &local.positions().await);
@@ -76,35 +73,6 @@ async fn apply_images(node: &Node, local: impl LocalBroker, marker: &Marker) {
                 _ = node.call(Request::Positions { broker: id, epoch: node.epoch, positions }) => {}
                 _ = received.changed() => received.mark_changed(),
             }
-        }
-    }
-}
-
-/// Writes the sequence mark beside the flow of images, because its syncs would delay new leaders.
-#[derive(Default)]
-struct Marker {
-    wanted: watch::Sender<u64>,
-    written: watch::Sender<u64>,
-}
-
-impl Marker {
-    async fn raise(&self, sequence: u64, gain: Gain) {
-        self.wanted.send_replace(sequence);
-        if gain == Gain::Members {
-            drop(self.written.subscribe().wait_for(|&written| written >= sequence).await);
-        }
-    }
-
-    async fn run(&self, mark: SequenceMark) {
-        let mut wanted = self.wanted.subscribe();
-        let is_due = |&sequence: &u64| sequence > *self.written.borrow();
-        while let Ok(sequence) = wanted.wait_for(is_due).await.map(|sequence| *sequence) {
-            let mark = mark.clone();
-            // A broken disk must not keep this broker from learning who leads.
-            if let Ok(Err(error)) = spawn_blocking(move || mark.raise(sequence)).await {
-                error!(%error, "cannot record the metadata sequence");
-            }
-            self.written.send_replace(sequence);
         }
     }
 }

@@ -4,14 +4,18 @@ mod balancing;
 mod claiming;
 mod errands;
 mod following;
+mod losses;
+mod marking;
 mod node;
 mod orders;
 mod reign;
 mod reporting;
 mod seat;
 mod sentinels;
+mod upgrade;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,13 +29,13 @@ use self::node::{Node, Route, Target};
 use super::handle::Queues;
 use super::{ControlError, ControlHandle};
 use crate::config::Config;
-use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, DirectoryId, PartitionId};
+use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId};
 use crate::link::{Load, Registrant, Reply, Request};
 use crate::metadata::zookeeper::{BrokerNode, Session};
 use crate::metadata::{
-    ClusterSecret, EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store,
+    Broker, ClusterSecret, EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store,
 };
-use crate::replication::ReplicaPosition;
+use crate::replication::{RecoveryReport, ReplicaPosition};
 use crate::security::sasl;
 
 /// Longer than a takeover from a frozen controller, with the default settings.
@@ -42,10 +46,7 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Registration {
     pub endpoints: Vec<Endpoint>,
-    pub directories: Vec<DirectoryId>,
-    pub lost_nothing: bool,
-    /// A partition that is assigned here but not listed counts as lost.
-    pub replicas: Vec<ReplicaPosition>,
+    pub recovery: RecoveryReport,
 }
 
 /// The data plane, as the control plane sees it.
@@ -68,37 +69,56 @@ enum Backing {
     ZooKeeper(Session),
 }
 
+/// What a starting broker reads from its store.
+struct Cluster {
+    id: ClusterId,
+    secret: ClusterSecret,
+    /// This broker, as the controller last knew it.
+    last_run: Option<Broker>,
+}
+
 /// A store that has been opened and found to be this broker's.
 pub struct ControlPlane {
     config: Arc<Config>,
     backing: Backing,
     handle: ControlHandle,
     queues: Queues,
+    mark: SequenceMark,
+    last_run: Option<BrokerEpoch>,
 }
 
 impl ControlPlane {
-    /// `known_cluster` is the one named in the log directories, unless they are new.
+    /// `known_cluster` is the one named in the log directories that are online, unless they are new.
     pub async fn connect(
         config: Arc<Config>,
+        directories: Vec<PathBuf>,
         known_cluster: Option<ClusterId>,
     ) -> Result<Self, ControlError> {
-        let (backing, cluster, secret) = if config.zookeeper_connect.is_some() {
-            let (session, cluster, secret) =
-                seat::open_first_session(&config, known_cluster).await?;
-            (Backing::ZooKeeper(session), cluster, secret)
+        let mark = SequenceMark::new(directories.clone());
+        let seen = mark.read()?;
+        let (backing, cluster) = if config.zookeeper_connect.is_some() {
+            let (session, cluster) =
+                seat::open_first_session(&config, known_cluster, &seen).await?;
+            (Backing::ZooKeeper(session), cluster)
         } else {
-            let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
-            let (store, cluster) = EmbeddedStore::open(&config.log_dirs, known_cluster)?;
-            ControlError::check_sequence(store.read_sequence().await?, marked)?;
-            let secret = store.secret()?;
-            (Backing::Embedded(store), cluster, secret)
+            let (store, id) = EmbeddedStore::open(&directories, known_cluster)?;
+            let mut image = store.load().await?;
+            ControlError::check_history((image.version.sequence, &image.history), &seen)?;
+            let (secret, last_run) = (store.secret()?, image.brokers.remove(&config.node_id));
+            (Backing::Embedded(store), Cluster { id, secret, last_run })
         };
-        let (handle, queues) = ControlHandle::new(config.clone(), cluster, secret);
-        Ok(Self { config, backing, handle, queues })
+        let (handle, queues) = ControlHandle::new(config.clone(), cluster.id, cluster.secret);
+        let last_run = cluster.last_run.as_ref().map(Broker::epoch_in_directories);
+        Ok(Self { config, backing, handle, queues, mark, last_run })
     }
 
     pub fn cluster_id(&self) -> ClusterId {
         self.handle.cluster()
+    }
+
+    /// The epoch that this broker's last run has left in its directories, if it had one.
+    pub fn last_run(&self) -> Option<BrokerEpoch> {
+        self.last_run
     }
 
     pub fn secret(&self) -> &ClusterSecret {
@@ -116,11 +136,11 @@ impl ControlPlane {
         registration: Registration,
         local: impl LocalBroker + Clone + 'static,
     ) -> Result<Membership, ControlError> {
-        let Self { config, backing, handle, queues } = self;
+        let Self { config, backing, handle, queues, mark, .. } = self;
         let mut membership = match backing {
-            Backing::Embedded(store) => Membership::standalone(config, handle, store).await?,
+            Backing::Embedded(store) => Membership::standalone(config, handle, mark, store).await?,
             Backing::ZooKeeper(session) => {
-                Membership::clustered(config, handle, session, &registration).await?
+                Membership::clustered(config, handle, mark, session, &registration).await?
             }
         };
         let Membership { node, tasks, failures } = &mut membership;
@@ -144,6 +164,10 @@ pub struct Membership {
 }
 
 impl Membership {
+    pub fn epoch(&self) -> BrokerEpoch {
+        self.node.epoch
+    }
+
     /// Resolves only when the broker must stop.
     pub async fn failed(&mut self) -> ControlError {
         self.failures.recv().await.expect("the node holds a sender")
@@ -158,6 +182,7 @@ impl Membership {
                 warn!("no controller took over this broker's partitions in time");
             }
         }
+        _ = timeout(CLOSE_PATIENCE, node.marker.flush()).await;
         self.tasks.shutdown().await;
         if let Some(session) = self.node.session.take()
             && timeout(CLOSE_PATIENCE, session.close()).await.is_err()
@@ -169,11 +194,12 @@ impl Membership {
     async fn standalone(
         config: Arc<Config>,
         handle: ControlHandle,
+        mark: SequenceMark,
         store: EmbeddedStore,
     ) -> Result<Self, ControlError> {
         let loaded = store.load().await?;
         let epoch = loaded.brokers.get(&config.node_id).map(|stored| stored.epoch);
-        let mut membership = Self::new(config, handle, epoch.unwrap_or_default().next());
+        let mut membership = Self::new(config, handle, mark, epoch.unwrap_or_default().next());
         let node = membership.node.clone();
         let epoch = ControllerEpoch(1);
         let (_, inbox) = node.handle.open_inbox();
@@ -188,6 +214,7 @@ impl Membership {
     async fn clustered(
         config: Arc<Config>,
         handle: ControlHandle,
+        mark: SequenceMark,
         mut session: Session,
         registration: &Registration,
     ) -> Result<Self, ControlError> {
@@ -198,21 +225,26 @@ impl Membership {
         let own = BrokerNode {
             id: config.node_id,
             incarnation: handle.incarnation(),
-            directories: registration.directories.clone(),
+            directories: registration.recovery.directories.iter().map(|it| it.id).collect(),
             endpoints: registration.endpoints.clone(),
             protocols: registration.endpoints.iter().map(with_protocol).collect(),
             link: link.ok_or(ControlError::NoLinkListener { listener })?.clone(),
             rack: config.broker_rack.clone(),
         };
         // A later session makes a new node, but the process keeps this epoch: it has not restarted.
-        let epoch = seat::claim_first(&config, handle.cluster(), &mut session, &own).await?;
-        let mut membership = Self::new(config, handle, epoch);
+        let epoch = seat::claim_first(&config, handle.cluster(), &mut session, &own, &mark).await?;
+        let mut membership = Self::new(config, handle, mark, epoch);
         membership.tasks.spawn_local(seat::run(membership.node.clone(), session, own));
         Ok(membership)
     }
 
-    fn new(config: Arc<Config>, handle: ControlHandle, epoch: BrokerEpoch) -> Self {
-        let (node, failures) = Node::new(config, handle, epoch);
+    fn new(
+        config: Arc<Config>,
+        handle: ControlHandle,
+        mark: SequenceMark,
+        epoch: BrokerEpoch,
+    ) -> Self {
+        let (node, failures) = Node::new(config, handle, mark, epoch);
         Self { node: Rc::new(node), tasks: JoinSet::new(), failures }
     }
 }
@@ -230,14 +262,19 @@ async fn register(node: &Node, registration: Registration) -> Result<(), Control
         endpoints: registration.endpoints,
         rack: node.config.broker_rack.clone(),
         min_insync_replicas: minimum as usize,
-        lost_nothing: registration.lost_nothing,
-        replicas: registration.replicas,
+        recovery: registration.recovery,
         first_user,
     };
     match node.call_and_apply(Request::Register(registrant)).await {
         Reply::Done(_) => Ok(()),
-        Reply::StoreTooOld { topic, partition } => {
-            let evidence = format!("{topic}-{partition} has a later leader epoch here");
+        Reply::StoreTooOld { partitions } => {
+            let names: Vec<_> =
+                partitions.iter().map(|(topic, at)| format!("{topic}-{at}")).collect();
+            let evidence = format!(
+                "these have later leader epochs here, and to accept that they must be moved out \
+                 of the log directory: {}",
+                names.join(" ")
+            );
             Err(ControlError::StoreTooOld { evidence })
         }
         Reply::TooLarge => Err(ControlError::NoRoom),

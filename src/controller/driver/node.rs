@@ -8,13 +8,14 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+use super::marking::Marker;
 use crate::config::Config;
 use crate::controller::rules::{Loads, Steering, Succession, Timing};
 use crate::controller::{ControlError, ControlHandle};
 use crate::ids::{BrokerEpoch, ControllerEpoch};
 use crate::link::{Call, Connection, LinkError, Reply, Request};
 use crate::metadata::zookeeper::Session;
-use crate::metadata::{Endpoint, Image, Overrides};
+use crate::metadata::{Endpoint, Image, Overrides, SequenceMark};
 
 const MAX_IDLE_CONNECTIONS: usize = 4;
 /// A connection that a network fault has swallowed is given up after this long.
@@ -46,6 +47,7 @@ pub(super) struct Node {
     /// The newest image received, and the one that the shards serve under.
     pub received: watch::Sender<Option<Arc<Image>>>,
     pub applied: watch::Sender<Option<Arc<Image>>>,
+    pub marker: Marker,
     pub succession: RefCell<Succession>,
     /// Signals that the succession may be due sooner.
     pub refused: Notify,
@@ -65,6 +67,7 @@ impl Node {
     pub fn new(
         config: Arc<Config>,
         handle: ControlHandle,
+        mark: SequenceMark,
         epoch: BrokerEpoch,
     ) -> (Self, mpsc::Receiver<ControlError>) {
         let timing = Timing::of(&config);
@@ -80,6 +83,7 @@ impl Node {
             epoch,
             received: watch::Sender::new(None),
             applied: watch::Sender::new(None),
+            marker: Marker::new(mark),
             refused: Notify::new(),
             session: RefCell::new(None),
             route: watch::Sender::new(Route::default()),
@@ -136,21 +140,17 @@ impl Node {
 
     /// Asks, and then waits until the shards serve under the image that holds the answer.
     pub async fn call_and_apply(&self, request: Request) -> Reply {
-        let reply = self.call(request).await;
-        self.await_effect_of(&reply).await;
-        reply
+        self.once_applied(self.call(request).await).await
     }
 
-    pub async fn await_effect_of(&self, reply: &Reply) {
-        if let Reply::Done(version)
-        | Reply::Admin { version, .. }
-        | Reply::AclsDeleted { version, .. } = reply
-        {
+    pub async fn once_applied(&self, mut reply: Reply) -> Reply {
+        if let Some(&mut version) = reply.version_mut() {
             let holds = |image: &Option<Arc<Image>>| {
                 image.as_ref().is_some_and(|image| image.version.sequence >= version.sequence)
             };
             let _ = self.applied.subscribe().wait_for(holds).await;
         }
+        reply
     }
 
     /// Asks once. Without an answer it pauses, so that the caller may simply ask again.

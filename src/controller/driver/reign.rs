@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep_until;
+use uuid::Uuid;
 
 use super::node::Node;
 use super::{balancing, reporting};
@@ -27,6 +28,7 @@ pub(super) async fn run<S: Store>(
 ) -> StoreError {
     let term = Term {
         epoch,
+        timeline: Uuid::new_v4(),
         broker: node.config.node_id,
         broker_epoch: node.epoch,
         standalone: !node.is_clustered(),

@@ -10,7 +10,7 @@ use tokio::time::{sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::node::{Node, Route, Target};
-use super::{claiming, orders, reign, sentinels};
+use super::{Cluster, claiming, orders, reign, sentinels, upgrade};
 use crate::config::Config;
 use crate::controller::ControlError;
 use crate::controller::handle::Envelope;
@@ -18,7 +18,7 @@ use crate::controller::rules::{Input, Takeover};
 use crate::ids::{BrokerEpoch, BrokerId, ClusterId};
 use crate::link::Reply;
 use crate::metadata::zookeeper::{BrokerNode, Session, Subtree, TreeStore, Watch};
-use crate::metadata::{ClusterSecret, Image, SequenceMark, Store, StoreError};
+use crate::metadata::{Image, Revision, SequenceMark, Store, StoreError};
 
 /// After a failure, so that a lasting one is neither a busy loop nor a flood in the log.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -27,20 +27,23 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub(super) async fn open_first_session(
     config: &Config,
     known_cluster: Option<ClusterId>,
-) -> Result<(Session, ClusterId, ClusterSecret), ControlError> {
-    let marked = SequenceMark::new(config.log_dirs.clone()).read()?;
+    seen: &[Revision],
+) -> Result<(Session, Cluster), ControlError> {
     let patience_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
     let deadline = Instant::now() + Duration::from_millis(patience_ms.into());
     loop {
         let open = async {
-            let (session, cluster) = open_session(config, known_cluster, marked).await?;
-            match config.zookeeper_set_acl {
-                Some(true) => session.secure_tree().await?,
-                Some(false) => {}
-                None => session.check_exposure(cluster).await?,
+            let (session, cluster) = open_session(config, known_cluster, seen).await?;
+            if config.zookeeper_set_acl.is_none() {
+                session.check_exposure(cluster).await?;
             }
-            let secret = session.secret().await?;
-            Ok::<_, ControlError>((session, cluster, secret))
+            upgrade::run(&session).await?;
+            if config.zookeeper_set_acl == Some(true) {
+                session.secure_tree().await?;
+            }
+            let (secret, last_run) =
+                (session.secret().await?, session.registered(config.node_id).await?);
+            Ok::<_, ControlError>((session, Cluster { id: cluster, secret, last_run }))
         };
         match open.await {
             Err(ControlError::Store(error))
@@ -60,6 +63,7 @@ pub(super) async fn claim_first(
     cluster: ClusterId,
     session: &mut Session,
     own: &BrokerNode,
+    mark: &SequenceMark,
 ) -> Result<BrokerEpoch, ControlError> {
     loop {
         match claiming::claim_id(session, own, &config.security().inter_broker).await {
@@ -68,18 +72,19 @@ pub(super) async fn claim_first(
             }
             outcome => return outcome,
         }
-        (*session, ..) = open_first_session(config, Some(cluster)).await?;
+        (*session, ..) = open_first_session(config, Some(cluster), &mark.read()?).await?;
     }
 }
 
-/// Refuses a tree that has stored fewer than `known_sequence` writes.
+/// Refuses a tree that lacks a write which this broker has `seen`.
 async fn open_session(
     config: &Config,
     known_cluster: Option<ClusterId>,
-    known_sequence: u64,
+    seen: &[Revision],
 ) -> Result<(Session, ClusterId), ControlError> {
     let (session, cluster) = Session::open(config, known_cluster).await?;
-    ControlError::check_sequence(session.sequence().await?, known_sequence)?;
+    let (sequence, history) = session.history().await?;
+    ControlError::check_history((sequence, &history), seen)?;
     Ok((session, cluster))
 }
 
@@ -107,9 +112,9 @@ pub(super) async fn run(node: Rc<Node>, mut session: Session, own: BrokerNode) {
 
 async fn renew_session(node: &Node, own: &BrokerNode) -> Result<Session, ControlError> {
     let renew = async || {
-        let known_sequence = node.image().map_or(0, |image| image.version.sequence);
+        let seen = node.image().map(|image| image.revision());
         let cluster = Some(node.handle.cluster());
-        let (session, _) = open_session(&node.config, cluster, known_sequence).await?;
+        let (session, _) = open_session(&node.config, cluster, seen.as_slice()).await?;
         claiming::claim_id(&session, own, &node.config.security().inter_broker).await?;
         Ok(session)
     };

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 
 use super::draft::Draft;
-use crate::ids::{BrokerId, TopicId};
+use crate::ids::{BrokerId, MAX_PARTITIONS, TopicId};
 use crate::link::{Command, Outcome, Refusal, Reply};
 use crate::metadata::{Image, MAX_ASSIGNMENT_BYTES, assignment_bytes};
-
-const MAX_CLUSTER_PARTITIONS: usize = 200_000;
 
 impl Draft<'_> {
     pub fn administer(&mut self, commands: Vec<Command>, validate_only: bool) -> Reply {
@@ -99,8 +97,8 @@ impl Room {
 
     /// Cheap, so that partitions that would be refused are not placed first.
     pub fn check(&self, partitions: usize) -> Result<(), Refusal> {
-        if self.partitions + partitions > MAX_CLUSTER_PARTITIONS {
-            let message = format!("A cluster has at most {MAX_CLUSTER_PARTITIONS} partitions.");
+        if self.partitions + partitions > MAX_PARTITIONS {
+            let message = format!("A cluster has at most {MAX_PARTITIONS} partitions.");
             return Err(Refusal::new(ResponseError::PolicyViolation, message));
         }
         Ok(())

@@ -1,19 +1,19 @@
 //! A broker's life: registration, fencing, failed logs, the clean stop and unregistering.
 
-use std::collections::BTreeSet;
-
 use kafka_protocol::ResponseError;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::draft::Draft;
 use super::liveness::Verdict;
 use crate::ids::{BrokerEpoch, BrokerId, PartitionId};
 use crate::link::{Outcome, Refusal, Registrant, Reply};
 use crate::metadata::{Broker, Change};
+use crate::replication::{RecoveredLog, RecoveryReport};
 
 pub const MAX_BROKERS: usize = 1000;
 /// For a broker's listeners and rack together, so that its record always fits a write.
 pub const MAX_BROKER_TEXT_BYTES: usize = 16_384;
+pub const MAX_LOG_DIRECTORIES: usize = 1000;
 
 impl Draft<'_> {
     pub fn is_registered(&self, broker: BrokerId, epoch: BrokerEpoch) -> bool {
@@ -29,20 +29,31 @@ impl Draft<'_> {
         if !self.has_room_for(&registrant) {
             return Reply::TooLarge;
         }
-        if let Some(refusal) = self.find_epoch_from_the_future(&registrant) {
+        if let Some(refusal) = self.find_epochs_from_the_future(&registrant.recovery) {
             return refusal;
         }
         let Registrant { id, epoch, .. } = registrant;
         self.registering = Some(id);
-        self.judge_replicas(&registrant);
+        self.judge_replicas(id, &registrant.recovery);
+        if registrant.recovery.has_forgotten_store {
+            self.skip_producer_ids(id);
+        }
+        let directories = registrant.recovery.directories.iter().map(|it| it.id).collect();
         // The epoch is stored after the verdicts. Until then the broker takes no role, and a
         // controller that finds only some of them stored is asked again.
         let Registrant { endpoints, rack, min_insync_replicas, first_user, .. } = registrant;
         if let Some((user, credentials)) = first_user {
             self.create_first_user(user, credentials);
         }
-        let broker =
-            Broker { epoch, endpoints, rack, fenced: false, stopping: false, min_insync_replicas };
+        let broker = Broker {
+            epoch,
+            endpoints,
+            rack,
+            fenced: false,
+            stopping: false,
+            min_insync_replicas,
+            directories,
+        };
         self.push_setting(Change::Broker { id, broker });
         self.registering = None;
         info!(broker = %id, %epoch, "a broker has registered");
@@ -101,15 +112,7 @@ impl Draft<'_> {
             _ => return Reply::Unavailable,
         }
         for id in partitions {
-            self.edit(*id, |edit| {
-                if !edit.state.offline.contains(&broker) {
-                    edit.state.offline.push(broker);
-                }
-                // Where the others go on without it, nobody should wait for a broken disk.
-                if edit.distrust(broker) && edit.state.isr.len() < edit.min_insync_replicas() {
-                    edit.state.last_known.push(broker);
-                }
-            });
+            self.edit(*id, |edit| edit.take_offline(broker));
         }
         self.done()
     }
@@ -119,42 +122,19 @@ impl Draft<'_> {
         let text = serde_json::to_vec(&(&registrant.endpoints, &registrant.rack));
         registrant.id.0 >= 0
             && (brokers.len() < MAX_BROKERS || brokers.contains_key(&registrant.id))
+            && registrant.recovery.directories.len() <= MAX_LOG_DIRECTORIES
             && text.is_ok_and(|text| text.len() <= MAX_BROKER_TEXT_BYTES)
     }
 
-    fn find_epoch_from_the_future(&self, registrant: &Registrant) -> Option<Reply> {
-        registrant.replicas.iter().find_map(|replica| {
-            let topic = self.image.topics.get(&replica.partition.topic)?;
-            let partition = replica.partition.index;
-            (replica.last_epoch > topic.partition(partition)?.leader_epoch)
-                .then(|| Reply::StoreTooOld { topic: topic.name.clone(), partition })
-        })
-    }
-
-    fn judge_replicas(&mut self, registrant: &Registrant) {
-        let broker = registrant.id;
-        let present: BTreeSet<_> = registrant.replicas.iter().map(|log| log.partition).collect();
-        let mut distrusted = 0;
-        for id in self.partitions_where(|state| state.replicas.contains(&broker)) {
-            let intact = registrant.lost_nothing && present.contains(&id);
-            self.edit(id, |edit| {
-                edit.state.offline.retain(|replica| *replica != broker);
-                if edit.state.leader == Some(broker) {
-                    edit.raise_leader_epoch();
-                }
-                if !intact && edit.distrust(broker) {
-                    edit.state.last_known.push(broker);
-                    distrusted += 1;
-                }
-            });
-        }
-        if distrusted > 0 {
-            warn!(
-                %broker, replicas = distrusted,
-                "a broker may have lost records: its replicas no longer count as complete, \
-                 and lead only where no other is"
-            );
-        }
+    fn find_epochs_from_the_future(&self, report: &RecoveryReport) -> Option<Reply> {
+        let name_if_ahead = |(_, log): (_, &RecoveredLog)| {
+            let (topic, index) =
+                (self.image.topics.get(&log.partition.topic)?, log.partition.index);
+            (log.end()?.epoch > topic.partition(index)?.leader_epoch)
+                .then(|| (topic.name.clone(), index))
+        };
+        let partitions: Vec<_> = report.logs().filter_map(name_if_ahead).collect();
+        (!partitions.is_empty()).then_some(Reply::StoreTooOld { partitions })
     }
 
     /// Says whether anything changed.

@@ -34,6 +34,11 @@ pub enum Claim {
     Duplicate,
 }
 
+/// Whether a node that has been there for `waited` must be a live broker's.
+pub fn has_outlived_its_session(owner: &NodeOwner, waited: Duration) -> bool {
+    waited > owner.session_timeout + EXPIRY_MARGIN
+}
+
 /// Decides about a node that exists. `waited` counts from when this very node was first seen.
 pub fn claim(claimant: &Claimant, owner: &NodeOwner, probe: Probe, waited: Duration) -> Claim {
     if owner.incarnation == Some(claimant.incarnation) {
@@ -46,7 +51,7 @@ pub fn claim(claimant: &Claimant, owner: &NodeOwner, probe: Probe, waited: Durat
     let gone = probe == Probe::Refused || probe == Probe::Answered(claimant.incarnation);
     if same_directories && gone {
         Claim::Replace
-    } else if waited > owner.session_timeout + EXPIRY_MARGIN {
+    } else if has_outlived_its_session(owner, waited) {
         Claim::Duplicate
     } else {
         Claim::Wait

@@ -6,16 +6,18 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
+use uuid::Uuid;
+
 use super::draft::Draft;
-use super::election::Reports;
 use super::feed::Feed;
 use super::liveness::Liveness;
 use super::placement::Preferences;
+use super::recovery::Reports;
 use super::timing::Timing;
 use crate::config::Config;
 use crate::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 use crate::link::{Reply, Request};
-use crate::metadata::{Batch, Change, Image, Overrides};
+use crate::metadata::{Batch, Change, Image, Overrides, Timeline};
 
 /// Requests beyond this many wait at their senders.
 const MAX_WAITING_REQUESTS: usize = 4096;
@@ -28,6 +30,8 @@ pub struct Ticket(pub u64);
 #[derive(Clone, Copy, Debug)]
 pub struct Term {
     pub epoch: ControllerEpoch,
+    /// Random, since a store that is restored gives its epochs out again.
+    pub timeline: Uuid,
     pub broker: BrokerId,
     pub broker_epoch: BrokerEpoch,
     /// A standalone broker has no peers to watch, and so needs no timers.
@@ -227,9 +231,13 @@ impl Controller {
         }
         draft.advance_plan();
 
-        let changes = draft.finish();
+        let mut changes = draft.finish();
         if changes.is_empty() {
             return self.reply(replies, effects);
+        }
+        let (last, id) = (self.image().revision(), self.term.timeline);
+        if last.timeline != id {
+            changes.insert(0, Change::Timeline(Timeline { id, after: last.sequence }));
         }
         let batch = Batch::cut(self.feed.image(), &changes, self.term.batch_bytes);
         effects.push(Effect::Write(batch.clone()));
@@ -276,10 +284,7 @@ impl Controller {
     fn reply(&self, replies: Vec<(Ticket, Reply)>, effects: &mut Vec<Effect>) {
         let published = self.image().version;
         for (ticket, mut reply) in replies {
-            if let Reply::Done(version)
-            | Reply::Admin { version, .. }
-            | Reply::AclsDeleted { version, .. } = &mut reply
-            {
+            if let Some(version) = reply.version_mut() {
                 *version = published;
             }
             effects.push(Effect::Reply(ticket, reply));

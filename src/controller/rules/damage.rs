@@ -1,33 +1,87 @@
-//! Takes a damaged replica out of service, and lets it back in once it is empty.
+//! What replicas report of their logs while they run: damage, and records that their leader lacks.
+
+use tracing::error;
 
 use super::draft::Draft;
 use super::partition::Edit;
+use crate::ids::{BrokerEpoch, BrokerId};
 use crate::link::{Condition, ConditionReport, Reply};
+use crate::metadata::{Loss, LossKind};
 
 impl Draft<'_> {
     pub fn take_condition(&mut self, report: ConditionReport) -> Reply {
         let ConditionReport { broker, epoch, partition, partition_epoch, condition } = report;
-        let is_current = |edit: &Edit| edit.state.partition_epoch == partition_epoch;
-        let edit = Edit::new(self, partition).filter(is_current);
-        let Some(edit) = edit.filter(|_| self.is_registered(broker, epoch)) else {
-            return self.done();
-        };
-        let has_successor = edit.state.isr.iter().any(|&it| it != broker && edit.can_take_role(it));
-        let is_offline = edit.state.offline.contains(&broker);
-        match condition {
-            Condition::Unreadable => return self.fail_replicas(broker, epoch, &[partition]),
-            Condition::Damaged if has_successor => {
-                return self.fail_replicas(broker, epoch, &[partition]);
-            }
-            Condition::Emptied if is_offline => {
-                self.edit(partition, |edit| {
-                    edit.state.offline.retain(|&replica| replica != broker);
-                    // A fetch from before may still wait at the leader, and vouch for the old log.
-                    edit.raise_leader_epoch();
-                });
-            }
-            Condition::Damaged | Condition::Emptied => {}
+        let state = self.image.partition(partition);
+        if state.is_some_and(|state| state.partition_epoch == partition_epoch)
+            && self.is_registered(broker, epoch)
+        {
+            self.edit(partition, |edit| match condition {
+                Condition::Damaged => edit.on_damage(broker),
+                Condition::Unreadable => {
+                    edit.take_offline(broker);
+                    edit.note_loss(broker, LossKind::Unreadable);
+                }
+                Condition::Emptied => edit.on_emptied(broker),
+                Condition::AheadOfLeader => edit.on_follower_ahead(broker),
+            });
         }
         self.done()
+    }
+}
+
+impl Edit<'_> {
+    pub fn take_offline(&mut self, broker: BrokerId) {
+        if !self.state.offline.contains(&broker) {
+            self.state.offline.push(broker);
+        }
+        // Where the others go on without it, nobody should wait for a broken disk.
+        if self.distrust(broker) && self.state.isr.len() < self.min_insync_replicas() {
+            self.state.last_known.push(broker);
+        }
+    }
+
+    fn on_damage(&mut self, broker: BrokerId) {
+        if self.state.isr.iter().any(|&other| other != broker && self.can_take_role(other)) {
+            self.take_offline(broker);
+        } else if self.state.isr == [broker] {
+            self.state.awaits_acceptance = true;
+        }
+    }
+
+    fn on_emptied(&mut self, broker: BrokerId) {
+        if self.state.offline.contains(&broker) {
+            self.state.offline.retain(|&replica| replica != broker);
+            self.note_loss(broker, LossKind::Short);
+            // A fetch from before may still wait at the leader, and vouch for the old log.
+            self.raise_leader_epoch();
+        }
+    }
+
+    /// While the follower counts as complete, nothing was committed without it, so the leader can
+    /// go. Otherwise each may have committed records that the other lacks.
+    fn on_follower_ahead(&mut self, follower: BrokerId) {
+        let Some(leader) = self.state.leader.filter(|&leader| leader != follower) else { return };
+        if !self.state.isr.contains(&follower) && !self.state.eligible.contains(&follower) {
+            self.state.awaits_acceptance = true;
+            return;
+        }
+        error!(
+            topic = %self.topic.name, partition = self.id.index, %leader, %follower,
+            "a leader lacks committed records that its follower has, so it is replaced"
+        );
+        self.distrust(leader);
+        self.state.last_known.push(leader);
+        self.note_loss(leader, LossKind::Short);
+    }
+
+    fn note_loss(&mut self, broker: BrokerId, kind: LossKind) {
+        let last_run = match kind {
+            // No directory has this epoch, so only the ISR ends such a loss.
+            LossKind::Short => BrokerEpoch(i64::MAX),
+            _ => self.draft.image.brokers[&broker].epoch,
+        };
+        let earlier = self.state.loss_of(broker).filter(|_| kind != LossKind::Short).copied();
+        let loss = earlier.unwrap_or(Loss { broker, kind, last_run, written: None });
+        self.set_loss(broker, Some(Loss { kind, ..loss }));
     }
 }

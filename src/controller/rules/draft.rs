@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::election::Reports;
 use super::partition::Edit;
 use super::placement::Preferences;
+use super::recovery::Reports;
 use crate::config::Config;
 use crate::ids::{BrokerId, PartitionId, ProducerId};
 use crate::link::{Reply, Request};
@@ -69,6 +69,7 @@ impl<'a> Draft<'a> {
                 version: self.image.version,
             },
             Request::Plan(order) => self.obey(order),
+            Request::AcceptLoss { topic } => self.accept_losses(topic.as_deref()),
             Request::Poll { .. } | Request::LatestVersion => unreachable!("the feed answers these"),
             // The driver answers these, unless they are meant for a later controller.
             Request::Load(_) | Request::Snapshot | Request::PlanStatus | Request::Overview => {
@@ -132,6 +133,15 @@ impl<'a> Draft<'a> {
     fn grant_producer_ids(&mut self, broker: BrokerId) -> Reply {
         let first = self.image.next_producer_id;
         self.push(Change::ProducerIds { broker, next: ProducerId(first.0 + PRODUCER_ID_BLOCK) });
-        Reply::ProducerIds { first, count: PRODUCER_ID_BLOCK }
+        Reply::ProducerIds { version: self.image.version, first, count: PRODUCER_ID_BLOCK }
+    }
+
+    /// For a store that may have forgotten the blocks that it gave out. No cluster takes one each
+    /// millisecond, so the clock is ahead of them all.
+    pub fn skip_producer_ids(&mut self, broker: BrokerId) {
+        let next = ProducerId(self.now_ms as i64 * PRODUCER_ID_BLOCK);
+        if next > self.image.next_producer_id {
+            self.push(Change::ProducerIds { broker, next });
+        }
     }
 }

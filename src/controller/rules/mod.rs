@@ -20,6 +20,8 @@ mod placement;
 mod policy;
 mod progress;
 mod proposals;
+mod recovery;
+mod restart;
 mod settings;
 mod steering;
 mod succession;
@@ -30,12 +32,14 @@ mod timing;
 mod topics;
 mod view;
 
-pub use brokers::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS};
-pub use claim::{Claim, Claimant, Probe, claim};
+pub use brokers::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS, MAX_LOG_DIRECTORIES};
+pub use claim::{Claim, Claimant, Probe, claim, has_outlived_its_session};
 pub use controller::{Controller, Effect, Input, Term, Ticket};
 pub use loads::{Health, Loads};
 pub use placement::Preferences;
 pub use steering::{Action, Situation, Steering};
 pub use succession::{Succession, Takeover};
 pub use timing::Timing;
-pub use view::{Acceptance, Gain, accept, awaited_positions, awaits_positions, gained_replicas};
+pub use view::{
+    Acceptance, accept, awaited_brokers, awaited_positions, awaits_positions, must_be_marked,
+};

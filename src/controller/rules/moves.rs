@@ -7,9 +7,9 @@ use kafka_protocol::ResponseError;
 
 use super::admin::Room;
 use super::draft::Draft;
-use super::election::has_no_complete_replica;
 use super::partition::Edit;
 use super::policy;
+use super::recovery::has_no_complete_replica;
 use crate::ids::{BrokerId, PartitionId};
 use crate::link::{Outcome, Refusal};
 use crate::metadata::{PartitionState, assignment_bytes};

@@ -8,7 +8,7 @@
 use super::draft::Draft;
 use super::policy;
 use crate::ids::{BrokerId, PartitionId};
-use crate::metadata::{PartitionState, Topic};
+use crate::metadata::{Loss, LossKind, PartitionState, Topic};
 
 pub(super) struct Edit<'a> {
     pub draft: &'a Draft<'a>,
@@ -70,6 +70,20 @@ impl<'a> Edit<'a> {
         trusted
     }
 
+    pub fn set_loss(&mut self, broker: BrokerId, loss: Option<Loss>) {
+        self.state.losses.retain(|loss| loss.broker != broker);
+        self.state.losses.extend(loss);
+        self.state.losses.sort_by_key(|loss| loss.broker);
+    }
+
+    /// The leader's log is the truth from now on, and the others may have to cut theirs to fit it.
+    pub fn allow_loss(&mut self) {
+        self.raise_leader_epoch();
+        self.state.unclean_epoch = self.old.leader_epoch.next();
+        self.state.eligible.clear();
+        self.state.last_known.clear();
+    }
+
     /// The new state, or `None` if nothing changes.
     pub fn finish(mut self) -> Option<PartitionState> {
         self.drop_inactive_members();
@@ -85,6 +99,9 @@ impl<'a> Edit<'a> {
         if self.raises_leader_epoch || state.leader != old.leader || lost_a_replica {
             state.leader_epoch = old.leader_epoch.next();
         }
+        // A replica that still has cause to ask for it does so again.
+        let is_renewed = state.leader_epoch != old.leader_epoch || state.isr.len() > old.isr.len();
+        state.awaits_acceptance &= state.leader.is_none() || !is_renewed;
         if state == *old && !self.raises_partition_epoch {
             return None;
         }
@@ -112,5 +129,18 @@ impl<'a> Edit<'a> {
             outsiders.dedup();
         }
         offline.retain(|broker| replicas.contains(broker));
+        self.tidy_losses();
+    }
+
+    fn tidy_losses(&mut self) {
+        let PartitionState { replicas, isr, leader, losses, .. } = &mut self.state;
+        losses.retain(|loss| replicas.contains(&loss.broker) && !isr.contains(&loss.broker));
+        // With a leader to copy from, the old log no longer matters.
+        for loss in losses.iter_mut().filter(|_| leader.is_some()) {
+            loss.written = None;
+            if loss.kind == LossKind::Missing {
+                loss.kind = LossKind::Short;
+            }
+        }
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::election::has_no_complete_replica;
-use crate::ids::{BrokerId, LeaderEpoch, Offset};
+use super::recovery::{absent_replicas, has_no_complete_replica};
+use crate::ids::{BrokerId, LogEnd, Offset};
 use crate::link::{AwaitedPosition, Update};
 use crate::metadata::{Image, PartitionState, Topic};
 use crate::replication::ReplicaPosition;
@@ -22,7 +22,7 @@ pub fn accept(current: Option<&Arc<Image>>, update: Update) -> Acceptance {
     match (current, update) {
         (None, Update::Whole(image)) => Acceptance::Newer(image),
         (Some(current), Update::Whole(image)) if image.version > current.version => {
-            if image.version.sequence < current.version.sequence {
+            if !image.history.contains(image.version.sequence, current.revision()) {
                 return Acceptance::StoreTooOld;
             }
             Acceptance::Newer(share_unchanged_topics(current, image))
@@ -46,27 +46,25 @@ fn share_unchanged_topics(current: &Image, mut image: Arc<Image>) -> Arc<Image> 
     image
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gain {
-    /// Replicas that are being moved here, on which no record depends yet.
-    Copies,
-    Members,
+/// Whether `broker` must have `next` in its sequence mark before it acts on it: records will depend
+/// on its new replicas, and producers on their ids.
+pub fn must_be_marked(current: Option<&Image>, next: &Image, broker: BrokerId) -> bool {
+    let Some(current) = current else { return true };
+    let gains_a_member = |topic: &Arc<Topic>| match current.topics.get(&topic.id) {
+        Some(old) if Arc::ptr_eq(old, topic) => false,
+        old => (0..).zip(&topic.partitions).any(|(index, state)| {
+            let former = old.and_then(|old| old.partition(index));
+            state.replicas.contains(&broker)
+                && !state.adding.contains(&broker)
+                && !former.is_some_and(|former| former.replicas.contains(&broker))
+        }),
+    };
+    next.next_producer_id != current.next_producer_id || next.topics.values().any(gains_a_member)
 }
 
-/// The replicas that `broker` has in `next` and did not have in `current`.
-pub fn gained_replicas(current: Option<&Image>, next: &Image, broker: BrokerId) -> Option<Gain> {
-    let holds = |state: &PartitionState| state.replicas.contains(&broker);
-    let gain_in = |topic: &Arc<Topic>| match current.and_then(|old| old.topics.get(&topic.id)) {
-        Some(old) if Arc::ptr_eq(old, topic) => None,
-        old => {
-            let held = |index| old.and_then(|old| old.partitions.get(index)).is_some_and(holds);
-            let states = topic.partitions.iter().enumerate();
-            let gained = states.filter(|&(index, state)| holds(state) && !held(index));
-            let is_copy = |state: &PartitionState| state.adding.contains(&broker);
-            gained.map(|(_, state)| if is_copy(state) { Gain::Copies } else { Gain::Members }).max()
-        }
-    };
-    next.topics.values().filter_map(gain_in).max()
+/// The brokers without which a partition that has no complete replica gets no leader.
+pub fn awaited_brokers(image: &Image, state: &PartitionState) -> Vec<BrokerId> {
+    if has_no_complete_replica(state) { absent_replicas(image, state) } else { Vec::new() }
 }
 
 /// Whether the controller needs this broker's positions to choose a leader.
@@ -84,8 +82,7 @@ pub fn awaited_positions(
     let awaited = image.partitions().filter(|(_, state)| is_awaited(state, broker));
     awaited
         .map(|(partition, state)| {
-            let empty =
-                ReplicaPosition { partition, last_epoch: LeaderEpoch::NONE, end: Offset(0) };
+            let empty = ReplicaPosition { partition, end: LogEnd::EMPTY, committed: Offset(0) };
             let position = known.get(&partition).copied().unwrap_or(empty);
             AwaitedPosition { leader_epoch: state.leader_epoch, position }
         })

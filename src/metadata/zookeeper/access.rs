@@ -29,7 +29,8 @@ const SECRET_SUBTREES: [&str; 5] = [
 
 /// All that is ours but `/kring` itself, whose other children may be chroots, and `/consumers`,
 /// which is for old clients to write.
-const SUBTREES: [&str; 16] = [
+const SUBTREES: [&str; 17] = [
+    nodes::HISTORY,
     nodes::SECRET,
     nodes::FIRST_USERS,
     nodes::CONFIG,

@@ -10,7 +10,9 @@ use super::nodes::{
 use super::session::Node;
 use super::{ConfigEntity, Session};
 use crate::ids::{BrokerId, ProducerId};
-use crate::metadata::{Balancing, Image, PartitionState, Resource, StoreError, Topic};
+use crate::metadata::{
+    Balancing, Broker, History, Image, PartitionState, Resource, StoreError, Topic,
+};
 
 impl Session {
     /// The image, and the names of deleted topics whose nodes are still there.
@@ -19,7 +21,7 @@ impl Session {
         let ClusterNode { id, .. } = self.parse(nodes::CLUSTER_ID, cluster.as_ref())?;
         let id = id.parse().map_err(|error| self.damage(nodes::CLUSTER_ID, error))?;
         let mut image = Image::empty(id);
-        image.version.sequence = self.sequence().await?;
+        (image.version.sequence, image.history) = self.history().await?;
         if producer_ids.is_some() {
             let block: ProducerIdsNode = self.parse(nodes::PRODUCER_IDS, producer_ids.as_ref())?;
             let last = block.block_end.parse().map_err(|e| self.damage(nodes::PRODUCER_IDS, e))?;
@@ -32,6 +34,20 @@ impl Session {
         self.load_states(&mut topics).await?;
         topics.into_iter().for_each(|topic| image.insert_topic(topic));
         Ok((image, tombstones))
+    }
+
+    /// The number of batches stored so far, and whose they were.
+    pub async fn history(&self) -> Result<(u64, History), StoreError> {
+        let [sequence, history] = self.read([nodes::SEQUENCE, nodes::HISTORY]).await?;
+        let history = history.map(|node| self.parse(nodes::HISTORY, Some(&node))).transpose()?;
+        Ok((self.parse_number(nodes::SEQUENCE, sequence.as_ref())?, history.unwrap_or_default()))
+    }
+
+    /// A broker as the controller last knew it.
+    pub async fn registered(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
+        let path = format!("{}/{id}", nodes::BROKER_RECORDS);
+        let [node] = self.read([&path]).await?;
+        node.map(|node| self.parse(&path, Some(&node))).transpose()
     }
 
     async fn load_brokers(&self, image: &mut Image) -> Result<(), StoreError> {

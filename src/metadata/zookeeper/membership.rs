@@ -156,10 +156,7 @@ impl Session {
     }
 
     fn describe(&self, own: &BrokerNode) -> Vec<u8> {
-        let url = |Endpoint { listener, host, port }: &Endpoint| match host.contains(':') {
-            true => format!("{listener}://[{host}]:{port}"),
-            false => format!("{listener}://{host}:{port}"),
-        };
+        let url = |endpoint: &Endpoint| format!("{}://{}", endpoint.listener, endpoint.address());
         nodes::encode(&json!({
             "version": 5,
             "host": own.link.host,

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::tenancy::acl_folders;
 use crate::ids::{BrokerId, ControllerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
-use crate::metadata::{ClusterSecret, Overrides, PartitionState, Topic};
+use crate::metadata::{ClusterSecret, Loss, Overrides, PartitionState, Topic};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub const KRING: &str = "/kring";
 pub const SEQUENCE: &str = "/kring/sequence";
+pub const HISTORY: &str = "/kring/history";
 /// What the controller has decided about each broker.
 pub const BROKER_RECORDS: &str = "/kring/brokers";
 /// A persistent node for each broker id, whose version guards the ephemeral one.
@@ -207,6 +208,12 @@ pub struct StateNode {
     eligible: Vec<BrokerId>,
     last_known: Vec<BrokerId>,
     offline: Vec<BrokerId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    losses: Vec<Loss>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    awaits_acceptance: bool,
+    #[serde(default)]
+    unclean_epoch: LeaderEpoch,
 }
 
 impl StateNode {
@@ -221,6 +228,9 @@ impl StateNode {
             eligible: state.eligible.clone(),
             last_known: state.last_known.clone(),
             offline: state.offline.clone(),
+            losses: state.losses.clone(),
+            awaits_acceptance: state.awaits_acceptance,
+            unclean_epoch: state.unclean_epoch,
         }
     }
 
@@ -233,5 +243,8 @@ impl StateNode {
         state.eligible = self.eligible;
         state.last_known = self.last_known;
         state.offline = self.offline;
+        state.losses = self.losses;
+        state.awaits_acceptance = self.awaits_acceptance;
+        state.unclean_epoch = self.unclean_epoch;
     }
 }

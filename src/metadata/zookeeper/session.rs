@@ -61,10 +61,24 @@ impl Session {
         }
     }
 
-    /// The number of batches stored so far.
-    pub async fn sequence(&self) -> Result<u64, StoreError> {
-        let [node] = self.read([nodes::SEQUENCE]).await?;
-        self.parse_number(nodes::SEQUENCE, node.as_ref())
+    /// Whether the tree has this build's format, which no earlier build starts on.
+    pub async fn is_upgraded(&self) -> Result<bool, StoreError> {
+        let [node] = self.read([nodes::KRING]).await?;
+        Ok(self.parse::<FormatNode>(nodes::KRING, node.as_ref())?.format == FORMAT_VERSION)
+    }
+
+    /// Version 2 only adds nodes and fields, so it is the number alone that changes. It does so
+    /// only if no broker has a node.
+    pub async fn upgrade(&self) -> Result<(), StoreError> {
+        let format = nodes::encode(&FormatNode { format: FORMAT_VERSION });
+        let mut writer = self.client.new_multi_writer();
+        writer.add_delete(nodes::BROKER_IDS, None)?;
+        writer.add_create(nodes::BROKER_IDS, &[], &self.persistent(nodes::BROKER_IDS))?;
+        writer.add_set_data(nodes::KRING, &format, None)?;
+        match writer.commit().await {
+            Ok(_) | Err(MultiWriteError::OperationFailed { source: Error::NotEmpty, .. }) => Ok(()),
+            Err(error) => Err(self.refusal(error.into())),
+        }
     }
 
     /// An ended session never works again: open a new one.
@@ -237,7 +251,7 @@ impl Session {
             };
         }
         let FormatNode { format: found } = self.parse(nodes::KRING, format.as_ref())?;
-        if found != FORMAT_VERSION {
+        if !(1..=FORMAT_VERSION).contains(&found) {
             let place = self.place.clone();
             return Err(StoreError::Format { place, found, known: FORMAT_VERSION });
         }

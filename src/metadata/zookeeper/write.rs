@@ -64,8 +64,15 @@ impl TreeStore {
         let mut writer = self.fenced_writer()?;
         let sequence = batch.after.version.sequence.to_string();
         writer.add_set_data(nodes::SEQUENCE, sequence.as_bytes(), None)?;
-        let paths: Vec<_> = plan.put.keys().collect();
-        for ((path, data), present) in plan.put.iter().zip(self.session.read_all(&paths).await?) {
+        let paths: Vec<_> = plan.put.keys().map(String::as_str).chain([nodes::SEQUENCE]).collect();
+        let mut present = self.session.read_all(&paths).await?;
+        // A backup holds sessions too, so a term can outlive a restore, with its fence standing.
+        let stored: u64 =
+            self.session.parse_number(nodes::SEQUENCE, present.pop().flatten().as_ref())?;
+        if stored < batch.before.version.sequence {
+            return Err(StoreError::Deposed);
+        }
+        for ((path, data), present) in plan.put.iter().zip(present) {
             match (data, present) {
                 (Some(data), Some(_)) => writer.add_set_data(path, data, None)?,
                 (Some(data), None) => {
@@ -126,6 +133,7 @@ impl TreeStore {
                 }
                 Change::Balancing(change) => plan.put_balancing(&mut pages, change),
                 Change::Tenancy(change) => plan.tenancy.plan(after, change),
+                Change::Timeline(_) => plan.put(nodes::HISTORY.into(), &after.history),
             }
         }
         assignments.into_iter().for_each(|topic| plan.put_assignment(batch, topic));

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::Partition;
 use crate::ids::{LeaderEpoch, Offset};
@@ -137,8 +137,12 @@ impl Partition {
     ) -> Result<(), StorageError> {
         let (name, end) = (&self.log.stored().name, self.log.assigned_end());
         let offset = truncation_point(&self.log.epochs(), end, diverging);
-        if offset < self.log.high_watermark() {
-            warn!(partition = %name, to = offset.0, "cutting committed records: the leader lacks them");
+        // Compaction may have left the leader nothing of an epoch, and then the cut goes deeper.
+        let view = self.shard.view();
+        let is_compacted =
+            view.topic(self.id().topic).is_ok_and(|it| it.config.cleanup_policy.compact);
+        if self.refuses_to_cut_at(if is_compacted { diverging.1 } else { offset }) {
+            return Ok(());
         }
         info!(partition = %name, from = end.0, to = offset.0, "cutting where the leader's log differs");
         // A batch that straddles the start would outlive a cut there, and be found to differ again.
@@ -152,6 +156,9 @@ impl Partition {
         self: &Rc<Self>,
         start: Offset,
     ) -> Result<(), StorageError> {
+        if self.refuses_to_cut_at(start) {
+            return Ok(());
+        }
         info!(partition = %self.log.stored().name, start = start.0, "starting again at the leader's start");
         self.rebuild(self.log.restart_at(start)).await
     }

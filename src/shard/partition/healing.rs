@@ -3,6 +3,9 @@
 //! It asks the controller to list it as offline, which keeps it out of the ISR. Once that is in the
 //! image and another replica leads, it empties its log, and asks to be let back in. One that can
 //! still be read is listed only while the ISR has another member, so an only copy serves on.
+//! That one drops what is damaged once the operator has accepted the loss.
+//!
+//! A follower whose leader lacks committed records keeps them, and tells the controller too.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,8 +14,10 @@ use kafka_protocol::ResponseError;
 use tracing::{error, warn};
 
 use super::{Partition, REPAIR_BACKOFF_MS, Role};
-use crate::ids::Offset;
+use crate::ids::{LeaderEpoch, Offset};
 use crate::link::{Condition, ConditionReport};
+use crate::metadata::PartitionState;
+use crate::replication::is_ahead_of_leader;
 use crate::runtime::{self, Piece};
 use crate::shard::Timers;
 use crate::storage::Records;
@@ -24,7 +29,10 @@ const REST_AFTER_CHECK_MS: u64 = 10_000;
 #[derive(Default)]
 pub(super) struct Healing {
     is_running: Cell<bool>,
-    is_logged: Cell<bool>,
+    /// The leader epoch in which the damage became known.
+    damaged_in: Cell<Option<LeaderEpoch>>,
+    /// The epoch of a leader that lacks records which this replica knows to be committed.
+    ahead_in: Cell<Option<LeaderEpoch>>,
     /// Where the last read of cold records began, and from when a repeat has them checked.
     cold_read: Cell<Option<(Offset, u64)>>,
 }
@@ -33,6 +41,7 @@ pub(super) struct Healing {
 enum Step {
     Report(ConditionReport),
     StartAfresh,
+    Salvage,
 }
 
 impl Partition {
@@ -43,8 +52,10 @@ impl Partition {
     /// Call it when the log's damage or the image may have changed.
     pub(super) fn heal_if_needed(self: &Rc<Self>) {
         if let Some(damage) = self.log.damage()
-            && !self.healing.is_logged.replace(true)
+            && self.healing.damaged_in.get().is_none()
+            && let Some(state) = self.shard.view().image.partition(self.id())
         {
+            self.healing.damaged_in.set(Some(state.leader_epoch));
             let (name, is_offline) = (self.log.stored().name, self.is_offline());
             error!(partition = %name, is_offline, "the replica needs a sound copy: {damage}");
         }
@@ -57,13 +68,25 @@ impl Partition {
         let (view, partition) = (self.shard.view(), self.id());
         let (state, broker) = (view.image.partition(partition)?, view.config.node_id);
         let is_listed = state.offline.contains(&broker);
+        let is_accepted = state.leader == Some(broker)
+            && self.healing.damaged_in.get().is_some_and(|epoch| epoch < state.unclean_epoch);
+        let is_complete = state.isr.contains(&broker) || state.eligible.contains(&broker);
         let condition = match (self.is_damaged(), self.is_offline()) {
             _ if matches!(*self.role.borrow(), Role::Stopped) => return None,
             _ if self.shard.is_stopping.get() || !view.is_registered() => return None,
+            (true, _) if is_accepted => return Some(Step::Salvage),
             (true, _) if is_listed => return state.leader.map(|_| Step::StartAfresh),
             (true, true) => Condition::Unreadable,
             (true, false) if state.isr.iter().any(|&other| other != broker) => Condition::Damaged,
+            (true, false) if state.isr == [broker] && !state.awaits_acceptance => {
+                Condition::Damaged
+            }
             (false, false) if is_listed => Condition::Emptied,
+            (false, false)
+                if self.is_ahead_of_leader(state) && (is_complete || !state.awaits_acceptance) =>
+            {
+                Condition::AheadOfLeader
+            }
             _ => return None,
         };
         let (epoch, partition_epoch) = (view.own_epoch?, state.partition_epoch);
@@ -75,6 +98,7 @@ impl Partition {
             match step {
                 Step::Report(report) => self.shard.control().report_condition(report).await,
                 Step::StartAfresh => self.start_afresh().await,
+                Step::Salvage => self.salvage().await,
             }
             if self.next_step() == Some(step) {
                 self.shard.timers.sleep(REPAIR_BACKOFF_MS).await;
@@ -86,10 +110,44 @@ impl Partition {
     async fn start_afresh(&self) {
         if self.log.start_afresh().await.is_ok() {
             warn!(partition = %self.log.stored().name, "copying a damaged replica anew from its leader");
-            self.healing.is_logged.set(false);
+            self.healing.damaged_in.take();
             self.durable_start.set(Offset(0));
             self.leader_start.set(Offset(0));
         }
+    }
+
+    async fn salvage(self: &Rc<Self>) {
+        if self.log.salvage().await.is_ok() {
+            let (name, end) = (self.log.stored().name, self.log.assigned_end());
+            warn!(partition = %name, end = end.0, "going on with the sound part of a damaged log");
+            self.healing.damaged_in.take();
+            self.durable_start.set(self.log.start());
+            self.reconcile();
+        }
+    }
+
+    pub(super) fn is_ahead_of_leader(&self, state: &PartitionState) -> bool {
+        self.healing.ahead_in.get() == Some(state.leader_epoch)
+    }
+
+    /// For a leader whose log agrees with this one only up to `offset`. A refusal ends the role.
+    pub(super) fn refuses_to_cut_at(self: &Rc<Self>, offset: Offset) -> bool {
+        let (view, name) = (self.shard.view(), self.log.stored().name);
+        let Some(state) = view.image.partition(self.id()) else { return true };
+        let committed = self.log.committed_end();
+        if !is_ahead_of_leader(offset, committed, self.log.last_epoch(), state.unclean_epoch) {
+            if offset < committed {
+                warn!(partition = %name, to = offset.0, "cutting committed records after an unclean election");
+            }
+            return false;
+        }
+        error!(
+            partition = %name, from = offset.0, until = committed.0,
+            "the leader lacks committed records, so this replica keeps them and does not follow it"
+        );
+        self.healing.ahead_in.set(Some(state.leader_epoch));
+        self.reconcile();
+        true
     }
 
     /// Records go from the page cache to the socket unchecked, so only their reader sees a flipped

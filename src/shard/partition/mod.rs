@@ -31,7 +31,7 @@ use self::waiters::Waiters;
 use super::coordinator::Running;
 use super::fetch::Watchers;
 use super::{Shard, Timers};
-use crate::ids::{LeaderEpoch, Offset, PartitionId};
+use crate::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
 use crate::replication::{Leader, ReplicaPosition};
 use crate::runtime::{self, Event};
 use crate::storage::{Log, StorageError};
@@ -163,8 +163,9 @@ impl Partition {
     }
 
     pub(super) fn position(&self) -> Option<ReplicaPosition> {
-        let (last_epoch, end) = (self.log.last_epoch(), self.log.assigned_end());
-        (!self.is_offline()).then_some(ReplicaPosition { partition: self.id(), last_epoch, end })
+        let end = LogEnd { epoch: self.log.last_epoch(), offset: self.log.assigned_end() };
+        let committed = self.log.committed_end();
+        (!self.is_offline()).then_some(ReplicaPosition { partition: self.id(), end, committed })
     }
 
     pub fn is_offline(&self) -> bool {

@@ -135,6 +135,8 @@ impl Partition {
     /// A follower needs the log's start to recover; a consumer gets Kafka's bare error.
     fn out_of_range(&self, reader: &Reader) -> Result<Fetched, ResponseError> {
         match reader {
+            // It would drop its own oldest records, which may be those that this log has lost.
+            Reader::Follower { .. } if self.is_damaged() => Err(ResponseError::KafkaStorageError),
             Reader::Follower { .. } => Ok(Fetched { is_out_of_range: true, ..self.bounds() }),
             Reader::Consumer { .. } => Err(ResponseError::OffsetOutOfRange),
         }

@@ -41,7 +41,7 @@ impl Partition {
         // One that caught up would join the ISR, and vouch for records that it cannot give.
         let is_damaged_outsider = self.is_damaged() && !state.isr.contains(&me);
         let is_unfit = state.offline.contains(&me) || self.is_offline() || is_damaged_outsider;
-        let usable = view.is_registered() && !is_unfit;
+        let usable = view.is_registered() && !is_unfit && !self.is_ahead_of_leader(state);
         match state.leader.filter(|_| usable) {
             Some(leader) if leader == me => self.lead(&view, topic, state),
             Some(leader) if !self.is_rebuilding.get() => {

@@ -1,16 +1,17 @@
-//! Finding damage in a log that is in use, and starting that log again from nothing.
+//! Finding damage in a log that is in use, and making a sound log of it.
 
 use std::path::Path;
-use std::rc::Rc;
 
 use tracing::warn;
 
 use super::{Log, State};
 use crate::ids::Offset;
 use crate::storage::layout::DAMAGED_DIRECTORY;
+use crate::storage::manifest::Entry;
 use crate::storage::recovery::Recovered;
+use crate::storage::salvage::salvage;
 use crate::storage::scan::{Scanned, Scanner};
-use crate::storage::{Epochs, ShardStorage, StorageError, StoredLog, damage_note};
+use crate::storage::{Disk, Epochs, StorageError, StoredLog, damage_note};
 
 /// The batches of one segment that are to be checked.
 struct Stretch {
@@ -25,17 +26,6 @@ struct Stretch {
 }
 
 impl Log {
-    /// Stands for a log that could not be opened. Its files stay as they are.
-    pub fn unreadable(
-        storage: Rc<ShardStorage>,
-        stored: StoredLog,
-        damage: StorageError,
-    ) -> Rc<Self> {
-        let log = Self::new(storage, stored, Recovered::empty_at(Offset(0)));
-        log.fail(damage);
-        log
-    }
-
     /// What is known to be wrong with the files. Unless it is also the [`Log::failure`], the rest
     /// of the log can be used.
     pub fn damage(&self) -> Option<StorageError> {
@@ -122,23 +112,42 @@ impl Log {
     /// Durably makes a damaged log an empty one. Its files are kept if there is room, until
     /// [`Log::discard_damaged_files`]. After a shortage it can be tried again.
     pub async fn start_afresh(&self) -> Result<(), StorageError> {
+        self.replace_damaged(|disk, stored| {
+            let (entry, has_damaged_files) = stored.replace_with_empty(disk)?;
+            Ok((Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) }, entry))
+        })
+        .await
+    }
+
+    /// Durably drops what is damaged, and keeps the rest. After a shortage it can be tried again.
+    pub async fn salvage(&self) -> Result<(), StorageError> {
+        self.replace_damaged(|disk, stored| Ok((salvage(disk, &stored.path)?, stored.enter(disk)?)))
+            .await
+    }
+
+    async fn replace_damaged(
+        &self,
+        job: fn(&Disk, StoredLog) -> Result<(Recovered, Option<Entry>), StorageError>,
+    ) -> Result<(), StorageError> {
         let Some(damage) = self.damage() else { return self.state.borrow().check() };
         self.fail(damage);
         let _upkeep = self.upkeep.lock().await;
         self.idle().await;
         self.state.borrow().check_unless_damage()?;
         self.begin_rearranging();
+        self.with_entry(Entry::forget_written);
         let stored = self.stored();
-        let replaced = self.disk().run_in_background(move |disk| stored.replace_with_empty(disk));
-        let result = replaced.await.and_then(|has_damaged_files| {
+        let replaced = self.disk().run_in_background(move |disk| job(disk, stored));
+        let result = replaced.await.and_then(|(recovered, entry)| {
             let mut state = self.state.borrow_mut();
             state.check_unless_damage()?;
-            let empty = Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) };
-            *state = State::new(empty, state.settings, state.generation);
+            *state = State::new(recovered, state.settings, state.generation);
+            self.entry.replace(entry);
             self.tail.take();
             Ok(())
         });
         self.state.borrow_mut().rearranging = false;
+        self.update_entry();
         self.progress();
         self.failing_unless_shortage(result)
     }

@@ -3,12 +3,14 @@
 use std::rc::Rc;
 
 use super::{Log, State};
+use crate::storage::manifest::Entry;
 use crate::storage::{ShardStorage, StoredLog};
 
 /// A log between two shards.
 pub struct MovingLog {
     stored: StoredLog,
     state: State,
+    entry: Option<Entry>,
 }
 
 impl Log {
@@ -21,12 +23,12 @@ impl Log {
     pub fn depart(self) -> MovingLog {
         let state = self.state.into_inner();
         state.contents.segments.iter().for_each(|segment| self.storage.forget(segment.id));
-        MovingLog { stored: self.stored.into_inner(), state }
+        MovingLog { stored: self.stored.into_inner(), state, entry: self.entry.into_inner() }
     }
 }
 
 impl MovingLog {
     pub fn arrive(self, storage: Rc<ShardStorage>) -> Rc<Log> {
-        Log::with_state(storage, self.stored, self.state)
+        Log::new(storage, self.stored, self.state, self.entry)
     }
 }

@@ -7,6 +7,7 @@
 mod damage;
 mod future;
 mod handover;
+mod manifest;
 mod read;
 mod replace;
 mod retention;
@@ -16,9 +17,9 @@ mod takeover;
 mod upkeep;
 mod write;
 
-use std::cell::{OnceCell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tokio::sync::Mutex;
@@ -33,12 +34,13 @@ pub use takeover::Takeover;
 
 use self::write::Write;
 use super::contents::Contents;
-use super::error::During;
+use super::error::{During, if_there_is_room};
 use super::layout::{LOG, file_at};
+use super::manifest::{Entry, Scrubbed};
 use super::recovery::{self, Recovered};
 use super::segment::SegmentId;
 use super::tail::LogTail;
-use super::{Epochs, Producers, ShardStorage, StorageError, StoredLog};
+use super::{Disk, Epochs, Producers, ShardStorage, StorageError, StoredLog, damage_note};
 use crate::ids::{LeaderEpoch, Offset, PartitionId};
 use crate::runtime::{Event, File};
 
@@ -68,6 +70,10 @@ pub struct Log {
     stored: RefCell<StoredLog>,
     storage: Rc<ShardStorage>,
     state: RefCell<State>,
+    /// Absent until the directory is made, and where a full disk had no room for it.
+    entry: RefCell<Option<Entry>>,
+    /// For a log without an entry.
+    scrubbed: Cell<Scrubbed>,
     /// It is replaced, not emptied, because the shard still counts its batches.
     tail: RefCell<LogTail>,
     /// Signals progress of the writer, the syncer and upkeep to the log's own tasks.
@@ -83,6 +89,8 @@ struct State {
     contents: Contents,
     settings: LogSettings,
     high_watermark: Offset,
+    /// The high watermark that an earlier run had reached.
+    committed_before: Offset,
     written: Offset,
     synced: Offset,
     stable: Offset,
@@ -116,6 +124,8 @@ struct State {
     damage: Option<StorageError>,
     /// The files that this log has replaced are still kept.
     has_damaged_files: bool,
+    /// A start has found it, and no image is known to have assigned it here.
+    is_unknown: bool,
 }
 
 impl State {
@@ -132,6 +142,7 @@ impl State {
         Self {
             settings,
             high_watermark,
+            committed_before: high_watermark,
             written: contents.end,
             synced: checkpointed,
             stable: checkpointed,
@@ -155,6 +166,7 @@ impl State {
             failure: None,
             damage,
             has_damaged_files,
+            is_unknown: false,
             contents,
         }
     }
@@ -169,43 +181,58 @@ impl State {
 }
 
 impl Log {
-    /// Opens an existing log, and says whether it has lost something that was written.
+    /// Opens an existing log, and says whether it has lost something that was written. One that
+    /// is too damaged to be used has that as its [`Log::failure`], and its files stay as they are.
     /// What follows its checkpoint is not stable until [`Log::configure`] is called.
     pub async fn open(
         storage: Rc<ShardStorage>,
         stored: StoredLog,
     ) -> Result<(Rc<Self>, bool), StorageError> {
-        let path = stored.path.clone();
-        let recover = move |disk: &_| {
-            let mut recovered = recovery::recover(disk, &path, None)?;
-            match &recovered.damage {
-                Some(damage) => super::damage_note::write(disk, &path, damage)?,
-                None => recovered.damage = super::damage_note::read(&path)?,
+        let found = stored.clone();
+        let (entry, outcome) = (storage.disk)
+            .run(move |disk| {
+                let entry = if_there_is_room(found.enter(disk))?.flatten();
+                let outcome = recover(disk, &found.path, entry.as_ref());
+                Ok::<_, StorageError>((entry, outcome))
+            })
+            .await?;
+        let (recovered, failure) = match outcome {
+            Ok(recovered) => (recovered, None),
+            Err(damage) if damage.is_damage() => {
+                (Recovered { lost_data: true, ..Recovered::empty_at(Offset(0)) }, Some(damage))
             }
-            Ok(recovered)
+            Err(error) => return Err(error),
         };
-        let recovered = storage.disk.run(recover).await?;
-        let lost_data = recovered.lost_data;
-        Ok((Self::new(storage, stored, recovered), lost_data))
+        let (lost_data, end) = (recovered.lost_data, recovered.contents.end);
+        let state = State {
+            committed_before: entry.as_ref().map_or(Offset(0), Entry::high_watermark).min(end),
+            is_unknown: !entry.as_ref().is_some_and(Entry::was_assigned),
+            failure,
+            ..State::new(recovered, LogSettings::default(), 0)
+        };
+        Ok((Self::new(storage, stored, state, entry), lost_data))
     }
 
     /// Makes an empty log, which takes appends at once; they queue behind its directory's creation.
     pub fn create(storage: Rc<ShardStorage>, stored: StoredLog) -> Rc<Self> {
-        let log = Self::new(storage, stored, Recovered::empty_at(Offset(0)));
-        log.state.borrow_mut().directory_exists = false;
+        let empty = State::new(Recovered::empty_at(Offset(0)), LogSettings::default(), 0);
+        let log = Self::new(storage, stored, State { directory_exists: false, ..empty }, None);
         log.start_writer();
         log
     }
 
-    fn new(storage: Rc<ShardStorage>, stored: StoredLog, recovered: Recovered) -> Rc<Self> {
-        Self::with_state(storage, stored, State::new(recovered, LogSettings::default(), 0))
-    }
-
-    fn with_state(storage: Rc<ShardStorage>, stored: StoredLog, state: State) -> Rc<Self> {
+    fn new(
+        storage: Rc<ShardStorage>,
+        stored: StoredLog,
+        state: State,
+        entry: Option<Entry>,
+    ) -> Rc<Self> {
         Rc::new(Self {
             stored: RefCell::new(stored),
             storage,
             state: RefCell::new(state),
+            entry: RefCell::new(entry),
+            scrubbed: Cell::default(),
             tail: RefCell::default(),
             changed: Event::default(),
             observer: OnceCell::new(),
@@ -218,7 +245,10 @@ impl Log {
     }
 
     pub fn configure(self: &Rc<Self>, settings: LogSettings) {
-        self.state.borrow_mut().settings = settings;
+        let mut state = self.state.borrow_mut();
+        (state.settings, state.is_unknown) = (settings, false);
+        drop(state);
+        self.update_entry();
         // After `kill -9` the recovered tail is in the page cache only.
         let stable = self.stable_end();
         self.sync_if_due(stable);
@@ -258,6 +288,7 @@ impl Log {
         if moved {
             state.high_watermark = raised;
             state.contents.producers.settle(raised);
+            self.with_entry(|entry| entry.set_high_watermark(raised.max(state.committed_before)));
         }
         moved
     }
@@ -359,4 +390,13 @@ impl Log {
         let state = self.state.borrow();
         state.contents.segments[state.contents.place_of(base)].id == id
     }
+}
+
+fn recover(disk: &Disk, path: &Path, entry: Option<&Entry>) -> Result<Recovered, StorageError> {
+    let mut recovered = recovery::recover(disk, path, entry.and_then(Entry::written))?;
+    match &recovered.damage {
+        Some(damage) => damage_note::write(disk, path, damage)?,
+        None => recovered.damage = damage_note::read(path)?,
+    }
+    Ok(recovered)
 }

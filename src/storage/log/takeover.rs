@@ -66,11 +66,14 @@ impl<'a> FutureLog<'a> {
         let (original, future) = (log.stored(), self.stored.path.clone());
         let moved =
             StoredLog::new(self.stored.log_directory(), original.name.topic.clone(), original.id);
-        let path = moved.path.clone();
+        let (path, destination) = (moved.path.clone(), moved.clone());
+        let entry = log.disk().run(move |disk| destination.enter(disk)).await;
+        let entry = entry.map_err(MoveError::Copy)?.inspect(|entry| log.copy_entry_to(entry));
         let committed = log.disk().run(move |disk| disk.rename(&future, &path)).await;
         if let Err(refused @ StorageError::Io { .. }) = committed {
             return Err(MoveError::Copy(refused));
         }
+        log.entry.replace(entry);
         log.switch_to(moved);
         on_switch();
         // Nobody knows which directory a start would find, so neither may take another write.

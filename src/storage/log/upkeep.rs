@@ -3,11 +3,14 @@
 use std::path::Path;
 use std::rc::Rc;
 
+use tracing::warn;
+
 use super::{Log, Replacement, State};
 use crate::ids::Offset;
 use crate::runtime;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::error::if_there_is_room;
+use crate::storage::manifest::Entry;
 use crate::storage::recovery::{self, Recovered};
 use crate::storage::segment::Summary;
 use crate::storage::{Disk, StorageError};
@@ -42,7 +45,7 @@ impl Log {
             if let Err(error) = log.checkpoint_if_stale().await
                 && log.failure().is_none()
             {
-                tracing::warn!("a checkpoint has to wait: {error}");
+                warn!("a checkpoint has to wait: {error}");
             }
         });
     }
@@ -119,7 +122,7 @@ impl Log {
 
     async fn cut(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
         let cut = move |disk: &Disk, path: &Path, written: Offset| {
-            recovery::recover(disk, path, Some(offset.min(written)))
+            recovery::truncate(disk, path, offset.min(written))
         };
         self.rebuild(true, cut).await
     }
@@ -160,12 +163,14 @@ impl Log {
         self.state.borrow_mut().syncing = true;
         let (stored, exists) = (self.stored(), self.state.borrow().directory_exists);
         let written = self.state.borrow().written;
-        let rebuilding = self.storage.disk.run(move |disk| {
+        let rebuilding = async {
             if !exists {
-                stored.create(disk)?;
+                let stored = stored.clone();
+                self.entry.replace(self.disk().run(move |disk| stored.create(disk)).await?);
             }
-            job(disk, &stored.path, written)
-        });
+            self.with_entry(Entry::forget_written);
+            self.disk().run(move |disk| job(disk, &stored.path, written)).await
+        };
         let result = rebuilding.await.and_then(|recovered| self.adopt(recovered, keeps_start));
         let settings = {
             let mut state = self.state.borrow_mut();
@@ -195,6 +200,7 @@ impl Log {
             new.checkpoint_is_stale = state.checkpoint_is_stale || start > new.contents.start;
             new.contents.raise_start(start);
             new.high_watermark = state.high_watermark.clamp(new.contents.start, end);
+            new.committed_before = state.committed_before.min(end);
             new.contents.producers.settle(new.high_watermark);
             new.stable = new.stable.max(state.stable.min(end));
         }
@@ -240,13 +246,22 @@ impl Log {
         if state.synced >= state.stable { if_there_is_room(result).map(drop) } else { result }
     }
 
-    /// Returns once the log's name is free; its files are removed in the background.
+    /// For a log that the image does not assign here. Returns once its name is free. Its files
+    /// are removed in the background, unless no image has ever assigned it: those are set aside.
     pub async fn delete(&self) -> Result<(), StorageError> {
         self.fail(StorageError::Closed);
         let _upkeep = self.upkeep.lock().await;
         self.idle().await;
         self.begin_rearranging();
-        let result = self.stored().delete(&self.storage.disk).await;
+        self.entry.take();
+        let (stored, is_unknown) = (self.stored(), self.state.borrow().is_unknown);
+        let result = match is_unknown {
+            false => stored.delete(self.disk()).await,
+            true => if_there_is_room(stored.set_aside(self.disk()).await).map(|moved| {
+                let path = moved.unwrap_or(stored.path.to_path_buf());
+                warn!(partition = %stored.name, ?path, "set aside a log that the cluster does not know");
+            }),
+        };
         self.state.borrow_mut().rearranging = false;
         self.changed.notify();
         result

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::{Log, State};
-use crate::ids::Offset;
+use crate::ids::{LogEnd, Offset};
 use crate::protocol::{Batch, BatchHeader};
 use crate::runtime::{self, File};
 use crate::storage::StorageError;
@@ -27,7 +27,7 @@ pub(super) struct Write {
     position: u64,
     buffers: Vec<Bytes>,
     size: u64,
-    until: Offset,
+    end: LogEnd,
 }
 
 impl Log {
@@ -107,7 +107,9 @@ impl Log {
     async fn write_queue(self: &Rc<Self>) -> Result<(), StorageError> {
         if !self.state.borrow().directory_exists {
             let stored = self.stored();
-            self.storage.disk.run_in_background(move |disk| stored.create(disk)).await?;
+            let entry =
+                self.storage.disk.run_in_background(move |disk| stored.create(disk)).await?;
+            self.entry.replace(entry);
             self.state.borrow_mut().directory_exists = true;
         }
         loop {
@@ -119,7 +121,7 @@ impl Log {
     }
 
     async fn write(&self, write: Write) -> Result<(), StorageError> {
-        let Write { segment, base, position, buffers, size, until } = write;
+        let Write { segment, base, position, buffers, size, end } = write;
         let file = match position {
             0 => self.create_segment(segment, base).await?,
             _ => self.segment_file(segment, base).await?,
@@ -130,7 +132,8 @@ impl Log {
         state.check()?;
         let place = state.contents.place_of(base);
         state.contents.segments[place].written = position + size;
-        state.written = until;
+        state.written = end.offset;
+        self.with_entry(|entry| entry.set_written(end));
         let full_steps = (position + size) / WRITEBACK_BYTES * WRITEBACK_BYTES;
         if full_steps > position {
             let from = position / WRITEBACK_BYTES * WRITEBACK_BYTES;
@@ -183,16 +186,17 @@ impl State {
     /// The queued write that `batch`, at `position` of the active segment, is now the end of.
     fn write_ending_at(&mut self, position: u64, batch: &BatchHeader) -> &mut Write {
         let active = self.contents.active();
+        let end = LogEnd { epoch: batch.leader_epoch, offset: batch.next_offset() };
         let joins = |write: &Write| {
             write.segment == active.id && write.buffers.len() + 2 <= File::MAX_BUFFERS
         };
         if !self.queue.back().is_some_and(joins) {
             let (segment, base, buffers) = (active.id, active.base(), Vec::new());
-            self.queue.push_back(Write { segment, base, position, buffers, size: 0, until: base });
+            self.queue.push_back(Write { segment, base, position, buffers, size: 0, end });
         }
         let write = self.queue.back_mut().expect("one was found or added");
         write.size += batch.size as u64;
-        write.until = batch.next_offset();
+        write.end = end;
         write
     }
 }

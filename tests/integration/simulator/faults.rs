@@ -60,6 +60,11 @@ impl Trouble {
         Self::Election,
         Self::Impostor,
     ];
+
+    pub fn destroys_copies(&self) -> bool {
+        use Trouble::{Blackout, Cascade, DiskFailure, DiskLoss, PowerCut};
+        matches!(self, PowerCut | Blackout | DiskLoss | DiskFailure | Cascade)
+    }
 }
 
 /// The beginning or the end of a trouble.
@@ -194,8 +199,12 @@ impl<'a> Strike<'a> {
             Trouble::PowerCut => self.crash(victim, Damage::PowerCut),
             Trouble::Blackout => self.black_out(),
             Trouble::DiskLoss => {
-                let all =
-                    [Damage::Wipe, Damage::MissingLog(partition), Damage::ShortLog(partition)];
+                let all = [
+                    Damage::Wipe,
+                    Damage::MissingLog(partition),
+                    Damage::ShortLog(partition),
+                    Damage::Restore,
+                ];
                 let damage = pick(&mut self.env.rng, &all);
                 self.crash(victim, damage);
             }

@@ -37,6 +37,7 @@ pub enum Message {
     Partition(i32, PartitionMessage),
     Timer(Timer),
     Administer(Command),
+    AcceptLoss,
     Terminate,
 }
 

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use kring::controller::rules::{Claimant, Probe, claim};
 use kring::ids::{BrokerId, DirectoryId};
-use kring::link::Command;
 use kring::metadata::Image;
 use uuid::Uuid;
 
 use super::broker::{Damage, Host};
 use super::checkers::{Checkers, Cluster, Observation, Violation, progress};
 use super::environment::{Environment, Event};
-use super::faults::{self, Fault, LONGEST_FAULT_MS};
+use super::faults::{self, Fault, LONGEST_FAULT_MS, Trouble};
 use super::message::{Address, Message, PartitionMessage, Token};
 use super::network::Weather;
 use super::scenario::partitions;
@@ -50,6 +49,7 @@ pub struct Summary {
     pub controllers: u64,
     pub truncations: u64,
     pub damaged_logs: u64,
+    pub accepted_losses: u64,
 }
 
 impl AddAssign for Summary {
@@ -60,6 +60,7 @@ impl AddAssign for Summary {
         self.controllers += other.controllers;
         self.truncations += other.truncations;
         self.damaged_logs += other.damaged_logs;
+        self.accepted_losses += other.accepted_losses;
     }
 }
 
@@ -166,6 +167,7 @@ impl World {
         if let Some(holder) = self.store.seat.holder {
             self.env.schedule(0, Event::Request(holder, Message::Patrol));
         }
+        self.accept_losses()?;
         let is_over = self.env.now_ms >= self.phase_ends_ms;
         match self.phase {
             Phase::Forming if is_over => return Err(self.stalled("no cluster forms".into())),
@@ -195,7 +197,7 @@ impl World {
         let env = &mut self.env;
         if partitions(&self.store.image).is_empty() {
             let command = env.scenario.create_topic(&mut env.rng);
-            return self.order(command);
+            return self.order(Message::Administer(command));
         }
         self.backup = env.scenario.ends_in_restore.then(|| self.store.image.clone());
         env.network.weather = env.scenario.weather;
@@ -249,11 +251,24 @@ impl World {
         }
     }
 
-    fn order(&mut self, command: Command) {
+    /// Only faults that destroy copies may lead to it.
+    fn accept_losses(&mut self) -> Result<(), Violation> {
+        if !partitions(&self.store.image).iter().any(|state| state.awaits_acceptance) {
+            return Ok(());
+        }
+        if !self.env.scenario.troubles.iter().any(Trouble::destroys_copies) {
+            return Err(self.stalled("a partition waits for a loss that cannot be".into()));
+        }
+        self.summary.accepted_losses += 1;
+        self.order(Message::AcceptLoss);
+        Ok(())
+    }
+
+    fn order(&mut self, order: Message) {
         let has_joined = |host: &&Host| host.process.as_ref().is_some_and(|it| it.has_joined);
         let willing: Vec<_> = self.hosts.iter().filter(has_joined).map(|host| host.id).collect();
         if let Some(broker) = self.env.rng.choice(willing) {
-            self.env.schedule(0, Event::Request(broker, Message::Administer(command)));
+            self.env.schedule(0, Event::Request(broker, order));
         }
     }
 
@@ -280,7 +295,7 @@ impl World {
             Fault::Feed(broker) => env.network.starved.retain(|starved| *starved != broker),
             Fault::StoreUp(is_up) => self.store.is_up = is_up,
             Fault::Expire(broker) => self.store.expire_session_of(env, broker),
-            Fault::Order(command) => self.order(command),
+            Fault::Order(command) => self.order(Message::Administer(command)),
             Fault::Impostor { of, has_cloned_disk } => self.impersonate(of, has_cloned_disk),
         }
     }

@@ -14,7 +14,7 @@ use kring::storage::{Disk, FutureLog, Log, LogSettings, compact, find_logs};
 use tempfile::TempDir;
 
 use super::moves::{batches, other, take_over};
-use super::rig::{PRODUCER, Rig, files_under, on_shard, segments_of, up_to};
+use super::rig::{BOOT_ID, PRODUCER, Rig, files_under, on_shard, segments_of, up_to};
 use crate::transactions::compaction::model::POLICY;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -150,7 +150,8 @@ impl History {
         root: TempDir,
         [before, after]: [&Picture; 2],
     ) -> Picture {
-        let survivor = Rig::open(root, self.settings).await;
+        let boot_id = if crash == Crash::Kill { BOOT_ID } else { "later" };
+        let survivor = Rig::open_in_boot(boot_id, root, self.settings).await;
         let found = Picture::of(&survivor.log).await;
         assert!(survivor.log.damage().is_none());
         assert!(!survivor.lost_data || crash == Crash::TornPowerCut);
@@ -207,7 +208,7 @@ fn a_crash_while_a_log_is_deleted_leaves_all_of_it_or_nothing() {
 
         let mut counts = Vec::new();
         for point in rig.injector.crash_points().into_iter().chain(rig.injector.torn_points()) {
-            if *counts.push_mut(find_logs(&disk, &[point.path()]).unwrap().len()) > 0 {
+            if *counts.push_mut(find_logs(&disk, &[Some(point.path())]).unwrap().len()) > 0 {
                 assert_eq!(Rig::open(point, segments_of(400)).await.offsets().await, up_to(5));
             }
         }

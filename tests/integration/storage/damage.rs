@@ -1,15 +1,16 @@
 //! Flipped bits, and missing and short files: none may change what a log says without a report.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use kring::ids::Offset;
-use kring::storage::{Log, StorageError, compact};
+use kring::storage::{Log, StorageError, compact, find_logs};
 
 use super::injector::{Fault, Operation};
 use super::moves::batches;
-use super::rig::{Rig, batch_at, edit, on_shard, segments_of, up_to};
+use super::rig::{Rig, batch_at, edit, files_under, on_shard, segments_of, up_to};
 use crate::transactions::compaction::model::{POLICY, Subject};
 
 const EPOCH: i32 = 5;
@@ -79,24 +80,23 @@ fn harms_for(path: &Path, length: usize, random: &mut Rng) -> Vec<Harm> {
     harms
 }
 
-/// Nothing follows the end of the unflushed tail that could contradict it.
-fn is_beyond_notice(harm: Harm, length: usize) -> bool {
-    let Harm::Flip(bit) = harm else { return true };
-    matches!((bit / 8).checked_sub(length - batch_bytes()), Some(..8 | 12..UNCOVERED_BYTES))
-}
-
 #[test]
 fn a_start_and_a_scrub_report_whatever_has_changed_the_records() {
     on_shard(async || {
         let (mut rig, mut random) = (killed_with_a_tail().await, Rng::with_seed(1));
-        let (original, last) =
-            (files_of(&rig, &["log", "index", "timeindex", "checkpoint"]), rig.files("log").pop());
+        let original = files_of(&rig, &["log", "index", "timeindex", "checkpoint"]);
+        let manifest = rig.root.path().join("kring.manifest");
+        let written = fs::read(&manifest).unwrap();
         let expected: Vec<_> = (0..15).map(|offset| batch_at(offset, EPOCH, SIZE)).collect();
         for (path, contents) in &original {
             for harm in harms_for(path, contents.len(), &mut random) {
-                if Some(path) == last.as_ref() && is_beyond_notice(harm, contents.len()) {
-                    continue;
-                }
+                // In place, since it is mapped.
+                fs::File::options()
+                    .write(true)
+                    .open(&manifest)
+                    .unwrap()
+                    .write_all(&written)
+                    .unwrap();
                 let directory = path.parent().unwrap();
                 fs::remove_dir_all(directory).and_then(|()| fs::create_dir(directory)).unwrap();
                 original.iter().for_each(|(path, contents)| fs::write(path, contents).unwrap());
@@ -208,5 +208,60 @@ fn a_log_that_starts_afresh_keeps_its_damaged_files_until_they_are_discarded() {
         assert!(kept.join(format!("{:020}.log", 6)).exists());
         assert!(survivor.log.discard_damaged_files());
         survivor.until(|_| !kept.exists()).await;
+    });
+}
+
+#[test]
+fn a_crash_while_a_log_starts_afresh_keeps_its_damaged_files() {
+    on_shard(async || {
+        let mut rig = killed_with_a_tail().await;
+        rig.reopen().await.unwrap();
+        rig.log.checkpoint().await.unwrap();
+        Harm::Flip(8000).inflict(&rig.files("log")[0]);
+        scrub(&rig.log).await;
+        let last = files_of(&rig, &["log"]).pop().unwrap().1;
+        rig.injector.record_torn_points(0);
+        rig.injector.record_crash_points(rig.root.path());
+        rig.log.start_afresh().await.unwrap();
+
+        for point in rig.injector.crash_points().into_iter().chain(rig.injector.torn_points()) {
+            find_logs(&rig.disk, &[Some(point.path())]).unwrap();
+            let is_swept = |path: &PathBuf| !path.to_str().unwrap().contains("-delete");
+            rig.until(|_| files_under(point.path()).keys().all(is_swept)).await;
+            assert!(files_under(point.path()).into_values().any(|contents| contents == last));
+        }
+    });
+}
+
+#[test]
+fn a_salvage_drops_only_what_is_damaged_and_keeps_the_segment_aside() {
+    on_shard(async || {
+        let second = 8 * batch_bytes();
+        for (harm, dropped) in [
+            (Harm::Flip(second + 8000), 4..5),
+            (Harm::Flip(second + 8 * 7 + 1), 4..5),
+            (Harm::Flip(second + 8 * 15 + 3), 4..5),
+            (Harm::Shorten(batch_bytes() + 9), 4..6),
+            (Harm::Remove, 3..6),
+        ] {
+            let mut rig = killed_with_a_tail().await;
+            let harmed = rig.files("log").remove(1);
+            harm.inflict(&harmed);
+            let original = fs::read(&harmed).ok();
+            if rig.reopen().await.is_ok() {
+                scrub(&rig.log).await;
+            }
+            rig.log.salvage().await.unwrap();
+            rig.append(1, EPOCH, SIZE).await;
+            rig.kill().await;
+            rig.reopen().await.unwrap();
+            scrub(&rig.log).await;
+
+            let kept: Vec<_> = (0..16).filter(|offset| !dropped.contains(offset)).collect();
+            assert_eq!((rig.offsets().await, rig.lost_data), (kept, false), "{harm:?}");
+            assert!(rig.log.damage().is_none() && rig.last_sequence() == Some(15), "{harm:?}");
+            let files = files_under(rig.root.path());
+            assert!(original.is_none_or(|it| files.values().any(|file| *file == it)), "{harm:?}");
+        }
     });
 }

@@ -202,7 +202,7 @@ fn two_logs_of_one_partition_that_no_move_explains_are_refused_untouched() {
             rig.append(1, 0, 100).await;
         }
         let found =
-            find_logs(&Disk::start(None).unwrap(), &rigs.each_ref().map(|it| it.root.path()));
+            find_logs(&Disk::start(None).unwrap(), &rigs.each_ref().map(|it| Some(it.root.path())));
         assert!(matches!(found, Err(DirectoryError::DuplicateLog(..))));
         assert!(rigs.iter().all(|rig| rig.files("log").len() == 1));
     });

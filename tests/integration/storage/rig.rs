@@ -10,13 +10,16 @@ use std::{fs, thread};
 use kring::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
 use kring::protocol::{Batch, BatchBuilder};
 use kring::runtime;
-use kring::storage::{Disk, Log, LogSettings, ShardStorage, StorageError, StoredLog, find_logs};
+use kring::storage::{
+    Disk, Log, LogSettings, Manifest, ShardStorage, StorageError, StoredLog, find_logs,
+};
 use tempfile::TempDir;
 
 use super::injector::Injector;
 use crate::harness::{PATIENCE, scratch_directory};
 
 pub const PRODUCER: ProducerId = ProducerId(7);
+pub const BOOT_ID: &str = "first";
 /// Few, so that files are closed and opened again all the time.
 const OPEN_FILES: usize = 2;
 
@@ -44,7 +47,7 @@ pub struct Rig {
     pub root: TempDir,
     pub lost_data: bool,
     settings: LogSettings,
-    disk: Disk,
+    pub disk: Disk,
 }
 
 fn stored_in(root: &Path) -> StoredLog {
@@ -59,21 +62,29 @@ impl Rig {
     pub fn new(settings: LogSettings) -> Self {
         let (root, injector) = (scratch_directory(), Injector::new());
         let disk = Disk::start(Some(injector.clone())).unwrap();
+        Manifest::open(&disk, root.path(), BOOT_ID, false).unwrap();
         let log = Log::create(storage_on(&disk), stored_in(root.path()));
         log.configure(settings);
         Self { log, injector, root, lost_data: false, settings, disk }
     }
 
-    /// Opens a copy that a crash has left. The log may have moved to the log directory `other`.
+    /// Opens a copy that a power cut has left.
     pub async fn open(root: TempDir, settings: LogSettings) -> Self {
+        Self::open_in_boot("later", root, settings).await
+    }
+
+    /// The log may have moved to the log directory `other`.
+    pub async fn open_in_boot(boot_id: &str, root: TempDir, settings: LogSettings) -> Self {
         let injector = Injector::new();
         injector.take_as_synced(root.path());
         let disk = Disk::start(Some(injector.clone())).unwrap();
+        Manifest::open(&disk, root.path(), boot_id, false).unwrap();
         let mut stored = stored_in(root.path());
         if let other = root.path().join("other")
             && other.exists()
         {
-            stored = find_logs(&disk, &[root.path(), &other]).unwrap().remove(0).stored;
+            Manifest::open(&disk, &other, boot_id, false).unwrap();
+            stored = find_logs(&disk, &[Some(root.path()), Some(&other)]).unwrap().remove(0).stored;
         }
         let (log, lost_data) = Log::open(storage_on(&disk), stored).await.unwrap();
         log.configure(settings);
@@ -92,9 +103,15 @@ impl Rig {
         self.log.checkpoint().await.unwrap_err();
     }
 
+    /// What was not synced may be gone now, and the manifest knows no end.
+    pub fn reboot(&self) {
+        Manifest::open(&self.disk, self.root.path(), "later", false).unwrap();
+    }
+
     pub async fn reopen(&mut self) -> Result<(), StorageError> {
         (self.log, self.lost_data) =
             Log::open(storage_on(&self.disk), stored_in(self.root.path())).await?;
+        self.log.failure().map_or(Ok(()), Err)?;
         self.log.configure(self.settings);
         Ok(())
     }

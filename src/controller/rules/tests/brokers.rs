@@ -7,14 +7,18 @@ use kafka_protocol::ResponseError;
 
 use super::scenario::{OWN, PARTITION, Scenario, ids};
 use crate::controller::rules::{Input, awaited_positions};
-use crate::ids::{BrokerId, LeaderEpoch, Offset};
+use crate::ids::{BrokerId, LeaderEpoch, LogEnd, Offset};
 use crate::link::{Command, Election, Registrant, Reply, Request, SettingsOf};
-use crate::replication::ReplicaPosition;
+use crate::replication::{Found, ReplicaPosition};
 
 impl Scenario {
     pub(super) fn report(&mut self, broker: i32, last_epoch: i32, end: i64) {
-        let last_epoch = LeaderEpoch(last_epoch);
-        let log = ReplicaPosition { partition: PARTITION, last_epoch, end: Offset(end) };
+        self.report_committed(broker, last_epoch, end, 0);
+    }
+
+    pub(super) fn report_committed(&mut self, broker: i32, epoch: i32, end: i64, committed: i64) {
+        let end = LogEnd { epoch: LeaderEpoch(epoch), offset: Offset(end) };
+        let log = ReplicaPosition { partition: PARTITION, end, committed: Offset(committed) };
         let positions = awaited_positions(&self.stored, BrokerId(broker), &[log]);
         self.ask(Request::Positions {
             broker: BrokerId(broker),
@@ -82,7 +86,7 @@ fn a_replica_that_may_have_lost_data_or_is_missing_leaves_the_isr() {
     cluster.expect(Some(2), &[2, 3], &[]);
 
     let mut registrant = cluster.registrant(2, true);
-    registrant.replicas.clear();
+    registrant.recovery.directories[0].logs.clear();
     cluster.ask(Request::Register(registrant));
     cluster.expect(Some(3), &[3], &[]);
 }
@@ -103,7 +107,8 @@ fn a_registration_counts_once_and_never_after_a_later_one() {
 fn a_broker_with_an_epoch_that_the_store_lacks_is_refused() {
     let mut cluster = Scenario::with_topic(2);
     let (mut registrant, before) = (cluster.registrant(1, true), cluster.stored.clone());
-    registrant.replicas[0].last_epoch = LeaderEpoch(1);
+    let end = LogEnd { epoch: LeaderEpoch(1), offset: Offset(1) };
+    registrant.recovery.directories[0].logs[0].found = Found::Open { end, lost_data: false };
     assert!(matches!(cluster.ask(Request::Register(registrant)), Reply::StoreTooOld { .. }));
     assert_eq!(cluster.stored, before);
 }
@@ -260,6 +265,7 @@ fn an_unregistered_broker_with_the_only_complete_replica_leads_when_it_returns()
     cluster.command(Command::Unregister(BrokerId(1))).unwrap();
     cluster.expect(None, &[], &[1]);
     cluster.restart(1, true);
+    [(1, 9), (2, 5), (3, 5)].into_iter().for_each(|(broker, end)| cluster.report(broker, 0, end));
     cluster.expect(Some(1), &[1], &[]);
 }
 

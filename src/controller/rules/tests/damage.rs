@@ -6,7 +6,7 @@ use crate::link::{Condition, ConditionReport, Request};
 
 impl Scenario {
     /// Returns the request, so that it can be repeated.
-    fn tell(&mut self, broker: i32, condition: Condition) -> Request {
+    pub(super) fn tell(&mut self, broker: i32, condition: Condition) -> Request {
         let request = Request::Condition(ConditionReport {
             broker: BrokerId(broker),
             epoch: self.epoch(broker),

@@ -10,13 +10,16 @@ use uuid::Uuid;
 use crate::config::Config;
 use crate::controller::rules::{Controller, Effect, Input, Term, Ticket};
 use crate::ids::{
-    BrokerEpoch, BrokerId, ControllerEpoch, LeaderEpoch, Offset, PartitionId, TopicId,
+    BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId, LogEnd, PartitionId, TopicId,
 };
 use crate::link::{
     Alteration, Command, NewTopic, Operation, Registrant, Reply, Request, SettingsOf,
 };
 use crate::metadata::{Image, PartitionState};
-use crate::replication::{IsrAnswer, IsrProposal, ReplicaPosition};
+use crate::replication::{
+    Found, IsrAnswer, IsrProposal, RecoveredDirectory, RecoveredLog, RecoveryReport,
+};
+use crate::storage::Shutdown;
 
 /// The only partition of the topic `t`.
 pub const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid::from_u128(1)), index: 0 };
@@ -48,6 +51,7 @@ impl Scenario {
         let stored = Image::empty(crate::ids::ClusterId(Uuid::nil()));
         let term = Term {
             epoch: ControllerEpoch(1),
+            timeline: Uuid::from_u128(1),
             broker: BrokerId(OWN),
             broker_epoch: BrokerEpoch(1),
             standalone: false,
@@ -121,6 +125,7 @@ impl Scenario {
     pub fn elect_successor(&mut self) {
         self.operations.clear();
         self.term.epoch = self.term.epoch.next();
+        self.term.timeline = Uuid::from_u128(self.term.epoch.0 as u128);
         let loaded = Image::clone(&self.stored);
         self.controller = Controller::new(self.now, self.config.clone(), self.term, loaded);
         self.step(Input::Tick);
@@ -160,19 +165,26 @@ impl Scenario {
     }
 
     pub fn registrant(&self, broker: i32, lost_nothing: bool) -> Registrant {
-        let log = |(partition, _)| ReplicaPosition {
-            partition,
-            last_epoch: LeaderEpoch::NONE,
-            end: Offset(0),
+        let found = Found::Open { end: LogEnd::EMPTY, lost_data: false };
+        let log = |(partition, _)| RecoveredLog { partition, written: None, found };
+        let directory = RecoveredDirectory {
+            id: DirectoryId(Uuid::nil()),
+            last_run: Some(self.epoch(broker)),
+            lists_every_log: true,
+            logs: self.stored.partitions().map(log).collect(),
         };
+        let shutdown = if lost_nothing { Shutdown::Clean } else { Shutdown::Lossy };
         Registrant {
             id: BrokerId(broker),
             epoch: self.epoch(broker).next(),
             endpoints: Vec::new(),
             rack: None,
             min_insync_replicas: 1,
-            lost_nothing,
-            replicas: self.stored.partitions().map(log).collect(),
+            recovery: RecoveryReport {
+                shutdown,
+                has_forgotten_store: false,
+                directories: vec![directory],
+            },
             first_user: None,
         }
     }

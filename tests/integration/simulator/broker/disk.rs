@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use kring::ids::{BrokerId, DirectoryId};
+use kring::ids::{BrokerId, DirectoryId, LogEnd};
+use kring::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport};
 use kring::storage::RunState;
 use uuid::Uuid;
 
@@ -11,6 +12,7 @@ use super::log::Log;
 use super::replica::Replica;
 use crate::simulator::checkers::Observation;
 use crate::simulator::environment::Environment;
+use crate::simulator::scenario::partition_id;
 
 /// What happens to a disk while no process runs.
 #[derive(Clone, Copy, Debug)]
@@ -21,18 +23,25 @@ pub enum Damage {
     Wipe,
     /// One partition's folder is gone.
     MissingLog(i32),
-    /// One log no longer reaches its checkpoint.
+    /// One log has lost its second half.
     ShortLog(i32),
+    /// The directory is put back as it was when the broker last started.
+    Restore,
 }
 
 pub struct Disk {
     pub directory: DirectoryId,
     pub run_state: RunState,
     pub replicas: BTreeMap<i32, Replica>,
+    /// What it says while no process writes to it.
+    manifest: Option<Manifest>,
+    backup: Option<(RunState, BTreeMap<i32, Log>)>,
     broker: BrokerId,
     boots: u32,
-    has_short_log: bool,
 }
+
+/// Each log's end, unless a reboot has made that unknown.
+type Manifest = BTreeMap<i32, Option<LogEnd>>;
 
 impl Disk {
     pub fn new(env: &mut Environment, broker: BrokerId) -> Self {
@@ -40,9 +49,10 @@ impl Disk {
             directory: DirectoryId(Uuid::from_u128(env.token().into())),
             run_state: RunState::Suspect,
             replicas: BTreeMap::new(),
+            manifest: Some(Manifest::new()),
+            backup: None,
             broker,
             boots: 0,
-            has_short_log: false,
         }
     }
 
@@ -50,10 +60,34 @@ impl Disk {
         self.boots.to_string()
     }
 
-    /// Returns whether the last run lost nothing. Recovery cuts away the evidence of a loss.
-    pub fn begin_run(&mut self) -> bool {
+    pub fn begin_run(&mut self) -> RecoveryReport {
         let last_run = mem::replace(&mut self.run_state, RunState::Suspect);
-        !mem::take(&mut self.has_short_log) && last_run.lost_nothing(&self.boot_id())
+        let logs = || self.replicas.iter().map(|(&index, replica)| (index, replica.log.clone()));
+        let has_backup = self.backup.replace((last_run.clone(), logs().collect())).is_some();
+        let describe = |(&index, &written): (&i32, &Option<LogEnd>)| {
+            let found = self.replicas.get(&index).map_or(Found::Missing, |replica| {
+                let end = replica.log.log_end();
+                Found::Open { end, lost_data: written.is_some_and(|it| end.offset < it.offset) }
+            });
+            RecoveredLog { partition: partition_id(index), written, found }
+        };
+        let directory = RecoveredDirectory {
+            id: self.directory,
+            last_run: last_run.epoch(),
+            lists_every_log: has_backup,
+            logs: self.manifest.iter().flatten().map(describe).collect(),
+        };
+        let shutdown = last_run.shutdown(&self.boot_id());
+        RecoveryReport { shutdown, has_forgotten_store: false, directories: vec![directory] }
+    }
+
+    /// The controller has heard of all losses, so the manifest follows the logs again.
+    pub fn resume_manifest(&mut self) {
+        self.manifest = None;
+    }
+
+    fn ends(&self) -> Manifest {
+        self.replicas.iter().map(|(&index, it)| (index, Some(it.log.log_end()))).collect()
     }
 
     /// The process is gone, and a write in flight has happened in part.
@@ -64,6 +98,7 @@ impl Disk {
             log.reopen();
             *replica = Replica::new(index, log);
         }
+        self.manifest = self.manifest.take().or_else(|| Some(self.ends()));
     }
 
     pub fn suffer(&mut self, env: &mut Environment, damage: Damage) {
@@ -72,6 +107,12 @@ impl Disk {
             Damage::PowerCut => {
                 self.boots += 1;
                 indexes.into_iter().for_each(|index| self.lose_unsynced(env, index));
+                if !matches!(self.run_state, RunState::Stopped { .. }) {
+                    self.manifest.iter_mut().flatten().for_each(|(_, end)| *end = None);
+                    self.replicas
+                        .values_mut()
+                        .for_each(|it| it.log.committed = it.log.high_watermark);
+                }
             }
             Damage::Wipe => {
                 indexes.into_iter().for_each(|index| self.lose(env, index, |_| 0));
@@ -81,15 +122,24 @@ impl Disk {
                 self.lose(env, index, |_| 0);
                 self.replicas.remove(&index);
             }
-            Damage::ShortLog(index) => {
-                self.has_short_log |= self.replicas.get(&index).is_some_and(|it| it.log.synced > 0);
-                self.lose(
-                    env,
-                    index,
-                    |log| if log.synced > 0 { log.synced / 2 } else { log.written },
-                );
-            }
+            Damage::ShortLog(index) => self.lose(env, index, |log| log.written / 2),
+            Damage::Restore => self.restore(env),
         }
+    }
+
+    /// A copy of the present run would pass for it, which only the other replicas could refute.
+    fn restore(&mut self, env: &mut Environment) {
+        let is_earlier = |(state, _): &(RunState, _)| state.epoch() != self.run_state.epoch();
+        let Some((run_state, logs)) = self.backup.clone().filter(is_earlier) else { return };
+        for index in self.replicas.keys().copied().collect::<Vec<_>>() {
+            let older = logs.get(&index).map_or(&[][..], |log| &log.records);
+            let shared =
+                |log: &Log| log.records.iter().zip(older).take_while(|(a, b)| a == b).count();
+            self.lose(env, index, shared);
+        }
+        let replica = |(index, log)| (index, Replica::new(index, log));
+        (self.run_state, self.replicas) = (run_state, logs.into_iter().map(replica).collect());
+        self.manifest = Some(self.ends());
     }
 
     /// An I/O error under a running process. Nobody can read the log until the next start.

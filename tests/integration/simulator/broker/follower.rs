@@ -1,9 +1,9 @@
 //! A follower in one leader epoch: fetch, store, and fetch again. Mirrors `shard::follower`.
 
 use kring::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset};
-use kring::replication::truncation_point;
+use kring::replication::{is_ahead_of_leader, truncation_point};
 
-use super::log::{Log, Record, place};
+use super::log::{Log, Record, offset, place};
 use super::replica::FETCH_WAIT_MS;
 use crate::simulator::checkers::Observation;
 use crate::simulator::environment::{Alarm, Environment};
@@ -12,6 +12,9 @@ use crate::simulator::message::{Fetch, FetchAnswer, Message, PartitionMessage, T
 const FIRST_BACKOFF_MS: u64 = 15;
 
 pub struct Follower {
+    /// It keeps committed records that its leader lacks, and fetches no more.
+    pub is_ahead: bool,
+    pub unclean_epoch: LeaderEpoch,
     partition: i32,
     own_epoch: BrokerEpoch,
     leader: BrokerId,
@@ -35,6 +38,8 @@ impl Follower {
         epoch: LeaderEpoch,
     ) -> Self {
         Self {
+            is_ahead: false,
+            unclean_epoch: LeaderEpoch::NONE,
             partition,
             own_epoch,
             leader,
@@ -54,7 +59,7 @@ impl Follower {
 
     /// With a write in flight, `on_settled` fetches instead.
     pub fn fetch(&mut self, env: &mut Environment, log: &Log) {
-        if log.is_writing() {
+        if log.is_writing() || self.is_ahead {
             return;
         }
         let fetch = Fetch {
@@ -131,7 +136,12 @@ impl Follower {
         records.iter().all(|record| (log.epochs.last()..=self.epoch).contains(&record.epoch))
     }
 
-    fn cut(&self, env: &mut Environment, log: &mut Log, end: Offset) {
+    fn cut(&mut self, env: &mut Environment, log: &mut Log, end: Offset) {
+        let (committed, last_epoch) = (offset(log.committed), log.epochs.last());
+        self.is_ahead = is_ahead_of_leader(end, committed, last_epoch, self.unclean_epoch);
+        if self.is_ahead {
+            return;
+        }
         log.truncate(place(end));
         env.observe(Observation::Cut { follower: env.acting.broker, partition: self.partition });
     }

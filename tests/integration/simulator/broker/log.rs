@@ -1,6 +1,6 @@
 //! A log of one-record batches, with the three ends of the real one.
 
-use kring::ids::{LeaderEpoch, Offset};
+use kring::ids::{LeaderEpoch, LogEnd, Offset};
 use kring::replication::LogEnds;
 use kring::storage::Epochs;
 
@@ -14,7 +14,7 @@ pub struct Record {
     pub digest: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Log {
     /// All that have an offset, written or not.
     pub records: Vec<Record>,
@@ -24,6 +24,8 @@ pub struct Log {
     /// What a power cut leaves behind.
     pub synced: usize,
     pub high_watermark: usize,
+    /// The highest watermark so far, which outlives a process but not a boot.
+    pub committed: usize,
     checkpointed_watermark: usize,
 }
 
@@ -48,6 +50,10 @@ impl Log {
         offset(self.records.len())
     }
 
+    pub fn log_end(&self) -> LogEnd {
+        LogEnd { epoch: self.epochs.last(), offset: self.end() }
+    }
+
     pub fn is_writing(&self) -> bool {
         self.written < self.records.len()
     }
@@ -67,6 +73,7 @@ impl Log {
     pub fn raise_high_watermark(&mut self, offset: Offset) -> bool {
         let former = self.high_watermark;
         self.high_watermark = place(offset).min(self.written).max(former);
+        self.committed = self.committed.max(self.high_watermark);
         self.high_watermark > former
     }
 
@@ -74,7 +81,12 @@ impl Log {
     pub fn truncate(&mut self, length: usize) -> Vec<Record> {
         let cut = self.records.split_off(length.min(self.records.len()));
         self.written = self.records.len();
-        for end in [&mut self.synced, &mut self.high_watermark, &mut self.checkpointed_watermark] {
+        for end in [
+            &mut self.synced,
+            &mut self.high_watermark,
+            &mut self.committed,
+            &mut self.checkpointed_watermark,
+        ] {
             *end = self.written.min(*end);
         }
         self.epochs = Epochs::default();

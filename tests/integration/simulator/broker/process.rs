@@ -8,7 +8,7 @@ use kring::controller::rules::{self, Acceptance, Input};
 use kring::ids::BrokerEpoch;
 use kring::link::{Registrant, Reply, Request, Update};
 use kring::metadata::Image;
-use kring::replication::ReplicaPosition;
+use kring::replication::{RecoveryReport, ReplicaPosition};
 use kring::storage::RunState;
 
 use super::calls::Calls;
@@ -45,7 +45,7 @@ pub struct Process {
     pub is_stopping: bool,
     /// After a failure of the disk, this run never vouches for it again.
     has_failed: bool,
-    lost_nothing: bool,
+    recovery: RecoveryReport,
     member: Member,
     calls: Calls,
     applied: Option<Arc<Image>>,
@@ -61,7 +61,7 @@ impl Process {
             has_joined: false,
             is_stopping: false,
             has_failed: false,
-            lost_nothing: disk.begin_run(),
+            recovery: disk.begin_run(),
             member: Member::start(env, disk.directory),
             calls: Calls::new(env),
             applied: None,
@@ -77,8 +77,8 @@ impl Process {
             replica.log.written = replica.log.records.len();
             replica.log.sync();
         }
-        if self.has_joined || self.lost_nothing {
-            self.record(disk, RunState::Stopped);
+        if self.has_joined {
+            self.record(disk, RunState::Stopped { epoch: self.epoch() });
         }
     }
 
@@ -94,7 +94,7 @@ impl Process {
         let had_epoch = self.member.epoch.is_some();
         self.dispatch(env, disk, message);
         if !had_epoch && self.member.epoch.is_some() {
-            self.register(env, disk);
+            self.register(env);
         }
         if self.member.reign().is_some_and(|reign| reign.has_resigned) {
             self.member.follow(env, &mut self.calls);
@@ -132,6 +132,7 @@ impl Process {
             Message::Administer(command) => {
                 calls.call(env, Request::Admin { commands: vec![command], validate_only: false });
             }
+            Message::AcceptLoss => calls.call(env, Request::AcceptLoss { topic: None }),
             Message::Terminate => self.leave(env),
         }
     }
@@ -151,7 +152,7 @@ impl Process {
         }
     }
 
-    fn register(&mut self, env: &mut Environment, disk: &Disk) {
+    fn register(&mut self, env: &mut Environment) {
         self.poll(env);
         let registrant = Registrant {
             id: self.address.broker,
@@ -159,8 +160,7 @@ impl Process {
             endpoints: Vec::new(),
             rack: None,
             min_insync_replicas: 1,
-            lost_nothing: self.lost_nothing,
-            replicas: positions(disk),
+            recovery: self.recovery.clone(),
             first_user: None,
         };
         self.calls.call(env, Request::Register(registrant));
@@ -244,6 +244,7 @@ impl Process {
             Ordering::Equal => {}
             Ordering::Greater => return self.exit = Some(Exit::Replaced),
         }
+        disk.resume_manifest();
         self.reconcile(env, disk, &image);
         self.calls.abandon(|request| matches!(request, Request::Positions { .. }));
         if rules::awaits_positions(&image, broker) {
@@ -264,6 +265,9 @@ impl Process {
                 disk.replicas.remove(&index);
                 continue;
             }
+            if state.is_missing_on(self.address.broker) && !disk.replicas.contains_key(&index) {
+                continue;
+            }
             let new = || Replica::new(index, Log::default());
             let replica = disk.replicas.entry(index).or_insert_with(new);
             replica.reconcile(env, image, self.epoch());
@@ -277,7 +281,10 @@ impl Process {
             match self.sequels.remove(place).1 {
                 Sequel::Join => {
                     self.has_joined = true;
-                    self.record(disk, RunState::Running { boot_id: disk.boot_id() });
+                    self.record(
+                        disk,
+                        RunState::Running { epoch: self.epoch(), boot_id: disk.boot_id() },
+                    );
                 }
                 Sequel::Leave => self.exit = Some(Exit::Asked),
             }
@@ -294,6 +301,9 @@ impl Process {
 }
 
 fn propose(env: &mut Environment, calls: &mut Calls, replica: &mut Replica) {
+    if let Some(report) = replica.take_report() {
+        calls.call(env, Request::Condition(report));
+    }
     if !replica.proposals.is_empty() {
         calls.call(env, Request::ProposeIsr(std::mem::take(&mut replica.proposals)));
     }

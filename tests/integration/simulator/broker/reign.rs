@@ -6,6 +6,7 @@ use kring::controller::rules::{Controller, Effect, Input, Term, Ticket};
 use kring::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 use kring::link::{Reply, Request};
 use kring::metadata::Image;
+use uuid::Uuid;
 
 use crate::simulator::checkers::Observation;
 use crate::simulator::environment::{Alarm, Environment};
@@ -41,6 +42,7 @@ impl Reign {
         let term = Term {
             epoch: fence.epoch,
             broker,
+            timeline: Uuid::from_u128(env.token().into()),
             broker_epoch,
             standalone: false,
             batch_bytes,

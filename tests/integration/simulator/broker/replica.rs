@@ -3,6 +3,7 @@
 use std::mem;
 
 use kring::ids::{BrokerEpoch, LeaderEpoch, Offset};
+use kring::link::{Condition, ConditionReport};
 use kring::metadata::{Image, PartitionState};
 use kring::replication::{
     FollowerFetch, IsrAnswer, IsrProposal, Leader, LeaderRules, ReplicaPosition,
@@ -36,6 +37,8 @@ pub struct Replica {
     pub log: Log,
     /// For the broker to take to the controller.
     pub proposals: Vec<IsrProposal>,
+    /// What it would report under its image, once it is ahead of its leader.
+    report: Option<ConditionReport>,
     index: i32,
     role: Role,
     /// How many copies this leader's image promises of what it commits.
@@ -50,6 +53,7 @@ impl Replica {
         Self {
             log,
             proposals: Vec::new(),
+            report: None,
             index,
             role: Role::Idle,
             promised_copies: 0,
@@ -65,9 +69,13 @@ impl Replica {
     }
 
     pub fn position(&self) -> Option<ReplicaPosition> {
-        let (partition, last_epoch) = (partition_id(self.index), self.log.epochs.last());
-        let position = ReplicaPosition { partition, last_epoch, end: self.log.end() };
+        let (partition, committed) = (partition_id(self.index), offset(self.log.committed));
+        let position = ReplicaPosition { partition, end: self.log.log_end(), committed };
         (!matches!(self.role, Role::Stopped)).then_some(position)
+    }
+
+    pub fn take_report(&mut self) -> Option<ConditionReport> {
+        self.report.take_if(|_| matches!(&self.role, Role::Follower(it) if it.is_ahead))
     }
 
     pub fn stand_down(&mut self) {
@@ -78,12 +86,20 @@ impl Replica {
     pub fn reconcile(&mut self, env: &mut Environment, image: &Image, own_epoch: BrokerEpoch) {
         let state = image.partition(partition_id(self.index)).expect("the replica is assigned");
         let me = env.acting.broker;
+        self.report = Some(ConditionReport {
+            broker: me,
+            epoch: own_epoch,
+            partition: partition_id(self.index),
+            partition_epoch: state.partition_epoch,
+            condition: Condition::AheadOfLeader,
+        });
         match (state.leader.filter(|_| !state.offline.contains(&me)), &self.role) {
             (_, Role::Stopped) => return,
             (Some(leader), _) if leader == me => self.lead(env, image, state),
             (Some(leader), Role::Follower(it)) if it.follows(leader, state.leader_epoch) => {}
             (Some(leader), _) => {
                 let mut follower = Follower::new(self.index, own_epoch, leader, state.leader_epoch);
+                follower.unclean_epoch = state.unclean_epoch;
                 follower.fetch(env, &self.log);
                 self.role = Role::Follower(follower);
             }

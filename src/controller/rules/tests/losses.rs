@@ -1,0 +1,167 @@
+//! Replicas that are known to have lost records, and the operator's part in it.
+
+use super::scenario::{OWN, Scenario};
+use crate::ids::{BrokerEpoch, BrokerId, DirectoryId, LeaderEpoch, LogEnd, Offset};
+use crate::link::{Command, Condition, Reply, Request};
+use crate::replication::{Found, RecoveredDirectory};
+use crate::storage::Shutdown;
+
+fn end(offset: i64) -> LogEnd {
+    LogEnd { epoch: LeaderEpoch(0), offset: Offset(offset) }
+}
+
+fn wipe(directory: &mut RecoveredDirectory) {
+    let id = DirectoryId::random();
+    *directory = RecoveredDirectory { id, last_run: None, lists_every_log: false, logs: vec![] };
+}
+
+fn shorten(directory: &mut RecoveredDirectory) {
+    directory.logs[0].written = Some(end(100));
+    directory.logs[0].found = Found::Open { end: end(50), lost_data: true };
+}
+
+fn outdate(directory: &mut RecoveredDirectory) {
+    directory.last_run = Some(BrokerEpoch::NONE);
+}
+
+impl Scenario {
+    fn restart_after(&mut self, broker: i32, harm: impl Fn(&mut RecoveredDirectory)) {
+        let mut registrant = self.registrant(broker, true);
+        harm(&mut registrant.recovery.directories[0]);
+        self.ask(Request::Register(registrant));
+    }
+
+    fn with_only_copy() -> Self {
+        let mut cluster = Self::with_topic(1);
+        let (topic, target) = ("t".into(), Some(vec![BrokerId(1)]));
+        cluster.command(Command::Move { topic, partition: 0, target, may_resize: true }).unwrap();
+        cluster
+    }
+
+    /// Returns how many partitions it was for.
+    fn accept_loss(&mut self) -> usize {
+        match self.ask(Request::AcceptLoss { topic: Some("t".into()) }) {
+            Reply::LossesAccepted { partitions, .. } => partitions.len(),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn an_only_copy_that_has_lost_records_leads_only_once_that_is_accepted() {
+    for harm in [wipe, shorten, outdate] {
+        let mut cluster = Scenario::with_only_copy();
+        assert_eq!(cluster.accept_loss(), 0);
+        cluster.restart_after(1, harm);
+        cluster.replace_controller();
+        cluster.expect(None, &[], &[]);
+        assert_eq!(cluster.accept_loss(), 1);
+        cluster.expect(Some(1), &[1], &[]);
+        assert_eq!(cluster.state().unclean_epoch, cluster.state().leader_epoch);
+    }
+}
+
+#[test]
+fn a_restart_ends_a_loss_only_with_the_log_that_was_lost() {
+    for harm in [wipe, shorten, outdate] {
+        let mut cluster = Scenario::with_only_copy();
+        let last_run = Some(cluster.epoch(1));
+        cluster.restart_after(1, harm);
+        cluster.restart_after(1, outdate);
+        cluster.expect(None, &[], &[]);
+        cluster.restart(1, true);
+        cluster.expect(None, &[], &[]);
+        cluster.restart_after(1, |directory| {
+            directory.last_run = last_run;
+            directory.logs[0].found = Found::Open { end: end(100), lost_data: false };
+        });
+        cluster.expect(Some(1), &[1], &[]);
+    }
+}
+
+#[test]
+fn a_log_that_was_never_made_or_never_written_is_no_loss() {
+    let never_written = |directory: &mut RecoveredDirectory| {
+        (directory.logs[0].found, directory.logs[0].written) =
+            (Found::Missing, Some(LogEnd::EMPTY));
+    };
+    for harm in [|directory: &mut RecoveredDirectory| directory.logs.clear(), never_written] {
+        let mut cluster = Scenario::with_only_copy();
+        cluster.restart_after(1, harm);
+        cluster.expect(Some(1), &[1], &[]);
+    }
+}
+
+#[test]
+fn a_copy_of_a_running_broker_does_not_pass_for_one_that_then_stopped() {
+    let mut cluster = Scenario::with_topic(3);
+    cluster.ask(Request::Stop { broker: BrokerId(1), epoch: cluster.epoch(1) });
+    let mut registrant = cluster.registrant(1, true);
+    registrant.recovery.shutdown = Shutdown::Killed;
+    registrant.recovery.directories[0].logs[0].written = Some(LogEnd::EMPTY);
+    cluster.ask(Request::Register(registrant));
+    cluster.expect(Some(2), &[2, 3], &[]);
+}
+
+#[test]
+fn the_last_member_waits_for_every_replica_once_it_may_have_lost_records() {
+    let mut cluster = Scenario::with_topic(1);
+    cluster.kill(&[2, 3, 1]);
+    cluster.restart(1, false);
+    cluster.restart(2, true);
+    [(1, 20), (2, 50)].into_iter().for_each(|(broker, end)| cluster.report(broker, 0, end));
+    assert_eq!((cluster.state().leader, cluster.accept_loss()), (None, 0));
+    cluster.restart(3, true);
+    cluster.report(3, 0, 100);
+    cluster.expect(Some(3), &[3], &[]);
+}
+
+#[test]
+fn a_replica_that_was_behind_leads_by_itself_only_if_it_has_what_was_lost() {
+    for (reach, leader) in [(100, Some(2)), (99, None)] {
+        let mut cluster = Scenario::with_topic(1);
+        cluster.propose(&[1]);
+        cluster.restart_after(1, shorten);
+        [(1, 50), (2, reach), (3, 0)].into_iter().for_each(|(id, end)| cluster.report(id, 0, end));
+        cluster.expect(leader, leader.as_slice(), &[]);
+        assert_eq!(cluster.accept_loss(), usize::from(leader.is_none()));
+        cluster.expect(Some(2), &[2], &[]);
+    }
+}
+
+#[test]
+fn a_later_epoch_beats_the_last_member_only_with_records_that_were_committed() {
+    for (committed, leader) in [(40, 1), (60, 2)] {
+        let mut cluster = Scenario::with_topic(1);
+        cluster.propose(&[1]);
+        cluster.restart(1, false);
+        cluster.report(1, 0, 50);
+        cluster.report(3, 0, 0);
+        cluster.report_committed(2, 1, 70, committed);
+        cluster.expect(Some(leader), &[leader], &[]);
+    }
+}
+
+#[test]
+fn a_leader_is_replaced_by_a_complete_follower_that_has_more() {
+    let mut cluster = Scenario::with_topic(2);
+    cluster.tell(2, Condition::AheadOfLeader);
+    cluster.expect(Some(2), &[2, 3], &[]);
+
+    cluster.propose(&[2, 3]);
+    cluster.tell(1, Condition::AheadOfLeader);
+    cluster.expect(Some(2), &[2, 3], &[]);
+    assert_eq!(cluster.accept_loss(), 1);
+    assert_eq!(cluster.state().unclean_epoch, cluster.state().leader_epoch);
+    assert_eq!(cluster.accept_loss(), 0);
+}
+
+#[test]
+fn a_store_that_a_broker_has_forgotten_gives_no_producer_id_again() {
+    let mut cluster = Scenario::new(1);
+    cluster.run(5, &[OWN, 1]);
+    let mut registrant = cluster.registrant(1, true);
+    registrant.recovery.has_forgotten_store = true;
+    cluster.ask(Request::Register(registrant));
+    assert_eq!(cluster.stored.next_producer_id.0, 5_000_000);
+}
