@@ -1,4 +1,4 @@
-"""A broker's disk, which can be wiped and can lose power."""
+"""A broker's disk, which can be wiped, cut short, restored, left unmounted, and can lose power."""
 
 import fcntl
 import os
@@ -6,6 +6,7 @@ import shutil
 import struct
 import time
 from pathlib import Path
+from random import Random
 
 from .system import run
 
@@ -22,10 +23,42 @@ class Folder:
         path.mkdir(exist_ok=True)
         self.path = path
         self.data = path / "data"
+        self.backup = path / "backup"
+        self.unmounted = path / "unmounted"
 
     def wipe(self) -> None:
         if self.data.exists():
             shutil.rmtree(self.data)
+
+    def shorten_tails(self, random: Random) -> None:
+        for log in sorted(self.data.glob("*-[0-9]")):
+            if segments := sorted(log.glob("*.log")):
+                if (share := random.choice((0, 0.5, random.random(), None))) is None:
+                    segments[-1].unlink()
+                else:
+                    os.truncate(segments[-1], int(segments[-1].stat().st_size * share))
+
+    def back_up(self) -> None:
+        self.data.mkdir(exist_ok=True)
+        shutil.copytree(self.data, self.backup)
+
+    def restore(self) -> None:
+        self.replace_with(self.backup)
+
+    def leave_unmounted(self) -> None:
+        """The broker sees an empty directory, and may write to it."""
+        self.data.mkdir(exist_ok=True)
+        self.data.rename(self.unmounted)
+        self.data.mkdir()
+
+    def mount_again(self) -> None:
+        self.replace_with(self.unmounted)
+
+    def replace_with(self, directory: Path) -> None:
+        self.wipe()
+        directory.rename(self.data)
+        # The broker takes these files for synced, and a later power cut must too.
+        run("sync", "--file-system", self.data)
 
     def lose_power(self) -> None:
         pass

@@ -160,6 +160,51 @@ def wipe_disk(stage: Stage, random: Random) -> Steps:
     started(stage, [broker])
 
 
+def down_and_first_back(stage: Stage, random: Random, broker: Broker, harm: Callable[[], None]) -> Steps:
+    """Alone and briefly, or with all others, so that it may still be the leader when it is back."""
+    others = random.choice(([], stage.others(broker)))
+    stage.say(f"kill {names([*others, broker])}, and {harm.__name__}")
+    for server in (*others, broker):
+        server.kill()
+    harm()
+    started(stage, [broker])
+    yield duration(random)
+    started(stage, others)
+
+
+def shorten_tails(stage: Stage, random: Random) -> Steps:
+    broker = stage.victim(random)
+
+    def shorten_its_tails() -> None:
+        broker.disk.shorten_tails(random)
+
+    yield from down_and_first_back(stage, random, broker, shorten_its_tails)
+
+
+def restore_directory(stage: Stage, random: Random) -> Steps:
+    """The backup is of an earlier run."""
+    broker = stage.victim(random)
+    stage.say(f"back up {broker}")
+    broker.kill()
+    broker.disk.back_up()
+    started(stage, [broker])
+    yield SESSION_SECONDS + duration(random)
+    yield from down_and_first_back(stage, random, broker, broker.disk.restore)
+
+
+def leave_disk_unmounted(stage: Stage, random: Random) -> Steps:
+    """The broker runs on the empty mount point for a while, and then gets its disk back."""
+    broker = stage.victim(random)
+
+    def start_without_its_disk() -> None:
+        broker.disk.leave_unmounted()
+        stage.cluster.format(broker)
+
+    yield from down_and_first_back(stage, random, broker, start_without_its_disk)
+    yield SESSION_SECONDS + duration(random)
+    yield from down_and_first_back(stage, random, broker, broker.disk.mount_again)
+
+
 def cut_power(stage: Stage, random: Random) -> Steps:
     yield from without_power(stage, [stage.victim(random)], duration(random))
 

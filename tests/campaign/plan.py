@@ -26,6 +26,9 @@ HARMLESS: tuple[Fault, ...] = (
 # A record may have only two copies. So a round has at most one of these, and starts only once the last is repaired.
 DESTRUCTIVE: tuple[Fault, ...] = (
     faults.wipe_disk,
+    faults.shorten_tails,
+    faults.restore_directory,
+    faults.leave_disk_unmounted,
     faults.cut_power,
     faults.cut_power_of_last_replica,
     faults.cut_all_power,

@@ -226,6 +226,6 @@ class Kafka(Cluster):
         return self.java("kafka/libs", "kafka.Kafka", properties)
 
     def format(self, broker: Broker) -> None:
-        broker.disk.data.mkdir()
+        broker.disk.data.mkdir(exist_ok=True)
         identity = {"version": 1, "cluster.id": self.cluster_id, "node.id": broker.number}
         run("sync", "--file-system", write_properties(broker.disk.data / "meta.properties", identity))

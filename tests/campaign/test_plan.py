@@ -9,7 +9,7 @@ from .shape import Shape
 
 
 def plan(seed: int, is_synced: bool) -> list[list[Strike]]:
-    return list(islice(rounds(seed, is_synced), 16))
+    return list(islice(rounds(seed, is_synced), 20))
 
 
 class Plans(TestCase):

@@ -19,3 +19,4 @@ mod tenants;
 mod tools;
 mod traffic;
 mod transactions;
+mod upgrade;

@@ -1,13 +1,14 @@
 //! Damage in a log that has no other copy.
 
-use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, thread};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::error::ParseResponseErrorCode;
 
 use super::{FETCH_VERSION, PRODUCE_VERSION, outcome};
-use crate::harness::{Batch, Broker, Topic, eventually};
+use crate::harness::{Batch, Broker, Topic, contents, eventually};
 use crate::storage::rig::edit;
 
 /// Three batches of the same size, and their segment.
@@ -57,10 +58,24 @@ fn a_batch_that_a_consumer_asks_for_again_is_checked_and_then_only_that_is_refus
     broker.stop();
     broker.restart();
     assert_eq!(fetch(&broker, &topic, 1), Err(ResponseError::KafkaStorageError));
-    broker.stop();
-    fs::remove_file(segment.with_file_name("damage.txt")).unwrap();
+
+    broker.accept_loss_of(&format!("{}-0", topic.name));
+    eventually("it is sound", || damaged_replicas(&broker) == 0.0);
+    assert_eq!(broker.client().values(&topic, 0), ["a", "c", "d"]);
     broker.restart();
+    assert_eq!(broker.client().produce(&topic, 0, &Batch::of(["e"])), 4);
     assert_eq!(damaged_replicas(&broker), 0.0);
+}
+
+#[test]
+fn a_broker_that_restarts_more_often_than_it_scrubs_still_scrubs() {
+    let (mut broker, _, segment) = stopped(&["kring.log.scrub.interval.ms=3000"]);
+    edit(&segment, |file| flip_second_value(file));
+    eventually("it is found", || {
+        broker.restart();
+        thread::sleep(Duration::from_millis(300));
+        damaged_replicas(&broker) == 1.0
+    });
 }
 
 #[test]
@@ -74,7 +89,7 @@ fn scrubbing_finds_damage_that_nobody_reads() {
 }
 
 #[test]
-fn a_log_that_has_lost_flushed_records_is_offline_until_its_checkpoints_are_deleted() {
+fn a_log_that_has_lost_flushed_records_is_offline_until_the_loss_is_accepted() {
     let (mut broker, topic, segment) = stopped(&[]);
     edit(&segment, |file| file.truncate(file.len() - 1));
     let before = fs::read(&segment).unwrap();
@@ -87,9 +102,8 @@ fn a_log_that_has_lost_flushed_records_is_offline_until_its_checkpoints_are_dele
     broker.stop();
     assert_eq!(fs::read(&segment).unwrap(), before);
 
-    let files = fs::read_dir(segment.parent().unwrap()).unwrap().map(|it| it.unwrap().path());
-    let mut checkpoints = files.filter(|path| path.extension().unwrap() == "checkpoint");
-    checkpoints.try_for_each(fs::remove_file).unwrap();
     broker.restart();
+    broker.accept_loss_of(&format!("{}-0", topic.name));
     assert_eq!(broker.client().values(&topic, 0), ["a", "b"]);
+    assert!(contents(&broker.log_dir()).into_values().any(|kept| kept == before));
 }

@@ -8,6 +8,7 @@ mod fetch_paths;
 mod full_disk;
 mod hogs;
 mod limits;
+mod losses;
 mod stalls;
 mod start_up;
 mod upkeep;

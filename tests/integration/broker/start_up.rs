@@ -1,21 +1,11 @@
 //! What stops a start, and that it leaves everything as it was.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::harness::{Batch, Broker, Program};
+use crate::harness::{Batch, Broker, Program, contents};
 use crate::storage::rig::edit;
-
-fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let mut found = BTreeMap::new();
-    for path in fs::read_dir(directory).into_iter().flatten().map(|entry| entry.unwrap().path()) {
-        found.extend(contents(&path));
-        found.insert(path.clone(), fs::read(path).unwrap_or_default());
-    }
-    found
-}
 
 #[track_caller]
 fn assert_refused(broker: &Broker, directory: &Path, reason: &str) {
@@ -68,7 +58,7 @@ fn a_directory_of_another_broker_or_cluster_or_format_is_refused() {
     let (mut broker, other) = (stopped_with_a_topic(), stopped_with_a_topic());
     let (directory, identity) = (broker.log_dir(), broker.log_dir().join("meta.properties"));
     let original = fs::read_to_string(&identity).unwrap();
-    fs::write(&identity, original.replace("kring.format.version=1", "kring.format.version=2"))
+    fs::write(&identity, original.replace("kring.format.version=2", "kring.format.version=3"))
         .unwrap();
     assert_refused(&broker, &directory, "needs a newer kring");
     fs::remove_file(&identity).unwrap();
@@ -86,18 +76,6 @@ fn logs_are_kept_when_the_metadata_store_is_missing() {
     let broker = stopped_with_a_topic();
     fs::remove_file(broker.log_dir().join("metadata.redb")).unwrap();
     assert_refused(&broker, &broker.log_dir(), "metadata.redb");
-}
-
-#[test]
-fn a_flipped_bit_in_a_topic_id_does_not_make_a_log_that_of_a_deleted_topic() {
-    let broker = stopped_with_a_topic();
-    let mut files = contents(&broker.log_dir()).into_keys();
-    let path = files.find(|path| path.ends_with("partition.metadata")).unwrap();
-    edit(&path, |file| {
-        let letter = file[21..42].iter_mut().find(|byte| byte.is_ascii_alphabetic());
-        *letter.unwrap() ^= 0x20;
-    });
-    assert_refused(&broker, path.parent().unwrap(), "partition.metadata is damaged");
 }
 
 #[test]

@@ -104,14 +104,10 @@ fn a_leader_that_has_lost_its_oldest_segment_gets_it_back_even_after_restarts() 
     cluster.broker(sound).stop();
     cluster.broker(damaged).stop();
     fs::remove_file(segment(cluster.broker(damaged), &topic, 0)).unwrap();
-    // It lost something, but is the last known member, so it leads.
-    for _ in 0..2 {
+    for _ in 0..3 {
         cluster.broker(damaged).restart();
-        wait_for_isr(&cluster.broker(damaged).client(), &topic, 0, &[damaged]);
-        cluster.broker(damaged).stop();
+        assert_eq!(cluster.broker(damaged).client().partition(&topic, 0).leader_id, -1);
     }
-    cluster.broker(damaged).restart();
-    wait_for_isr(&cluster.broker(damaged).client(), &topic, 0, &[damaged]);
 
     cluster.broker(sound).restart();
     eventually("it is back", || segment(&cluster.brokers[damaged as usize], &topic, 0).exists());

@@ -18,8 +18,8 @@ pub mod tree;
 
 use crate::harness::Broker;
 
-/// Key 30000, version 1, correlation id 1, no client id. A byte of 0 after it asks who the broker is.
-const LINK_HEADER: [u8; 10] = [0x75, 0x30, 0, 1, 0, 0, 0, 1, 0xff, 0xff];
+/// Key 30000, version 2, correlation id 1, no client id. A byte of 0 after it asks who the broker is.
+const LINK_HEADER: [u8; 10] = [0x75, 0x30, 0, 2, 0, 0, 0, 1, 0xff, 0xff];
 
 /// With these, nothing that a test waits for can have come from a timeout.
 #[cfg(feature = "peers")]
@@ -28,7 +28,7 @@ const NO_TIMEOUTS: [&str; 3] =
 
 /// Starts a broker that must refuse to, and returns what it says.
 #[track_caller]
-fn refusal_of(broker: &Broker) -> String {
+pub fn refusal_of(broker: &Broker) -> String {
     let finished = broker.program().finish();
     assert_eq!(finished.status.code(), Some(1), "{}", finished.stderr);
     finished.stderr.lines().last().unwrap_or_default().to_owned()

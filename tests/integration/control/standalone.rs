@@ -54,10 +54,10 @@ fn a_missing_foreign_or_newer_store_is_refused_and_the_logs_stay() {
     let database = Database::open(&store).unwrap();
     let transaction = database.begin_write().unwrap();
     let root = TableDefinition::<&str, &[u8]>::new("root");
-    transaction.open_table(root).unwrap().insert("format", &b"2"[..]).unwrap();
+    transaction.open_table(root).unwrap().insert("format", &b"3"[..]).unwrap();
     transaction.commit().unwrap();
     drop(database);
-    assert!(refusal_of(&broker).contains("format version 2"));
+    assert!(refusal_of(&broker).contains("format version 3"));
 
     fs::copy(other.log_dir().join(STORE), &store).unwrap();
     assert!(refusal_of(&broker).contains("holds cluster"));
@@ -106,4 +106,24 @@ fn a_store_from_a_backup_is_refused_before_it_deletes_later_topics() {
     fs::write(store, backup).unwrap();
     assert!(refusal_of(&broker).contains("older than this broker's logs"));
     assert!(broker.log_dir().join(format!("{}-0", topic.name)).exists());
+}
+
+#[test]
+fn a_store_from_before_a_producer_got_its_id_does_not_issue_that_id_again() {
+    let mut broker = Broker::start(&[]);
+    let topic = broker.client().new_topic(1, &[]);
+    let store = broker.log_dir().join(STORE);
+    let backup = fs::read(&store).unwrap();
+    let first = new_producer_id(&broker);
+    broker.client().produce(&topic, 0, &Batch::of(["first"]).by(first, 0, 0));
+    broker.kill();
+
+    fs::write(store, backup).unwrap();
+    assert!(refusal_of(&broker).contains("delete metadata.sequence"));
+    fs::remove_file(broker.log_dir().join("metadata.sequence")).unwrap();
+    broker.restart();
+    let second = new_producer_id(&broker);
+    assert!(second > first);
+    broker.client().produce(&topic, 0, &Batch::of(["second"]).by(second, 0, 0));
+    assert_eq!(broker.client().values(&topic, 0), ["first", "second"]);
 }

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::{Client, Connection, PATIENCE, Port, Process, Program, scratch_directory};
+use super::{
+    Client, Connection, PATIENCE, Port, Process, Program, eventually_some, scratch_directory,
+};
 
 /// A kring with its own directory and ports, which it keeps over restarts.
 pub struct Broker {
     process: Option<Process>,
+    executable: PathBuf,
     settings: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
     descriptors: Option<u32>,
@@ -34,6 +37,7 @@ impl Broker {
     pub fn new(settings: &[&str]) -> Self {
         let mut broker = Self {
             process: None,
+            executable: env!("CARGO_BIN_EXE_kring").into(),
             settings: BTreeMap::new(),
             environment: BTreeMap::new(),
             descriptors: None,
@@ -62,6 +66,11 @@ impl Broker {
         self.environment.insert(name.to_owned(), value.to_owned());
     }
 
+    /// Runs another build of kring from the next start on.
+    pub fn set_executable(&mut self, path: &Path) {
+        self.executable = path.into();
+    }
+
     /// Sets `ulimit -n` from the next start on.
     pub fn limit_descriptors(&mut self, count: u32) {
         self.descriptors = Some(count);
@@ -71,11 +80,11 @@ impl Broker {
     pub fn program(&self) -> Program {
         let limited = |count| {
             let script = format!("ulimit -n {count} && exec \"$0\" \"$@\"");
-            Program::new("kring", "sh").args(["-c", &script, env!("CARGO_BIN_EXE_kring")])
+            Program::new("kring", "sh").args(["-c", &script]).arg(&self.executable)
         };
         let mut program = self
             .descriptors
-            .map_or_else(Program::kring, limited)
+            .map_or_else(|| Program::new("kring", &self.executable), limited)
             .named(&format!("kring at {}", self.address()));
         program = program.current_dir(self.directory.path()).arg("serve");
         for (key, value) in &self.settings {
@@ -169,6 +178,18 @@ impl Broker {
     pub fn log(&self) -> String {
         let latest = self.process.as_ref().map(|process| process.stdout() + &process.stderr());
         self.earlier_logs.clone() + &latest.unwrap_or_default()
+    }
+
+    /// Waits until this process says that the partition has lost records, and runs the command
+    /// that it gives. Returns what that prints.
+    #[track_caller]
+    pub fn accept_loss_of(&self, partition: &str) -> String {
+        let command = eventually_some(&format!("the loss of {partition} is reported"), || {
+            let log = self.process.as_ref()?.stderr();
+            let mut lines = log.lines().rev().filter(|line| line.contains(partition));
+            lines.find_map(|line| Some(line.split_once("`kring ")?.1.split_once('`')?.0.to_owned()))
+        });
+        Program::kring().args(command.split(' ')).run()
     }
 
     /// The status and the body of a page of the HTTP listener.

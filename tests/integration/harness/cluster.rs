@@ -50,6 +50,12 @@ impl Cluster {
         &mut self.brokers[usize::try_from(id).unwrap()]
     }
 
+    /// `kill -9` of all, before any can notice that another has gone.
+    pub fn kill_all(&mut self) {
+        self.brokers.iter_mut().for_each(Broker::freeze);
+        self.brokers.iter_mut().for_each(Broker::kill);
+    }
+
     /// Every broker's address, for `bootstrap.servers`.
     pub fn bootstrap(&self) -> String {
         self.brokers.iter().map(Broker::address).collect::<Vec<_>>().join(",")

@@ -7,6 +7,7 @@
 //! | requests on the wire | [`Client`], [`Connection`], [`Topic`] |
 //! | record batches, well or badly formed | [`Batch`] |
 //! | a file system that can be filled | [`SmallDisk`] |
+//! | a copy of a directory to put back | [`Backup`] |
 //! | to wait for a condition | [`eventually`] |
 //! | several krings, ZooKeeper, Kafka (feature `peers`) | `Cluster`, `ZooKeeper`, `Kafka` |
 //! | Kafka's tools, Java, Python, kcat, Go (feature `peers`) | [`Program`] |
@@ -16,6 +17,7 @@
 
 #![allow(dead_code, unused_imports, reason = "some parts serve only the tests that need peers")]
 
+mod backup;
 mod batch;
 mod broker;
 mod client;
@@ -38,6 +40,7 @@ mod waiting;
 #[cfg(feature = "peers")]
 mod zookeeper;
 
+pub use backup::{Backup, contents};
 pub use batch::{Batch, Codec, Record, now_ms, seal};
 pub use broker::Broker;
 pub use client::{Client, Coordinator};

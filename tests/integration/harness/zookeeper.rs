@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{self, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -49,6 +50,11 @@ impl ZooKeeper {
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = launch(&self.directory, &self.port);
+    }
+
+    /// Its snapshots and transaction logs.
+    pub fn data_dir(&self) -> PathBuf {
+        self.directory.path().join("data")
     }
 
     pub fn address(&self) -> String {
