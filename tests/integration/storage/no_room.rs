@@ -81,7 +81,8 @@ fn a_log_is_deleted_where_it_cannot_be_renamed() {
         rig.injector.inject(Operation::Change, "/t-0/", Fault::Shorten(0));
         rig.injector.inject(Operation::Change, "/t-0", Fault::Fail(libc::ENOSPC));
         rig.log.delete().await.unwrap();
-        assert_eq!(fs::read_dir(rig.root.path()).unwrap().count(), 0);
+        let left = fs::read_dir(rig.root.path()).unwrap().map(|entry| entry.unwrap().file_name());
+        assert_eq!(left.collect::<Vec<_>>(), ["kring.manifest"]);
     });
 }
 

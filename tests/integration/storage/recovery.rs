@@ -34,6 +34,7 @@ fn a_torn_or_zero_filled_tail_is_cut_and_its_file_never_grows_again() {
             rig.append(10, 0, SIZE).await;
             rig.kill().await;
             edit(&rig.files("log")[0], damage);
+            rig.reboot();
             rig.reopen().await.unwrap();
             assert!(!rig.lost_data);
             assert_eq!(rig.last_sequence(), Some(end as i32 - 1));
