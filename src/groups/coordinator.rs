@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::answer::{Answer, Outcome};
 use super::classic::ClassicGroup;
+use super::consumer::Subscribers;
 use super::key::{Key, Subject};
 use super::name::Name;
 use super::offsets::Sweep;
@@ -34,8 +35,8 @@ pub struct GroupCoordinator {
     pub(super) resolved: BTreeSet<Name>,
     /// The classic members of consumer groups that have been told to rejoin, by group and id.
     pub(super) summoned: BTreeSet<(Name, Name)>,
-    /// By group and pattern, the member that last subscribed. A pattern matches what it may see.
-    pub(super) subscribers: BTreeMap<(Name, Name), Access>,
+    /// By group.
+    pub(super) subscribers: BTreeMap<Name, Subscribers>,
     pub(super) sweep: Sweep,
     random: fastrand::Rng,
 }

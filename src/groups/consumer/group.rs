@@ -11,9 +11,8 @@ use crate::groups::key::Part;
 use crate::groups::name::Name;
 use crate::groups::settings::MAX_BATCH_BYTES;
 use crate::groups::tally::Tally;
-use crate::ids::{PartitionId, TopicId};
+use crate::ids::PartitionId;
 use crate::journal::UnreadableRecord;
-use crate::metadata::Image;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ConsumerGroup {
@@ -187,18 +186,5 @@ impl ConsumerGroup {
     /// May name a topic twice, and topics that do not exist.
     pub fn subscribed_topics(&self) -> impl Iterator<Item = &Name> {
         self.named_topics.keys().chain(self.matches.values().flat_map(|matches| &matches.topics))
-    }
-
-    pub(super) fn subscription(&self, profile: &Profile, image: &Image) -> BTreeSet<TopicId> {
-        let matches = profile.pattern.as_ref().and_then(|pattern| self.matches.get(pattern));
-        let names = profile.topics.iter().chain(matches.into_iter().flat_map(|it| &it.topics));
-        names.filter_map(|name| image.topic_ids.get(&**name).copied()).collect()
-    }
-
-    /// A member's target, less any topic that it has dropped since that was computed.
-    pub fn goal(&self, id: &str, profile: &Profile, image: &Image) -> Assignment {
-        let topics = self.subscription(profile, image);
-        let target = self.targets.get(id).into_iter().flatten();
-        target.filter(|partition| topics.contains(&partition.topic)).copied().collect()
     }
 }

@@ -120,9 +120,9 @@ impl GroupCoordinator {
         }
         let replaces = self.find_seat(&id, &member, request.instance_id.as_deref())?;
         self.consumer_group(&id).check_room_for(&id, replaces.as_ref(), &member, &profile)?;
-        self.note_subscriber(&id, profile.pattern.clone(), caller, true);
-        let reported = Some(Assignment::new());
-        let arrival = Arrival { id: member.clone(), replaces, profile: Some(profile), reported };
+        let (reported, access) = (Some(Assignment::new()), Some(caller.access.clone()));
+        let arrival =
+            Arrival { id: member.clone(), replaces, profile: Some(profile), reported, access };
         self.receive(&id, arrival, step);
         Ok(self.respond(self.consumer_member(&id, &member), true))
     }
@@ -185,13 +185,12 @@ impl GroupCoordinator {
             || request.server_assignor.is_some();
         let profile =
             has_news.then(|| self.revise(&id, member.profile, caller, request)).transpose()?;
-        let pattern = profile.as_ref().unwrap_or(member.profile).pattern.clone();
         let member = member.id.clone();
         if let Some(profile) = &profile {
             self.consumer_group(&id).check_room_for(&id, None, &member, profile)?;
         }
-        self.note_subscriber(&id, pattern, caller, subscribes);
-        let arrival = Arrival { id: member.clone(), replaces: None, profile, reported };
+        let access = Some(caller.access.clone());
+        let arrival = Arrival { id: member.clone(), replaces: None, profile, reported, access };
         let changed = self.receive(&id, arrival, step);
         Ok(self.respond(self.consumer_member(&id, &member), changed || may_have_missed))
     }

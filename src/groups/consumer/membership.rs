@@ -10,6 +10,7 @@ use crate::groups::coordinator::{GroupCoordinator, Step, Timer};
 use crate::groups::key::{Part, Subject};
 use crate::groups::name::Name;
 use crate::groups::settings::{MAX_MEMBERS, delay};
+use crate::security::Access;
 
 /// A member's latest word, already checked.
 pub struct Arrival {
@@ -20,6 +21,8 @@ pub struct Arrival {
     pub profile: Option<Profile>,
     /// The partitions that it says it has. `None` if they have not changed.
     pub reported: Option<Assignment>,
+    /// `None` for a classic member, which has no pattern.
+    pub access: Option<Access>,
 }
 
 impl GroupCoordinator {
@@ -76,12 +79,13 @@ impl GroupCoordinator {
         arrival: Arrival,
         step: &mut Step,
     ) -> bool {
-        let Arrival { id: member, replaces, profile, reported } = arrival;
+        let Arrival { id: member, replaces, profile, reported, access } = arrival;
         if let Some(former) = replaces {
             self.hand_over(id, &former, &member, step);
         }
         let changed =
             profile.is_some_and(|profile| self.update_profile(id, &member, &profile, step));
+        let is_rematched = self.note_subscriber(id, &member, access);
         self.review_subscriptions(id, changed, step);
         // A classic member would do nothing but rejoin until the target comes, and one that is
         // alone would leave every partition unread until its next heartbeat.
@@ -89,7 +93,7 @@ impl GroupCoordinator {
             || self.consumer_group(id).size() == 1;
         self.update_target(id, urgent, step);
         self.renew_session(id, self.consumer_member(id, &member), step);
-        self.reconcile(id, &member, changed, reported.as_ref(), step)
+        self.reconcile(id, &member, changed || is_rematched, reported.as_ref(), step)
     }
 
     fn hand_over(&mut self, id: &Name, former: &Name, heir: &Name, step: &mut Step) {
@@ -133,7 +137,7 @@ impl GroupCoordinator {
         if old.stage == Stage::Stable && old.epoch == group.target_epoch() && !resubscribed {
             return false;
         }
-        let goal = group.goal(member, profile, &self.image);
+        let goal = self.goal(id, member);
         let new = old.advance(group.target_epoch(), &goal, reported, |it| group.is_owned(it));
         let Some(new) = new.filter(|new| new != old) else { return false };
         if new.stage == Stage::Revoking {
@@ -173,6 +177,7 @@ impl GroupCoordinator {
         step.cancel(Timer::session(id, member));
         step.cancel(Timer::rebalance(id, member));
         self.summoned.remove(&(id.clone(), member.clone()));
+        self.forget_subscriber(id, member);
     }
 
     pub(in crate::groups) fn dissolve_consumer_group(&mut self, id: &str, step: &mut Step) {
@@ -183,9 +188,7 @@ impl GroupCoordinator {
         for member in &members {
             self.erase_member(&id, member, step);
         }
-        for text in &patterns {
-            self.subscribers.remove(&(id.clone(), text.clone()));
-        }
+        self.subscribers.remove(&id);
         let patterns = patterns.iter().map(|text| Part::Pattern(text));
         for part in patterns.chain([Part::TargetEpoch, Part::Epoch]) {
             self.erase_part(&id, part, step);

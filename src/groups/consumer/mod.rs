@@ -8,6 +8,7 @@ mod heartbeat;
 mod membership;
 mod progress;
 mod records;
+mod subscribers;
 mod target;
 mod uniform;
 
@@ -16,3 +17,4 @@ pub use group::{ConsumerGroup, Member};
 pub use membership::Arrival;
 pub use progress::Stage;
 pub use records::{Assignment, Guest, Profile, by_topic, key_bytes};
+pub use subscribers::Subscribers;

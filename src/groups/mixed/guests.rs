@@ -34,7 +34,13 @@ impl GroupCoordinator {
         let reported = Some(subscription.owned.resolve(&self.image));
         self.receive(
             id,
-            Arrival { id: member.clone(), replaces, profile: Some(profile), reported },
+            Arrival {
+                id: member.clone(),
+                replaces,
+                profile: Some(profile),
+                reported,
+                access: None,
+            },
             step,
         );
         self.summoned.remove(&(id.clone(), member.clone()));
@@ -125,12 +131,12 @@ impl GroupCoordinator {
         self.renew_session(&id, member, step);
         self.review_subscriptions(&id, false, step);
         let group = self.consumer_group(&id);
-        let Member { profile, progress, .. } = self.consumer_member(&id, claim.member);
+        let Member { progress, .. } = self.consumer_member(&id, claim.member);
         let must_rejoin = match progress.stage {
             _ if progress.epoch < group.epoch() => true,
             Stage::Stable => false,
             Stage::Revoking => true,
-            Stage::Waiting => (group.goal(claim.member, profile, &self.image).iter())
+            Stage::Waiting => (self.goal(&id, claim.member).iter())
                 .all(|it| progress.assigned.contains_key(it) || !group.is_owned(it)),
         };
         if must_rejoin { Err(self.summon(id, claim.member, step)) } else { Ok(()) }

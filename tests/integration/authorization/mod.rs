@@ -4,6 +4,7 @@
 mod cluster;
 mod conformance;
 pub mod operators;
+mod patterns;
 pub mod stage;
 #[cfg(feature = "peers")]
 mod tool;

@@ -11,7 +11,7 @@ use crate::groups::wire::Group;
 use crate::harness::{Batch, Broker, Connection, Program, Target, eventually, text};
 use crate::http::wait_for_page;
 
-fn kring() -> Stage {
+pub(super) fn kring() -> Stage {
     Stage::start(|settings| Target::Kring(Broker::start(settings)))
 }
 
@@ -107,21 +107,4 @@ fn nobody_takes_over_or_ends_the_fetch_session_of_another() {
     other.call(12, &next.clone().with_session_epoch(-1));
     let reply = owner.call(12, &next);
     assert_eq!((reply.error_code, reply.session_id), (0, id));
-}
-
-#[test]
-fn a_pattern_follows_the_rights_of_its_subscriber() {
-    let stage = kring();
-    let topics = ["a1", "a2"].map(|name| stage.root().create_topic(name, 1, 1, &[]));
-    let read = |name: &str| allow(Operation::Read, ResourceType::Topic, name);
-    let mut group = Group::new(&stage.root());
-    let user = stage.user(&[allow(Operation::Read, ResourceType::Group, "*"), read("a1")]);
-    let entry = |group: &Group, member| {
-        group.entry_request(member, &[]).with_subscribed_topic_regex(Some(text("a.")))
-    };
-    group.connection = user.connect();
-    let mut member = group.enter(entry(&group, "member"), 1);
-    assert_eq!(member.assigned[0].topic_id, topics[0].id);
-    user.add(&[read("a2")]);
-    group.beat_until(&mut member, 2);
 }
