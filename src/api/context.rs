@@ -11,7 +11,7 @@ use super::access::Rule;
 use crate::link::BrokerIdentity;
 use crate::protocol::RequestHead;
 use crate::security::{Access, Principal, Tenant};
-use crate::shard::{Holder, Refusals, Shard};
+use crate::shard::{Holder, Refusals, Shard, Timers};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
 const PRODUCES_BEFORE_MOVING: u32 = 64;
@@ -46,6 +46,14 @@ impl Caller {
 
     pub fn holder(&self) -> Holder {
         self.broker.get().map_or(Holder::Client, |_| Holder::Broker)
+    }
+
+    /// Finds the quotas for the next request. Brokers have none.
+    pub fn identify_tenant(&self, shard: &Shard, client_id: &str) {
+        if self.broker.get().is_none() {
+            let (view, names) = (shard.view(), (self.principal.name(), client_id));
+            self.tenant.identify(&shard.services.ledger, &view.image.quotas, names, Timers::now_ms);
+        }
     }
 
     pub fn access(&self, shard: &Shard) -> Access {
@@ -90,6 +98,7 @@ impl Context {
         let RequestHead { version, correlation_id, .. } = head;
         let (listener, peer) = (Arc::clone(&caller.listener), caller.peer);
         let access = caller.access(&shard);
+        caller.identify_tenant(&shard, &client_id);
         Self { shard, version, client_id, listener, peer, correlation_id, caller, access, rule }
     }
 }

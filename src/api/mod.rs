@@ -121,7 +121,6 @@ impl Call {
         let (header, request) = decode_request::<R>(self.frame, self.head.version)?;
         let client_id = header.client_id.unwrap_or_default();
         let context = Context::new(self.shard, self.caller, self.head, client_id, R::RULE);
-        context.identify_tenant();
         Ok((request, context))
     }
 }

@@ -44,21 +44,10 @@ throttled! {
 }
 
 impl Context {
-    pub(super) fn identify_tenant(&self) {
-        let (view, ledger) = (self.shard.view(), &self.shard.services.ledger);
-        let names = (self.caller.principal.name(), self.client_id.as_str());
-        self.caller.tenant.identify(ledger, &view.image.quotas, names, Timers::now_ms);
-    }
-
-    /// Charges the time that the request took. Brokers' own calls are exempt.
+    /// Charges the time that the request took.
     pub(super) fn throttle(&self, response: &mut impl Throttled) {
         let tenant = &self.caller.tenant;
-        if !tenant.is_limited() {
-            return;
-        }
-        if self.caller.broker.get().is_some() {
-            tenant.excuse();
-        } else {
+        if tenant.is_limited() {
             response.set_throttle_ms(self.note(tenant.charge(None, Timers::now_ms())));
         }
     }

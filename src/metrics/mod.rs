@@ -4,6 +4,7 @@ mod exposition;
 mod latency;
 mod requests;
 mod traffic;
+mod work_time;
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -12,6 +13,7 @@ pub use exposition::Exposition;
 pub use latency::Latencies;
 pub use requests::{ApiReport, RequestMeter, Stage, Stopwatch};
 pub use traffic::{Flow, Meter, Reading, Traffic, Usage};
+pub use work_time::WorkTime;
 
 use crate::runtime::Stalls;
 

@@ -13,10 +13,11 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion, Message, Request};
 
 use crate::api::{Call, Caller, Fault, Started};
 use crate::config::{Mechanism, SaslListener, TlsListener};
+use crate::metadata::ScramMechanism;
 use crate::protocol::{RequestHead, decode_request, encode_response};
 use crate::runtime::{self, Socket};
 use crate::security::Principal;
-use crate::security::sasl::{Exchange, Refused, Step};
+use crate::security::sasl::{Exchange, Refused, Step, scram_variant};
 use crate::shard::{Shard, Timers};
 
 const READ_BYTES: usize = 1 << 10;
@@ -45,6 +46,8 @@ pub enum Rejection {
     Credentials(Mechanism),
     #[error("its login is older than connections.max.reauth.ms")]
     Expired,
+    #[error("the credential that it logged in with has been deleted")]
+    Deleted,
 }
 
 /// A SASL login, which may be renewed for the same user and mechanism.
@@ -52,6 +55,8 @@ pub enum Rejection {
 pub struct Session {
     mechanism: Mechanism,
     end_ms: Option<u64>,
+    /// Of a login with a stored credential.
+    stored_as: Option<ScramMechanism>,
 }
 
 impl Session {
@@ -60,7 +65,13 @@ impl Session {
         self.end_ms.is_some()
     }
 
-    pub fn check(self) -> Result<(), Rejection> {
+    pub fn check(self, shard: &Shard, user: &Principal) -> Result<(), Rejection> {
+        if self
+            .stored_as
+            .is_some_and(|it| shard.view().image.credentials.get(user.name(), it).is_none())
+        {
+            return Err(Rejection::Deleted);
+        }
         self.end_ms
             .filter(|end_ms| Timers::now_ms() > *end_ms)
             .map_or(Ok(()), |_| Err(Rejection::Expired))
@@ -155,7 +166,8 @@ impl Admission<'_> {
                     let lasts_ms = self.session_ms(sasl, mechanism, &user);
                     self.answer(head, last_word, lasts_ms).await?;
                     let end_ms = (lasts_ms > 0).then(|| Timers::now_ms().saturating_add(lasts_ms));
-                    return Ok((Principal::user(&user), Session { mechanism, end_ms }));
+                    let stored_as = scram_variant(mechanism).filter(|_| !self.is_a_broker(&user));
+                    return Ok((Principal::user(&user), Session { mechanism, end_ms, stored_as }));
                 }
                 _ => {
                     return self

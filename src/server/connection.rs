@@ -16,6 +16,7 @@ use tracing::{debug, info};
 
 use super::admission::{Admission, Rejection, Session};
 use super::frames::{Frame, Frames, evicted, too_slow};
+use super::newcomer::{self, History};
 use super::seats::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
@@ -59,6 +60,7 @@ struct Connection {
     socket: Rc<Socket>,
     caller: Rc<Caller>,
     session: Cell<Option<Session>>,
+    history: Cell<History>,
     /// Produces that wait for their outcome, oldest first.
     pipeline: RefCell<VecDeque<(LocalBoxFuture<'static, Reply>, Charge, Stopwatch)>>,
     /// Counts them until their replies are sent.
@@ -93,6 +95,9 @@ impl Arrival {
     async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
         let Self { stream, standing, mut caller, mut seat, mut unread } = self;
         let socket = Rc::new(Socket::adopt(stream)?);
+        // A connection changes shards only for its produces.
+        let history =
+            if matches!(standing, Standing::New) { History::Nothing } else { History::Produce };
         let session;
         (caller.principal, session) = match standing {
             Standing::Admitted(session) => (caller.principal.clone(), session),
@@ -105,6 +110,7 @@ impl Arrival {
         let connection = Connection {
             socket,
             session: Cell::new(session),
+            history: Cell::new(history),
             caller: Rc::new(caller),
             pipeline: RefCell::default(),
             unanswered: Cell::new(0),
@@ -116,12 +122,13 @@ impl Arrival {
         let Connection { shard, socket, active_ms, .. } = &connection;
         let mut frames = Frames { shard, socket, unread, active_ms };
         // The reader is polled first, so the writer sees what it has queued without being woken.
-        let next_shard = tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            next_shard = connection.read_requests(&mut frames) => next_shard?,
-            end = connection.send_pipelined_replies() => return Err(end),
-            () = connection.idle() => return Err(End::Idle),
+            next_shard = connection.read_requests(&mut frames) => next_shard,
+            end = connection.send_pipelined_replies() => Err(end),
+            () = connection.idle() => Err(End::Idle),
         };
+        let next_shard = outcome.inspect_err(|_| connection.charge_remaining_time())?;
         seat.move_to(next_shard);
         shard.counters.connections_moved.add(1);
         let caller = Caller::clone(&connection.caller);
@@ -159,7 +166,13 @@ impl Connection {
                 muted.await;
             }
         }
-        let frame = frames.next().await?;
+        let (head, length) = frames.peek().await?;
+        let history = self.history.replace(self.history.get().after(head));
+        if history != self.history.get() {
+            Box::pin(newcomer::wait_for_turn(frames, &self.caller, history, (head, length)))
+                .await?;
+        }
+        let frame = frames.take(head, length).await?;
         if let Some(session) = self.session.get() {
             if frame.head.api_key == ApiKey::SaslHandshake as i16 && session.is_renewable() {
                 self.until_unanswered_below(1).await;
@@ -168,9 +181,16 @@ impl Connection {
                 self.session.set(Some(Box::pin(admission.renew(session, frame.bytes)).await?));
                 return Ok(());
             }
-            session.check()?;
+            session.check(&self.shard, &self.caller.principal)?;
         }
         self.serve(frame).await
+    }
+
+    /// What is done after a request's delay is known counts with the next request, if one comes.
+    fn charge_remaining_time(&self) {
+        if self.caller.tenant.is_limited() {
+            self.caller.tenant.charge(None, Timers::now_ms());
+        }
     }
 
     async fn until_unanswered_below(&self, count: usize) {

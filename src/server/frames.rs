@@ -27,6 +27,8 @@ const STRIDE_TIMEOUT_MS: u64 = 60_000;
 const LENGTH_BYTES: usize = 4;
 /// The API key, the version and the correlation id.
 const HEAD_BYTES: usize = 8;
+/// Above the longest client id that a quota can name.
+const PEEKED_BYTES: usize = 1 << 10;
 
 pub struct Frame {
     pub head: RequestHead,
@@ -42,7 +44,7 @@ impl Frame {
 }
 
 /// Only produces wait for the budget, so they cannot starve the fetches that release them.
-fn is_produce(head: RequestHead) -> bool {
+pub fn is_produce(head: RequestHead) -> bool {
     head.api_key == ApiKey::Produce as i16
 }
 
@@ -63,7 +65,8 @@ pub struct Frames<'a> {
 }
 
 impl Frames<'_> {
-    pub async fn next(&mut self) -> io::Result<Frame> {
+    /// Waits for the start of the next frame, and returns it with the frame's length.
+    pub async fn peek(&mut self) -> io::Result<(RequestHead, usize)> {
         self.fill(LENGTH_BYTES).await?;
         let claimed = (&self.unread[..]).get_i32();
         let limit = self.shard.view().config.socket_request_max_bytes;
@@ -72,10 +75,22 @@ impl Frames<'_> {
             return Err(io::Error::new(io::ErrorKind::InvalidData, fault));
         }
         self.fill(LENGTH_BYTES + HEAD_BYTES).await?;
-        self.unread.advance(LENGTH_BYTES);
-        let length = claimed as usize;
-        let head = RequestHead::peek(&self.unread).ok_or(io::ErrorKind::InvalidData)?;
+        let head = RequestHead::peek(&self.unread[LENGTH_BYTES..]);
+        Ok((head.ok_or(io::ErrorKind::InvalidData)?, claimed as usize))
+    }
 
+    /// Of the frame that was peeked at. A malformed header is left for the decoder to refuse.
+    pub async fn peek_client_id(&mut self, length: usize) -> io::Result<String> {
+        let end = LENGTH_BYTES + length.min(HEAD_BYTES + PEEKED_BYTES);
+        self.fill(end).await?;
+        let mut rest = &self.unread[LENGTH_BYTES + HEAD_BYTES..end];
+        let id_bytes = usize::try_from(rest.try_get_i16().unwrap_or(0)).unwrap_or(0);
+        Ok(String::from_utf8_lossy(&rest[..id_bytes.min(rest.len())]).into_owned())
+    }
+
+    /// Reads the frame that was peeked at.
+    pub async fn take(&mut self, head: RequestHead, length: usize) -> io::Result<Frame> {
+        self.unread.advance(LENGTH_BYTES);
         let mut charge = self.shard.budget.open_charge();
         if is_produce(head) {
             // It is not idle while it waits in line.

@@ -10,6 +10,7 @@ mod leveller;
 mod lifecycle;
 mod listeners;
 mod load;
+mod newcomer;
 mod placement;
 mod publisher;
 mod seats;

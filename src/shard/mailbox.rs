@@ -3,12 +3,14 @@
 
 use std::rc::Rc;
 
+use futures_util::FutureExt;
 use futures_util::future::{Either, join_all};
 use kafka_protocol::ResponseError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Partition, Shard};
 use crate::ids::PartitionId;
+use crate::metrics::WorkTime;
 use crate::runtime;
 
 type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
@@ -51,9 +53,15 @@ impl Mailboxes {
         F: Future<Output: Send> + 'static,
     {
         let (sender, reply) = oneshot::channel();
+        let time = WorkTime::current();
         self.post(shard, move |shard| {
-            let work = job(shard);
-            runtime::spawn(async move { drop(sender.send(work.await)) });
+            let work = WorkTime::measure(time.clone(), || job(shard));
+            match time {
+                None => runtime::spawn(async move { drop(sender.send(work.await)) }),
+                time => runtime::spawn(
+                    WorkTime::measure_polls(time, work).map(|output| drop(sender.send(output))),
+                ),
+            }
         });
         async move {
             match reply.await {
@@ -95,6 +103,12 @@ impl Shard {
         } else {
             Either::Right(self.services.mailboxes.call(shard, job))
         }
+    }
+
+    /// Runs a request's `job` on a worker thread.
+    pub async fn compute<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
+        let time = WorkTime::current();
+        self.services.workers.run(move || WorkTime::measure(time, job)).await
     }
 
     /// Runs `job` on the shard that owns a partition.

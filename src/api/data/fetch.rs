@@ -52,7 +52,6 @@ async fn start(call: Call) -> Result<Started, Fault> {
     let mut response = FetchResponse::default();
     let mut records = Vec::new();
     let refusal = check_follower(&fetch.reader, &context).err();
-    let is_broker = !is_consumer && refusal.is_none();
     let outcome = match refusal {
         Some(error) => Ok(Box::pin(refuse_follower(fetch, error, &context)).await),
         None if must_wait => Ok(FetchAnswer { session_id: 0, partitions: Vec::new() }),
@@ -67,13 +66,10 @@ async fn start(call: Call) -> Result<Started, Fault> {
         Err(error) => response.error_code = error.code(),
     }
     let sizes: Vec<_> = records.iter().map(|records| records.size).collect();
-    if is_broker {
-        context.caller.tenant.excuse();
-    } else {
-        let framing = || response.compute_size(context.version).unwrap_or(0);
-        let bytes = || framing() + sizes.iter().sum::<usize>();
-        response.throttle_time_ms = context.throttle_bytes(QuotaKind::Fetch, bytes);
-    }
+    let framing = || response.compute_size(context.version).unwrap_or(0);
+    // Or a consumer that asks on new connections would add to a debt that holds up all the others.
+    let bytes = || if must_wait { 0 } else { framing() + sizes.iter().sum::<usize>() };
+    response.throttle_time_ms = context.throttle_bytes(QuotaKind::Fetch, bytes);
     let (frame, gaps) =
         encode_fetch_response(context.correlation_id, context.version, &response, &sizes)?;
     Ok(Started::Answered(interleave(&frame, gaps, records)))

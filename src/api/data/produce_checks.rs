@@ -44,7 +44,7 @@ pub async fn validate(
         Some(Err(refusal)) if !refusal.inflates_beyond_limit => return Err(refusal),
         _ => {
             let rules = rules(limit);
-            context.shard.services.workers.run(move || validate_produced(records, &rules)).await?
+            context.shard.compute(move || validate_produced(records, &rules)).await?
         }
     };
     if batch.header.size > topic.config.segment_bytes as usize {

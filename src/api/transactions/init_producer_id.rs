@@ -34,7 +34,7 @@ async fn check_idempotence(context: &Context) -> Result<(), ResponseError> {
     let (access, image) = (context.access.clone(), context.shard.image());
     // Reading every rule would stall the shard.
     let search = move || access.allows_any(&image.acls, Operation::Write, ResourceType::Topic);
-    match context.shard.services.workers.run(search).await {
+    match context.shard.compute(search).await {
         true => Ok(()),
         false => context.check(ResourceType::Cluster, CLUSTER_NAME),
     }

@@ -68,7 +68,7 @@ async fn list(
     found.retain(|(id, ..)| context.shows(ResourceType::TransactionalId, id));
     let pattern = request.transactional_id_pattern.clone().filter(|pattern| !pattern.is_empty());
     // A client's pattern can take long to compile and to match.
-    shard.services.workers.run(move || matching(found, pattern)).await
+    shard.compute(move || matching(found, pattern)).await
 }
 
 fn matching(

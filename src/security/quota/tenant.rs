@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
-use super::account::Account;
+use super::account::{Account, Waiter};
 use super::ledger::{Accounts, Ledger};
 use crate::metadata::{QuotaKind, Quotas};
+use crate::metrics::WorkTime;
 
 /// The longest that Kafka's field for it holds.
 const LONGEST_DELAY_MS: u64 = i32::MAX as u64;
@@ -23,10 +23,10 @@ pub struct Delay {
 pub struct Tenant {
     /// Absent while the cluster has no quotas.
     standing: RefCell<Option<Box<Standing>>>,
-    is_timed: Cell<bool>,
-    working_since: Cell<Option<Instant>>,
-    /// Not charged yet.
-    worked: Cell<Duration>,
+    /// Not charged yet. Absent without a quota for request time.
+    worked: RefCell<Option<WorkTime>>,
+    /// The bytes of the produce that is being served were charged when it was admitted.
+    is_prepaid: Cell<bool>,
     muted_until_ms: Cell<Option<u64>>,
     has_been_muted: Cell<bool>,
 }
@@ -59,9 +59,9 @@ impl Tenant {
         }
         let accounts = ledger.open(quotas, user, client_id, now_ms());
         let is_timed = accounts[QuotaKind::Request as usize].is_some();
-        if self.is_timed.replace(is_timed) != is_timed {
-            self.working_since.set(is_timed.then(Instant::now));
-            self.worked.take();
+        if self.worked.borrow().is_some() != is_timed {
+            self.worked.replace(is_timed.then(WorkTime::default));
+            WorkTime::switch_to(self.worked.borrow().clone());
         }
         self.has_been_muted.set(false);
         *standing = (!quotas.is_empty()).then(|| {
@@ -74,24 +74,37 @@ impl Tenant {
         self.standing.borrow().as_ref().is_some_and(|it| it.accounts.iter().any(Option::is_some))
     }
 
-    /// Counts the time in which `work` runs, and not that in which it waits.
+    /// Counts the time in which `work` runs, on this thread and on those that it sends jobs to.
     pub fn timing<F: Future>(&self, mut work: Pin<&mut F>) -> impl Future<Output = F::Output> {
         poll_fn(move |context| {
-            if self.is_timed.get() {
-                self.working_since.set(Some(Instant::now()));
-            }
-            let outcome = work.as_mut().poll(context);
-            if let Some(since) = self.working_since.take() {
-                self.worked.update(|worked| worked + since.elapsed());
-            }
-            outcome
+            let worked = self.worked.borrow().clone();
+            WorkTime::measure(worked, || work.as_mut().poll(context))
         })
+    }
+
+    /// How long the client's earlier connections were told to wait for their request time.
+    pub fn time_owed_ms(&self, now_ms: u64) -> u64 {
+        self.with_account(QuotaKind::Request, |account| account.debt_ms(now_ms)).unwrap_or(0)
+    }
+
+    /// Charges a connection's first produce, or says when to ask again.
+    pub fn admit_first_produce(&self, bytes: usize, now_ms: u64) -> Result<(), u64> {
+        let admit = |account: &Arc<Account>| account.admit_newcomer(now_ms, bytes as u64);
+        self.is_prepaid.set(self.with_account(QuotaKind::Produce, admit).transpose()?.is_some());
+        Ok(())
+    }
+
+    /// A place among the first produces that wait, if one is left.
+    pub fn join_waiters(&self) -> Option<Waiter> {
+        self.with_account(QuotaKind::Produce, Waiter::join).flatten()
     }
 
     /// Charges the time so far and any bytes, and mutes the connection for the longer delay.
     pub fn charge(&self, bytes: Option<(QuotaKind, usize)>, now_ms: u64) -> Option<Delay> {
-        let time = (QuotaKind::Request, self.take_worked().as_nanos() as u64);
-        let amounts = bytes.map(|(kind, bytes)| (kind, bytes as u64)).into_iter().chain([time]);
+        let time = (QuotaKind::Request, self.worked.borrow().as_ref().map_or(0, WorkTime::take_ns));
+        let bytes = bytes
+            .map(|(kind, bytes)| (kind, if self.is_prepaid.take() { 0 } else { bytes as u64 }));
+        let amounts = bytes.into_iter().chain([time]);
         let delays = amounts.filter_map(|(cause, amount)| {
             let millis = self.with_account(cause, |account| account.charge(now_ms, amount))?;
             (millis > 0).then(|| Delay { cause, millis: millis.min(LONGEST_DELAY_MS) })
@@ -102,17 +115,11 @@ impl Tenant {
         Some(delay)
     }
 
-    /// Forgets the time so far.
-    pub fn excuse(&self) {
-        self.take_worked();
-    }
-
     /// The most that one fetch may carry, or `None` for a connection that has not waited its turn.
     /// Connecting anew would otherwise be a way around the wait.
     pub fn fetch_allowance(&self, now_ms: u64) -> Option<usize> {
         let allowance = self.with_account(QuotaKind::Fetch, |account| {
-            (self.has_been_muted.get() || account.charge(now_ms, 0) == 0)
-                .then(|| account.capacity())
+            (self.has_been_muted.get() || account.debt_ms(now_ms) == 0).then(|| account.capacity())
         });
         allowance.unwrap_or(Some(usize::MAX))
     }
@@ -122,14 +129,7 @@ impl Tenant {
         self.muted_until_ms.take()
     }
 
-    fn take_worked(&self) -> Duration {
-        let Some(since) = self.working_since.get() else { return self.worked.take() };
-        let now = Instant::now();
-        self.working_since.set(Some(now));
-        self.worked.take() + (now - since)
-    }
-
-    fn with_account<T>(&self, kind: QuotaKind, work: impl FnOnce(&Account) -> T) -> Option<T> {
-        self.standing.borrow().as_ref()?.accounts[kind as usize].as_deref().map(work)
+    fn with_account<T>(&self, kind: QuotaKind, work: impl FnOnce(&Arc<Account>) -> T) -> Option<T> {
+        self.standing.borrow().as_ref()?.accounts[kind as usize].as_ref().map(work)
     }
 }

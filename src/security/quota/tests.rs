@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::account::{Account, Window};
+use super::account::{Account, MAX_WAITERS, Window};
 use super::ledger::MAX_ACCOUNTS;
 use super::{Ledger, Tenant};
 use crate::config::Config;
@@ -83,6 +83,41 @@ fn any_number_of_connections_get_the_quota_and_one_burst() {
         }
         assert!((110_000_000..111_100_000).contains(&total), "seed {seed}: {total}");
     }
+}
+
+#[test]
+fn connecting_anew_for_each_produce_gets_no_more_and_starves_nobody() {
+    let (mut rig, steady) = (Rig::new(), Tenant::default());
+    rig.limit(("u", ""), 1000.0);
+    let (mut steady_ready_ms, mut totals) = (0, [0, 0]);
+    for now_ms in (0..1_000_000).step_by(10) {
+        rig.now_ms = now_ms;
+        let newcomer = Tenant::default();
+        newcomer.identify(&rig.ledger, &rig.quotas, ("u", "c"), || now_ms);
+        if newcomer.admit_first_produce(1000, now_ms).is_ok() {
+            rig.produce_on(&newcomer, ("u", "c"), 1000);
+            totals[0] += 1000;
+        }
+        if now_ms >= steady_ready_ms {
+            let delay_ms = rig.produce_on(&steady, ("u", "c"), 1000);
+            assert!(delay_ms <= 4000, "{delay_ms} at {now_ms}");
+            steady_ready_ms = now_ms + delay_ms;
+            totals[1] += 1000;
+        }
+    }
+    assert!((1_005_000..1_015_000).contains(&(totals[0] + totals[1])), "{totals:?}");
+    assert!(totals.iter().all(|total| *total > 250_000), "{totals:?}");
+}
+
+#[test]
+fn only_so_many_new_connections_wait() {
+    let (mut rig, tenant) = (Rig::new(), Tenant::default());
+    rig.limit(("u", ""), 1000.0);
+    tenant.identify(&rig.ledger, &rig.quotas, ("u", "c"), || 0);
+    let mut waiters: Vec<_> = std::iter::from_fn(|| tenant.join_waiters()).collect();
+    assert_eq!(waiters.len(), MAX_WAITERS);
+    waiters.pop();
+    assert!(tenant.join_waiters().is_some());
 }
 
 #[test]

@@ -7,4 +7,5 @@ mod server;
 mod tests;
 
 pub use client::{BadServer, Claim};
+pub use scram::variant as scram_variant;
 pub use server::{Authenticator, Exchange, Refused, Step, derive_credentials};

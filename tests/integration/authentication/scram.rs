@@ -4,15 +4,19 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kafka_protocol::ResponseError;
 use kafka_protocol::error::ParseResponseErrorCode;
-use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
+use kafka_protocol::messages::alter_user_scram_credentials_request::{
+    ScramCredentialDeletion, ScramCredentialUpsertion,
+};
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 use kring::config::{Login, Mechanism, Secret};
 use kring::metadata::ScramMechanism;
 use kring::security::sasl::Claim;
+use ring::pbkdf2;
 
 use crate::harness::{Broker, Connection, Port, text};
+use crate::tenants::wire::{upsert, upsertion};
 
 const SETTINGS: [&str; 4] = [
     "sasl.enabled.mechanisms=SCRAM-SHA-256",
@@ -31,9 +35,12 @@ fn start(broker: &mut Broker) -> Port {
 
 /// Whether the login succeeds, and the salt that the broker shows.
 fn log_in(port: &Port, user: &str, password: &str) -> (bool, Vec<u8>) {
+    log_in_on(&mut Connection::open(&port.address()), user, password)
+}
+
+fn log_in_on(connection: &mut Connection, user: &str, password: &str) -> (bool, Vec<u8>) {
     let mechanism = Mechanism::ScramSha256;
     let login = Login { mechanism, user: user.into(), password: Secret::new(password) };
-    let mut connection = Connection::open(&port.address());
     connection.call(1, &SaslHandshakeRequest::default().with_mechanism(text(mechanism.name())));
     let mut send = |message: String| {
         connection.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
@@ -43,6 +50,19 @@ fn log_in(port: &Port, user: &str, password: &str) -> (bool, Vec<u8>) {
     let salt = str::from_utf8(&challenge).unwrap().split(',').find_map(|it| it.strip_prefix("s="));
     let verdict = send(claim.answer(&challenge).unwrap().unwrap());
     (verdict.error_code == 0, STANDARD.decode(salt.unwrap()).unwrap())
+}
+
+fn credential_of(user: &str, password: &str) -> ScramCredentialUpsertion {
+    let (upsertion, mut salted) = (upsertion(user, 1, 4096), [0; 32]);
+    let iterations = 4096.try_into().unwrap();
+    pbkdf2::derive(
+        pbkdf2::PBKDF2_HMAC_SHA256,
+        iterations,
+        &upsertion.salt,
+        password.as_bytes(),
+        &mut salted,
+    );
+    upsertion.with_salted_password(salted.to_vec().into())
 }
 
 fn delete(broker: &Broker, user: &str, mechanism: ScramMechanism) -> Option<ResponseError> {
@@ -77,12 +97,25 @@ fn a_deleted_first_user_stays_deleted() {
     check_the_first_user_is_stored_once(&mut Broker::new(&SETTINGS));
 }
 
+#[test]
+fn deleting_a_user_ends_its_connections() {
+    let mut broker = Broker::new(&SETTINGS);
+    let port = start(&mut broker);
+    let mut connection = Connection::open(&port.address());
+    assert_eq!(upsert(&broker.client(), credential_of("ann", "hunter5")), None);
+    assert!(log_in_on(&mut connection, "ann", "hunter5").0);
+    assert_eq!(upsert(&broker.client(), credential_of("ann", "hunter6")), None);
+    connection.try_metadata(&[]).unwrap();
+
+    assert_eq!(delete(&broker, "ann", ScramMechanism::Sha256), None);
+    assert!(connection.try_metadata(&[]).is_err());
+}
+
 #[cfg(feature = "peers")]
 mod in_a_cluster {
     use super::*;
     use crate::authentication::SCRAM_MODULE;
     use crate::harness::{Cluster, ZooKeeper};
-    use crate::tenants::wire::{upsert, upsertion};
 
     fn cluster(more: &[&str]) -> Cluster {
         let settings = [&SETTINGS[..], &["zookeeper.set.acl=false"], more].concat();

@@ -3,4 +3,6 @@
 mod conformance;
 mod enforcement;
 mod limits;
+mod reconnecting;
+mod request_time;
 pub mod wire;
