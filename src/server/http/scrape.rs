@@ -116,11 +116,14 @@ impl Scrape {
         topics.sort_unstable_by_key(|&(name, traffic)| (Reverse(traffic.total()), name));
         page.counter("topic_bytes_total", "Bytes of records appended and sent, by topic");
         let limit = if shows_names(&self.view.config) { MAX_TOPICS } else { 0 };
+        let omitted = topics.len().saturating_sub(limit);
         for (name, traffic) in topics.into_iter().take(limit) {
             for flow in Flow::ALL.into_iter().filter(|&flow| traffic[flow] > 0) {
                 page.sample(&[("topic", name), ("kind", &flow.name())], traffic[flow]);
             }
         }
+        page.gauge("topics_omitted", "Topics whose bytes are not shown");
+        page.sample(&[], omitted);
     }
 
     fn replication(&self, page: &mut Exposition) {

@@ -40,6 +40,7 @@ fn the_page_and_the_metrics_name_nothing_unless_the_operator_allows_it() {
             !broker.get("/").1.contains("No partition has had traffic")
         });
         wait_for_page(&broker, &["Records behind"]);
+        assert_eq!(broker.metric("kring_topics_omitted", &[]) == 0.0, is_allowed);
         for (path, name) in [
             ("/", "secret-group"),
             ("/metrics", "secret-group"),
