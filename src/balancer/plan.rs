@@ -1,6 +1,6 @@
 //! A plan: Kafka's reassignment file, with extra fields that tie it to the placement it started from.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash32;
@@ -15,6 +15,8 @@ pub struct Plan {
     pub moves: Vec<Move>,
     /// A digest of each topic's placement. Empty in a plan from another tool.
     pub made_for: BTreeMap<String, u32>,
+    /// The brokers that it was asked to empty.
+    pub drained: BTreeSet<BrokerId>,
     /// Its file goes on after it.
     pub has_ignored_text: bool,
 }
@@ -79,13 +81,17 @@ impl Plan {
             return Err(FileError::new("partitions", format!("more than {MAX_REPLICAS} entries")));
         }
         file::check_partitions(&moves, |m| (&m.topic, m.partition, &m.replicas), Move::fault)?;
-        Ok(Self { moves, made_for: document.optional("made_for")?, has_ignored_text })
+        let (made_for, drained) = (document.optional("made_for")?, document.optional("drained")?);
+        Ok(Self { moves, made_for, drained, has_ignored_text })
     }
 
     pub fn to_json(&self) -> String {
         let mut writer = file::Writer::new();
         writer.list("partitions", &self.moves);
         writer.field("made_for", &self.made_for);
+        if !self.drained.is_empty() {
+            writer.field("drained", &self.drained);
+        }
         writer.finish()
     }
 

@@ -35,6 +35,9 @@ pub struct Broker {
     /// It gains nothing, and unless it is drained its partitions stay as they are.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub down: bool,
+    /// The same holds for one that is cordoned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network_in_bytes_per_sec: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

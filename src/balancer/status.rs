@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::steps::PartitionName;
+use crate::ids::BrokerId;
 use crate::metadata::{End, Step};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -12,6 +13,7 @@ pub struct Status {
     pub progress: Option<Progress>,
     /// What continuous mode is doing, if it is on, and the bytes left of its hourly budget.
     pub continuous: Option<(String, u64)>,
+    pub cordoned: Vec<BrokerId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

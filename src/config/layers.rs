@@ -85,7 +85,8 @@ fn usable(overrides: &Overrides, per_broker: bool) -> Values {
     let checked = overrides.iter().filter_map(|(name, value)| {
         let (setting, key) = table().broker_key(name)?;
         let value = key.rule.check(value).ok().filter(|value| !setting.refuses(value))?;
-        let misplaced = per_broker && setting.change == Change::ClusterWide;
+        let misplaced =
+            setting.change == if per_broker { Change::ClusterWide } else { Change::PerBroker };
         (setting.is_dynamic(key) && !misplaced).then_some((key.name, value))
     });
     checked.collect()

@@ -12,7 +12,7 @@ use super::rule::items;
 use super::security::Security;
 use super::table::{Config, ORDERED, table};
 use super::values::{MAX_CPUS, cpu_list};
-use super::{address, authorization, environment, kraft, listeners, zookeeper};
+use super::{address, authorization, cordon, environment, kraft, listeners, zookeeper};
 
 const STANDALONE_NODE_ID: &str = "1";
 const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
@@ -61,7 +61,9 @@ impl Config {
         let layers = Layers { given: values, derived, security, ..Layers::default() };
         check_order(&given, &layers)?;
         check_somebody_may_connect(&given)?;
-        Ok((Self::from_layers(layers), warnings))
+        let config = Self::from_layers(layers);
+        cordon::check(&given, &config)?;
+        Ok((config, warnings))
     }
 }
 

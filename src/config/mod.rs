@@ -5,6 +5,7 @@
 
 mod address;
 mod authorization;
+mod cordon;
 mod describe;
 mod environment;
 mod field;
@@ -29,6 +30,7 @@ mod values;
 mod zookeeper;
 
 pub use address::{Address, Listener};
+pub use cordon::Cordon;
 pub use describe::{Described, Synonym};
 pub use layers::{Overrides, Source};
 pub use overrides::{

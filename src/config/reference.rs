@@ -37,6 +37,7 @@ fn served_row(setting: &Setting) -> String {
     let change = match (setting.change, setting.topic_key) {
         (Change::Dynamic, None) => " Dynamic.",
         (Change::ClusterWide, _) => " Dynamic for the whole cluster, but not for one broker.",
+        (Change::PerBroker, _) => " Dynamic for one broker.",
         _ => "",
     };
     let allowed = setting.first_key().rule.allowed().replace("a whole number from ", "");

@@ -42,6 +42,7 @@ pub enum Class {
 pub enum Change {
     Restart,
     ClusterWide,
+    PerBroker,
     Dynamic,
 }
 

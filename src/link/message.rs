@@ -9,6 +9,7 @@ use super::{
     BrokerToken, Command, DeletedAcls, LoadReport, NotMeasured, Outcome, Overview, PlanOrder,
 };
 use crate::balancer::status::Status;
+use crate::config::Cordon;
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
     ProducerId,
@@ -80,6 +81,10 @@ pub enum Request {
     AcceptLoss {
         topic: Option<String>,
     },
+    Cordon {
+        broker: BrokerId,
+        is_cordoned: bool,
+    },
 }
 
 impl Call {
@@ -108,7 +113,7 @@ impl Request {
             // Only the controller's own plans are kept to the size that its rounds can store.
             Self::Plan(PlanOrder::Start(plan)) => !plan.is_automatic,
             Self::Plan(PlanOrder::Cancel { .. }) | Self::PlanStatus | Self::Snapshot => true,
-            Self::AcceptLoss { .. } => true,
+            Self::AcceptLoss { .. } | Self::Cordon { .. } => true,
             _ => false,
         }
     }
@@ -122,6 +127,7 @@ pub struct Registrant {
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
     pub min_insync_replicas: usize,
+    pub cordon: Cordon,
     pub recovery: RecoveryReport,
     /// From its `kring.scram.first.*`.
     pub first_user: Option<(Arc<str>, UserCredentials)>,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Acls, Balancing, Credentials, History, Loss, Quotas, Revision};
+use crate::config::Cordon;
 use crate::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, DirectoryId, LeaderEpoch, PartitionEpoch,
     PartitionId, ProducerId, TopicId,
@@ -58,6 +59,8 @@ pub struct Broker {
     /// Those that were online when it registered. Format version 1 has none.
     #[serde(default)]
     pub directories: Vec<DirectoryId>,
+    #[serde(default)]
+    pub cordon: Cordon,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +140,11 @@ impl Image {
     /// Whether a broker may take a role: lead, or join an ISR.
     pub fn is_active(&self, broker: BrokerId) -> bool {
         self.brokers.get(&broker).is_some_and(|broker| !broker.fenced && !broker.stopping)
+    }
+
+    /// Whether all log directories of a registered broker are cordoned.
+    pub fn is_cordoned(&self, id: BrokerId) -> bool {
+        self.brokers.get(&id).is_some_and(|it| it.cordon.is_total(self.broker_overrides.get(&id)))
     }
 
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {

@@ -19,6 +19,7 @@ pub struct DiskLoads(Vec<DiskLoad>);
 #[derive(Clone, Default)]
 struct DiskLoad {
     is_offline: bool,
+    is_cordoned: bool,
     partitions: u64,
     space: Space,
     traffic_steps: u64,
@@ -46,6 +47,10 @@ impl DiskLoads {
         }
     }
 
+    pub fn set_cordoned(&mut self, is_cordoned: impl Fn(usize) -> bool) {
+        self.0.iter_mut().enumerate().for_each(|(place, it)| it.is_cordoned = is_cordoned(place));
+    }
+
     /// `siblings` has the number of the topic's replicas in each directory.
     pub fn choose(&self, preferred: Option<usize>, siblings: &[u64]) -> Option<usize> {
         let online = || self.0.iter().enumerate().filter(|(_, load)| !load.is_offline);
@@ -56,6 +61,8 @@ impl DiskLoads {
             let per_space =
                 |count| count * COMMON_MULTIPLE / free_bytes.div_ceil(step_bytes).max(1);
             (
+                // A replica that is assigned here must go somewhere.
+                load.is_cordoned,
                 preferred != Some(place),
                 free_bytes < total_bytes / NEARLY_FULL,
                 per_space(siblings[place]),

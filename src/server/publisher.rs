@@ -209,6 +209,7 @@ impl Publisher {
     /// A topic whose metadata and defaults are unchanged keeps its `Arc`, so the shards skip it.
     fn next_view(&self, former: &View, image: Arc<Image>, own_epoch: Option<BrokerEpoch>) -> View {
         let config = self.config_under(former, &image);
+        self.0.placement.borrow_mut().disks.set_cordoned(|place| config.is_cordoned(place));
         let same_config = Arc::ptr_eq(&config, &former.config);
         let view_of = |topic: &Arc<Topic>| match former.topics.get(&topic.id) {
             Some(known) if same_config && Arc::ptr_eq(&known.topic, topic) => Arc::clone(known),

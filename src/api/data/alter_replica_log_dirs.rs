@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 };
 
 use crate::api::{Context, Handler, code_of};
+use crate::config::Config;
 use crate::metadata::check_topic_name;
 use crate::runtime;
 use crate::shard::Services;
@@ -26,7 +27,7 @@ impl Handler for AlterReplicaLogDirsRequest {
 
     async fn handle(self, context: &Context) -> AlterReplicaLogDirsResponse {
         let (services, view) = (&context.shard.services, &context.shard.view());
-        let topics = destinations(self, services);
+        let topics = destinations(self, services, &view.config);
         let requests = topics.iter().flat_map(|(name, partitions)| {
             partitions.iter().map(move |(&index, &destination)| {
                 let directory = destination?;
@@ -67,6 +68,7 @@ impl Handler for AlterReplicaLogDirsRequest {
 fn destinations(
     request: AlterReplicaLogDirsRequest,
     services: &Services,
+    config: &Config,
 ) -> BTreeMap<TopicName, BTreeMap<i32, Destination>> {
     let (mut topics, known) = (BTreeMap::<_, BTreeMap<_, _>>::new(), &services.log_directories);
     for wanted in request.dirs {
@@ -74,6 +76,9 @@ fn destinations(
         let destination = match place {
             None => Err(ResponseError::LogDirNotFound),
             Some(place) if known[place].is_offline() => Err(ResponseError::KafkaStorageError),
+            Some(place) if config.is_cordoned(place) => {
+                Err(ResponseError::InvalidReplicaAssignment)
+            }
             Some(place) => Ok(place),
         };
         for topic in wanted.topics.into_iter().filter(|topic| !topic.partitions.is_empty()) {

@@ -76,7 +76,7 @@ pub enum RequestError {
     UnknownBroker(BrokerId),
     #[error("there is no topic {0:?} to exclude")]
     UnknownTopic(String),
-    #[error("every broker is drained or down")]
+    #[error("every broker is drained, cordoned or down")]
     NoBrokers,
 }
 
@@ -96,7 +96,7 @@ impl Request {
 }
 
 impl Snapshot {
-    /// `1 - min/max` of load over capacity, among the brokers that are neither drained nor down.
+    /// `1 - min/max` of load over capacity, among the brokers that take replicas.
     /// Window 0 is the longest.
     pub fn imbalance(&self, goal: Goal, window: usize) -> Result<f64, FileError> {
         self.validate()?;
@@ -107,6 +107,12 @@ impl Snapshot {
 }
 
 pub fn plan(snapshot: &Snapshot, request: &Request) -> Result<Outcome, RequestError> {
+    let mut outcome = search(snapshot, request)?;
+    outcome.plan.drained.clone_from(&request.drain);
+    Ok(outcome)
+}
+
+fn search(snapshot: &Snapshot, request: &Request) -> Result<Outcome, RequestError> {
     snapshot.validate()?;
     request.validate(snapshot)?;
     let model = Model::new(snapshot, request);

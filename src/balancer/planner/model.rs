@@ -165,7 +165,7 @@ fn nodes(snapshot: &Snapshot, request: &Request) -> Vec<Node> {
         let drained = broker.drained || request.drain.contains(&broker.id);
         Node {
             rack: brokers.iter().position(|other| other.rack == broker.rack).unwrap_or(index),
-            open: !drained && !broker.down,
+            open: !drained && !broker.down && !broker.cordoned,
             drained,
             room_bytes: broker
                 .disk_bytes

@@ -90,10 +90,13 @@ impl Outcome {
             before: Spread::new(model, axis, axis.sum(&homes)),
             after: Spread::new(model, axis, axis.sum(&end.hosts)),
         });
-        let notes = model.nodes.iter().map(|node| match (node.open, node.drained) {
-            (true, _) => "",
-            (_, true) => "  drained",
-            _ => "  down",
+        let notes = model.nodes.iter().zip(&snapshot.brokers).map(|(node, broker)| {
+            match (node.open, node.drained, broker.down) {
+                (true, ..) => "",
+                (_, true, _) => "  drained",
+                (.., true) => "  down",
+                _ => "  cordoned",
+            }
         });
         Self {
             plan: Plan { moves, made_for: digests(placed), ..Plan::default() },

@@ -11,7 +11,7 @@ use super::admin::{Access, Admin};
 use super::bar::{Bar, say};
 use super::log_dirs::Destinations;
 use super::plan::Wishes;
-use super::{Fallible, kafka, snapshot, status};
+use super::{Fallible, cordon, kafka, snapshot, status};
 use crate::balancer::status::Progress;
 use crate::balancer::steps::{PartitionName, steps_of};
 use crate::balancer::{Plan, Snapshot};
@@ -60,11 +60,12 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         }
     };
     let steps = steps_of(&plan, &now, args.throttle)?;
-    if steps.is_empty() {
-        say("Nothing to move.");
-        return Ok(());
+    cordon::cordon(&mut admin, &plan.drained, &args.bootstrap_server)?;
+    match steps.is_empty() {
+        true => say("Nothing to move."),
+        false => carry_out(&mut admin, &plan, steps, &now, args.throttle)?,
     }
-    carry_out(&mut admin, &plan, steps, &now, args.throttle)
+    cordon::report_remaining(&mut admin, &plan.drained)
 }
 
 fn carry_out(

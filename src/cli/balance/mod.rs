@@ -4,6 +4,7 @@ mod admin;
 mod apply;
 mod bar;
 mod cancel;
+mod cordon;
 mod estimate;
 mod kafka;
 mod log_dirs;
@@ -33,6 +34,8 @@ pub enum Command {
     Status(status::Args),
     /// Ends the running plan; what it has moved stays moved
     Cancel(status::Args),
+    /// Lets a broker that was drained take replicas again
+    Uncordon(cordon::Args),
 }
 
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
@@ -42,6 +45,7 @@ pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Apply(args) => apply::run(args),
         Command::Status(args) => status::run(args),
         Command::Cancel(args) => cancel::run(args),
+        Command::Uncordon(args) => cordon::uncordon(args),
     }
 }
 

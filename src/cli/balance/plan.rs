@@ -54,7 +54,7 @@ pub struct Wishes {
     #[arg(long, value_name = "N")]
     max_bytes: Option<u64>,
 
-    /// Move every replica off this broker
+    /// Move every replica off this broker; applying the plan also cordons it
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     drain: Vec<i32>,
 

@@ -45,7 +45,10 @@ pub fn summary(progress: &Progress) -> String {
     let copied = Bytes(progress.copied_bytes);
     let skipped = match progress.skipped {
         0 => String::new(),
-        count => format!(", {count} skipped because their partitions were deleted or reassigned"),
+        count => format!(
+            ", {count} skipped because their partitions were deleted or reassigned, or their \
+             receivers cordoned"
+        ),
     };
     format!("The plan {state}: {done} of {steps} moves done, {copied} copied{skipped}.")
 }
@@ -63,6 +66,9 @@ fn describe(status: Status) -> Vec<String> {
     if let Some((note, left)) = status.continuous {
         let left = Bytes(left);
         lines.push(format!("Continuous mode: {note}. {left} of its hourly budget is left."));
+    }
+    if !status.cordoned.is_empty() {
+        lines.push(format!("Cordoned brokers: {}", list(&status.cordoned)));
     }
     lines
 }

@@ -41,6 +41,7 @@ use std::sync::LazyLock;
 
 use super::address::{ADDRESS_OR_EMPTY, Address, LISTENERS, Listener, ZOOKEEPER_SERVERS};
 use super::authorization::{AUTHORIZER, SuperUsers};
+use super::cordon::{CORDONED, Cordon};
 use super::field::{Field, Hidden, reads_as};
 use super::layers::Layers;
 use super::listeners::PROTOCOL_MAP;

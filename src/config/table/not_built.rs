@@ -80,7 +80,6 @@ fn features() -> Vec<(&'static str, Vec<Setting>)> {
                     .default("9"),
             ],
         ),
-        ("Every log directory takes new partitions.", vec![broker("cordoned.log.dirs", LIST)]),
         (
             "Transactions cannot take part in an outside two-phase commit.",
             vec![broker("transaction.two.phase.commit.enable", BOOLEAN).default("false")],

@@ -6,6 +6,9 @@ area! { server, "The broker",
     node_id: BrokerId = broker("node.id", int(-1..)).or("broker.id");
     /// Where the partitions are kept. Without a file, `./kring-data`.
     log_dirs: Vec<PathBuf> = broker("log.dirs", DIRECTORIES).or("log.dir").default("/tmp/kafka-logs");
+    /// The log directories that get no new replicas. With all of them, the broker is
+    /// [cordoned](balancer.md#draining-a-broker).
+    cordoned_log_dirs: Vec<PathBuf> = broker(Cordon::KEY, CORDONED).default("").change(Change::PerBroker);
     /// The bytes a second that are copied between this broker's log directories, for all moves
     /// together.
     log_dir_move_bytes_per_second: i64 = broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0..))

@@ -28,7 +28,7 @@ use tracing::warn;
 use self::node::{Node, Route, Target};
 use super::handle::Queues;
 use super::{ControlError, ControlHandle};
-use crate::config::Config;
+use crate::config::{Config, Cordon};
 use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId};
 use crate::link::{Load, Registrant, Reply, Request};
 use crate::metadata::zookeeper::{BrokerNode, Session};
@@ -262,6 +262,7 @@ async fn register(node: &Node, registration: Registration) -> Result<(), Control
         endpoints: registration.endpoints,
         rack: node.config.broker_rack.clone(),
         min_insync_replicas: minimum as usize,
+        cordon: Cordon::of(&node.config),
         recovery: registration.recovery,
         first_user,
     };

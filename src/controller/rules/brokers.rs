@@ -41,7 +41,8 @@ impl Draft<'_> {
         let directories = registrant.recovery.directories.iter().map(|it| it.id).collect();
         // The epoch is stored after the verdicts. Until then the broker takes no role, and a
         // controller that finds only some of them stored is asked again.
-        let Registrant { endpoints, rack, min_insync_replicas, first_user, .. } = registrant;
+        let Registrant { endpoints, rack, min_insync_replicas, cordon, first_user, .. } =
+            registrant;
         if let Some((user, credentials)) = first_user {
             self.create_first_user(user, credentials);
         }
@@ -53,6 +54,7 @@ impl Draft<'_> {
             stopping: false,
             min_insync_replicas,
             directories,
+            cordon,
         };
         self.push_setting(Change::Broker { id, broker });
         self.registering = None;
@@ -123,6 +125,7 @@ impl Draft<'_> {
         registrant.id.0 >= 0
             && (brokers.len() < MAX_BROKERS || brokers.contains_key(&registrant.id))
             && registrant.recovery.directories.len() <= MAX_LOG_DIRECTORIES
+            && registrant.cordon.log_dir_count() <= MAX_LOG_DIRECTORIES
             && text.is_ok_and(|text| text.len() <= MAX_BROKER_TEXT_BYTES)
     }
 

@@ -70,6 +70,7 @@ impl<'a> Draft<'a> {
             },
             Request::Plan(order) => self.obey(order),
             Request::AcceptLoss { topic } => self.accept_losses(topic.as_deref()),
+            Request::Cordon { broker, is_cordoned } => self.cordon(broker, is_cordoned),
             Request::Poll { .. } | Request::LatestVersion => unreachable!("the feed answers these"),
             // The driver answers these, unless they are meant for a later controller.
             Request::Load(_) | Request::Snapshot | Request::PlanStatus | Request::Overview => {

@@ -163,6 +163,8 @@ impl Draft<'_> {
             format!("cannot move: {refusal}")
         } else if let Some(broker) = step.receivers().find(|id| !self.image.is_active(*id)) {
             format!("cannot move to broker {broker}, which is down")
+        } else if let Some(broker) = step.receivers().find(|id| self.image.is_cordoned(*id)) {
+            format!("cannot move to broker {broker}, which is cordoned")
         } else {
             return Ok(step.known_as(id));
         };

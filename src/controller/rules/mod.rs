@@ -7,6 +7,7 @@ mod admin;
 mod brokers;
 mod claim;
 mod controller;
+mod cordon;
 mod damage;
 mod draft;
 mod election;

@@ -34,6 +34,8 @@ impl Draft<'_> {
         room: &mut Room,
     ) -> Outcome {
         self.check_replicas(&target)?;
+        let present = self.image.partition(id).map_or(&[][..], |state| &state.replicas);
+        self.check_uncordoned(without(&target, present))?;
         let started = self.edit(id, |edit| {
             let (from, to) = (edit.state.replicas.len() - edit.state.removing.len(), target.len());
             if from != to && !may_resize {

@@ -43,15 +43,17 @@ impl<'a> Placement<'a> {
         factor: usize,
         drained: &[BrokerId],
     ) -> Result<Self, Refusal> {
-        let sites = image.brokers.iter().map(|(id, broker)| (*id, broker.rack.as_deref()));
+        let open = image.brokers.iter().filter(|(id, _)| !image.is_cordoned(**id));
+        let sites = open.map(|(id, broker)| (*id, broker.rack.as_deref()));
         let (active, absent): (Vec<_>, Vec<_>) = sites.partition(|(id, _)| image.is_active(*id));
+        let usable = active.len() + absent.len();
         let obstacle = if active.is_empty() {
-            "All brokers are currently fenced.".into()
-        } else if factor > image.brokers.len() {
+            "All brokers are currently fenced, or have all their log directories cordoned.".into()
+        } else if factor > usable {
             format!(
-                "The target replication factor of {factor} cannot be reached because only {} \
-                 broker(s) are registered.",
-                image.brokers.len()
+                "The target replication factor of {factor} cannot be reached because only \
+                 {usable} broker(s) are registered or some brokers have all their log directories \
+                 cordoned."
             )
         } else {
             let seed = topic.0.as_u128() as u32 as usize;

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 
 use super::draft::Draft;
 use super::policy;
-use crate::config::{self, Config, InvalidOverride};
+use crate::config::{self, Config, Cordon, InvalidOverride};
 use crate::ids::{BrokerId, PartitionId};
 use crate::link::{Alteration, Operation, Outcome, Refusal, SettingsOf};
 use crate::metadata::{Change, Image, Origin, Overrides, PartitionState, Resource};
@@ -92,6 +92,7 @@ impl Draft<'_> {
             Resource::Topic(_) => check_topic_settings(self.config, &overrides)?,
             _ => check_size(&overrides)?,
         }
+        self.check_cordon_setting(of, &overrides)?;
         let current = self.image.overrides(of);
         if current.map_or(!overrides.is_empty(), |current| *current != overrides) {
             self.push_setting(Change::Overrides { resource: of, overrides, origin });
@@ -145,7 +146,8 @@ impl Draft<'_> {
                 self.config.with_dynamic(&self.image.default_broker_overrides, &Overrides::new());
             let all =
                 if is_topic { config.describe_topic(overrides) } else { config.describe_broker() };
-            all.into_iter().find(|setting| setting.name == key)?.value
+            // The controller's cordon says nothing about another broker's.
+            all.into_iter().find(|setting| setting.name == key && key != Cordon::KEY)?.value
         };
         Ok(overrides.get(key).cloned().or_else(inherited).unwrap_or_default())
     }

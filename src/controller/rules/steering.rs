@@ -97,7 +97,9 @@ impl Steering {
             (note.to_owned(), bytes_left(&image.balancing, settings, now_ms))
         });
         let progress = image.balancing.run.as_ref().map(|run| progress(run, image, loads));
-        Status { progress, continuous }
+        let brokers = image.brokers.keys().copied();
+        let cordoned = brokers.filter(|id| image.is_cordoned(*id)).collect();
+        Status { progress, continuous, cordoned }
     }
 
     fn pace(&mut self, situation: &Situation, run: &Run) -> Option<PlanOrder> {

@@ -209,6 +209,7 @@ impl Draft<'_> {
     ) -> Result<Assignments, Refusal> {
         for (index, replicas) in (first_index..).zip(&assignments) {
             self.check_replicas(replicas)?;
+            self.check_uncordoned(replicas.iter().copied())?;
             if replicas.len() != factor {
                 return Err(bad_assignment(format!(
                     "The manual partition assignment includes a partition with {} replica(s), but \

@@ -8,6 +8,7 @@ mod api_versions;
 mod config_resources;
 mod configs;
 mod connections;
+mod cordoning;
 mod create_topics;
 mod delete_records;
 mod delete_topics;

@@ -167,7 +167,7 @@ fn an_impossible_request_is_refused() {
     assert!(refusal(Request { target: f64::NAN, ..Request::default() }).contains("below 1"));
     assert!(refusal(levelling("disk,disk")).contains("only once"));
     assert_eq!(refusal(draining(&[7])), "there is no broker 7 to drain");
-    assert_eq!(refusal(draining(&[0, 1])), "every broker is drained or down");
+    assert_eq!(refusal(draining(&[0, 1])), "every broker is drained, cordoned or down");
 }
 
 #[test]

@@ -20,14 +20,18 @@ impl Loads {
         image: &Image,
         drained: &[BrokerId],
     ) -> Result<Snapshot, NotMeasured> {
-        let holders = image.partitions().flat_map(|(_, state)| &state.replicas);
+        let mut holders = BTreeSet::<&BrokerId>::new();
+        holders.extend(image.partitions().flat_map(|(_, state)| &state.replicas));
         let active = image.brokers.keys().filter(|id| image.is_active(**id));
         let mut listed = BTreeSet::new();
-        listed.extend(holders.chain(active).copied());
+        listed.extend(holders.iter().copied().chain(active).copied());
         let mut brokers = Vec::new();
         for id in listed {
             let rack = image.brokers.get(&id).and_then(|stored| stored.rack.clone());
-            let broker = Broker { id, rack, drained: drained.contains(&id), ..Broker::default() };
+            let cordoned = image.is_cordoned(id);
+            // An empty one will hold nothing, so its rack must not count for the spread either.
+            let drained = drained.contains(&id) || cordoned && !holders.contains(&id);
+            let broker = Broker { id, rack, drained, cordoned, ..Broker::default() };
             brokers.push(match image.is_active(id) {
                 true => self.with_capacity(now, broker)?,
                 false => Broker { down: true, ..broker },

@@ -180,6 +180,7 @@ impl Scenario {
             endpoints: Vec::new(),
             rack: None,
             min_insync_replicas: 1,
+            cordon: Default::default(),
             recovery: RecoveryReport {
                 shutdown,
                 has_forgotten_store: false,

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod continuous;
+mod draining;
 mod plans;
 mod watching;
 

@@ -160,6 +160,7 @@ impl Process {
             endpoints: Vec::new(),
             rack: None,
             min_insync_replicas: 1,
+            cordon: Default::default(),
             recovery: self.recovery.clone(),
             first_user: None,
         };
