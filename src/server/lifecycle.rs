@@ -147,7 +147,7 @@ impl Broker {
             disk,
             workers: Pool::start("worker", WORKER_THREADS)?,
             handshakes: Pool::start_in_background("handshake", WORKER_THREADS)?,
-            authenticator: Authenticator::new(control.cluster_id().to_string(), config.security()),
+            authenticator: Authenticator::new(control.secret().salt_seed(), config.security()),
             log_directories: directories
                 .paths()
                 .iter()

@@ -115,6 +115,7 @@ fn deleting_a_user_ends_its_connections() {
 mod in_a_cluster {
     use super::*;
     use crate::authentication::SCRAM_MODULE;
+    use crate::control::tree::Tree;
     use crate::harness::{Cluster, ZooKeeper};
 
     fn cluster(more: &[&str]) -> Cluster {
@@ -132,6 +133,23 @@ mod in_a_cluster {
         let mut cluster = cluster(&[]);
         let ports = [(); 2].map(|()| start(cluster.add_broker()));
         assert_eq!(log_in(&ports[0], "nobody", "guess"), log_in(&ports[1], "nobody", "guess"));
+    }
+
+    #[test]
+    fn an_unknown_users_salt_follows_the_secret_and_not_the_clusters_id() {
+        let mut cluster = cluster(&[]);
+        let connect = cluster.zookeeper_connect.clone();
+        let broker = cluster.add_broker();
+        let port = start(broker);
+        let mut restart = || {
+            broker.restart();
+            (broker.client().metadata(&[]).cluster_id, log_in(&port, "nobody", "guess").1)
+        };
+        let before = restart();
+        assert_eq!(restart(), before);
+        Tree::at(&connect).delete("/kring/secret");
+        let after = restart();
+        assert!(after.0 == before.0 && after.1 != before.1, "{before:?} {after:?}");
     }
 
     #[test]
