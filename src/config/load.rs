@@ -16,6 +16,8 @@ use super::{address, authorization, cordon, environment, kraft, listeners, zooke
 
 const STANDALONE_NODE_ID: &str = "1";
 const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
+pub(super) const TEMPORARY: &str = "log.dirs is not set, so the data is kept in /tmp/kafka-logs, \
+    which a reboot or the system's cleaning of /tmp may delete";
 
 impl Config {
     /// Like [`Self::load_in`] an empty environment.
@@ -50,7 +52,7 @@ impl Config {
         zookeeper::check(&given)?;
         derived.extend([("node.id", node_id.clone()), ("broker.id", node_id)]);
         let layout = listeners::derive(&given, file.is_some(), &mut derived)?;
-        derive_directories(&given, file.is_some(), &mut derived, &mut warnings)?;
+        derive_directories(&given, file, &mut derived, &mut warnings)?;
         authorization::warn_if_unused(&given, &mut warnings);
         derive_cpus(&given, &mut derived);
         derive_mode(&given, &mut derived);
@@ -85,7 +87,7 @@ fn node_id(given: &Given) -> Result<String, ConfigError> {
 
 fn derive_directories(
     given: &Given,
-    has_file: bool,
+    file: Option<&Path>,
     derived: &mut Values,
     warnings: &mut Vec<Warning>,
 ) -> Result<(), ConfigError> {
@@ -96,8 +98,9 @@ fn derive_directories(
         warnings.push(single.place.warning(message));
     }
     let Some(entry) = given.get("log.dirs").or(given.get("log.dir")) else {
-        if !has_file {
-            derived.insert("log.dirs", DIRECTORY_WITHOUT_FILE.to_owned());
+        match file {
+            Some(file) => warnings.push(Place::Line(file.into(), 1).warning(TEMPORARY.to_owned())),
+            None => _ = derived.insert("log.dirs", DIRECTORY_WITHOUT_FILE.to_owned()),
         }
         return Ok(());
     };

@@ -34,7 +34,7 @@ pub use cordon::Cordon;
 pub use describe::{Described, Synonym};
 pub use layers::{Overrides, Source};
 pub use overrides::{
-    InvalidOverride, is_broker_list, is_topic_list, validate_broker_override,
+    InvalidOverride, ineffective_override, is_broker_list, is_topic_list, validate_broker_override,
     validate_topic_override,
 };
 pub use problem::{ConfigError, Warning};

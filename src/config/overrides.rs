@@ -48,6 +48,12 @@ fn validate(setting: &Setting, key: &Key, value: &str) -> Result<(), InvalidOver
     if setting.refuses_at_run_time(&checked) { Err(invalid(setting.description)) } else { Ok(()) }
 }
 
+/// Why a topic's or broker's key that was accepted at run time has no effect, if it has none.
+pub fn ineffective_override(key: &str) -> Option<&'static str> {
+    let setting = table().topic_key(key).or_else(|| Some(table().broker_key(key)?.0))?;
+    setting.is_harmless.then_some(setting.description)
+}
+
 /// Whether APPEND and SUBTRACT apply to this topic key.
 pub fn is_topic_list(key: &str) -> bool {
     table().topic_key(key).is_some_and(|setting| setting.first_key().rule.kind() == Kind::List)

@@ -20,7 +20,7 @@ fn topic_keys() -> Vec<(Setting, &'static str)> {
                 .or("log.segment.delete.delay.ms")
                 .default("60000")
                 .harmless(),
-            "A deleted segment stays readable for exactly as long as a fetch holds it, so any delay is accepted.",
+            "A deleted segment's file goes as soon as no fetch holds it.",
         ),
         (
             topic("preallocate", BOOLEAN).or("log.preallocate").default("false"),

@@ -4,7 +4,8 @@ area! { server, "The broker",
     /// This broker's id. A cluster needs it set, to a number that no other broker has;
     /// standalone it is 1.
     node_id: BrokerId = broker("node.id", int(-1..)).or("broker.id");
-    /// Where the partitions are kept. Without a file, `./kring-data`.
+    /// Where the partitions are kept. A file that does not set it gets a warning.
+    /// Without a file, `./kring-data`.
     log_dirs: Vec<PathBuf> = broker("log.dirs", DIRECTORIES).or("log.dir").default("/tmp/kafka-logs");
     /// The log directories that get no new replicas. With all of them, the broker is
     /// [cordoned](balancer.md#draining-a-broker).

@@ -15,7 +15,7 @@ fn load_in(variables: &[(&str, &str)]) -> Result<(Config, Vec<String>), String> 
 #[test]
 fn a_variable_wins_over_the_file_and_yields_to_the_command_line() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
-    file.write_all(b"num.partitions=2\nbroker.rack=file\nnode.id=5").unwrap();
+    file.write_all(b"num.partitions=2\nbroker.rack=file\nnode.id=5\nlog.dirs=a").unwrap();
     let variables = [("KAFKA_NUM_PARTITIONS", " 3"), ("KAFKA_BROKER_RACK", "variable")];
     let variables = variables.map(|(name, value)| (name.into(), value.into()));
     let (config, warnings) =

@@ -17,7 +17,9 @@ fn try_load(text: &str, overrides: &[&str]) -> Result<(Config, Vec<String>), Str
     let anonymous = |message: String| message.replace(&format!("{}, ", file.path().display()), "");
     match Config::load(Some(file.path()), &overrides) {
         Ok((config, warnings)) => {
-            Ok((config, warnings.iter().map(Warning::to_string).map(anonymous).collect()))
+            let warnings = warnings.iter().map(Warning::to_string).map(anonymous);
+            // Few of these files set log.dirs.
+            Ok((config, warnings.filter(|it| !it.ends_with(load::TEMPORARY)).collect()))
         }
         Err(error) => Err(anonymous(error.to_string())),
     }

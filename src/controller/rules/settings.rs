@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
+use tracing::warn;
 
 use super::draft::Draft;
 use super::policy;
@@ -95,6 +96,7 @@ impl Draft<'_> {
         self.check_cordon_setting(of, &overrides)?;
         let current = self.image.overrides(of);
         if current.map_or(!overrides.is_empty(), |current| *current != overrides) {
+            warn_of_ineffective(current, &overrides);
             self.push_setting(Change::Overrides { resource: of, overrides, origin });
         }
         Ok(None)
@@ -163,6 +165,17 @@ pub(super) fn check_topic_settings(config: &Config, overrides: &Overrides) -> Re
     }
     check_size(overrides)?;
     config.validate_topic(overrides).map_err(invalid_config)
+}
+
+/// A reply has no room for a warning, so it goes to the controller's log.
+pub(super) fn warn_of_ineffective(old: Option<&Overrides>, new: &Overrides) {
+    for (key, value) in
+        new.iter().filter(|(key, value)| old.and_then(|it| it.get(*key)) != Some(value))
+    {
+        if let Some(reason) = config::ineffective_override(key) {
+            warn!("{key}={} has no effect. {reason}", value.trim());
+        }
+    }
 }
 
 fn check_setting(resource: Resource, key: &str, value: &str) -> Result<(), Refusal> {

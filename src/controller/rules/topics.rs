@@ -9,7 +9,7 @@ use tracing::debug;
 use super::admin::Room;
 use super::draft::Draft;
 use super::placement::{Placement, Preferences};
-use super::settings::check_topic_settings;
+use super::settings::{check_topic_settings, warn_of_ineffective};
 use crate::ids::{BrokerId, PartitionId, TopicId};
 use crate::link::{NewTopic, Outcome, Refusal, TopicKey, TopicSummary};
 use crate::metadata::{Change, PartitionState, Topic, assignment_bytes, check_topic_name};
@@ -33,6 +33,7 @@ impl Draft<'_> {
         room.take(&self.image, new.id, replicas.len(), bytes_of(&replicas))?;
 
         let NewTopic { id, name, overrides, .. } = new;
+        warn_of_ineffective(None, &overrides);
         debug!(topic = name, %id, partitions = replicas.len(), "creating a topic");
         self.push(Change::CreateTopic { id, name: name.into(), overrides, replicas });
         self.give_first_states(id, 0);

@@ -58,6 +58,20 @@ fn a_file_for_one_kraft_node_passes_with_warnings_and_keeps_its_secret() {
 }
 
 #[test]
+fn a_file_that_leaves_the_data_in_tmp_gets_a_warning() {
+    let finished = check("node.id=4", &["server.properties"]);
+    assert_prints(&finished, &["log.dirs=/tmp/kafka-logs"]);
+    assert!(finished.stderr.contains("log.dirs is not set"), "{}", finished.stderr);
+    assert_eq!(check("log.dir=data", &["server.properties"]).stderr, "");
+}
+
+#[test]
+fn a_misspelt_directory_is_not_taken_for_cordoned() {
+    let finished = check("log.dirs=one,two\ncordoned.log.dirs=one/,tow", &["server.properties"]);
+    assert_refuses(&finished, "cordoned.log.dirs names tow, which log.dirs lacks");
+}
+
+#[test]
 fn every_way_of_saving_a_file_gives_the_same_settings() {
     let expected = check(SINGLE_NODE, &["server.properties"]);
     assert_prints(&expected, &["node.id=4"]);

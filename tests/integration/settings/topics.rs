@@ -1,6 +1,7 @@
 //! Topic settings, against the list in Kafka's own LogConfig.
 
-use crate::harness::{Batch, Broker, Codec};
+use crate::conformance::steps::{SET, TOPIC_RESOURCE, alter_request};
+use crate::harness::{Batch, Broker, Codec, eventually};
 
 #[cfg(feature = "peers")]
 #[test]
@@ -74,5 +75,17 @@ fn the_broker_compresses_at_the_topics_level() {
             broker.connect().logs(&topic, 0)[0].1.partition_size
         });
         assert!(thorough < fast * 9 / 10, "{codec:?}: {thorough} and {fast} bytes");
+    }
+}
+
+#[test]
+fn a_delay_for_deleting_files_is_not_accepted_in_silence() {
+    let broker = Broker::start(&[]);
+    let topic = broker.client().new_topic(1, &["file.delete.delay.ms=5"]);
+    let alteration = [(SET, "file.delete.delay.ms", Some("6"))];
+    broker.connect().call(1, &alter_request(TOPIC_RESOURCE, &topic.name, &alteration));
+    for value in [5, 6] {
+        let warning = format!("file.delete.delay.ms={value} has no effect");
+        eventually(&warning, || broker.log().contains(&warning));
     }
 }
