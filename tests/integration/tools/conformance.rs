@@ -17,6 +17,7 @@ const SETTINGS: &[&str] = &[
     "max.request.partition.size.limit=4",
     "offsets.topic.num.partitions=2",
     "transaction.state.log.num.partitions=2",
+    "zookeeper.set.acl=false",
 ];
 
 #[test]
