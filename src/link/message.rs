@@ -151,7 +151,10 @@ pub enum Condition {
     /// It was damaged, and is ready to be copied anew.
     Emptied,
     /// It has committed records that its leader lacks.
-    AheadOfLeader,
+    AheadOfLeader {
+        /// The leader has committed records of its own in their place.
+        conflicts: bool,
+    },
 }
 
 /// A replica's position, taken while its partition had no leader in `leader_epoch`.
@@ -182,7 +185,6 @@ pub enum Reply {
     /// One for each proposal, in order.
     Isr(Vec<IsrAnswer>),
     ProducerIds {
-        version: ImageVersion,
         first: ProducerId,
         count: i64,
     },
@@ -219,8 +221,7 @@ impl Reply {
             Self::Done(version)
             | Self::Admin { version, .. }
             | Self::AclsDeleted { version, .. }
-            | Self::LossesAccepted { version, .. }
-            | Self::ProducerIds { version, .. } => Some(version),
+            | Self::LossesAccepted { version, .. } => Some(version),
             _ => None,
         }
     }

@@ -41,6 +41,7 @@ pub enum Change {
     },
     ProducerIds {
         broker: BrokerId,
+        first: ProducerId,
         next: ProducerId,
     },
     Balancing(BalancingChange),

@@ -9,7 +9,7 @@ use crate::storage::Shutdown;
 pub struct RecoveryReport {
     /// The worst that any directory says of the last run.
     pub shutdown: Shutdown,
-    /// It has logs but no record of the store: the operator has accepted an older one.
+    /// It has run before, but has no record of the store: the operator has accepted an older one.
     pub has_forgotten_store: bool,
     /// Those that are online.
     pub directories: Vec<RecoveredDirectory>,

@@ -45,6 +45,8 @@ pub struct Directories {
 struct LastRun {
     /// `None` in a new directory.
     state: Option<RunState>,
+    /// The last run that the controller knows has used it.
+    is_current: bool,
     has_mark: bool,
     /// The logs that it had, unless it had no manifest.
     written: Option<BTreeMap<PartitionId, Option<LogEnd>>>,
@@ -133,14 +135,17 @@ impl LastRun {
         let was_synced = state.shutdown(boot_id) == Shutdown::Clean;
         let manifest = Manifest::open(disk, path, boot_id, was_synced)?.filter(|it| !it.is_new());
         let has_mark = SequenceMark::is_in(path);
-        if let Some(manifest) = manifest.as_ref().filter(|_| !has_mark) {
+        let is_outdated = state.epoch().is_some_and(|epoch| Some(epoch) < registered);
+        // A log that was moved or deleted meanwhile may have had records that no other copy had.
+        if let Some(manifest) = manifest.as_ref().filter(|_| !has_mark || is_outdated) {
             manifest.forget_assignments(disk)?;
         }
         // The state of an outdated copy vouches for nothing, and is the only sign of what it is.
-        if state.epoch().is_none_or(|epoch| Some(epoch) >= registered) {
+        if !is_outdated {
             directory.record(disk, &RunState::Suspect)?;
         }
         Ok(Self {
+            is_current: state.epoch().is_some() && !is_outdated,
             state: (!directory.is_new()).then_some(state),
             has_mark,
             written: manifest.map(|manifest| manifest.written_ends()),
@@ -161,7 +166,7 @@ impl Directories {
         loop {
             let online = |place| self.locked.online.get(&place).map(|directory| directory.path());
             let paths: Vec<_> = (0..self.paths().len()).map(online).collect();
-            match find_logs(&self.disk, &paths) {
+            match find_logs(&self.disk, &paths, |place| self.last_runs[&place].is_current) {
                 Err(DirectoryError::Storage(error)) => self.on_failed_start(error)?,
                 outcome => return Ok(outcome?),
             }
@@ -203,7 +208,7 @@ impl Directories {
         let has_mark = self.last_runs.values().any(|last_run| last_run.has_mark);
         RecoveryReport {
             shutdown: states.map(|it| it.shutdown(&self.boot_id)).max().unwrap_or(Shutdown::Lossy),
-            has_forgotten_store: !has_mark && !found.is_empty(),
+            has_forgotten_store: !has_mark && self.last_runs.values().any(|it| it.state.is_some()),
             directories: self.last_runs.iter().map(describe).collect(),
         }
     }

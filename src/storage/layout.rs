@@ -139,8 +139,13 @@ impl StoredLog {
             }
             if is_discarded_name(&name) {
                 disk.discard(path);
-            } else if name == SET_ASIDE_DIRECTORY && !entries(&path)?.is_empty() {
-                warn!(?path, "logs that were set aside take up room until you delete them");
+            } else if name == SET_ASIDE_DIRECTORY {
+                // Only an empty one can be removed, which a crash may have left.
+                if entries(&path)?.iter().filter(|it| fs::remove_dir(it.1.path()).is_err()).count()
+                    > 0
+                {
+                    warn!(?path, "logs that were set aside take up room until you delete them");
+                }
             } else if let Some(name) = LogName::parse(&name) {
                 match read_topic_id(&path)? {
                     Some(topic) => {
@@ -164,15 +169,17 @@ impl StoredLog {
         ensure_segment(&self.path, Offset(0))?;
         let empty = Checkpoint::of(&Contents::empty_at(Offset(0)), Offset(0));
         disk.overwrite(&file_at(&self.path, Offset(0), CHECKPOINT), &checkpoint::encode(&empty))?;
+        let entry = self.enter(disk)?;
+        if let Some(entry) = &entry {
+            entry.limit_high_watermark(disk, Offset(0))?;
+            entry.set_written(LogEnd::EMPTY);
+            entry.set_assigned();
+            entry.restart_scrubbing();
+        }
         self.write_topic_id(disk)?;
         disk.sync(&self.path)?;
         disk.sync(self.log_directory())?;
-        Ok(self.enter(disk)?.inspect(|entry| {
-            entry.set_written(LogEnd::EMPTY);
-            entry.set_high_watermark(Offset(0));
-            entry.set_assigned();
-            entry.restart_scrubbing();
-        }))
+        Ok(entry)
     }
 
     /// Its entry in the manifest, which is added if need be.
@@ -220,7 +227,7 @@ impl StoredLog {
     }
 
     /// Durably moves the directory to `set-aside/<unique>/`, and returns its new path.
-    fn move_aside(&self, disk: &Disk) -> Result<PathBuf, StorageError> {
+    pub(super) fn move_aside(&self, disk: &Disk) -> Result<PathBuf, StorageError> {
         let all = self.log_directory().join(SET_ASIDE_DIRECTORY);
         let holder = all.join(Uuid::new_v4().simple().to_string());
         fs::create_dir_all(&holder).during("create", &holder)?;

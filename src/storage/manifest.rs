@@ -4,7 +4,8 @@
 //! like one that was never made. Only something outside the log can tell them apart.
 //!
 //! The file is mapped, and has a header and then one entry for each log, all of eight little-endian
-//! words. It is synced only at a clean stop, so otherwise its ends count only within one boot.
+//! words. Appends do not sync it, so after a power cut its ends are unknown. Its high watermarks
+//! still hold, because they only rise between two syncs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileExt;
@@ -67,6 +68,7 @@ struct Places {
 }
 
 /// One log's part of a manifest. Using it takes no lock and no system call.
+#[derive(Clone)]
 pub struct Entry {
     manifest: Arc<Manifest>,
     place: usize,
@@ -98,7 +100,7 @@ impl Manifest {
         let Some(manifest) = manifest.map(Arc::new) else { return Ok(None) };
         let boot = u64::from(crc_fast::crc32_iscsi(boot_id.as_bytes()));
         if manifest.words.load(HEADER_BOOT) != boot && !was_synced {
-            manifest.entries().values().for_each(Entry::forget_written);
+            manifest.entries().values().for_each(|entry| entry.store(EPOCH, 0));
         }
         manifest.words.store(HEADER_BOOT, boot);
         disk.use_manifest(Arc::clone(&manifest));
@@ -178,6 +180,7 @@ impl Manifest {
         entry.store(TOPIC_HIGH, high);
         entry.store(TOPIC_LOW, low);
         entry.forget_written();
+        entry.set_high_watermark(Offset(0));
         entry.restart_scrubbing();
         entry.store(PARTITION, IN_USE | u64::from(id.index as u32));
         Ok(entry)
@@ -246,10 +249,27 @@ impl Entry {
         self.store(EPOCH, epoch_word(end));
     }
 
-    /// Call it before the log is cut.
+    /// Call it before the log is cut at `offset`. A blocking call.
+    pub(super) fn prepare_cut(&self, disk: &Disk, offset: Offset) -> Result<(), StorageError> {
+        self.forget_written();
+        self.limit_high_watermark(disk, offset)
+    }
+
     pub(super) fn forget_written(&self) {
         self.store(EPOCH, 0);
-        self.store(HIGH_WATERMARK, 0);
+    }
+
+    /// Durably lowers it, since other records will get the offsets from `end` on. A blocking call.
+    pub(super) fn limit_high_watermark(
+        &self,
+        disk: &Disk,
+        end: Offset,
+    ) -> Result<(), StorageError> {
+        if self.high_watermark() <= end {
+            return Ok(());
+        }
+        self.set_high_watermark(end);
+        self.manifest.sync(disk)
     }
 
     pub(super) fn high_watermark(&self) -> Offset {

@@ -1,16 +1,19 @@
 //! What a move between log directories leaves on disk, and what a start makes of it.
 //!
 //! The copy grows in a *future* directory, which is never read. Renaming it commits the move, and
-//! the original is deleted next. Until that is durable the copy carries a mark, by which it wins.
+//! the original is deleted next. Until that is durable the copy carries a mark, by which it wins,
+//! unless the original has been used while the copy's directory was away.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use tracing::warn;
+
 use super::error::{During, StorageError};
-use super::layout::entries;
+use super::layout::{LOG, entries, parse_file_name};
 use super::{DirectoryError, Disk, StoredLog};
-use crate::ids::PartitionId;
+use crate::ids::{Offset, PartitionId};
 
 const FUTURE_SUFFIX: &str = "-future";
 const MARK_FILE: &str = "supersedes";
@@ -25,32 +28,28 @@ pub struct FoundLog {
 }
 
 /// Lists the logs in the order of their ids, and clears away what interrupted moves have left.
-/// A directory that is offline is `None`.
+/// A directory that is offline is `None`. One `is_current` if the broker's last run has used it.
 pub fn find_logs(
     disk: &Disk,
     log_directories: &[Option<&Path>],
+    is_current: impl Fn(usize) -> bool,
 ) -> Result<Vec<FoundLog>, DirectoryError> {
     let online =
         || log_directories.iter().enumerate().filter_map(|(at, path)| Some((at, (*path)?)));
-    let (mut logs, mut originals) = (BTreeMap::<_, FoundLog>::new(), Vec::new());
+    let (mut logs, mut losers) = (BTreeMap::<_, FoundLog>::new(), Vec::new());
     for (directory, path) in online() {
         for stored in StoredLog::find_all(disk, path)? {
             let mut found = FoundLog { stored, directory, destination: None };
             if let Some(mut other) = logs.remove(&found.stored.id) {
-                match (found.stored.is_marked(), other.stored.is_marked()) {
-                    (true, false) => {}
-                    (false, true) => std::mem::swap(&mut found, &mut other),
-                    _ => {
-                        let [one, two] = [other, found].map(|it| it.stored.path.to_path_buf());
-                        return Err(DirectoryError::DuplicateLog(one, two));
-                    }
+                if wins(&other, &found, &is_current)? {
+                    std::mem::swap(&mut found, &mut other);
                 }
-                originals.push(other.stored);
+                losers.push(other.stored);
             }
             logs.insert(found.stored.id, found);
         }
     }
-    originals.iter().try_for_each(|original| disk.delete_directory(&original.path))?;
+    losers.iter().try_for_each(|loser| loser.give_way_to(&logs[&loser.id].stored, disk))?;
     // An original may still be in a directory that is offline.
     if log_directories.iter().all(Option::is_some) {
         let mut marked = logs.values().filter(|found| found.stored.is_marked());
@@ -67,6 +66,23 @@ pub fn find_logs(
         }
     }
     Ok(logs.into_values().collect())
+}
+
+/// Of two logs of one partition.
+fn wins(
+    one: &FoundLog,
+    other: &FoundLog,
+    is_current: impl Fn(usize) -> bool,
+) -> Result<bool, DirectoryError> {
+    if is_current(one.directory) != is_current(other.directory) {
+        return Ok(is_current(one.directory));
+    }
+    let (one, other) = (&one.stored, &other.stored);
+    if one.is_marked() == other.is_marked() {
+        return Err(DirectoryError::DuplicateLog(one.path.to_path_buf(), other.path.to_path_buf()));
+    }
+    Ok((one.segments()?.pop_last(), one.is_marked())
+        > (other.segments()?.pop_last(), other.is_marked()))
 }
 
 fn parse_future_name(name: &str) -> Option<PartitionId> {
@@ -92,6 +108,30 @@ impl StoredLog {
             .and_then(|()| disk.sync(log_directory));
         filled.inspect_err(|_| disk.discard(future.path.to_path_buf()))?;
         Ok(future)
+    }
+
+    /// The size of each that has records.
+    fn segments(&self) -> Result<BTreeMap<Offset, u64>, StorageError> {
+        let mut sizes = BTreeMap::new();
+        for (name, entry) in entries(&self.path)? {
+            if let Some((base, LOG)) = parse_file_name(&name) {
+                let size = entry.metadata().during("examine", &entry.path())?.len();
+                sizes.extend((size > 0).then_some((base, size)));
+            }
+        }
+        Ok(sizes)
+    }
+
+    /// Only the original of a move is deleted, and only if its copy has all of it.
+    fn give_way_to(&self, winner: &Self, disk: &Disk) -> Result<(), StorageError> {
+        let copied = winner.segments()?;
+        let is_copied = |(base, size)| copied.get(base) >= Some(size);
+        if winner.is_marked() && self.segments()?.iter().all(is_copied) {
+            return disk.delete_directory(&self.path);
+        }
+        let to = self.move_aside(disk)?;
+        warn!(?to, used = ?winner.path, "set aside the older of two logs of one partition");
+        Ok(())
     }
 
     fn is_marked(&self) -> bool {

@@ -235,8 +235,11 @@ impl<'a> Recovery<'a> {
                 }
             }
             if cut_at.is_none_or(|cut_at| end <= cut_at)
-                && let Some(contents) = self.match_files(checkpoint.into_contents())?
+                && let Some(mut contents) = self.match_files(checkpoint.into_contents())?
             {
+                if cut_at.is_none() {
+                    self.reopen_longer_segment(&mut contents);
+                }
                 return Ok(Some(contents));
             }
         }
@@ -287,6 +290,17 @@ impl<'a> Recovery<'a> {
         let fault =
             format!("it has {} of {} bytes", self.size_of(short.base()), short.summary.size);
         Err(StorageError::damaged(&self.segment_path(short.base()), fault))
+    }
+
+    /// A log rolls where it is cut. If nothing was written since, what the file has beyond that is
+    /// from an unfinished cut, or has been put back by the operator. So it is replayed.
+    fn reopen_longer_segment(&self, contents: &mut Contents) {
+        let sealed = contents.segments.iter().nth_back(1);
+        if self.size_of(contents.active().base()) == 0
+            && sealed.is_some_and(|sealed| self.size_of(sealed.base()) > sealed.summary.size)
+        {
+            contents.segments.pop_back();
+        }
     }
 
     fn start_at(&mut self, start: Offset, missing: Offset) {

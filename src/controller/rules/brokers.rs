@@ -35,9 +35,6 @@ impl Draft<'_> {
         let Registrant { id, epoch, .. } = registrant;
         self.registering = Some(id);
         self.judge_replicas(id, &registrant.recovery);
-        if registrant.recovery.has_forgotten_store {
-            self.skip_producer_ids(id);
-        }
         let directories = registrant.recovery.directories.iter().map(|it| it.id).collect();
         // The epoch is stored after the verdicts. Until then the broker takes no role, and a
         // controller that finds only some of them stored is asked again.

@@ -22,7 +22,7 @@ impl Draft<'_> {
                     edit.note_loss(broker, LossKind::Unreadable);
                 }
                 Condition::Emptied => edit.on_emptied(broker),
-                Condition::AheadOfLeader => edit.on_follower_ahead(broker),
+                Condition::AheadOfLeader { conflicts } => edit.on_follower_ahead(broker, conflicts),
             });
         }
         self.done()
@@ -58,20 +58,28 @@ impl Edit<'_> {
     }
 
     /// While the follower counts as complete, nothing was committed without it, so the leader can
-    /// go. Otherwise each may have committed records that the other lacks.
-    fn on_follower_ahead(&mut self, follower: BrokerId) {
+    /// go. Otherwise the whole ISR lacks the records, and gives way only if it has none of its own.
+    fn on_follower_ahead(&mut self, follower: BrokerId, conflicts: bool) {
         let Some(leader) = self.state.leader.filter(|&leader| leader != follower) else { return };
-        if !self.state.isr.contains(&follower) && !self.state.eligible.contains(&follower) {
-            self.state.awaits_acceptance = true;
-            return;
-        }
+        let complete = [self.state.isr.clone(), self.state.eligible.clone()].concat();
+        let short = match complete.contains(&follower) {
+            true => vec![leader],
+            false if conflicts => {
+                self.state.awaits_acceptance = true;
+                return;
+            }
+            false => complete,
+        };
         error!(
             topic = %self.topic.name, partition = self.id.index, %leader, %follower,
             "a leader lacks committed records that its follower has, so it is replaced"
         );
-        self.distrust(leader);
-        self.state.last_known.push(leader);
-        self.note_loss(leader, LossKind::Short);
+        self.set_loss(follower, None);
+        for replica in short {
+            self.distrust(replica);
+            self.state.last_known.push(replica);
+            self.note_loss(replica, LossKind::Short);
+        }
     }
 
     fn note_loss(&mut self, broker: BrokerId, kind: LossKind) {

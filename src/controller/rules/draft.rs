@@ -131,18 +131,13 @@ impl<'a> Draft<'a> {
         self.changes
     }
 
+    /// A store from a backup has forgotten the blocks that it gave out since. No cluster takes one
+    /// each millisecond, so the clock is ahead of them all.
     fn grant_producer_ids(&mut self, broker: BrokerId) -> Reply {
-        let first = self.image.next_producer_id;
-        self.push(Change::ProducerIds { broker, next: ProducerId(first.0 + PRODUCER_ID_BLOCK) });
-        Reply::ProducerIds { version: self.image.version, first, count: PRODUCER_ID_BLOCK }
-    }
-
-    /// For a store that may have forgotten the blocks that it gave out. No cluster takes one each
-    /// millisecond, so the clock is ahead of them all.
-    pub fn skip_producer_ids(&mut self, broker: BrokerId) {
-        let next = ProducerId(self.now_ms as i64 * PRODUCER_ID_BLOCK);
-        if next > self.image.next_producer_id {
-            self.push(Change::ProducerIds { broker, next });
-        }
+        let by_clock = ProducerId(self.now_ms as i64 * PRODUCER_ID_BLOCK);
+        let first = self.image.next_producer_id.max(by_clock);
+        let next = ProducerId(first.0 + PRODUCER_ID_BLOCK);
+        self.push(Change::ProducerIds { broker, first, next });
+        Reply::ProducerIds { first, count: PRODUCER_ID_BLOCK }
     }
 }

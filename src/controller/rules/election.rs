@@ -7,6 +7,7 @@ use tracing::warn;
 use super::draft::Draft;
 use super::partition::Edit;
 use super::policy;
+use super::recovery::has_no_complete_replica;
 use crate::ids::{BrokerId, PartitionId};
 use crate::link::{Election, Outcome, Refusal};
 
@@ -93,7 +94,11 @@ impl Edit<'_> {
         let state = &self.state;
         let present = state.replicas.iter().copied().filter(|&replica| self.can_take_role(replica));
         let rank = |id: &BrokerId| (state.loss_of(*id).is_some(), !state.last_known.contains(id));
-        if let Some(leader) = present.min_by_key(rank) {
+        let best = match has_no_complete_replica(state) {
+            true => self.longest_present(),
+            false => present.min_by_key(rank),
+        };
+        if let Some(leader) = best {
             self.lead_uncleanly(leader);
         }
     }

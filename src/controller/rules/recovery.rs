@@ -114,6 +114,11 @@ impl Edit<'_> {
         }
     }
 
+    /// Of the replicas that are there, once they have reported.
+    pub fn longest_present(&self) -> Option<BrokerId> {
+        longest(&self.candidates()?).map(|best| best.broker)
+    }
+
     /// Says whether it could.
     fn accept_loss(&mut self) -> bool {
         if self.state.leader.is_some() {
@@ -152,19 +157,36 @@ impl Edit<'_> {
         current.then_some((report.position.end, report.position.committed))
     }
 
+    fn is_known_to_lack_records(&self, best: Candidate, candidates: &[Candidate]) -> bool {
+        let written = |member: &BrokerId| self.state.loss_of(*member)?.written;
+        let is_later = |it: &Candidate| it.is_last_known && it.end.epoch > best.end.epoch;
+        best.has_lost_records
+            || self.state.last_known.iter().filter_map(written).any(|written| best.end < written)
+            || candidates.iter().any(is_later)
+            || self.depends_on_offline_members(candidates)
+            || self.has_never_caught_up(best)
+    }
+
     /// A last known member that is offline may have had more. If nobody knows, it is passed over
     /// while fewer copies are lost than an acknowledgement needs, and another member has records.
-    fn is_known_to_lack_records(&self, best: Candidate, candidates: &[Candidate]) -> bool {
-        let PartitionState { last_known, offline, .. } = &self.state;
-        let written = |member: &BrokerId| self.state.loss_of(*member)?.written;
-        let is_unknown = |member: &&BrokerId| offline.contains(member) && written(member).is_none();
-        let unknown = last_known.iter().filter(is_unknown).count();
+    fn depends_on_offline_members(&self, candidates: &[Candidate]) -> bool {
+        let offline = self.state.last_known.iter().filter(|it| self.state.offline.contains(it));
+        let unknown = offline.filter(|member| !self.has_known_end(**member)).count();
         let has_records = |it: &Candidate| it.is_last_known && it.end.offset > Offset(0);
-        let others_suffice =
-            unknown < self.min_insync_replicas() && candidates.iter().any(has_records);
-        best.has_lost_records
-            || last_known.iter().filter_map(written).any(|written| best.end < written)
-            || (unknown > 0 && !others_suffice)
+        unknown > 0
+            && (unknown >= self.min_insync_replicas() || !candidates.iter().any(has_records))
+    }
+
+    /// A replica that a move is adding starts empty, so its being the longest proves nothing.
+    fn has_never_caught_up(&self, best: Candidate) -> bool {
+        let is_lost = |&member: &BrokerId| {
+            self.state.loss_of(member).is_some() && !self.has_known_end(member)
+        };
+        self.state.adding.contains(&best.broker) && self.state.last_known.iter().all(is_lost)
+    }
+
+    fn has_known_end(&self, member: BrokerId) -> bool {
+        self.state.loss_of(member).is_some_and(|loss| loss.written.is_some())
     }
 
     /// What can be salvaged of a last known member is preferred to a replica that was behind.

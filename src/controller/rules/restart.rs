@@ -66,7 +66,9 @@ impl<'a> Restart<'a> {
             here.any(|directory| directory.lists_every_log && !restart.is_outdated(directory))
         };
         let former = stored.map_or(&[][..], |stored| &stored.directories);
-        restart.lists_every_log = !former.is_empty() && former.iter().copied().all(lists_its_logs);
+        restart.lists_every_log = !report.has_forgotten_store
+            && !former.is_empty()
+            && former.iter().copied().all(lists_its_logs);
         restart
     }
 

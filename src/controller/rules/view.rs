@@ -47,7 +47,7 @@ fn share_unchanged_topics(current: &Image, mut image: Arc<Image>) -> Arc<Image> 
 }
 
 /// Whether `broker` must have `next` in its sequence mark before it acts on it: records will depend
-/// on its new replicas, and producers on their ids.
+/// on its new replicas.
 pub fn must_be_marked(current: Option<&Image>, next: &Image, broker: BrokerId) -> bool {
     let Some(current) = current else { return true };
     let gains_a_member = |topic: &Arc<Topic>| match current.topics.get(&topic.id) {
@@ -59,7 +59,7 @@ pub fn must_be_marked(current: Option<&Image>, next: &Image, broker: BrokerId) -
                 && !former.is_some_and(|former| former.replicas.contains(&broker))
         }),
     };
-    next.next_producer_id != current.next_producer_id || next.topics.values().any(gains_a_member)
+    next.topics.values().any(gains_a_member)
 }
 
 /// The brokers without which a partition that has no complete replica gets no leader.

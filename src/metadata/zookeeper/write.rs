@@ -124,8 +124,8 @@ impl TreeStore {
                 Change::Overrides { resource, origin, .. } => {
                     plan.put_settings(after, *resource, *origin);
                 }
-                Change::ProducerIds { broker, next } => {
-                    let block_start = before.next_producer_id.to_string();
+                Change::ProducerIds { broker, first, next } => {
+                    let block_start = first.to_string();
                     let block_end = (next.0 - 1).to_string();
                     let block =
                         ProducerIdsNode { version: 1, broker: *broker, block_start, block_end };

@@ -256,18 +256,18 @@ impl Fetcher {
             return;
         }
         let (log_start, diverging) = (Offset(answer.log_start_offset), answer.diverging_epoch);
+        let watermark = Offset(answer.high_watermark);
         let outcome = match ResponseError::try_from_code(answer.error_code) {
             Some(ResponseError::OffsetOutOfRange) if log_start >= Offset(0) => {
-                partition.restart_at(log_start).await
+                partition.restart_at(log_start, watermark).await
             }
             // The leader holds the partition in the session, and goes on when an image ends the error.
             Some(error) => {
                 return debug!(partition = %partition.log().stored().name, "the leader says: {error}");
             }
             None => {
-                partition
-                    .cut_divergence((LeaderEpoch(diverging.epoch), Offset(diverging.end_offset)))
-                    .await
+                let end = (LeaderEpoch(diverging.epoch), Offset(diverging.end_offset));
+                partition.cut_divergence(end, watermark).await
             }
         };
         if let Err(error) = outcome {

@@ -134,6 +134,7 @@ impl Partition {
     pub(in crate::shard) async fn cut_divergence(
         self: &Rc<Self>,
         diverging: EpochEnd,
+        leaders_watermark: Offset,
     ) -> Result<(), StorageError> {
         let (name, end) = (&self.log.stored().name, self.log.assigned_end());
         let offset = truncation_point(&self.log.epochs(), end, diverging);
@@ -141,7 +142,9 @@ impl Partition {
         let view = self.shard.view();
         let is_compacted =
             view.topic(self.id().topic).is_ok_and(|it| it.config.cleanup_policy.compact);
-        if self.refuses_to_cut_at(if is_compacted { diverging.1 } else { offset }) {
+        if self
+            .refuses_to_cut_at(if is_compacted { diverging.1 } else { offset }, leaders_watermark)
+        {
             return Ok(());
         }
         info!(partition = %name, from = end.0, to = offset.0, "cutting where the leader's log differs");
@@ -155,8 +158,9 @@ impl Partition {
     pub(in crate::shard) async fn restart_at(
         self: &Rc<Self>,
         start: Offset,
+        leaders_watermark: Offset,
     ) -> Result<(), StorageError> {
-        if self.refuses_to_cut_at(start) {
+        if self.refuses_to_cut_at(start, leaders_watermark) {
             return Ok(());
         }
         info!(partition = %self.log.stored().name, start = start.0, "starting again at the leader's start");

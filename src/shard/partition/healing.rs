@@ -33,6 +33,8 @@ pub(super) struct Healing {
     damaged_in: Cell<Option<LeaderEpoch>>,
     /// The epoch of a leader that lacks records which this replica knows to be committed.
     ahead_in: Cell<Option<LeaderEpoch>>,
+    /// That leader has committed other records in their place.
+    conflicts: Cell<bool>,
     /// Where the last read of cold records began, and from when a repeat has them checked.
     cold_read: Cell<Option<(Offset, u64)>>,
 }
@@ -85,7 +87,7 @@ impl Partition {
             (false, false)
                 if self.is_ahead_of_leader(state) && (is_complete || !state.awaits_acceptance) =>
             {
-                Condition::AheadOfLeader
+                Condition::AheadOfLeader { conflicts: self.healing.conflicts.get() }
             }
             _ => return None,
         };
@@ -131,7 +133,11 @@ impl Partition {
     }
 
     /// For a leader whose log agrees with this one only up to `offset`. A refusal ends the role.
-    pub(super) fn refuses_to_cut_at(self: &Rc<Self>, offset: Offset) -> bool {
+    pub(super) fn refuses_to_cut_at(
+        self: &Rc<Self>,
+        offset: Offset,
+        leaders_watermark: Offset,
+    ) -> bool {
         let (view, name) = (self.shard.view(), self.log.stored().name);
         let Some(state) = view.image.partition(self.id()) else { return true };
         let committed = self.log.committed_end();
@@ -146,6 +152,7 @@ impl Partition {
             "the leader lacks committed records, so this replica keeps them and does not follow it"
         );
         self.healing.ahead_in.set(Some(state.leader_epoch));
+        self.healing.conflicts.set(leaders_watermark > offset);
         self.reconcile();
         true
     }

@@ -135,9 +135,11 @@ impl Log {
         self.idle().await;
         self.state.borrow().check_unless_damage()?;
         self.begin_rearranging();
-        self.with_entry(Entry::forget_written);
-        let stored = self.stored();
-        let replaced = self.disk().run_in_background(move |disk| job(disk, stored));
+        let (stored, entry) = (self.stored(), self.entry.borrow().clone());
+        let replaced = self.disk().run_in_background(move |disk| {
+            entry.map_or(Ok(()), |entry| entry.prepare_cut(disk, Offset(0)))?;
+            job(disk, stored)
+        });
         let result = replaced.await.and_then(|(recovered, entry)| {
             let mut state = self.state.borrow_mut();
             state.check_unless_damage()?;

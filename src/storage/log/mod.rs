@@ -394,6 +394,7 @@ impl Log {
 
 fn recover(disk: &Disk, path: &Path, entry: Option<&Entry>) -> Result<Recovered, StorageError> {
     let mut recovered = recovery::recover(disk, path, entry.and_then(Entry::written))?;
+    entry.map_or(Ok(()), |entry| entry.limit_high_watermark(disk, recovered.contents.end))?;
     match &recovered.damage {
         Some(damage) => damage_note::write(disk, path, damage)?,
         None => recovered.damage = damage_note::read(path)?,

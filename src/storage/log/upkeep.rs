@@ -10,7 +10,6 @@ use crate::ids::Offset;
 use crate::runtime;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::error::if_there_is_room;
-use crate::storage::manifest::Entry;
 use crate::storage::recovery::{self, Recovered};
 use crate::storage::segment::Summary;
 use crate::storage::{Disk, StorageError};
@@ -124,7 +123,7 @@ impl Log {
         let cut = move |disk: &Disk, path: &Path, written: Offset| {
             recovery::truncate(disk, path, offset.min(written))
         };
-        self.rebuild(true, cut).await
+        self.rebuild(offset, true, cut).await
     }
 
     /// Durably empties the log, and makes it start at `offset`.
@@ -134,7 +133,7 @@ impl Log {
     }
 
     async fn reset(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
-        self.rebuild(false, move |disk, path, _| recovery::reset(disk, path, offset)).await
+        self.rebuild(offset, false, move |disk, path, _| recovery::reset(disk, path, offset)).await
     }
 
     /// After a shortage, rolls back everything that was not stable and takes appends again.
@@ -153,6 +152,7 @@ impl Log {
     /// the upkeep lock.
     async fn rebuild(
         self: &Rc<Self>,
+        end: Offset,
         keeps_start: bool,
         job: impl FnOnce(&Disk, &Path, Offset) -> Result<Recovered, StorageError> + Send + 'static,
     ) -> Result<(), StorageError> {
@@ -168,8 +168,12 @@ impl Log {
                 let stored = stored.clone();
                 self.entry.replace(self.disk().run(move |disk| stored.create(disk)).await?);
             }
-            self.with_entry(Entry::forget_written);
-            self.disk().run(move |disk| job(disk, &stored.path, written)).await
+            let entry = self.entry.borrow().clone();
+            let job = move |disk: &Disk| {
+                entry.map_or(Ok(()), |entry| entry.prepare_cut(disk, end))?;
+                job(disk, &stored.path, written)
+            };
+            self.disk().run(job).await
         };
         let result = rebuilding.await.and_then(|recovered| self.adopt(recovered, keeps_start));
         let settings = {

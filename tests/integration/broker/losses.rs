@@ -91,6 +91,39 @@ fn an_only_copy_that_is_put_back_leads_without_a_command() {
 }
 
 #[test]
+fn a_segment_that_is_put_back_after_a_start_has_cut_it_is_whole_again() {
+    let mut broker = Broker::start(&[]);
+    let topic = filled_topic(&broker);
+    broker.kill();
+    let segment = directory(&broker, &topic).join(format!("{:020}.log", 0));
+    let whole = fs::read(&segment).unwrap();
+    edit(&segment, |file| file.truncate(file.len() - 5));
+    broker.restart();
+    broker.stop();
+
+    fs::write(segment, whole).unwrap();
+    broker.restart();
+    assert_eq!(broker.client().values(&topic, 0), ["a", "b"]);
+}
+
+#[test]
+fn a_directory_that_comes_back_after_its_loss_was_accepted_is_set_aside() {
+    let (mut broker, [_, topic]) = with_two_directories();
+    broker.stop();
+    broker.set("log.dirs=one");
+    broker.restart();
+    broker.accept_loss_of(&name(&topic));
+    broker.client().produce(&topic, 0, &Batch::of(["new"]));
+    broker.stop();
+
+    broker.set(TWO);
+    broker.restart();
+    assert_eq!(broker.client().values(&topic, 0), ["new"]);
+    let kept = contents(&broker.log_dirs()[1].join("set-aside"));
+    assert!(kept.keys().any(|path| path.ends_with(name(&topic))));
+}
+
+#[test]
 fn the_logs_of_an_empty_mount_point_are_offline_and_named_until_it_is_mounted() {
     let (mut broker, [first, second]) = with_two_directories();
     broker.stop();

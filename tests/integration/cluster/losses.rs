@@ -134,6 +134,13 @@ fn a_backup_from_the_last_run_does_not_lead() {
 #[test]
 fn followers_replace_a_leader_that_lacks_what_they_know_to_be_committed() {
     restore_a_backup(while_running, |cluster, _| cluster.kill_all(), &[MIN_ISR_2]);
+    restore_a_backup(while_running, stop_followers_and_kill, &[]);
+}
+
+fn stop_followers_and_kill(cluster: &mut Cluster, [first, second, leader]: [i32; 3]) {
+    cluster.broker(first).stop();
+    cluster.broker(second).stop();
+    cluster.broker(leader).kill();
 }
 
 #[test]

@@ -119,7 +119,6 @@ fn a_store_from_before_a_producer_got_its_id_does_not_issue_that_id_again() {
     broker.kill();
 
     fs::write(store, backup).unwrap();
-    assert!(refusal_of(&broker).contains("delete metadata.sequence"));
     fs::remove_file(broker.log_dir().join("metadata.sequence")).unwrap();
     broker.restart();
     let second = new_producer_id(&broker);

@@ -104,7 +104,7 @@ fn the_next_controller_loads_every_kind_of_change_from_kafkas_nodes() {
         Change::Broker { id: REPLICAS[0], broker: Broker { fenced: true, ..Broker::default() } },
         Change::AddPartitions { topic, replicas: vec![REPLICAS.into()] },
         Change::Partition { id: PartitionId { topic, index: 1 }, state: moving },
-        Change::ProducerIds { broker: REPLICAS[0], next: ProducerId(1000) },
+        Change::ProducerIds { broker: REPLICAS[0], first: ProducerId(0), next: ProducerId(1000) },
         settings(Resource::Topic(topic)),
         settings(Resource::Broker(REPLICAS[1])),
         settings(Resource::DefaultBroker),

@@ -80,7 +80,7 @@ pub struct Fetch {
 #[derive(Clone, Debug)]
 pub enum FetchAnswer {
     Records { records: Vec<Record>, high_watermark: Offset },
-    Diverging(EpochEnd),
-    OutOfRange,
+    Diverging { end: EpochEnd, high_watermark: Offset },
+    OutOfRange { high_watermark: Offset },
     Error,
 }

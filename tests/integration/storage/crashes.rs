@@ -208,7 +208,9 @@ fn a_crash_while_a_log_is_deleted_leaves_all_of_it_or_nothing() {
 
         let mut counts = Vec::new();
         for point in rig.injector.crash_points().into_iter().chain(rig.injector.torn_points()) {
-            if *counts.push_mut(find_logs(&disk, &[Some(point.path())]).unwrap().len()) > 0 {
+            if *counts.push_mut(find_logs(&disk, &[Some(point.path())], |_| true).unwrap().len())
+                > 0
+            {
                 assert_eq!(Rig::open(point, segments_of(400)).await.offsets().await, up_to(5));
             }
         }

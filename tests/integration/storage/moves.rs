@@ -201,9 +201,28 @@ fn two_logs_of_one_partition_that_no_move_explains_are_refused_untouched() {
         for rig in &rigs {
             rig.append(1, 0, 100).await;
         }
-        let found =
-            find_logs(&Disk::start(None).unwrap(), &rigs.each_ref().map(|it| Some(it.root.path())));
+        let found = find_logs(
+            &Disk::start(None).unwrap(),
+            &rigs.each_ref().map(|it| Some(it.root.path())),
+            |_| true,
+        );
         assert!(matches!(found, Err(DirectoryError::DuplicateLog(..))));
         assert!(rigs.iter().all(|rig| rig.files("log").len() == 1));
+    });
+}
+
+#[test]
+fn a_copy_gives_way_to_an_original_that_was_used_while_it_was_away_and_is_kept() {
+    on_shard(async || {
+        for (original_batches, is_copy_current) in [(5, true), (2, false)] {
+            let rigs @ [original, copy] = &[(); 2].map(|()| Rig::new(LogSettings::default()));
+            original.append(original_batches, 0, 100).await;
+            copy.append(3, 0, 100).await;
+            fs::write(copy.log.stored().path.join("supersedes"), "").unwrap();
+            let paths = rigs.each_ref().map(|it| Some(it.root.path()));
+            let found = find_logs(&copy.disk, &paths, |place| place == 0 || is_copy_current);
+            assert_eq!(found.unwrap()[0].directory, 0);
+            assert_eq!(names(&copy.root.path().join("set-aside")).len(), 1);
+        }
     });
 }

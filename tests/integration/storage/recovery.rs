@@ -186,3 +186,21 @@ fn retention_deletes_committed_segments_by_size_and_then_by_age() {
         assert_eq!(rig.last_sequence(), Some(44));
     });
 }
+
+#[test]
+fn what_was_committed_is_known_after_a_reboot_unless_it_was_cut() {
+    on_shard(async || {
+        let mut rig = Rig::new(LogSettings { flush_messages: 1, ..LogSettings::default() });
+        rig.append(10, 0, SIZE).await;
+        rig.log.raise_high_watermark(Offset(8));
+        rig.kill().await;
+        rig.reboot();
+        rig.reopen().await.unwrap();
+        assert_eq!(rig.log.committed_end(), Offset(8));
+
+        rig.disk.manifest_of(rig.root.path()).unwrap().sync(&rig.disk).unwrap();
+        rig.log.truncate(Offset(3)).await.unwrap();
+        rig.append(7, 1, SIZE).await;
+        assert_eq!(rig.after_power_cut().await.log.committed_end(), Offset(3));
+    });
+}

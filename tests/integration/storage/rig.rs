@@ -84,7 +84,10 @@ impl Rig {
             && other.exists()
         {
             Manifest::open(&disk, &other, boot_id, false).unwrap();
-            stored = find_logs(&disk, &[Some(root.path()), Some(&other)]).unwrap().remove(0).stored;
+            stored = find_logs(&disk, &[Some(root.path()), Some(&other)], |_| true)
+                .unwrap()
+                .remove(0)
+                .stored;
         }
         let (log, lost_data) = Log::open(storage_on(&disk), stored).await.unwrap();
         log.configure(settings);

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::cluster::replicas::identical_logs;
-use crate::harness::{Broker, Cluster, Port, Program, ZooKeeper, eventually, scratch_directory};
+use crate::cluster::replicas::stored_bytes;
+use crate::harness::{
+    Batch, Broker, Cluster, Port, Program, Topic, ZooKeeper, eventually, scratch_directory,
+};
 
 pub const TOPICS: [&str; 4] = ["compacted", "compressed", "transactional", "trimmed"];
 pub const BOOT_ID: &str = "recorded";
@@ -65,6 +67,18 @@ impl Fixture {
         self.run_client("describe")
     }
 
+    /// Each replica compacts by its own clock, so their bytes may differ.
+    pub fn wait_for_equal_replicas(&self, topic: &Topic) {
+        let offsets = |broker| -> Vec<_> {
+            let batches = Batch::read_all(&stored_bytes(broker, topic, 0));
+            batches.iter().flat_map(|batch| &batch.records).map(|record| record.offset).collect()
+        };
+        eventually("the replicas have the same records", || {
+            let first = offsets(&self.cluster.brokers[0]);
+            !first.is_empty() && self.cluster.brokers.iter().all(|it| offsets(it) == first)
+        });
+    }
+
     fn run_client(&self, verb: &str) -> String {
         let addresses = [self.cluster.bootstrap(), self.ports[0].address()];
         Program::python("stored.py").arg(verb).args(addresses).run()
@@ -86,8 +100,7 @@ impl Fixture {
         let (client, count) = (self.cluster.client(), self.ports.len());
         eventually("all are listed", || self.cluster.brokers[0].client().brokers().len() == count);
         self.run_client("write");
-        let all: Vec<_> = (0..count as i32).collect();
-        identical_logs(&self.cluster, &client.topic("compacted"), 0, &all);
+        self.wait_for_equal_replicas(&client.topic("compacted"));
         let packed = scratch_directory();
         fs::write(packed.path().join(EXPECTED), self.describe()).unwrap();
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use self::fixture::{Fixture, TOPICS};
-use crate::cluster::replicas::{identical_logs, wait_for_isr};
+use crate::cluster::replicas::wait_for_isr;
 use crate::harness::{Batch, Broker, LATEST};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
@@ -75,7 +75,7 @@ fn a_cluster_whose_tree_is_secured_on_the_way() {
         let client = fixture.cluster.client();
         for topic in TOPICS.map(|name| client.topic(name)) {
             wait_for_isr(&client, &topic, 0, &[0, 1, 2]);
-            assert!(!identical_logs(&fixture.cluster, &topic, 0, &[0, 1, 2]).is_empty());
+            fixture.wait_for_equal_replicas(&topic);
         }
     });
 }

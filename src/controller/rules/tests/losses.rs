@@ -1,8 +1,11 @@
 //! Replicas that are known to have lost records, and the operator's part in it.
 
+use std::sync::Arc;
+
 use super::scenario::{OWN, Scenario};
 use crate::ids::{BrokerEpoch, BrokerId, DirectoryId, LeaderEpoch, LogEnd, Offset};
-use crate::link::{Command, Condition, Reply, Request};
+use crate::link::{Command, Condition, Election, Reply, Request};
+use crate::metadata::Image;
 use crate::replication::{Found, RecoveredDirectory};
 use crate::storage::Shutdown;
 
@@ -145,11 +148,11 @@ fn a_later_epoch_beats_the_last_member_only_with_records_that_were_committed() {
 #[test]
 fn a_leader_is_replaced_by_a_complete_follower_that_has_more() {
     let mut cluster = Scenario::with_topic(2);
-    cluster.tell(2, Condition::AheadOfLeader);
+    cluster.tell(2, Condition::AheadOfLeader { conflicts: false });
     cluster.expect(Some(2), &[2, 3], &[]);
 
     cluster.propose(&[2, 3]);
-    cluster.tell(1, Condition::AheadOfLeader);
+    cluster.tell(1, Condition::AheadOfLeader { conflicts: true });
     cluster.expect(Some(2), &[2, 3], &[]);
     assert_eq!(cluster.accept_loss(), 1);
     assert_eq!(cluster.state().unclean_epoch, cluster.state().leader_epoch);
@@ -157,11 +160,69 @@ fn a_leader_is_replaced_by_a_complete_follower_that_has_more() {
 }
 
 #[test]
-fn a_store_that_a_broker_has_forgotten_gives_no_producer_id_again() {
-    let mut cluster = Scenario::new(1);
-    cluster.run(5, &[OWN, 1]);
+fn an_isr_gives_way_to_an_outsider_that_has_more_unless_it_has_written_since() {
+    for (last_epoch, leader) in [(0, Some(2)), (1, None)] {
+        let mut cluster = Scenario::with_topic(1);
+        cluster.propose(&[1]);
+        cluster.tell(2, Condition::AheadOfLeader { conflicts: false });
+        cluster.report(1, last_epoch, 60);
+        cluster.report_committed(2, 0, 100, 100);
+        cluster.report(3, 0, 0);
+        cluster.expect(leader, leader.as_slice(), &[]);
+    }
+}
+
+#[test]
+fn a_move_does_not_replace_a_lost_only_copy_with_an_empty_one() {
+    let (topic, target) = ("t".into(), Some(vec![BrokerId(2)]));
+    let start = Command::Move { topic, partition: 0, target, may_resize: false };
+    for begins_first in [true, false] {
+        let mut cluster = Scenario::with_only_copy();
+        if begins_first {
+            cluster.command(start.clone()).unwrap();
+        }
+        cluster.restart_after(1, wipe);
+        cluster.command(start.clone()).unwrap();
+        [1, 2].into_iter().for_each(|broker| cluster.report(broker, -1, 0));
+        cluster.expect(None, &[], &[]);
+        assert_eq!(cluster.accept_loss(), 1);
+    }
+}
+
+#[test]
+fn an_unclean_election_takes_the_longest_of_the_logs_that_may_be_complete() {
+    let mut cluster = Scenario::with_topic(3);
+    cluster.kill(&[3, 2, 1]);
+    (1..=3).for_each(|broker| cluster.restart(broker, false));
+    cluster.kill(&[3]);
+    [(1, 0), (2, 100)].into_iter().for_each(|(broker, end)| cluster.report(broker, 0, end));
+    let election = Election::Unclean;
+    cluster.command(Command::Elect { topic: "t".into(), partition: 0, election }).unwrap();
+    cluster.expect(Some(2), &[2], &[]);
+}
+
+#[test]
+fn a_log_that_has_moved_away_since_the_stores_backup_is_missed() {
+    let mut cluster = Scenario::with_only_copy();
     let mut registrant = cluster.registrant(1, true);
     registrant.recovery.has_forgotten_store = true;
+    registrant.recovery.directories[0].logs.clear();
     cluster.ask(Request::Register(registrant));
-    assert_eq!(cluster.stored.next_producer_id.0, 5_000_000);
+    cluster.expect(None, &[], &[]);
+}
+
+#[test]
+fn a_store_from_a_backup_gives_no_producer_id_again() {
+    let mut cluster = Scenario::new(1);
+    let mut grant_later = |backup: &Arc<Image>| {
+        cluster.stored = backup.clone();
+        cluster.run(1, &[OWN, 1]);
+        cluster.replace_controller();
+        match cluster.ask(Request::ProducerIds { broker: BrokerId(1) }) {
+            Reply::ProducerIds { first, count, .. } => first.0..first.0 + count,
+            other => panic!("{other:?}"),
+        }
+    };
+    let backup = Scenario::new(1).stored;
+    assert!(grant_later(&backup).end <= grant_later(&backup).start);
 }

@@ -39,6 +39,7 @@ pub struct Scenario {
     pub operations: VecDeque<Effect>,
     pub replies: BTreeMap<Ticket, Reply>,
     pub resigned: bool,
+    began_at: Instant,
     config: Arc<Config>,
     term: Term,
     counter: u64,
@@ -65,6 +66,7 @@ impl Scenario {
             replies: BTreeMap::new(),
             resigned: false,
             counter: 0,
+            began_at: now,
             now,
             config,
             term,
@@ -126,6 +128,7 @@ impl Scenario {
         self.operations.clear();
         self.term.epoch = self.term.epoch.next();
         self.term.timeline = Uuid::from_u128(self.term.epoch.0 as u128);
+        self.term.began_ms = (self.now - self.began_at).as_millis() as u64;
         let loaded = Image::clone(&self.stored);
         self.controller = Controller::new(self.now, self.config.clone(), self.term, loaded);
         self.step(Input::Tick);

@@ -39,8 +39,7 @@ fn after_a_lost_reply_the_fence_rises_before_the_store_is_read() {
         cluster.step(Input::ReadBack(cluster.stored.version.sequence));
         cluster.store_all();
 
-        let version = cluster.stored.version;
-        let granted = Reply::ProducerIds { version, first: ProducerId(0), count: 1000 };
+        let granted = Reply::ProducerIds { first: ProducerId(0), count: 1000 };
         assert_eq!(cluster.replies[&request], granted);
         assert_eq!(cluster.stored.next_producer_id, ProducerId(1000));
     }

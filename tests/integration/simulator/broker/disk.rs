@@ -109,9 +109,9 @@ impl Disk {
                 indexes.into_iter().for_each(|index| self.lose_unsynced(env, index));
                 if !matches!(self.run_state, RunState::Stopped { .. }) {
                     self.manifest.iter_mut().flatten().for_each(|(_, end)| *end = None);
-                    self.replicas
-                        .values_mut()
-                        .for_each(|it| it.log.committed = it.log.high_watermark);
+                    // The kernel may have written the manifest back.
+                    let stale = self.replicas.values_mut().filter(|_| env.rng.bool());
+                    stale.for_each(|it| it.log.committed = it.log.high_watermark);
                 }
             }
             Damage::Wipe => {

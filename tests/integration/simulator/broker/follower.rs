@@ -1,6 +1,7 @@
 //! A follower in one leader epoch: fetch, store, and fetch again. Mirrors `shard::follower`.
 
 use kring::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset};
+use kring::link::Condition;
 use kring::replication::{is_ahead_of_leader, truncation_point};
 
 use super::log::{Log, Record, offset, place};
@@ -13,7 +14,7 @@ const FIRST_BACKOFF_MS: u64 = 15;
 
 pub struct Follower {
     /// It keeps committed records that its leader lacks, and fetches no more.
-    pub is_ahead: bool,
+    pub ahead: Option<Condition>,
     pub unclean_epoch: LeaderEpoch,
     partition: i32,
     own_epoch: BrokerEpoch,
@@ -38,7 +39,7 @@ impl Follower {
         epoch: LeaderEpoch,
     ) -> Self {
         Self {
-            is_ahead: false,
+            ahead: None,
             unclean_epoch: LeaderEpoch::NONE,
             partition,
             own_epoch,
@@ -59,7 +60,7 @@ impl Follower {
 
     /// With a write in flight, `on_settled` fetches instead.
     pub fn fetch(&mut self, env: &mut Environment, log: &Log) {
-        if log.is_writing() || self.is_ahead {
+        if log.is_writing() || self.ahead.is_some() {
             return;
         }
         let fetch = Fetch {
@@ -104,10 +105,12 @@ impl Follower {
                 self.idle_session = records.is_empty().then_some(token);
                 self.told = Some(high_watermark);
             }
-            FetchAnswer::Diverging(diverging) => {
-                self.cut(env, log, truncation_point(&log.epochs, log.end(), diverging));
+            FetchAnswer::Diverging { end, high_watermark } => {
+                self.cut(env, log, truncation_point(&log.epochs, log.end(), end), high_watermark);
             }
-            FetchAnswer::OutOfRange => self.cut(env, log, Offset(0)),
+            FetchAnswer::OutOfRange { high_watermark } => {
+                self.cut(env, log, Offset(0), high_watermark)
+            }
             FetchAnswer::Records { .. } | FetchAnswer::Error => {
                 self.backoff_ms = FETCH_WAIT_MS.min(self.backoff_ms * 2);
                 return self.fetch_again_at(env, env.now_ms + self.backoff_ms);
@@ -136,10 +139,16 @@ impl Follower {
         records.iter().all(|record| (log.epochs.last()..=self.epoch).contains(&record.epoch))
     }
 
-    fn cut(&mut self, env: &mut Environment, log: &mut Log, end: Offset) {
+    fn cut(
+        &mut self,
+        env: &mut Environment,
+        log: &mut Log,
+        end: Offset,
+        leaders_watermark: Offset,
+    ) {
         let (committed, last_epoch) = (offset(log.committed), log.epochs.last());
-        self.is_ahead = is_ahead_of_leader(end, committed, last_epoch, self.unclean_epoch);
-        if self.is_ahead {
+        if is_ahead_of_leader(end, committed, last_epoch, self.unclean_epoch) {
+            self.ahead = Some(Condition::AheadOfLeader { conflicts: leaders_watermark > end });
             return;
         }
         log.truncate(place(end));

@@ -75,7 +75,10 @@ impl Replica {
     }
 
     pub fn take_report(&mut self) -> Option<ConditionReport> {
-        self.report.take_if(|_| matches!(&self.role, Role::Follower(it) if it.is_ahead))
+        let Role::Follower(Follower { ahead: Some(condition), .. }) = self.role else {
+            return None;
+        };
+        self.report.take().map(|report| ConditionReport { condition, ..report })
     }
 
     pub fn stand_down(&mut self) {
@@ -91,7 +94,7 @@ impl Replica {
             epoch: own_epoch,
             partition: partition_id(self.index),
             partition_epoch: state.partition_epoch,
-            condition: Condition::AheadOfLeader,
+            condition: Condition::AheadOfLeader { conflicts: false },
         });
         match (state.leader.filter(|_| !state.offline.contains(&me)), &self.role) {
             (_, Role::Stopped) => return,
@@ -283,11 +286,15 @@ impl Replica {
 fn check_position(log: &Log, epoch: LeaderEpoch, fetch: Fetch) -> Option<FetchAnswer> {
     if let Some(last_epoch) = fetch.last_epoch {
         let Some(end) = end_of_epoch(&log.epochs, log.end(), epoch, last_epoch) else {
-            return Some(FetchAnswer::OutOfRange);
+            return Some(FetchAnswer::OutOfRange { high_watermark: offset(log.high_watermark) });
         };
-        if let Some(diverging) = divergence(end, last_epoch, fetch.offset) {
-            return Some(FetchAnswer::Diverging(diverging));
+        if let Some(end) = divergence(end, last_epoch, fetch.offset) {
+            return Some(FetchAnswer::Diverging {
+                end,
+                high_watermark: offset(log.high_watermark),
+            });
         }
     }
-    (fetch.offset > log.end()).then_some(FetchAnswer::OutOfRange)
+    (fetch.offset > log.end())
+        .then_some(FetchAnswer::OutOfRange { high_watermark: offset(log.high_watermark) })
 }
