@@ -74,7 +74,9 @@ def write(settings, _):
     write_records(settings)
     results(admin.delete_records([TopicPartition("trimmed", 0, 7)]))
     for protocol in ("classic", "consumer"):
-        with Consumer(settings | {"group.id": protocol, "group.protocol": protocol, "auto.offset.reset": "earliest"}) as it:
+        with Consumer(
+            settings | {"group.id": protocol, "group.protocol": protocol, "auto.offset.reset": "earliest"}
+        ) as it:
             it.subscribe(["trimmed"])
             it.commit(it.poll(), asynchronous=False)
 

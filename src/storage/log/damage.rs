@@ -13,6 +13,8 @@ use crate::storage::salvage::salvage;
 use crate::storage::scan::{Scanned, Scanner};
 use crate::storage::{Disk, Epochs, StorageError, StoredLog, damage_note};
 
+type Replaced = (Recovered, Option<Entry>);
+
 /// The batches of one segment that are to be checked.
 struct Stretch {
     base: Offset,
@@ -127,7 +129,7 @@ impl Log {
 
     async fn replace_damaged(
         &self,
-        job: fn(&Disk, StoredLog) -> Result<(Recovered, Option<Entry>), StorageError>,
+        job: fn(&Disk, StoredLog) -> Result<Replaced, StorageError>,
     ) -> Result<(), StorageError> {
         let Some(damage) = self.damage() else { return self.state.borrow().check() };
         self.fail(damage);
