@@ -67,8 +67,7 @@ fn every_partition_goes_to_a_member_that_may_read_it() {
     settle(&mut members, &topics, &[[4, 0], [0, 4]]);
 
     // The group's topics stay the same, and the coordinator has not seen the members yet.
-    let Target::Kring(broker) = &mut stage.target else { unreachable!() };
-    broker.restart();
+    stage.target.broker().restart();
     for (user, topic) in users.iter().zip(["a2", "a1"]) {
         user.lose_all_rules();
         user.add(&[allow(Operation::Read, ResourceType::Group, "*"), read(topic)]);

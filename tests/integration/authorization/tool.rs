@@ -48,6 +48,6 @@ fn conformance_of_what_the_tool_does_and_prints() {
 fn what_the_tool_changes_survives_a_crash() {
     let mut stage = Stage::start(|settings| Target::Kring(Broker::start(settings)));
     let (root, user) = (stage.root(), stage.user(&[]));
-    let Target::Kring(broker) = &mut stage.target else { unreachable!("it was started as one") };
+    let broker = stage.target.broker();
     manage_rules(&root, &user, || broker.restart());
 }

@@ -59,6 +59,15 @@ impl Target {
         Self::Kring(Broker::start(&[SETTINGS, &own, settings].concat()))
     }
 
+    /// For a test that has started a single kring.
+    pub fn broker(&mut self) -> &mut Broker {
+        match self {
+            Self::Kring(broker) => broker,
+            #[cfg(feature = "peers")]
+            _ => panic!("the target is not a single kring"),
+        }
+    }
+
     /// Three brokers like those of [`target_cluster`], for a case that cannot share them.
     #[cfg(feature = "peers")]
     pub fn cluster(settings: &[&str]) -> Self {
