@@ -14,11 +14,10 @@ use crate::input::security::PROTOCOLS;
 use crate::input::values::MAX_DURATION;
 use crate::input::workload::{Overrides, Rate, Workload};
 use crate::input::{properties, text};
-use crate::kafka::batch::{HEADER_BYTES, RECORD_OVERHEAD_BYTES};
 use crate::launch::cpus::Cpus;
-use crate::launch::recipe::{Homes, Product, Recipe, Size};
+use crate::launch::recipe::{Homes, Product, Recipe, Size, is_for_another_listener};
 use crate::plan::Part;
-use crate::plan::content::KEY_BYTES;
+use crate::plan::content::room_for_record;
 
 pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<(Job, Vec<Target>)> {
     let Arguments { rate, search_p99, warmup, duration, backlog, .. } = *arguments;
@@ -31,7 +30,7 @@ pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<(Job
     )?;
     let (path, contents) = read_or(arguments.driver.as_deref(), Driver::DEFAULT)?;
     let driver = Driver::parse(&path.to_string_lossy(), &contents, warnings)?;
-    let targets = targets(arguments, &workload, &driver)?;
+    let targets = targets(arguments, &workload, &driver, warnings)?;
     let launching = matches!(targets[0], Target::Launch(_));
     let job = Job {
         replication_factor: arguments
@@ -57,7 +56,12 @@ fn read_or<'a>(path: Option<&'a Path>, default: &str) -> Result<(&'a Path, Strin
     })
 }
 
-fn targets(arguments: &Arguments, workload: &Workload, driver: &Driver) -> Result<Vec<Target>> {
+fn targets(
+    arguments: &Arguments,
+    workload: &Workload,
+    driver: &Driver,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Target>> {
     let protocol = driver.clients.producer.network.security.protocol();
     if let Some(list) = arguments
         .bootstrap_server
@@ -74,7 +78,13 @@ fn targets(arguments: &Arguments, workload: &Workload, driver: &Driver) -> Resul
         zookeeper: arguments.zookeeper_home.clone(),
     };
     let (path, contents) = read_or(arguments.broker_config.as_deref(), "")?;
-    let given = properties::parse(&path.to_string_lossy(), 1, &contents);
+    let (unused, given): (Vec<_>, Vec<_>) =
+        properties::parse(&path.to_string_lossy(), 1, &contents)
+            .into_iter()
+            .partition(|one| is_for_another_listener(&one.key, protocol));
+    warnings.extend(unused.iter().map(|one| {
+        format!("{} is ignored: the launched brokers' listener is {protocol}", one.title())
+    }));
     let sizes = if arguments.launch.is_empty() {
         &[Size { product: Product::Kring, brokers: 1 }]
     } else {
@@ -134,7 +144,7 @@ fn check_flags(arguments: &Arguments, job: &Job, launching: bool) -> Result<()> 
 
 fn check_sizes(job: &Job) -> Result<()> {
     let (producer, record) = (&job.driver.clients.producer, job.workload.largest_record_bytes());
-    let needed = record + KEY_BYTES + RECORD_OVERHEAD_BYTES + HEADER_BYTES;
+    let needed = room_for_record(&job.workload);
     for (key, limit) in
         [("max.request.size", producer.max_request_bytes), ("buffer.memory", producer.buffer_bytes)]
     {

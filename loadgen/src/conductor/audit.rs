@@ -52,6 +52,7 @@ pub async fn count_lost(trial: &Trial<'_>, monitor: &Monitor, grid: Grid, run: &
         trial.site.job.driver.topic_config.keys().any(|key| key.starts_with("retention."));
     for (place, account) in trial.plan.accounts() {
         let written = account.written();
+        run.deleted_records = run.deleted_records.saturating_add_signed(written.start_offset);
         let acked_end = Some(written.end_offset).filter(|end| *end > 0);
         let end = log_ends
             .iter()

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::connection::Connection;
 use crate::input::clients::Network;
 
-/// How long one broker may take over a question that any other could answer as well.
+/// The longest that one broker may take over a question that any other could answer as well.
 const PATIENCE: Duration = Duration::from_secs(4);
 
 /// A partition of the run: the index of its topic, and its own.
@@ -105,6 +105,7 @@ pub fn address(host: &str, port: i32) -> String {
 pub struct Cluster {
     bootstrap: Vec<String>,
     network: Network,
+    patience: Duration,
     view: RefCell<View>,
     connections: RefCell<HashMap<String, Rc<Connection>>>,
     /// Which of the known addresses is asked first. It moves on with every failure.
@@ -123,11 +124,13 @@ impl Cluster {
             id: Uuid::nil(),
             partitions: vec![PartitionView::default(); count],
         };
+        let patience = PATIENCE.min(network.request_timeout);
         // A cold JVM can take seconds over a handshake.
         let connect_timeout =
-            if network.security.tls.is_some() { network.connect_timeout } else { PATIENCE };
+            if network.security.tls.is_some() { network.connect_timeout } else { patience };
         Self {
             bootstrap: bootstrap.to_vec(),
+            patience,
             network: Network { connect_timeout, ..network.clone() },
             view: RefCell::new(View { topics: topics.map(topic).collect(), ..View::default() }),
             connections: RefCell::default(),
@@ -189,7 +192,7 @@ impl Cluster {
         );
         let mut outcome = Err(anyhow!("no broker is known"));
         for turn in (self.turn.get()..).take(addresses.len()) {
-            outcome = self.ask_at(&addresses[turn % addresses.len()], request, PATIENCE).await;
+            outcome = self.ask_at(&addresses[turn % addresses.len()], request, self.patience).await;
             if outcome.is_ok() {
                 break;
             }

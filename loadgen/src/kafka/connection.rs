@@ -19,6 +19,9 @@ use super::{check, sasl, text};
 use crate::input::clients::Network;
 
 const READ_BYTES: usize = 16 << 10;
+/// Small requests that wait together share a write of up to this size. A send costs the kernel more
+/// than all else that the generator does for one.
+const SHARED_WRITE_BYTES: usize = 16 << 10;
 /// The first reply lists versions. Anything larger comes from another kind of server.
 const MAX_FIRST_REPLY_BYTES: usize = 64 << 10;
 
@@ -229,11 +232,25 @@ impl Socket {
     }
 
     async fn write_requests(self: Rc<Self>, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) {
-        while let Some(Outgoing { frame, written }) = outgoing.recv().await {
-            if let Err(error) = self.transport.write_all(frame).await {
+        let mut left_over = None;
+        loop {
+            let first = if left_over.is_some() { left_over.take() } else { outgoing.recv().await };
+            let Some(Outgoing { frame: mut bytes, written }) = first else { return };
+            let mut senders = Vec::from_iter(written);
+            while let Ok(next) = outgoing.try_recv() {
+                if bytes.len() + next.frame.len() > SHARED_WRITE_BYTES {
+                    left_over = Some(next);
+                    break;
+                }
+                bytes.extend_from_slice(&next.frame);
+                senders.extend(next.written);
+            }
+            if let Err(error) = self.transport.write_all(bytes).await {
                 return self.close(error);
             }
-            written.map(|written| written.send(()));
+            for written in senders {
+                written.send(()).ok();
+            }
         }
     }
 
@@ -272,7 +289,11 @@ impl Socket {
 
 /// Makes this thread's runtime.
 pub fn runtime() -> Result<tokio_uring::Runtime> {
-    tokio_uring::Runtime::new(&tokio_uring::builder()).map_err(|error| {
+    // Without this flag, which Linux has since 5.19, every reply interrupts the thread.
+    let mut cooperative = tokio_uring::builder();
+    cooperative.uring_builder(tokio_uring::uring_builder().setup_coop_taskrun());
+    let runtime = tokio_uring::Runtime::new(&cooperative);
+    runtime.or_else(|_| tokio_uring::Runtime::new(&tokio_uring::builder())).map_err(|error| {
         let cause = match error.kind() {
             io::ErrorKind::PermissionDenied => {
                 "the sysctl kernel.io_uring_disabled or a container's seccomp profile blocks it"

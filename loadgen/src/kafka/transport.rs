@@ -98,7 +98,7 @@ impl Tls {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .context("TLS needs a host name or an IP address")?;
         let mut session = ClientConnection::new(config.clone(), name)?;
-        // Each request is encrypted whole, and leaves before the next.
+        // Each write is encrypted whole, and leaves before the next.
         session.set_buffer_limit(None);
         Ok(Self { session: session.into(), sealed: Cell::default() })
     }

@@ -42,6 +42,8 @@ const ADMISSION_TIMEOUT: Duration = Duration::from_secs(60);
 const DISK_RESERVE_BYTES: u64 = 256 << 20;
 /// ZooKeeper or Kafka's controller, among the brokers, whose ids begin at 1.
 const KEEPER: i32 = 0;
+/// The plain listener, the secure one and HTTP.
+const PORTS_PER_BROKER: usize = 3;
 
 /// Dropping it ends every process and then removes all data.
 pub struct Launched {
@@ -52,7 +54,7 @@ pub struct Launched {
     /// For the brokers' plain listeners.
     network: Network,
     machine: RefCell<Meter>,
-    /// By node id, and then those of the brokers' secure listeners.
+    /// ZooKeeper's or the controller's, and then those of each broker.
     ports: Vec<u16>,
     cluster_id: String,
 }
@@ -72,8 +74,7 @@ impl Launched {
             .tempdir_in(parent);
         // A first byte of 0 keeps the id from looking like an option.
         let cluster_id = BASE64_URL_SAFE_NO_PAD.encode((fastrand::u128(..) >> 8).to_be_bytes());
-        let listeners = 1 + usize::from(recipe.is_secure());
-        let ports = node::free_ports(1 + listeners * recipe.most_brokers)?;
+        let ports = node::free_ports(1 + PORTS_PER_BROKER * recipe.most_brokers)?;
         let root = root.with_context(|| format!("cannot write in {}", parent.display()))?;
         let launched = Self {
             nodes: RefCell::default(),
@@ -194,12 +195,6 @@ impl Launched {
 
     /// Gives the usage since the last call.
     pub fn take_usage(&self) -> LaunchedCluster {
-        let take = |node: &mut Node| {
-            node.sample();
-            let usage = node.usage.clone();
-            (node.usage.cpu_seconds, node.usage.peak_memory_bytes) = (0.0, 0);
-            usage
-        };
         LaunchedCluster {
             servers: self.bootstrap(),
             file_system: disk::kind(self.root.path()),
@@ -213,7 +208,7 @@ impl Launched {
                 .into_iter()
                 .filter(|(key, _)| !is_secret(key))
                 .collect(),
-            processes: self.nodes.borrow_mut().values_mut().map(take).collect(),
+            processes: self.nodes.borrow_mut().values_mut().map(Node::take_usage).collect(),
         }
     }
 
@@ -257,12 +252,12 @@ impl Launched {
     async fn start_broker(&self) -> Result<i32> {
         let rank = self.nodes.borrow().range(1..).count();
         let (id, cpus) = (rank as i32 + 1, self.cpus.of_broker(rank, self.recipe.most_brokers));
-        let mut node =
-            Node::new(format!("broker {id}"), self.root.path(), self.ports[rank + 1], cpus)?;
+        let [plain, secure, http] = self.ports[1..].as_chunks::<PORTS_PER_BROKER>().0[rank];
+        let mut node = Node::new(format!("broker {id}"), self.root.path(), plain, cpus)?;
         if self.recipe.is_secure() {
-            node.client_port = self.ports[self.recipe.most_brokers + rank + 1];
+            node.client_port = secure;
         }
-        node.configure(&self.recipe.broker_settings(id, &node, self.ports[0]))?;
+        node.configure(&self.recipe.broker_settings(id, &node, self.ports[0], http))?;
         match self.recipe.size.product {
             // This is all that formatting gives a plain broker, and it saves starting a JVM.
             Product::Kafka if self.recipe.has_keeper() => {

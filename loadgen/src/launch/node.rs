@@ -24,16 +24,16 @@ pub struct Node {
     pub down: bool,
     pub usage: ProcessUsage,
     pub started: Instant,
-    folder: PathBuf,
     /// Of the running process, as far as `usage` has them.
     cpu_seconds_counted: f64,
+    compiler_seconds_counted: f64,
 }
 
 impl Node {
     pub fn new(name: String, root: &Path, port: u16, cpus: &[usize]) -> Result<Self> {
         let folder = root.join(name.replace(' ', "-"));
         std::fs::create_dir_all(folder.join("data"))?;
-        let usage = ProcessUsage { name, cpus: cpus.to_vec(), ..ProcessUsage::default() };
+        let usage = ProcessUsage { name, folder, cpus: cpus.to_vec(), ..ProcessUsage::default() };
         Ok(Self {
             port,
             client_port: port,
@@ -41,8 +41,8 @@ impl Node {
             down: false,
             usage,
             started: Instant::now(),
-            folder,
             cpu_seconds_counted: 0.0,
+            compiler_seconds_counted: 0.0,
         })
     }
 
@@ -55,11 +55,11 @@ impl Node {
     }
 
     pub fn data(&self) -> PathBuf {
-        self.folder.join("data")
+        self.usage.folder.join("data")
     }
 
     pub fn settings_file(&self) -> PathBuf {
-        self.folder.join("server.properties")
+        self.usage.folder.join("server.properties")
     }
 
     pub fn configure(&self, settings: &Settings) -> Result<()> {
@@ -72,13 +72,14 @@ impl Node {
         Process::spawn(
             command,
             &self.usage.cpus,
-            File::options().create(true).append(true).open(self.folder.join("log"))?,
+            File::options().create(true).append(true).open(self.usage.folder.join("log"))?,
         )
     }
 
     pub fn start(&mut self, command: &[OsString]) -> Result<()> {
-        self.process = Some(self.spawn(command)?);
-        (self.started, self.cpu_seconds_counted) = (Instant::now(), 0.0);
+        self.usage.pid = self.process.insert(self.spawn(command)?).id();
+        self.started = Instant::now();
+        (self.cpu_seconds_counted, self.compiler_seconds_counted) = (0.0, 0.0);
         Ok(())
     }
 
@@ -90,6 +91,19 @@ impl Node {
         }
     }
 
+    /// Gives the usage since the last call.
+    pub fn take_usage(&mut self) -> ProcessUsage {
+        self.sample();
+        let counted = self.compiler_seconds_counted;
+        self.compiler_seconds_counted =
+            self.process.as_ref().map_or(counted, Process::compiler_seconds);
+        // A compiler thread that has ended takes its time with it.
+        let compiler_cpu_seconds = (self.compiler_seconds_counted - counted).max(0.0);
+        let usage = ProcessUsage { compiler_cpu_seconds, ..self.usage.clone() };
+        (self.usage.cpu_seconds, self.usage.peak_memory_bytes) = (0.0, 0);
+        usage
+    }
+
     /// Fails if the server has ended by itself.
     pub fn check(&mut self) -> Result<()> {
         match self.process.as_mut().and_then(Process::ended) {
@@ -99,7 +113,7 @@ impl Node {
     }
 
     pub fn last_words(&self) -> String {
-        let log = std::fs::read(self.folder.join("log")).unwrap_or_default();
+        let log = std::fs::read(self.usage.folder.join("log")).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<&str> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
         lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..]

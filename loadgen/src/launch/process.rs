@@ -1,7 +1,7 @@
 //! A child process that cannot outlive this one.
 
 use std::ffi::OsString;
-use std::fs::{File, read_to_string};
+use std::fs::{DirEntry, File, read_dir, read_to_string};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
+use crate::clock::seconds;
 use crate::output::summary::cpu_list;
 use crate::worker::pin;
 
@@ -34,6 +35,10 @@ impl Process {
             .process_group(0)
             .spawn();
         Ok(Self { child: child.context("cannot start a process")?, ended: None })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&mut self, signal: Signal) {
@@ -69,6 +74,18 @@ impl Process {
         let seconds =
             (user_ticks + system_ticks) as f64 / rustix::param::clock_ticks_per_second() as f64;
         Some((seconds, pages * rustix::param::page_size() as u64))
+    }
+
+    /// Seconds of CPU so far in the JIT compiler threads, if this is a JVM.
+    pub fn compiler_seconds(&self) -> f64 {
+        let nanoseconds = |thread: DirEntry| -> Option<u64> {
+            let read = |name| read_to_string(thread.path().join(name)).ok();
+            // The kernel cuts "C2 CompilerThread0" short.
+            read("comm").filter(|name| name.contains("CompilerThre"))?;
+            read("schedstat")?.split(' ').next()?.parse().ok()
+        };
+        let threads = read_dir(format!("/proc/{}/task", self.id())).into_iter().flatten();
+        seconds(threads.flatten().filter_map(nanoseconds).sum())
     }
 }
 

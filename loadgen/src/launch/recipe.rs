@@ -20,11 +20,13 @@ const KAFKA_PERFORMANCE: &str = "-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
     -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
 
 /// Keys that say where a broker is and how it finds the others. The launch decides them.
-const PLACEMENT_KEYS: [&str; 13] = [
+const PLACEMENT_KEYS: [&str; 16] = [
     "advertised.listeners",
     "broker.id",
+    "control.plane.listener.name",
     "controller.listener.names",
     "controller.quorum.",
+    "early.start.listeners",
     "inter.broker.listener.name",
     "kring.http.listener",
     "listener.security.protocol.map",
@@ -33,6 +35,7 @@ const PLACEMENT_KEYS: [&str; 13] = [
     "metadata.log.dir",
     "node.id",
     "process.roles",
+    "sasl.mechanism.controller.protocol",
     "zookeeper.connect",
 ];
 
@@ -163,7 +166,7 @@ impl Recipe {
         self.protocol != PLAINTEXT
     }
 
-    pub fn broker_settings(&self, id: i32, node: &Node, keeper_port: u16) -> Settings {
+    pub fn broker_settings(&self, id: i32, node: &Node, keeper_port: u16, http: u16) -> Settings {
         let mut all = self.settings.clone();
         let (id_text, mut listener) = (id.to_string(), format!("{PLAINTEXT}://{}", node.address()));
         if self.is_secure() {
@@ -176,7 +179,8 @@ impl Recipe {
         ]));
         match self.size.product {
             Product::Kring => {
-                all.extend(settings([("broker.id", &id_text), ("kring.http.listener", "")]));
+                let http = format!("127.0.0.1:{http}");
+                all.extend(settings([("broker.id", &id_text), ("kring.http.listener", &http)]));
                 if self.has_keeper() {
                     all.insert("zookeeper.connect".into(), format!("127.0.0.1:{keeper_port}"));
                     // This ZooKeeper listens on loopback, and goes with the run.
@@ -258,6 +262,13 @@ impl Recipe {
             ["kafka.tools.StorageTool", "format", "--cluster-id", cluster_id, "--config"];
         java("-XX:TieredStopAtLevel=1", &self.broker, &arguments, file)
     }
+}
+
+/// Whether `key` is for a listener that a cluster launched for clients of `protocol` lacks.
+pub fn is_for_another_listener(key: &str, protocol: &str) -> bool {
+    let listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split('.').next());
+    listener
+        .is_some_and(|name| ![PLAINTEXT, protocol].iter().any(|it| it.eq_ignore_ascii_case(name)))
 }
 
 fn settings<const N: usize>(pairs: [(&str, &str); N]) -> Settings {

@@ -189,6 +189,7 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
             cluster.file_system
         ));
         remarks.extend(cost(cluster, &measured.whole));
+        remarks.extend(compiling(cluster));
     }
     remarks.extend(run.notes.iter().map(|note| format!("Note: {note}.")));
     remarks.extend(run.troubles.iter().map(|(error, count)| format!("Survived {count} × {error}")));
@@ -217,6 +218,12 @@ fn cost(cluster: &LaunchedCluster, figures: &Figures) -> Option<String> {
             each(used, records), each(used, requests), each(cluster.machine_cpu_seconds, records)
         )
     })
+}
+
+fn compiling(cluster: &LaunchedCluster) -> Option<String> {
+    let sum = |part: fn(&ProcessUsage) -> f64| cluster.processes.iter().map(part).sum::<f64>();
+    let share = sum(|usage| usage.compiler_cpu_seconds) / sum(|usage| usage.cpu_seconds);
+    (share >= 0.01).then(|| format!("JIT compilers: {:.0}% of the cluster's CPU.", 100.0 * share))
 }
 
 /// What is wrong with the run, if anything.

@@ -21,6 +21,8 @@ pub struct Written {
     pub acked: Vec<Ranges>,
     /// The offset after the highest one acknowledged. It stays 0 under `acks=0`.
     pub end_offset: i64,
+    /// The highest log start offset in an acknowledgement.
+    pub start_offset: i64,
     pub bytes: u64,
     pub last_due: Nanos,
 }

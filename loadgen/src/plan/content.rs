@@ -6,10 +6,16 @@ use fastrand::Rng;
 
 use crate::input::records::{KeyOrder, Keys, Payload};
 use crate::input::workload::Workload;
+use crate::kafka::batch::{HEADER_BYTES, RECORD_OVERHEAD_BYTES};
 use crate::measure::stamp::Stamp;
 
 /// As long as the OpenMessaging Benchmark's keys.
-pub const KEY_BYTES: usize = 10;
+const KEY_BYTES: usize = 10;
+
+/// The most that a batch of one record can take.
+pub fn room_for_record(workload: &Workload) -> usize {
+    workload.largest_record_bytes() + KEY_BYTES + RECORD_OVERHEAD_BYTES + HEADER_BYTES
+}
 
 /// Draws indexes in proportion to their weights.
 pub struct Weights(Vec<f64>);

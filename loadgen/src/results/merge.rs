@@ -62,6 +62,7 @@ fn add(whole: &mut Run, part: Run) -> Result<()> {
     whole.slots.iter_mut().zip(&part.slots).for_each(|(sum, slot)| sum.add(slot));
     whole.seconds = whole.seconds.max(part.seconds);
     whole.initial_backlog = whole.initial_backlog.saturating_add(part.initial_backlog);
+    whole.deleted_records = whole.deleted_records.saturating_add(part.deleted_records);
     whole.hosts.extend(part.hosts);
     whole.failure = whole.failure.take().or(part.failure);
     whole.doubts.extend(part.doubts);

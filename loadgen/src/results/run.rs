@@ -1,6 +1,7 @@
 //! Everything recorded about a run. No figure in here is a percentile, so runs can be added up.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,9 @@ pub struct Run {
     pub troubles: BTreeMap<String, u64>,
     /// Deliveries owed at the end of the warm-up.
     pub initial_backlog: u64,
+    /// Records that retention deleted, by the log start offsets in the produce replies.
+    #[serde(default)]
+    pub deleted_records: u64,
     pub slot_seconds: f64,
     pub slots: Vec<Slot>,
 }
@@ -87,8 +91,16 @@ pub struct LaunchedCluster {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessUsage {
     pub name: String,
+    #[serde(default)]
+    pub pid: u32,
+    /// It holds `server.properties`, `log` and `data` for as long as the cluster is up.
+    #[serde(default)]
+    pub folder: PathBuf,
     pub cpus: Vec<usize>,
     pub cpu_seconds: f64,
+    /// The part of `cpu_seconds` that a JVM's JIT compilers used.
+    #[serde(default)]
+    pub compiler_cpu_seconds: f64,
     pub peak_memory_bytes: u64,
     /// From its latest start until it answered.
     pub start_seconds: f64,

@@ -4,6 +4,10 @@ use rustix::process::Signal;
 
 use crate::lab::{Lab, fates, number};
 
+const KRAFT_SETTINGS: &str = "listeners=PLAINTEXT://:9092,CONTROLLER://:9093\n\
+    controller.listener.names=CONTROLLER\nlistener.name.controller.ssl.client.auth=required\n\
+    listener.name.controller.sasl.enabled.mechanisms=PLAIN";
+
 #[test]
 fn kafka_takes_every_codec_and_both_group_protocols() {
     let host = Lab::with_workload(
@@ -43,6 +47,9 @@ fn kafka_takes_every_codec_and_both_group_protocols() {
     }
     kafka.signal(Signal::INT);
     kafka.finish().expect(3, "interrupted");
+    let broker = &host.json("r.json")["run"]["launched"]["processes"][0];
+    let compiling = number(broker, "/compiler_cpu_seconds");
+    assert!(0.0 < compiling && compiling < number(broker, "/cpu_seconds"), "{broker}");
     assert_eq!(host.path("temporary").read_dir().unwrap().count(), 0);
 }
 
@@ -54,7 +61,12 @@ fn a_reassignment_on_three_brokers_has_three_phases() {
          producerRate: 300\nduration: 4s\nevents: [{at: 2s, reassign: {share: 0.5, throttle: \
          1MB}}]",
     );
-    let result = lab.run("--launch kring:3");
+    lab.write("server.properties", KRAFT_SETTINGS);
+    let finished = lab
+        .command("run w.yaml --output r.json --launch kring:3 --broker-config server.properties");
+    finished.expect_health();
+    assert!(finished.output.contains("server.properties:3: listener.name.controller.ssl.client"));
+    let result = lab.json("r.json");
     assert_eq!(fates(&result)[1..], [0; 3]);
     for phase in 0..3 {
         assert!(number(&result, &format!("/measured/phases/{phase}/produce_us/p99")) > 0.0);

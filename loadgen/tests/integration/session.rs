@@ -1,6 +1,6 @@
 //! Several runs on one launched cluster.
 
-use crate::lab::{Lab, fates, number};
+use crate::lab::{Lab, eventually, fates, number};
 
 #[test]
 fn a_session_keeps_its_cluster_until_a_run_asks_for_another() {
@@ -34,4 +34,18 @@ fn an_evicted_backlog_is_drained_as_an_event_of_its_own() {
     assert_eq!(number(&result, "/measured/delivered"), number(&result, "/measured/acked"));
     lab.command("run w.yaml --backlog 10KB --bootstrap-server 127.0.0.1:1")
         .expect(2, "evictBacklog needs --launch");
+}
+
+#[test]
+fn records_that_retention_deletes_are_counted() {
+    let lab = Lab::with_workload("producerRate: 200\nduration: 2s\nconsumerPerSubscription: 0");
+    lab.write("server.properties", "log.retention.check.interval.ms=50");
+    assert_eq!(number(&lab.run("--broker-config server.properties"), "/run/deleted_records"), 0.0);
+    lab.write("d.yaml", "topicConfig: {segment.ms: 100, retention.ms: 100}");
+    eventually("a run in which a segment is deleted", || {
+        let result = lab.run("--broker-config server.properties --driver d.yaml");
+        let deleted = number(&result, "/run/deleted_records");
+        assert!(deleted <= number(&result, "/measured/acked"));
+        (deleted > 0.0).then_some(())
+    });
 }

@@ -23,6 +23,7 @@ use super::{Context, Seat};
 use crate::clock::{self, MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND, nanos};
 use crate::kafka::batch::Identity;
 use crate::kafka::check;
+use crate::plan::content::room_for_record;
 use crate::plan::{Plan, Topic};
 
 /// A producer that is behind makes this many records, and then lets the others run.
@@ -46,12 +47,15 @@ pub struct Producer {
     occupied: BTreeSet<usize>,
     last_acks: Vec<Nanos>,
     buffered_bytes: usize,
+    /// With more than this buffered, another record might not fit.
+    full_bytes: usize,
     /// Records due before this time waited for room in the buffer, which is the broker's doing.
     held_until: Nanos,
     links: BTreeMap<i32, Link>,
     next_dispatch: Nanos,
-    /// The partition with which the next request begins.
-    first_drained: usize,
+    next_expiry: Nanos,
+    /// By broker, the partition with which its next request begins.
+    first_drained: BTreeMap<i32, usize>,
 }
 
 impl Producer {
@@ -80,10 +84,12 @@ impl Producer {
                 occupied: BTreeSet::new(),
                 last_acks: vec![0; partitions],
                 buffered_bytes: 0,
+                full_bytes: plan.clients.producer.buffer_bytes - room_for_record(&plan.workload),
                 held_until: 0,
                 links,
                 next_dispatch: NEVER,
-                first_drained: 0,
+                next_expiry: 0,
+                first_drained: BTreeMap::new(),
                 plan,
             })
         }))
@@ -143,7 +149,7 @@ impl Producer {
     }
 
     fn is_full(&self) -> bool {
-        self.buffered_bytes >= self.plan.clients.producer.buffer_bytes
+        self.buffered_bytes > self.full_bytes
     }
 
     fn make_records(&mut self, now: Nanos) {
@@ -245,7 +251,7 @@ impl Producer {
         broker: i32,
         partition: usize,
         receipts: &Receipts,
-        base_offset: i64,
+        (start_offset, base_offset): (i64, i64),
         now: Nanos,
     ) {
         for &(due, sent) in &receipts.times {
@@ -258,13 +264,10 @@ impl Producer {
         }
         let (count, first_due) = (receipts.times.len() as u64, receipts.times[0].0);
         let sequences = receipts.first_sequence..receipts.first_sequence + count;
-        self.topic().accounts[partition].written().add(
-            self.seat.index,
-            sequences,
-            base_offset,
-            receipts.wire_bytes,
-            first_due,
-        );
+        let mut written = self.topic().accounts[partition].written();
+        written.add(self.seat.index, sequences, base_offset, receipts.wire_bytes, first_due);
+        written.start_offset = written.start_offset.max(start_offset);
+        drop(written);
         let gap = now - std::mem::replace(&mut self.last_acks[partition], now).max(first_due);
         self.release(receipts, now);
         let mut traffic = self.context.traffic(now);

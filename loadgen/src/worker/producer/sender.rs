@@ -51,7 +51,10 @@ async fn connect(context: &Context, broker: i32) -> Result<Link> {
 impl Producer {
     /// Sends all that is ready, and notes when more will be.
     pub(super) fn dispatch(&mut self, now: Nanos) {
-        self.expire(now);
+        if now >= self.next_expiry {
+            self.next_expiry = now + MILLISECOND;
+            self.expire(now);
+        }
         loop {
             self.next_dispatch = NEVER;
             let mut sent = false;
@@ -165,25 +168,31 @@ impl Producer {
         let view = self.context.cluster.view();
         let topic = &view.topics[self.seat.topic];
         let (mut batches, mut manifest, mut bytes) = (Vec::new(), Vec::new(), 0);
-        self.first_drained = (self.first_drained + 1) % self.queues.len();
-        let first = self.first_drained;
+        let first_drained = self.first_drained.entry(broker).or_default();
+        let first = *first_drained;
         for &partition in self.occupied.range(first..).chain(self.occupied.range(..first)) {
+            let queue = &mut self.queues[partition];
             if topic.partitions[partition].leader != Some(broker)
-                || bytes >= settings.max_request_bytes
+                || queue.ready_at(broker, 0).is_none_or(|ready| ready > now)
             {
                 continue;
             }
-            let room =
-                if batches.is_empty() { usize::MAX } else { settings.max_request_bytes - bytes };
-            if let Some((name, batch)) = self.queues[partition].take(broker, now, room, settings) {
-                bytes += batch.len();
-                manifest.push((partition, name));
-                batches.push(
-                    PartitionProduceData::default()
-                        .with_index(partition as i32)
-                        .with_records(Some(batch)),
-                );
-            }
+            let room = match bytes {
+                0 => usize::MAX,
+                _ => settings.max_request_bytes.saturating_sub(bytes),
+            };
+            // As in Java, the first batch that does not fit ends the request.
+            let Some((name, batch)) = queue.take(broker, now, room, settings) else {
+                *first_drained = partition;
+                break;
+            };
+            bytes += batch.len();
+            manifest.push((partition, name));
+            batches.push(
+                PartitionProduceData::default()
+                    .with_index(partition as i32)
+                    .with_records(Some(batch)),
+            );
         }
         let request = ProduceRequest::default()
             .with_acks(settings.acks)
@@ -212,19 +221,21 @@ impl Producer {
         let mut replies: Vec<_> = topics.flat_map(|topic| topic.partition_responses).collect();
         replies.sort_unstable_by_key(|reply| reply.index);
         for &(partition, name) in manifest {
-            let (answer, base_offset) =
-                match replies.binary_search_by_key(&(partition as i32), |reply| reply.index) {
-                    Ok(found) => {
-                        (self.interpret(partition, &replies[found]), replies[found].base_offset)
-                    }
-                    Err(_) => (if unanswered { Answer::Stored } else { Answer::Unknown }, -1),
-                };
+            let (answer, offsets) = match replies
+                .binary_search_by_key(&(partition as i32), |reply| reply.index)
+            {
+                Ok(found) => {
+                    let reply = &replies[found];
+                    (self.interpret(partition, reply), (reply.log_start_offset, reply.base_offset))
+                }
+                Err(_) => (if unanswered { Answer::Stored } else { Answer::Unknown }, (-1, -1)),
+            };
             match (
                 self.queues[partition].answer(name, &answer, now, &self.plan.clients.producer),
                 answer,
             ) {
                 (Some(receipts), Answer::Stored) => {
-                    self.count_acked(broker, partition, &receipts, base_offset, now)
+                    self.count_acked(broker, partition, &receipts, offsets, now)
                 }
                 (Some(receipts), _) => self.count_failed(&receipts),
                 (None, _) => {}
@@ -268,6 +279,8 @@ impl Producer {
             let Some(this) = this.upgrade() else { return };
             let (this, now) = (&mut *this.borrow_mut(), clock::now());
             then(this, outcome, now);
+            // Records that waited for room need not also wait for the alarm.
+            this.make_records(now);
             this.dispatch(now);
             this.context.alarm.ring_by(this.wake_at());
         });
