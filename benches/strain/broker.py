@@ -5,31 +5,29 @@ import json
 import os
 import resource
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from versus import machine
+from versus import machine, processes
+from versus.programs import PROJECT
+from versus.session import Launch, Session
+from versus.wire import Connection
 from versus.workloads import Fields, Load
 
-from .wire import PATIENCE_SECONDS, Connection
-
-RELEASE = Path(__file__).resolve().parents[2] / "target/release"
-SHARDS = 2
+SETTINGS: Fields = {"kring.shards": 2, "group.initial.rebalance.delay.ms": 0}
 # The generator also ends with 3 when it misses its rate, which is the point of an overload.
 SOUND_EXITS = (0, 3)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    flags.add_argument("--binary", type=program, default=str(RELEASE / "kring"), help="the broker")
-    flags.add_argument("--loadgen", type=program, default=str(RELEASE / "kring-loadgen"), help="the generator")
+    flags.add_argument("--binary", type=program, default=str(PROJECT / "target/release/kring"), help="the broker")
+    flags.add_argument("--loadgen", type=program, help="the generator, if it is not beside the broker")
     flags.add_argument("--data-dir", type=Path, default=Path("/var/tmp"), help="where a folder is made, and removed")
     return flags
 
@@ -54,39 +52,14 @@ def judge(what: str, holds: bool) -> bool:
 class Broker:
     """`stack` ends its processes and connections."""
 
-    def __init__(self, options: argparse.Namespace, settings: Fields, stack: ExitStack) -> None:
-        self.options, self.stack = options, stack
+    def __init__(self, options: argparse.Namespace, settings: Fields, cpus: set[int], stack: ExitStack) -> None:
+        self.loadgen, self.stack = options.loadgen or options.binary.with_name("kring-loadgen"), stack
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.data_dir)))
-        with socket.create_server(("127.0.0.1", 0)) as kafka, socket.create_server(("127.0.0.1", 0)) as http:
-            self.port, self.http_port = kafka.getsockname()[1], http.getsockname()[1]
-        settings = settings | {
-            "listeners": f"PLAINTEXT://127.0.0.1:{self.port}",
-            "kring.http.listener": f"127.0.0.1:{self.http_port}",
-            "log.dirs": self.directory / "data",
-            "kring.shards": SHARDS,
-            "group.initial.rebalance.delay.ms": 0,
-        }
-        overrides = (f"--override={key}={value}" for key, value in settings.items())
-        self.process = self.spawn("broker", [options.binary, "serve", *overrides])
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not self.is_ready():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise ChildProcessError(f"the broker does not start: {self.log('broker')}")
-            time.sleep(0.05)
-
-    def spawn(self, name: str, command: list[object]) -> "subprocess.Popen[bytes]":
-        with (self.directory / f"{name}.log").open("wb") as log:
-            process = self.stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=log, stderr=log))
-        self.stack.callback(process.kill)
-        return process
-
-    def log(self, name: str) -> str:
-        return (self.directory / f"{name}.log").read_text(errors="replace")[-2000:]
-
-    def is_ready(self) -> bool:
-        with suppress(ConnectionError):
-            return " 200 " in self.get("/readyz").partition("\r\n")[0]
-        return False
+        launch = Launch("kring", 1, self.directory, cpus, settings, options.binary)
+        session = stack.enter_context(closing(Session(self.loadgen, self.directory, "kring", cpus, launch)))
+        session.start()
+        (self.process,) = session.brokers
+        self.port, self.http_port = self.process.port("listeners"), self.process.port("kring.http.listener")
 
     def get(self, path: str) -> str:
         with Connection(self.http_port) as http, http.makefile() as reply:
@@ -102,25 +75,29 @@ class Broker:
         return self.stack.enter_context(Connection(self.port)).greet()
 
     def mebibytes(self, field: str = "VmRSS") -> float:
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        if self.process.poll() is not None:
-            raise ChildProcessError(f"the broker has ended: {self.log('broker')}")
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+        return processes.mebibytes(self.process, field)
 
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
 
 class Run:
-    """One run of the generator, which has topics and connections of its own. One at a time."""
+    """One run of the generator, which has topics and connections of its own. One at a time of each name."""
 
-    def __init__(self, broker: Broker, load: Load) -> None:
-        self.broker = broker
-        workload, driver, self.result = (broker.directory / it for it in ("load.yaml", "driver.yaml", "result.json"))
-        workload.write_text(json.dumps(load.workload_file("strain")))
-        driver.write_text(json.dumps(load.driver_file()))
-        flags = [f"--driver={driver}", f"--output={self.result}", f"--bootstrap-server=127.0.0.1:{broker.port}"]
-        self.process = broker.spawn("loadgen", [broker.options.loadgen, "run", workload, *flags])
+    def __init__(
+        self, broker: Broker, load: Load, name: str = "load", cpus: set[int] | None = None, launcher: Sequence[str] = ()
+    ) -> None:
+        stem = broker.directory / name
+        self.result, self.log = stem.with_suffix(".json"), stem.with_suffix(".log")
+        flags = [f"--output={self.result}", f"--bootstrap-server=127.0.0.1:{broker.port}"]
+        flags += [f"--cpus={machine.cpu_list(cpus)}"] if cpus else []
+        with self.log.open("wb") as log:
+            command = [*launcher, str(broker.loadgen), "run", *load.write(name, stem), *flags]
+            self.process = broker.stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+        broker.stack.callback(self.process.kill)
+
+    def last_words(self) -> str:
+        return self.log.read_text(errors="replace")[-2000:]
 
     def is_over(self) -> bool:
         return self.process.poll() is not None
@@ -128,12 +105,15 @@ class Run:
     def measured(self) -> Any:
         """Waits for the end. A record that was lost, duplicated or reordered is an error."""
         if self.process.wait() not in SOUND_EXITS:
-            raise ChildProcessError(f"kring-loadgen has failed: {self.broker.log('loadgen')}")
+            raise ChildProcessError(f"kring-loadgen has failed: {self.last_words()}")
         return json.loads(self.result.read_bytes())["measured"]
 
 
 @contextmanager
-def running(options: argparse.Namespace, settings: Fields, descriptors: int = 0) -> Iterator[Broker]:
+def running(
+    options: argparse.Namespace, settings: Fields, descriptors: int = 0, cpus: set[int] | None = None
+) -> Iterator[Broker]:
+    settings = SETTINGS | settings
     _, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
     if allowed < descriptors:
         print(f"error: this needs `ulimit -Hn` of {descriptors} or more, not {allowed}", file=sys.stderr)
@@ -141,9 +121,9 @@ def running(options: argparse.Namespace, settings: Fields, descriptors: int = 0)
     resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, allowed))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit("error: interrupted"))
-    print(f"{options.binary} with {SHARDS} shards on {machine.describe()}", flush=True)
+    print(f"{options.binary} with {settings['kring.shards']} shards on {machine.describe()}", flush=True)
     try:
         with ExitStack() as stack:
-            yield Broker(options, settings, stack)
+            yield Broker(options, settings, cpus or os.sched_getaffinity(0), stack)
     except OSError as error:
         sys.exit(f"error: {error}")

@@ -3,11 +3,12 @@
 import time
 from contextlib import ExitStack, suppress
 
+from versus import wire
+from versus.wire import Connection
 from versus.workloads import Fields, Load
 
-from . import refusals, wire
+from . import refusals
 from .broker import Broker, Run, judge, parser, positive, running
-from .wire import Connection
 
 TOPICS = [f"held-{number}" for number in range(10)]
 MAX_MEBIBYTES = 1024

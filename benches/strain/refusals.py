@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
-from . import wire
+from versus import wire
+from versus.wire import Connection, Request, array, i32, string
+
 from .broker import Broker, judge
-from .wire import Connection, Request, array, i32, string
 
 DEADLINE_SECONDS = 1
 BARRED_ADDRESS = "127.0.0.2"

@@ -9,11 +9,11 @@ from contextlib import suppress
 from statistics import fmean
 from typing import NamedTuple
 
+from versus import wire
+from versus.wire import Connection
 from versus.workloads import Fields, Load
 
-from . import wire
 from .broker import Broker, Run, judge, parser, positive, running
-from .wire import Connection
 
 # Whatever the broker forgets in hours or days, it forgets within a minute here.
 SETTINGS: Fields = {
@@ -50,7 +50,7 @@ def traffic(seconds: float) -> Load:
     events = [{"at": "30%", "join": {"consumers": 2}}, {"at": "60%", "leave": {"consumers": 2}}]
     workload: Fields = {"messageSize": 2048, "partitionsPerTopic": 8, "producersPerTopic": 2, "events": events}
     topic: Fields = {"segment.ms": 5000, "retention.ms": 20_000}
-    return Load(200, seconds, workload, {"linger.ms": 10}, consumer={"heartbeat.interval.ms": 500}, topic=topic)
+    return Load(200, seconds, workload, {"linger.ms": 10}, 1, consumer={"heartbeat.interval.ms": 500}, topic=topic)
 
 
 def turn(broker: Broker, number: int) -> int:
@@ -71,7 +71,7 @@ def turn(broker: Broker, number: int) -> int:
 
 def is_cleaned(broker: Broker, topic: str, written: int) -> bool:
     kept = 0
-    for segment in broker.directory.glob(f"data/{topic}-*/*.log"):
+    for segment in broker.process.folder.glob(f"data/{topic}-*/*.log"):
         with suppress(FileNotFoundError):
             kept += segment.stat().st_size
     return judge(f"the {topic} topic has kept {kept:,} of {written:,} bytes", 0 < kept < written / 2)

@@ -4,82 +4,107 @@ import base64
 import os
 import re
 import subprocess
+import time
 import uuid
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from . import machine
-from .contender import KAFKA_HOME, Contender
+from . import machine, processes, wire
+from .contender import Contender
+from .programs import KAFKA_HOME
 from .samples import BUSY, Sample
 from .workloads import RECORD_BYTES, Load
 
 PATIENCE_SECONDS = 600
-PAYLOADS = 100
+PAYLOADS, ROUND_TRIPS = 100, 1000
+ENDLESS = 10**12
+# The client's JVM is cold too.
+WARMUP_SHARE = 0.2
 
 
-class ToolError(Exception):
-    pass
+def command(contender: Contender, tool: str, *arguments: object) -> list[str]:
+    home = contender.site.java_home
+    java = [home / "bin/java" if home else "java", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-cp", KAFKA_HOME / "libs/*"]
+    pinned = ["taskset", "--cpu-list", machine.cpu_list(contender.site.options.cpus)]
+    servers = ["--bootstrap-server", contender.session.servers]
+    return list(map(str, [*pinned, *java, f"org.apache.kafka.tools.{tool}", *servers, *arguments]))
 
 
-class Tools:
-    def __init__(self, contender: Contender) -> None:
-        self.contender = contender
-
-    def run(self, tool: str, *arguments: object, expected: str = "") -> list[float]:
-        """Gives the numbers that the groups of `expected` match in the tool's output."""
-        java = ["java", "-XX:+UseSerialGC", "-cp", f"{KAFKA_HOME}/libs/*", f"org.apache.kafka.tools.{tool}"]
-        pinned = ["taskset", "--cpu-list", machine.cpu_list(self.contender.generator_cpus)]
-        command = [*pinned, *java, "--bootstrap-server", self.contender.servers, *map(str, arguments)]
-        ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False)
-        found = re.search(expected, ended.stdout, re.DOTALL | re.MULTILINE)
-        if ended.returncode or not found:
-            raise ToolError(f"{tool}: {(ended.stdout + ended.stderr)[-300:]}")
-        return list(map(float, found.groups()))
-
-    def create_topic(self, load: Load, partitions: object, stack: ExitStack) -> str:
-        name = f"versus-{uuid.uuid4().hex}"
-        shape = ["--partitions", partitions, "--replication-factor", load.workload["replicationFactor"]]
-        settings = [f"--config={key}={value}" for key, value in load.topic.items()]
-        self.run("TopicCommand", "--create", "--topic", name, *shape, *settings)
-        stack.callback(self.run, "TopicCommand", "--delete", "--topic", name)
-        return name
-
-    def produce(self, topic: str, load: Load, records: int) -> float:
-        """Unthrottled. Gives the records a second, once every one has been acknowledged."""
-        payloads = self.contender.store.runs / "payloads"
-        lines = (base64.b64encode(os.urandom(RECORD_BYTES))[:RECORD_BYTES] for _ in range(PAYLOADS))
-        payloads.write_bytes(b"\n".join(lines))
-        settings = [f"{key}={value}" for key, value in {"acks": "all", **load.producer}.items()]
-        flags = ["--topic", topic, "--num-records", records, "--payload-file", payloads, "--throughput", -1]
-        summary = rf"^{records} records sent, ([\d.]+) records/sec[^\n]*99th"
-        return self.run("ProducerPerformance", *flags, "--command-property", *settings, expected=summary)[0]
-
-    def round_trips(self, topic: str, records: int) -> list[float]:
-        """The mean and the p99 in milliseconds. The tool compares each record with what it sent."""
-        flags = ["--topic", topic, "--num-records", records, "--producer-acks", "all", "--record-size", RECORD_BYTES]
-        return self.run("EndToEndLatency", *flags, expected=r"Avg latency: ([\d.]+) ms.*? 99th = (\d+)")
-
-
-def measure(contender: Contender, load: Load) -> Sample:
-    """`load` gives the topic, the client's settings, and by its rate and length the number of records."""
+@contextmanager
+def topic_for(contender: Contender, load: Load) -> Iterator[str]:
+    name, (host, _, port) = f"versus-{uuid.uuid4().hex}", contender.session.servers.partition(",")[0].rpartition(":")
+    with wire.Connection(int(port), host=host) as connection:
+        counts = load.count("partitionsPerTopic"), load.topic, load.count("replicationFactor")
+        connection.insist(wire.create_topic(name, *counts))
     try:
-        with ExitStack() as stack:
-            return measure_on_new_topic(contender, load, stack)
-    except (ToolError, subprocess.TimeoutExpired) as error:
-        return Sample(contender.variant, {}, failure=str(error))
+        yield name
+    finally:
+        with wire.Connection(int(port), host=host) as connection:
+            connection.insist(wire.delete_topic(name))
 
 
-def measure_on_new_topic(contender: Contender, load: Load, stack: ExitStack) -> Sample:
-    tools, records = Tools(contender), max(1, round(load.rate * load.seconds))
-    topic = tools.create_topic(load, load.workload["partitionsPerTopic"], stack)
-    machine.await_quiet()
-    before = contender.cpu_seconds()
-    rate = tools.produce(topic, load, records)
-    cpu_seconds = contender.cpu_seconds() - before
-    machine.await_quiet()
-    mean_ms, p99_ms = tools.round_trips(topic, max(100, records // 100))
-    figures = {"rate": rate, "mean_ms": mean_ms, "p99_ms": p99_ms}
-    if not cpu_seconds:
-        return Sample(contender.variant, figures)
-    broker_load = cpu_seconds * rate / records / len(contender.broker_cpus)
-    figures |= {"cpu_us_per_record": 1e6 * cpu_seconds / records, "broker_load": broker_load}
-    return Sample(contender.variant, figures, cap="the client or a wait" if broker_load < BUSY else None)
+def usage(contender: Contender) -> tuple[float, float, float]:
+    """The time, the servers' CPU time, and their compilers' part of that."""
+    servers = contender.session.processes
+    return time.monotonic(), sum(map(processes.cpu_seconds, servers)), sum(map(processes.compiler_seconds, servers))
+
+
+def produce(contender: Contender, topic: str, load: Load) -> dict[str, float]:
+    """Unthrottled. The tool reports each second how many records were acknowledged."""
+    size, payloads = load.count("messageSize"), contender.site.store.runs / "payloads"
+    payloads.write_bytes(b"\n".join(base64.b64encode(os.urandom(size))[:size] for _ in range(PAYLOADS)))
+    settings = [f"{key}={load.producer[key]}" for key in ("batch.size", "linger.ms")]
+    flags = ["--topic", topic, "--num-records", ENDLESS, "--payload-file", payloads, "--throughput", -1]
+    words = command(contender, "ProducerPerformance", *flags, "--reporting-interval", 1000, "--command-property")
+    with ExitStack() as stack:
+        pipe = subprocess.PIPE
+        limited = ["timeout", str(PATIENCE_SECONDS + 2 * load.seconds), *words, *settings]
+        tool = stack.enter_context(subprocess.Popen(limited, stdout=pipe, stderr=subprocess.STDOUT, text=True))
+        stack.callback(tool.terminate)
+        records, began, line, warm_at = 0, None, "", time.monotonic() + WARMUP_SHARE * load.seconds
+        for line in tool.stdout or []:
+            if not (sent := re.match(r"(\d+) records sent", line)) or time.monotonic() < warm_at:
+                continue
+            records += int(sent[1]) if began else 0
+            began = began or usage(contender)
+            if records and time.monotonic() - began[0] >= load.seconds:
+                seconds, used, compiling = (end - start for start, end in zip(began, usage(contender), strict=True))
+                break
+        else:
+            raise ChildProcessError(f"ProducerPerformance ended: {line.strip()}")
+    figures = {"rate": records / seconds, "seconds": seconds}
+    if not used:
+        return figures
+    return figures | {
+        "cpu_us_per_record": 1e6 * (used - compiling) / records,
+        "cpu_s_per_gb": 1e9 * (used - compiling) / records / size,
+        "compiler_share": compiling / used,
+        "broker_load": used / seconds / len(contender.site.options.broker_cpus),
+    }
+
+
+def round_trips(contender: Contender, topic: str) -> dict[str, float]:
+    """The tool compares each record with what it sent."""
+    flags = ["--topic", topic, "--num-records", ROUND_TRIPS, "--producer-acks", "all", "--record-size", RECORD_BYTES]
+    words = command(contender, "EndToEndLatency", *flags)
+    ended = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False)
+    found = re.search(r"Avg latency: ([\d.]+) ms.*? 99th = (\d+)", ended.stdout, re.DOTALL)
+    if ended.returncode or not found:
+        raise ChildProcessError(f"EndToEndLatency: {(ended.stdout + ended.stderr)[-300:]}")
+    return {"mean_ms": float(found[1]), "p99_ms": float(found[2])}
+
+
+def measure(contender: Contender, _name: str, load: Load, _number: int) -> Sample:
+    """`load` gives the topic, the sizes of records and batches, the linger and the length. All else is Java's default."""
+    try:
+        with topic_for(contender, load) as topic:
+            contender.site.await_quiet()
+            figures = produce(contender, topic, load)
+            if load.count("replicationFactor") > 1:
+                contender.site.await_quiet()
+                figures |= round_trips(contender, topic)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return Sample(contender.product, {}, failure=str(error))
+    return Sample(
+        contender.product, figures, cap="the client or a wait" if figures.get("broker_load", 1) < BUSY else None
+    )

@@ -1,52 +1,58 @@
-"""The servers that a session of kring-loadgen has started, and their JIT compilers."""
+"""The CPU time, memory and threads of launched servers."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .session import Process
+
 URGENT = -15
 
 
-def children(parent: int) -> list[int]:
-    return list(map(int, Path(f"/proc/{parent}/task/{parent}/children").read_text().split()))
+def cpu_seconds(process: Process) -> float:
+    """In nanoseconds' precision, from the clock that clock_getcpuclockid names."""
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
-def cpu_seconds(parent: int) -> float:
-    """With the threads that have ended."""
-    fields = (Path(f"/proc/{child}/stat").read_text().rpartition(")")[2].split() for child in children(parent))
-    return sum(int(field[11]) + int(field[12]) for field in fields) / os.sysconf("SC_CLK_TCK")
+def mebibytes(process: Process, field: str = "VmRSS") -> float:
+    for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+        if line.startswith(field):
+            return int(line.split()[1]) / 1024
+    log = (process.folder / "log").read_text(errors="replace")
+    raise ChildProcessError(f"{process.name} has ended: {log[-2000:]}")
 
 
-def compilers(parent: int) -> Iterator[tuple[int, int]]:
-    """Each compiler's process and thread."""
-    for child in children(parent):
-        for thread in Path(f"/proc/{child}/task").glob("*"):
-            # Threads come and go.
-            with suppress(OSError):
-                if "CompilerThre" in (thread / "comm").read_text():
-                    yield child, int(thread.name)
-
-
-def compiling_seconds(parent: int) -> float:
-    nanoseconds = 0
-    for process, thread in compilers(parent):
+def threads(process: Process) -> Iterator[tuple[Path, bool]]:
+    """Each thread's folder, and whether it is a JIT compiler."""
+    for thread in Path(f"/proc/{process.pid}/task").glob("*"):
+        # Threads come and go.
         with suppress(OSError):
-            nanoseconds += int(Path(f"/proc/{process}/task/{thread}/schedstat").read_text().split()[0])
-    return nanoseconds / 1e9
+            yield thread, "CompilerThre" in (thread / "comm").read_text()
+
+
+def compiler_seconds(process: Process) -> float:
+    compilers = [thread for thread, is_compiler in threads(process) if is_compiler]
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in compilers) / 1e9
+
+
+def schedule(process: Process, cpus: set[int], compiler_priority: int) -> None:
+    for thread, is_compiler in threads(process):
+        with suppress(OSError):
+            os.sched_setaffinity(int(thread.name), cpus)
+            if is_compiler:
+                os.setpriority(os.PRIO_PROCESS, int(thread.name), compiler_priority)
 
 
 @contextmanager
-def hurrying_compilers(parent: int) -> Iterator[None]:
-    """They get every CPU and, where that is permitted, priority. Beside a busy broker they would need many minutes."""
+def on_all_cpus(processes: list[Process]) -> Iterator[None]:
+    """Compilers also get priority, where that is permitted. Beside a busy broker they would need many minutes."""
     try:
-        for _, thread in compilers(parent):
-            with suppress(OSError):
-                os.sched_setaffinity(thread, os.sched_getaffinity(0))
-                os.setpriority(os.PRIO_PROCESS, thread, URGENT)
+        for process in processes:
+            schedule(process, os.sched_getaffinity(0), URGENT)
         yield
     finally:
-        for process, thread in compilers(parent):
-            with suppress(OSError):
-                os.sched_setaffinity(thread, os.sched_getaffinity(process))
-                os.setpriority(os.PRIO_PROCESS, thread, os.getpriority(os.PRIO_PROCESS, process))
+        # The second pass finds a thread that was started during the first.
+        for process in 2 * processes:
+            schedule(process, set(process.cpus), os.getpriority(os.PRIO_PROCESS, 0))

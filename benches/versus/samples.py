@@ -1,16 +1,18 @@
-"""The figures of one run, and their store: a file for each measurement and product."""
+"""The figures of one run, and their store: a file for each file system, measurement and product."""
 
 import json
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-FORMAT = 1
-Json = dict[str, Any]
-CAPPED_BY_GENERATOR = "the cluster may hold more"
-# Brokers that use less of their CPUs at their highest rate are waiting for something else.
+from .file_systems import HOST
+from .session import Json
+
+# Format 1 has searches in place of saturation, and counts Kafka's compilers.
+FORMAT = 2
+# Brokers that use less of their CPUs at saturation are waiting for something else.
 BUSY = 0.7
+BUSY_GENERATOR = 0.95
 
 
 @dataclass
@@ -19,7 +21,7 @@ class Sample:
     figures: dict[str, float]
     doubts: list[str] = field(default_factory=list)
     failure: str | None = None
-    # What other than the brokers' CPUs ended a search.
+    # What other than the brokers' CPUs limited a rate.
     cap: str | None = None
     # The name of kring-loadgen's result.
     file: str | None = None
@@ -31,6 +33,7 @@ class Series:
     started: str
     setup: dict[str, str]
     samples: list[Sample]
+    format: int = FORMAT
 
     def median(self, figure: str) -> float | None:
         """Of the valid runs."""
@@ -39,14 +42,14 @@ class Series:
 
 
 class Store:
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self.runs = directory / "runs"
-        self.runs.mkdir(parents=True, exist_ok=True)
+    def __init__(self, results: Path, file_system: str) -> None:
+        self.file_system = file_system
+        self.directory = results.absolute() / ("" if file_system == HOST else file_system)
+        self.runs = self.directory / "runs"
 
     def save(self, measurement: str, product: str, series: Series) -> None:
         draft = self.directory / "draft"
-        draft.write_text(json.dumps({"format": FORMAT, **asdict(series)}, indent=1))
+        draft.write_text(json.dumps(asdict(series), indent=1))
         draft.replace(self.directory / f"{measurement}.{product}.json")
 
     def load(self, measurement: str, product: str) -> Series | None:
@@ -55,36 +58,43 @@ class Store:
             return None
         try:
             stored = json.loads(path.read_bytes())
-            if stored["format"] != FORMAT:
-                raise ValueError(f"its format is {stored['format']}; allowed: {FORMAT}")
-            return Series(stored["started"], stored["setup"], [Sample(**one) for one in stored["samples"]])
+            if stored["format"] not in (1, FORMAT):
+                raise ValueError(f"its format is {stored['format']}; allowed: 1 and {FORMAT}")
+            return Series(**stored | {"samples": [Sample(**one) for one in stored["samples"]]})
         except (ValueError, KeyError, TypeError) as error:
             raise SystemExit(f"error: {path} is not a stored result: {error}") from error
 
 
-def read_result(path: Path, variant: str) -> Sample:
-    result = json.loads(path.read_bytes())
+def read_result(path: Path, result: Json, variant: str) -> Sample:
     measured, run = result["measured"], result["run"]
     if faults := {kind: measured[kind] for kind in ("lost", "duplicated", "reordered") if measured[kind]}:
         return Sample(variant, {}, failure=f"verification found {faults}", file=path.name)
     if run["failure"] or not measured["achieved_per_sec"]:
         return Sample(variant, {}, failure=run["failure"] or "nothing was acknowledged")
-    figures = traffic_figures(measured) | event_figures(measured) | cost_figures(measured, run)
-    doubts = [doubt for doubt in measured["invalid_reasons"] if not doubt.startswith(CAPPED_BY_GENERATOR)]
+    figures = traffic_figures(result) | event_figures(measured) | cost_figures(measured, run)
     cap = None
-    if doubts != measured["invalid_reasons"]:
+    if run["flat_out"] and measured["generator_cpu"] > BUSY_GENERATOR:
         cap = "the generator"
-    elif run["search"] and figures.get("broker_load", 1) < BUSY:
+    elif run["flat_out"] and figures.get("broker_load", 1) < BUSY:
         cap = "the disk or another wait"
-    return Sample(variant, figures, doubts, cap=cap, file=path.name)
+    return Sample(variant, figures, measured["invalid_reasons"], cap=cap, file=path.name)
 
 
-def traffic_figures(measured: Json) -> dict[str, float]:
-    return {
-        "rate": measured["offered_per_sec"],
-        "p50_ms": measured["end_to_end_us"]["p50"] / 1000,
-        "p99_ms": measured["end_to_end_us"]["p99"] / 1000,
+def traffic_figures(result: Json) -> dict[str, float]:
+    measured, run = result["measured"], result["run"]
+    figures = {
+        "seconds": measured["seconds"],
+        "deleted_records": run["deleted_records"],
+        "records_per_request": measured["achieved_per_sec"] / max(1, measured["produce_requests_per_sec"]),
+        "generator_us_per_record": 1e6 * sum(run["hosts"][0]["worker_load"]) / measured["achieved_per_sec"],
     }
+    if run["flat_out"]:
+        round_trip_us = 1000 * result["aggregatedPublishLatency50pct"]
+        return figures | {"rate": measured["achieved_per_sec"], "round_trip_us": round_trip_us}
+    latencies = {f"{name}_ms": measured["end_to_end_us"][name] / 1000 for name in ("p50", "p99", "p999")}
+    latencies["lateness_p99_ms"] = measured["schedule_lateness_us"]["p99"] / 1000
+    linger_ms = float(run["settings"]["producer.linger.ms"])
+    return figures | latencies | {"rate": measured["offered_per_sec"], "net_p99_ms": latencies["p99_ms"] - linger_ms}
 
 
 def event_figures(measured: Json) -> dict[str, float]:
@@ -92,31 +102,38 @@ def event_figures(measured: Json) -> dict[str, float]:
         return {}
     event = measured["events"][-1]
     before, _, after = measured["phases"]
-    return {
+    figures = {
         "gap_ms": measured["longest_ack_gap_us"] / 1000,
+        "event_seconds": event["duration_s"],
         "copy_mb_per_s": event["bytes_moved"] / 1e6 / event["duration_s"],
         "event_p99_ms": event["end_to_end_us"]["p99"] / 1000,
         "event_produce_p99_ms": event["produce_us"]["p99"] / 1000,
         "before_p99_ms": before["end_to_end_us"]["p99"] / 1000,
-        "after_produce_p99_ms": after["produce_us"]["p99"] / 1000,
     }
+    ratios = {
+        "p99_to_before": (event["end_to_end_us"]["p99"], before["end_to_end_us"]["p99"]),
+        "p999_to_before": (event["end_to_end_us"]["p999"], before["end_to_end_us"]["p999"]),
+        "produce_p99_to_after": (event["produce_us"]["p99"], after["produce_us"]["p99"]),
+    }
+    return figures | {name: during / steady for name, (during, steady) in ratios.items() if steady}
 
 
 def cost_figures(measured: Json, run: Json) -> dict[str, float]:
-    """They count every launched process: ZooKeeper, or Kafka's controller, too."""
+    """They count every launched process, ZooKeeper or Kafka's controller too, but not their JIT compilers."""
     processes = run["launched"]["processes"] if run["launched"] else []
-    load = sum(process["cpu_seconds"] for process in processes) / measured["seconds"]
-    if not load:
+    used, compiling = (sum(one[part] for one in processes) for part in ("cpu_seconds", "compiler_cpu_seconds"))
+    if used <= compiling:
         return {}
-    records = measured["achieved_per_sec"]
-    machine_load = run["launched"]["machine_cpu_seconds"] / measured["seconds"]
+    records = measured["achieved_per_sec"] * measured["seconds"]
+    gigabytes = records * run["shape"]["message_size"] / 1e9
+    machine = run["launched"]["machine_cpu_seconds"]
     return {
-        "broker_load": load / len({cpu for process in processes for cpu in process["cpus"]}),
-        "requests_per_cpu_s": measured["produce_requests_per_sec"] / load,
-        "cpu_us_per_request": 1e6 * load / measured["produce_requests_per_sec"],
-        "cpu_us_per_record": 1e6 * load / records,
-        "cpu_s_per_gb": 1e9 * load / records / run["shape"]["message_size"],
-        "machine_us_per_record": 1e6 * machine_load / records,
+        "broker_load": used / measured["seconds"] / len({cpu for process in processes for cpu in process["cpus"]}),
+        "compiler_share": compiling / used,
+        "cpu_us_per_record": 1e6 * (used - compiling) / records,
+        "cpu_s_per_gb": (used - compiling) / gigabytes,
+        "machine_us_per_record": 1e6 * machine / records,
+        "machine_s_per_gb": machine / gigabytes,
         "memory_mib": sum(process["peak_memory_bytes"] for process in processes) / 2**20,
         "start_ms": 1000 * processes[-1]["start_seconds"],
     }

@@ -3,16 +3,24 @@
 import shlex
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from . import tls, workloads
+from . import footprint, kafka_tools, tls, wire, workloads
+from .contender import Contender
 from .options import Options
-from .samples import Store
-from .workloads import FREEZE_SECONDS, Fields, Load
+from .samples import Sample, Store
+from .workloads import FLAT_OUT, FREEZE_SECONDS, Fields, Load
 
-# Records a second. Kafka holds each of them on one core, and the first leaves part of that core idle.
-SMALL_RATE, BULK_RATE, STEADY_RATE, LOW_RATE = 2000, 100_000, 10_000, 2000
+# Records a second. Kafka holds each of them on one core.
+LOW_RATE, BULK_RATE = 2000, 100_000
+# Stands in for a capacity that has not been measured.
+ASSUMED_CAPACITY = 20_000
+THROTTLE_MB_PER_S = 10
 SHARD_COUNTS = (1, 2, 4)
+KRINGS = ("kring", "baseline")
+BROKERS = (*KRINGS, "kafka")
+ALL = (*BROKERS, "floor")
+CPU = "cpu_us_per_record"
 
 
 @dataclass(frozen=True)
@@ -21,53 +29,61 @@ class Turn:
 
     options: Options
     store: Store
-    product: str
-    number: int
+    contender: Contender | None = None
+    number: int = 1
 
-    def small(self, partitions: int = 16, producers: int = 16) -> Load:
-        load = workloads.small(SMALL_RATE * self.options.scale, self.options.seconds, partitions, producers)
-        return load.having(latenessLimit="50ms")
+    @property
+    def seconds(self) -> float:
+        return self.options.seconds
+
+    def share_of(self, measurement: str, share: float, products: tuple[str, ...] = BROKERS) -> float:
+        """Of the lowest capacity among these products, so that all of them sustain it."""
+        stored = (self.store.load(measurement, product) for product in products)
+        rates = [rate for series in stored if series and (rate := series.median("rate"))]
+        return float(f"{share * min(rates, default=ASSUMED_CAPACITY * self.options.scale):.2g}")
+
+    def small(self) -> Load:
+        return workloads.shape(self.seconds, replicas=1, partitions=16, producers=16, batches=1)
+
+    def lone(self) -> Load:
+        return workloads.shape(self.seconds, replicas=3, partitions=1, producers=1, batches=1)
+
+    def wide(self, replicas: int = 3) -> Load:
+        return workloads.shape(self.seconds, replicas, partitions=900, producers=4, batches=30)
+
+    def tailing(self, rate: float = FLAT_OUT) -> Load:
+        return workloads.tailing(rate, self.seconds)
+
+    def low(self, partitions: int = 16, producers: int = 16) -> Load:
+        return workloads.tailing(LOW_RATE * self.options.scale, self.seconds, partitions, producers)
 
     def bulk(self) -> Load:
-        return workloads.bulk(BULK_RATE * self.options.scale, self.options.seconds)
+        return workloads.bulk(BULK_RATE * self.options.scale, self.seconds)
 
     def bulk_over_tls(self) -> Load:
         return tls.secured(self.bulk())
 
-    def highest(self, measurement: str, product: str) -> float | None:
-        series = self.store.load(measurement, product)
-        return series.median("rate") if series else None
+    def replicated(self, rate: float = FLAT_OUT) -> Load:
+        return workloads.replicated(rate, self.seconds)
 
-    def search(self, measurement: str, shape: Callable[[float, float], Load], p99_ms: int, guess: float) -> Load:
-        known = self.highest(measurement, self.product)
-        load = shape(known or guess * self.options.scale, self.options.seconds)
-        return workloads.searching(load, p99_ms, self.options.precision, is_near=known is not None)
+    def light(self) -> float:
+        return self.share_of("replicated", 0.1)
 
-    def steady(self) -> tuple[float, float]:
-        """Half of Kafka's highest rate, if that is known, and the length of a run."""
-        highest = self.highest("replicated", "kafka")
-        return (highest / 2, self.options.seconds) if highest else self.busy()
-
-    def busy(self) -> tuple[float, float]:
-        """On few cores, half of Kafka's highest rate would leave next to nothing to drain or to move."""
-        return STEADY_RATE * self.options.scale, self.options.seconds
-
-    def unthrottled(self) -> Load:
-        """The rate sets only the number of records."""
-        return workloads.replicated(BULK_RATE * self.options.scale, self.options.seconds)
-
-    def fault(self, action: str, **details: object) -> Load:
-        """The brokers take turns, so that kring's controller is hit as well."""
-        broker = (self.number - 1) % 3 + 1
-        event: Fields = {action: {"broker": broker, **details}}
+    def fault(self, action: str, partitions: int = 100) -> Load:
+        """The first run hits kring's controller, which is its worst case, and later ones the other brokers."""
+        assert self.contender
+        broker, details = self.number, {"for": f"{FREEZE_SECONDS}s"} if action == "freeze" else {}
         if not self.options.launches:
-            event = {"exec": f"{self.options.fault_command} {shlex.join([self.product, action, str(broker)])}"}
-        return workloads.failover(LOW_RATE * self.options.scale, event)
+            words = shlex.join([self.contender.product, action, str((broker - 1) % 3 + 1)])
+            event: Fields = {"exec": f"{self.options.fault_command} {words}"}
+        else:
+            with wire.Connection(self.contender.session.brokers[0].port("listeners")) as connection:
+                event = {action: {"broker": (connection.controller() + broker - 2) % 3 + 1, **details}}
+        return workloads.failover(LOW_RATE * self.options.scale, self.seconds, partitions, event)
 
     def stored(self, times: int) -> Load:
-        """The warm-up writes the data."""
-        seconds = self.options.seconds / 4
-        return replace(self.bulk(), warmup=times * seconds, seconds=seconds)
+        """The warm-up writes the data, and nothing is deleted."""
+        return replace(self.bulk(), warmup=times * self.seconds / 10, topic={})
 
     def restart(self, times: int) -> Load:
         return replace(self.stored(times), seconds=0.25).having(events=[{"at": "0s", "restart": {"broker": 1}}])
@@ -78,12 +94,10 @@ class Measurement:
     name: str
     scenarios: tuple[str, ...]
     load: Callable[[Turn], Load]
-    settings: Fields = field(default_factory=dict)
-    # Whether Kafka is warmed up with this very load first.
-    warms: bool = False
-    # The bytes of a batch and the records in it, if the floor is measured beside it.
-    floor: tuple[int, int] | None = None
-    by_kafka_tools: bool = False
+    products: tuple[str, ...] = BROKERS
+    # The figure for which Kafka's threads are chosen. Without one, they stay as they were for the measurement before.
+    tuned_for: str | None = None
+    measure: Callable[[Contender, str, Load, int], Sample] = lambda contender, *what: contender.run(*what)
 
 
 @dataclass(frozen=True)
@@ -91,65 +105,132 @@ class Stage:
     """Measurements that share their clusters."""
 
     brokers: int
-    products: tuple[str, ...]
-    warmup: Callable[[Turn], Load]
+    # What warms Kafka up. With none, it is not started for the stage.
+    warming: list[Callable[[Turn], Load]]
     measurements: list[Measurement]
-    # Whether both variants of Kafka are measured, or only the one that did better in the warm-up.
-    keeps_both_kafkas: bool = False
+
+
+def curve(name: str, load: Callable[[Turn, float], Load], percents: tuple[int, ...]) -> list[Measurement]:
+    """Shares of the capacity that both sides have, and then of kring's own."""
+
+    def point(label: str, percent: int, products: tuple[str, ...]) -> Measurement:
+        return Measurement(
+            label, (name,), lambda turn: load(turn, turn.share_of(name, percent / 100, products)), products
+        )
+
+    return [*(point(f"{name}-{percent}", percent, BROKERS) for percent in percents), point(f"{name}-own", 80, KRINGS)]
+
+
+def with_shards(count: int, load: Callable[[Turn], Load]) -> Callable[[Turn], Load]:
+    return lambda turn: replace(load(turn), brokers={"kring.shards": count})
 
 
 ONE_BROKER = [
-    Measurement("small", ("small",), lambda turn: turn.search("small", workloads.small, 50, 1.6e4)),
-    Measurement("small-steady", ("small", "small-steady"), Turn.small, floor=(170, 1)),
-    Measurement("bulk", ("bulk", "footprint"), Turn.bulk, warms=True, floor=(workloads.BATCH_BYTES, 126)),
+    Measurement("small", ("small",), Turn.small, ALL, CPU),
+    Measurement("bulk", ("bulk",), Turn.bulk, ALL, CPU),
+    Measurement("tailing", ("tailing",), Turn.tailing, tuned_for="rate"),
+    *curve("tailing", Turn.tailing, (50, 80)),
+    Measurement("small-steady", ("tailing", "small-steady"), Turn.low, ALL, CPU),
+    Measurement("wide-1", ("wide-1",), lambda turn: turn.wide(1), tuned_for=CPU),
+    Measurement("synced-1", ("synced-1",), lambda turn: workloads.syncing(turn.wide(1)), tuned_for="rate"),
+    *(
+        Measurement(name, ("producer-cpu",), load, tuned_for=CPU, measure=kafka_tools.measure)
+        for name, load in (
+            ("producer-small", lambda turn: turn.tailing().having(partitionsPerTopic=1)),
+            ("producer-bulk", Turn.bulk),
+        )
+    ),
 ]
-OVER_TLS = [Measurement("tls", ("tls",), Turn.bulk_over_tls)]
+FOOTPRINT = [
+    Measurement("memory", ("footprint",), Turn.bulk, measure=footprint.in_least_memory),
+    Measurement("rest", ("rest",), with_shards(4, Turn.bulk), KRINGS, measure=footprint.at_rest),
+]
 KRING_ALONE = [
-    Measurement("growth", ("growth",), lambda turn: turn.small(100, 50)),
-    Measurement("growth-partitions", ("growth",), lambda turn: turn.small(1000, 50)),
-    Measurement("growth-connections", ("growth",), lambda turn: turn.small(100, 500)),
-    Measurement("stored-1", ("growth",), lambda turn: turn.stored(1)),
-    Measurement("stored-10", ("growth",), lambda turn: turn.stored(10)),
-    Measurement("restart-1", ("growth",), lambda turn: turn.restart(1)),
-    Measurement("restart-10", ("growth",), lambda turn: turn.restart(10)),
-    *(Measurement(f"shards-{count}", ("shards",), Turn.small, {"kring.shards": count}) for count in SHARD_COUNTS),
+    Measurement("growth", ("growth",), lambda turn: turn.low(100, 50), KRINGS),
+    Measurement("growth-partitions", ("growth",), lambda turn: turn.low(1000, 50), KRINGS),
+    Measurement("growth-connections", ("growth",), lambda turn: turn.low(100, 500), KRINGS),
+    Measurement("stored-1", ("growth",), lambda turn: turn.stored(1), KRINGS),
+    Measurement("stored-10", ("growth",), lambda turn: turn.stored(10), KRINGS),
+    Measurement("restart-1", ("growth",), lambda turn: turn.restart(1), KRINGS),
+    Measurement("restart-10", ("growth",), lambda turn: turn.restart(10), KRINGS),
+    Measurement(
+        "endurance",
+        ("endurance",),
+        lambda turn: workloads.tailing(turn.share_of("tailing", 0.5, KRINGS), 10 * turn.seconds),
+        KRINGS,
+    ),
+    *(Measurement(f"shards-{count}", ("shards",), with_shards(count, Turn.low), KRINGS) for count in SHARD_COUNTS),
 ]
-# The kill comes last, because a restarted Kafka is cold.
+# The kills come last, because a restarted Kafka must be warmed up again.
 THREE_BROKERS = [
-    Measurement("replicated", ("replicated",), lambda turn: turn.search("replicated", workloads.replicated, 50, 1.6e4)),
-    Measurement("steady", ("replicated", "steady"), lambda turn: workloads.replicated(*turn.steady())),
-    Measurement("kafka-tools", ("kafka-tools",), Turn.unthrottled, by_kafka_tools=True),
-    Measurement("backlog", ("backlog",), lambda turn: workloads.backlog(*turn.busy(), evict=turn.options.launches)),
-    Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(*turn.busy())),
-    Measurement("sync", ("sync",), lambda turn: turn.search("sync", workloads.sync, 1000, 1.6e4)),
-    Measurement("keyed", ("keyed",), lambda turn: turn.search("keyed", workloads.keyed, 1000, 8e3)),
-    Measurement("freeze", ("failover",), lambda turn: turn.fault("freeze", **{"for": f"{FREEZE_SECONDS}s"})),
+    Measurement("lone", ("lone",), Turn.lone, tuned_for=CPU),
+    Measurement("replicated", ("replicated",), Turn.replicated, tuned_for="rate"),
+    *curve("replicated", Turn.replicated, (10, 50, 80)),
+    Measurement(
+        "backlog", ("backlog",), lambda turn: workloads.backlog(turn.light(), turn.seconds, turn.options.launches)
+    ),
+    Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(turn.light(), turn.seconds)),
+    Measurement(
+        "rebalance-loaded",
+        ("rebalance",),
+        lambda turn: workloads.rebalance(turn.share_of("replicated", 0.5, KRINGS), turn.seconds),
+        KRINGS,
+    ),
+    Measurement("kafka-tools", ("kafka-tools",), Turn.replicated, measure=kafka_tools.measure),
+    Measurement("wide", ("wide",), Turn.wide, tuned_for=CPU),
+    Measurement("synced", ("synced",), lambda turn: workloads.syncing(turn.wide()), tuned_for="rate"),
+    Measurement("sync", ("sync",), lambda turn: workloads.syncing(turn.replicated())),
+    Measurement("keyed", ("keyed",), lambda turn: workloads.keyed(turn.seconds)),
+    Measurement(
+        "throttle",
+        ("throttle",),
+        lambda turn: workloads.throttled_move(LOW_RATE, turn.seconds, THROTTLE_MB_PER_S * 10**6),
+    ),
+    Measurement(
+        "rest-3000",
+        ("rest",),
+        lambda turn: turn.bulk().having(partitionsPerTopic=3000),
+        KRINGS,
+        measure=footprint.at_rest,
+    ),
+    Measurement("freeze", ("failover",), lambda turn: turn.fault("freeze")),
     Measurement("kill", ("failover",), lambda turn: turn.fault("kill")),
+    Measurement("kill-3000", ("failover-3000",), lambda turn: turn.fault("kill", partitions=3000)),
 ]
-
-
-def small_warmup(turn: Turn) -> Load:
-    return workloads.small(4 * SMALL_RATE * turn.options.scale, turn.options.seconds)
-
-
-def replicated_warmup(turn: Turn) -> Load:
-    return workloads.replicated(STEADY_RATE * turn.options.scale, 2 * turn.options.seconds)
-
-
 STAGES = [
-    Stage(1, ("kring", "kafka"), small_warmup, ONE_BROKER, keeps_both_kafkas=True),
-    Stage(1, ("kring", "kafka"), Turn.bulk_over_tls, OVER_TLS, keeps_both_kafkas=True),
-    Stage(1, ("kring",), Turn.small, KRING_ALONE),
-    Stage(3, ("kring", "kafka"), replicated_warmup, THREE_BROKERS),
+    Stage(1, [Turn.small, Turn.tailing], ONE_BROKER),
+    Stage(3, [Turn.lone, Turn.wide, Turn.replicated], THREE_BROKERS),
+    Stage(1, [], FOOTPRINT),
+    Stage(1, [Turn.bulk_over_tls], [Measurement("tls", ("tls",), Turn.bulk_over_tls, tuned_for=CPU)]),
+    Stage(1, [], KRING_ALONE),
 ]
-SCENARIOS = list(dict.fromkeys(name for stage in STAGES for one in stage.measurements for name in one.scenarios))
+# These run only when they are named.
+OTHERS = [
+    "small-steady",
+    "wide-1",
+    "synced-1",
+    "producer-cpu",
+    "rest",
+    "growth",
+    "shards",
+    "endurance",
+    "throttle",
+    "failover-3000",
+]
+USUAL = list(
+    dict.fromkeys(
+        name for stage in STAGES for one in stage.measurements for name in one.scenarios if name not in OTHERS
+    )
+)
+# By default these are measured on ext4 as well as on XFS.
+ON_BOTH = ("small", "bulk")
 
 
 def obstacle(scenario: str, options: Options) -> str | None:
     """Why a scenario cannot run."""
-    if not options.launches and scenario in ("footprint", "growth", "shards", "tls"):
+    if not options.launches and scenario in ("footprint", "rest", "growth", "shards", "tls"):
         return "it needs the CPU and memory of a launched cluster"
-    if not options.launches and scenario == "failover" and not options.fault_command:
+    if not options.launches and scenario.startswith("failover") and not options.fault_command:
         return "it needs --fault-command"
     if scenario == "tls" and not shutil.which("openssl"):
         return "it needs openssl"

@@ -1,92 +1,136 @@
-"""The rows of the table. Each sets a figure of kring against another, most with a bound on the ratio."""
+"""The rows of the table: a figure of each side, and the project's targets for kring's."""
 
 from dataclasses import dataclass
 
-from .scenarios import SHARD_COUNTS
+from .scenarios import CPU, SHARD_COUNTS, THROTTLE_MB_PER_S
 
-RATE_FACTOR = 2
+MACHINE = "machine_us_per_record"
 
 
 @dataclass(frozen=True)
 class Target:
-    scenario: str
-    label: str
+    """A limit on kring's figure, or on its ratio to the same figure of `product`."""
+
+    limit: float
+    product: str | None = None
+    # Where that is from another measurement.
+    measurement: str | None = None
+
+
+@dataclass(frozen=True)
+class Figure:
     measurement: str
-    figure: str
-    at_most: float | None = None
-    at_least: float | None = None
-    # The other side, where it is not Kafka's same figure of the same measurement.
-    product: str = "kafka"
-    other_measurement: str | None = None
-    other_figure: str | None = None
-    # Its bound holds only where something other than the brokers kept kring's search from its target.
-    if_capped: bool = False
+    name: str
+    # `{rate}` stands for the records a second.
+    label: str
+    targets: tuple[Target, ...] = ()
+    # Whether docs/performance.md has room for it. It always has for a figure with a target.
+    is_headline: bool = True
 
     @property
     def more_is_better(self) -> bool:
-        return self.figure in ("rate", "requests_per_cpu_s", "copy_mb_per_s")
+        return self.name == "rate"
 
 
-def highest_rate(name: str, limit: str) -> list[Target]:
+def detail(measurement: str, name: str, label: str) -> Figure:
+    return Figure(measurement, name, label, is_headline=False)
+
+
+def shape(name: str, *targets: Target, rate: tuple[Target, ...] = (), is_brief: bool = False) -> list[Figure]:
     return [
-        Target(name, f"records/s at a p99 of {limit}", name, "rate", at_least=RATE_FACTOR),
-        Target(name, "CPU µs a record, each at that rate", name, "cpu_us_per_record", 0.5, if_capped=True),
-        Target(name, "the same, whole machine", name, "machine_us_per_record"),
+        Figure(name, CPU, "CPU µs a batch", targets),
+        Figure(name, MACHINE, "the same, whole machine", is_headline=not is_brief),
+        Figure(name, "rate", "batches/s", rate, is_headline=not is_brief),
+        detail(name, "records_per_request", "batches a request"),
     ]
 
 
-def own(scenario: str, label: str, measurement: str, base: str, figure: str, at_most: float | None = 1.5) -> Target:
-    return Target(scenario, label, measurement, figure, at_most, product="kring", other_measurement=base)
+def capacity(name: str, *targets: Target) -> list[Figure]:
+    return [
+        Figure(name, "rate", "records/s at saturation", targets),
+        detail(name, CPU, "CPU µs a record, each at that rate"),
+        detail(name, MACHINE, "the same, whole machine"),
+    ]
 
 
-def to_steady(name: str, label: str, figure: str, steady: str, at_most: float) -> Target:
-    return Target(name, f"{label}, to its own steady p99", name, figure, at_most, product="kring", other_figure=steady)
+def point(name: str, *targets: Target, is_headline: bool = False) -> list[Figure]:
+    return [
+        Figure(name, CPU, "CPU µs a record at {rate}/s", targets, is_headline),
+        detail(name, MACHINE, "the same, whole machine"),
+        Figure(name, "p99_ms", "p99 ms at {rate}/s", is_headline=is_headline),
+        detail(name, "lateness_p99_ms", "p99 ms of the generator's own lateness"),
+    ]
 
 
-TARGETS = [
-    Target("small", "requests a CPU-second, each at its highest rate", "small", "requests_per_cpu_s", at_least=3),
-    Target("small", "that rate, at a p99 of 50 ms", "small", "rate"),
-    Target("small", "CPU µs a request, whole machine", "small", "machine_us_per_record"),
-    Target("small", "requests a CPU-second at a low rate", "small-steady", "requests_per_cpu_s"),
-    Target("small", "the same, to the floor", "small-steady", "requests_per_cpu_s", product="floor"),
-    Target("small", "p99 ms at that rate", "small-steady", "p99_ms"),
-    Target("bulk", "CPU-s a GB", "bulk", "cpu_s_per_gb", 0.6),
-    Target("bulk", "the same, to the floor", "bulk", "cpu_s_per_gb", 1.3, product="floor"),
-    Target("bulk", "CPU µs a record, whole machine", "bulk", "machine_us_per_record"),
-    Target("bulk", "p99 ms", "bulk", "p99_ms"),
-    Target("tls", "CPU-s a GB", "tls", "cpu_s_per_gb", 0.7),
-    Target("tls", "CPU µs a record, whole machine", "tls", "machine_us_per_record"),
-    Target("tls", "p99 ms", "tls", "p99_ms"),
-    *highest_rate("replicated", "50 ms"),
-    Target("replicated", "p99 ms at half of Kafka's rate", "steady", "p99_ms", 1 / 3),
-    Target("replicated", "CPU µs a record at that rate", "steady", "cpu_us_per_record"),
-    Target("kafka-tools", "records/s from ProducerPerformance", "kafka-tools", "rate"),
-    Target("kafka-tools", "CPU µs a record, each at that rate", "kafka-tools", "cpu_us_per_record"),
-    Target("kafka-tools", "mean ms by EndToEndLatency", "kafka-tools", "mean_ms"),
-    Target("kafka-tools", "its p99, in whole ms", "kafka-tools", "p99_ms"),
-    *highest_rate("sync", "1 s"),
-    *highest_rate("keyed", "1 s"),
-    Target("backlog", "produce p99 ms in the drain", "backlog", "event_produce_p99_ms", 0.5),
-    to_steady("backlog", "the same", "event_produce_p99_ms", "after_produce_p99_ms", 2),
-    Target("rebalance", "p99 ms in the move", "rebalance", "event_p99_ms", 1 / 3),
-    to_steady("rebalance", "the same", "event_p99_ms", "before_p99_ms", 1.5),
-    Target("rebalance", "MB/s copied under the same throttle", "rebalance", "copy_mb_per_s"),
-    Target("failover", "longest gap ms, killed", "kill", "gap_ms", 0.2),
-    Target("failover", "longest gap ms, frozen", "freeze", "gap_ms", 1),
-    Target("footprint", "resident MiB in bulk", "bulk", "memory_mib", 0.1),
-    own("growth", "CPU µs a record, 1,000 to 100 partitions", "growth-partitions", "growth", "cpu_us_per_record"),
-    own("growth", "CPU µs a record, 500 to 50 connections", "growth-connections", "growth", "cpu_us_per_record"),
-    own("growth", "CPU µs a record, 10 times the data", "stored-10", "stored-1", "cpu_us_per_record"),
-    own("growth", "ms to start, 10 times the data", "restart-10", "restart-1", "start_ms"),
-    *(
-        own(
-            "shards",
-            f"CPU µs a request, {count} shards to 1",
-            f"shards-{count}",
-            "shards-1",
-            "cpu_us_per_request",
-            None,
-        )
-        for count in SHARD_COUNTS[1:]
-    ),
+def growth(name: str, base: str, figure: str, label: str) -> Figure:
+    return Figure(name, figure, label, (Target(1.5, "kring", base),))
+
+
+def at_rest(name: str, label: str) -> list[Figure]:
+    return [Figure(name, "memory_mib", f"resident MiB {label}"), Figure(name, "core_percent", f"% of a core {label}")]
+
+
+FIGURES = [
+    *shape("small", Target(0.33, "kafka"), Target(1.4, "floor")),
+    *shape("lone", Target(0.5, "baseline"), is_brief=True),
+    Figure("lone", "round_trip_us", "p50 µs", (Target(0.5, "baseline"),)),
+    *shape("wide", Target(0.25, "baseline"), is_brief=True),
+    *shape("synced", Target(0.15, "baseline")),
+    *shape("wide-1", Target(0.3, "baseline")),
+    *shape("synced-1", Target(0.15, "baseline"), rate=(Target(6, "baseline"),)),
+    *capacity("tailing"),
+    detail("tailing", "generator_us_per_record", "the generator's CPU µs a record"),
+    *point("small-steady", Target(1.5, "floor"), is_headline=True),
+    *point("tailing-50"),
+    *point("tailing-80"),
+    *point("tailing-own"),
+    Figure("endurance", "p999_ms", "p99.9 ms at {rate}/s", (Target(0.5, "baseline"),)),
+    Figure("bulk", "cpu_s_per_gb", "CPU-s a GB", (Target(0.5, "kafka"), Target(1.3, "floor"))),
+    Figure("bulk", "machine_s_per_gb", "the same, whole machine"),
+    detail("bulk", "p99_ms", "p99 ms"),
+    Figure("tls", "cpu_s_per_gb", "CPU-s a GB", (Target(0.7, "kafka"),)),
+    detail("tls", "machine_s_per_gb", "the same, whole machine"),
+    detail("tls", "p99_ms", "p99 ms"),
+    Figure("memory", "memory_mib", "resident MiB in bulk", (Target(0.1, "kafka"),)),
+    detail("memory", "heap_mib", "MiB of heap"),
+    *capacity("replicated", Target(2, "kafka")),
+    *point("replicated-10", is_headline=True),
+    *point("replicated-50"),
+    Figure("replicated-50", "net_p99_ms", "p99 ms at {rate}/s, less the linger", (Target(0.2, "kafka"),)),
+    *point("replicated-80"),
+    *point("replicated-own"),
+    Figure("kafka-tools", "rate", "records/s from ProducerPerformance"),
+    Figure("kafka-tools", CPU, "CPU µs a record, each at that rate"),
+    detail("kafka-tools", "mean_ms", "mean ms by EndToEndLatency"),
+    detail("kafka-tools", "p99_ms", "its p99, in whole ms"),
+    Figure("producer-small", CPU, "CPU µs a request, each at its own rate"),
+    Figure("producer-bulk", "cpu_s_per_gb", "CPU-s a GB, each at its own rate"),
+    *capacity("sync", Target(2, "kafka")),
+    *capacity("keyed", Target(2, "kafka")),
+    Figure("backlog", "event_produce_p99_ms", "produce p99 ms in the drain", (Target(0.5, "kafka"),)),
+    Figure("backlog", "produce_p99_to_after", "the same, to its steady p99", (Target(1.5),)),
+    Figure("rebalance", "event_p99_ms", "p99 ms in the move at {rate}/s", (Target(0.33, "kafka"),)),
+    Figure("rebalance", "p99_to_before", "the same, to its steady p99"),
+    Figure("rebalance", "event_seconds", "seconds that the move takes"),
+    Figure("rebalance-loaded", "p99_to_before", "p99 in the move to the steady one, at {rate}/s", (Target(1.2),)),
+    Figure("rebalance-loaded", "p999_to_before", "the same for p99.9", (Target(2),)),
+    detail("rebalance-loaded", "event_seconds", "seconds that the move takes"),
+    Figure("throttle", "copy_mb_per_s", f"MB/s copied under a throttle of {THROTTLE_MB_PER_S}"),
+    Figure("kill", "gap_ms", "longest wait ms", (Target(0.2, "kafka"),)),
+    Figure("freeze", "gap_ms", "longest wait ms", (Target(2000),)),
+    Figure("kill-3000", "gap_ms", "longest wait ms"),
+    Figure("rest", "start_ms", "ms to start with four shards"),
+    *at_rest("rest", "at rest"),
+    *at_rest("rest-3000", "for one of three brokers"),
+    detail("growth", CPU, "CPU µs a record, 100 partitions and 50 connections"),
+    growth("growth-partitions", "growth", CPU, "CPU µs a record, 1,000 partitions"),
+    growth("growth-connections", "growth", CPU, "CPU µs a record, 500 connections"),
+    growth("stored-10", "stored-1", CPU, "CPU µs a record, 10 times the data"),
+    growth("restart-10", "restart-1", "start_ms", "ms to start, 10 times the data"),
+    *(Figure(f"shards-{count}", CPU, "CPU µs a request") for count in SHARD_COUNTS),
 ]
+# The points of each curve of p99 against load.
+CURVES = {
+    "tailing: one broker, 100 bytes a request": ("small-steady", "tailing-50", "tailing-80", "tailing-own"),
+    "replicated: three brokers, 1 KiB": ("replicated-10", "replicated-50", "replicated-80", "replicated-own"),
+}

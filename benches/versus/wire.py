@@ -1,4 +1,4 @@
-"""Just enough of Kafka's protocol to send what a real client would not."""
+"""Just enough of Kafka's protocol to administer a cluster, and to send what a real client would not."""
 
 import gzip
 import socket
@@ -9,6 +9,7 @@ from functools import reduce
 from typing import NamedTuple
 
 PATIENCE_SECONDS = 120
+BROKER_RESOURCE = b"\4"
 NULL = b"\xff\xff"
 
 
@@ -97,9 +98,11 @@ def join(group: str, subscription: bytes) -> Request:
     return Request(11, 0, string(group) + i32(6000) + string("") + string("strain") + protocols, error_at=0)
 
 
-def create_topic(name: str, partitions: int, settings: Mapping[str, object] | None = None) -> Request:
+def create_topic(
+    name: str, partitions: int, settings: Mapping[str, object] | None = None, replicas: int = 1
+) -> Request:
     pairs = array(string(key) + string(str(value)) for key, value in (settings or {}).items())
-    topic = string(name) + struct.pack(">ihi", partitions, 1, 0) + pairs
+    topic = string(name) + struct.pack(">ihi", partitions, replicas, 0) + pairs
     return Request(19, 2, array([topic]) + i32(PATIENCE_SECONDS * 1000) + b"\0", error_at=10 + len(name))
 
 
@@ -122,15 +125,30 @@ def delete_group(group: str) -> Request:
     return Request(42, 0, array([string(group)]))
 
 
+def configure_brokers(settings: Mapping[str, object]) -> Request:
+    """Sets the defaults of the cluster."""
+    changes = array(string(key) + b"\0" + string(str(value)) for key, value in settings.items())
+    return Request(44, 0, array([BROKER_RESOURCE + string("") + changes]) + b"\0", error_at=8)
+
+
+def describe_broker(broker: int, keys: Iterable[str]) -> Request:
+    return Request(32, 1, array([BROKER_RESOURCE + string(str(broker)) + array(map(string, keys))]) + b"\0")
+
+
+def set_quotas(client_id: str, quotas: Mapping[str, float]) -> Request:
+    limits = array(string(name) + struct.pack(">d?", limit, False) for name, limit in quotas.items())
+    return Request(49, 0, array([array([string("client-id") + string(client_id)]) + limits]) + b"\0", error_at=8)
+
+
 class Connection(socket.socket):
-    def __init__(self, port: int, source: str = "127.0.0.1", receive_bytes: int = 0) -> None:
+    def __init__(self, port: int, source: str = "127.0.0.1", receive_bytes: int = 0, host: str = "127.0.0.1") -> None:
         super().__init__()
         self.settimeout(PATIENCE_SECONDS)
         if receive_bytes:
             self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
         if source != "127.0.0.1":
             self.bind((source, 0))
-        self.connect(("127.0.0.1", port))
+        self.connect((host, port))
 
     def exactly(self, count: int) -> bytes:
         content = bytearray()
@@ -161,6 +179,10 @@ class Connection(socket.socket):
                 raise TimeoutError(f"API {request.key} keeps failing with error {code}")
             time.sleep(0.05)
         return reply
+
+    def controller(self) -> int:
+        """Without topics, a Metadata reply ends with the controller's id and their count."""
+        return int.from_bytes(self.call(Request(3, 1, i32(0)))[-8:-4], "big", signed=True)
 
 
 def error_code(request: Request, reply: bytes) -> int:
