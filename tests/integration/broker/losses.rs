@@ -189,7 +189,7 @@ fn what_is_not_a_log_of_this_broker_is_left_alone() {
     let topic = broker.client().create_topic("orders", 1, 1, &[]);
     broker.client().produce(&topic, 0, &Batch::of(["a"]));
     broker.stop();
-    let strangers = ["orders-0-20261231", "ask-before-delete", "notes-1", "a.0.b-future"]
+    let strangers = ["orders-0-20261231", "ask-before-delete", "a.0.b-future"]
         .map(|name| broker.log_dir().join(name));
     let original = directory(&broker, &topic);
     Program::new("cp", "cp").arg("--archive").args([&original, &strangers[0]]).run();
@@ -205,6 +205,18 @@ fn what_is_not_a_log_of_this_broker_is_left_alone() {
     eventually("the topic's own log is gone", || !original.exists());
     broker.stop();
     assert_eq!(strangers.each_ref().map(|stranger| contents(stranger)), before);
+}
+
+#[test]
+fn a_directory_with_the_name_of_a_log_stops_no_start_and_survives_that_log() {
+    let mut broker = Broker::start(&[]);
+    broker.stop();
+    fs::create_dir(broker.log_dir().join("notes-0")).unwrap();
+    fs::write(broker.log_dir().join("notes-0/read-me"), "mine").unwrap();
+    broker.restart();
+    let topic = broker.client().create_topic("notes", 1, 1, &[]);
+    broker.client().produce(&topic, 0, &Batch::of(["a"]));
+    assert!(contents(&broker.log_dir().join("set-aside")).into_values().any(|it| it == b"mine"));
 }
 
 #[test]

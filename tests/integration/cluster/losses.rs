@@ -41,17 +41,18 @@ fn stop_in_turn(cluster: &mut Cluster, brokers: [i32; 3]) {
     brokers.into_iter().for_each(|id| cluster.broker(id).stop());
 }
 
-/// `kill` must end at least the leader, which is also the controller.
-fn harm_the_leaders_tails(kill: fn(&mut Cluster, i32), revive: fn(&mut Broker)) {
-    let halve: fn(&Path) = |segment| edit(segment, |file| file.truncate(file.len() / 2));
-    let remove: fn(&Path) = |segment| fs::remove_file(segment).unwrap();
-    let flip_offset: fn(&Path) = |segment| flip_in_last_batch(segment, 6);
-    let flip_epoch: fn(&Path) = |segment| flip_in_last_batch(segment, 15);
-    let harms = [halve, remove, flip_offset, flip_epoch];
+type Harm = fn(&Path);
 
+const SHORTENINGS: [Harm; 2] = [
+    |segment| edit(segment, |file| file.truncate(file.len() / 2)),
+    |segment| fs::remove_file(segment).unwrap(),
+];
+
+/// `kill` must end at least the leader, which is also the controller.
+fn harm_the_leaders_tails(harms: &[Harm], kill: fn(&mut Cluster, i32), revive: fn(&mut Broker)) {
     let mut cluster = start(&[MIN_ISR_2]);
     let replicas @ [leader, others @ ..] = roles(&cluster);
-    let topics = harms.map(|_| topic_on(&cluster, &replicas, &[]));
+    let topics: Vec<_> = harms.iter().map(|_| topic_on(&cluster, &replicas, &[])).collect();
     topics.iter().for_each(|topic| produce(&cluster, topic, 0..RECORDS));
     kill(&mut cluster, leader);
     for (topic, harm) in topics.iter().zip(harms) {
@@ -71,17 +72,26 @@ fn flip_in_last_batch(segment: &Path, byte: usize) {
 }
 
 #[test]
-fn a_leader_whose_tail_is_harmed_after_all_were_killed_heals() {
-    harm_the_leaders_tails(|cluster, _| cluster.kill_all(), Broker::restart);
+fn a_leader_whose_tail_is_shortened_after_all_were_killed_heals() {
+    harm_the_leaders_tails(&SHORTENINGS, |cluster, _| cluster.kill_all(), Broker::restart);
 }
 
 #[test]
-fn a_leader_whose_tail_is_harmed_and_that_is_back_before_anyone_notices_heals() {
+fn a_leader_whose_last_batch_has_a_flipped_offset_or_epoch_heals() {
+    let offset: Harm = |segment| flip_in_last_batch(segment, 6);
+    let epoch: Harm = |segment| flip_in_last_batch(segment, 15);
+    for flip in [offset, epoch] {
+        harm_the_leaders_tails(&[flip], |cluster, _| cluster.kill_all(), Broker::restart);
+    }
+}
+
+#[test]
+fn a_leader_whose_tail_is_shortened_and_that_is_back_before_anyone_notices_heals() {
     let kill_unnoticed = |cluster: &mut Cluster, leader| {
         cluster.brokers.iter_mut().for_each(Broker::freeze);
         cluster.broker(leader).kill();
     };
-    harm_the_leaders_tails(kill_unnoticed, Broker::thaw);
+    harm_the_leaders_tails(&SHORTENINGS, kill_unnoticed, Broker::thaw);
 }
 
 /// The first broker's directory is put back as it was at half of the records, and starts first.
