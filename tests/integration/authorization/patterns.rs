@@ -6,7 +6,7 @@ use kring::metadata::{Operation, ResourceType};
 use super::operators::kring;
 use super::stage::{Rule, Stage, User, allow};
 use crate::groups::wire::{Consumer, Group};
-use crate::harness::{Target, Topic, eventually, text};
+use crate::harness::{Topic, eventually, text};
 
 const PARTITIONS: i32 = 4;
 
