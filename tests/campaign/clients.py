@@ -196,7 +196,8 @@ class Client:
         # One at a time, since a batch from librdkafka can span a rebalance.
         while (message := consumer.poll(0)) is not None:
             if error := message.error():
-                if error.fatal() or error.code() == KafkaError._AUTO_OFFSET_RESET:
+                # librdkafka does not ask for its partitions' offsets again when their coordinator has moved.
+                if error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.NOT_COORDINATOR):
                     raise KafkaException(error)
                 self.remark(error)
                 return
