@@ -81,7 +81,9 @@ impl<'a> Edit<'a> {
         self.raise_leader_epoch();
         self.state.unclean_epoch = self.old.leader_epoch.next();
         self.state.eligible.clear();
-        self.state.last_known.clear();
+        // Those that are there still hold what the leader has kept.
+        let present = self.state.last_known.iter().copied().filter(|&it| self.can_take_role(it));
+        self.state.last_known = present.collect();
     }
 
     /// The new state, or `None` if nothing changes.

@@ -226,3 +226,12 @@ fn a_store_from_a_backup_gives_no_producer_id_again() {
     let backup = Scenario::new(1).stored;
     assert!(grant_later(&backup).end <= grant_later(&backup).start);
 }
+
+#[test]
+fn a_member_stays_last_known_when_a_loss_is_accepted() {
+    let mut cluster = Scenario::with_topic(3);
+    (1..=3).for_each(|broker| cluster.restart_after(broker, shorten));
+    (1..=3).for_each(|broker| cluster.report(broker, 0, 50));
+    assert_eq!(cluster.accept_loss(), 1);
+    assert_eq!(cluster.state().last_known, [BrokerId(2), BrokerId(3)]);
+}

@@ -35,10 +35,12 @@ pub struct Disk {
     pub replicas: BTreeMap<i32, Replica>,
     /// What it says while no process writes to it.
     manifest: Option<Manifest>,
-    backup: Option<(RunState, BTreeMap<i32, Log>)>,
+    backup: Option<Backup>,
     broker: BrokerId,
     boots: u32,
 }
+
+type Backup = (RunState, BTreeMap<i32, Log>, Option<Manifest>);
 
 /// Each log's end, unless a reboot has made that unknown.
 type Manifest = BTreeMap<i32, Option<LogEnd>>;
@@ -63,7 +65,8 @@ impl Disk {
     pub fn begin_run(&mut self) -> RecoveryReport {
         let last_run = mem::replace(&mut self.run_state, RunState::Suspect);
         let logs = || self.replicas.iter().map(|(&index, replica)| (index, replica.log.clone()));
-        let has_backup = self.backup.replace((last_run.clone(), logs().collect())).is_some();
+        let backup = (last_run.clone(), logs().collect(), self.manifest.clone());
+        let has_backup = self.backup.replace(backup).is_some();
         let describe = |(&index, &written): (&i32, &Option<LogEnd>)| {
             let found = self.replicas.get(&index).map_or(Found::Missing, |replica| {
                 let end = replica.log.log_end();
@@ -129,8 +132,10 @@ impl Disk {
 
     /// A copy of the present run would pass for it, which only the other replicas could refute.
     fn restore(&mut self, env: &mut Environment) {
-        let is_earlier = |(state, _): &(RunState, _)| state.epoch() != self.run_state.epoch();
-        let Some((run_state, logs)) = self.backup.clone().filter(is_earlier) else { return };
+        let is_earlier = |(state, ..): &Backup| state.epoch() != self.run_state.epoch();
+        let Some((run_state, logs, manifest)) = self.backup.clone().filter(is_earlier) else {
+            return;
+        };
         for index in self.replicas.keys().copied().collect::<Vec<_>>() {
             let older = logs.get(&index).map_or(&[][..], |log| &log.records);
             let shared =
@@ -139,7 +144,7 @@ impl Disk {
         }
         let replica = |(index, log)| (index, Replica::new(index, log));
         (self.run_state, self.replicas) = (run_state, logs.into_iter().map(replica).collect());
-        self.manifest = Some(self.ends());
+        self.manifest = manifest;
     }
 
     /// An I/O error under a running process. Nobody can read the log until the next start.
