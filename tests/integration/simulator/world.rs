@@ -256,7 +256,8 @@ impl World {
         if !partitions(&self.store.image).iter().any(|state| state.awaits_acceptance) {
             return Ok(());
         }
-        if !self.env.scenario.troubles.iter().any(Trouble::destroys_copies) {
+        let may_lose = self.env.scenario.troubles.iter().any(Trouble::destroys_copies);
+        if !may_lose && self.summary.damaged_logs == 0 {
             return Err(self.stalled("a partition waits for a loss that cannot be".into()));
         }
         self.summary.accepted_losses += 1;
