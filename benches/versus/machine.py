@@ -5,7 +5,7 @@ import platform
 import time
 from pathlib import Path
 
-QUIET_CPUS, QUIET_SECONDS, QUIET_PATIENCE_SECONDS = 0.2, 0.2, 8
+QUIET_CPUS, QUIET_SECONDS, QUIET_PATIENCE_SECONDS = 0.2, 0.3, 30
 
 
 def gibibytes() -> float:

@@ -99,7 +99,7 @@ def shape(seconds: float, replicas: int, partitions: int, producers: int, batche
         "linger.ms": 0,
         "max.request.size": request_bytes(batches),
         # A lone batch is made when the last is acknowledged. Many must wait, or requests would not be full.
-        "buffer.memory": request_bytes(1) if batches == 1 else 2 * partitions * SMALL_BATCH_BYTES,
+        "buffer.memory": request_bytes(1) if batches == 1 else request_bytes(20 * batches),
     }
     return Load(FLAT_OUT, seconds, workload, producer, topic={"min.insync.replicas": min(2, replicas)}).expiring()
 
@@ -164,7 +164,7 @@ def keyed(seconds: float) -> Load:
     )
     producer = load.producer | {"compression.type": "lz4", "buffer.memory": 1 << 20}
     # Any sooner, and Kafka would delete records that its consumers have not read yet.
-    return replace(load, producer=producer).expiring(2 * RETENTION_SECONDS)
+    return replace(load, producer=producer, warmup=seconds / 4).expiring(2 * RETENTION_SECONDS)
 
 
 def backlog(rate: float, seconds: float, evict: bool) -> Load:
