@@ -116,6 +116,7 @@ def tailing(rate: float, seconds: float, partitions: int = 16, producers: int = 
         "producersPerTopic": producers,
         "consumerMode": "assigned",
         "replicationFactor": 1,
+        "probe": True,
     }
     # A request has room for one batch, and a batch for one record.
     producer: Fields = {"batch.size": 0, "linger.ms": 0, "max.request.size": request_bytes(1)}
