@@ -53,11 +53,11 @@ def capacity(name: str, *targets: Target) -> list[Figure]:
     ]
 
 
-def point(name: str, *targets: Target, is_headline: bool = False) -> list[Figure]:
+def point(name: str, *targets: Target, headlines: tuple[str, ...] = ()) -> list[Figure]:
     return [
-        Figure(name, CPU, "CPU µs a record at {rate}/s", targets, is_headline),
-        detail(name, MACHINE, "the same, whole machine"),
-        Figure(name, "p99_ms", "p99 ms at {rate}/s", is_headline=is_headline),
+        Figure(name, CPU, "CPU µs a record at {rate}/s", targets, CPU in headlines),
+        Figure(name, MACHINE, "the same, whole machine", is_headline=MACHINE in headlines),
+        Figure(name, "p99_ms", "p99 ms at {rate}/s", is_headline="p99_ms" in headlines),
         detail(name, "lateness_p99_ms", "p99 ms of the generator's own lateness"),
     ]
 
@@ -79,9 +79,9 @@ FIGURES = [
     *shape("wide-1", Target(0.3, "baseline")),
     *shape("synced-1", Target(0.15, "baseline"), rate=(Target(6, "baseline"),)),
     *capacity("tailing"),
-    detail("tailing", "generator_us_per_record", "the generator's CPU µs a record"),
-    *point("small-steady", Target(1.5, "floor"), is_headline=True),
-    *point("tailing-50"),
+    detail("tailing", "generator_us_per_record", "the generator's CPU µs a record, with verification"),
+    *point("small-steady", Target(1.5, "floor"), headlines=(CPU, "p99_ms")),
+    *point("tailing-50", headlines=(CPU, "p99_ms")),
     *point("tailing-80"),
     *point("tailing-own"),
     Figure("endurance", "p999_ms", "p99.9 ms at {rate}/s", (Target(0.5, "baseline"),)),
@@ -94,10 +94,10 @@ FIGURES = [
     Figure("memory", "memory_mib", "resident MiB in bulk", (Target(0.1, "kafka"),)),
     detail("memory", "heap_mib", "MiB of heap"),
     *capacity("replicated", Target(2, "kafka")),
-    *point("replicated-10", is_headline=True),
-    *point("replicated-50"),
+    *point("replicated-10", headlines=("p99_ms",)),
+    *point("replicated-50", headlines=(CPU, MACHINE)),
     Figure("replicated-50", "net_p99_ms", "p99 ms at {rate}/s, less the linger", (Target(0.2, "kafka"),)),
-    *point("replicated-80"),
+    *point("replicated-80", headlines=("p99_ms",)),
     *point("replicated-own"),
     Figure("kafka-tools", "rate", "records/s from ProducerPerformance"),
     Figure("kafka-tools", CPU, "CPU µs a record, each at that rate"),
@@ -110,7 +110,7 @@ FIGURES = [
     Figure("backlog", "event_produce_p99_ms", "produce p99 ms in the drain", (Target(0.5, "kafka"),)),
     Figure("backlog", "produce_p99_to_after", "the same, to its steady p99", (Target(1.5),)),
     Figure("rebalance", "event_p99_ms", "p99 ms in the move at {rate}/s", (Target(0.33, "kafka"),)),
-    Figure("rebalance", "p99_to_before", "the same, to its steady p99"),
+    detail("rebalance", "p99_to_before", "the same, to its steady p99"),
     Figure("rebalance", "event_seconds", "seconds that the move takes"),
     Figure("rebalance-loaded", "p99_to_before", "p99 in the move to the steady one, at {rate}/s", (Target(1.2),)),
     Figure("rebalance-loaded", "p999_to_before", "the same for p99.9", (Target(2),)),

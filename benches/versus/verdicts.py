@@ -9,7 +9,8 @@ from .options import PRODUCTS
 from .samples import FORMAT, Series, Store
 from .targets import FIGURES, Figure, Target
 
-FULL = 0.95
+# Brokers that use more of their CPUs have filled them.
+FULL = 0.9
 
 
 @dataclass
@@ -108,6 +109,9 @@ def judge(figure: Figure, store: Store) -> Row | None:
     notes = failures + [note for side in sides.values() for note in side.notes]
     if figure.more_is_better:
         notes += [f"{side.cap} capped {product}" for product, side in sides.items() if side.cap]
+    if "p99" in figure.name:
+        full = (product for product, side in sides.items() if side.figures.get("broker_load", 0) > FULL)
+        notes += [f"{product} used over {FULL:.0%} of its CPUs at this rate" for product in full]
     if len(starts := sorted({side.started for side in sides.values()})) > 1:
         notes.append(f"the sides come from different invocations, of {' and '.join(starts)}")
     kring, kafka, ratio, verdicts = sides.get("kring"), sides.get("kafka"), None, []

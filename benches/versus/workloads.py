@@ -101,7 +101,9 @@ def shape(seconds: float, replicas: int, partitions: int, producers: int, batche
         # A lone batch is made when the last is acknowledged. Many must wait, or requests would not be full.
         "buffer.memory": request_bytes(1) if batches == 1 else request_bytes(20 * batches),
     }
-    return Load(FLAT_OUT, seconds, workload, producer, topic={"min.insync.replicas": min(2, replicas)}).expiring()
+    load = Load(FLAT_OUT, seconds, workload, producer, topic={"min.insync.replicas": min(2, replicas)})
+    # Many partitions get only kilobytes each. After a stall a short retention would empty them all, and measure that.
+    return load.expiring() if batches == 1 else load
 
 
 def syncing(load: Load) -> Load:
