@@ -49,7 +49,7 @@ def panel(left: int, heading: str, curves: dict[str, list[Side]]) -> list[str]:
     low = math.floor(math.log10(min(side.median for side in points)))
     high = max(low + 1, math.ceil(math.log10(max(side.median for side in points))))
     most = max(side.figures["rate"] for side in points)
-    step = next(step for power in range(9) for digit in (1, 2, 5) if 4 * (step := digit * 10**power) >= most)
+    step = next(step for power in range(9) for digit in (10, 20, 25, 50) if 4 * (step := digit * 10**power) >= most)
     bottom = 50 + PANEL_HEIGHT
 
     def place(rate: float, milliseconds: float) -> tuple[float, float]:
