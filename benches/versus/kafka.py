@@ -38,6 +38,13 @@ def trial(load: Load) -> Load:
     return short.having(partitionsPerTopic=partitions, events=[], consumerBacklogSizeGB=0)
 
 
+def with_fitting_indexes(load: Load) -> Load:
+    """Kafka maps two indexes of 10 MiB for each replica. The first entries in thousands of them stall it for 20 s."""
+    if load.count("partitionsPerTopic") <= TRIAL_PARTITIONS:
+        return load
+    return replace(load, topic=load.topic | {"segment.index.bytes": 16 << 10})
+
+
 class Kafka(Contender):
     def __init__(self, site: Site, heap_mib: int, warming: list[Load]) -> None:
         self.heap_mib, self.warming = heap_mib, warming
@@ -69,7 +76,7 @@ class Kafka(Contender):
     def run(self, name: str, load: Load, number: int = 1) -> Sample:
         network, io = self.thread_settings().values()
         self.setup["settings"] = f"a heap of {self.heap_mib} MiB, {network} network and {io} I/O threads"
-        return super().run(name, load, number)
+        return super().run(name, with_fitting_indexes(load), number)
 
     def prepare(self, like: Load) -> None:
         """Warms it up, unless it is warm: a broker that was killed, or a cluster that failed, is started anew."""
