@@ -34,7 +34,7 @@ pub mod groups;
 pub mod transactions;
 
 #[doc(hidden)]
-pub mod journal;
+pub mod coordinator;
 
 #[doc(hidden)]
 pub mod replication;

@@ -11,7 +11,7 @@ use super::access::Rule;
 use crate::link::BrokerIdentity;
 use crate::protocol::RequestHead;
 use crate::security::{Access, Principal, Tenant};
-use crate::shard::{Holder, Refusals, Shard, Timers};
+use crate::shard::{Refusals, Requester, Shard, Timers};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
 const PRODUCES_BEFORE_MOVING: u32 = 64;
@@ -44,15 +44,20 @@ impl Caller {
         }
     }
 
-    pub fn holder(&self) -> Holder {
-        self.broker.get().map_or(Holder::Client, |_| Holder::Broker)
+    pub fn requester(&self) -> Requester {
+        self.broker.get().map_or(Requester::Client, |_| Requester::Broker)
     }
 
     /// Finds the quotas for the next request. Brokers have none.
     pub fn identify_tenant(&self, shard: &Shard, client_id: &str) {
         if self.broker.get().is_none() {
             let (view, names) = (shard.view(), (self.principal.name(), client_id));
-            self.tenant.identify(&shard.services.ledger, &view.image.quotas, names, Timers::now_ms);
+            self.tenant.identify(
+                &shard.services.quota_manager,
+                &view.image.quotas,
+                names,
+                Timers::now_ms,
+            );
         }
     }
 

@@ -24,7 +24,7 @@ use crate::{groups, transactions};
 /// Senders wait when this many messages are queued.
 pub(super) const QUEUE_LENGTH: usize = 1024;
 /// For what a client needs in passing, and asks for again.
-const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// For the controller, while this broker is it.
@@ -34,9 +34,9 @@ pub(super) enum Envelope {
 }
 
 /// A request to take to the controller, wherever it is. `None` answers that the time ran out.
-pub(super) struct Errand {
+pub(super) struct PendingRequest {
     pub request: Request,
-    pub patience: Duration,
+    pub time_limit: Duration,
     pub reply: oneshot::Sender<Option<Reply>>,
 }
 
@@ -44,7 +44,7 @@ pub(super) type Proposal = (IsrProposal, oneshot::Sender<IsrAnswer>);
 
 /// The control thread's ends of a handle's queues.
 pub(super) struct Queues {
-    pub errands: mpsc::Receiver<Errand>,
+    pub requests: mpsc::Receiver<PendingRequest>,
     pub proposals: mpsc::Receiver<Proposal>,
     /// Holds each local partition at most once, since a log fails once.
     pub failures: mpsc::UnboundedReceiver<Vec<PartitionId>>,
@@ -59,7 +59,7 @@ struct Shared {
     secret: ClusterSecret,
     incarnation: Incarnation,
     controller: watch::Sender<Option<mpsc::Sender<Envelope>>>,
-    errands: mpsc::Sender<Errand>,
+    requests: mpsc::Sender<PendingRequest>,
     proposals: mpsc::Sender<Proposal>,
     failures: mpsc::UnboundedSender<Vec<PartitionId>>,
     producer_ids: tokio::sync::Mutex<Range<i64>>,
@@ -72,7 +72,7 @@ impl ControlHandle {
         cluster: ClusterId,
         secret: ClusterSecret,
     ) -> (Self, Queues) {
-        let (errands, errand_queue) = mpsc::channel(QUEUE_LENGTH);
+        let (requests, request_queue) = mpsc::channel(QUEUE_LENGTH);
         let (proposals, proposal_queue) = mpsc::channel(QUEUE_LENGTH);
         let (failures, failure_queue) = mpsc::unbounded_channel();
         let shared = Shared {
@@ -81,14 +81,14 @@ impl ControlHandle {
             secret,
             incarnation: Incarnation::new_v4(),
             controller: watch::Sender::new(None),
-            errands,
+            requests,
             proposals,
             failures,
             producer_ids: tokio::sync::Mutex::new(0..0),
             warned_at: Mutex::new(None),
         };
         let queues =
-            Queues { errands: errand_queue, proposals: proposal_queue, failures: failure_queue };
+            Queues { requests: request_queue, proposals: proposal_queue, failures: failure_queue };
         (Self(Arc::new(shared)), queues)
     }
 
@@ -97,13 +97,14 @@ impl ControlHandle {
         &self,
         commands: Vec<Command>,
         validate_only: bool,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Vec<Outcome> {
         let count = commands.len();
         if count == 0 {
             return Vec::new();
         }
-        let refusal = match self.send(Request::Admin { commands, validate_only }, patience).await {
+        let refusal = match self.send(Request::Admin { commands, validate_only }, time_limit).await
+        {
             Some(Reply::Admin { outcomes, .. }) if outcomes.len() == count => return outcomes,
             other => refusal_for(other.as_ref()),
         };
@@ -111,8 +112,8 @@ impl ControlHandle {
     }
 
     /// Returns once this broker serves without the rules.
-    pub async fn delete_acls(&self, filters: Vec<AclFilter>, patience: Duration) -> DeletedAcls {
-        match self.send(Request::DeleteAcls(filters), patience).await {
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>, time_limit: Duration) -> DeletedAcls {
+        match self.send(Request::DeleteAcls(filters), time_limit).await {
             Some(Reply::AclsDeleted { outcome, .. }) => outcome,
             other => Err(refusal_for(other.as_ref())),
         }
@@ -121,7 +122,7 @@ impl ControlHandle {
     /// Succeeds if the topic exists afterwards. Whether it may be created is the caller's matter.
     pub async fn create_automatically(&self, name: &str) -> Result<(), ResponseError> {
         let command = Command::CreateTopic(automatic_topic(&self.0.config, name));
-        let Some(Err(refusal)) = self.administer(vec![command], false, SHORT_PATIENCE).await.pop()
+        let Some(Err(refusal)) = self.administer(vec![command], false, SHORT_TIMEOUT).await.pop()
         else {
             return Ok(());
         };
@@ -144,9 +145,9 @@ impl ControlHandle {
         block.next().map(ProducerId).ok_or(ResponseError::CoordinatorLoadInProgress)
     }
 
-    /// Returns once this broker serves under every image that others may have, or after `patience`.
-    pub async fn catch_up(&self, patience: Duration) {
-        self.send(Request::LatestVersion, patience).await;
+    /// Returns once this broker serves under every image that others may have, or after `time_limit`.
+    pub async fn catch_up(&self, time_limit: Duration) {
+        self.send(Request::LatestVersion, time_limit).await;
     }
 
     /// Waits for as long as it takes a controller to answer.
@@ -158,8 +159,8 @@ impl ControlHandle {
     }
 
     /// `None` if no controller answers in time.
-    pub async fn overview(&self, patience: Duration) -> Option<Overview> {
-        match self.send(Request::Overview, patience).await? {
+    pub async fn overview(&self, time_limit: Duration) -> Option<Overview> {
+        match self.send(Request::Overview, time_limit).await? {
             Reply::Overview(overview) => Some(*overview),
             _ => None,
         }
@@ -172,7 +173,7 @@ impl ControlHandle {
 
     /// Returns once this broker serves under the answer, or has waited long enough to ask again.
     pub async fn report_condition(&self, report: ConditionReport) {
-        self.send(Request::Condition(report), SHORT_PATIENCE).await;
+        self.send(Request::Condition(report), SHORT_TIMEOUT).await;
     }
 
     /// Answers a link frame without its length prefix. `None` asks to close the connection.
@@ -199,7 +200,7 @@ impl ControlHandle {
         let reply = match call {
             Call::Operator(_) if !is_allowed => Reply::Denied(needed),
             Call::Operator(request) if request.is_for_operators() => {
-                self.send(request, SHORT_PATIENCE).await.unwrap_or(Reply::Unavailable)
+                self.send(request, SHORT_TIMEOUT).await.unwrap_or(Reply::Unavailable)
             }
             Call::Operator(_) => return None,
             _ if !is_peer || !is_allowed => return None,
@@ -255,13 +256,13 @@ impl ControlHandle {
     /// The block is empty only if no controller answered.
     pub(super) async fn stocked_producer_ids(&self) -> tokio::sync::MutexGuard<'_, Range<i64>> {
         // Time spent behind other callers counts, or the last of a long queue would wait for all.
-        let deadline = Instant::now() + SHORT_PATIENCE;
+        let deadline = Instant::now() + SHORT_TIMEOUT;
         let mut block = self.0.producer_ids.lock().await;
         if block.is_empty() {
             let request = Request::ProducerIds { broker: self.0.config.node_id };
-            let patience = deadline.saturating_duration_since(Instant::now());
+            let time_limit = deadline.saturating_duration_since(Instant::now());
             if let Some(Reply::ProducerIds { first, count, .. }) =
-                self.send(request, patience).await
+                self.send(request, time_limit).await
             {
                 *block = first.0..first.0.saturating_add(count);
             }
@@ -269,9 +270,9 @@ impl ControlHandle {
         block
     }
 
-    async fn send(&self, request: Request, patience: Duration) -> Option<Reply> {
+    async fn send(&self, request: Request, time_limit: Duration) -> Option<Reply> {
         let (reply, answer) = oneshot::channel();
-        self.0.errands.send(Errand { request, patience, reply }).await.ok()?;
+        self.0.requests.send(PendingRequest { request, time_limit, reply }).await.ok()?;
         answer.await.ok()?
     }
 

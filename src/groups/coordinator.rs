@@ -18,12 +18,12 @@ use super::name::Name;
 use super::offsets::Sweep;
 use super::settings::{MAX_GROUP_ID_BYTES, Settings};
 use super::store::Store;
+use crate::coordinator::{Coordinator, Entry, UnreadableRecord};
 use crate::ids::Offset;
-use crate::journal::{self, Coordinator, Entry, UnreadableRecord};
 use crate::metadata::Image;
 use crate::security::Access;
 
-pub type Step = journal::Step<GroupCoordinator>;
+pub type Step = crate::coordinator::Step<GroupCoordinator>;
 
 pub struct GroupCoordinator {
     pub(super) settings: Settings,
@@ -34,7 +34,7 @@ pub struct GroupCoordinator {
     /// The consumer groups whose subscriptions have been resolved since topics last changed.
     pub(super) resolved: BTreeSet<Name>,
     /// The classic members of consumer groups that have been told to rejoin, by group and id.
-    pub(super) summoned: BTreeSet<(Name, Name)>,
+    pub(super) told_to_rejoin: BTreeSet<(Name, Name)>,
     /// By group.
     pub(super) subscribers: BTreeMap<Name, Subscribers>,
     pub(super) sweep: Sweep,
@@ -90,7 +90,7 @@ impl GroupCoordinator {
             store: Store::default(),
             classic: BTreeMap::new(),
             resolved: BTreeSet::new(),
-            summoned: BTreeSet::new(),
+            told_to_rejoin: BTreeSet::new(),
             subscribers: BTreeMap::new(),
             sweep: Sweep::default(),
             random: fastrand::Rng::with_seed(seed),

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::journal::fields::{Reader, Writer};
-use crate::journal::{Record, UnreadableRecord};
+use crate::coordinator::fields::{Reader, Writer};
+use crate::coordinator::{Record, UnreadableRecord};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Key<'a> {

@@ -11,11 +11,11 @@ mod consumer;
 mod coordinator;
 mod key;
 mod mixed;
+mod multiset;
 mod name;
 mod offsets;
 mod settings;
 mod store;
-mod tally;
 #[cfg(test)]
 mod tests;
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::journal::UnreadableRecord;
-use crate::journal::fields::{MAX_STRING_BYTES, Reader};
+use crate::coordinator::UnreadableRecord;
+use crate::coordinator::fields::{MAX_STRING_BYTES, Reader};
 
 /// Short enough to be logged, and a copy, so that it does not hold its request in memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

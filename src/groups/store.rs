@@ -10,8 +10,8 @@ use super::consumer::ConsumerGroup;
 use super::key::{Key, Subject};
 use super::name::Name;
 use super::offsets::{Committed, Offsets};
+use crate::coordinator::{Entry, UnreadableRecord};
 use crate::ids::Offset;
-use crate::journal::{Entry, UnreadableRecord};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Store {

@@ -44,7 +44,7 @@ pub enum Request {
         epoch: BrokerEpoch,
         have: Option<ImageVersion>,
     },
-    Register(Registrant),
+    Register(BrokerRegistration),
     /// Hands over every role before a clean stop.
     Stop {
         broker: BrokerId,
@@ -121,7 +121,7 @@ impl Request {
 
 /// A broker that has started, and what it found on its disks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Registrant {
+pub struct BrokerRegistration {
     pub id: BrokerId,
     pub epoch: BrokerEpoch,
     pub endpoints: Vec<Endpoint>,
@@ -178,7 +178,7 @@ pub enum Reply {
     Done(ImageVersion),
     /// A later process has registered with this broker id.
     Replaced,
-    /// The registrant holds leader epochs of these partitions that the store has not reached.
+    /// The registration holds leader epochs of these partitions that the store has not reached.
     StoreTooOld {
         partitions: Vec<(Arc<str>, i32)>,
     },

@@ -21,9 +21,9 @@ pub use frame::{
 };
 pub use load::{Capacity, Load, LoadReport, NotMeasured};
 pub use message::{
-    AwaitedPosition, Call, Condition, ConditionReport, Incarnation, Registrant, Reply, Request,
-    Update,
+    AwaitedPosition, BrokerRegistration, Call, Condition, ConditionReport, Incarnation, Reply,
+    Request, Update,
 };
-pub use overview::{BrokerLoad, HotPartition, Overview, Pulse, RunningMove};
+pub use overview::{BrokerLoad, HotPartition, LoadSample, Overview, RunningMove};
 pub use plan::{NewPlan, PlanOrder};
 pub use token::{BrokerIdentity, BrokerToken};

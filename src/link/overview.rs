@@ -23,9 +23,9 @@ pub struct Overview {
 pub struct BrokerLoad {
     pub stored_bytes: u64,
     /// The mean of the last [`Self::RECENT_SECONDS`].
-    pub recent: Pulse,
+    pub recent: LoadSample,
     /// Each report with its age in seconds, oldest first. Only the busiest brokers have any.
-    pub trend: Vec<(f64, Pulse)>,
+    pub trend: Vec<(f64, LoadSample)>,
 }
 
 impl BrokerLoad {
@@ -34,7 +34,7 @@ impl BrokerLoad {
 
 /// The rates are in bytes a second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct LoadSample {
     /// As the balancer counts them, so without `copied`.
     pub ingress: f64,
     pub egress: f64,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::topic_name::MAX_NAME_BYTES;
 use super::{
-    BalancingChange, Change, Image, MAX_TENANT_NAME_BYTES, Overrides, PartitionState, TenancyChange,
+    BalancingChange, Change, Image, MAX_TENANT_NAME_BYTES, Overrides, PartitionState,
+    SecurityChange,
 };
 use crate::ids::{BrokerId, TopicId};
 
@@ -106,11 +107,11 @@ fn own_bytes(image: &Image, change: &Change) -> usize {
             nodes(image.balancing.pages.len().saturating_sub(*kept), 0)
         }
         Change::Balancing(change) => nodes(1, 0) + json_bytes(change),
-        Change::Tenancy(TenancyChange::Acls { pattern, entries }) => {
+        Change::Security(SecurityChange::Acls { pattern, entries }) => {
             nodes(1, 3 * pattern.name.len()) + json_bytes(entries)
         }
         // A user, its folder of clients, and a client, whose path has both names.
-        Change::Tenancy(_) => nodes(4, ESCAPED_NAME_BYTES) + USER_NODE_BYTES,
+        Change::Security(_) => nodes(4, ESCAPED_NAME_BYTES) + USER_NODE_BYTES,
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BalancingChange, Broker, Image, Overrides, PartitionState, TenancyChange, Timeline, Topic,
+    BalancingChange, Broker, Image, Overrides, PartitionState, SecurityChange, Timeline, Topic,
 };
 use crate::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 
@@ -48,7 +48,7 @@ pub enum Change {
     Unregister {
         id: BrokerId,
     },
-    Tenancy(TenancyChange),
+    Security(SecurityChange),
     /// The first of a controller's term.
     Timeline(Timeline),
 }
@@ -132,7 +132,7 @@ impl Image {
             }
             Change::ProducerIds { next, .. } => self.next_producer_id = *next,
             Change::Balancing(change) => self.balancing.apply(change),
-            Change::Tenancy(change) => self.apply_tenancy(change),
+            Change::Security(change) => self.apply_security(change),
             Change::Timeline(timeline) => self.history.push(*timeline),
         }
     }

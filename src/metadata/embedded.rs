@@ -16,8 +16,8 @@ use tracing::warn;
 
 use super::embedded_file::StoreFile;
 use super::{
-    Balancing, Batch, Broker, Change, ClusterSecret, History, Image, Overrides, Resource, Store,
-    StoreError, TenancyChange, WriteOutcome,
+    Balancing, Batch, Broker, Change, ClusterSecret, History, Image, Overrides, Resource,
+    SecurityChange, Store, StoreError, WriteOutcome,
 };
 use crate::ids::{BrokerId, ClusterId, ProducerId, TopicId};
 
@@ -30,8 +30,8 @@ const CACHE_BYTES: usize = 1 << 20;
 /// Holds `format`, `cluster` and `secret`.
 const ROOT: TableDefinition<&str, &[u8]> = TableDefinition::new("root");
 const TOPICS: TableDefinition<u128, &[u8]> = TableDefinition::new("topics");
-/// The latest [`TenancyChange`] to each key, unless it emptied the key.
-const TENANCY: TableDefinition<&[u8], &[u8]> = TableDefinition::new("tenancy");
+/// The latest [`SecurityChange`] to each key, unless it emptied the key.
+const SECURITY: TableDefinition<&[u8], &[u8]> = TableDefinition::new("tenancy");
 
 /// All of an image that has no table of its own.
 #[derive(Serialize, Deserialize)]
@@ -139,12 +139,12 @@ impl EmbeddedStore {
                     None => topics.remove(id.0.as_u128())?,
                 };
             }
-            let mut tenancy = transaction.open_table(TENANCY)?;
+            let mut security = transaction.open_table(SECURITY)?;
             for change in changes {
-                let Change::Tenancy(change) = change else { continue };
-                match tenancy_key(change) {
-                    (key, true) => tenancy.remove(key.as_slice())?,
-                    (key, false) => tenancy.insert(key.as_slice(), encode(change).as_slice())?,
+                let Change::Security(change) = change else { continue };
+                match security_key(change) {
+                    (key, true) => security.remove(key.as_slice())?,
+                    (key, false) => security.insert(key.as_slice(), encode(change).as_slice())?,
                 };
             }
         }
@@ -211,12 +211,12 @@ impl Store for EmbeddedStore {
         for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
             image.insert_topic(self.decode(&topic)?);
         }
-        let tenancy = match self.read_values(TENANCY) {
+        let security = match self.read_values(SECURITY) {
             Err(redb::Error::TableDoesNotExist(_)) => Vec::new(),
             values => values.map_err(|error| failure(&self.path, error))?,
         };
-        for change in tenancy {
-            image.apply_tenancy(&self.decode(&change)?);
+        for change in security {
+            image.apply_security(&self.decode(&change)?);
         }
         Ok(image)
     }
@@ -256,23 +256,23 @@ fn touched_topic(change: &Change) -> Option<TopicId> {
         | Change::ProducerIds { .. }
         | Change::Balancing(_)
         | Change::Timeline(_)
-        | Change::Tenancy(_) => None,
+        | Change::Security(_) => None,
     }
 }
 
 /// And whether the change empties it.
-fn tenancy_key(change: &TenancyChange) -> (Vec<u8>, bool) {
+fn security_key(change: &SecurityChange) -> (Vec<u8>, bool) {
     match change {
-        TenancyChange::Acls { pattern, entries } => {
+        SecurityChange::Acls { pattern, entries } => {
             (encode(&("acls", pattern)), entries.is_empty())
         }
-        TenancyChange::Credentials { user, credentials } => {
+        SecurityChange::Credentials { user, credentials } => {
             (encode(&("credentials", user)), credentials.is_empty())
         }
-        TenancyChange::Quotas { entity, limits } => {
+        SecurityChange::Quotas { entity, limits } => {
             (encode(&("quotas", entity)), limits.is_empty())
         }
-        TenancyChange::FirstUser { user } => (encode(&("first_user", user)), false),
+        SecurityChange::FirstUser { user } => (encode(&("first_user", user)), false),
     }
 }
 

@@ -12,9 +12,9 @@ mod image;
 mod loss;
 mod quotas;
 mod secret;
+mod security;
 mod sequence_mark;
 mod store;
-mod tenancy;
 mod topic_name;
 pub mod zookeeper;
 
@@ -35,7 +35,7 @@ pub use image::{Broker, Endpoint, Image, ImageVersion, Overrides, PartitionState
 pub use loss::{Loss, LossKind};
 pub use quotas::{QuotaEntity, QuotaKind, QuotaLimits, QuotaName, Quotas};
 pub use secret::ClusterSecret;
+pub use security::{MAX_PATTERN_BYTES, MAX_TENANT_NAME_BYTES, SecurityChange};
 pub use sequence_mark::SequenceMark;
 pub use store::{Store, StoreError, WriteOutcome};
-pub use tenancy::{MAX_PATTERN_BYTES, MAX_TENANT_NAME_BYTES, TenancyChange};
 pub use topic_name::check_topic_name;

@@ -71,6 +71,6 @@ pub enum StoreError {
     Exposed { place: String },
     #[error("ZooKeeper failed: {0}")]
     ZooKeeper(#[from] zookeeper_client::Error),
-    #[error("its seat was taken, or its ZooKeeper timeout passed")]
+    #[error("another controller was elected, or its ZooKeeper timeout passed")]
     Deposed,
 }

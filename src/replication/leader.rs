@@ -17,7 +17,7 @@ pub struct LeaderRules {
 pub struct LogEnds {
     pub high_watermark: Offset,
     /// The end of what followers can fetch.
-    pub stable: Offset,
+    pub readable: Offset,
     /// The offset that the next record gets.
     pub assigned: Offset,
 }
@@ -97,7 +97,7 @@ impl Leader {
             leader_epoch: state_of(image, partition).leader_epoch,
             partition_epoch: PartitionEpoch::NONE,
             epoch_start: ends.assigned,
-            log_end: ends.stable,
+            log_end: ends.readable,
             high_watermark: ends.high_watermark,
             min_isr: 1,
             max_lag_ms: rules.max_lag_ms,
@@ -154,7 +154,7 @@ impl Leader {
         self.raise_high_watermark(now_ms);
     }
 
-    /// The log has dropped the batches that a failed write left beyond its stable end.
+    /// The log has dropped the batches that a failed write left beyond its readable end.
     pub fn on_rollback(&mut self) {
         self.epoch_start = self.epoch_start.min(self.log_end);
     }

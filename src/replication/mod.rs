@@ -14,4 +14,4 @@ pub use epochs::{
 pub use leader::{FollowerFetch, Leader, LeaderRules, LogEnds};
 pub use proposal::{IsrAnswer, IsrProposal, ReplicaPosition};
 pub use report::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport};
-pub use throttle::{Tariff, Throttle};
+pub use throttle::{RateLimit, Throttle};

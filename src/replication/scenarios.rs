@@ -28,7 +28,8 @@ impl Scene {
         let replicas = vec![state.replicas.clone()];
         image.apply(&Change::CreateTopic { id, name, overrides, replicas });
         image.apply(&Change::Partition { id: PARTITION, state });
-        let ends = LogEnds { high_watermark: Offset(5), stable: Offset(10), assigned: Offset(10) };
+        let ends =
+            LogEnds { high_watermark: Offset(5), readable: Offset(10), assigned: Offset(10) };
         let leader = Leader::new(0, BrokerId(1), PARTITION, &image, RULES, ends);
         Self { now_ms: 0, image, leader }
     }

@@ -19,7 +19,7 @@ struct Account {
 
 /// A rate as it stood when a transfer began.
 #[derive(Clone, Copy, Debug)]
-pub struct Tariff {
+pub struct RateLimit {
     bytes_per_second: u64,
     times_forgiven: u64,
 }
@@ -31,15 +31,15 @@ impl Throttle {
     }
 
     /// The rate must be from the shard's current view, with no wait in between.
-    pub fn tariff(&self, bytes_per_second: u64) -> Tariff {
-        Tariff { bytes_per_second, times_forgiven: self.account().times_forgiven }
+    pub fn rate_limit(&self, bytes_per_second: u64) -> RateLimit {
+        RateLimit { bytes_per_second, times_forgiven: self.account().times_forgiven }
     }
 
-    pub fn charge(&self, now_ms: u64, bytes: usize, tariff: Tariff) {
-        let cost_us = (bytes as u64).saturating_mul(1_000_000) / tariff.bytes_per_second.max(1);
+    pub fn charge(&self, now_ms: u64, bytes: usize, rate_limit: RateLimit) {
+        let cost_us = (bytes as u64).saturating_mul(1_000_000) / rate_limit.bytes_per_second.max(1);
         let earliest = (now_ms * 1000).saturating_sub(CREDIT_US);
         let mut account = self.account();
-        if tariff.times_forgiven == account.times_forgiven {
+        if rate_limit.times_forgiven == account.times_forgiven {
             account.paid_at_us = account.paid_at_us.max(earliest).saturating_add(cost_us);
         }
     }
@@ -56,7 +56,7 @@ impl Throttle {
     }
 }
 
-impl Tariff {
+impl RateLimit {
     pub fn transfer_bytes(self) -> usize {
         usize::try_from(self.bytes_per_second / TRANSFERS_PER_SECOND).unwrap_or(usize::MAX).max(1)
     }
@@ -69,11 +69,11 @@ mod tests {
     #[test]
     fn a_long_idle_time_buys_no_burst() {
         let throttle = Throttle::default();
-        let (tariff, mut copied) = (throttle.tariff(1_000_000), 0);
+        let (rate_limit, mut copied) = (throttle.rate_limit(1_000_000), 0);
         for now_ms in 60_000..62_000 {
             if throttle.blocked_until_ms(now_ms).is_none() {
-                throttle.charge(now_ms, tariff.transfer_bytes(), tariff);
-                copied += tariff.transfer_bytes();
+                throttle.charge(now_ms, rate_limit.transfer_bytes(), rate_limit);
+                copied += rate_limit.transfer_bytes();
             }
         }
         assert_eq!(copied, 2_200_000);
@@ -82,11 +82,11 @@ mod tests {
     #[test]
     fn a_transfer_that_outlasts_its_rate_leaves_no_debt() {
         let throttle = Throttle::default();
-        let lifted = throttle.tariff(1);
+        let lifted = throttle.rate_limit(1);
         throttle.forgive();
         throttle.charge(1_000, 100_000, lifted);
         assert_eq!(throttle.blocked_until_ms(1_000), None);
-        throttle.charge(1_000, 100_000, throttle.tariff(100_000));
+        throttle.charge(1_000, 100_000, throttle.rate_limit(100_000));
         assert_eq!(throttle.blocked_until_ms(1_000), Some(1_800));
     }
 }

@@ -7,4 +7,4 @@ pub mod sasl;
 
 pub use acl::{Access, Network};
 pub use principal::Principal;
-pub use quota::{Delay, Ledger, Tenant};
+pub use quota::{Delay, QuotaManager, Tenant};

@@ -15,15 +15,15 @@ use kafka_protocol::messages::ApiKey;
 use tracing::{debug, info};
 
 use super::admission::{Admission, Rejection, Session};
+use super::connection_limits::ConnectionPermit;
 use super::frames::{Frame, Frames, evicted, too_slow};
 use super::newcomer::{self, History};
-use super::seats::Seat;
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
 use crate::metadata::{CLUSTER_NAME, ResourceType};
 use crate::metrics::{Stage, Stopwatch};
 use crate::runtime::{self, Detached, Event, Piece, Socket};
-use crate::shard::{Burden, Charge, Shard, Timers};
+use crate::shard::{Charge, ReplySize, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
@@ -34,7 +34,7 @@ pub struct Arrival {
     pub stream: Detached,
     pub standing: Standing,
     pub caller: Caller,
-    pub seat: Seat,
+    pub permit: ConnectionPermit,
     pub unread: BytesMut,
 }
 
@@ -93,7 +93,7 @@ impl Arrival {
 
     /// Returns `Ok` when the connection has gone on to another shard.
     async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
-        let Self { stream, standing, mut caller, mut seat, mut unread } = self;
+        let Self { stream, standing, mut caller, mut permit, mut unread } = self;
         let socket = Rc::new(Socket::adopt(stream)?);
         // A connection changes shards only for its produces.
         let history =
@@ -129,12 +129,12 @@ impl Arrival {
             () = connection.idle() => Err(End::Idle),
         };
         let next_shard = outcome.inspect_err(|_| connection.charge_remaining_time())?;
-        seat.move_to(next_shard);
+        permit.move_to(next_shard);
         shard.counters.connections_moved.add(1);
         let caller = Caller::clone(&connection.caller);
         let standing = Standing::Admitted(connection.session.get());
         let arrival =
-            Self { stream: socket.detach()?, standing, caller, seat, unread: frames.unread };
+            Self { stream: socket.detach()?, standing, caller, permit, unread: frames.unread };
         shard.services.mailboxes.post(next_shard, |shard| arrival.serve_on(shard));
         Ok(())
     }
@@ -198,9 +198,9 @@ impl Connection {
     }
 
     async fn serve(&self, frame: Frame) -> Result<(), End> {
-        let (holdings, held) = (&self.shard.holdings, frame.held_bytes());
-        let holder = self.caller.holder();
-        holdings.during(holder, held, pin!(self.answer(frame))).await.ok_or_else(evicted)?
+        let (held_bytes, held) = (&self.shard.held_bytes, frame.held_bytes());
+        let requester = self.caller.requester();
+        held_bytes.during(requester, held, pin!(self.answer(frame))).await.ok_or_else(evicted)?
     }
 
     async fn answer(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
@@ -296,9 +296,11 @@ impl Connection {
 
     async fn send(&self, pieces: Vec<Piece>) -> io::Result<()> {
         self.active_ms.set(Timers::now_ms());
-        let (Shard { holdings, timers, .. }, burden) = (&*self.shard, Burden::of(&pieces));
-        let holder = self.caller.holder();
-        let sent = holdings.during_send(timers, holder, burden, pin!(self.transmit(pieces))).await;
+        let (Shard { held_bytes, timers, .. }, reply_size) = (&*self.shard, ReplySize::of(&pieces));
+        let requester = self.caller.requester();
+        let sent = held_bytes
+            .during_send(timers, requester, reply_size, pin!(self.transmit(pieces)))
+            .await;
         sent.ok_or_else(evicted)?
     }
 

@@ -10,7 +10,7 @@ use kafka_protocol::messages::ApiKey;
 
 use crate::protocol::RequestHead;
 use crate::runtime::{self, Socket};
-use crate::shard::{Charge, Holder, Shard, Timers};
+use crate::shard::{Charge, Requester, Shard, Timers};
 
 /// Small frames are cut out of a buffer of this size; a larger one gets its own.
 const CHUNK_BYTES: usize = 8 << 10;
@@ -182,14 +182,16 @@ impl Frames<'_> {
         limit: usize,
         since_ms: u64,
     ) -> io::Result<()> {
-        let Shard { holdings, timers, .. } = self.shard;
+        let Shard { held_bytes, timers, .. } = self.shard;
         let held = frame.len();
         let receive = pin!(async {
             runtime::yield_if_needed().await;
             self.socket.receive(frame, limit).await.map(drop)
         });
-        let received = timers
-            .before(since_ms + STRIDE_TIMEOUT_MS, holdings.during(Holder::Client, held, receive));
+        let received = timers.before(
+            since_ms + STRIDE_TIMEOUT_MS,
+            held_bytes.during(Requester::Client, held, receive),
+        );
         received.await.ok_or_else(too_slow)?.ok_or_else(evicted)?
     }
 }

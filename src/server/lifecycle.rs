@@ -12,17 +12,17 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, LocalSet};
 use tracing::{error, info};
 
+use super::connection_limits::ConnectionLimits;
 use super::directories::{Directories, Locked};
 use super::listeners::{self, Listener};
 use super::publisher::Publisher;
-use super::seats::Seats;
 use super::{ServeError, http};
 use crate::config::Config;
 use crate::controller::{ControlPlane, Membership, Registration};
 use crate::metadata::Endpoint;
 use crate::replication::{RecoveryReport, Throttle};
 use crate::runtime::{self, Pool, UringUnavailable};
-use crate::security::Ledger;
+use crate::security::QuotaManager;
 use crate::security::sasl::Authenticator;
 use crate::shard::{
     DirectoryEvent, DirectoryStatus, Inbox, Mailboxes, PreferredDirectories, Services, Shard, View,
@@ -115,7 +115,7 @@ struct Broker {
     directory_events: mpsc::UnboundedReceiver<DirectoryEvent>,
     /// Listeners and HTTP; dropping it ends them.
     tasks: JoinSet<()>,
-    seats: Seats,
+    limits: ConnectionLimits,
     is_ready: Arc<AtomicBool>,
 }
 
@@ -129,7 +129,7 @@ impl Broker {
         faults: Option<Arc<dyn Faults>>,
     ) -> Result<Self, ServeError> {
         let descriptors = runtime::raise_descriptor_limit();
-        let seats = Seats::new(&config, descriptors)?;
+        let limits = ConnectionLimits::new(&config, descriptors)?;
         let disk = Disk::start(faults)?;
         let directories = locked.begin_run(
             disk.clone(),
@@ -160,7 +160,7 @@ impl Broker {
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
             move_throttle: Throttle::default(),
-            ledger: Ledger::new(&config),
+            quota_manager: QuotaManager::new(&config),
         });
         let view = View::before_first_image(Arc::clone(&config), control.cluster_id());
         let shard_threads = start_shards(&services, &view, inboxes)
@@ -168,7 +168,7 @@ impl Broker {
             .inspect_err(|_| services.mailboxes.close())?;
         Ok(Self {
             publisher: Publisher::new(Arc::clone(&services), view),
-            seats,
+            limits,
             config,
             directories,
             services,
@@ -183,8 +183,8 @@ impl Broker {
         if let Some(socket) = socket {
             let status = http::Status {
                 services: Arc::clone(&self.services),
-                tally: self.publisher.tally(),
-                seats: self.seats.clone(),
+                counters: self.publisher.counters(),
+                limits: self.limits.clone(),
                 is_ready: Arc::clone(&self.is_ready),
             };
             self.tasks.spawn_local(http::start(socket, status)?);
@@ -211,7 +211,7 @@ impl Broker {
             self.tasks.spawn_local(listener.start(
                 &self.config,
                 self.services.mailboxes.clone(),
-                self.seats.clone(),
+                self.limits.clone(),
             )?);
         }
         self.tasks.spawn_local(self.publisher.clone().level_shards());

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::ServeError;
 use super::connection::{Arrival, Standing};
-use super::seats::Seats;
+use super::connection_limits::ConnectionLimits;
 use crate::api::Caller;
 use crate::config::Config;
 use crate::metadata::Endpoint;
@@ -82,7 +82,7 @@ impl Listener {
         self,
         config: &Config,
         mailboxes: Mailboxes,
-        seats: Seats,
+        limits: ConnectionLimits,
     ) -> io::Result<impl Future<Output = ()> + use<>> {
         let Self { socket, advertised: Endpoint { listener: name, host, port } } = self;
         info!(listener = name, address = %socket.local_addr()?, advertised = %format_args!("{host}:{port}"), "listening");
@@ -101,21 +101,21 @@ impl Listener {
                     continue;
                 };
                 if !is_for_brokers {
-                    seats.pace().await;
+                    limits.pace().await;
                 }
-                let seat = seats.take(peer.ip().to_canonical(), is_for_brokers);
-                if let Err(full) = &seat
+                let permit = limits.take(peer.ip().to_canonical(), is_for_brokers);
+                if let Err(full) = &permit
                     && Instant::now() >= quiet_until
                 {
                     quiet_until = Instant::now() + REFUSAL_WARNING_INTERVAL;
                     warn!(listener = name, %peer, "refusing connections: {full}");
                 }
-                if let Ok(seat) = seat {
+                if let Ok(permit) = permit {
                     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                    let (shard, caller) = (seat.shard, Caller::new(name.as_str().into(), peer));
+                    let (shard, caller) = (permit.shard, Caller::new(name.as_str().into(), peer));
                     let (stream, standing) = (stream.into(), Standing::New);
                     let arrival =
-                        Arrival { stream, standing, caller, seat, unread: Default::default() };
+                        Arrival { stream, standing, caller, permit, unread: Default::default() };
                     mailboxes.post(shard, |shard| arrival.serve_on(shard));
                 }
             }

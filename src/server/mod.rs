@@ -2,19 +2,19 @@
 
 mod admission;
 mod connection;
+mod connection_limits;
+mod counters;
 mod directories;
 mod disk_loads;
 mod frames;
 mod http;
-mod leveller;
 mod lifecycle;
 mod listeners;
 mod load;
+mod locations;
 mod newcomer;
-mod placement;
 mod publisher;
-mod seats;
-mod tally;
+mod shard_balancer;
 
 use std::io;
 

@@ -15,10 +15,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::leveller::{Leveller, ShardMove};
+use super::counters::ControlCounters;
 use super::load;
-use super::placement::Placement;
-use super::tally::Tally;
+use super::locations::Locations;
+use super::shard_balancer::{ShardBalancer, ShardMove};
 use crate::config::Config;
 use crate::controller::LocalBroker;
 use crate::ids::{BrokerEpoch, PartitionId};
@@ -39,9 +39,9 @@ pub struct Publisher(Rc<Shared>);
 struct Shared {
     services: Arc<Services>,
     static_config: Arc<Config>,
-    placement: RefCell<Placement>,
-    leveller: RefCell<Leveller>,
-    tally: watch::Sender<Tally>,
+    locations: RefCell<Locations>,
+    shard_balancer: RefCell<ShardBalancer>,
+    counters: watch::Sender<ControlCounters>,
     deletions: RefCell<Vec<Deletion>>,
     /// Held while a view is on its way to the shards.
     published: Mutex<View>,
@@ -49,13 +49,13 @@ struct Shared {
 
 impl Publisher {
     pub fn new(services: Arc<Services>, view: View) -> Self {
-        let placement = Placement::new(services.mailboxes.shards(), services.log_directories.len());
+        let locations = Locations::new(services.mailboxes.shards(), services.log_directories.len());
         Self(Rc::new(Shared {
             services,
             static_config: Arc::clone(&view.config),
-            placement: RefCell::new(placement),
-            leveller: RefCell::default(),
-            tally: watch::Sender::default(),
+            locations: RefCell::new(locations),
+            shard_balancer: RefCell::default(),
+            counters: watch::Sender::default(),
             deletions: RefCell::default(),
             published: Mutex::new(view),
         }))
@@ -68,7 +68,7 @@ impl Publisher {
     ) -> Vec<Result<(PartitionId, (usize, Found)), StorageError>> {
         let mut by_shard = ByShard::default();
         for log in logs {
-            let shard = self.0.placement.borrow_mut().place_found(log.stored.id, log.directory);
+            let shard = self.0.locations.borrow_mut().place_found(log.stored.id, log.directory);
             by_shard.push(shard, log);
         }
         let calls = by_shard.into_iter().map(|(shard, logs)| {
@@ -80,18 +80,18 @@ impl Publisher {
     /// Before the first image, which will say what is in it.
     pub fn start_without(&self, directory: usize) {
         self.0.services.log_directories[directory].is_offline.store(true, Ordering::Relaxed);
-        self.0.placement.borrow_mut().take_directory_offline(directory);
+        self.0.locations.borrow_mut().take_directory_offline(directory);
     }
 
-    pub fn tally(&self) -> watch::Receiver<Tally> {
-        self.0.tally.subscribe()
+    pub fn counters(&self) -> watch::Receiver<ControlCounters> {
+        self.0.counters.subscribe()
     }
 
     /// Takes every partition in a log directory offline, and returns them.
     pub async fn take_directory_offline(&self, directory: usize) -> Vec<PartitionId> {
         let mut published = self.0.published.lock().await;
         self.0.services.log_directories[directory].is_offline.store(true, Ordering::Relaxed);
-        let partitions = self.0.placement.borrow_mut().take_directory_offline(directory);
+        let partitions = self.0.locations.borrow_mut().take_directory_offline(directory);
         let from_scratch = View { topics: Arc::default(), ..published.clone() };
         *published =
             self.next_view(&from_scratch, Arc::clone(&published.image), published.own_epoch);
@@ -100,7 +100,7 @@ impl Publisher {
     }
 
     pub fn note_directory_move(&self, id: PartitionId, from: usize, to: usize) {
-        self.0.placement.borrow_mut().note_directory_move(id, from, to);
+        self.0.locations.borrow_mut().note_directory_move(id, from, to);
     }
 
     /// Measures the disks' space and traffic, for placing new replicas, if there is a choice.
@@ -116,7 +116,7 @@ impl Publisher {
             });
             let Ok(spaces) = spaces.await else { return };
             let elapsed = std::mem::replace(&mut before, Instant::now()).elapsed();
-            self.0.placement.borrow_mut().disks.set_measured(spaces, elapsed);
+            self.0.locations.borrow_mut().disks.set_measured(spaces, elapsed);
             sleep(DISK_MEASUREMENT_INTERVAL).await;
         }
     }
@@ -141,22 +141,23 @@ impl Publisher {
     }
 
     fn end_round(&self, elapsed: Duration, is_busy: &[bool]) -> Vec<ShardMove> {
-        let (mut placement, mut leveller) =
-            (self.0.placement.borrow_mut(), self.0.leveller.borrow_mut());
-        let burdens = leveller.end_round(is_busy.len(), |id| placement.shard_of(id));
-        placement.set_traffic(burdens.iter().map(|it| it.cost_bytes / elapsed.as_secs().max(1)));
-        leveller.decide(burdens, is_busy)
+        let (mut locations, mut shard_balancer) =
+            (self.0.locations.borrow_mut(), self.0.shard_balancer.borrow_mut());
+        let shard_costs = shard_balancer.end_round(is_busy.len(), |id| locations.shard_of(id));
+        locations
+            .set_traffic(shard_costs.iter().map(|it| it.cost_bytes / elapsed.as_secs().max(1)));
+        shard_balancer.decide(shard_costs, is_busy)
     }
 
     async fn move_partition(&self, ShardMove { id, from, to }: ShardMove) {
         let mailboxes = &self.0.services.mailboxes;
-        if !mailboxes.prepare_transit(id, from).await {
+        if !mailboxes.prepare_migration(id, from).await {
             return;
         }
         let mut published = self.0.published.lock().await;
         let started = Instant::now();
-        if mailboxes.start_transit(id, from, to).await {
-            self.0.placement.borrow_mut().note_move(id, to);
+        if mailboxes.start_migration(id, from, to).await {
+            self.0.locations.borrow_mut().note_move(id, to);
             Arc::make_mut(&mut published.topics).remove(&id.topic);
             *published =
                 self.next_view(&published, Arc::clone(&published.image), published.own_epoch);
@@ -164,7 +165,7 @@ impl Publisher {
             let (topic, held) = (&published.topics[&id.topic].topic.name, started.elapsed());
             info!(partition = %format_args!("{topic}-{}", id.index), from, to, ?held, "moved to a cooler shard");
         }
-        mailboxes.end_transit();
+        mailboxes.end_migration();
     }
 
     /// No partition is between two shards while the guard lives.
@@ -174,10 +175,10 @@ impl Publisher {
 
     async fn retire(&self, image: &Image) {
         let services = &self.0.services;
-        let retired = self.0.placement.borrow_mut().retire(image, self.0.static_config.node_id);
+        let retired = self.0.locations.borrow_mut().retire(image, self.0.static_config.node_id);
         let mut by_shard = ByShard::default();
-        for (id, home) in retired {
-            by_shard.push(home.shard, id);
+        for (id, location) in retired {
+            by_shard.push(location.shard, id);
         }
         let retire = |(shard, ids): (_, Vec<_>)| {
             services.mailboxes.call(shard, move |shard| ready(shard.retire(&ids)))
@@ -188,9 +189,9 @@ impl Publisher {
 
     /// A replica that the start has not found may be in a directory that is offline.
     fn report_unfound_replicas(&self, image: &Image) {
-        let mut placement = self.0.placement.borrow_mut();
-        placement.place_unfound_offline(image, self.0.static_config.node_id);
-        self.0.services.control.replicas_failed(placement.offline().collect());
+        let mut locations = self.0.locations.borrow_mut();
+        locations.place_unfound_offline(image, self.0.static_config.node_id);
+        self.0.services.control.replicas_failed(locations.offline().collect());
     }
 
     /// Waits only for the deletions whose names `image` needs, since it may also change leaders.
@@ -209,7 +210,7 @@ impl Publisher {
     /// A topic whose metadata and defaults are unchanged keeps its `Arc`, so the shards skip it.
     fn next_view(&self, former: &View, image: Arc<Image>, own_epoch: Option<BrokerEpoch>) -> View {
         let config = self.config_under(former, &image);
-        self.0.placement.borrow_mut().disks.set_cordoned(|place| config.is_cordoned(place));
+        self.0.locations.borrow_mut().disks.set_cordoned(|place| config.is_cordoned(place));
         let same_config = Arc::ptr_eq(&config, &former.config);
         let view_of = |topic: &Arc<Topic>| match former.topics.get(&topic.id) {
             Some(known) if same_config && Arc::ptr_eq(&known.topic, topic) => Arc::clone(known),
@@ -218,10 +219,14 @@ impl Publisher {
                 config: known
                     .filter(|known| same_config && known.topic.overrides == topic.overrides)
                     .map_or_else(|| config.topic(&topic.overrides), |known| known.config.clone()),
-                homes: self.0.placement.borrow_mut().homes_of(topic, config.node_id, |index| {
-                    let name = LogName { topic: Arc::clone(&topic.name), index };
-                    self.0.services.preferred_directories.take(&name)
-                }),
+                locations: self.0.locations.borrow_mut().locations_of(
+                    topic,
+                    config.node_id,
+                    |index| {
+                        let name = LogName { topic: Arc::clone(&topic.name), index };
+                        self.0.services.preferred_directories.take(&name)
+                    },
+                ),
             }),
         };
         let topics: HashMap<_, _> =
@@ -282,7 +287,7 @@ impl LocalBroker for Publisher {
     async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch) {
         let mut published = self.0.published.lock().await;
         let me = self.0.static_config.node_id;
-        self.0.tally.send_modify(|tally| tally.on_image(&published.image, &image, me));
+        self.0.counters.send_modify(|counters| counters.on_image(&published.image, &image, me));
         self.retire(&image).await;
         self.free_names(&image).await;
         let directories = &self.0.services.log_directories;
@@ -304,15 +309,15 @@ impl LocalBroker for Publisher {
         let _still = self.hold_still().await;
         let by_shard = self.0.services.mailboxes.call_all(|shard| ready(shard.offline_logs()));
         let failed = by_shard.await.into_iter().flatten();
-        failed.chain(self.0.placement.borrow().offline()).collect()
+        failed.chain(self.0.locations.borrow().offline()).collect()
     }
 
     async fn load(&self, takes_inventory: bool) -> (Instant, Load) {
         let measured =
             load::measure(&self.0.services, &self.0.static_config, takes_inventory).await;
-        self.0.leveller.borrow_mut().observe(&measured.reading);
-        self.0.placement.borrow_mut().observe(&measured.reading);
-        self.0.tally.send_modify(|tally| tally.on_reading(&measured.reading));
+        self.0.shard_balancer.borrow_mut().observe(&measured.reading);
+        self.0.locations.borrow_mut().observe(&measured.reading);
+        self.0.counters.send_modify(|counters| counters.on_reading(&measured.reading));
         (measured.at, measured.load)
     }
 }

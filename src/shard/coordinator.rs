@@ -16,8 +16,8 @@ use tokio::sync::oneshot;
 use tracing::error;
 
 use super::{Acks, Partition, Shard, Timers, wall_clock_ms};
+use crate::coordinator::{Coordinator, Entry, Record, Step, Ticket};
 use crate::ids::{LeaderEpoch, Offset, ProducerId};
-use crate::journal::{Coordinator, Entry, Record, Step, Ticket};
 use crate::metadata::Image;
 use crate::protocol::{Batch, BatchBuilder};
 use crate::runtime::{self, Event};
@@ -198,7 +198,7 @@ impl<C: Hosted> Host<C> {
         let mut next = log.start();
         while next < log.assigned_end() && self.is_current() {
             log.settled().await?;
-            let end = log.stable_end();
+            let end = log.readable_end();
             let batches = match log.read_batches(next..end, LOAD_BYTES).await {
                 Err(error) if error.is_shortage() => {
                     self.shard.timers.sleep(SHORTAGE_BACKOFF_MS).await;

@@ -8,10 +8,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Host, Hosted, Shard};
+use crate::coordinator::Ticket;
+use crate::coordinator::partitioner::partition_for;
 use crate::groups::{self, Answer, GroupCoordinator, Outcome, Settings, Step};
 use crate::ids::LeaderEpoch;
-use crate::journal::Ticket;
-use crate::journal::placement::partition_for;
 use crate::metadata::Image;
 
 impl Hosted for GroupCoordinator {

@@ -118,9 +118,9 @@ impl Shard {
         F: Future<Output = Result<T, ResponseError>> + 'static,
         T: Send + 'static,
     {
-        self.await_transit(|held| held == id).await;
-        let home = self.view().home_of(id)?;
-        self.call(home.shard, move |shard| {
+        self.await_migration(|held| held == id).await;
+        let location = self.view().location_of(id)?;
+        self.call(location.shard, move |shard| {
             let work = shard.partition(id).map(job);
             async move { work?.await }
         })
@@ -138,13 +138,15 @@ impl Shard {
         F: Future<Output = Result<T, ResponseError>> + 'static,
         T: Send + 'static,
     {
-        self.await_transit(|held| requests.iter().flatten().any(|(id, _)| *id == held)).await;
+        self.await_migration(|held| requests.iter().flatten().any(|(id, _)| *id == held)).await;
         let view = self.view();
         let mut by_shard = ByShard::default();
         let mut results = Vec::with_capacity(requests.len());
         for (place, request) in requests.into_iter().enumerate() {
-            match request.and_then(|(id, argument)| Ok((view.home_of(id)?, id, argument))) {
-                Ok((home, id, argument)) => by_shard.push(home.shard, (place, id, argument)),
+            match request.and_then(|(id, argument)| Ok((view.location_of(id)?, id, argument))) {
+                Ok((location, id, argument)) => {
+                    by_shard.push(location.shard, (place, id, argument))
+                }
                 Err(error) => results.push((place, Err(error))),
             }
         }

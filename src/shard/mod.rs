@@ -11,19 +11,19 @@ mod directories;
 mod fetch;
 mod follower;
 mod groups;
-mod holdings;
+mod held_bytes;
 mod housekeeping;
 mod lag;
 mod load;
 mod mailbox;
 mod markers;
+mod migration;
 mod partition;
 mod peers;
 mod reconcile;
 mod scrubbing;
 mod timers;
 mod transactions;
-mod transit;
 mod view;
 
 use std::cell::{Cell, RefCell};
@@ -38,7 +38,7 @@ pub use budget::{Budget, Charge};
 pub use coordinator::{Host, Hosted};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
-pub use holdings::{Burden, Holder, Holdings};
+pub use held_bytes::{HeldBytes, ReplySize, Requester};
 pub use lag::{Lag, Lags};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
@@ -47,7 +47,7 @@ pub use partition::{
 };
 pub use reconcile::Deletion;
 pub use timers::{Timers, wall_clock_ms};
-pub use view::{Home, TopicView, View};
+pub use view::{Location, TopicView, View};
 
 use crate::config::{Config, FetchPath};
 use crate::controller::ControlHandle;
@@ -56,7 +56,7 @@ use crate::metadata::Image;
 use crate::metrics::{Meter, RequestMeter, ShardCounters, ShardReport};
 use crate::replication::Throttle;
 use crate::runtime::{self, Event, Pool, SendPath, Sender};
-use crate::security::Ledger;
+use crate::security::QuotaManager;
 use crate::security::sasl::Authenticator;
 use crate::storage::{Disk, ShardStorage};
 
@@ -79,7 +79,7 @@ pub struct Services {
     /// For moves between log directories.
     pub move_throttle: Throttle,
     /// Touched only for clients that have a quota.
-    pub ledger: Ledger,
+    pub quota_manager: QuotaManager,
 }
 
 pub struct Shard {
@@ -87,7 +87,7 @@ pub struct Shard {
     pub services: Arc<Services>,
     pub timers: Timers,
     pub budget: Rc<Budget>,
-    pub holdings: Holdings,
+    pub held_bytes: HeldBytes,
     pub sender: Sender,
     pub counters: ShardCounters,
     pub meter: Meter,
@@ -103,7 +103,7 @@ pub struct Shard {
     denial_log: denials::DenialLog,
     fetchers: follower::Fetchers,
     peers: peers::Peers,
-    transit: transit::Transit,
+    migration: migration::Migration,
     /// Held by the partition that is being copied to another log directory.
     move_turn: Mutex<()>,
 }
@@ -124,7 +124,7 @@ impl Shard {
             index,
             timers: Timers::start(),
             budget: Rc::new(Budget::of_one_shard(&config)),
-            holdings: Holdings::of_one_shard(&config),
+            held_bytes: HeldBytes::of_one_shard(&config),
             sender: Sender::new(forced),
             counters: ShardCounters::default(),
             meter: Meter::new(config.listeners.iter().map(|it| it.name.clone()).collect()),
@@ -139,7 +139,7 @@ impl Shard {
             denial_log: denials::DenialLog::default(),
             fetchers: follower::Fetchers::default(),
             peers: peers::Peers::default(),
-            transit: transit::Transit::default(),
+            migration: migration::Migration::default(),
             move_turn: Mutex::new(()),
             services,
         });
@@ -207,7 +207,7 @@ impl Shard {
             fetch_sessions: self.sessions.borrow().len(),
             timers: self.timers.len(),
             request_bytes: self.budget.used(),
-            held_bytes: self.holdings.total(),
+            held_bytes: self.held_bytes.total(),
         }
     }
 }

@@ -98,10 +98,13 @@ impl Shard {
             if is_same && !brokers_changed {
                 continue;
             }
-            for (index, home) in (0..).zip(&topic.homes) {
-                let Some(home) = home.filter(|home| home.shard == self.index) else { continue };
+            for (index, location) in (0..).zip(&topic.locations) {
+                let Some(location) = location.filter(|location| location.shard == self.index)
+                else {
+                    continue;
+                };
                 let id = PartitionId { topic: *id, index };
-                match (self.partition(id), home.directory) {
+                match (self.partition(id), location.directory) {
                     (Ok(partition), Some(_)) => partition.reconcile(),
                     (Ok(partition), None) => partition.log().fail(StorageError::Closed),
                     (Err(_), Some(directory)) => self.create(id, &topic.topic.name, directory),

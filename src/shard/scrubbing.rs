@@ -25,7 +25,7 @@ impl Shard {
             let is_due = |last: Scrubbed| now_ms.abs_diff(last.at_ms) >= interval_ms;
             let due = |it: Rc<Partition>| {
                 let last = it.log().scrubbed();
-                is_due(last).then(|| (last.at_ms, it.id(), it.log().stable_end()))
+                is_due(last).then(|| (last.at_ms, it.id(), it.log().readable_end()))
             };
             let mut due: Vec<_> = self.partitions().into_iter().filter_map(due).collect();
             due.sort_unstable();
@@ -45,7 +45,7 @@ impl Shard {
             self.partition(id).ok().filter(|it| !it.is_offline() && !it.is_damaged())?;
         let (log, last) = (partition.log(), partition.log().scrubbed());
         let from = last.until.max(log.start());
-        if from >= end.min(log.stable_end()) {
+        if from >= end.min(log.readable_end()) {
             log.set_scrubbed(Scrubbed { at_ms: wall_clock_ms(), until: Offset(0) });
             return None;
         }

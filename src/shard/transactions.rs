@@ -5,9 +5,9 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 
 use super::{Host, Hosted, Shard, markers};
+use crate::coordinator::Step;
+use crate::coordinator::partitioner::partition_for;
 use crate::ids::{BrokerId, LeaderEpoch, ProducerId};
-use crate::journal::Step;
-use crate::journal::placement::partition_for;
 use crate::runtime;
 use crate::transactions::{
     self, Addition, Markers, Producer, Refusal, Reply, Settings, TransactionCoordinator,
@@ -21,7 +21,7 @@ impl Hosted for TransactionCoordinator {
         let settings = Settings {
             max_timeout_ms: config.transaction_max_timeout_ms,
             id_expiration_ms: config.transactional_id_expiration_ms.into(),
-            patience_ms: config.add_partitions_to_txn_retry_backoff_max_ms as u64,
+            marker_wait_ms: config.add_partitions_to_txn_retry_backoff_max_ms as u64,
             max_id_bytes: config.max_transactional_id_bytes_per_partition as usize,
         };
         Self::new(settings, epoch)

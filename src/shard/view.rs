@@ -26,11 +26,11 @@ pub struct TopicView {
     pub topic: Arc<Topic>,
     pub config: TopicConfig,
     /// By partition index; `None` where this broker has no replica.
-    pub homes: Vec<Option<Home>>,
+    pub locations: Vec<Option<Location>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Home {
+pub struct Location {
     pub shard: usize,
     /// The place in `log.dirs` where it is made, or `None` if the replica is offline. After a
     /// move, only the partition knows where it is.
@@ -64,8 +64,8 @@ impl View {
         topic.state(index).map(|_| PartitionId { topic: topic.topic.id, index })
     }
 
-    pub fn home_of(&self, id: PartitionId) -> Result<Home, ResponseError> {
-        self.topic(id.topic).or(Err(ResponseError::UnknownTopicOrPartition))?.home(id.index)
+    pub fn location_of(&self, id: PartitionId) -> Result<Location, ResponseError> {
+        self.topic(id.topic).or(Err(ResponseError::UnknownTopicOrPartition))?.location(id.index)
     }
 
     /// Whether the controller has processed this process's registration, and not a former one's.
@@ -80,9 +80,9 @@ impl TopicView {
         self.topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
-    pub fn home(&self, index: i32) -> Result<Home, ResponseError> {
+    pub fn location(&self, index: i32) -> Result<Location, ResponseError> {
         self.state(index)?;
-        let home = self.homes[index as usize].ok_or(ResponseError::NotLeaderOrFollower)?;
-        home.directory.map(|_| home).ok_or(ResponseError::KafkaStorageError)
+        let location = self.locations[index as usize].ok_or(ResponseError::NotLeaderOrFollower)?;
+        location.directory.map(|_| location).ok_or(ResponseError::KafkaStorageError)
     }
 }

@@ -28,8 +28,8 @@ pub use epochs::Epochs;
 pub use error::StorageError;
 pub use layout::{LogName, StoredLog};
 pub use log::{
-    CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention, Takeover,
-    TimestampedOffset,
+    CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention,
+    Switchover, TimestampedOffset,
 };
 pub use manifest::{Manifest, Scrubbed};
 pub use moves::{FoundLog, find_logs};

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use super::coordinator::{Refusal, Reply, Timer, TransactionCoordinator, check_owner};
 use super::record;
 use super::transaction::{Partitions, Phase, Producer, Protocol, Transaction};
-use crate::journal::{Step, Ticket};
+use crate::coordinator::{Step, Ticket};
 
 /// A producer has five requests in flight to each broker, so this serves hundreds of brokers.
 const MAX_PARKED_PER_ID: usize = 1024;
@@ -38,7 +38,7 @@ impl TransactionCoordinator {
             let parked = self.parked.entry(request.transactional_id.clone()).or_default();
             if parked.is_empty() {
                 let timer = Timer::Patience(request.transactional_id.clone());
-                step.schedule(timer, self.settings.patience_ms);
+                step.schedule(timer, self.settings.marker_wait_ms);
             }
             if parked.len() < MAX_PARKED_PER_ID {
                 return parked.push((ticket, request));

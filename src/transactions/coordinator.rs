@@ -8,8 +8,8 @@ use kafka_protocol::ResponseError;
 use super::add::Addition;
 use super::record;
 use super::transaction::{Partitions, Phase, Producer, Protocol, Transaction};
+use crate::coordinator::{Coordinator, Entry, Record, Step, Ticket, UnreadableRecord};
 use crate::ids::{LeaderEpoch, Offset};
-use crate::journal::{Coordinator, Entry, Record, Step, Ticket, UnreadableRecord};
 
 /// What an id is taken to cost in memory beside its name.
 const BYTES_PER_ID: usize = 256;
@@ -19,7 +19,7 @@ pub struct Settings {
     pub max_timeout_ms: i32,
     pub id_expiration_ms: i64,
     /// How long a request to add partitions waits for the markers of the transaction before.
-    pub patience_ms: u64,
+    pub marker_wait_ms: u64,
     /// The memory that the ids of this partition may take.
     pub max_id_bytes: usize,
 }

@@ -7,8 +7,8 @@ use kafka_protocol::ResponseError;
 use super::coordinator::{Markers, Reply, TransactionCoordinator, check_owner};
 use super::initialize::fresh;
 use super::transaction::{Partitions, Phase, Producer, Protocol, Transaction};
+use crate::coordinator::Step;
 use crate::ids::ProducerId;
-use crate::journal::Step;
 
 #[derive(Clone, Debug)]
 pub struct Ending {

@@ -6,9 +6,9 @@ use kafka_protocol::ResponseError;
 
 use super::coordinator::{Refusal, Reply, TransactionCoordinator};
 use super::transaction::{Phase, Producer, Transaction};
+use crate::coordinator::Step;
+use crate::coordinator::fields::MAX_STRING_BYTES;
 use crate::ids::ProducerId;
-use crate::journal::Step;
-use crate::journal::fields::MAX_STRING_BYTES;
 
 #[derive(Clone, Debug)]
 pub struct Initialization {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::transaction::{Partitions, Phase, Producer, Protocol, Transaction};
+use crate::coordinator::UnreadableRecord;
+use crate::coordinator::fields::{Reader, Writer};
 use crate::ids::{ProducerEpoch, ProducerId};
-use crate::journal::UnreadableRecord;
-use crate::journal::fields::{Reader, Writer};
 
 const KEY_TYPE: i16 = 0;
 const FLEXIBLE_VERSION: i16 = 1;

@@ -6,8 +6,8 @@ use kafka_protocol::ResponseError::{self, *};
 
 use super::Protocol::{Classic, EpochPerTransaction};
 use super::*;
+use crate::coordinator::{Coordinator, Entry, Record, Step, Ticket};
 use crate::ids::{LeaderEpoch, Offset, ProducerId};
-use crate::journal::{Coordinator, Entry, Record, Step, Ticket};
 
 const ID: &str = "payments";
 const TIMEOUT_MS: i32 = 1000;
@@ -15,7 +15,7 @@ const LAST_EPOCH: i16 = i16::MAX - 1;
 const SETTINGS: Settings = Settings {
     max_timeout_ms: 5000,
     id_expiration_ms: 60_000,
-    patience_ms: 100,
+    marker_wait_ms: 100,
     max_id_bytes: 1000,
 };
 

@@ -32,7 +32,7 @@ def audit(stage: Stage) -> None:
     stage.wait_until("no transaction is open", transactions_have_ended)
     visible = read_all(stage, "read_committed", ends)
     stored = read_all(stage, "read_uncommitted", ends)
-    stage.journal.note(*(FinalLog(monotonic(), name, stored[name], visible[name]) for name in stored))
+    stage.recorder.note(*(FinalLog(monotonic(), name, stored[name], visible[name]) for name in stored))
     compare_replicas(stage)
 
 
@@ -83,7 +83,7 @@ def compare_replicas(stage: Stage) -> None:
 
     if not stage.holds_within(AGREEMENT_PATIENCE_SECONDS, lambda: has_read_files() and not any(differences(replicas))):
         stage.wait_until("every replica is in sync, and its files can be read", has_read_files)
-    stage.journal.note(*replicas)
+    stage.recorder.note(*replicas)
 
 
 def read_replica(stage: Stage, partition: str, broker: int) -> Replica:

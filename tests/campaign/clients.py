@@ -16,7 +16,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from .history import Acknowledged, Assigned, CommitAsked, Ended, Journal, OffsetCommitted, OffsetSent, Read, Sent
+from .history import Acknowledged, Assigned, CommitAsked, Ended, Recorder, OffsetCommitted, OffsetSent, Read, Sent
 from .shape import COPIES, PLAIN, TOPICS, TRANSACTIONAL, partitions_of, topic_and_index
 
 GAVE_UP = 3
@@ -89,10 +89,10 @@ def new_consumer(bootstrap: str, group: str, settings: dict[str, Any]) -> Consum
     return Consumer(CONNECTION_SETTINGS | CONSUMER_SETTINGS | own | settings)
 
 
-def commit(consumer: Consumer, positions: list[TopicPartition], journal: Journal) -> None:
-    journal.note(*(OffsetSent(monotonic(), journal.client, name_of(it), it.offset) for it in positions))
+def commit(consumer: Consumer, positions: list[TopicPartition], recorder: Recorder) -> None:
+    recorder.note(*(OffsetSent(monotonic(), recorder.client, name_of(it), it.offset) for it in positions))
     accepted = (it for it in consumer.commit(offsets=positions, asynchronous=False) if not it.error)
-    journal.note(*(OffsetCommitted(monotonic(), journal.client, name_of(it), it.offset) for it in accepted))
+    recorder.note(*(OffsetCommitted(monotonic(), recorder.client, name_of(it), it.offset) for it in accepted))
 
 
 def drain(producer: Producer) -> None:
@@ -116,7 +116,7 @@ class Client:
         self.name = name
         self.bootstrap = bootstrap
         self.rebalancing = rebalancing
-        self.journal = Journal(directory, name)
+        self.recorder = Recorder(directory, name)
         self.random = Random(name)
         self.numbers = count()
         self.is_stopping = False
@@ -151,7 +151,7 @@ class Client:
         return Sent(monotonic(), self.name, partition, self.new_name(), **fields)
 
     def send(self, producer: Producer, records: list[Sent]) -> None:
-        self.journal.note(*records)
+        self.recorder.note(*records)
         for record in records:
             topic, index = topic_and_index(record.partition)
             producer.produce(topic, record.value.ljust(VALUE_BYTES), partition=index, on_delivery=self.on_delivery)
@@ -161,7 +161,7 @@ class Client:
         if error:
             self.delivery_error = error
         else:
-            self.journal.note(Acknowledged(monotonic(), value_of(message), message.offset()))
+            self.recorder.note(Acknowledged(monotonic(), value_of(message), message.offset()))
 
     def transact(
         self, producer: Producer, records: list[Sent], send_offsets: Callable[[float], None] = lambda _: None
@@ -178,14 +178,14 @@ class Client:
             insist(send_offsets)
             drain(producer)
             if self.random.random() >= ABORTED_SHARE:
-                self.journal.note(CommitAsked(monotonic(), transaction))
+                self.recorder.note(CommitAsked(monotonic(), transaction))
                 insist(producer.commit_transaction)
-                self.journal.note(Ended(monotonic(), transaction, True))
+                self.recorder.note(Ended(monotonic(), transaction, True))
                 return True
         except KafkaException as exception:
             self.remark(f"aborting {transaction}: {exception}")
         insist(producer.abort_transaction)
-        self.journal.note(Ended(monotonic(), transaction, False))
+        self.recorder.note(Ended(monotonic(), transaction, False))
         if self.delivery_error:
             # librdkafka may use the sequences of records that it has dropped again, in the same epoch. If those were
             # stored after all, the broker must take the next records for repeats.
@@ -201,13 +201,13 @@ class Client:
                     raise KafkaException(error)
                 self.remark(error)
                 return
-            self.journal.note(Read(monotonic(), self.name, *place_of(message), value_of(message)))
+            self.recorder.note(Read(monotonic(), self.name, *place_of(message), value_of(message)))
             self.pending.append(message)
             if len(self.pending) >= MOST_RECORDS_AT_ONCE:
                 return
 
     def on_assign(self, _: Consumer, partitions: list[TopicPartition]) -> None:
-        self.journal.note(*(Assigned(monotonic(), self.name, name_of(it)) for it in partitions))
+        self.recorder.note(*(Assigned(monotonic(), self.name, name_of(it)) for it in partitions))
 
     def on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         revoked = set(map(name_of, partitions))
@@ -277,7 +277,7 @@ def read(client: Client) -> None:
             client.poll(consumer)
             if client.pending and (monotonic() > due or len(client.pending) >= MOST_RECORDS_AT_ONCE):
                 with suppress(KafkaException):
-                    commit(consumer, positions_after(client.pending), client.journal)
+                    commit(consumer, positions_after(client.pending), client.recorder)
                 client.pending.clear()
                 due = monotonic() + COMMIT_INTERVAL_SECONDS
 

@@ -58,7 +58,7 @@ def commit_first_offsets(stage: Stage) -> bool:
     with new_consumer(bootstrap, READERS, {}) as reader, new_consumer(bootstrap, COPIERS, {}) as copier:
         try:
             copier.commit(offsets=copied, asynchronous=False)
-            commit(reader, starts_of(*TOPICS), stage.journal)
+            commit(reader, starts_of(*TOPICS), stage.recorder)
             kept = copier.committed(copied, 5) + reader.committed(starts_of(*TOPICS), 5)
         except KafkaException as error:
             stage.say(f"not yet: {error}")
@@ -69,13 +69,13 @@ def commit_first_offsets(stage: Stage) -> bool:
 def wait_for_progress(stage: Stage) -> None:
     history = History()
     # Nothing from before counts.
-    history.new_lines(stage.journals)
+    history.new_lines(stage.history_directory)
     healed = Healed(monotonic(), partitions_of(*TOPICS))
-    stage.journal.note(healed)
+    stage.recorder.note(healed)
     stage.wait_until_whole()
 
     def has_progressed() -> bool:
-        history.catch_up(stage.journals)
+        history.catch_up(stage.history_directory)
         return not idle_partitions(history, healed)
 
     stage.wait_until("new records are written and read in every partition", has_progressed)
@@ -112,14 +112,14 @@ def conduct(stage: Stage, job: Job) -> None:
         inflict_faults(stage, job)
         wait_for_progress(stage)
     except NoProgress as awaited:
-        stage.journal.note(Stalled(monotonic(), str(awaited)))
+        stage.recorder.note(Stalled(monotonic(), str(awaited)))
     try:
         stage.crew.ask_to_stop()
         stage.holds_within(FAREWELL_SECONDS, lambda: not stage.crew.running)
         stage.crew.kill()
         audit(stage)
     except NoProgress as awaited:
-        stage.journal.note(Stalled(monotonic(), str(awaited)))
+        stage.recorder.note(Stalled(monotonic(), str(awaited)))
     stage.say("done")
 
 

@@ -23,8 +23,8 @@ CHURNING_SEATS = [seat for seat in SEATS if seat not in ("steady-writer", "hasty
 
 
 class Crew:
-    def __init__(self, bootstrap: str, directory: Path, journals: Path, rebalancing: str) -> None:
-        self.arguments = (bootstrap, journals, rebalancing)
+    def __init__(self, bootstrap: str, directory: Path, history_directory: Path, rebalancing: str) -> None:
+        self.arguments = (bootstrap, history_directory, rebalancing)
         self.directory = directory
         self.numbers = count()
         self.seated: dict[str, Process] = {}

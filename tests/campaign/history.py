@@ -145,7 +145,7 @@ Kind = TypeVar("Kind", bound=Event)
 KINDS = {kind.__name__: kind for kind in get_args(Event)}
 
 
-class Journal:
+class Recorder:
     """The writing end of one process."""
 
     def __init__(self, directory: Path, client: str) -> None:
@@ -176,7 +176,7 @@ class History:
                 self.events[KINDS[name]].append(KINDS[name](*fields))
 
     def new_lines(self, directory: Path) -> list[bytes]:
-        """Takes the whole lines that each journal has gained."""
+        """Takes the whole lines that each file has gained."""
         gains = []
         for path in directory.glob("*.jsonl"):
             with path.open("rb") as file:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from threading import Thread
 
 from .admin import Admin, View
-from .history import Journal, Latest
+from .history import Recorder, Latest
 
 PAUSE_SECONDS = 0.8
 
@@ -13,11 +13,11 @@ PAUSE_SECONDS = 0.8
 class Observer(Thread):
     """One for each broker, so that a frozen one delays no other."""
 
-    def __init__(self, broker: int, admin: Admin, journal: Journal) -> None:
+    def __init__(self, broker: int, admin: Admin, recorder: Recorder) -> None:
         super().__init__(daemon=True)
         self.broker = broker
         self.admin = admin
-        self.journal = journal
+        self.recorder = recorder
         # Absent while the broker does not answer.
         self.view: View | None = None
 
@@ -33,5 +33,5 @@ class Observer(Thread):
         view = self.admin.view()
         epochs = {name: state.epoch for name, state in view.partitions.items() if state.leader == self.broker}
         offsets = self.admin.latest_offsets(epochs).items()
-        self.journal.note(*(Latest(time.monotonic(), name, epochs[name], self.broker, end) for name, end in offsets))
+        self.recorder.note(*(Latest(time.monotonic(), name, epochs[name], self.broker, end) for name, end in offsets))
         return view

@@ -9,7 +9,7 @@ from random import Random
 
 from .admin import Admin, State, View
 from .crew import Crew
-from .history import Crashed, Journal
+from .history import Crashed, Recorder
 from .observer import Observer
 from .servers import Broker, Cluster
 from .shape import INTERNAL_TOPICS, TOPICS, partitions_of
@@ -30,13 +30,13 @@ class Stage:
         self.cluster = cluster
         self.network = cluster.network
         self.directory = directory
-        self.journals = directory / "history"
-        self.journals.mkdir()
-        self.journal = Journal(self.journals, "conductor")
-        self.crew = Crew(cluster.bootstrap, directory, self.journals, cluster.shape.rebalancing)
+        self.history_directory = directory / "history"
+        self.history_directory.mkdir()
+        self.recorder = Recorder(self.history_directory, "conductor")
+        self.crew = Crew(cluster.bootstrap, directory, self.history_directory, cluster.shape.rebalancing)
         self.admins = [Admin(address, AUDIT_CALL_SECONDS) for address in cluster.addresses]
         self.observers = [
-            Observer(number, Admin(address, CALL_SECONDS), Journal(self.journals, f"observer-{number}"))
+            Observer(number, Admin(address, CALL_SECONDS), Recorder(self.history_directory, f"observer-{number}"))
             for number, address in enumerate(cluster.addresses)
         ]
         self.crashes = 0
@@ -50,7 +50,7 @@ class Stage:
         self.crew.supervise()
         for server, status in self.cluster.crashes():
             self.say(f"{server} has ended with status {status}")
-            self.journal.note(Crashed(time.monotonic(), server.name, status))
+            self.recorder.note(Crashed(time.monotonic(), server.name, status))
             self.crashes += 1
             if self.crashes > MOST_CRASHES:
                 raise NoProgress("the servers stay up")

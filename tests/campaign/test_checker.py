@@ -17,7 +17,7 @@ from .history import (
     FinalLog,
     Healed,
     History,
-    Journal,
+    Recorder,
     Latest,
     OffsetCommitted,
     OffsetSent,
@@ -326,10 +326,10 @@ class Bookkeeping(Story):
         self.assertTrue(tally._replace(acknowledged=100_000).proves_too_little())
         self.assertFalse(tally._replace(elections=100, acknowledged=100_000).proves_too_little())
 
-    def test_a_journal_is_read_up_to_its_last_whole_line(self) -> None:
+    def test_a_history_file_is_read_up_to_its_last_whole_line(self) -> None:
         with tempfile.TemporaryDirectory() as name:
             directory, history = Path(name), History()
-            Journal(directory, "client").note(Ended(1, "a", True))
+            Recorder(directory, "client").note(Ended(1, "a", True))
             with (directory / "client.jsonl").open("a") as file:
                 for piece, expected in (('["Ended", 2, "b"', "a"), (", false]\n", "ab"), ("", "ab")):
                     print(piece, end="", file=file, flush=True)

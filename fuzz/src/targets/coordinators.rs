@@ -11,10 +11,10 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId, OffsetCommitRequest};
 use kafka_protocol::protocol::StrBytes;
 use kring::config::Config;
+use kring::coordinator::fields::Writer;
+use kring::coordinator::{Coordinator, Entry, Record, Step};
 use kring::groups::{self, Caller, GroupCoordinator};
 use kring::ids::{ClusterId, LeaderEpoch, Offset, ProducerId, TopicId};
-use kring::journal::fields::Writer;
-use kring::journal::{Coordinator, Entry, Record, Step};
 use kring::metadata::{Image, PartitionState, Topic};
 use kring::security::Access;
 use kring::transactions::{self, TransactionCoordinator};
@@ -159,7 +159,7 @@ impl Subject for TransactionCoordinator {
         let settings = transactions::Settings {
             max_timeout_ms: 900_000,
             id_expiration_ms: 1000,
-            patience_ms: 100,
+            marker_wait_ms: 100,
             max_id_bytes: 1 << 20,
         };
         Self::new(settings, LeaderEpoch(1))

@@ -14,8 +14,8 @@ use crate::ids::BrokerId;
 use crate::link::{Command, Outcome, Refusal};
 
 /// For a request that has no timeout, or one that is not positive.
-pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(600);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Sends the items that were not refused already. The outcomes are in the order of all items.
 pub async fn forward(
@@ -24,14 +24,14 @@ pub async fn forward(
     validate_only: bool,
     timeout_ms: Option<i32>,
 ) -> Vec<Outcome> {
-    let patience = match timeout_ms.and_then(|millis| u64::try_from(millis).ok()) {
-        None | Some(0) => DEFAULT_PATIENCE,
-        Some(millis) => Duration::from_millis(millis).min(LONGEST_PATIENCE),
+    let time_limit = match timeout_ms.and_then(|millis| u64::try_from(millis).ok()) {
+        None | Some(0) => DEFAULT_TIMEOUT,
+        Some(millis) => Duration::from_millis(millis).min(LONGEST_TIMEOUT),
     };
     let mut commands = Vec::new();
     let refusals: Vec<_> =
         items.into_iter().map(|item| item.map(|command| commands.push(command)).err()).collect();
-    let answers = context.shard.control().administer(commands, validate_only, patience).await;
+    let answers = context.shard.control().administer(commands, validate_only, time_limit).await;
     let mut answers = answers.into_iter();
     refusals.into_iter().filter_map(|refusal| refusal.map(Err).or_else(|| answers.next())).collect()
 }

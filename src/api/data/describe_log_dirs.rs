@@ -32,7 +32,7 @@ impl Handler for DescribeLogDirsRequest {
         });
         let services = &context.shard.services;
         let mut directories = vec![Topics::new(); services.log_directories.len()];
-        context.shard.await_transit(|_| true).await;
+        context.shard.await_migration(|_| true).await;
         let logs = services.mailboxes.call_all(|shard| ready(logs_of(shard))).await;
         for (directory, name, log) in logs.into_iter().flatten() {
             if asked.as_ref().is_none_or(|asked| asked.contains(&(&*name.topic, name.index))) {

@@ -222,7 +222,7 @@ impl Produce {
         let topic = topic.map_err(refusal)?;
         let state = topic.state(data.index).map_err(refusal)?;
         let acks = self.acks.ok_or_else(|| refusal(ResponseError::InvalidRequiredAcks))?;
-        topic.home(data.index).map_err(refusal)?;
+        topic.location(data.index).map_err(refusal)?;
         let me = self.context.shard.broker();
         self.may_be_early |= state.leader != Some(me) && state.isr.contains(&me);
         if self.stored_bytes > self.context.shard.view().config.socket_request_max_bytes as usize {

@@ -29,7 +29,7 @@ impl Handler for DescribeConfigsRequest {
 
     async fn handle(self, context: &Context) -> DescribeConfigsResponse {
         let items = self.resources.len() * SETTINGS_PER_TOPIC;
-        let _turn = context.shard.holdings.turn_to_build(items).await;
+        let _turn = context.shard.held_bytes.turn_to_build(items).await;
         let (image, config) = (context.shard.image(), context.shard.config());
 
         // Each resource is answered once, so the cluster bounds the reply, whatever is asked.

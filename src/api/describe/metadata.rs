@@ -57,7 +57,7 @@ impl Handler for MetadataRequest {
         let mut topics = Vec::new();
         let all = look_up(&self, context, creates.then_some(&created), &image);
         let items = all.iter().map(|found| found.map_or(1, |topic| topic.partitions.len())).sum();
-        let _turn = context.shard.holdings.turn_to_build(items).await;
+        let _turn = context.shard.held_bytes.turn_to_build(items).await;
         for found in all {
             topics.push(match found {
                 Ok(topic) => describe_topic(topic, directory, context.version)

@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::api::access::message_of;
 use crate::api::{Context, Handler};
-use crate::journal::placement::partition_for;
+use crate::coordinator::partitioner::partition_for;
 use crate::metadata::{Image, ResourceType};
 use crate::{groups, transactions};
 

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
 
 use super::acl_fields::{filter, require_authorizer};
 use super::text;
-use crate::api::admin::forwarding::{DEFAULT_PATIENCE, invalid_request};
+use crate::api::admin::forwarding::{DEFAULT_TIMEOUT, invalid_request};
 use crate::api::{Context, Handler};
 use crate::link::{DeletedAcls, Refusal};
 use crate::metadata::{AclBinding, AclFilter};
@@ -50,7 +50,7 @@ async fn delete(context: &Context, filters: Vec<AclFilter>) -> DeletedAcls {
              MATCH or name no resource."
         )));
     }
-    context.shard.control().delete_acls(filters, DEFAULT_PATIENCE).await
+    context.shard.control().delete_acls(filters, DEFAULT_TIMEOUT).await
 }
 
 fn result(outcome: Result<Vec<AclBinding>, Refusal>) -> DeleteAclsFilterResult {

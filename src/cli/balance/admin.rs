@@ -27,7 +27,7 @@ use crate::metadata::Operation;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// For finding a controller, which is long enough for a failover.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 const BROKER_RESOURCE: i8 = 4;
 
@@ -37,7 +37,7 @@ pub enum AdminError {
     Call { address: String, cause: Box<dyn std::error::Error> },
     #[error("broker {0} is not among the live ones")]
     UnknownBroker(BrokerId),
-    #[error("no controller answered within {} s", PATIENCE.as_secs())]
+    #[error("no controller answered within {} s", TIMEOUT.as_secs())]
     NoController,
     #[error("the request is larger than the controller takes")]
     TooLarge,
@@ -152,7 +152,7 @@ impl Admin {
     pub fn ask(&mut self, request: link::Request) -> Result<Reply, AdminError> {
         let frame =
             link::encode_request(0, &Call::Operator(request)).ok_or(AdminError::TooLarge)?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             match self.with_any(|session| session.ask(frame.clone()))? {
                 Reply::Unavailable if Instant::now() < deadline => sleep(RETRY_DELAY),

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::admin::{Access, Admin};
 use super::bar::{Bar, say};
 use super::log_dirs::Destinations;
-use super::plan::Wishes;
+use super::plan::PlanOptions;
 use super::{Fallible, cordon, kafka, snapshot, status};
 use crate::balancer::status::Progress;
 use crate::balancer::steps::{PartitionName, steps_of};
@@ -29,14 +29,14 @@ pub struct Args {
     #[command(flatten)]
     access: Access,
     /// A file from `kring balance plan`, or any reassignment file; without one, it plans first
-    #[arg(long, value_name = "FILE", conflicts_with = "Wishes")]
+    #[arg(long, value_name = "FILE", conflicts_with = "PlanOptions")]
     plan: Option<PathBuf>,
     /// The most that a broker sends, and the most that it fetches, for the copies
     #[arg(long, value_name = "BYTES_PER_SECOND", default_value_t = 100_000_000)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..i64::MAX as u64))]
     throttle: u64,
     #[command(flatten)]
-    wishes: Wishes,
+    options: PlanOptions,
     #[command(flatten)]
     sampling: snapshot::Sampling,
 }
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let plan = match given {
         Some(plan) => plan,
         None => {
-            let outcome = args.wishes.plan(&now)?;
+            let outcome = args.options.plan(&now)?;
             say(outcome.explain(args.throttle).to_string().trim_end());
             outcome.plan
         }

@@ -21,7 +21,7 @@ use crate::metadata::Step;
 
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// A broker that has shown no copy for this long has given its moves up.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The directory that each replica is to be in, by broker.
 #[derive(Default)]
@@ -85,7 +85,7 @@ impl Destinations {
             }
             let first = self.0.iter().find_map(|(id, left)| Some((id, left.first_key_value()?)));
             let Some((broker, (name, path))) = first else { return Ok(()) };
-            if copying_at.elapsed() > PATIENCE {
+            if copying_at.elapsed() > TIMEOUT {
                 let fault = format!("broker {broker} has not moved {name} to {path:?}");
                 return Err(format!("{fault}, and is not copying it; see its log").into());
             }

@@ -27,7 +27,7 @@ pub struct Args {
     sampling: Sampling,
 
     #[command(flatten)]
-    wishes: Wishes,
+    options: PlanOptions,
 
     /// The rate of each broker's copying, for the expected time
     #[arg(long, value_name = "BYTES_PER_SECOND", default_value_t = 100_000_000)]
@@ -41,7 +41,7 @@ pub struct Args {
 
 /// What a plan is to achieve.
 #[derive(clap::Args)]
-pub struct Wishes {
+pub struct PlanOptions {
     /// What to level: any of ingress, egress, disk, leaders and replicas
     #[arg(long, value_delimiter = ',', default_value = "ingress,egress")]
     goals: Vec<Goal>,
@@ -63,7 +63,7 @@ pub struct Wishes {
     exclude_topic: Vec<String>,
 }
 
-impl Wishes {
+impl PlanOptions {
     pub fn plan(&self, snapshot: &Snapshot) -> Result<Outcome, Box<dyn Error>> {
         // A misspelt name would leave the topic that was meant unprotected.
         let exists = |topic: &String| snapshot.partitions.iter().any(|entry| entry.topic == *topic);
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         }
         (None, None) => unreachable!("one of them is required"),
     };
-    let outcome = args.wishes.plan(&snapshot)?;
+    let outcome = args.options.plan(&snapshot)?;
     let (plan, explanation) = (outcome.plan.to_json(), outcome.explain(args.throttle).to_string());
     // A reader such as `head` may leave before the end of the explanation.
     match args.output {

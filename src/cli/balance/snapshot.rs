@@ -12,7 +12,7 @@ use crate::balancer::Snapshot;
 use crate::link::{NotMeasured, Reply, Request};
 
 /// How long a controller's measurements are waited for: the default shortest window, and a margin.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub(super) fn take(admin: &mut Admin, sampling: &Sampling) -> Result<Snapshot, B
 }
 
 fn ask_controller(admin: &mut Admin) -> Result<Snapshot, Box<dyn Error>> {
-    let (deadline, mut has_explained) = (Instant::now() + PATIENCE, false);
+    let (deadline, mut has_explained) = (Instant::now() + TIMEOUT, false);
     loop {
         let obstacle = match admin.ask(Request::Snapshot)? {
             Reply::Snapshot(Ok(json)) => return Ok(Snapshot::parse(json.as_bytes())?),

@@ -1,4 +1,4 @@
-//! Steps the balancer's steering through one term. Its orders go the way that an operator's do.
+//! Steps the automatic balancer through one term. Its orders go the way that an operator's do.
 
 use std::convert::Infallible;
 use std::time::Instant;
@@ -8,25 +8,25 @@ use tokio::time::sleep;
 use tracing::info;
 use uuid::Uuid;
 
+use super::active::wall_clock_ms;
 use super::node::Node;
-use super::reign::wall_clock_ms;
 use crate::balancer::continuous::Job;
 use crate::balancer::status::Status;
 use crate::config::BalancerMode;
-use crate::controller::rules::{Action, Situation, Steering};
+use crate::controller::rules::{Action, AutoBalancer, Situation};
 use crate::link::{NewPlan, PlanOrder, Reply, Request};
 use crate::metadata::Image;
 
 pub(super) async fn run(node: &Node) -> Infallible {
     loop {
-        sleep(Steering::PERIOD).await;
+        sleep(AutoBalancer::PERIOD).await;
         let Some(image) = node.image() else { continue };
-        match in_situation(node, &image, Steering::step) {
+        match in_situation(node, &image, AutoBalancer::step) {
             Some(Action::Order(order)) => drop(node.call(Request::Plan(order)).await),
             Some(Action::Plan(job)) => {
                 if let Err(reason) = plan_and_start(node, job).await {
                     info!(reason, "continuous mode moves nothing");
-                    node.steering.borrow_mut().found_no_plan(reason);
+                    node.auto_balancer.borrow_mut().found_no_plan(reason);
                 }
             }
             None => {}
@@ -35,7 +35,7 @@ pub(super) async fn run(node: &Node) -> Infallible {
 }
 
 pub(super) fn status(node: &Node, image: &Image) -> Status {
-    in_situation(node, image, |steering, situation| steering.status(situation))
+    in_situation(node, image, |auto_balancer, situation| auto_balancer.status(situation))
 }
 
 async fn plan_and_start(node: &Node, job: Box<Job>) -> Result<(), String> {
@@ -54,10 +54,10 @@ async fn plan_and_start(node: &Node, job: Box<Job>) -> Result<(), String> {
 fn in_situation<T>(
     node: &Node,
     image: &Image,
-    work: impl FnOnce(&mut Steering, &Situation) -> T,
+    work: impl FnOnce(&mut AutoBalancer, &Situation) -> T,
 ) -> T {
     let (loads, settings) = (&node.loads.borrow(), &node.settings(image));
     let situation =
         Situation { now: Instant::now(), now_ms: wall_clock_ms(), image, loads, settings };
-    work(&mut node.steering.borrow_mut(), &situation)
+    work(&mut node.auto_balancer.borrow_mut(), &situation)
 }

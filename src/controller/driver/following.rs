@@ -36,7 +36,7 @@ pub(super) async fn poll(node: Rc<Node>) {
 pub(super) async fn apply(node: Rc<Node>, local: impl LocalBroker) {
     tokio::select! {
         () = apply_images(&node, local) => {}
-        never = node.marker.run() => match never {},
+        never = node.mark_writer.run() => match never {},
     }
 }
 
@@ -56,9 +56,9 @@ async fn apply_images(node: &Node, local: impl LocalBroker) {
             Ordering::Greater => return node.fail(ControlError::Replaced { id }),
         }
         let former = node.applied.borrow().clone();
-        node.marker.raise(image.revision());
+        node.mark_writer.raise(image.revision());
         if rules::must_be_marked(former.as_deref(), &image, id) {
-            node.marker.flush().await;
+            node.mark_writer.flush().await;
         }
         local.apply(image.clone(), node.epoch).await;
         node.applied.send_replace(Some(image.clone()));

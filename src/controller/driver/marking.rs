@@ -13,14 +13,14 @@ use crate::metadata::{Revision, SequenceMark};
 /// Between two writes that nobody waits for, since a reassignment brings images by the hundred.
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Marker {
+pub(super) struct MarkWriter {
     mark: SequenceMark,
     wanted: watch::Sender<Option<Revision>>,
     written: watch::Sender<Option<Revision>>,
     awaited: Notify,
 }
 
-impl Marker {
+impl MarkWriter {
     pub fn new(mark: SequenceMark) -> Self {
         let (wanted, written) = Default::default();
         Self { mark, wanted, written, awaited: Notify::new() }

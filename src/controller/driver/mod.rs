@@ -1,17 +1,17 @@
 //! Carries out the rules' effects, as tasks on the control thread.
 
+mod active;
 mod balancing;
 mod claiming;
-mod errands;
+mod election;
+mod failure_detector;
 mod following;
+mod forwarding;
 mod losses;
 mod marking;
 mod node;
 mod orders;
-mod reign;
 mod reporting;
-mod seat;
-mod sentinels;
 mod upgrade;
 
 use std::collections::BTreeSet;
@@ -30,7 +30,7 @@ use super::handle::Queues;
 use super::{ControlError, ControlHandle};
 use crate::config::{Config, Cordon};
 use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId};
-use crate::link::{Load, Registrant, Reply, Request};
+use crate::link::{BrokerRegistration, Load, Reply, Request};
 use crate::metadata::zookeeper::{BrokerNode, Session};
 use crate::metadata::{
     Broker, ClusterSecret, EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store,
@@ -39,8 +39,8 @@ use crate::replication::{RecoveryReport, ReplicaPosition};
 use crate::security::sasl;
 
 /// Longer than a takeover from a frozen controller, with the default settings.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(8);
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(8);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a starting broker says about itself.
 #[derive(Clone, Debug)]
@@ -98,7 +98,7 @@ impl ControlPlane {
         let seen = mark.read()?;
         let (backing, cluster) = if config.zookeeper_connect.is_some() {
             let (session, cluster) =
-                seat::open_first_session(&config, known_cluster, &seen).await?;
+                election::open_first_session(&config, known_cluster, &seen).await?;
             (Backing::ZooKeeper(session), cluster)
         } else {
             let (store, id) = EmbeddedStore::open(&directories, known_cluster)?;
@@ -150,7 +150,7 @@ impl ControlPlane {
             registered = register(node, registration) => registered?,
             Some(failure) = failures.recv() => return Err(failure),
         }
-        tasks.spawn_local(errands::run(node.clone(), queues));
+        tasks.spawn_local(forwarding::run(node.clone(), queues));
         tasks.spawn_local(reporting::report(node.clone(), local));
         Ok(membership)
     }
@@ -178,14 +178,14 @@ impl Membership {
         let node = &self.node;
         if node.is_clustered() && node.config.controlled_shutdown_enable && !node.has_failed() {
             let request = Request::Stop { broker: node.config.node_id, epoch: node.epoch };
-            if timeout(HANDOVER_PATIENCE, node.call_and_apply(request)).await.is_err() {
+            if timeout(HANDOVER_TIMEOUT, node.call_and_apply(request)).await.is_err() {
                 warn!("no controller took over this broker's partitions in time");
             }
         }
-        _ = timeout(CLOSE_PATIENCE, node.marker.flush()).await;
+        _ = timeout(CLOSE_TIMEOUT, node.mark_writer.flush()).await;
         self.tasks.shutdown().await;
         if let Some(session) = self.node.session.take()
-            && timeout(CLOSE_PATIENCE, session.close()).await.is_err()
+            && timeout(CLOSE_TIMEOUT, session.close()).await.is_err()
         {
             warn!("ZooKeeper did not confirm the end of the session, which will expire");
         }
@@ -205,7 +205,7 @@ impl Membership {
         let (_, inbox) = node.handle.open_inbox();
         node.set_route(Route { epoch, target: Target::Local });
         membership.tasks.spawn_local(async move {
-            let error = reign::run(&node, &store, epoch, loaded, inbox).await;
+            let error = active::run(&node, &store, epoch, loaded, inbox).await;
             node.fail(error.into());
         });
         Ok(membership)
@@ -232,9 +232,10 @@ impl Membership {
             rack: config.broker_rack.clone(),
         };
         // A later session makes a new node, but the process keeps this epoch: it has not restarted.
-        let epoch = seat::claim_first(&config, handle.cluster(), &mut session, &own, &mark).await?;
+        let epoch =
+            election::claim_first(&config, handle.cluster(), &mut session, &own, &mark).await?;
         let mut membership = Self::new(config, handle, mark, epoch);
-        membership.tasks.spawn_local(seat::run(membership.node.clone(), session, own));
+        membership.tasks.spawn_local(election::run(membership.node.clone(), session, own));
         Ok(membership)
     }
 
@@ -256,7 +257,7 @@ async fn register(node: &Node, registration: Registration) -> Result<(), Control
         let seed = node.handle.secret().salt_seed();
         (user.as_str().into(), sasl::derive_credentials(&seed, user, password))
     });
-    let registrant = Registrant {
+    let registration = BrokerRegistration {
         id,
         epoch: node.epoch,
         endpoints: registration.endpoints,
@@ -266,7 +267,7 @@ async fn register(node: &Node, registration: Registration) -> Result<(), Control
         recovery: registration.recovery,
         first_user,
     };
-    match node.call_and_apply(Request::Register(registrant)).await {
+    match node.call_and_apply(Request::Register(registration)).await {
         Reply::Done(_) => Ok(()),
         Reply::StoreTooOld { partitions } => {
             let names: Vec<_> =

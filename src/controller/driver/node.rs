@@ -8,9 +8,9 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use super::marking::Marker;
+use super::marking::MarkWriter;
 use crate::config::Config;
-use crate::controller::rules::{Loads, Steering, Succession, Timing};
+use crate::controller::rules::{AutoBalancer, Loads, Succession, Timing};
 use crate::controller::{ControlError, ControlHandle};
 use crate::ids::{BrokerEpoch, ControllerEpoch};
 use crate::link::{Call, Connection, LinkError, Reply, Request};
@@ -47,14 +47,14 @@ pub(super) struct Node {
     /// The newest image received, and the one that the shards serve under.
     pub received: watch::Sender<Option<Arc<Image>>>,
     pub applied: watch::Sender<Option<Arc<Image>>>,
-    pub marker: Marker,
+    pub mark_writer: MarkWriter,
     pub succession: RefCell<Succession>,
     /// Signals that the succession may be due sooner.
     pub refused: Notify,
     pub session: RefCell<Option<Session>>,
     /// The reports of the current term, while this broker is the controller.
     pub loads: RefCell<Loads>,
-    pub steering: RefCell<Steering>,
+    pub auto_balancer: RefCell<AutoBalancer>,
     /// Cluster-wide overrides, and the settings under them.
     settings: RefCell<(Overrides, Arc<Config>)>,
     route: watch::Sender<Route>,
@@ -75,7 +75,7 @@ impl Node {
         let node = Self {
             succession: Succession::new(Instant::now(), config.node_id, timing.session).into(),
             loads: Loads::new(Instant::now(), &config).into(),
-            steering: RefCell::default(),
+            auto_balancer: RefCell::default(),
             settings: RefCell::new((Overrides::new(), config.clone())),
             config,
             timing,
@@ -83,7 +83,7 @@ impl Node {
             epoch,
             received: watch::Sender::new(None),
             applied: watch::Sender::new(None),
-            marker: Marker::new(mark),
+            mark_writer: MarkWriter::new(mark),
             refused: Notify::new(),
             session: RefCell::new(None),
             route: watch::Sender::new(Route::default()),
@@ -154,11 +154,11 @@ impl Node {
     }
 
     /// Asks once. Without an answer it pauses, so that the caller may simply ask again.
-    pub async fn attempt(&self, request: Request, patience: Duration) -> Option<Reply> {
+    pub async fn attempt(&self, request: Request, time_limit: Duration) -> Option<Reply> {
         let mut routes = self.route.subscribe();
         let route = routes.borrow_and_update().clone();
         let ask = async {
-            let outcome = self.send(&route, request, patience).await;
+            let outcome = self.send(&route, request, time_limit).await;
             self.note(route.epoch, &outcome);
             match outcome {
                 Ok(Reply::NotController | Reply::Unavailable) => {}
@@ -193,7 +193,7 @@ impl Node {
         &self,
         route: &Route,
         request: Request,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Reply, LinkError> {
         let seen = self.image().map(|image| image.version.controller_epoch);
         let seen = seen.unwrap_or_default().max(route.epoch);
@@ -216,7 +216,7 @@ impl Node {
             }
             Ok(reply)
         };
-        let outcome = timeout(patience, exchange).await.unwrap_or(Err(LinkError::Silent));
+        let outcome = timeout(time_limit, exchange).await.unwrap_or(Err(LinkError::Silent));
         if outcome.is_err() {
             // What broke one connection has probably broken the others.
             self.idle.take();

@@ -6,7 +6,7 @@ use tracing::info;
 use super::draft::Draft;
 use super::liveness::Verdict;
 use crate::ids::{BrokerEpoch, BrokerId, PartitionId};
-use crate::link::{Outcome, Refusal, Registrant, Reply};
+use crate::link::{BrokerRegistration, Outcome, Refusal, Reply};
 use crate::metadata::{Broker, Change};
 use crate::replication::{RecoveredLog, RecoveryReport};
 
@@ -20,26 +20,26 @@ impl Draft<'_> {
         self.image.brokers.get(&broker).is_some_and(|stored| stored.epoch == epoch)
     }
 
-    pub fn register(&mut self, registrant: Registrant) -> Reply {
-        match self.image.brokers.get(&registrant.id) {
-            Some(stored) if stored.epoch > registrant.epoch => return Reply::Replaced,
-            Some(stored) if stored.epoch == registrant.epoch => return self.done(),
+    pub fn register(&mut self, registration: BrokerRegistration) -> Reply {
+        match self.image.brokers.get(&registration.id) {
+            Some(stored) if stored.epoch > registration.epoch => return Reply::Replaced,
+            Some(stored) if stored.epoch == registration.epoch => return self.done(),
             _ => {}
         }
-        if !self.has_room_for(&registrant) {
+        if !self.has_room_for(&registration) {
             return Reply::TooLarge;
         }
-        if let Some(refusal) = self.find_epochs_from_the_future(&registrant.recovery) {
+        if let Some(refusal) = self.find_epochs_from_the_future(&registration.recovery) {
             return refusal;
         }
-        let Registrant { id, epoch, .. } = registrant;
+        let BrokerRegistration { id, epoch, .. } = registration;
         self.registering = Some(id);
-        self.judge_replicas(id, &registrant.recovery);
-        let directories = registrant.recovery.directories.iter().map(|it| it.id).collect();
+        self.judge_replicas(id, &registration.recovery);
+        let directories = registration.recovery.directories.iter().map(|it| it.id).collect();
         // The epoch is stored after the verdicts. Until then the broker takes no role, and a
         // controller that finds only some of them stored is asked again.
-        let Registrant { endpoints, rack, min_insync_replicas, cordon, first_user, .. } =
-            registrant;
+        let BrokerRegistration { endpoints, rack, min_insync_replicas, cordon, first_user, .. } =
+            registration;
         if let Some((user, credentials)) = first_user {
             self.create_first_user(user, credentials);
         }
@@ -116,13 +116,13 @@ impl Draft<'_> {
         self.done()
     }
 
-    fn has_room_for(&self, registrant: &Registrant) -> bool {
+    fn has_room_for(&self, registration: &BrokerRegistration) -> bool {
         let brokers = &self.image.brokers;
-        let text = serde_json::to_vec(&(&registrant.endpoints, &registrant.rack));
-        registrant.id.0 >= 0
-            && (brokers.len() < MAX_BROKERS || brokers.contains_key(&registrant.id))
-            && registrant.recovery.directories.len() <= MAX_LOG_DIRECTORIES
-            && registrant.cordon.log_dir_count() <= MAX_LOG_DIRECTORIES
+        let text = serde_json::to_vec(&(&registration.endpoints, &registration.rack));
+        registration.id.0 >= 0
+            && (brokers.len() < MAX_BROKERS || brokers.contains_key(&registration.id))
+            && registration.recovery.directories.len() <= MAX_LOG_DIRECTORIES
+            && registration.cordon.log_dir_count() <= MAX_LOG_DIRECTORIES
             && text.is_ok_and(|text| text.len() <= MAX_BROKER_TEXT_BYTES)
     }
 

@@ -50,7 +50,7 @@ impl<'a> Draft<'a> {
     /// The reply holds only once the draft is stored.
     pub fn serve(&mut self, request: Request) -> Reply {
         match request {
-            Request::Register(registrant) => self.register(registrant),
+            Request::Register(registration) => self.register(registration),
             Request::Stop { broker, epoch } => self.stop(broker, epoch),
             Request::ProposeIsr(proposals) => {
                 Reply::Isr(proposals.iter().map(|proposal| self.judge(proposal)).collect())

@@ -1,9 +1,10 @@
 //! Every decision of the control plane, with no I/O, clock or randomness.
 //!
 //! [`Controller`] is the elected broker's side. Every broker also runs [`accept`] on what the
-//! controller sends, [`claim`] on its id, and a [`Succession`] on the controller's seat.
+//! controller sends, [`claim`] on its id, and a [`Succession`] on `/controller`.
 
 mod admin;
+mod auto_balancer;
 mod brokers;
 mod claim;
 mod controller;
@@ -23,22 +24,21 @@ mod progress;
 mod proposals;
 mod recovery;
 mod restart;
+mod security;
 mod settings;
-mod steering;
 mod succession;
-mod tenancy;
 #[cfg(test)]
 mod tests;
 mod timing;
 mod topics;
 mod view;
 
+pub use auto_balancer::{Action, AutoBalancer, Situation};
 pub use brokers::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS, MAX_LOG_DIRECTORIES};
 pub use claim::{Claim, Claimant, Probe, claim, has_outlived_its_session};
 pub use controller::{Controller, Effect, Input, Term, Ticket};
 pub use loads::{Health, Loads};
 pub use placement::Preferences;
-pub use steering::{Action, Situation, Steering};
 pub use succession::{Succession, Takeover};
 pub use timing::Timing;
 pub use view::{

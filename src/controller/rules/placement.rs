@@ -25,7 +25,7 @@ pub struct Preferences {
     pub weights: Option<Weights>,
 }
 
-pub(super) struct Placement<'a> {
+pub(super) struct ReplicaPlacer<'a> {
     /// The active brokers, taking one from each rack in turn.
     ring: Vec<Site<'a>>,
     /// Drained, and then down. Used only when the others are too few, so that a topic can be made
@@ -36,7 +36,7 @@ pub(super) struct Placement<'a> {
     seed: usize,
 }
 
-impl<'a> Placement<'a> {
+impl<'a> ReplicaPlacer<'a> {
     pub fn new(
         image: &'a Image,
         topic: TopicId,

@@ -1,30 +1,30 @@
 //! When a broker that is not the controller tries to become it.
 //!
-//! Safety never depends on this: a takeover is one write that checks the seat's version. These
+//! Safety never depends on this: a takeover is one write that checks the node's version. These
 //! rules make it quick, and keep it from happening over and over.
 
 use std::time::{Duration, Instant};
 
 use crate::ids::{BrokerId, ControllerEpoch};
 use crate::metadata::Image;
-use crate::metadata::zookeeper::Seat;
+use crate::metadata::zookeeper::ControllerNode;
 
 /// Between one successor's turn and the next: time enough for a takeover to be seen.
 const STAGGER: Duration = Duration::from_millis(150);
-/// A holder that has lasted this many timeouts is one that nobody is about to depose.
+/// A controller that has lasted this many timeouts is one that nobody is about to depose.
 const SETTLED_AFTER_TIMEOUTS: u32 = 3;
 
-/// A decision to take the seat, as it was last observed.
+/// A decision to replace the controller, as it was last observed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Takeover {
-    pub seat: Seat,
-    /// A holder that seems dead, for the new controller to fence at once.
+    pub controller: ControllerNode,
+    /// A controller that seems dead, for the new controller to fence at once.
     pub suspect: Option<BrokerId>,
 }
 
-/// What this broker has experienced of one holder of the seat.
+/// What this broker has experienced of one controller.
 struct Watch {
-    seat: Seat,
+    controller: ControllerNode,
     since: Instant,
     /// When it last acted as the controller.
     heard_at: Instant,
@@ -48,13 +48,16 @@ impl Succession {
         Self { own, timeout: session_timeout, watch: None, stepped_at: now, deposed_by: None }
     }
 
-    /// The seat as just read from the store.
-    pub fn observe(&mut self, now: Instant, seat: Seat) {
+    /// The node as just read from the store.
+    pub fn observe(&mut self, now: Instant, controller: ControllerNode) {
         match &mut self.watch {
-            Some(watch) if watch.seat.epoch == seat.epoch => watch.seat = seat,
+            Some(watch) if watch.controller.epoch == controller.epoch => {
+                watch.controller = controller
+            }
             _ => {
                 let (since, heard_at, answered_at) = (now, now, now);
-                self.watch = Some(Watch { seat, since, heard_at, answered_at, refused_at: None });
+                self.watch =
+                    Some(Watch { controller, since, heard_at, answered_at, refused_at: None });
             }
         }
     }
@@ -68,24 +71,24 @@ impl Succession {
         }
     }
 
-    /// The holder lives, but says that it is not the controller.
+    /// The controller lives, but says that it is not the controller.
     pub fn declined(&mut self, now: Instant, epoch: ControllerEpoch) {
         if let Some(watch) = self.watch_of(epoch) {
             (watch.answered_at, watch.refused_at) = (now, None);
         }
     }
 
-    /// The holder's address has refused a connection.
+    /// The controller's address has refused a connection.
     pub fn refused(&mut self, now: Instant, epoch: ControllerEpoch) {
         if let Some(watch) = self.watch_of(epoch) {
             watch.refused_at.get_or_insert(now);
         }
     }
 
-    /// This broker's own term has ended. Observe the seat again before the next step.
+    /// This broker's own term has ended. Observe the node again before the next step.
     pub fn term_ended(&mut self) {
-        // The seat was last observed just before this broker took it.
-        self.deposed_by = self.watch.take().map(|watch| watch.seat.epoch.next().next());
+        // The node was last observed just before this broker was elected.
+        self.deposed_by = self.watch.take().map(|watch| watch.controller.epoch.next().next());
     }
 
     /// Call it after every input and at the [deadline](Self::deadline), but not during a term.
@@ -97,12 +100,13 @@ impl Succession {
             // This broker was frozen itself, which says nothing about the controller.
             (watch.heard_at, watch.answered_at) = (now, now);
         }
-        let seat = watch.seat;
-        let Some(holder) = seat.holder.filter(|holder| *holder != self.own) else {
-            return Some(Takeover { seat, suspect: None });
+        let controller = watch.controller;
+        let Some(elected) = controller.elected.filter(|elected| *elected != self.own) else {
+            return Some(Takeover { controller, suspect: None });
         };
         let dead = watch.refused_at.is_some() || now >= watch.answered_at + self.timeout / 2;
-        (now >= self.turn(image)?).then_some(Takeover { seat, suspect: dead.then_some(holder) })
+        (now >= self.turn(image)?)
+            .then_some(Takeover { controller, suspect: dead.then_some(elected) })
     }
 
     pub fn deadline(&self, image: Option<&Image>) -> Instant {
@@ -110,20 +114,20 @@ impl Succession {
         self.turn(image).map_or(pulse, |turn| turn.min(pulse))
     }
 
-    /// When this broker may depose the holder.
+    /// When this broker may depose the controller.
     fn turn(&self, image: Option<&Image>) -> Option<Instant> {
         let watch = self.watch.as_ref().filter(|_| self.deposed_by.is_none())?;
         let silent_at = watch.heard_at + self.timeout;
         let given_up_at = watch.refused_at.map_or(silent_at, |refused| refused.min(silent_at));
-        Some(given_up_at + STAGGER * self.rank(watch.seat, image))
+        Some(given_up_at + STAGGER * self.rank(watch.controller, image))
     }
 
     /// Active brokers go first, by id. One that has no image yet goes after the first few.
-    fn rank(&self, seat: Seat, image: Option<&Image>) -> u32 {
+    fn rank(&self, controller: ControllerNode, image: Option<&Image>) -> u32 {
         const RANK_WITHOUT_IMAGE: u32 = 2;
         let Some(image) = image else { return RANK_WITHOUT_IMAGE };
         let goes_first = |id: &&BrokerId| {
-            Some(**id) != seat.holder
+            Some(**id) != controller.elected
                 && image.is_active(**id)
                 && (**id < self.own || !image.is_active(self.own))
         };
@@ -131,6 +135,6 @@ impl Succession {
     }
 
     fn watch_of(&mut self, epoch: ControllerEpoch) -> Option<&mut Watch> {
-        self.watch.as_mut().filter(|watch| watch.seat.epoch == epoch)
+        self.watch.as_mut().filter(|watch| watch.controller.epoch == epoch)
     }
 }

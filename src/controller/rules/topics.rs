@@ -8,7 +8,7 @@ use tracing::debug;
 
 use super::admin::Room;
 use super::draft::Draft;
-use super::placement::{Placement, Preferences};
+use super::placement::{Preferences, ReplicaPlacer};
 use super::settings::{check_topic_settings, warn_of_ineffective};
 use crate::ids::{BrokerId, PartitionId, TopicId};
 use crate::link::{NewTopic, Outcome, Refusal, TopicKey, TopicSummary};
@@ -170,7 +170,7 @@ impl Draft<'_> {
         partitions: Range<usize>,
     ) -> Result<Assignments, Refusal> {
         let Preferences { drained, weights } = &mut self.preferences;
-        Ok(Placement::new(&self.image, topic, factor, drained)?
+        Ok(ReplicaPlacer::new(&self.image, topic, factor, drained)?
             .assign(partitions, weights.as_mut()))
     }
 

@@ -7,12 +7,12 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 
 use super::members::Members;
 use super::snapshot::Snapshot;
+use crate::coordinator::Ticket;
 use crate::groups::answer::Outcome;
 use crate::groups::coordinator::{Step, Timer};
 use crate::groups::mixed::{CONSUMER_PROTOCOL, Subscription};
 use crate::groups::name::Name;
 use crate::groups::settings::delay;
-use crate::journal::Ticket;
 
 #[derive(Debug)]
 pub struct ClassicGroup {

@@ -10,20 +10,20 @@ use uuid::Uuid;
 
 use super::group::{ClassicGroup, Phase};
 use super::members::{Member, Protocol};
+use crate::coordinator::Ticket;
 use crate::groups::answer::Outcome;
 use crate::groups::coordinator::{Caller, Step, Timer};
 use crate::groups::name::Name;
 use crate::groups::settings::{
     MAX_BATCH_BYTES, MAX_MEMBERS, MAX_SUBSCRIPTION_BYTES, Settings, delay,
 };
-use crate::journal::Ticket;
 
 /// From here on a member first asks for an id, so that a retried join leaves no ghost (KIP-394).
 const REQUIRES_MEMBER_ID_VERSION: i16 = 4;
 const SKIP_ASSIGNMENT_VERSION: i16 = 9;
 
 /// A checked JoinGroup request.
-pub struct Applicant {
+pub struct JoiningMember {
     pub version: i16,
     pub id: Name,
     /// It brought no id, so `id` is a new one.
@@ -32,7 +32,7 @@ pub struct Applicant {
     pub member: Member,
 }
 
-impl Applicant {
+impl JoiningMember {
     pub fn new(caller: &Caller, request: &JoinGroupRequest, random_id: Uuid) -> Outcome<Self> {
         let instance = Name::nullable(request.group_instance_id.as_deref())?;
         let is_new = request.member_id.is_empty();
@@ -81,54 +81,54 @@ impl ClassicGroup {
     pub(super) fn join(
         &mut self,
         ticket: Ticket,
-        applicant: Applicant,
+        joiner: JoiningMember,
         settings: &Settings,
         step: &mut Step,
     ) -> Outcome<()> {
-        let instance = applicant.member.instance.as_deref();
-        let former =
-            instance.and_then(|it| self.members.holder_of(it)).filter(|_| applicant.is_new);
+        let instance = joiner.member.instance.as_deref();
+        let former = instance.and_then(|it| self.members.holder_of(it)).filter(|_| joiner.is_new);
         let former = former.cloned();
-        self.check_room(former.as_ref().unwrap_or(&applicant.id), &applicant, settings, step)?;
+        self.check_room(former.as_ref().unwrap_or(&joiner.id), &joiner, settings, step)?;
         let shares_protocol =
-            applicant.member.protocols.iter().any(|each| self.members.all_support(&each.name));
-        if !shares_protocol || !self.is_empty() && applicant.protocol_type != self.protocol_type {
+            joiner.member.protocols.iter().any(|each| self.members.all_support(&each.name));
+        if !shares_protocol || !self.is_empty() && joiner.protocol_type != self.protocol_type {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         if let Some(former) = former {
-            self.replace_static(ticket, &former, applicant, step);
-        } else if applicant.needs_invitation() {
-            let timer = Timer::session(&self.id, &applicant.id);
-            step.schedule(timer, delay(applicant.member.session_timeout_ms));
-            step.reply(ticket, Ok(applicant.invitation().into()));
-            self.invited.insert(applicant.id);
-        } else if applicant.is_new || instance.is_none() && self.invited.remove(&applicant.id) {
-            self.add(ticket, applicant, settings, step);
+            self.replace_static(ticket, &former, joiner, step);
+        } else if joiner.needs_invitation() {
+            let timer = Timer::session(&self.id, &joiner.id);
+            step.schedule(timer, delay(joiner.member.session_timeout_ms));
+            step.reply(ticket, Ok(joiner.invitation().into()));
+            self.invited.insert(joiner.id);
+        } else if joiner.is_new || instance.is_none() && self.invited.remove(&joiner.id) {
+            self.add(ticket, joiner, settings, step);
         } else {
-            self.identify(&applicant.id, instance)?;
-            self.rejoin(ticket, applicant, step);
+            self.identify(&joiner.id, instance)?;
+            self.rejoin(ticket, joiner, step);
         }
         Ok(())
     }
 
-    /// `seat` is the id under which the applicant is in the group, if it is.
+    /// `present_id` is the id under which the joining member is in the group, if it is.
     fn check_room(
         &mut self,
-        seat: &Name,
-        applicant: &Applicant,
+        present_id: &Name,
+        joiner: &JoiningMember,
         settings: &Settings,
         step: &mut Step,
     ) -> Outcome<()> {
-        let seated = self.members.get(seat).map(|(_, member)| member.size());
+        let size_before = self.members.get(present_id).map(|(_, member)| member.size());
         // A rebalance takes the first to come, which shrinks a group to a limit that was lowered.
         let has_room = match self.phase {
             Phase::Gathering { .. } | Phase::Preparing => {
-                self.joining.contains_key(seat) || self.joining.len() < settings.classic_max_size
+                self.joining.contains_key(present_id)
+                    || self.joining.len() < settings.classic_max_size
             }
-            _ => seated.is_some() || self.members.count() < settings.classic_max_size,
+            _ => size_before.is_some() || self.members.count() < settings.classic_max_size,
         };
-        let known = seated.is_some() || self.invited.contains(seat);
-        let bytes = self.members.size() - seated.unwrap_or(0) + applicant.member.size();
+        let known = size_before.is_some() || self.invited.contains(present_id);
+        let bytes = self.members.size() - size_before.unwrap_or(0) + joiner.member.size();
         if has_room
             && bytes <= MAX_BATCH_BYTES
             && (known || self.members.count() + self.invited.len() < MAX_MEMBERS)
@@ -136,13 +136,13 @@ impl ClassicGroup {
             return Ok(());
         }
         if known {
-            self.expel(seat, ResponseError::GroupMaxSizeReached, step);
+            self.expel(present_id, ResponseError::GroupMaxSizeReached, step);
         }
         Err(ResponseError::GroupMaxSizeReached)
     }
 
-    fn add(&mut self, ticket: Ticket, applicant: Applicant, settings: &Settings, step: &mut Step) {
-        let Applicant { id, member, protocol_type, .. } = applicant;
+    fn add(&mut self, ticket: Ticket, joiner: JoiningMember, settings: &Settings, step: &mut Step) {
+        let JoiningMember { id, member, protocol_type, .. } = joiner;
         self.protocol_type = protocol_type;
         self.leader.get_or_insert_with(|| id.clone());
         self.members.insert(id.clone(), member);
@@ -154,8 +154,8 @@ impl ClassicGroup {
         self.await_rebalance(ticket, id, step);
     }
 
-    fn rejoin(&mut self, ticket: Ticket, applicant: Applicant, step: &mut Step) {
-        let Applicant { id, member, .. } = applicant;
+    fn rejoin(&mut self, ticket: Ticket, joiner: JoiningMember, step: &mut Step) {
+        let JoiningMember { id, member, .. } = joiner;
         let Some((_, old)) = self.members.get(&id) else { return };
         // The leader joins again when it has seen a change that calls for a new assignment.
         let settled = self.phase == Phase::Completing
@@ -173,10 +173,10 @@ impl ClassicGroup {
         &mut self,
         ticket: Ticket,
         former: &Name,
-        applicant: Applicant,
+        joiner: JoiningMember,
         step: &mut Step,
     ) {
-        let Applicant { id, member, version, .. } = applicant;
+        let JoiningMember { id, member, version, .. } = joiner;
         let was_leader = self.leader.as_ref() == Some(former);
         let old = self.remove(former, ResponseError::FencedInstanceId, step);
         let assignment = old.map(|old| old.assignment).unwrap_or_default();

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use crate::groups::multiset::Multiset;
 use crate::groups::name::Name;
-use crate::groups::tally::Tally;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Protocol {
@@ -49,7 +49,7 @@ impl Member {
 pub struct Members {
     by_id: BTreeMap<Name, Member>,
     by_instance: BTreeMap<Name, Name>,
-    supporters: Tally<Name>,
+    supporters: Multiset<Name>,
     size: usize,
 }
 
@@ -106,7 +106,7 @@ impl Members {
 
     /// Each member votes for its favourite among the protocols that all of them support.
     pub fn elect_protocol(&self) -> Option<Name> {
-        let mut votes = Tally::default();
+        let mut votes = Multiset::default();
         votes.add(
             (self.by_id.values())
                 .filter_map(|member| member.protocol_names().find(|name| self.all_support(name))),

@@ -8,6 +8,6 @@ mod requests;
 mod snapshot;
 
 pub use group::{Claim, ClassicGroup};
-pub use join::Applicant;
+pub use join::JoiningMember;
 pub use members::{Member, Protocol};
 pub use snapshot::Snapshot;

@@ -10,11 +10,11 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::group::{Claim, ClassicGroup, Phase};
 use super::members::Member;
+use crate::coordinator::Ticket;
 use crate::groups::answer::Outcome;
 use crate::groups::coordinator::{Step, Timer};
 use crate::groups::name::Name;
 use crate::groups::settings::{MAX_BATCH_BYTES, delay};
-use crate::journal::Ticket;
 
 impl ClassicGroup {
     fn phase_timer(&self) -> Timer {

@@ -7,11 +7,11 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupRequest, SyncGroupRequest};
 
 use super::group::{Claim, ClassicGroup};
-use super::join::Applicant;
+use super::join::JoiningMember;
+use crate::coordinator::Ticket;
 use crate::groups::answer::{Outcome, code_of};
 use crate::groups::coordinator::{Caller, GroupCoordinator, Step};
 use crate::groups::key::Subject;
-use crate::journal::Ticket;
 
 impl GroupCoordinator {
     /// Answers the ticket in this step or a later one.
@@ -38,22 +38,22 @@ impl GroupCoordinator {
             return Err(ResponseError::InvalidSessionTimeout);
         }
         let id = self.admit_group(&request.group_id)?;
-        let applicant = Applicant::new(caller, request, self.random_id())?;
+        let joiner = JoiningMember::new(caller, request, self.random_id())?;
         let is_classic = self.classic.contains_key(&id);
-        if !is_classic && self.is_empty(&id) && !applicant.is_new {
+        if !is_classic && self.is_empty(&id) && !joiner.is_new {
             return Err(ResponseError::UnknownMemberId);
         }
-        if applicant.protocol_type.is_empty() || applicant.member.protocols.is_empty() {
+        if joiner.protocol_type.is_empty() || joiner.member.protocols.is_empty() {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         if !is_classic && !self.is_empty(&id) {
-            let response = self.join_as_guest(&id, applicant, step)?;
+            let response = self.join_as_classic_member(&id, joiner, step)?;
             step.reply(ticket, Ok(response.into()));
             return Ok(());
         }
         self.dissolve_consumer_group(&id, step);
         let group = self.classic.entry(id.clone()).or_insert_with(|| ClassicGroup::new(id.clone()));
-        let outcome = group.join(ticket, applicant, &self.settings, step);
+        let outcome = group.join(ticket, joiner, &self.settings, step);
         self.log_snapshot_if_due(&id, step);
         if let Some(instance) = &request.group_instance_id {
             self.log_new_holder(&id, instance, step);
@@ -84,7 +84,7 @@ impl GroupCoordinator {
             Some(Ok(())) => {}
             Some(Err(error)) => step.reply(ticket, Err(error)),
             None => {
-                let outcome = self.sync_as_guest(claim, request, step);
+                let outcome = self.sync_as_classic_member(claim, request, step);
                 step.reply(ticket, outcome.map(Into::into));
             }
         }
@@ -98,7 +98,7 @@ impl GroupCoordinator {
         };
         match self.classic.get(request.group_id.as_str()) {
             Some(group) => group.heartbeat(claim, step),
-            None => self.heartbeat_as_guest(&request.group_id, claim, step),
+            None => self.heartbeat_as_classic_member(&request.group_id, claim, step),
         }
     }
 

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 
 use super::members::{Member, Protocol};
+use crate::coordinator::UnreadableRecord;
+use crate::coordinator::fields::Writer;
 use crate::groups::key::open_value;
 use crate::groups::name::Name;
-use crate::journal::UnreadableRecord;
-use crate::journal::fields::Writer;
 
 const VERSION: i16 = 3;
 

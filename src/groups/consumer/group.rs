@@ -6,13 +6,13 @@ use kafka_protocol::ResponseError;
 
 use super::progress::{Progress, Stage};
 use super::records::{Assignment, Epoch, Matches, Profile, Value, key_bytes};
+use crate::coordinator::UnreadableRecord;
 use crate::groups::answer::Outcome;
 use crate::groups::key::Part;
+use crate::groups::multiset::Multiset;
 use crate::groups::name::Name;
 use crate::groups::settings::MAX_BATCH_BYTES;
-use crate::groups::tally::Tally;
 use crate::ids::PartitionId;
-use crate::journal::UnreadableRecord;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ConsumerGroup {
@@ -28,12 +28,12 @@ pub struct ConsumerGroup {
     // The rest follows from the above.
     /// Each instance with its member's id. Replaying a compacted log may briefly show two.
     instances: BTreeSet<(Name, Name)>,
-    owners: Tally<PartitionId>,
-    named_topics: Tally<Name>,
-    pub(super) patterns: Tally<Name>,
+    owners: Multiset<PartitionId>,
+    named_topics: Multiset<Name>,
+    pub(super) patterns: Multiset<Name>,
     stored_bytes: usize,
-    guests: usize,
-    guest_protocols: Tally<Name>,
+    classic_members: usize,
+    classic_member_protocols: Multiset<Name>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,8 +50,12 @@ fn set<V>(map: &mut BTreeMap<Name, V>, key: &str, value: Option<V>) -> Option<V>
     }
 }
 
-fn guest_protocols(profile: &Profile) -> impl Iterator<Item = &Name> {
-    profile.classic.iter().flat_map(|guest| &guest.protocols).map(|protocol| &protocol.name)
+fn classic_member_protocols(profile: &Profile) -> impl Iterator<Item = &Name> {
+    profile
+        .classic
+        .iter()
+        .flat_map(|classic_member| &classic_member.protocols)
+        .map(|protocol| &protocol.name)
 }
 
 impl ConsumerGroup {
@@ -73,24 +77,24 @@ impl ConsumerGroup {
     }
 
     fn set_profile(&mut self, id: &str, new: Option<Profile>) {
-        let seat = |profile: &Profile| Some((profile.instance.clone()?, Name::trusted(id)));
+        let key = |profile: &Profile| Some((profile.instance.clone()?, Name::trusted(id)));
         if let Some(old) = set(&mut self.profiles, id, new) {
-            if let Some(seat) = seat(&old) {
-                self.instances.remove(&seat);
+            if let Some(key) = key(&old) {
+                self.instances.remove(&key);
             }
             self.named_topics.remove(&old.topics);
             self.patterns.remove(&old.pattern);
             self.stored_bytes -= old.stored_bytes(id);
-            self.guests -= usize::from(old.classic.is_some());
-            self.guest_protocols.remove(guest_protocols(&old));
+            self.classic_members -= usize::from(old.classic.is_some());
+            self.classic_member_protocols.remove(classic_member_protocols(&old));
         }
         if let Some(new) = self.profiles.get(id) {
-            self.instances.extend(seat(new));
+            self.instances.extend(key(new));
             self.named_topics.add(&new.topics);
             self.patterns.add(&new.pattern);
             self.stored_bytes += new.stored_bytes(id);
-            self.guests += usize::from(new.classic.is_some());
-            self.guest_protocols.add(guest_protocols(new));
+            self.classic_members += usize::from(new.classic.is_some());
+            self.classic_member_protocols.add(classic_member_protocols(new));
         }
     }
 
@@ -171,12 +175,12 @@ impl ConsumerGroup {
         }
     }
 
-    pub fn has_only_guests(&self) -> bool {
-        self.guests == self.size()
+    pub fn has_only_classic_members(&self) -> bool {
+        self.classic_members == self.size()
     }
 
-    pub fn all_guests_support(&self, protocol: &str) -> bool {
-        self.guest_protocols.count(protocol) == self.guests
+    pub fn all_classic_members_support(&self, protocol: &str) -> bool {
+        self.classic_member_protocols.count(protocol) == self.classic_members
     }
 
     pub fn is_owned(&self, partition: &PartitionId) -> bool {

@@ -118,7 +118,7 @@ impl GroupCoordinator {
             let instance = request.instance_id.as_deref();
             (self.upgrade(&id, instance, step)).or_else(|(error, reason)| refuse(error, reason))?;
         }
-        let replaces = self.find_seat(&id, &member, request.instance_id.as_deref())?;
+        let replaces = self.find_replaced(&id, &member, request.instance_id.as_deref())?;
         self.consumer_group(&id).check_room_for(&id, replaces.as_ref(), &member, &profile)?;
         let (reported, access) = (Some(Assignment::new()), Some(caller.access.clone()));
         let arrival =
@@ -128,7 +128,12 @@ impl GroupCoordinator {
     }
 
     /// Gives the static member whose place the joining one takes, if there is one.
-    fn find_seat(&self, id: &Name, member: &Name, instance: Option<&str>) -> Outcome<Option<Name>> {
+    fn find_replaced(
+        &self,
+        id: &Name,
+        member: &Name,
+        instance: Option<&str>,
+    ) -> Outcome<Option<Name>> {
         let group = self.consumer_group(id);
         let Some(holder) = instance.and_then(|instance| group.holder_of(instance)) else {
             if group.member(member).is_none() {

@@ -151,7 +151,8 @@ impl GroupCoordinator {
     }
 
     pub(in crate::groups) fn renew_session(&self, id: &Name, member: Member, step: &mut Step) {
-        let own = member.profile.classic.as_ref().map(|guest| guest.session_timeout_ms);
+        let own =
+            member.profile.classic.as_ref().map(|classic_member| classic_member.session_timeout_ms);
         let timeout_ms = own.unwrap_or(self.settings.consumer_session_timeout_ms);
         step.schedule(Timer::session(id, member.id), delay(timeout_ms));
     }
@@ -176,7 +177,7 @@ impl GroupCoordinator {
         }
         step.cancel(Timer::session(id, member));
         step.cancel(Timer::rebalance(id, member));
-        self.summoned.remove(&(id.clone(), member.clone()));
+        self.told_to_rejoin.remove(&(id.clone(), member.clone()));
         self.forget_subscriber(id, member);
     }
 

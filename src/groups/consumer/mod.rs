@@ -16,5 +16,5 @@ pub use assignor::Assignor;
 pub use group::{ConsumerGroup, Member};
 pub use membership::Arrival;
 pub use progress::Stage;
-pub use records::{Assignment, Guest, Profile, by_topic, key_bytes};
+pub use records::{Assignment, ClassicMetadata, Profile, by_topic, key_bytes};
 pub use subscribers::Subscribers;

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use super::progress::{Held, Progress, Stage};
+use crate::coordinator::UnreadableRecord;
+use crate::coordinator::fields::{Reader, Writer};
 use crate::groups::classic::Protocol;
 use crate::groups::key::open_value;
 use crate::groups::name::Name;
 use crate::ids::{PartitionId, TopicId};
-use crate::journal::UnreadableRecord;
-use crate::journal::fields::{Reader, Writer};
 
 const VERSION: i16 = 0;
 
@@ -76,12 +76,12 @@ pub struct Profile {
     pub pattern: Option<Name>,
     pub rebalance_timeout_ms: i32,
     pub assignor: Option<Name>,
-    pub classic: Option<Guest>,
+    pub classic: Option<ClassicMetadata>,
 }
 
 /// Of a member that speaks the classic protocol.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Guest {
+pub struct ClassicMetadata {
     pub session_timeout_ms: i32,
     pub protocols: Vec<Protocol>,
 }
@@ -89,7 +89,7 @@ pub struct Guest {
 impl Profile {
     /// What the member's own choices add to its record.
     pub fn subscription_bytes(&self) -> usize {
-        let protocols = self.classic.iter().flat_map(|guest| &guest.protocols);
+        let protocols = self.classic.iter().flat_map(|classic_member| &classic_member.protocols);
         let names = self.topics.iter().chain(&self.pattern);
         names.map(|name| name.len() + 1).sum::<usize>()
             + protocols.map(|it| it.name.len() + it.metadata.len()).sum::<usize>()
@@ -118,7 +118,7 @@ impl Value for Profile {
             pattern: Name::read_nullable(reader)?.filter(|pattern| !pattern.is_empty()),
             rebalance_timeout_ms: reader.i32()?,
             assignor: Name::read_nullable(reader)?,
-            classic: reader.first_tag(Guest::read)?.flatten(),
+            classic: reader.first_tag(ClassicMetadata::read)?.flatten(),
         })
     }
 
@@ -129,13 +129,13 @@ impl Value for Profile {
         writer.string(self.pattern.as_deref().unwrap_or_default());
         writer.i32(self.rebalance_timeout_ms).nullable_string(self.assignor.as_deref());
         match &self.classic {
-            Some(guest) => writer.tags(1).tag(0, |field| guest.write(field)),
+            Some(classic_member) => writer.tags(1).tag(0, |field| classic_member.write(field)),
             None => writer.end(),
         };
     }
 }
 
-impl Guest {
+impl ClassicMetadata {
     /// A structure that may be null starts with a byte that says whether it is there.
     const PRESENT: i8 = 1;
 

@@ -4,14 +4,14 @@ use kafka_protocol::ResponseError;
 
 use super::embedded::{CONSUMER_PROTOCOL, Subscription, read_assignment, write_assignment};
 use crate::groups::classic::{self, ClassicGroup, Snapshot};
-use crate::groups::consumer::{Assignment, Guest, Profile, key_bytes};
+use crate::groups::consumer::{Assignment, ClassicMetadata, Profile, key_bytes};
 use crate::groups::coordinator::{GroupCoordinator, Step};
 use crate::groups::key::Subject;
 use crate::groups::name::Name;
 use crate::groups::settings::MAX_BATCH_BYTES;
 
 /// The profile of a classic member in a consumer group, and its subscription as it sent it.
-pub fn guest_profile(member: classic::Member) -> Option<(Profile, Subscription)> {
+pub fn classic_member_profile(member: classic::Member) -> Option<(Profile, Subscription)> {
     let subscription = Subscription::read(&member.protocols.first()?.metadata).ok()?;
     let classic::Member { session_timeout_ms, protocols, .. } = member;
     let profile = Profile {
@@ -23,7 +23,7 @@ pub fn guest_profile(member: classic::Member) -> Option<(Profile, Subscription)>
         pattern: None,
         rebalance_timeout_ms: member.rebalance_timeout_ms,
         assignor: None,
-        classic: Some(Guest { session_timeout_ms, protocols }),
+        classic: Some(ClassicMetadata { session_timeout_ms, protocols }),
     };
     Some((profile, subscription))
 }
@@ -75,22 +75,22 @@ impl GroupCoordinator {
     fn convert_members(&self, snapshot: Snapshot) -> Option<Vec<(Name, Profile, Assignment)>> {
         let convert = |(id, member): (Name, classic::Member)| {
             let assignment = read_assignment(&member.assignment, &self.image)?;
-            Some((id, guest_profile(member)?.0, assignment))
+            Some((id, classic_member_profile(member)?.0, assignment))
         };
         snapshot.members.into_iter().map(convert).collect()
     }
 
-    /// Once only guests are left, they go back to assigning partitions themselves.
+    /// Once only classic members are left, they go back to assigning partitions themselves.
     pub(in crate::groups) fn downgrade_if_due(&mut self, id: &Name, step: &mut Step) {
         let group = self.consumer_group(id);
         let fits = (1..=self.settings.classic_max_size).contains(&group.size());
-        if !self.settings.downgrade || !fits || !group.has_only_guests() {
+        if !self.settings.downgrade || !fits || !group.has_only_classic_members() {
             return;
         }
         let members = group.members().filter_map(|member| {
             let Profile { instance, client_id, client_host, rebalance_timeout_ms, classic, .. } =
                 member.profile.clone();
-            let Guest { session_timeout_ms, protocols } = classic?;
+            let ClassicMetadata { session_timeout_ms, protocols } = classic?;
             let converted = classic::Member {
                 instance,
                 client_id,
@@ -109,7 +109,7 @@ impl GroupCoordinator {
             protocol_type: Name::trusted(CONSUMER_PROTOCOL),
             // Members that are in step then rejoin in good order, and can commit until they do.
             generation: group.target_epoch(),
-            protocol: protocols.find(|name| group.all_guests_support(name)).cloned(),
+            protocol: protocols.find(|name| group.all_classic_members_support(name)).cloned(),
             leader: Some(leader.clone()),
             taken_at_ms: step.now_ms,
             members,

@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
+use crate::coordinator::UnreadableRecord;
+use crate::coordinator::fields::{Reader, Writer, unreadable};
 use crate::groups::consumer::{Assignment, by_topic};
 use crate::groups::name::Name;
 use crate::ids::PartitionId;
-use crate::journal::UnreadableRecord;
-use crate::journal::fields::{Reader, Writer, unreadable};
 use crate::metadata::Image;
 
 pub const CONSUMER_PROTOCOL: &str = "consumer";

@@ -16,13 +16,13 @@ use kafka_protocol::messages::{
 };
 
 use super::record::Committed;
+use crate::coordinator::fields::MAX_STRING_BYTES;
 use crate::groups::answer::{Outcome, code_of};
 use crate::groups::classic::{Claim, ClassicGroup};
 use crate::groups::coordinator::{GroupCoordinator, Step};
 use crate::groups::key::Subject;
 use crate::groups::settings::MAX_BATCH_BYTES;
 use crate::ids::{PartitionId, ProducerEpoch, ProducerId};
-use crate::journal::fields::MAX_STRING_BYTES;
 
 /// The first version that members of the consumer protocol may use.
 const MEMBER_EPOCH_VERSION: i16 = 9;

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
+use crate::coordinator::UnreadableRecord;
+use crate::coordinator::fields::Writer;
 use crate::groups::key::open_value;
 use crate::ids::{Offset, TopicId};
-use crate::journal::UnreadableRecord;
-use crate::journal::fields::Writer;
 
 const VERSION: i16 = 4;
 const TOPIC_TAG: usize = 0;

@@ -10,12 +10,12 @@ use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::rig::{self, GROUP, Rig, outcome};
+use crate::coordinator::Ticket;
 use crate::groups::Outcome;
 use crate::groups::consumer::{Assignment, by_topic};
 use crate::groups::mixed::{Subscription, read_assignment, write_assignment};
 use crate::groups::name::wire;
 use crate::ids::{PartitionId, TopicId};
-use crate::journal::Ticket;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Style {

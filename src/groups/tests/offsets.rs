@@ -4,8 +4,8 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::UnstableOffsetCommit;
 
 use super::rig::*;
+use crate::coordinator::{Coordinator, Entry, Record};
 use crate::ids::Offset;
-use crate::journal::{Coordinator, Entry, Record};
 
 #[test]
 fn offsets_without_members_expire_one_by_one_and_take_the_group_along() {

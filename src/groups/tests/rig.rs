@@ -24,11 +24,11 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use crate::config::Config;
+use crate::coordinator::fields::Writer;
+use crate::coordinator::{Coordinator, Entry, Ticket};
 use crate::groups::name::wire;
 use crate::groups::{Answer, Caller, GroupCoordinator, Outcome, Settings, Step, Timer};
 use crate::ids::{ClusterId, Offset, ProducerId, TopicId};
-use crate::journal::fields::Writer;
-use crate::journal::{Coordinator, Entry, Ticket};
 use crate::metadata::{Image, PartitionState, Topic};
 use crate::security::Access;
 

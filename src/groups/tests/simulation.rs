@@ -7,10 +7,10 @@ use fastrand::Rng;
 
 use super::actor::{Actor, Outdated, Style};
 use super::rig::{REBALANCE_MS, Rig, SESSION_MS};
+use crate::coordinator::Entry;
 use crate::groups::consumer::Assignment;
 use crate::groups::name::wire;
 use crate::ids::PartitionId;
-use crate::journal::Entry;
 
 const SEEDS: u64 = 25;
 const STEPS: usize = 600;

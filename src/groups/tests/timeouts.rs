@@ -124,16 +124,16 @@ fn a_consumer_that_does_not_let_go_is_dropped_also_by_the_next_coordinator() {
 }
 
 #[test]
-fn a_guest_that_does_not_rejoin_is_dropped() {
+fn a_classic_member_that_does_not_rejoin_is_dropped() {
     let mut rig = Rig::new(|_| {});
-    let guest = rig.settle(&newcomer());
+    let classic_member = rig.settle(&newcomer());
     let epoch = rig.consumer_heartbeat(&consumer_join("modern", &["a"])).member_epoch;
     for _ in 0..REBALANCE_MS / 1000 {
-        assert_eq!(rig.heartbeat(&guest), Err(RebalanceInProgress));
+        assert_eq!(rig.heartbeat(&classic_member), Err(RebalanceInProgress));
         rig.consumer_heartbeat(&consumer_beat("modern", epoch));
         rig.advance(1000);
     }
-    assert_eq!(rig.heartbeat(&guest), Err(UnknownMemberId));
+    assert_eq!(rig.heartbeat(&classic_member), Err(UnknownMemberId));
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl Session {
     pub async fn check_exposure(&self, cluster: ClusterId) -> Result<(), StoreError> {
         let mut exposed = Image::empty(cluster);
         if !self.is_secured {
-            self.load_tenancy(&mut exposed).await?;
+            self.load_security(&mut exposed).await?;
         }
         match exposed.acls.is_empty() && exposed.credentials.users().len() == 0 {
             true => Ok(()),

@@ -28,7 +28,7 @@ impl Session {
             image.next_producer_id = ProducerId(last).next();
         }
         self.load_brokers(&mut image).await?;
-        self.load_tenancy(&mut image).await?;
+        self.load_security(&mut image).await?;
         image.balancing = self.load_balancing().await?;
         let (mut topics, tombstones) = self.load_assignments().await?;
         self.load_states(&mut topics).await?;

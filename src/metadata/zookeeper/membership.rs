@@ -1,4 +1,4 @@
-//! The ephemeral nodes: each broker's own, and the controller's seat.
+//! The ephemeral nodes: each broker's own, and the controller's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,12 +15,12 @@ use crate::metadata::{Endpoint, StoreError};
 
 /// `/controller` and `/controller_epoch`, as of one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct ControllerNode {
     pub epoch: ControllerEpoch,
     /// The version of `/controller_epoch`, which every write of a controller checks.
     pub version: i32,
     /// `BrokerId::NONE` if the node holds something else than a broker's id.
-    pub holder: Option<BrokerId>,
+    pub elected: Option<BrokerId>,
 }
 
 /// What a broker says about itself in `/brokers/ids/N`.
@@ -67,47 +67,51 @@ struct OwnerFields {
 }
 
 #[derive(Deserialize)]
-struct SeatFields {
+struct ControllerFields {
     brokerid: BrokerId,
     link: Option<Endpoint>,
 }
 
 impl Session {
-    /// The seat, and where its holder listens.
-    pub async fn read_seat(&self) -> Result<(Seat, Option<Endpoint>), StoreError> {
-        let [epoch, holder] = self.read([nodes::CONTROLLER_EPOCH, nodes::CONTROLLER]).await?;
-        let fields = holder.map(|node| {
+    /// The node, and where the controller listens.
+    pub async fn read_controller(&self) -> Result<(ControllerNode, Option<Endpoint>), StoreError> {
+        let [epoch, elected] = self.read([nodes::CONTROLLER_EPOCH, nodes::CONTROLLER]).await?;
+        let fields = elected.map(|node| {
             serde_json::from_slice(&node.data)
-                .unwrap_or(SeatFields { brokerid: BrokerId::NONE, link: None })
+                .unwrap_or(ControllerFields { brokerid: BrokerId::NONE, link: None })
         });
-        let seat = Seat {
+        let controller = ControllerNode {
             epoch: ControllerEpoch(self.parse_number(nodes::CONTROLLER_EPOCH, epoch.as_ref())?),
             version: epoch.map_or(0, |node| node.stat.version),
-            holder: fields.as_ref().map(|fields| fields.brokerid),
+            elected: fields.as_ref().map(|fields| fields.brokerid),
         };
-        Ok((seat, fields.and_then(|fields| fields.link)))
+        Ok((controller, fields.and_then(|fields| fields.link)))
     }
 
-    /// Raises the epoch and takes the seat in one write. `None` if the seat has changed.
-    pub async fn take_seat(
+    /// Raises the epoch and creates the node in one write. `None` if the node has changed.
+    pub async fn become_controller(
         &self,
-        seat: Seat,
+        controller: ControllerNode,
         own: &BrokerNode,
     ) -> Result<Option<TreeStore>, StoreError> {
-        let epoch = seat.epoch.next();
-        let holder = json!({
+        let epoch = controller.epoch.next();
+        let elected = json!({
             "version": 1, "brokerid": own.id, "timestamp": nodes::timestamp(), "link": own.link,
         });
         let mut writer = self.client.new_multi_writer();
         let epoch_text = epoch.to_string();
-        writer.add_set_data(nodes::CONTROLLER_EPOCH, epoch_text.as_bytes(), Some(seat.version))?;
-        if seat.holder.is_some() {
+        writer.add_set_data(
+            nodes::CONTROLLER_EPOCH,
+            epoch_text.as_bytes(),
+            Some(controller.version),
+        )?;
+        if controller.elected.is_some() {
             writer.add_delete(nodes::CONTROLLER, None)?;
         }
         let options = self.ephemeral(nodes::CONTROLLER);
-        writer.add_create(nodes::CONTROLLER, &nodes::encode(&holder), &options)?;
+        writer.add_create(nodes::CONTROLLER, &nodes::encode(&elected), &options)?;
         let won = race(writer).await?;
-        Ok(won.then(|| TreeStore::new(self.clone(), epoch, seat.version.wrapping_add(1))))
+        Ok(won.then(|| TreeStore::new(self.clone(), epoch, controller.version.wrapping_add(1))))
     }
 
     pub async fn read_claim(&self, id: BrokerId) -> Result<ClaimState, StoreError> {

@@ -5,11 +5,11 @@ mod load;
 mod membership;
 mod nodes;
 mod orders;
+mod security;
 mod session;
-mod tenancy;
 mod write;
 
-pub use membership::{BrokerNode, ClaimState, NodeOwner, Seat};
+pub use membership::{BrokerNode, ClaimState, ControllerNode, NodeOwner};
 pub use orders::{AdminOrder, ConfigEntity, Instruction, PartitionOrder};
 pub use session::{Changed, Session, Subtree, Watch};
 pub use write::TreeStore;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::tenancy::acl_folders;
+use super::security::acl_folders;
 use crate::ids::{BrokerId, ControllerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
 use crate::metadata::{ClusterSecret, Loss, Overrides, PartitionState, Topic};
 

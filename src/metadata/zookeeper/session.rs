@@ -123,7 +123,7 @@ impl Session {
 
     pub async fn watch(&self, subtree: Subtree) -> Result<Watch, StoreError> {
         let path = match subtree {
-            Subtree::Seat => nodes::CONTROLLER,
+            Subtree::Controller => nodes::CONTROLLER,
             Subtree::Brokers => nodes::BROKER_IDS,
             Subtree::Admin => nodes::ADMIN,
             Subtree::Config => nodes::CONFIG,
@@ -228,9 +228,9 @@ impl Session {
                 }
             }
         };
-        let patience_ms = config.zookeeper_connection_timeout_ms;
-        let client = tokio::time::timeout(millis(patience_ms), connect)
-            .map_err(|_| format!("no answer within zookeeper.connection.timeout.ms={patience_ms}"))
+        let timeout_ms = config.zookeeper_connection_timeout_ms;
+        let client = tokio::time::timeout(millis(timeout_ms), connect)
+            .map_err(|_| format!("no answer within zookeeper.connection.timeout.ms={timeout_ms}"))
             .await
             .and_then(|outcome| outcome.map_err(|error| error.to_string()))
             .map_err(unreachable)?;
@@ -307,7 +307,7 @@ impl Session {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Subtree {
-    Seat,
+    Controller,
     Brokers,
     Admin,
     Config,

@@ -8,7 +8,7 @@ use tracing::warn;
 use zookeeper_client::{Error, MultiWriteError, MultiWriter};
 
 use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
-use super::tenancy::TenancyWrites;
+use super::security::SecurityWrites;
 use super::{ConfigEntity, Session};
 use crate::ids::{ControllerEpoch, PartitionId, TopicId};
 use crate::metadata::{
@@ -36,7 +36,7 @@ struct Plan {
     set: BTreeMap<String, Vec<u8>>,
     /// Nodes that may or may not exist; `None` deletes.
     put: BTreeMap<String, Option<Vec<u8>>>,
-    tenancy: TenancyWrites,
+    security: SecurityWrites,
 }
 
 impl TreeStore {
@@ -88,7 +88,7 @@ impl TreeStore {
             writer.add_create(path, data, &self.session.persistent(path))
         })?;
         plan.set.iter().try_for_each(|(path, data)| writer.add_set_data(path, data, None))?;
-        plan.tenancy.add_to(&self.session, &mut writer).await?;
+        plan.security.add_to(&self.session, &mut writer).await?;
         self.tombstones.borrow_mut().extend(deleted);
         commit(writer).await
     }
@@ -132,7 +132,7 @@ impl TreeStore {
                     plan.put(nodes::PRODUCER_IDS.into(), &block);
                 }
                 Change::Balancing(change) => plan.put_balancing(&mut pages, change),
-                Change::Tenancy(change) => plan.tenancy.plan(after, change),
+                Change::Security(change) => plan.security.plan(after, change),
                 Change::Timeline(_) => plan.put(nodes::HISTORY.into(), &after.history),
             }
         }
@@ -209,13 +209,13 @@ impl TreeStore {
         let client = &self.session.client;
         loop {
             client.sync(nodes::CONTROLLER_EPOCH).await?;
-            let (seat, _) = self.session.read_seat().await?;
-            if seat.epoch != self.epoch {
+            let (controller, _) = self.session.read_controller().await?;
+            if controller.epoch != self.epoch {
                 return Err(StoreError::Deposed);
             }
             let epoch = self.epoch.to_string();
             match client
-                .set_data(nodes::CONTROLLER_EPOCH, epoch.as_bytes(), Some(seat.version))
+                .set_data(nodes::CONTROLLER_EPOCH, epoch.as_bytes(), Some(controller.version))
                 .await
             {
                 Ok(stat) => {

@@ -4,10 +4,10 @@
 //! accounts when it begins, and again only when its name or the quotas change.
 
 mod account;
-mod ledger;
+mod manager;
 mod tenant;
 #[cfg(test)]
 mod tests;
 
-pub use ledger::Ledger;
+pub use manager::QuotaManager;
 pub use tenant::{Delay, Tenant};

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 
 use super::account::{Account, Waiter};
-use super::ledger::{Accounts, Ledger};
+use super::manager::{Accounts, QuotaManager};
 use crate::metadata::{QuotaKind, Quotas};
 use crate::metrics::WorkTime;
 
@@ -44,7 +44,7 @@ impl Tenant {
     /// Says whose request is served next.
     pub fn identify(
         &self,
-        ledger: &Ledger,
+        manager: &QuotaManager,
         quotas: &Arc<Quotas>,
         (user, client_id): (&str, &str),
         now_ms: impl FnOnce() -> u64,
@@ -57,7 +57,7 @@ impl Tenant {
         if is_current {
             return;
         }
-        let accounts = ledger.open(quotas, user, client_id, now_ms());
+        let accounts = manager.open(quotas, user, client_id, now_ms());
         let is_timed = accounts[QuotaKind::Request as usize].is_some();
         if self.worked.borrow().is_some() != is_timed {
             self.worked.replace(is_timed.then(WorkTime::default));

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use super::account::{Account, MAX_WAITERS, Window};
-use super::ledger::MAX_ACCOUNTS;
-use super::{Ledger, Tenant};
+use super::manager::MAX_ACCOUNTS;
+use super::{QuotaManager, Tenant};
 use crate::config::Config;
 use crate::metadata::QuotaKind::{Fetch, Produce, Request};
 use crate::metadata::{QuotaEntity, QuotaName, Quotas};
@@ -12,14 +12,14 @@ const LEVELS: [(&str, &str); 8] =
     [("u", "c"), ("u", "*"), ("u", ""), ("*", "c"), ("*", "*"), ("*", ""), ("", "c"), ("", "*")];
 
 struct Rig {
-    ledger: Ledger,
+    manager: QuotaManager,
     quotas: Arc<Quotas>,
     now_ms: u64,
 }
 
 impl Rig {
     fn new() -> Self {
-        Self { ledger: Ledger::new(&Config::default()), quotas: Arc::default(), now_ms: 0 }
+        Self { manager: QuotaManager::new(&Config::default()), quotas: Arc::default(), now_ms: 0 }
     }
 
     fn limit(&mut self, (user, client_id): (&str, &str), bytes_per_second: f64) {
@@ -34,7 +34,7 @@ impl Rig {
     }
 
     fn produce_on(&self, tenant: &Tenant, client: (&str, &str), bytes: usize) -> u64 {
-        tenant.identify(&self.ledger, &self.quotas, client, || self.now_ms);
+        tenant.identify(&self.manager, &self.quotas, client, || self.now_ms);
         tenant.charge(Some((Produce, bytes)), self.now_ms).map_or(0, |delay| delay.millis)
     }
 
@@ -93,7 +93,7 @@ fn connecting_anew_for_each_produce_gets_no_more_and_starves_nobody() {
     for now_ms in (0..1_000_000).step_by(10) {
         rig.now_ms = now_ms;
         let newcomer = Tenant::default();
-        newcomer.identify(&rig.ledger, &rig.quotas, ("u", "c"), || now_ms);
+        newcomer.identify(&rig.manager, &rig.quotas, ("u", "c"), || now_ms);
         if newcomer.admit_first_produce(1000, now_ms).is_ok() {
             rig.produce_on(&newcomer, ("u", "c"), 1000);
             totals[0] += 1000;
@@ -113,7 +113,7 @@ fn connecting_anew_for_each_produce_gets_no_more_and_starves_nobody() {
 fn only_so_many_new_connections_wait() {
     let (mut rig, tenant) = (Rig::new(), Tenant::default());
     rig.limit(("u", ""), 1000.0);
-    tenant.identify(&rig.ledger, &rig.quotas, ("u", "c"), || 0);
+    tenant.identify(&rig.manager, &rig.quotas, ("u", "c"), || 0);
     let mut waiters: Vec<_> = std::iter::from_fn(|| tenant.join_waiters()).collect();
     assert_eq!(waiters.len(), MAX_WAITERS);
     waiters.pop();
@@ -137,7 +137,7 @@ fn new_names_take_bounded_room_and_escape_nothing() {
 fn a_fetch_in_debt_needs_a_connection_that_has_waited() {
     let (mut rig, tenants) = (Rig::new(), [Tenant::default(), Tenant::default()]);
     rig.limit(("u", ""), 1000.0);
-    tenants.iter().for_each(|it| it.identify(&rig.ledger, &rig.quotas, ("u", "c"), || 0));
+    tenants.iter().for_each(|it| it.identify(&rig.manager, &rig.quotas, ("u", "c"), || 0));
     tenants[0].charge(Some((Fetch, 11_000)), 0);
     assert_eq!(tenants.each_ref().map(|it| it.fetch_allowance(0)), [Some(10_000), None]);
     assert_eq!(tenants[1].fetch_allowance(1000), Some(10_000));

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::link::Pulse;
+use crate::link::LoadSample;
 
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 170.0;
@@ -17,22 +17,22 @@ pub struct Line<'a> {
     /// The class that gives it its broker's colour.
     pub colour: String,
     /// With their ages in seconds, oldest first.
-    pub pulses: &'a [(f64, Pulse)],
+    pub samples: &'a [(f64, LoadSample)],
 }
 
 pub fn chart(
     title: &str,
     lines: &[Line],
-    read: fn(&Pulse) -> f64,
+    read: fn(&LoadSample) -> f64,
     label: fn(f64) -> String,
 ) -> Markup {
-    let pulses = || lines.iter().flat_map(|line| line.pulses);
-    let minutes = pulses().map(|(age, _)| age / 60.0).fold(1.0, f64::max);
-    let levels = levels(pulses().map(|(_, pulse)| read(pulse)).fold(0.0, f64::max));
+    let samples = || lines.iter().flat_map(|line| line.samples);
+    let minutes = samples().map(|(age, _)| age / 60.0).fold(1.0, f64::max);
+    let levels = levels(samples().map(|(_, sample)| read(sample)).fold(0.0, f64::max));
     let x = |age: f64| (RIGHT - (RIGHT - LEFT) * age / (60.0 * minutes)).round();
     let y = |value: f64| (BOTTOM - (BOTTOM - TOP) * value / levels[levels.len() - 1]).round();
-    let points = |stretch: &[(f64, Pulse)]| -> String {
-        stretch.iter().map(|(age, pulse)| format!("{},{} ", x(*age), y(read(pulse)))).collect()
+    let points = |stretch: &[(f64, LoadSample)]| -> String {
+        stretch.iter().map(|(age, sample)| format!("{},{} ", x(*age), y(read(sample)))).collect()
     };
     html! {
         figure {
@@ -48,7 +48,7 @@ pub fn chart(
                     }
                 }
                 @for line in lines {
-                    @for stretch in line.pulses.chunk_by(|a, b| a.0 - b.0 < GAP_SECONDS) {
+                    @for stretch in line.samples.chunk_by(|a, b| a.0 - b.0 < GAP_SECONDS) {
                         polyline class=(line.colour) points=(points(stretch)) {}
                     }
                 }

@@ -1,10 +1,10 @@
 //! `/metrics`, `/healthz`, `/readyz` and the status page, served on the control thread.
 
-mod census;
 mod chart;
+mod connections;
 mod page;
+mod partition_counts;
 mod scrape;
-mod visits;
 
 use std::future::ready;
 use std::net::TcpListener;
@@ -27,9 +27,9 @@ use uuid::Uuid;
 
 use self::page::Page;
 use self::scrape::Scrape;
+use super::connection_limits::ConnectionLimits;
 use super::listeners;
-use super::seats::Seats;
-use super::{ServeError, tally::Tally};
+use super::{ServeError, counters::ControlCounters};
 use crate::config::Config;
 use crate::link::Overview;
 use crate::metrics::{Exposition, ShardReport};
@@ -38,15 +38,15 @@ use crate::shard::{Lags, Services, View};
 
 /// The page gives the shards' rates over this time.
 const SHARD_SAMPLE: Duration = Duration::from_millis(500);
-const CONTROLLER_PATIENCE: Duration = Duration::from_secs(2);
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 /// However many people watch, the controller is asked no more often.
 const PAGE_LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Status {
     pub services: Arc<Services>,
-    pub tally: watch::Receiver<Tally>,
-    pub seats: Seats,
+    pub counters: watch::Receiver<ControlCounters>,
+    pub limits: ConnectionLimits,
     pub is_ready: Arc<AtomicBool>,
 }
 
@@ -81,7 +81,7 @@ pub fn start(socket: TcpListener, status: Status) -> std::io::Result<impl Future
         .route("/readyz", get(readiness))
         .fallback((StatusCode::NOT_FOUND, "the pages are /, /metrics, /healthz and /readyz\n"))
         .with_state(Site { status, scraping: Arc::default(), page: Arc::default() });
-    Ok(visits::serve(tokio::net::TcpListener::from_std(socket)?, routes))
+    Ok(connections::serve(tokio::net::TcpListener::from_std(socket)?, routes))
 }
 
 async fn readiness(State(site): State<Site>) -> impl IntoResponse {
@@ -145,8 +145,8 @@ impl Status {
             shards,
             view,
             lags,
-            tally: self.tally.borrow().clone(),
-            connections: self.seats.counts().collect(),
+            counters: self.counters.borrow().clone(),
+            connections: self.limits.counts().collect(),
             offline_directories: directories.iter().filter(|it| it.is_offline()).count(),
         }
     }
@@ -159,7 +159,7 @@ impl Status {
         };
         let ((shards, sampled), overview, view, lags) =
             tokio::join!(sample, self.overview(), self.view(), self.lags());
-        let (connections, is_ready) = (self.seats.counts().collect(), self.is_ready());
+        let (connections, is_ready) = (self.limits.counts().collect(), self.is_ready());
         Page { view, is_ready, overview, shards, sampled, connections, lags }
     }
 
@@ -178,8 +178,7 @@ impl Status {
 
     /// Before the broker has joined, nothing takes requests to the controller.
     async fn overview(&self) -> Option<Overview> {
-        let asking =
-            self.is_ready().then(|| self.services.control.overview(CONTROLLER_PATIENCE))?;
-        timeout(CONTROLLER_PATIENCE, asking).await.ok()?
+        let asking = self.is_ready().then(|| self.services.control.overview(CONTROLLER_TIMEOUT))?;
+        timeout(CONTROLLER_TIMEOUT, asking).await.ok()?
     }
 }

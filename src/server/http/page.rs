@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::census::Census;
 use super::chart::{Line, chart};
+use super::partition_counts::PartitionCounts;
 use super::shows_names;
 use crate::balancer::Bytes;
 use crate::balancer::status::Progress;
 use crate::ids::{BrokerId, PartitionId};
-use crate::link::{BrokerLoad, Overview, Pulse};
+use crate::link::{BrokerLoad, LoadSample, Overview};
 use crate::metadata::{Broker, PartitionState};
 use crate::metrics::ShardReport;
 use crate::shard::{Lags, View};
@@ -57,7 +57,7 @@ pub fn document(content: &Markup, nonce: &str) -> String {
 
 impl Page {
     pub fn render(&self) -> Markup {
-        let (census, nothing) = (Census::of(&self.view.image), Overview::default());
+        let (counts, nothing) = (PartitionCounts::of(&self.view.image), Overview::default());
         let overview = self.overview.as_ref().unwrap_or(&nothing);
         html! {
             main {
@@ -65,10 +65,10 @@ impl Page {
                 @if self.overview.is_none() {
                     p.notice { "No controller has answered, so the cluster's load is unknown." }
                 }
-                (self.tiles(&census, overview))
-                (self.brokers(&census, overview))
+                (self.tiles(&counts, overview))
+                (self.brokers(&counts, overview))
                 (traffic(overview))
-                div.pair { (self.hot(overview)) (self.moves(&census, overview)) }
+                div.pair { (self.hot(overview)) (self.moves(&counts, overview)) }
                 (self.shards())
                 (self.lags())
             }
@@ -88,24 +88,24 @@ impl Page {
         }
     }
 
-    fn tiles(&self, census: &Census, overview: &Overview) -> Markup {
-        let total = |read: fn(&Pulse) -> f64| {
+    fn tiles(&self, counts: &PartitionCounts, overview: &Overview) -> Markup {
+        let total = |read: fn(&LoadSample) -> f64| {
             let sum = overview.brokers.values().map(|load| read(&load.recent)).sum();
             if self.overview.is_some() { rate(sum) } else { "–".into() }
         };
-        let (active, known) = (census.active_brokers, self.view.image.brokers.len());
+        let (active, known) = (counts.active_brokers, self.view.image.brokers.len());
         let tiles = [
             ("Brokers up", format!("{active} of {known}"), active < known),
             ("Ingress", total(|it| it.ingress), false),
             ("Egress", total(|it| it.egress), false),
-            ("Partitions", count(census.partitions as f64), false),
+            ("Partitions", count(counts.partitions as f64), false),
             (
                 "Under-replicated",
-                count(census.under_replicated as f64),
-                census.under_replicated > 0,
+                count(counts.under_replicated as f64),
+                counts.under_replicated > 0,
             ),
-            ("Offline", count(census.offline as f64), census.offline > 0),
-            ("Moving", count(census.moving as f64), false),
+            ("Offline", count(counts.offline as f64), counts.offline > 0),
+            ("Moving", count(counts.moving as f64), false),
         ];
         html! {
             dl.tiles {
@@ -114,12 +114,12 @@ impl Page {
         }
     }
 
-    fn columns(&self, census: &Census, overview: &Overview) -> [Column; 5] {
+    fn columns(&self, counts: &PartitionCounts, overview: &Overview) -> [Column; 5] {
         let ids = || self.view.image.brokers.keys();
         let loads = |read: fn(&BrokerLoad) -> f64| {
             ids().map(|id| overview.brokers.get(id).map_or(0.0, read)).collect()
         };
-        let [leaders, replicas] = [&census.leaders, &census.replicas]
+        let [leaders, replicas] = [&counts.leaders, &counts.replicas]
             .map(|counts| ids().map(|id| counts.get(id).map_or(0.0, |&it| it as f64)).collect());
         let is_known = self.overview.is_some();
         let if_known = |write: fn(f64) -> String| if is_known { write } else { |_| "–".into() };
@@ -132,8 +132,8 @@ impl Page {
         ]
     }
 
-    fn brokers(&self, census: &Census, overview: &Overview) -> Markup {
-        let (image, columns) = (&self.view.image, self.columns(census, overview));
+    fn brokers(&self, counts: &PartitionCounts, overview: &Overview) -> Markup {
+        let (image, columns) = (&self.view.image, self.columns(counts, overview));
         let mosts =
             columns.each_ref().map(|(_, loads, _)| loads.iter().copied().fold(0.0, f64::max));
         let imbalance_of = |loads: &[f64]| {
@@ -206,7 +206,7 @@ impl Page {
         section("Hot partitions", &format!("over the last {} s", overview.hot_seconds), content)
     }
 
-    fn moves(&self, census: &Census, overview: &Overview) -> Markup {
+    fn moves(&self, counts: &PartitionCounts, overview: &Overview) -> Markup {
         let without = |state: &PartitionState, others: &[BrokerId]| {
             list(&Vec::from_iter(state.replicas.iter().copied().filter(|it| !others.contains(it))))
         };
@@ -231,9 +231,9 @@ impl Page {
                 (plan(progress))
                 @for stall in &progress.stalls { p.notice { "Stalled: " (self.name(stall)) } }
             }
-            @if census.moving == 0 { (none("No partition is moving.")) } @else { (scrolling(&table)) }
+            @if counts.moving == 0 { (none("No partition is moving.")) } @else { (scrolling(&table)) }
         };
-        section("Running moves", &shown(overview.moves.len(), census.moving), content)
+        section("Running moves", &shown(overview.moves.len(), counts.moving), content)
     }
 
     fn shards(&self) -> Markup {
@@ -292,7 +292,7 @@ impl Page {
 fn traffic(overview: &Overview) -> Markup {
     let charted = || overview.brokers.iter().filter(|(_, load)| !load.trend.is_empty());
     let lines: Vec<_> = charted()
-        .map(|(&id, load)| Line { colour: colour(overview, id), pulses: &load.trend })
+        .map(|(&id, load)| Line { colour: colour(overview, id), samples: &load.trend })
         .collect();
     let milliseconds = |us: f64| format!("{} ms", us / 1000.0);
     let content = html! {

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use super::census::Census;
+use super::partition_counts::PartitionCounts;
 use super::shows_names;
 use crate::metadata::QuotaKind;
 use crate::metrics::{Count, Exposition, Flow, Latencies, ShardCounters, ShardReport, Stage};
-use crate::server::tally::Tally;
+use crate::server::counters::ControlCounters;
 use crate::shard::{Lag, Lags, View};
 
 /// The busiest are shown.
@@ -19,7 +19,7 @@ pub struct Scrape {
     /// By shard.
     pub connections: Vec<usize>,
     pub view: View,
-    pub tally: Tally,
+    pub counters: ControlCounters,
     pub lags: Lags,
     pub offline_directories: usize,
 }
@@ -112,7 +112,7 @@ impl Scrape {
 
     fn topics(&self, page: &mut Exposition) {
         let named = |(id, traffic)| Some((&self.view.image.topics.get(id)?.name, traffic));
-        let mut topics: Vec<_> = self.tally.topics.iter().filter_map(named).collect();
+        let mut topics: Vec<_> = self.counters.topics.iter().filter_map(named).collect();
         topics.sort_unstable_by_key(|&(name, traffic)| (Reverse(traffic.total()), name));
         page.counter("topic_bytes_total", "Bytes of records appended and sent, by topic");
         let limit = if shows_names(&self.view.config) { MAX_TOPICS } else { 0 };
@@ -136,9 +136,9 @@ impl Scrape {
         page.gauge("under_min_isr_partitions", "Led with an ISR below min.insync.replicas");
         self.by_shard(page, |it| it.under_min_isr);
         page.counter("isr_expands_total", "Replicas that joined the ISR of a partition led here");
-        page.sample(&[], self.tally.isr_expands);
+        page.sample(&[], self.counters.isr_expands);
         page.counter("isr_shrinks_total", "Replicas that left the ISR of a partition led here");
-        page.sample(&[], self.tally.isr_shrinks);
+        page.sample(&[], self.counters.isr_shrinks);
         page.gauge("damaged_replicas", "Replicas with damage that no sound copy has replaced yet");
         self.by_shard(page, |it| it.damaged);
         page.gauge("offline_log_directories", "Log directories that have failed");
@@ -209,14 +209,14 @@ impl Scrape {
 
     fn cluster(&self, page: &mut Exposition) {
         let (image, me) = (&self.view.image, self.view.config.node_id);
-        let (census, version) = (Census::of(image), env!("CARGO_PKG_VERSION"));
+        let (counts, version) = (PartitionCounts::of(image), env!("CARGO_PKG_VERSION"));
         page.gauge("info", "Always 1, with the broker's identity in its labels");
         page.sample(&[("version", &version), ("cluster", &image.cluster_id), ("broker", &me)], 1);
         for (name, help, value) in [
             ("controller", "1 on the controller, else 0", usize::from(image.controller == me)),
-            ("active_brokers", "Brokers neither fenced nor stopping", census.active_brokers),
-            ("offline_partitions", "The cluster's partitions without a leader", census.offline),
-            ("moving_partitions", "The cluster's partitions being reassigned", census.moving),
+            ("active_brokers", "Brokers neither fenced nor stopping", counts.active_brokers),
+            ("offline_partitions", "The cluster's partitions without a leader", counts.offline),
+            ("moving_partitions", "The cluster's partitions being reassigned", counts.moving),
         ] {
             page.gauge(name, help).sample(&[], value);
         }

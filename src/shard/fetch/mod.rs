@@ -18,7 +18,7 @@ pub(super) use sessions::Sessions;
 
 use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 use crate::metrics::Flow;
-use crate::replication::{EpochEnd, Tariff};
+use crate::replication::{EpochEnd, RateLimit};
 use crate::security::Access;
 use crate::storage::{AbortedTransaction, Records};
 
@@ -110,6 +110,6 @@ pub struct Fetched {
     /// The reader may see more than `records`.
     pub(super) has_more: bool,
     /// The rate against which `records` count, and when more may be read at it.
-    pub(super) tariff: Option<Tariff>,
+    pub(super) rate_limit: Option<RateLimit>,
     pub(super) retry_ms: Option<u64>,
 }

@@ -12,7 +12,7 @@ use super::{Fetch, FetchAnswer, Fetched, Reader};
 use crate::config::ReplicaSelector;
 use crate::metadata::{Operation, ResourceType};
 use crate::runtime::{self, Piece};
-use crate::shard::{Holder, Partition, Shard, Timers};
+use crate::shard::{Partition, Requester, Shard, Timers};
 
 /// A reply keeps its files open, so it may have only one for this many that a shard may have.
 const FILES_PER_FILE_IN_REPLY: usize = 8;
@@ -20,13 +20,15 @@ const FILES_PER_FILE_IN_REPLY: usize = 8;
 impl Shard {
     pub async fn fetch(self: &Rc<Self>, fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
         let mailboxes = &self.services.mailboxes;
-        match fetch.session_shard(mailboxes.shards()).filter(|&home| home != self.index) {
-            Some(home) if fetch.is_incremental() => Box::pin(self.fetch_on(home, fetch)).await,
-            other_home => {
+        match fetch.session_shard(mailboxes.shards()).filter(|&location| location != self.index) {
+            Some(location) if fetch.is_incremental() => {
+                Box::pin(self.fetch_on(location, fetch)).await
+            }
+            other_location => {
                 // A full fetch ends the session that it names, and starts the next one here.
-                if let (Some(home), id) = (other_home, fetch.session_id) {
+                if let (Some(location), id) = (other_location, fetch.session_id) {
                     let (access, is_follower) = (fetch.access.clone(), fetch.reader.is_follower());
-                    mailboxes.post(home, move |shard| {
+                    mailboxes.post(location, move |shard| {
                         shard.sessions.borrow_mut().end(id, &access, is_follower)
                     });
                 }
@@ -38,11 +40,11 @@ impl Shard {
     /// The fetch on the other shard ends if this future is dropped.
     async fn fetch_on(
         self: &Rc<Self>,
-        home: usize,
+        location: usize,
         fetch: Fetch,
     ) -> Result<FetchAnswer, ResponseError> {
         let (_wanted, abandoned) = oneshot::channel::<()>();
-        let answer = self.call(home, |shard| {
+        let answer = self.call(location, |shard| {
             let answer = Rc::clone(shard).fetch_here(fetch);
             async move {
                 match select(pin!(answer), abandoned).await {
@@ -65,8 +67,8 @@ impl Shard {
         let now_ms = Timers::now_ms();
         let partitions = session.answer(fetch.max_bytes);
         for fetched in partitions.iter().filter_map(|answer| answer.outcome.as_ref().ok()) {
-            if let Some(tariff) = fetched.tariff {
-                self.services.leader_throttle.charge(now_ms, fetched.records.size, tariff);
+            if let Some(rate_limit) = fetched.rate_limit {
+                self.services.leader_throttle.charge(now_ms, fetched.records.size, rate_limit);
                 self.counters.leader_throttled_bytes.add(fetched.records.size);
             }
         }
@@ -97,7 +99,7 @@ impl Shard {
                 let held = session.bytes();
                 let (notice, view) =
                     (pin!(session.changed()), pin!(self.view_settled.until(new_view)));
-                let change = self.holdings.during(Holder::Client, held, select(notice, view));
+                let change = self.held_bytes.during(Requester::Client, held, select(notice, view));
                 match self.timers.before(wake_ms, change).await {
                     // Its memory is needed, and a fetch may always be answered early.
                     Some(None) => return,

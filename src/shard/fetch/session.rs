@@ -277,7 +277,7 @@ impl Slot {
         if *self.resolved.get_or_insert(id.topic) != id.topic {
             return Err(ResponseError::UnknownTopicOrPartition);
         }
-        topic.home(self.index).map(|_| id)
+        topic.location(self.index).map(|_| id)
     }
 
     fn tell(&mut self, outcome: Outcome, is_follower: bool) -> Option<PartitionAnswer> {

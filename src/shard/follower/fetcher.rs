@@ -1,4 +1,4 @@
-//! One connection's loop: fetch, store, and fetch again from what is now stable.
+//! One connection's loop: fetch, store, and fetch again from what is now readable.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +17,7 @@ use super::Source;
 use super::exchange::{Exchange, FETCH_VERSION};
 use crate::client::Connection;
 use crate::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
-use crate::replication::Tariff;
+use crate::replication::RateLimit;
 use crate::runtime::{self, Event};
 use crate::shard::partition::CopyError;
 use crate::shard::peers::PeerStream;
@@ -111,13 +111,13 @@ impl Fetcher {
             connected.ok_or(io::ErrorKind::TimedOut)??.with_reply_limit(i32::MAX as usize);
         let mut exchange = Exchange::default();
         while !self.is_finished.get() {
-            let tariff = self.wait_for_throttle().await;
+            let rate_limit = self.wait_for_throttle().await;
             let mut request = self.next_request(&mut exchange);
             if exchange.is_empty() {
                 self.until_outdated().await;
                 break;
             }
-            let transfer_bytes = tariff.map_or(usize::MAX, Tariff::transfer_bytes);
+            let transfer_bytes = rate_limit.map_or(usize::MAX, RateLimit::transfer_bytes);
             request.max_bytes =
                 request.max_bytes.min(transfer_bytes.try_into().unwrap_or(i32::MAX));
             let deadline_ms = Timers::deadline_in(timeout_ms + request.max_wait_ms as u64);
@@ -126,8 +126,8 @@ impl Fetcher {
             *backoff_ms = FIRST_BACKOFF_MS;
             exchange.on_reply(reply.session_id);
             let bytes = self.store(&exchange, reply).await;
-            if let Some(tariff) = tariff {
-                self.shard.services.follower_throttle.charge(Timers::now_ms(), bytes, tariff);
+            if let Some(rate_limit) = rate_limit {
+                self.shard.services.follower_throttle.charge(Timers::now_ms(), bytes, rate_limit);
                 self.shard.counters.follower_throttled_bytes.add(bytes);
             }
         }
@@ -135,7 +135,7 @@ impl Fetcher {
     }
 
     /// Returns the rate that applies to this lane.
-    async fn wait_for_throttle(&self) -> Option<Tariff> {
+    async fn wait_for_throttle(&self) -> Option<RateLimit> {
         const RECHECK_MS: u64 = 100;
         loop {
             let rate =
@@ -146,7 +146,7 @@ impl Fetcher {
                 Some(until_ms) => {
                     self.shard.timers.sleep_until(until_ms.min(now_ms + RECHECK_MS)).await
                 }
-                None => return Some(throttle.tariff(rate)),
+                None => return Some(throttle.rate_limit(rate)),
             }
         }
     }

@@ -184,7 +184,7 @@ impl Partition {
 
     pub(in crate::shard) fn receipt(&self, until: Offset, acks: Acks) -> Receipt {
         let (reached, waiters) = match acks {
-            Acks::Leader => (self.log.stable_end(), &self.stable_waiters),
+            Acks::Leader => (self.log.readable_end(), &self.write_waiters),
             Acks::All => (self.log.high_watermark(), &self.commit_waiters),
         };
         Receipt { until, outcome: (reached < until).then(|| waiters.add(until)) }

@@ -28,7 +28,7 @@ impl Partition {
     /// Where to fetch from, unless the log has something in flight.
     pub(in crate::shard) fn fetch_position(&self, max_bytes: usize) -> Option<Position> {
         let (_, leader_epoch) = self.following()?;
-        let offset = self.log.stable_end();
+        let offset = self.log.readable_end();
         (offset == self.log.assigned_end() && !self.is_rebuilding.get()).then(|| Position {
             offset,
             leader_epoch: Some(leader_epoch),
@@ -107,7 +107,7 @@ impl Partition {
         }
         self.log.raise_high_watermark(high_watermark);
         self.announce();
-        if self.log.stable_end() >= high_watermark
+        if self.log.readable_end() >= high_watermark
             && self.following().is_some_and(|(source, _)| source.lane != Lane::InSync)
         {
             self.caught_up_in.set(Some(epoch));

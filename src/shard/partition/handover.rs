@@ -14,7 +14,7 @@ pub struct MovingPartition {
     log: MovingLog,
     directory: usize,
     role: Role,
-    stable_waiters: Waiters,
+    write_waiters: Waiters,
     commit_waiters: Waiters,
     first_batches: FirstBatches,
     watchers: Watchers,
@@ -42,7 +42,7 @@ impl Partition {
             log: Rc::into_inner(partition.log).expect("it is not shared").depart(),
             directory: partition.directory.get(),
             role: partition.role.into_inner(),
-            stable_waiters: partition.stable_waiters,
+            write_waiters: partition.write_waiters,
             commit_waiters: partition.commit_waiters,
             first_batches: partition.first_batches,
             watchers: partition.watchers,
@@ -69,7 +69,7 @@ impl MovingPartition {
         let log = self.log.arrive(Rc::clone(&shard.storage));
         let partition = Partition::observing_its_log(Partition {
             role: self.role.into(),
-            stable_waiters: self.stable_waiters,
+            write_waiters: self.write_waiters,
             commit_waiters: self.commit_waiters,
             first_batches: self.first_batches,
             watchers: self.watchers,

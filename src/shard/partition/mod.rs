@@ -45,8 +45,8 @@ pub struct Partition {
     relocation: Relocation,
     healing: Healing,
     role: RefCell<Role>,
-    /// Appends that wait to be stable, and those that wait to be committed.
-    stable_waiters: Waiters,
+    /// Appends that wait to be readable, and those that wait to be committed.
+    write_waiters: Waiters,
     commit_waiters: Waiters,
     first_batches: FirstBatches,
     watchers: Watchers,
@@ -81,7 +81,7 @@ struct Bounds {
 
 impl Bounds {
     fn of(log: &Log) -> Self {
-        Self { start: log.start(), high_watermark: log.high_watermark(), end: log.stable_end() }
+        Self { start: log.start(), high_watermark: log.high_watermark(), end: log.readable_end() }
     }
 }
 
@@ -104,7 +104,7 @@ impl Partition {
             relocation: Relocation::default(),
             healing: Healing::default(),
             role: RefCell::new(Role::Idle),
-            stable_waiters: Waiters::default(),
+            write_waiters: Waiters::default(),
             commit_waiters: Waiters::default(),
             first_batches: FirstBatches::default(),
             watchers: Watchers::default(),
@@ -187,7 +187,7 @@ impl Partition {
     }
 
     fn on_log_change(self: &Rc<Self>) {
-        let end = self.log.stable_end();
+        let end = self.log.readable_end();
         if end != self.announced.get().end
             && let Role::Leader(leader) = &mut *self.role.borrow_mut()
         {
@@ -210,7 +210,7 @@ impl Partition {
         let bounds = Bounds::of(&self.log);
         let former = self.announced.replace(bounds);
         if bounds != former {
-            self.stable_waiters.release_up_to(bounds.end);
+            self.write_waiters.release_up_to(bounds.end);
             self.commit_waiters.release_up_to(bounds.high_watermark);
             self.first_batches.commit_up_to(bounds.high_watermark);
             let only_followers_care = Bounds { end: bounds.end, ..former } == bounds;
@@ -220,7 +220,7 @@ impl Partition {
     }
 
     fn fail_appends(&self, error: ResponseError) {
-        self.stable_waiters.fail_all(error);
+        self.write_waiters.fail_all(error);
         self.commit_waiters.fail_all(error);
         self.first_batches.refuse_all(self.id());
     }

@@ -38,7 +38,7 @@ impl Partition {
         let is_client = visibility != Visibility::Everything;
         let epoch = self.serving_epoch(leader_epoch, !is_client)?;
         let end = match visibility {
-            Visibility::Everything => self.log.stable_end(),
+            Visibility::Everything => self.log.readable_end(),
             Visibility::Committed => self.log.high_watermark(),
             Visibility::Stable => self.log.last_stable_offset(),
         };

@@ -34,7 +34,7 @@ impl Partition {
                 let Position { offset, log_start, .. } = position;
                 let fetch = FollowerFetch { broker, broker_epoch, offset, log_start };
                 self.on_follower_fetch(fetch, position.leader_epoch)?;
-                (self.log.stable_end(), self.throttle_rate(broker))
+                (self.log.readable_end(), self.throttle_rate(broker))
             }
             Reader::Consumer { read_committed, ref rack } => {
                 if let Some(replica) =
@@ -47,19 +47,19 @@ impl Partition {
             }
         };
         let throttle = &self.shard.services.leader_throttle;
-        let tariff = throttle_rate.map(|rate| throttle.tariff(rate));
-        let mut fetched = Fetched { tariff, ..self.bounds() };
+        let rate_limit = throttle_rate.map(|rate| throttle.rate_limit(rate));
+        let mut fetched = Fetched { rate_limit, ..self.bounds() };
         if matches!(reader, Reader::Follower { .. }) && self.is_damaged() {
             // Its oldest segments may be lost, and a follower must not delete its own to match.
             fetched.log_start = Offset(0);
         }
         fetched.has_more = position.offset < until;
-        fetched.retry_ms = tariff.and_then(|_| throttle.blocked_until_ms(Timers::now_ms()));
+        fetched.retry_ms = rate_limit.and_then(|_| throttle.blocked_until_ms(Timers::now_ms()));
         if !fetched.has_more || fetched.retry_ms.is_some() {
             return Ok(fetched);
         }
 
-        let max_bytes = tariff.map_or(max_bytes, |it| max_bytes.min(it.transfer_bytes()));
+        let max_bytes = rate_limit.map_or(max_bytes, |it| max_bytes.min(it.transfer_bytes()));
         // Not every client looks at checksums, so a log that is known to be damaged does it for them.
         let sound_until = match self.is_damaged() {
             true => Box::pin(self.verify(position.offset, max_bytes)).await?.min(until),

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Partition;
 use crate::runtime::{self, Event};
 use crate::shard::{DirectoryEvent, Timers};
-use crate::storage::{CopyProgress, FutureLog, MoveError, Takeover};
+use crate::storage::{CopyProgress, FutureLog, MoveError, Switchover};
 
 /// A step copies no more than this, so a move can be cancelled and shows its progress.
 const STEP_BYTES: usize = 8 << 20;
@@ -54,7 +54,7 @@ impl Partition {
 
     pub fn future_replica(&self) -> Option<FutureReplica> {
         let CopyProgress { size_bytes, end, .. } = self.relocation.progress.get();
-        let lag_records = (self.log.stable_end() - end.max(self.log.start())).max(0);
+        let lag_records = (self.log.readable_end() - end.max(self.log.start())).max(0);
         self.destination().map(|directory| FutureReplica { directory, size_bytes, lag_records })
     }
 
@@ -102,7 +102,7 @@ impl Partition {
                 continue;
             }
             match future.take_over(|| self.note_switch(to)).await? {
-                Some(takeover) => return self.complete(takeover, from).await,
+                Some(switchover) => return self.complete(switchover, from).await,
                 None => self.shard.timers.sleep(LONGEST_PAUSE_MS).await,
             }
         }
@@ -116,10 +116,11 @@ impl Partition {
             self.shard.timers.sleep_until(until_ms.min(now_ms + LONGEST_PAUSE_MS)).await;
             return Ok(false);
         }
-        let tariff = throttle.tariff(self.shard.view().config.log_dir_move_bytes_per_second as u64);
+        let rate_limit =
+            throttle.rate_limit(self.shard.view().config.log_dir_move_bytes_per_second as u64);
         let before = future.bytes_written();
-        let progress = future.copy(tariff.transfer_bytes().min(STEP_BYTES) as u64).await?;
-        throttle.charge(now_ms, (future.bytes_written() - before) as usize, tariff);
+        let progress = future.copy(rate_limit.transfer_bytes().min(STEP_BYTES) as u64).await?;
+        throttle.charge(now_ms, (future.bytes_written() - before) as usize, rate_limit);
         self.relocation.progress.set(progress);
         Ok(progress.is_caught_up)
     }
@@ -129,16 +130,16 @@ impl Partition {
         drop(self.shard.services.directory_events.send(DirectoryEvent::Moved { id, from, to }));
     }
 
-    async fn complete(&self, takeover: Takeover<'_>, from: usize) -> Result<(), MoveError> {
+    async fn complete(&self, switchover: Switchover<'_>, from: usize) -> Result<(), MoveError> {
         let stored = self.log.stored();
         info!(partition = %stored.name, to = ?stored.log_directory(), "moved to another log directory");
         if let Err(error) =
-            self.shard.delete_patiently(async || takeover.delete_original().await).await
+            self.shard.delete_patiently(async || switchover.delete_original().await).await
         {
             self.shard.report_failure(from, error);
             return Ok(());
         }
-        takeover.finish().await.map_err(MoveError::Copy)
+        switchover.finish().await.map_err(MoveError::Copy)
     }
 
     fn give_up(&self, to: usize, error: MoveError) {

@@ -88,7 +88,7 @@ impl Partition {
         } else {
             let ends = LogEnds {
                 high_watermark: self.log.high_watermark(),
-                stable: self.log.stable_end(),
+                readable: self.log.readable_end(),
                 assigned: self.log.assigned_end(),
             };
             let me = view.config.node_id;

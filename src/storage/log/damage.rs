@@ -16,7 +16,7 @@ use crate::storage::{Disk, Epochs, StorageError, StoredLog, damage_note};
 type Replaced = (Recovered, Option<Entry>);
 
 /// The batches of one segment that are to be checked.
-struct Stretch {
+struct BatchRange {
     base: Offset,
     position: u64,
     written: u64,
@@ -67,13 +67,13 @@ impl Log {
     pub async fn verify(&self, from: Offset, max_bytes: usize) -> Result<Offset, StorageError> {
         let (sound_until, outcome) = self
             .consistently(async || {
-                let Some(stretch) = self.stretch_from(from, max_bytes).await? else {
-                    return Ok((self.stable_end(), Ok(())));
+                let Some(range) = self.range_from(from, max_bytes).await? else {
+                    return Ok((self.readable_end(), Ok(())));
                 };
                 let path = self.stored().path;
                 let check = move |_: &_| {
                     let mut sound_until = from;
-                    let outcome = stretch.check(&path, &mut sound_until);
+                    let outcome = range.check(&path, &mut sound_until);
                     (sound_until, outcome)
                 };
                 Ok(self.storage.disk.run(check).await)
@@ -84,19 +84,19 @@ impl Log {
         if sound_until == from { Err(error) } else { Ok(sound_until) }
     }
 
-    async fn stretch_from(
+    async fn range_from(
         &self,
         from: Offset,
         max_bytes: usize,
-    ) -> Result<Option<Stretch>, StorageError> {
+    ) -> Result<Option<BatchRange>, StorageError> {
         let mut next = from;
-        while next < self.stable_end()
+        while next < self.readable_end()
             && let Some(segment) = self.reader_from(next).await?
         {
             if let Some((position, _)) = segment.find_offset(next).await? {
                 let (base, written, until) = (segment.summary.base, segment.written, segment.until);
                 let epochs = self.epochs().clone();
-                return Ok(Some(Stretch {
+                return Ok(Some(BatchRange {
                     base,
                     position,
                     written,
@@ -133,7 +133,7 @@ impl Log {
     ) -> Result<(), StorageError> {
         let Some(damage) = self.damage() else { return self.state.borrow().check() };
         self.fail(damage);
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         self.idle().await;
         self.state.borrow().check_unless_damage()?;
         self.begin_rearranging();
@@ -172,7 +172,7 @@ impl State {
     }
 }
 
-impl Stretch {
+impl BatchRange {
     /// No checksum covers a batch's first offset or its epoch. So the epoch is looked up, and a
     /// batch after a gap, which compaction may have left, is sound only once the next fits it.
     fn check(&self, directory: &Path, sound_until: &mut Offset) -> Result<(), StorageError> {

@@ -242,7 +242,7 @@ impl<'a> FutureLog<'a> {
     }
 
     /// Copies the checkpoints, and the indexes that only they can change. The caller holds the
-    /// upkeep lock from here until the copy has taken over.
+    /// maintenance lock from here until the copy has taken over.
     pub(super) async fn copy_checkpoints(&mut self) -> Result<(), MoveError> {
         for original in self.originals()?.iter().filter(|original| original.index.is_none()) {
             self.copy_indexes(original.base).await?;
@@ -277,10 +277,10 @@ impl<'a> FutureLog<'a> {
         self.log.disk().run(copy).await
     }
 
-    /// Makes the copy durable up to what is written now. The caller holds the upkeep lock.
+    /// Makes the copy durable up to what is written now. The caller holds the maintenance lock.
     pub(super) async fn catch_up(&mut self) -> Result<(), MoveError> {
         let progress = self.copy(u64::MAX).await?;
-        assert!(progress.is_caught_up, "no segment goes away under the upkeep lock");
+        assert!(progress.is_caught_up, "no segment goes away under the maintenance lock");
         self.sync().await.map_err(MoveError::Copy)
     }
 

@@ -15,8 +15,8 @@ pub struct MovingLog {
 
 impl Log {
     /// Waits for the checkpoint or deletion that is under way, if any.
-    pub async fn upkeep_ended(&self) {
-        drop(self.upkeep.lock().await);
+    pub async fn maintenance_ended(&self) {
+        drop(self.maintenance.lock().await);
     }
 
     /// Every task of a log shares it, so one that is owned has nothing in flight.

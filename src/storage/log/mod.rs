@@ -1,20 +1,20 @@
 //! One partition's log, used by the shard that owns it.
 //!
 //! A log has three ends. Offsets are *assigned* at once, *written* to the page cache by one task,
-//! and *synced* by another. Readers and acknowledgements see only the *stable* end: the written
+//! and *synced* by another. Readers and acknowledgements see only the *readable* end: the written
 //! one, held back at any batch that `flush.messages` wants synced first.
 
 mod damage;
 mod future;
 mod handover;
+mod maintenance;
 mod manifest;
 mod read;
 mod replace;
 mod retention;
 mod search;
+mod switchover;
 mod sync;
-mod takeover;
-mod upkeep;
 mod write;
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
@@ -30,7 +30,7 @@ pub use read::Records;
 pub(super) use replace::Replacement;
 pub use retention::Retention;
 pub use search::TimestampedOffset;
-pub use takeover::Takeover;
+pub use switchover::Switchover;
 
 use self::write::Write;
 use super::contents::Contents;
@@ -66,7 +66,7 @@ impl Default for LogSettings {
 }
 
 pub struct Log {
-    /// Its path changes only under the upkeep lock.
+    /// Its path changes only under the maintenance lock.
     stored: RefCell<StoredLog>,
     storage: Rc<ShardStorage>,
     state: RefCell<State>,
@@ -76,12 +76,12 @@ pub struct Log {
     scrubbed: Cell<Scrubbed>,
     /// It is replaced, not emptied, because the shard still counts its batches.
     tail: RefCell<LogTail>,
-    /// Signals progress of the writer, the syncer and upkeep to the log's own tasks.
+    /// Signals progress of the writer, the syncer and maintenance to the log's own tasks.
     changed: Event,
-    /// Told when the start or the stable end moves, or the log fails.
+    /// Told when the start or the readable end moves, or the log fails.
     observer: OnceCell<Box<dyn Fn()>>,
     /// Lets one checkpoint, truncation or deletion run at a time.
-    upkeep: Mutex<()>,
+    maintenance: Mutex<()>,
 }
 
 struct State {
@@ -93,10 +93,10 @@ struct State {
     committed_before: Offset,
     written: Offset,
     synced: Offset,
-    stable: Offset,
-    /// An earlier run may have acknowledged all before this, although it is not stable yet.
+    readable: Offset,
+    /// An earlier run may have acknowledged all before this, although it is not readable yet.
     recovered_end: Offset,
-    /// The offset ranges of batches that are not stable until they are synced.
+    /// The offset ranges of batches that are not readable until they are synced.
     barriers: VecDeque<(Offset, Offset)>,
     /// Where the last barrier or sync ended, from which `flush.messages` counts.
     flush_counted_from: Offset,
@@ -145,7 +145,7 @@ impl State {
             committed_before: high_watermark,
             written: contents.end,
             synced: checkpointed,
-            stable: checkpointed,
+            readable: checkpointed,
             recovered_end: contents.end,
             barriers: VecDeque::new(),
             flush_counted_from: checkpointed,
@@ -183,7 +183,7 @@ impl State {
 impl Log {
     /// Opens an existing log, and says whether it has lost something that was written. One that
     /// is too damaged to be used has that as its [`Log::failure`], and its files stay as they are.
-    /// What follows its checkpoint is not stable until [`Log::configure`] is called.
+    /// What follows its checkpoint is not readable until [`Log::configure`] is called.
     pub async fn open(
         storage: Rc<ShardStorage>,
         stored: StoredLog,
@@ -236,7 +236,7 @@ impl Log {
             tail: RefCell::default(),
             changed: Event::default(),
             observer: OnceCell::new(),
-            upkeep: Mutex::new(()),
+            maintenance: Mutex::new(()),
         })
     }
 
@@ -250,8 +250,8 @@ impl Log {
         drop(state);
         self.update_entry();
         // After `kill -9` the recovered tail is in the page cache only.
-        let stable = self.stable_end();
-        self.sync_if_due(stable);
+        let readable = self.readable_end();
+        self.sync_if_due(readable);
         self.progress();
     }
 
@@ -272,18 +272,18 @@ impl Log {
         self.state.borrow().contents.end
     }
 
-    pub fn stable_end(&self) -> Offset {
-        self.state.borrow().stable
+    pub fn readable_end(&self) -> Offset {
+        self.state.borrow().readable
     }
 
     pub fn high_watermark(&self) -> Offset {
         self.state.borrow().high_watermark
     }
 
-    /// Returns whether it moved. It never passes the stable end, and only truncation lowers it.
+    /// Returns whether it moved. It never passes the readable end, and only truncation lowers it.
     pub fn raise_high_watermark(&self, offset: Offset) -> bool {
         let mut state = self.state.borrow_mut();
-        let raised = offset.min(state.stable);
+        let raised = offset.min(state.readable);
         let moved = raised > state.high_watermark;
         if moved {
             state.high_watermark = raised;
@@ -319,12 +319,12 @@ impl Log {
         self.state.borrow().contents.segments.iter().map(|segment| segment.written).sum()
     }
 
-    /// Why appends are refused. Reads go on, up to the stable end.
+    /// Why appends are refused. Reads go on, up to the readable end.
     pub fn failure(&self) -> Option<StorageError> {
         self.state.borrow().failure.clone()
     }
 
-    /// Refuses appends from now on, and fails those that are not stable yet.
+    /// Refuses appends from now on, and fails those that are not readable yet.
     pub fn fail(&self, error: StorageError) {
         let mut state = self.state.borrow_mut();
         state.queue.clear();
@@ -340,9 +340,9 @@ impl Log {
         self.progress();
     }
 
-    /// Waits until everything that was appended is stable.
+    /// Waits until everything that was appended is readable.
     pub async fn settled(&self) -> Result<(), StorageError> {
-        self.wait_for(|state| state.directory_exists && state.stable == state.contents.end).await
+        self.wait_for(|state| state.directory_exists && state.readable == state.contents.end).await
     }
 
     async fn wait_for(&self, condition: impl Fn(&State) -> bool) -> Result<(), StorageError> {
@@ -359,7 +359,7 @@ impl Log {
         let synced = state.synced;
         while state.barriers.pop_front_if(|(_, until)| *until <= synced).is_some() {}
         let held_at = state.barriers.front().map_or(state.written, |&(from, _)| from);
-        state.stable = state.stable.max(state.written.min(held_at));
+        state.readable = state.readable.max(state.written.min(held_at));
         drop(state);
         self.changed.notify();
         if let Some(observer) = self.observer.get() {

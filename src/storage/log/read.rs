@@ -61,7 +61,7 @@ pub(super) struct SegmentReader<'a> {
 }
 
 impl Log {
-    /// Reads from the batch that holds `offsets.start`, up to `offsets.end` or the stable end.
+    /// Reads from the batch that holds `offsets.start`, up to `offsets.end` or the readable end.
     /// With `at_least_one`, the first batch is returned even if it is above `max_bytes`.
     pub async fn read(
         &self,
@@ -72,7 +72,7 @@ impl Log {
     ) -> Result<Records, StorageError> {
         let from = offsets.start;
         self.consistently(async || {
-            let until = offsets.end.min(self.stable_end());
+            let until = offsets.end.min(self.readable_end());
             let limit = Limit { until, bytes: max_bytes, first_batch_is_exempt: at_least_one };
             if from >= until {
                 return Ok(Records { until: from, ..Records::default() });

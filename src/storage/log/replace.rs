@@ -98,7 +98,7 @@ impl Log {
         self: &Rc<Self>,
         replacement: Replacement,
     ) -> Result<bool, StorageError> {
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         if !self.has_all(&replacement.sources) || self.failure().is_some() {
             return Ok(false);
         }

@@ -28,7 +28,7 @@ impl Log {
 
     /// Raises the start, at most to the high watermark, and returns once that is durable.
     pub async fn delete_before(self: &Rc<Self>, start: Offset) -> Result<(), StorageError> {
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         // Only a log that agrees with its files can store a checkpoint.
         if_there_is_room(self.roll_back().await)?;
         let passed = self.state.borrow_mut().raise_start(start)?;

@@ -18,7 +18,7 @@ impl Log {
         self.start_syncer();
     }
 
-    /// If `flush.messages` is reached, what follows `from` is not stable until it is synced.
+    /// If `flush.messages` is reached, what follows `from` is not readable until it is synced.
     pub(super) fn sync_if_due(self: &Rc<Self>, from: Offset) {
         let mut state = self.state.borrow_mut();
         let end = state.contents.end;

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 
 use super::{Call, Caller, IDS};
+use crate::coordinator::{Coordinator, Entry, Record, Step, Ticket};
 use crate::ids::{LeaderEpoch, Offset, ProducerId};
-use crate::journal::{Coordinator, Entry, Record, Step, Ticket};
 use crate::transactions::{
     Addition, Ending, Initialization, Markers, Producer, Refusal, Reply, Settings, Timer,
     Transaction, TransactionCoordinator,
@@ -18,7 +18,7 @@ pub const ID_EXPIRATION_MS: i64 = 5000;
 const SETTINGS: Settings = Settings {
     max_timeout_ms: TIMEOUT_MS,
     id_expiration_ms: ID_EXPIRATION_MS,
-    patience_ms: 30,
+    marker_wait_ms: 30,
     max_id_bytes: 1000,
 };
 

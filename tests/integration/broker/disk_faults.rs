@@ -87,7 +87,7 @@ impl FaultyBroker {
 }
 
 #[test]
-fn neither_a_batch_nor_its_resend_is_acknowledged_or_readable_before_it_is_stable() {
+fn neither_a_batch_nor_its_resend_is_acknowledged_or_readable_before_it_is_synced() {
     let broker = FaultyBroker::start();
     for (settings, operation) in
         [(&[][..], Operation::Write), (&["flush.messages=1"], Operation::Sync)]

@@ -9,9 +9,9 @@ mod full_disk;
 mod hogs;
 mod limits;
 mod losses;
+mod maintenance;
 mod stalls;
 mod start_up;
-mod upkeep;
 
 use kafka_protocol::messages::ProduceResponse;
 

@@ -1,4 +1,4 @@
-//! The controller's seat and the brokers' nodes, through deaths, restarts and ZooKeeper outages.
+//! The controller's node and the brokers' nodes, through deaths, restarts and ZooKeeper outages.
 
 use kafka_protocol::ResponseError::RequestTimedOut;
 use kafka_protocol::error::ParseResponseErrorCode;

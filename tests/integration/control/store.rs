@@ -8,8 +8,8 @@ use kring::metadata::zookeeper::{BrokerNode, Session, TreeStore};
 use kring::metadata::{
     AclEntry, BalancingChange, Batch, Broker, Change, Endpoint, Image, Operation, Origin,
     Overrides, PartitionState, PatternType, Permission, QuotaEntity, QuotaKind, QuotaName,
-    Resource, ResourcePattern, ResourceType, Round, Run, ScramCredential, ScramMechanism, Step,
-    Store, StoreError, TenancyChange, WriteOutcome,
+    Resource, ResourcePattern, ResourceType, Round, Run, ScramCredential, ScramMechanism,
+    SecurityChange, Step, Store, StoreError, WriteOutcome,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -42,8 +42,8 @@ fn node() -> BrokerNode {
 }
 
 async fn elect(session: &Session) -> (TreeStore, Arc<Image>) {
-    let (seat, _) = session.read_seat().await.unwrap();
-    let store = session.take_seat(seat, &node()).await.unwrap().unwrap();
+    let (controller, _) = session.read_controller().await.unwrap();
+    let store = session.become_controller(controller, &node()).await.unwrap().unwrap();
     let image = Arc::new(store.load().await.unwrap());
     (store, image)
 }
@@ -156,7 +156,7 @@ fn rules(pattern_type: PatternType, name: &str, count: usize) -> Change {
     };
     let (resource_type, name) = (ResourceType::TransactionalId, name.into());
     let pattern = ResourcePattern { resource_type, pattern_type, name };
-    Change::Tenancy(TenancyChange::Acls { pattern, entries: (0..count).map(entry).collect() })
+    Change::Security(SecurityChange::Acls { pattern, entries: (0..count).map(entry).collect() })
 }
 
 fn credential(user: &str, iterations: Option<u32>) -> Change {
@@ -164,7 +164,7 @@ fn credential(user: &str, iterations: Option<u32>) -> Change {
     let of =
         |count| (mechanism, ScramCredential::from_salted_password(mechanism, b"s", count, b"p"));
     let credentials = iterations.map(of).into_iter().collect();
-    Change::Tenancy(TenancyChange::Credentials { user: user.into(), credentials })
+    Change::Security(SecurityChange::Credentials { user: user.into(), credentials })
 }
 
 /// An empty name is the default.
@@ -175,7 +175,7 @@ fn quota(user: Option<&str>, client_id: Option<&str>, limit: Option<f64>) -> Cha
     };
     let entity = QuotaEntity { user: user.map(part), client_id: client_id.map(part) };
     let limits = limit.map(|limit| (QuotaKind::Produce, limit)).into_iter().collect();
-    Change::Tenancy(TenancyChange::Quotas { entity, limits })
+    Change::Security(SecurityChange::Quotas { entity, limits })
 }
 
 #[test]
@@ -275,12 +275,12 @@ fn a_deposed_controller_changes_and_loads_nothing() {
 }
 
 #[test]
-fn of_two_brokers_that_saw_the_same_seat_or_claim_one_wins() {
+fn of_two_brokers_that_saw_the_same_controller_or_claim_one_wins() {
     block_on(async {
         let session = open(&ZooKeeper::shared_chroot()).await;
-        let (seat, _) = session.read_seat().await.unwrap();
-        assert!(session.take_seat(seat, &node()).await.unwrap().is_some());
-        assert!(session.take_seat(seat, &node()).await.unwrap().is_none());
+        let (controller, _) = session.read_controller().await.unwrap();
+        assert!(session.become_controller(controller, &node()).await.unwrap().is_some());
+        assert!(session.become_controller(controller, &node()).await.unwrap().is_none());
 
         for _ in 0..2 {
             let (first, second) = (node(), node());

@@ -106,7 +106,7 @@ pub fn strike(env: &mut Environment, store: &ZooKeeper) {
     let state = &partitions(&store.image)[partition as usize];
     let victim = match env.rng.u8(..6) {
         0 | 1 => state.leader,
-        2 => store.seat.holder,
+        2 => store.controller.elected,
         3 | 4 => Some(pick(&mut env.rng, &state.replicas)),
         _ => None,
     };
@@ -122,8 +122,8 @@ pub fn ambush(env: &mut Environment, store: &ZooKeeper, observation: &Observatio
         Observation::Proposed(ref proposal) => return ambush_proposal(env, store, proposal),
         Observation::Written { .. } => {
             cancel_precarious_moves(env, store);
-            let Some(holder) = store.seat.holder.filter(|_| env.chance(10)) else { return };
-            (holder, 0)
+            let Some(elected) = store.controller.elected.filter(|_| env.chance(10)) else { return };
+            (elected, 0)
         }
         _ => return,
     };

@@ -145,7 +145,7 @@ impl World {
             match observation {
                 Observation::Committed { .. } => self.summary.commits += 1,
                 Observation::Led { .. } => self.summary.leaders += 1,
-                Observation::Seated { .. } => self.summary.controllers += 1,
+                Observation::Elected { .. } => self.summary.controllers += 1,
                 Observation::Cut { .. } => self.summary.truncations += 1,
                 Observation::Lost { .. } => self.summary.damaged_logs += 1,
                 _ => {}
@@ -164,8 +164,8 @@ impl World {
             host.is_running() && host.address() == Some(address)
         };
         self.store.pulse(&mut self.env, runs);
-        if let Some(holder) = self.store.seat.holder {
-            self.env.schedule(0, Event::Request(holder, Message::Patrol));
+        if let Some(elected) = self.store.controller.elected {
+            self.env.schedule(0, Event::Request(elected, Message::Patrol));
         }
         self.accept_losses()?;
         let is_over = self.env.now_ms >= self.phase_ends_ms;

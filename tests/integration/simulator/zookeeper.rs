@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kring::ids::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, DirectoryId};
 use kring::link::Incarnation;
-use kring::metadata::zookeeper::{NodeOwner, Seat};
+use kring::metadata::zookeeper::{ControllerNode, NodeOwner};
 use kring::metadata::{Batch, Image};
 use uuid::Uuid;
 
@@ -24,7 +24,7 @@ pub enum Operation {
     Close,
     Read,
     WriteClaim { version: u32, directory: DirectoryId },
-    TakeSeat(Seat),
+    BecomeController(ControllerNode),
     Load(Fence),
     Write { fence: Fence, batch: Batch },
     RaiseFence(ControllerEpoch),
@@ -54,7 +54,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub seat: Seat,
+    pub controller: ControllerNode,
     pub present: Vec<BrokerId>,
     /// Of the reader's own id.
     pub owner: Option<NodeOwner>,
@@ -63,7 +63,7 @@ pub struct Snapshot {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Notice {
-    /// A watch on the seat or on the brokers has fired.
+    /// A watch on `/controller` or on the brokers has fired.
     Changed,
     Connected(bool),
     Expired,
@@ -119,10 +119,10 @@ struct BrokerNode {
 pub struct ZooKeeper {
     pub is_up: bool,
     pub image: Arc<Image>,
-    pub seat: Seat,
+    pub controller: ControllerNode,
     /// The zxid that created the latest broker node.
     pub last_broker_epoch: BrokerEpoch,
-    seat_session: Token,
+    controller_session: Token,
     sessions: BTreeMap<Token, Session>,
     nodes: BTreeMap<BrokerId, BrokerNode>,
     claim_versions: BTreeMap<BrokerId, u32>,
@@ -133,9 +133,9 @@ impl ZooKeeper {
         Self {
             is_up: true,
             image: Arc::new(Image::empty(ClusterId(Uuid::from_u128(1)))),
-            seat: Seat { epoch: ControllerEpoch(0), version: 0, holder: None },
+            controller: ControllerNode { epoch: ControllerEpoch(0), version: 0, elected: None },
             last_broker_epoch: BrokerEpoch(0),
-            seat_session: 0,
+            controller_session: 0,
             sessions: BTreeMap::new(),
             nodes: BTreeMap::new(),
             claim_versions: BTreeMap::new(),
@@ -196,7 +196,7 @@ impl ZooKeeper {
 
     /// No session outlives it.
     pub fn restore(&mut self, backup: Arc<Image>) {
-        (self.image, self.seat.holder) = (backup, None);
+        (self.image, self.controller.elected) = (backup, None);
         self.sessions.clear();
         self.nodes.clear();
     }
@@ -234,7 +234,12 @@ impl ZooKeeper {
             Operation::Read => {
                 let present = self.nodes.keys().copied().collect();
                 let owner = self.owner(client.broker, Some(session));
-                return Outcome::Read(Snapshot { seat: self.seat, present, owner, claim_version });
+                return Outcome::Read(Snapshot {
+                    controller: self.controller,
+                    present,
+                    owner,
+                    claim_version,
+                });
             }
             Operation::WriteClaim { version, directory } if version == claim_version => {
                 self.claim_versions.insert(client.broker, version + 1);
@@ -244,22 +249,23 @@ impl ZooKeeper {
                     .insert(client.broker, BrokerNode { session, client, created, directory });
                 self.fire_watches(env);
             }
-            Operation::TakeSeat(seen) if self.is_still(seen) => {
-                (self.seat.epoch, self.seat.holder) = (seen.epoch.next(), Some(client.broker));
-                self.seat_session = session;
-                env.observe(Observation::Seated { broker: client.broker });
+            Operation::BecomeController(seen) if self.is_still(seen) => {
+                (self.controller.epoch, self.controller.elected) =
+                    (seen.epoch.next(), Some(client.broker));
+                self.controller_session = session;
+                env.observe(Observation::Elected { broker: client.broker });
                 return self.raise_version(env);
             }
-            Operation::Load(fence) if fence.version == self.seat.version => {
+            Operation::Load(fence) if fence.version == self.controller.version => {
                 return Outcome::Loaded(self.image.clone());
             }
-            Operation::Write { fence, batch } if fence.version == self.seat.version => {
+            Operation::Write { fence, batch } if fence.version == self.controller.version => {
                 self.write(env, fence.epoch, &batch);
             }
-            Operation::RaiseFence(epoch) if epoch == self.seat.epoch => {
+            Operation::RaiseFence(epoch) if epoch == self.controller.epoch => {
                 return self.raise_version(env);
             }
-            Operation::ReadSequence(fence) if fence.version == self.seat.version => {
+            Operation::ReadSequence(fence) if fence.version == self.controller.version => {
                 return Outcome::Sequence(self.image.version.sequence);
             }
             _ => return Outcome::BadVersion,
@@ -267,14 +273,15 @@ impl ZooKeeper {
         Outcome::Done
     }
 
-    fn is_still(&self, seen: Seat) -> bool {
-        seen.version == self.seat.version && seen.holder.is_some() == self.seat.holder.is_some()
+    fn is_still(&self, seen: ControllerNode) -> bool {
+        seen.version == self.controller.version
+            && seen.elected.is_some() == self.controller.elected.is_some()
     }
 
     fn raise_version(&mut self, env: &mut Environment) -> Outcome {
-        self.seat.version += 1;
+        self.controller.version += 1;
         self.fire_watches(env);
-        Outcome::Fenced(Fence { epoch: self.seat.epoch, version: self.seat.version })
+        Outcome::Fenced(Fence { epoch: self.controller.epoch, version: self.controller.version })
     }
 
     fn write(&mut self, env: &mut Environment, term: ControllerEpoch, batch: &Batch) {
@@ -293,8 +300,8 @@ impl ZooKeeper {
     fn expire(&mut self, env: &mut Environment, id: Token) {
         self.sessions.entry(id).and_modify(|session| session.is_expired = true);
         self.nodes.retain(|_, node| node.session != id);
-        if self.seat_session == id {
-            self.seat.holder = None;
+        if self.controller_session == id {
+            self.controller.elected = None;
         }
         self.fire_watches(env);
     }

@@ -58,7 +58,7 @@ async fn killed_with_a_tail() -> Rig {
 
 async fn scrub(log: &Log) {
     let mut next = log.start();
-    while next < log.stable_end() && log.damage().is_none() {
+    while next < log.readable_end() && log.damage().is_none() {
         next = log.verify(next, 2 * SIZE).await.unwrap_or(next);
     }
 }

@@ -23,7 +23,7 @@ fn a_batch_is_not_readable_until_it_is_written_and_those_behind_it_share_a_write
         rig.queue(1, 0, 10);
         rig.until_held().await;
         rig.queue(50, 0, 10);
-        assert_eq!((rig.log.assigned_end(), rig.log.stable_end()), (Offset(51), Offset(0)));
+        assert_eq!((rig.log.assigned_end(), rig.log.readable_end()), (Offset(51), Offset(0)));
         assert_eq!(rig.offsets().await, up_to(0));
 
         rig.injector.heal();
@@ -34,7 +34,7 @@ fn a_batch_is_not_readable_until_it_is_written_and_those_behind_it_share_a_write
 }
 
 #[test]
-fn with_a_flush_for_every_message_only_what_is_synced_is_stable() {
+fn with_a_flush_for_every_message_only_what_is_synced_is_readable() {
     on_shard(async || {
         let rig = Rig::new(LogSettings { flush_messages: 1, ..LogSettings::default() });
         rig.injector.inject(Operation::Sync, SEGMENT, Fault::Hold);
@@ -83,7 +83,7 @@ fn what_a_killed_process_left_unsynced_is_synced_before_it_counts_as_flushed() {
         rig.append(3, 0, 10).await;
         rig.kill().await;
         rig.reopen().await.unwrap();
-        assert_eq!(rig.log.stable_end(), Offset(0));
+        assert_eq!(rig.log.readable_end(), Offset(0));
         rig.log.settled().await.unwrap();
         assert_eq!(rig.after_power_cut().await.offsets().await, up_to(3));
     });
@@ -150,7 +150,7 @@ fn after_a_failed_sync_no_later_one_is_trusted() {
         rig.injector.heal();
         assert!(matches!(rig.log.repair().await, Err(StorageError::Sync { .. })));
         assert!(matches!(rig.log.close().await, Err(StorageError::Sync { .. })));
-        assert_eq!(rig.log.stable_end(), Offset(0));
+        assert_eq!(rig.log.readable_end(), Offset(0));
     });
 }
 

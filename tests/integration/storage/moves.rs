@@ -25,9 +25,9 @@ pub fn other(rig: &Rig) -> PathBuf {
 }
 
 pub async fn take_over(future: &mut FutureLog<'_>) -> Result<(), MoveError> {
-    let takeover = future.take_over(|| ()).await?.expect("the log is ready");
-    takeover.delete_original().await.unwrap();
-    takeover.finish().await.map_err(MoveError::Copy)
+    let switchover = future.take_over(|| ()).await?.expect("the log is ready");
+    switchover.delete_original().await.unwrap();
+    switchover.finish().await.map_err(MoveError::Copy)
 }
 
 pub async fn batches(log: &Log) -> Vec<Batch> {
@@ -56,7 +56,7 @@ fn a_copy_follows_appends_cuts_retention_and_compaction() {
             let mut future = FutureLog::create(&log, &other(&subject.rig)).await.unwrap();
             for _ in 0..40 {
                 let between = |share: f64| {
-                    log.start() + ((log.stable_end() - log.start()) as f64 * share) as i64
+                    log.start() + ((log.readable_end() - log.start()) as f64 * share) as i64
                 };
                 let (step, share, bytes) = (random.u8(..12), random.f64(), random.u64(..1500));
                 let change = async {
@@ -121,13 +121,13 @@ fn appends_wait_until_the_original_is_gone_and_reads_do_not() {
         let rig = Rig::new(segments_of(400));
         rig.append(3, 0, 100).await;
         let mut future = FutureLog::create(&rig.log, &other(&rig)).await.unwrap();
-        let takeover = future.take_over(|| rig.queue(2, 0, 100)).await.unwrap().unwrap();
+        let switchover = future.take_over(|| rig.queue(2, 0, 100)).await.unwrap().unwrap();
         rig.queue(2, 0, 100);
         rig.pause().await;
         assert_eq!(rig.offsets().await, up_to(3));
 
-        takeover.delete_original().await.unwrap();
-        takeover.finish().await.unwrap();
+        switchover.delete_original().await.unwrap();
+        switchover.finish().await.unwrap();
         rig.log.settled().await.unwrap();
         rig.log.checkpoint().await.unwrap();
         assert_eq!(rig.after_power_cut().await.offsets().await, up_to(7));

@@ -20,7 +20,7 @@ use crate::ids::BrokerId;
 
 const TIMEOUT_MS: i32 = 20_000;
 
-pub struct Placement {
+pub struct PartitionInfo {
     pub live: BTreeSet<BrokerId>,
     pub replicas: BTreeMap<PartitionName, Vec<BrokerId>>,
 }
@@ -44,7 +44,7 @@ pub fn reassignments(admin: &mut Admin) -> Fallible<BTreeMap<PartitionName, Vec<
 pub fn placement<'a>(
     admin: &mut Admin,
     partitions: impl Iterator<Item = &'a PartitionName>,
-) -> Fallible<Placement> {
+) -> Fallible<PartitionInfo> {
     let topics: BTreeSet<_> = partitions.map(topic_of).collect();
     let topics = topics.into_iter().map(|it| MetadataRequestTopic::default().with_name(Some(it)));
     let request = MetadataRequest::default().with_topics(Some(topics.collect()));
@@ -55,7 +55,7 @@ pub fn placement<'a>(
         })
     });
     let live = reply.brokers.iter().map(|broker| BrokerId(broker.node_id.0)).collect();
-    Ok(Placement { live, replicas: replicas.collect() })
+    Ok(PartitionInfo { live, replicas: replicas.collect() })
 }
 
 /// Without a target, cancels the partition's reassignment.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::Loads;
 use super::history::Series;
 use crate::ids::{BrokerId, PartitionId};
-use crate::link::{BrokerLoad, HotPartition, Load, Overview, Pulse, RunningMove};
+use crate::link::{BrokerLoad, HotPartition, Load, LoadSample, Overview, RunningMove};
 use crate::metadata::{Image, PartitionState};
 use crate::metrics::{Flow, Traffic};
 
@@ -20,7 +20,7 @@ const MAX_MOVES: usize = 20;
 
 /// A broker's reports with their times, oldest first.
 #[derive(Default)]
-pub(super) struct Trend(VecDeque<(f64, Pulse)>);
+pub(super) struct Trend(VecDeque<(f64, LoadSample)>);
 
 impl Trend {
     pub fn add(&mut self, time: f64, span_seconds: f64, load: &Load) {
@@ -31,7 +31,7 @@ impl Trend {
             let bytes = |traffic: &Traffic| flows.iter().map(|&it| traffic[it] as f64).sum::<f64>();
             load.replicas.iter().fold(0.0, |sum, (_, traffic)| sum + bytes(traffic)) / span_seconds
         };
-        let pulse = Pulse {
+        let sample = LoadSample {
             ingress: rate(&[Flow::Produce, Flow::Replication]),
             egress: rate(&[Flow::Consume, Flow::ConsumeFromFollower, Flow::FollowerFetch]),
             copied: rate(&[Flow::CatchUp]),
@@ -40,22 +40,22 @@ impl Trend {
         if self.0.len() == TREND_SECONDS {
             self.0.pop_front();
         }
-        self.0.push_back((time, pulse));
+        self.0.push_back((time, sample));
     }
 
-    fn within(&self, seconds: f64, of_time: f64) -> impl Iterator<Item = (f64, Pulse)> {
-        let aged = self.0.iter().map(move |&(time, pulse)| (of_time - time, pulse));
+    fn within(&self, seconds: f64, of_time: f64) -> impl Iterator<Item = (f64, LoadSample)> {
+        let aged = self.0.iter().map(move |&(time, sample)| (of_time - time, sample));
         aged.filter(move |&(age, _)| age <= seconds)
     }
 
-    fn recent(&self, time: f64) -> Pulse {
-        let pulses = || self.within(BrokerLoad::RECENT_SECONDS, time).map(|(_, pulse)| pulse);
-        let count = pulses().count() as f64;
-        pulses().fold(Pulse::default(), |mean, pulse| Pulse {
-            ingress: mean.ingress + pulse.ingress / count,
-            egress: mean.egress + pulse.egress / count,
-            copied: mean.copied + pulse.copied / count,
-            produce_p99_us: mean.produce_p99_us.max(pulse.produce_p99_us),
+    fn recent(&self, time: f64) -> LoadSample {
+        let samples = || self.within(BrokerLoad::RECENT_SECONDS, time).map(|(_, sample)| sample);
+        let count = samples().count() as f64;
+        samples().fold(LoadSample::default(), |mean, sample| LoadSample {
+            ingress: mean.ingress + sample.ingress / count,
+            egress: mean.egress + sample.egress / count,
+            copied: mean.copied + sample.copied / count,
+            produce_p99_us: mean.produce_p99_us.max(sample.produce_p99_us),
         })
     }
 }

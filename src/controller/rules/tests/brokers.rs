@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use super::scenario::{OWN, PARTITION, Scenario, ids};
 use crate::controller::rules::{Input, awaited_positions};
 use crate::ids::{BrokerId, LeaderEpoch, LogEnd, Offset};
-use crate::link::{Command, Election, Registrant, Reply, Request, SettingsOf};
+use crate::link::{BrokerRegistration, Command, Election, Reply, Request, SettingsOf};
 use crate::replication::{Found, ReplicaPosition};
 
 impl Scenario {
@@ -85,16 +85,16 @@ fn a_replica_that_may_have_lost_data_or_is_missing_leaves_the_isr() {
     cluster.restart(1, false);
     cluster.expect(Some(2), &[2, 3], &[]);
 
-    let mut registrant = cluster.registrant(2, true);
-    registrant.recovery.directories[0].logs.clear();
-    cluster.ask(Request::Register(registrant));
+    let mut registration = cluster.registration(2, true);
+    registration.recovery.directories[0].logs.clear();
+    cluster.ask(Request::Register(registration));
     cluster.expect(Some(3), &[3], &[]);
 }
 
 #[test]
 fn a_registration_counts_once_and_never_after_a_later_one() {
     let mut cluster = Scenario::with_topic(2);
-    let registration = Request::Register(cluster.registrant(3, false));
+    let registration = Request::Register(cluster.registration(3, false));
     cluster.ask(registration.clone());
     cluster.propose(&[1, 2, 3]);
     cluster.ask(registration.clone());
@@ -106,20 +106,20 @@ fn a_registration_counts_once_and_never_after_a_later_one() {
 #[test]
 fn a_broker_with_an_epoch_that_the_store_lacks_is_refused() {
     let mut cluster = Scenario::with_topic(2);
-    let (mut registrant, before) = (cluster.registrant(1, true), cluster.stored.clone());
+    let (mut registration, before) = (cluster.registration(1, true), cluster.stored.clone());
     let end = LogEnd { epoch: LeaderEpoch(1), offset: Offset(1) };
-    registrant.recovery.directories[0].logs[0].found = Found::Open { end, lost_data: false };
-    assert!(matches!(cluster.ask(Request::Register(registrant)), Reply::StoreTooOld { .. }));
+    registration.recovery.directories[0].logs[0].found = Found::Open { end, lost_data: false };
+    assert!(matches!(cluster.ask(Request::Register(registration)), Reply::StoreTooOld { .. }));
     assert_eq!(cluster.stored, before);
 }
 
 #[test]
 fn a_registration_that_the_store_could_not_hold_is_refused() {
     let mut cluster = Scenario::new(0);
-    let mut long_rack = cluster.registrant(1, true);
+    let mut long_rack = cluster.registration(1, true);
     long_rack.rack = Some("r".repeat(1 << 20));
-    for registrant in [long_rack, cluster.registrant(-1, true)] {
-        assert_eq!(cluster.ask(Request::Register(registrant)), Reply::TooLarge);
+    for registration in [long_rack, cluster.registration(-1, true)] {
+        assert_eq!(cluster.ask(Request::Register(registration)), Reply::TooLarge);
     }
 }
 
@@ -275,8 +275,9 @@ fn an_unregistered_broker_does_not_lower_the_minimum_of_the_others() {
     let of = SettingsOf::Topic("t".into());
     cluster.command(Command::ReplaceSettings { of, overrides: Default::default() }).unwrap();
     for broker in 1..=3 {
-        let registrant = Registrant { min_insync_replicas: 2, ..cluster.registrant(broker, true) };
-        cluster.ask(Request::Register(registrant));
+        let registration =
+            BrokerRegistration { min_insync_replicas: 2, ..cluster.registration(broker, true) };
+        cluster.ask(Request::Register(registration));
     }
     cluster.kill(&[3]);
     cluster.command(Command::Unregister(BrokerId(3))).unwrap();

@@ -29,9 +29,9 @@ fn outdate(directory: &mut RecoveredDirectory) {
 
 impl Scenario {
     fn restart_after(&mut self, broker: i32, harm: impl Fn(&mut RecoveredDirectory)) {
-        let mut registrant = self.registrant(broker, true);
-        harm(&mut registrant.recovery.directories[0]);
-        self.ask(Request::Register(registrant));
+        let mut registration = self.registration(broker, true);
+        harm(&mut registration.recovery.directories[0]);
+        self.ask(Request::Register(registration));
     }
 
     fn with_only_copy() -> Self {
@@ -99,10 +99,10 @@ fn a_log_that_was_never_made_or_never_written_is_no_loss() {
 fn a_copy_of_a_running_broker_does_not_pass_for_one_that_then_stopped() {
     let mut cluster = Scenario::with_topic(3);
     cluster.ask(Request::Stop { broker: BrokerId(1), epoch: cluster.epoch(1) });
-    let mut registrant = cluster.registrant(1, true);
-    registrant.recovery.shutdown = Shutdown::Killed;
-    registrant.recovery.directories[0].logs[0].written = Some(LogEnd::EMPTY);
-    cluster.ask(Request::Register(registrant));
+    let mut registration = cluster.registration(1, true);
+    registration.recovery.shutdown = Shutdown::Killed;
+    registration.recovery.directories[0].logs[0].written = Some(LogEnd::EMPTY);
+    cluster.ask(Request::Register(registration));
     cluster.expect(Some(2), &[2, 3], &[]);
 }
 
@@ -204,10 +204,10 @@ fn an_unclean_election_takes_the_longest_of_the_logs_that_may_be_complete() {
 #[test]
 fn a_log_that_has_moved_away_since_the_stores_backup_is_missed() {
     let mut cluster = Scenario::with_only_copy();
-    let mut registrant = cluster.registrant(1, true);
-    registrant.recovery.has_forgotten_store = true;
-    registrant.recovery.directories[0].logs.clear();
-    cluster.ask(Request::Register(registrant));
+    let mut registration = cluster.registration(1, true);
+    registration.recovery.has_forgotten_store = true;
+    registration.recovery.directories[0].logs.clear();
+    cluster.ask(Request::Register(registration));
     cluster.expect(None, &[], &[]);
 }
 

@@ -1,4 +1,4 @@
-//! A broker's claim on its id, and on the controller's seat.
+//! A broker's claim on its id, and on `/controller`.
 
 use std::time::{Duration, Instant};
 
@@ -8,11 +8,12 @@ use super::scenario::Scenario;
 use crate::controller::rules::{Claim, Claimant, Probe, Succession, Takeover, claim};
 use crate::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
 use crate::metadata::Image;
-use crate::metadata::zookeeper::{NodeOwner, Seat};
+use crate::metadata::zookeeper::{ControllerNode, NodeOwner};
 
 const TIMEOUT: Duration = Duration::from_secs(6);
 const EPOCH: ControllerEpoch = ControllerEpoch(1);
-const SEAT: Seat = Seat { epoch: EPOCH, version: 1, holder: Some(BrokerId(0)) };
+const CONTROLLER: ControllerNode =
+    ControllerNode { epoch: EPOCH, version: 1, elected: Some(BrokerId(0)) };
 
 #[test]
 fn an_old_node_is_replaced_only_if_it_has_these_directories_and_nobody_behind_it() {
@@ -41,7 +42,7 @@ fn an_old_node_is_replaced_only_if_it_has_these_directories_and_nobody_behind_it
 
 fn watching(own: i32, start: Instant) -> Succession {
     let mut succession = Succession::new(start, BrokerId(own), TIMEOUT);
-    succession.observe(start, SEAT);
+    succession.observe(start, CONTROLLER);
     succession
 }
 
@@ -60,7 +61,7 @@ fn first_takeover(it: &mut Succession, start: Instant, image: &Image) -> Option<
 #[test]
 fn successors_take_turns_at_once_after_a_refusal_and_else_after_the_timeout() {
     let (image, start) = (Scenario::new(2).stored, Instant::now());
-    let takeover = Takeover { seat: SEAT, suspect: SEAT.holder };
+    let takeover = Takeover { controller: CONTROLLER, suspect: CONTROLLER.elected };
     for (own, refused, delay) in [(1, true, 0), (2, true, 150), (1, false, 6000), (2, false, 6150)]
     {
         let mut succession = watching(own, start);
@@ -72,23 +73,23 @@ fn successors_take_turns_at_once_after_a_refusal_and_else_after_the_timeout() {
 }
 
 #[test]
-fn a_refusal_counts_neither_against_the_next_holder_nor_after_an_answer() {
+fn a_refusal_counts_neither_against_the_next_elected_nor_after_an_answer() {
     let (image, start) = (Scenario::new(2).stored, Instant::now());
     let mut succession = watching(1, start);
     succession.refused(start, EPOCH);
     succession.heard(start, EPOCH);
     assert_eq!(succession.step(start, Some(&image)), None);
 
-    succession.observe(start, Seat { epoch: EPOCH.next(), ..SEAT });
+    succession.observe(start, ControllerNode { epoch: EPOCH.next(), ..CONTROLLER });
     succession.refused(start, EPOCH);
     assert_eq!(succession.step(start, Some(&image)), None);
 }
 
-/// A broker that took the seat, lost it, and now sees the holder of this epoch.
+/// A broker that was elected, was deposed, and now sees the controller of this epoch.
 fn deposed(start: Instant, epoch: i32) -> (Succession, ControllerEpoch) {
     let (mut succession, epoch) = (watching(1, start), ControllerEpoch(epoch));
     succession.term_ended();
-    succession.observe(start, Seat { epoch, ..SEAT });
+    succession.observe(start, ControllerNode { epoch, ..CONTROLLER });
     (succession, epoch)
 }
 
@@ -112,13 +113,14 @@ fn a_deposed_broker_stands_again_after_hearing_its_successor_or_a_settled_contro
 }
 
 #[test]
-fn a_vacant_seat_or_ones_own_is_taken_at_once_even_after_being_deposed() {
+fn a_missing_node_or_ones_own_is_taken_at_once_even_after_being_deposed() {
     let start = Instant::now();
-    for holder in [None, Some(BrokerId(1))] {
-        let (mut succession, seat) = (watching(1, start), Seat { holder, ..SEAT });
+    for elected in [None, Some(BrokerId(1))] {
+        let (mut succession, controller) =
+            (watching(1, start), ControllerNode { elected, ..CONTROLLER });
         succession.term_ended();
-        succession.observe(start, seat);
-        assert_eq!(succession.step(start, None), Some(Takeover { seat, suspect: None }));
+        succession.observe(start, controller);
+        assert_eq!(succession.step(start, None), Some(Takeover { controller, suspect: None }));
     }
 }
 

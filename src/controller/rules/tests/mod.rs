@@ -8,6 +8,6 @@ mod moves;
 mod plans;
 mod proposals;
 mod scenario;
+mod security;
 mod storing;
-mod tenancy;
 mod topics;

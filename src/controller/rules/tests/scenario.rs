@@ -13,7 +13,7 @@ use crate::ids::{
     BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId, LogEnd, PartitionId, TopicId,
 };
 use crate::link::{
-    Alteration, Command, NewTopic, Operation, Registrant, Reply, Request, SettingsOf,
+    Alteration, BrokerRegistration, Command, NewTopic, Operation, Reply, Request, SettingsOf,
 };
 use crate::metadata::{Image, PartitionState};
 use crate::replication::{
@@ -167,7 +167,7 @@ impl Scenario {
         self.stored.brokers.get(&BrokerId(broker)).map(|stored| stored.epoch).unwrap_or_default()
     }
 
-    pub fn registrant(&self, broker: i32, lost_nothing: bool) -> Registrant {
+    pub fn registration(&self, broker: i32, lost_nothing: bool) -> BrokerRegistration {
         let found = Found::Open { end: LogEnd::EMPTY, lost_data: false };
         let log = |(partition, _)| RecoveredLog { partition, written: None, found };
         let directory = RecoveredDirectory {
@@ -177,7 +177,7 @@ impl Scenario {
             logs: self.stored.partitions().map(log).collect(),
         };
         let shutdown = if lost_nothing { Shutdown::Clean } else { Shutdown::Lossy };
-        Registrant {
+        BrokerRegistration {
             id: BrokerId(broker),
             epoch: self.epoch(broker).next(),
             endpoints: Vec::new(),
@@ -194,7 +194,7 @@ impl Scenario {
     }
 
     pub fn restart(&mut self, broker: i32, lost_nothing: bool) {
-        let reply = self.ask(Request::Register(self.registrant(broker, lost_nothing)));
+        let reply = self.ask(Request::Register(self.registration(broker, lost_nothing)));
         assert_eq!(reply, Reply::Done(self.controller.image().version));
     }
 

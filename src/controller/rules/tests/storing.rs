@@ -49,7 +49,7 @@ fn after_a_lost_reply_the_fence_rises_before_the_store_is_read() {
 fn a_brokers_epoch_is_stored_after_the_verdict_on_its_replicas() {
     let mut cluster = Scenario::with_topic(2);
     let epoch = cluster.epoch(1);
-    cluster.send(Request::Register(cluster.registrant(1, false)));
+    cluster.send(Request::Register(cluster.registration(1, false)));
     cluster.store_silently();
     cluster.expect(Some(2), &[2, 3], &[]);
     assert_eq!(cluster.epoch(1), epoch);

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::scenario::Scenario;
 use crate::controller::rules::loads::Weights;
-use crate::controller::rules::placement::{Placement, Preferences};
+use crate::controller::rules::placement::{Preferences, ReplicaPlacer};
 use crate::ids::{BrokerId, ClusterId, TopicId};
 use crate::link::{Command, NewTopic, Request};
 use crate::metadata::{Broker, Image};
@@ -160,7 +160,7 @@ proptest! {
             let broker = Broker { rack: Some((id / per_rack).to_string()), ..Broker::default() };
             image.brokers.insert(BrokerId(id as i32), broker);
         }
-        let placement = Placement::new(&image, TopicId(Uuid::from_u128(seed)), factor, &[]).unwrap();
+        let placement = ReplicaPlacer::new(&image, TopicId(Uuid::from_u128(seed)), factor, &[]).unwrap();
         let assignments = placement.assign(0..2 * count, None);
         let by_load = placement.assign(0..count, Some(&mut weights(&ingress[..count])));
 

@@ -46,13 +46,16 @@ fn a_running_classic_group_takes_in_a_consumer_and_turns_back_when_it_leaves() {
     assert_eq!(group.commit_as(&classic.member_id, classic.generation_id, &topic, 5), None);
 
     let rejoin = group.subscriber(&topic).with_member_id(classic.member_id.clone());
-    let guest = group.join(9, &rejoin);
-    assert_eq!((guest.leader.as_str(), guest.protocol_name.as_deref()), ("", Some("range")));
-    let kept = sync(&mut group, &guest);
+    let classic_member = group.join(9, &rejoin);
+    assert_eq!(
+        (classic_member.leader.as_str(), classic_member.protocol_name.as_deref()),
+        ("", Some("range"))
+    );
+    let kept = sync(&mut group, &classic_member);
     group.beat_until(&mut modern, 1);
     assert_eq!(kept, [1 - modern.partitions()[0]]);
     assert_eq!(
-        (group.heartbeat(&guest), group.heartbeat(&classic)),
+        (group.heartbeat(&classic_member), group.heartbeat(&classic)),
         (None, Some(IllegalGeneration))
     );
     assert_eq!(group.state(), "consumer Stable");
@@ -63,7 +66,7 @@ fn a_running_classic_group_takes_in_a_consumer_and_turns_back_when_it_leaves() {
 
     assert_eq!(group.beat(group.beat_request("modern", -1)), None);
     assert_eq!(group.state(), "classic PreparingRebalance");
-    assert_eq!(group.heartbeat(&guest), Some(RebalanceInProgress));
+    assert_eq!(group.heartbeat(&classic_member), Some(RebalanceInProgress));
     assert_eq!(group.join(9, &rejoin).leader, classic.member_id);
 }
 
@@ -75,16 +78,17 @@ fn a_classic_member_joins_a_running_consumer_group() {
     let stranger = group.subscriber(&topic).with_protocol_type("connect".into());
     assert_eq!(group.join(9, &stranger).error_code.err(), Some(InconsistentGroupProtocol));
 
-    let guest = group.join(9, &group.subscriber(&topic));
+    let classic_member = group.join(9, &group.subscriber(&topic));
     group.beat_until(&mut modern, 1);
-    assert_eq!(sync(&mut group, &guest), [0; 0]);
-    assert_eq!(group.heartbeat(&guest), None);
+    assert_eq!(sync(&mut group, &classic_member), [0; 0]);
+    assert_eq!(group.heartbeat(&classic_member), None);
     group.confirm(&mut modern);
-    assert_eq!(group.heartbeat(&guest), Some(RebalanceInProgress));
-    let guest = group.join(9, &group.subscriber(&topic).with_member_id(guest.member_id));
-    assert_eq!(sync(&mut group, &guest).len(), 1);
+    assert_eq!(group.heartbeat(&classic_member), Some(RebalanceInProgress));
+    let classic_member =
+        group.join(9, &group.subscriber(&topic).with_member_id(classic_member.member_id));
+    assert_eq!(sync(&mut group, &classic_member).len(), 1);
 
-    assert_eq!(group.leave(&[(&guest.member_id, None)]), [None]);
+    assert_eq!(group.leave(&[(&classic_member.member_id, None)]), [None]);
     group.beat_until(&mut modern, 2);
 }
 

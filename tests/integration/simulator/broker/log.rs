@@ -41,7 +41,7 @@ impl Log {
     pub fn ends(&self) -> LogEnds {
         LogEnds {
             high_watermark: offset(self.high_watermark),
-            stable: offset(self.written),
+            readable: offset(self.written),
             assigned: self.end(),
         }
     }

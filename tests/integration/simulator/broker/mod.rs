@@ -1,13 +1,13 @@
 //! A broker's host: a disk, and at times a process that drives the shipped rules.
 
+mod active;
 mod calls;
 mod disk;
+mod election;
 mod follower;
 mod log;
 mod process;
-mod reign;
 mod replica;
-mod seat;
 
 use kring::ids::BrokerId;
 

@@ -1,21 +1,21 @@
 //! One run of a broker: it registers, takes images, and stops. Mirrors `server::lifecycle` and
-//! `controller::driver::{following, errands}`.
+//! `controller::driver::{following, forwarding}`.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 use kring::controller::rules::{self, Acceptance, Input};
 use kring::ids::BrokerEpoch;
-use kring::link::{Registrant, Reply, Request, Update};
+use kring::link::{BrokerRegistration, Reply, Request, Update};
 use kring::metadata::Image;
 use kring::replication::{RecoveryReport, ReplicaPosition};
 use kring::storage::RunState;
 
 use super::calls::Calls;
 use super::disk::Disk;
+use super::election::Member;
 use super::log::Log;
 use super::replica::Replica;
-use super::seat::Member;
 use crate::simulator::checkers::Observation;
 use crate::simulator::environment::Environment;
 use crate::simulator::message::{Address, Message, Timer};
@@ -96,7 +96,7 @@ impl Process {
         if !had_epoch && self.member.epoch.is_some() {
             self.register(env);
         }
-        if self.member.reign().is_some_and(|reign| reign.has_resigned) {
+        if self.member.active().is_some_and(|active| active.has_resigned) {
             self.member.follow(env, &mut self.calls);
         }
         if self.member.is_duplicate {
@@ -119,7 +119,7 @@ impl Process {
                 member.await_turn(env, calls);
             }
             Message::Broken(peer) => calls.on_broken(env, peer),
-            Message::Patrol => member.reign().into_iter().for_each(|reign| reign.patrol(env)),
+            Message::Patrol => member.active().into_iter().for_each(|active| active.patrol(env)),
             Message::Store(token, outcome) => member.on_outcome(env, calls, token, outcome),
             Message::Session(session, notice) => member.on_notice(env, calls, session, notice),
             Message::Partition(index, message) => {
@@ -138,15 +138,15 @@ impl Process {
     }
 
     fn on_timer(&mut self, env: &mut Environment, disk: &mut Disk, timer: Timer) {
-        match (timer, self.member.reign()) {
+        match (timer, self.member.active()) {
             (Timer::CallTimeout(token), _) => self.calls.on_timeout(env, token),
             (Timer::CallAgain(token), _) => self.calls.on_pause_over(env, token),
             (Timer::Apply, _) => self.apply(env, disk),
             (Timer::Succession, _) => self.member.on_alarm(env, &mut self.calls),
             (Timer::HandoverTimeout, _) => self.exit = Some(Exit::Asked),
-            (Timer::Controller, Some(reign)) => reign.on_alarm(env),
-            (Timer::Unreachable(broker, epoch), Some(reign)) => {
-                reign.step(env, Input::Unreachable { broker, epoch });
+            (Timer::Controller, Some(active)) => active.on_alarm(env),
+            (Timer::Unreachable(broker, epoch), Some(active)) => {
+                active.step(env, Input::Unreachable { broker, epoch });
             }
             (Timer::Controller | Timer::Unreachable(..), None) => {}
         }
@@ -154,7 +154,7 @@ impl Process {
 
     fn register(&mut self, env: &mut Environment) {
         self.poll(env);
-        let registrant = Registrant {
+        let registration = BrokerRegistration {
             id: self.address.broker,
             epoch: self.epoch(),
             endpoints: Vec::new(),
@@ -164,7 +164,7 @@ impl Process {
             recovery: self.recovery.clone(),
             first_user: None,
         };
-        self.calls.call(env, Request::Register(registrant));
+        self.calls.call(env, Request::Register(registration));
     }
 
     fn leave(&mut self, env: &mut Environment) {

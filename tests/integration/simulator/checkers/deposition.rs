@@ -4,7 +4,7 @@ use super::{Cluster, Observation, Verdict};
 
 pub fn check(cluster: &Cluster, seen: &Observation) -> Verdict {
     let Observation::Written { term, decided_on, found } = *seen else { return Ok(()) };
-    let current = cluster.store.seat.epoch;
+    let current = cluster.store.controller.epoch;
     if term != current {
         return Err(format!("the controller of epoch {term} writes in epoch {current}"));
     }

@@ -66,7 +66,7 @@ pub enum Observation {
         partition: i32,
         records: Vec<Token>,
     },
-    Seated {
+    Elected {
         broker: BrokerId,
     },
     /// ZooKeeper has accepted a batch, with the sequence it was decided on and the one it met.

@@ -1,4 +1,4 @@
-//! Brokers do not take the controller's seat from each other in a loop.
+//! Brokers do not depose each other as controller in a loop.
 
 use super::{Cluster, Observation, Verdict};
 
@@ -13,7 +13,7 @@ impl Succession {
     pub fn check(&mut self, cluster: &Cluster, seen: &Observation) -> Verdict {
         match *seen {
             Observation::Disturbed => self.0 = 0,
-            Observation::Seated { broker } => {
+            Observation::Elected { broker } => {
                 self.0 += 1;
                 if self.0 > cluster.hosts.len() + SPARE_TAKEOVERS {
                     return Err(format!("broker {broker} makes takeover {} in a row", self.0));

@@ -195,7 +195,7 @@ pub async fn batches(log: &Log) -> Vec<Batch> {
     let mut all = Vec::<Batch>::new();
     loop {
         let next = all.last().map_or(log.start(), |batch| batch.header.next_offset());
-        match log.read_batches(next..log.stable_end(), usize::MAX).await.unwrap() {
+        match log.read_batches(next..log.readable_end(), usize::MAX).await.unwrap() {
             more if more.is_empty() => return all,
             more => all.extend(more),
         }

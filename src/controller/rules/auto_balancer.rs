@@ -32,12 +32,12 @@ pub struct Situation<'a> {
 #[derive(Debug)]
 pub enum Action {
     Order(PlanOrder),
-    /// Run the job and start its steps, or else call [`Steering::found_no_plan`].
+    /// Run the job and start its steps, or else call [`AutoBalancer::found_no_plan`].
     Plan(Box<Job>),
 }
 
 #[derive(Default)]
-pub struct Steering {
+pub struct AutoBalancer {
     pacer: Pacer,
     trigger: Trigger,
     check_at: Option<Instant>,
@@ -48,7 +48,7 @@ pub struct Steering {
     failure: Option<String>,
 }
 
-impl Steering {
+impl AutoBalancer {
     /// Brokers report this often.
     pub const PERIOD: Duration = Duration::from_secs(1);
 

@@ -18,18 +18,18 @@ use tracing::{debug, warn};
 
 use crate::server::listeners::ACCEPT_BACKOFF;
 
-const MAX_VISITS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// From the accept to the reply's last byte. It is Prometheus's default for a scrape too.
-const VISIT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Visit {
+struct HttpConnection {
     task: AbortHandle,
     has_asked: Rc<Cell<bool>>,
 }
 
 pub async fn serve(listener: TcpListener, routes: Router) {
-    let (mut tasks, mut visits) = (JoinSet::new(), VecDeque::new());
+    let (mut tasks, mut connections) = (JoinSet::new(), VecDeque::new());
     loop {
         let accepted = listener.accept().await;
         let Ok((stream, _)) =
@@ -39,20 +39,22 @@ pub async fn serve(listener: TcpListener, routes: Router) {
             continue;
         };
         while tasks.try_join_next().is_some() {}
-        make_room(&mut visits);
+        make_room(&mut connections);
         let has_asked = Rc::default();
         let task = tasks.spawn_local(answer(stream, routes.clone(), Rc::clone(&has_asked)));
-        visits.push_back(Visit { task, has_asked });
+        connections.push_back(HttpConnection { task, has_asked });
         yield_now().await;
     }
 }
 
 /// A newcomer is never turned away, or connections that say nothing could fail the health checks.
-fn make_room(visits: &mut VecDeque<Visit>) {
-    visits.retain(|visit| !visit.task.is_finished());
-    if visits.len() == MAX_VISITS {
-        let oldest_silent = visits.iter().position(|visit| !visit.has_asked.get());
-        visits.remove(oldest_silent.unwrap_or(0)).inspect(|visit| visit.task.abort());
+fn make_room(connections: &mut VecDeque<HttpConnection>) {
+    connections.retain(|connection| !connection.task.is_finished());
+    if connections.len() == MAX_CONNECTIONS {
+        let oldest_silent = connections.iter().position(|connection| !connection.has_asked.get());
+        connections
+            .remove(oldest_silent.unwrap_or(0))
+            .inspect(|connection| connection.task.abort());
     }
 }
 
@@ -68,7 +70,7 @@ async fn answer(stream: TcpStream, routes: Router, has_asked: Rc<Cell<bool>>) {
         .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    match timeout(VISIT_TIMEOUT, exchange).await {
+    match timeout(CONNECTION_TIMEOUT, exchange).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => debug!("an HTTP connection has failed: {error}"),
         Err(_) => debug!("closing an HTTP connection whose time is up"),

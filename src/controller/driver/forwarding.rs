@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::node::Node;
-use crate::controller::handle::{Errand, Proposal, QUEUE_LENGTH, Queues};
+use crate::controller::handle::{PendingRequest, Proposal, QUEUE_LENGTH, Queues};
 use crate::ids::PartitionId;
 use crate::link::{Reply, Request};
 
@@ -25,20 +25,20 @@ pub(super) async fn run(node: Rc<Node>, queues: Queues) {
         }
     };
     tokio::join!(
-        forward(&node, queues.errands),
+        forward(&node, queues.requests),
         propose(&node, queues.proposals),
         report_failures(&node, queues.failures),
         stock_producer_ids,
     );
 }
 
-async fn forward(node: &Node, mut queue: mpsc::Receiver<Errand>) {
+async fn forward(node: &Node, mut queue: mpsc::Receiver<PendingRequest>) {
     let calls = Semaphore::new(MAX_CONCURRENT_CALLS);
     let mut running = FuturesUnordered::new();
     loop {
         tokio::select! {
-            Some(errand) = queue.recv(), if running.len() < QUEUE_LENGTH => {
-                running.push(carry_out(node, &calls, errand));
+            Some(pending) = queue.recv(), if running.len() < QUEUE_LENGTH => {
+                running.push(carry_out(node, &calls, pending));
             }
             Some(()) = running.next() => {}
             else => return,
@@ -46,15 +46,15 @@ async fn forward(node: &Node, mut queue: mpsc::Receiver<Errand>) {
     }
 }
 
-async fn carry_out(node: &Node, calls: &Semaphore, errand: Errand) {
-    let Errand { request, patience, reply } = errand;
+async fn carry_out(node: &Node, calls: &Semaphore, pending: PendingRequest) {
+    let PendingRequest { request, time_limit, reply } = pending;
     let work = async {
         let permit = calls.acquire().await;
         let answer = node.call(request).await;
         drop(permit);
         node.once_applied(answer).await
     };
-    let _ = reply.send(timeout(patience, work).await.ok());
+    let _ = reply.send(timeout(time_limit, work).await.ok());
 }
 
 async fn propose(node: &Node, mut queue: mpsc::Receiver<Proposal>) {

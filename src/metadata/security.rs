@@ -13,7 +13,7 @@ pub const MAX_PATTERN_BYTES: usize = 640_000;
 
 /// Each replaces all that is stored under its key, and removes the key if it is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum TenancyChange {
+pub enum SecurityChange {
     Acls { pattern: ResourcePattern, entries: Vec<AclEntry> },
     Credentials { user: Arc<str>, credentials: UserCredentials },
     Quotas { entity: QuotaEntity, limits: QuotaLimits },
@@ -21,18 +21,18 @@ pub enum TenancyChange {
 }
 
 impl Image {
-    pub(super) fn apply_tenancy(&mut self, change: &TenancyChange) {
+    pub(super) fn apply_security(&mut self, change: &SecurityChange) {
         match change {
-            TenancyChange::Acls { pattern, entries } => {
+            SecurityChange::Acls { pattern, entries } => {
                 Arc::make_mut(&mut self.acls).set(pattern, entries.clone());
             }
-            TenancyChange::Credentials { user, credentials } => {
+            SecurityChange::Credentials { user, credentials } => {
                 Arc::make_mut(&mut self.credentials).set(user, credentials.clone());
             }
-            TenancyChange::Quotas { entity, limits } => {
+            SecurityChange::Quotas { entity, limits } => {
                 Arc::make_mut(&mut self.quotas).set(entity, limits.clone());
             }
-            TenancyChange::FirstUser { user } => {
+            SecurityChange::FirstUser { user } => {
                 Arc::make_mut(&mut self.first_users).insert(user.clone());
             }
         }

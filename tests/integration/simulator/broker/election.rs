@@ -1,5 +1,5 @@
-//! A broker's dealings with ZooKeeper: its session, its id, and the controller's seat. Mirrors
-//! `controller::driver::{claiming, seat}`.
+//! A broker's dealings with ZooKeeper: its session, its id, and `/controller`. Mirrors
+//! `controller::driver::{claiming, election}`.
 
 use std::mem;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use kring::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
 use kring::link::{Reply, Request};
 use kring::metadata::Image;
 
+use super::active::ActiveController;
 use super::calls::{Calls, Route};
-use super::reign::Reign;
 use crate::simulator::environment::{Alarm, Environment};
 use crate::simulator::message::{Address, Message, Timer, Token};
 use crate::simulator::zookeeper::{self, Fence, Notice, Operation, Outcome, Snapshot};
@@ -29,7 +29,7 @@ enum Stage {
         suspect: Option<BrokerId>,
         fence: Fence,
     },
-    Reigning(Box<Reign>),
+    Active(Box<ActiveController>),
 }
 
 pub struct Member {
@@ -63,9 +63,9 @@ impl Member {
         zookeeper::ask(env, 0, self.session, Operation::Close);
     }
 
-    pub fn reign(&mut self) -> Option<&mut Reign> {
-        let Stage::Reigning(reign) = &mut self.stage else { return None };
-        Some(reign)
+    pub fn active(&mut self) -> Option<&mut ActiveController> {
+        let Stage::Active(active) = &mut self.stage else { return None };
+        Some(active)
     }
 
     pub fn on_call(
@@ -76,7 +76,7 @@ impl Member {
         request: Request,
     ) {
         let reply = match &mut self.stage {
-            Stage::Reigning(reign) => return reign.on_call(env, caller, seen, request),
+            Stage::Active(active) => return active.on_call(env, caller, seen, request),
             Stage::Loading { .. } => Reply::Unavailable,
             _ => Reply::NotController,
         };
@@ -97,11 +97,11 @@ impl Member {
             Notice::Expired => return self.renew_session(env, calls),
             Notice::Connected(is_connected) => {
                 self.is_connected = is_connected;
-                self.reign().into_iter().for_each(|reign| reign.on_connected(env, is_connected));
+                self.active().into_iter().for_each(|active| active.on_connected(env, is_connected));
             }
             Notice::Changed => {}
         }
-        if matches!(self.stage, Stage::Following | Stage::Reigning(_)) {
+        if matches!(self.stage, Stage::Following | Stage::Active(_)) {
             self.ask(env, Operation::Read);
         }
     }
@@ -114,8 +114,8 @@ impl Member {
         outcome: Outcome,
     ) {
         if self.awaited.take_if(|awaited| *awaited == token).is_none() {
-            if let Some(reign) = self.reign() {
-                reign.on_outcome(env, token, outcome);
+            if let Some(active) = self.active() {
+                active.on_outcome(env, token, outcome);
             }
             return;
         }
@@ -127,10 +127,10 @@ impl Member {
             }
             (Stage::Opening, _) | (_, Outcome::Expired) => self.renew_session(env, calls),
             (Stage::Claiming(_), Outcome::Read(snapshot)) => self.claim(env, snapshot),
-            (Stage::Following, Outcome::Read(Snapshot { seat, .. })) => {
-                calls.succession.observe(env.now(), seat);
-                let target = seat.holder.filter(|holder| *holder != env.acting.broker);
-                calls.set_route(env, Route { epoch: seat.epoch, target });
+            (Stage::Following, Outcome::Read(Snapshot { controller, .. })) => {
+                calls.succession.observe(env.now(), controller);
+                let target = controller.elected.filter(|elected| *elected != env.acting.broker);
+                calls.set_route(env, Route { epoch: controller.epoch, target });
                 self.await_turn(env, calls);
             }
             (&mut Stage::Taking { suspect }, Outcome::Fenced(fence)) => {
@@ -140,13 +140,15 @@ impl Member {
             }
             (Stage::Taking { .. }, _) => self.follow(env, calls),
             (&mut Stage::Loading { suspect, fence }, Outcome::Loaded(image)) => {
-                self.begin_reign(env, fence, suspect, Image::clone(&image));
+                self.activate(env, fence, suspect, Image::clone(&image));
             }
             (Stage::Loading { .. }, Outcome::BadVersion) => self.follow(env, calls),
             (&mut Stage::Loading { fence, .. }, _) => self.ask(env, Operation::Load(fence)),
-            (Stage::Reigning(reign), Outcome::Read(Snapshot { seat, present, .. })) => {
-                match seat.epoch == reign.fence.epoch && seat.holder == Some(env.acting.broker) {
-                    true => reign.on_listing(env, &present),
+            (Stage::Active(active), Outcome::Read(Snapshot { controller, present, .. })) => {
+                match controller.epoch == active.fence.epoch
+                    && controller.elected == Some(env.acting.broker)
+                {
+                    true => active.on_listing(env, &present),
                     false => self.follow(env, calls),
                 }
             }
@@ -165,15 +167,15 @@ impl Member {
             return;
         }
         let image = calls.image.as_deref();
-        if let Some(Takeover { seat, suspect }) = calls.succession.step(env.now(), image) {
+        if let Some(Takeover { controller, suspect }) = calls.succession.step(env.now(), image) {
             self.stage = Stage::Taking { suspect };
-            return self.ask(env, Operation::TakeSeat(seat));
+            return self.ask(env, Operation::BecomeController(controller));
         }
         let due_ms = env.millisecond_of(calls.succession.deadline(image));
         self.alarm.set(env, due_ms, Message::Timer(Timer::Succession));
     }
 
-    /// Ends the term, if there is one, and reads the seat again.
+    /// Ends the term, if there is one, and reads `/controller` again.
     pub fn follow(&mut self, env: &mut Environment, calls: &mut Calls) {
         self.enter(env, calls, Stage::Following);
         self.ask(env, Operation::Read);
@@ -187,7 +189,7 @@ impl Member {
 
     fn enter(&mut self, env: &mut Environment, calls: &mut Calls, stage: Stage) {
         match mem::replace(&mut self.stage, stage) {
-            Stage::Reigning(reign) => reign.end(env),
+            Stage::Active(active) => active.end(env),
             Stage::Loading { .. } => {}
             _ => return,
         }
@@ -221,7 +223,7 @@ impl Member {
         }
     }
 
-    fn begin_reign(
+    fn activate(
         &mut self,
         env: &mut Environment,
         fence: Fence,
@@ -229,15 +231,15 @@ impl Member {
         loaded: Image,
     ) {
         let suspect = suspect.and_then(|broker| Some((broker, loaded.brokers.get(&broker)?.epoch)));
-        let own_epoch = self.epoch.expect("the id is claimed before the seat");
-        let mut reign = Reign::begin(env, self.session, fence, own_epoch, loaded);
+        let own_epoch = self.epoch.expect("the id is claimed before the election");
+        let mut active = ActiveController::begin(env, self.session, fence, own_epoch, loaded);
         if let Some((broker, epoch)) = suspect {
-            reign.step(env, Input::Unreachable { broker, epoch });
+            active.step(env, Input::Unreachable { broker, epoch });
         }
         if !self.is_connected {
-            reign.on_connected(env, false);
+            active.on_connected(env, false);
         }
-        self.stage = Stage::Reigning(Box::new(reign));
+        self.stage = Stage::Active(Box::new(active));
         self.ask(env, Operation::Read);
     }
 

@@ -1,5 +1,5 @@
-//! A broker's dealings with ZooKeeper: it keeps a session, follows the controller's seat, and
-//! takes the seat when its turn comes.
+//! A broker's dealings with ZooKeeper: it keeps a session, follows the controller, and
+//! stands for election when its turn comes.
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use tokio::time::{sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::node::{Node, Route, Target};
-use super::{Cluster, claiming, orders, reign, sentinels, upgrade};
+use super::{Cluster, active, claiming, failure_detector, orders, upgrade};
 use crate::config::Config;
 use crate::controller::ControlError;
 use crate::controller::handle::Envelope;
@@ -29,8 +29,8 @@ pub(super) async fn open_first_session(
     known_cluster: Option<ClusterId>,
     seen: &[Revision],
 ) -> Result<(Session, Cluster), ControlError> {
-    let patience_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
-    let deadline = Instant::now() + Duration::from_millis(patience_ms.into());
+    let timeout_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
+    let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
     loop {
         let open = async {
             let (session, cluster) = open_session(config, known_cluster, seen).await?;
@@ -92,13 +92,13 @@ pub(super) async fn run(node: Rc<Node>, mut session: Session, own: BrokerNode) {
     loop {
         node.session.replace(Some(session.clone()));
         while !session.has_ended() {
-            let Err(error) = follow_seat(&node, &session, &own).await;
+            let Err(error) = follow_controller(&node, &session, &own).await;
             if let StoreError::Damaged { .. } = error
                 && node.applied.borrow().is_none()
             {
                 return node.fail(error.into());
             }
-            warn!(%error, "cannot follow the controller's seat");
+            warn!(%error, "cannot follow the controller");
             sleep(PAUSE).await;
         }
         warn!("the ZooKeeper session has ended; produce and fetch go on under the last image");
@@ -129,25 +129,25 @@ async fn renew_session(node: &Node, own: &BrokerNode) -> Result<Session, Control
     }
 }
 
-async fn follow_seat(
+async fn follow_controller(
     node: &Node,
     session: &Session,
     own: &BrokerNode,
 ) -> Result<Infallible, StoreError> {
-    let mut watch = session.watch(Subtree::Seat).await?;
+    let mut watch = session.watch(Subtree::Controller).await?;
     loop {
-        let (seat, link) = session.read_seat().await?;
-        node.succession.borrow_mut().observe(Instant::now(), seat);
-        let remote = link.filter(|_| seat.holder != Some(own.id));
+        let (controller, link) = session.read_controller().await?;
+        node.succession.borrow_mut().observe(Instant::now(), controller);
+        let remote = link.filter(|_| controller.elected != Some(own.id));
         let target = remote.map_or(Target::Nobody, Target::Remote);
-        node.set_route(Route { epoch: seat.epoch, target });
+        node.set_route(Route { epoch: controller.epoch, target });
 
-        let Some(Takeover { seat, suspect }) = await_turn(node, &mut watch).await? else {
+        let Some(Takeover { controller, suspect }) = await_turn(node, &mut watch).await? else {
             continue;
         };
-        let Some(store) = session.take_seat(seat, own).await? else { continue };
+        let Some(store) = session.become_controller(controller, own).await? else { continue };
         info!(epoch = %store.epoch(), "this broker is now the controller");
-        let ending = hold_seat(node, &store, &mut watch, suspect).await;
+        let ending = act_as_controller(node, &store, &mut watch, suspect).await;
         node.succession.borrow_mut().term_ended();
         warn!(epoch = %store.epoch(), reason = %ending, "this broker is no longer the controller");
         if !matches!(ending, StoreError::Deposed) {
@@ -156,7 +156,7 @@ async fn follow_seat(
     }
 }
 
-/// `None` when the seat changes first.
+/// `None` when `/controller` changes first.
 async fn await_turn(node: &Node, watch: &mut Watch) -> Result<Option<Takeover>, StoreError> {
     loop {
         let image = node.image();
@@ -175,7 +175,7 @@ async fn await_turn(node: &Node, watch: &mut Watch) -> Result<Option<Takeover>, 
 }
 
 /// Returns why the term ended.
-async fn hold_seat(
+async fn act_as_controller(
     node: &Node,
     store: &TreeStore,
     watch: &mut Watch,
@@ -192,12 +192,12 @@ async fn hold_seat(
         if let Some((broker, epoch)) = suspect {
             let _ = events.send(Envelope::Event(Input::Unreachable { broker, epoch })).await;
         }
-        sentinels::run(node, store, &events).await
+        failure_detector::run(node, store, &events).await
     };
     tokio::select! {
         biased;
-        ending = reign::run(node, store, store.epoch(), loaded, inbox) => ending,
-        ending = until_unseated(node, store, watch) => ending,
+        ending = active::run(node, store, store.epoch(), loaded, inbox) => ending,
+        ending = until_deposed(node, store, watch) => ending,
         never = watch_brokers => match never {},
         never = report_connection(store.session(), &events) => match never {},
         never = orders::run(node, store) => match never {},
@@ -226,14 +226,15 @@ async fn load(
     Ok(loaded)
 }
 
-async fn until_unseated(node: &Node, store: &TreeStore, watch: &mut Watch) -> StoreError {
+async fn until_deposed(node: &Node, store: &TreeStore, watch: &mut Watch) -> StoreError {
     loop {
         if let Err(error) = watch.changed().await {
             return error;
         }
         // A read that fails is followed by a change of the session's state, and so by another.
-        if let Ok((seat, _)) = store.session().read_seat().await
-            && (seat.epoch != store.epoch() || seat.holder != Some(node.config.node_id))
+        if let Ok((controller, _)) = store.session().read_controller().await
+            && (controller.epoch != store.epoch()
+                || controller.elected != Some(node.config.node_id))
         {
             return StoreError::Deposed;
         }

@@ -6,28 +6,28 @@ use super::disk_loads::DiskLoads;
 use crate::ids::{BrokerId, PartitionId};
 use crate::metadata::{Image, Topic};
 use crate::metrics::{Flow, Reading};
-use crate::shard::Home;
+use crate::shard::Location;
 
 /// Differences in traffic below this do not decide a placement.
 const LOAD_STEP_BYTES_PER_SECOND: u64 = 8 << 20;
 
-pub struct Placement {
-    homes: HashMap<PartitionId, Home>,
-    shards: Vec<ShardLoad>,
+pub struct Locations {
+    locations: HashMap<PartitionId, Location>,
+    shards: Vec<ShardUse>,
     pub disks: DiskLoads,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct ShardLoad {
+struct ShardUse {
     traffic_steps: u64,
     partitions: usize,
 }
 
-impl Placement {
+impl Locations {
     pub fn new(shards: usize, directories: usize) -> Self {
         Self {
-            homes: HashMap::default(),
-            shards: vec![ShardLoad::default(); shards],
+            locations: HashMap::default(),
+            shards: vec![ShardUse::default(); shards],
             disks: DiskLoads::new(directories),
         }
     }
@@ -41,7 +41,8 @@ impl Placement {
     /// Counts what was written for the directories. Reads mostly come from the page cache.
     pub fn observe(&mut self, reading: &Reading) {
         for (id, usage) in &reading.replicas {
-            if let Some(directory) = self.homes.get(id).and_then(|home| home.directory) {
+            if let Some(directory) = self.locations.get(id).and_then(|location| location.directory)
+            {
                 let flows = [Flow::Produce, Flow::Replication, Flow::CatchUp];
                 self.disks.note_written(directory, flows.iter().map(|&it| usage.traffic[it]).sum());
             }
@@ -56,7 +57,7 @@ impl Placement {
     /// For a start with a directory offline: whatever was not found may be in that one.
     pub fn place_unfound_offline(&mut self, image: &Image, me: BrokerId) {
         for (id, state) in image.partitions() {
-            if state.replicas.contains(&me) && !self.homes.contains_key(&id) {
+            if state.replicas.contains(&me) && !self.locations.contains_key(&id) {
                 self.place(id, None, &mut vec![0; self.shards.len()]);
             }
         }
@@ -64,17 +65,20 @@ impl Placement {
 
     /// The replicas that have no directory.
     pub fn offline(&self) -> impl Iterator<Item = PartitionId> {
-        self.homes.iter().filter(|(_, home)| home.directory.is_none()).map(|(&id, _)| id)
+        self.locations
+            .iter()
+            .filter(|(_, location)| location.directory.is_none())
+            .map(|(&id, _)| id)
     }
 
-    /// The homes of a topic's partitions, placing those that are new here. `preferred` gives the
+    /// The locations of a topic's partitions, placing those that are new here. `preferred` gives the
     /// directory that was asked for a new one, by its index.
-    pub fn homes_of(
+    pub fn locations_of(
         &mut self,
         topic: &Topic,
         me: BrokerId,
         preferred: impl Fn(i32) -> Option<usize>,
-    ) -> Vec<Option<Home>> {
+    ) -> Vec<Option<Location>> {
         let id = |index| PartitionId { topic: topic.id, index };
         // A topic's leaders and its followers are each spread evenly, as leading costs more.
         let mut siblings = [vec![0; self.shards.len()], vec![0; self.shards.len()]];
@@ -82,16 +86,16 @@ impl Placement {
         let local =
             || (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&me));
         for (index, state) in local() {
-            if let Some(home) = self.homes.get(&id(index)) {
-                siblings[usize::from(state.replicas[0] == me)][home.shard] += 1;
-                home.directory.inspect(|&place| on_disks[place] += 1);
+            if let Some(location) = self.locations.get(&id(index)) {
+                siblings[usize::from(state.replicas[0] == me)][location.shard] += 1;
+                location.directory.inspect(|&place| on_disks[place] += 1);
             }
         }
-        let mut homes = vec![None; topic.partitions.len()];
+        let mut locations = vec![None; topic.partitions.len()];
         for (index, state) in local() {
-            let known = self.homes.get(&id(index)).copied();
+            let known = self.locations.get(&id(index)).copied();
             let siblings = &mut siblings[usize::from(state.replicas[0] == me)];
-            homes[index as usize] = known.or_else(|| {
+            locations[index as usize] = known.or_else(|| {
                 if state.is_missing_on(me) {
                     return None;
                 }
@@ -100,10 +104,15 @@ impl Placement {
                 Some(self.place(id(index), directory, siblings))
             });
         }
-        homes
+        locations
     }
 
-    fn place(&mut self, id: PartitionId, directory: Option<usize>, siblings: &mut [usize]) -> Home {
+    fn place(
+        &mut self,
+        id: PartitionId,
+        directory: Option<usize>,
+        siblings: &mut [usize],
+    ) -> Location {
         let shard = (0..self.shards.len())
             .min_by_key(|&it| (siblings[it], self.shards[it]))
             .expect("there is a shard");
@@ -116,19 +125,19 @@ impl Placement {
         if let Some(place) = directory {
             self.disks.add(place);
         }
-        let home = Home { shard, directory };
-        self.homes.insert(id, home);
-        home
+        let location = Location { shard, directory };
+        self.locations.insert(id, location);
+        location
     }
 
     /// Forgets the partitions that `image` does not assign here, and returns them.
-    pub fn retire(&mut self, image: &Image, me: BrokerId) -> Vec<(PartitionId, Home)> {
+    pub fn retire(&mut self, image: &Image, me: BrokerId) -> Vec<(PartitionId, Location)> {
         let is_assigned =
             |id| image.partition(id).is_some_and(|state| state.replicas.contains(&me));
-        let retired: Vec<_> = self.homes.extract_if(|&id, _| !is_assigned(id)).collect();
-        for (_, home) in &retired {
-            self.shards[home.shard].partitions -= 1;
-            if let Some(place) = home.directory {
+        let retired: Vec<_> = self.locations.extract_if(|&id, _| !is_assigned(id)).collect();
+        for (_, location) in &retired {
+            self.shards[location.shard].partitions -= 1;
+            if let Some(place) = location.directory {
                 self.disks.remove(place);
             }
         }
@@ -136,20 +145,22 @@ impl Placement {
     }
 
     pub fn shard_of(&self, id: PartitionId) -> Option<usize> {
-        self.homes.get(&id).map(|home| home.shard)
+        self.locations.get(&id).map(|location| location.shard)
     }
 
     pub fn note_move(&mut self, id: PartitionId, to: usize) {
-        if let Some(home) = self.homes.get_mut(&id) {
-            self.shards[std::mem::replace(&mut home.shard, to)].partitions -= 1;
+        if let Some(location) = self.locations.get_mut(&id) {
+            self.shards[std::mem::replace(&mut location.shard, to)].partitions -= 1;
             self.shards[to].partitions += 1;
         }
     }
 
     /// A partition that has gone offline meanwhile stays so.
     pub fn note_directory_move(&mut self, id: PartitionId, from: usize, to: usize) {
-        if let Some(home) = self.homes.get_mut(&id).filter(|home| home.directory == Some(from)) {
-            home.directory = Some(to);
+        if let Some(location) =
+            self.locations.get_mut(&id).filter(|location| location.directory == Some(from))
+        {
+            location.directory = Some(to);
             self.disks.remove(from);
             self.disks.add(to);
         }
@@ -158,10 +169,11 @@ impl Placement {
     /// Returns the partitions that were in it.
     pub fn take_directory_offline(&mut self, directory: usize) -> Vec<PartitionId> {
         self.disks.take_offline(directory);
-        let inside = self.homes.iter_mut().filter(|(_, home)| home.directory == Some(directory));
+        let inside =
+            self.locations.iter_mut().filter(|(_, location)| location.directory == Some(directory));
         inside
-            .map(|(&id, home)| {
-                home.directory = None;
+            .map(|(&id, location)| {
+                location.directory = None;
                 id
             })
             .collect()
@@ -176,7 +188,7 @@ mod tests {
 
     const ME: BrokerId = BrokerId(0);
 
-    fn shards_for(placement: &mut Placement, preferred_leaders: &[i32]) -> Vec<usize> {
+    fn shards_for(placement: &mut Locations, preferred_leaders: &[i32]) -> Vec<usize> {
         let state = |&first: &i32| PartitionState {
             replicas: vec![BrokerId(first), ME],
             ..PartitionState::default()
@@ -189,15 +201,15 @@ mod tests {
             overrides: Default::default(),
         };
         placement
-            .homes_of(&topic, ME, |_| None)
+            .locations_of(&topic, ME, |_| None)
             .into_iter()
-            .map(|home| home.unwrap().shard)
+            .map(|location| location.unwrap().shard)
             .collect()
     }
 
     #[test]
     fn a_topics_leaders_are_spread_over_the_shards() {
-        let shards = shards_for(&mut Placement::new(3, 1), &[0, 1, 2, 0, 1, 2, 0, 1, 2]);
+        let shards = shards_for(&mut Locations::new(3, 1), &[0, 1, 2, 0, 1, 2, 0, 1, 2]);
         let mut leaders = [shards[0], shards[3], shards[6]];
         leaders.sort_unstable();
         assert_eq!(leaders, [0, 1, 2]);
@@ -205,7 +217,7 @@ mod tests {
 
     #[test]
     fn new_partitions_avoid_a_busy_shard_until_the_others_may_be_as_busy() {
-        let mut placement = Placement::new(2, 1);
+        let mut placement = Locations::new(2, 1);
         placement.set_traffic([3 * LOAD_STEP_BYTES_PER_SECOND, 0].into_iter());
         let shards: Vec<_> = (0..5).flat_map(|_| shards_for(&mut placement, &[0])).collect();
         assert_eq!(shards, [1, 1, 1, 0, 0]);

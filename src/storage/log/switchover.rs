@@ -12,10 +12,10 @@ use super::{FutureLog, Log, MoveError};
 use crate::storage::{StorageError, StoredLog};
 
 /// A log that is in its new directory, and whose writes wait until this is finished or dropped.
-pub struct Takeover<'a> {
+pub struct Switchover<'a> {
     original: StoredLog,
     hold: Hold<'a>,
-    _upkeep: MutexGuard<'a, ()>,
+    _maintenance: MutexGuard<'a, ()>,
 }
 
 /// Keeps the writer and the syncer from running.
@@ -46,10 +46,10 @@ impl<'a> FutureLog<'a> {
     pub async fn take_over(
         &mut self,
         on_switch: impl FnOnce(),
-    ) -> Result<Option<Takeover<'a>>, MoveError> {
+    ) -> Result<Option<Switchover<'a>>, MoveError> {
         let log = self.log;
         self.sync().await.map_err(MoveError::Copy)?;
-        let upkeep = log.upkeep.lock().await;
+        let maintenance = log.maintenance.lock().await;
         if !log.has_settled_files() {
             return Ok(None);
         }
@@ -78,11 +78,11 @@ impl<'a> FutureLog<'a> {
         on_switch();
         // Nobody knows which directory a start would find, so neither may take another write.
         committed.inspect_err(|error| log.fail(error.clone())).map_err(MoveError::Copy)?;
-        Ok(Some(Takeover { original, hold, _upkeep: upkeep }))
+        Ok(Some(Switchover { original, hold, _maintenance: maintenance }))
     }
 }
 
-impl Takeover<'_> {
+impl Switchover<'_> {
     pub async fn delete_original(&self) -> Result<(), StorageError> {
         self.original.delete(self.hold.0.disk()).await
     }

@@ -18,7 +18,7 @@ use super::nodes::{self, ConfigNode};
 use super::session::Node;
 use crate::metadata::{
     Image, Overrides, PatternType, QuotaEntity, QuotaKind, QuotaLimits, QuotaName, ResourcePattern,
-    ResourceType, ScramCredential, ScramMechanism, StoreError, TenancyChange, UserCredentials,
+    ResourceType, ScramCredential, ScramMechanism, SecurityChange, StoreError, UserCredentials,
     WILDCARD,
 };
 
@@ -32,20 +32,20 @@ struct AclNode<Entries> {
 
 /// What nodes are to hold; `None` deletes. Paths sort parents first.
 #[derive(Default)]
-pub(super) struct TenancyWrites(BTreeMap<String, Option<Vec<u8>>>);
+pub(super) struct SecurityWrites(BTreeMap<String, Option<Vec<u8>>>);
 
-impl TenancyWrites {
-    pub fn plan(&mut self, after: &Image, change: &TenancyChange) {
+impl SecurityWrites {
+    pub fn plan(&mut self, after: &Image, change: &SecurityChange) {
         match change {
-            TenancyChange::Acls { pattern, .. } => {
+            SecurityChange::Acls { pattern, .. } => {
                 let acls = after.acls.get(pattern);
                 let node = (!acls.is_empty()).then(|| nodes::encode(&AclNode { version: 1, acls }));
                 self.0.insert(acl_path(pattern), node);
             }
-            TenancyChange::Credentials { user, .. } => {
+            SecurityChange::Credentials { user, .. } => {
                 self.plan_user(after, &QuotaName::Named(user.clone()));
             }
-            TenancyChange::Quotas { entity, .. } => {
+            SecurityChange::Quotas { entity, .. } => {
                 if let Some(user) = &entity.user {
                     self.plan_user(after, user);
                 }
@@ -56,7 +56,7 @@ impl TenancyWrites {
                     self.0.insert(format!("{folder}/{}", node_name(client_id)), node);
                 }
             }
-            TenancyChange::FirstUser { user } => {
+            SecurityChange::FirstUser { user } => {
                 self.0.insert(format!("{}/{}", nodes::FIRST_USERS, escape(user)), Some(Vec::new()));
             }
         }
@@ -106,7 +106,7 @@ impl TenancyWrites {
 }
 
 impl Session {
-    pub(super) async fn load_tenancy(&self, image: &mut Image) -> Result<(), StoreError> {
+    pub(super) async fn load_security(&self, image: &mut Image) -> Result<(), StoreError> {
         let folders: Vec<_> =
             acl_kinds().map(|(resource, kind)| acl_folder(resource, kind)).collect();
         let listings = try_join_all(folders.iter().map(|path| self.read_children(path))).await?;

@@ -37,8 +37,8 @@ pub(super) async fn run<S: Store>(
     };
     let mut controller = Controller::new(Instant::now(), node.config.clone(), term, loaded);
     node.loads.replace(Loads::new(Instant::now(), &node.config));
-    node.steering.take();
-    let mut steering = pin!(balancing::run(node));
+    node.auto_balancer.take();
+    let mut auto_balancer = pin!(balancing::run(node));
     let mut callers = BTreeMap::<Ticket, oneshot::Sender<_>>::new();
     let mut tickets = (0..).map(Ticket);
     let mut operations = FuturesUnordered::new();
@@ -89,7 +89,7 @@ pub(super) async fn run<S: Store>(
                 }
             },
             () = wait_until(controller.deadline()) => Input::Tick,
-            never = &mut steering => match never {},
+            never = &mut auto_balancer => match never {},
         };
     }
 }

@@ -4,10 +4,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupRequest, SyncGroupResponse};
 
-use super::conversion::guest_profile;
+use super::conversion::classic_member_profile;
 use super::embedded::{CONSUMER_PROTOCOL, write_assignment};
 use crate::groups::answer::Outcome;
-use crate::groups::classic::{Applicant, Claim};
+use crate::groups::classic::{Claim, JoiningMember};
 use crate::groups::consumer::{Arrival, Member, Stage};
 use crate::groups::coordinator::{GroupCoordinator, Step, Timer};
 use crate::groups::name::Name;
@@ -15,21 +15,21 @@ use crate::groups::settings::delay;
 
 impl GroupCoordinator {
     /// The answer names no leader, so the member goes on to ask for its assignment.
-    pub(in crate::groups) fn join_as_guest(
+    pub(in crate::groups) fn join_as_classic_member(
         &mut self,
         id: &Name,
-        applicant: Applicant,
+        joiner: JoiningMember,
         step: &mut Step,
     ) -> Outcome<JoinGroupResponse> {
-        let replaces = self.admit_guest(id, &applicant)?;
-        if applicant.needs_invitation() {
-            return Ok(applicant.invitation());
+        let replaces = self.admit_classic_member(id, &joiner)?;
+        if joiner.needs_invitation() {
+            return Ok(joiner.invitation());
         }
-        let Applicant { id: member, member: classic, .. } = applicant;
+        let JoiningMember { id: member, member: classic, .. } = joiner;
         let protocol = classic.protocols.first().map(|protocol| protocol.name.wire());
         let timeout_ms = classic.rebalance_timeout_ms;
         let (profile, subscription) =
-            guest_profile(classic).ok_or(ResponseError::InconsistentGroupProtocol)?;
+            classic_member_profile(classic).ok_or(ResponseError::InconsistentGroupProtocol)?;
         self.consumer_group(id).check_room_for(id, replaces.as_ref(), &member, &profile)?;
         let reported = Some(subscription.owned.resolve(&self.image));
         self.receive(
@@ -43,7 +43,7 @@ impl GroupCoordinator {
             },
             step,
         );
-        self.summoned.remove(&(id.clone(), member.clone()));
+        self.told_to_rejoin.remove(&(id.clone(), member.clone()));
         step.schedule(Timer::rebalance(id, &member), delay(timeout_ms));
         let response = JoinGroupResponse::default()
             .with_generation_id(self.consumer_member(id, &member).progress.epoch)
@@ -55,29 +55,29 @@ impl GroupCoordinator {
         Ok(response)
     }
 
-    /// Gives the static member whose place the applicant takes, if there is one.
-    fn admit_guest(&self, id: &Name, applicant: &Applicant) -> Outcome<Option<Name>> {
+    /// Gives the static member whose place the joining member takes, if there is one.
+    fn admit_classic_member(&self, id: &Name, joiner: &JoiningMember) -> Outcome<Option<Name>> {
         let group = self.consumer_group(id);
-        let instance = applicant.member.instance.as_deref();
-        if instance.is_some() && !applicant.is_new {
-            group.identify(&applicant.id, instance)?;
+        let instance = joiner.member.instance.as_deref();
+        if instance.is_some() && !joiner.is_new {
+            group.identify(&joiner.id, instance)?;
         }
-        let former = instance.and_then(|it| group.holder_of(it)).filter(|_| applicant.is_new);
-        if former.is_none() && group.member(&applicant.id).is_none() {
+        let former = instance.and_then(|it| group.holder_of(it)).filter(|_| joiner.is_new);
+        if former.is_none() && group.member(&joiner.id).is_none() {
             self.check_room_beside(group.size())?;
         }
         let may_mix = self.settings.upgrade || self.settings.downgrade;
-        let protocols = &applicant.member.protocols;
+        let protocols = &joiner.member.protocols;
         if !may_mix
-            || *applicant.protocol_type != *CONSUMER_PROTOCOL
-            || !protocols.iter().any(|protocol| group.all_guests_support(&protocol.name))
+            || *joiner.protocol_type != *CONSUMER_PROTOCOL
+            || !protocols.iter().any(|protocol| group.all_classic_members_support(&protocol.name))
         {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         Ok(former.map(|former| former.id.clone()))
     }
 
-    fn verify_guest(&self, id: &str, claim: Claim) -> Outcome<(Name, Member<'_>)> {
+    fn verify_classic_member(&self, id: &str, claim: Claim) -> Outcome<(Name, Member<'_>)> {
         let (id, group) =
             self.store.consumer.get_key_value(id).ok_or(ResponseError::UnknownMemberId)?;
         let member = group.identify(claim.member, claim.instance)?;
@@ -90,14 +90,19 @@ impl GroupCoordinator {
         Ok((id.clone(), member))
     }
 
-    pub(in crate::groups) fn sync_as_guest(
+    pub(in crate::groups) fn sync_as_classic_member(
         &mut self,
         claim: Claim,
         request: &SyncGroupRequest,
         step: &mut Step,
     ) -> Outcome<SyncGroupResponse> {
-        let (id, member) = self.verify_guest(&request.group_id, claim)?;
-        let protocol = member.profile.classic.iter().flat_map(|guest| &guest.protocols).next();
+        let (id, member) = self.verify_classic_member(&request.group_id, claim)?;
+        let protocol = member
+            .profile
+            .classic
+            .iter()
+            .flat_map(|classic_member| &classic_member.protocols)
+            .next();
         let protocol = protocol.map(|protocol| protocol.name.wire());
         if request.protocol_type.as_deref().is_some_and(|kind| kind != CONSUMER_PROTOCOL)
             || request.protocol_name.is_some() && request.protocol_name != protocol
@@ -111,9 +116,9 @@ impl GroupCoordinator {
             return Err(self.summon(id, claim.member, step));
         }
         let assignment = write_assignment(member.progress.assigned.keys(), &self.image);
-        let seat = (id, member.id.clone());
-        if !self.summoned.contains(&seat) {
-            step.cancel(Timer::rebalance(&seat.0, &seat.1));
+        let key = (id, member.id.clone());
+        if !self.told_to_rejoin.contains(&key) {
+            step.cancel(Timer::rebalance(&key.0, &key.1));
         }
         Ok(SyncGroupResponse::default()
             .with_protocol_type(Some(CONSUMER_PROTOCOL.into()))
@@ -121,13 +126,13 @@ impl GroupCoordinator {
             .with_assignment(assignment))
     }
 
-    pub(in crate::groups) fn heartbeat_as_guest(
+    pub(in crate::groups) fn heartbeat_as_classic_member(
         &mut self,
         id: &str,
         claim: Claim,
         step: &mut Step,
     ) -> Outcome<()> {
-        let (id, member) = self.verify_guest(id, claim)?;
+        let (id, member) = self.verify_classic_member(id, claim)?;
         self.renew_session(&id, member, step);
         self.review_subscriptions(&id, false, step);
         let group = self.consumer_group(&id);
@@ -142,11 +147,11 @@ impl GroupCoordinator {
         if must_rejoin { Err(self.summon(id, claim.member, step)) } else { Ok(()) }
     }
 
-    /// The time in which a guest must rejoin counts from when it is first told.
+    /// The time in which a classic member must rejoin counts from when it is first told.
     fn summon(&mut self, id: Name, member: &str, step: &mut Step) -> ResponseError {
         let Member { id: member, profile, .. } = self.consumer_member(&id, member);
         let (timer, timeout_ms) = (Timer::rebalance(&id, member), profile.rebalance_timeout_ms);
-        if self.summoned.insert((id, member.clone())) {
+        if self.told_to_rejoin.insert((id, member.clone())) {
             step.schedule(timer, delay(timeout_ms));
         }
         ResponseError::RebalanceInProgress

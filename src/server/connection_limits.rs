@@ -12,7 +12,7 @@ use crate::replication::Throttle;
 use crate::shard::Timers;
 
 #[derive(Clone)]
-pub struct Seats(Arc<Counts>);
+pub struct ConnectionLimits(Arc<Counts>);
 
 struct Counts {
     by_shard: Box<[AtomicUsize]>,
@@ -26,8 +26,8 @@ struct Counts {
 }
 
 /// One connection's part of the counts.
-pub struct Seat {
-    seats: Seats,
+pub struct ConnectionPermit {
+    limits: ConnectionLimits,
     address: IpAddr,
     pub shard: usize,
 }
@@ -42,7 +42,7 @@ pub enum Full {
     Descriptors,
 }
 
-impl Seats {
+impl ConnectionLimits {
     /// `descriptors` is the limit of the process.
     pub fn new(config: &Config, descriptors: u64) -> Result<Self, ServeError> {
         let mut overrides = HashMap::new();
@@ -72,15 +72,15 @@ impl Seats {
         let Counts { creations, max_per_second, .. } = &*self.0;
         let now_ms = Timers::now_ms();
         let due_ms = creations.blocked_until_ms(now_ms);
-        creations.charge(now_ms, 1, creations.tariff(*max_per_second));
+        creations.charge(now_ms, 1, creations.rate_limit(*max_per_second));
         if let Some(due_ms) = due_ms {
             tokio::time::sleep(Duration::from_millis(due_ms - now_ms)).await;
         }
     }
 
-    /// A seat on the shard that has the fewest. Brokers with a listener of their own get in when
+    /// A permit on the shard that has the fewest. Brokers with a listener of their own get in when
     /// clients have taken all others.
-    pub fn take(&self, address: IpAddr, is_for_brokers: bool) -> Result<Seat, Full> {
+    pub fn take(&self, address: IpAddr, is_for_brokers: bool) -> Result<ConnectionPermit, Full> {
         let (counts, taken) = (&*self.0, self.counts().sum::<usize>());
         if taken >= counts.max_connections && !is_for_brokers {
             return Err(Full::Broker);
@@ -97,7 +97,7 @@ impl Seats {
         *by_address.entry(address).or_default() += 1;
         let (_, shard) = self.counts().zip(0..).min().expect("there is a shard");
         counts.by_shard[shard].fetch_add(1, Ordering::Relaxed);
-        Ok(Seat { seats: self.clone(), address, shard })
+        Ok(ConnectionPermit { limits: self.clone(), address, shard })
     }
 }
 
@@ -107,18 +107,18 @@ impl Counts {
     }
 }
 
-impl Seat {
+impl ConnectionPermit {
     pub fn move_to(&mut self, shard: usize) {
-        let by_shard = &self.seats.0.by_shard;
+        let by_shard = &self.limits.0.by_shard;
         by_shard[shard].fetch_add(1, Ordering::Relaxed);
         by_shard[std::mem::replace(&mut self.shard, shard)].fetch_sub(1, Ordering::Relaxed);
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.seats.0.by_shard[self.shard].fetch_sub(1, Ordering::Relaxed);
-        let mut by_address = self.seats.0.by_address();
+        self.limits.0.by_shard[self.shard].fetch_sub(1, Ordering::Relaxed);
+        let mut by_address = self.limits.0.by_address();
         if let Some(count @ 2..) = by_address.remove(&self.address) {
             by_address.insert(self.address, count - 1);
         }
@@ -129,17 +129,21 @@ impl Drop for Seat {
 mod tests {
     use super::*;
 
-    fn seats(settings: &[&str], descriptors: u64) -> Seats {
+    fn limits(settings: &[&str], descriptors: u64) -> ConnectionLimits {
         let settings: Vec<_> = settings.iter().map(|&setting| setting.to_owned()).collect();
-        Seats::new(&Config::load(None, &settings).unwrap().0, descriptors).unwrap()
+        ConnectionLimits::new(&Config::load(None, &settings).unwrap().0, descriptors).unwrap()
     }
 
-    /// The seats that an address gets, and why it gets no more.
-    fn fill(seats: &Seats, address: &str, is_for_brokers: bool) -> (Vec<Seat>, Full) {
+    /// The permits that an address gets, and why it gets no more.
+    fn fill(
+        limits: &ConnectionLimits,
+        address: &str,
+        is_for_brokers: bool,
+    ) -> (Vec<ConnectionPermit>, Full) {
         let mut taken = Vec::new();
         loop {
-            match seats.take(address.parse().unwrap(), is_for_brokers) {
-                Ok(seat) => taken.push(seat),
+            match limits.take(address.parse().unwrap(), is_for_brokers) {
+                Ok(permit) => taken.push(permit),
                 Err(full) => return (taken, full),
             }
         }
@@ -148,21 +152,21 @@ mod tests {
     #[test]
     fn each_address_has_its_own_limit_and_leaves_no_trace() {
         let overrides = "max.connections.per.ip.overrides=127.0.0.2:5, [::1]:0,::2:1";
-        let seats = seats(&["max.connections.per.ip=2", overrides], 1024);
-        let filled = ["127.0.0.1", "127.0.0.2", "::1", "::2"].map(|it| fill(&seats, it, false));
+        let limits = limits(&["max.connections.per.ip=2", overrides], 1024);
+        let filled = ["127.0.0.1", "127.0.0.2", "::1", "::2"].map(|it| fill(&limits, it, false));
         let outcomes = filled.each_ref().map(|(taken, full)| (taken.len(), *full));
         assert_eq!(outcomes, [2, 5, 0, 1].map(|count| (count, Full::Address)));
         drop(filled);
-        assert_eq!((seats.counts().sum::<usize>(), seats.0.by_address().len()), (0, 0));
+        assert_eq!((limits.counts().sum::<usize>(), limits.0.by_address().len()), (0, 0));
     }
 
     #[test]
     fn brokers_get_in_when_clients_do_not() {
         for (limit, count, why) in [(9, 9, Full::Broker), (999, 384, Full::Descriptors)] {
-            let seats = seats(&[&format!("max.connections={limit}")], 1024);
-            let (clients, full) = fill(&seats, "127.0.0.1", false);
+            let limits = limits(&[&format!("max.connections={limit}")], 1024);
+            let (clients, full) = fill(&limits, "127.0.0.1", false);
             assert_eq!((clients.len(), full), (count, why));
-            assert_eq!(fill(&seats, "127.0.0.1", true).0.len(), 416 - count);
+            assert_eq!(fill(&limits, "127.0.0.1", true).0.len(), 416 - count);
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::config::{Mechanism, OPEN_TREE_ADVICE};
 use crate::link::{DeletedAcls, Outcome, Refusal};
 use crate::metadata::{
     AclBinding, AclEntry, AclFilter, Change, MAX_PATTERN_BYTES, QuotaEntity, QuotaKind,
-    ResourcePattern, ScramCredential, ScramMechanism, TenancyChange, UserCredentials,
+    ResourcePattern, ScramCredential, ScramMechanism, SecurityChange, UserCredentials,
 };
 
 const MAX_ACLS: usize = 200_000;
@@ -38,7 +38,7 @@ impl Draft<'_> {
                 format!("The ACLs of one resource have at most {MAX_PATTERN_BYTES} bytes.");
             return Err(Refusal::new(ResponseError::PolicyViolation, message));
         }
-        self.push(Change::Tenancy(TenancyChange::Acls { pattern, entries }));
+        self.push(Change::Security(SecurityChange::Acls { pattern, entries }));
         Ok(None)
     }
 
@@ -62,7 +62,7 @@ impl Draft<'_> {
         for (pattern, unwanted) in unwanted {
             let kept = self.image.acls.get(&pattern).iter().filter(|it| !unwanted.contains(it));
             let entries = kept.cloned().collect();
-            self.push(Change::Tenancy(TenancyChange::Acls { pattern, entries }));
+            self.push(Change::Security(SecurityChange::Acls { pattern, entries }));
         }
         Ok(matches)
     }
@@ -88,7 +88,7 @@ impl Draft<'_> {
             let message = "The brokers log in as this user. Give them another one first.";
             return Err(Refusal::new(ResponseError::PolicyViolation, message));
         }
-        self.push(Change::Tenancy(TenancyChange::Credentials { user, credentials }));
+        self.push(Change::Security(SecurityChange::Credentials { user, credentials }));
         Ok(None)
     }
 
@@ -104,9 +104,9 @@ impl Draft<'_> {
         if self.image.credentials.of_user(&user).is_none() {
             info!(?user, "storing kring.scram.first.user");
             let user = user.clone();
-            self.push(Change::Tenancy(TenancyChange::Credentials { user, credentials }));
+            self.push(Change::Security(SecurityChange::Credentials { user, credentials }));
         }
-        self.push(Change::Tenancy(TenancyChange::FirstUser { user }));
+        self.push(Change::Security(SecurityChange::FirstUser { user }));
     }
 
     pub fn alter_quotas(
@@ -128,7 +128,7 @@ impl Draft<'_> {
         if stored.is_empty() {
             check_room(self.image.quotas.len() + 1, MAX_QUOTA_ENTITIES, "entities with quotas")?;
         }
-        self.push(Change::Tenancy(TenancyChange::Quotas { entity, limits }));
+        self.push(Change::Security(SecurityChange::Quotas { entity, limits }));
         Ok(None)
     }
 

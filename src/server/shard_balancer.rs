@@ -25,7 +25,7 @@ pub struct ShardMove {
 }
 
 #[derive(Default)]
-pub struct Leveller {
+pub struct ShardBalancer {
     /// Of this round, in bytes.
     costs: HashMap<PartitionId, u64>,
     was_hot: Option<usize>,
@@ -34,13 +34,13 @@ pub struct Leveller {
 
 /// One shard's round.
 #[derive(Clone, Default)]
-pub struct Burden {
+pub struct ShardCost {
     pub cost_bytes: u64,
     /// Those that may move, with their costs.
     partitions: Vec<(u64, PartitionId)>,
 }
 
-impl Leveller {
+impl ShardBalancer {
     pub fn observe(&mut self, reading: &Reading) {
         for (&id, usage) in &reading.replicas {
             *self.costs.entry(id).or_default() +=
@@ -52,25 +52,27 @@ impl Leveller {
         &mut self,
         shards: usize,
         shard_of: impl Fn(PartitionId) -> Option<usize>,
-    ) -> Vec<Burden> {
-        let mut burdens = vec![Burden::default(); shards];
+    ) -> Vec<ShardCost> {
+        let mut shard_costs = vec![ShardCost::default(); shards];
         for (id, cost) in std::mem::take(&mut self.costs) {
-            let Some(burden) = shard_of(id).map(|shard| &mut burdens[shard]) else { continue };
-            burden.cost_bytes += cost;
+            let Some(shard_cost) = shard_of(id).map(|shard| &mut shard_costs[shard]) else {
+                continue;
+            };
+            shard_cost.cost_bytes += cost;
             if !self.rounds_of_rest.contains_key(&id) {
-                burden.partitions.push((cost, id));
+                shard_cost.partitions.push((cost, id));
             }
         }
         self.rounds_of_rest.retain(|_, rounds| {
             *rounds -= 1;
             *rounds > 0
         });
-        burdens
+        shard_costs
     }
 
     /// Only a shard that `is_busy` gives partitions away.
-    pub fn decide(&mut self, burdens: Vec<Burden>, is_busy: &[bool]) -> Vec<ShardMove> {
-        let mut costs: Vec<_> = burdens.iter().map(|it| it.cost_bytes as f64).collect();
+    pub fn decide(&mut self, shard_costs: Vec<ShardCost>, is_busy: &[bool]) -> Vec<ShardMove> {
+        let mut costs: Vec<_> = shard_costs.iter().map(|it| it.cost_bytes as f64).collect();
         let coolest = |costs: &[f64]| {
             (0..costs.len())
                 .min_by(|&a, &b| costs[a].total_cmp(&costs[b]))
@@ -79,13 +81,13 @@ impl Leveller {
         let floor = costs[coolest(&costs)];
         let hot = (0..costs.len())
             .filter(|&it| is_busy[it] && costs[it] - floor > START_GAP * costs[it])
-            .filter(|&it| burdens[it].can_shed(costs[it] - floor))
-            .max_by_key(|&it| (self.was_hot == Some(it), burdens[it].cost_bytes));
+            .filter(|&it| shard_costs[it].can_shed(costs[it] - floor))
+            .max_by_key(|&it| (self.was_hot == Some(it), shard_costs[it].cost_bytes));
         let was_hot = std::mem::replace(&mut self.was_hot, hot);
         let Some(from) = hot.filter(|_| hot == was_hot) else { return Vec::new() };
 
         let (before, mut moves) = (costs[from], Vec::new());
-        let mut partitions = burdens[from].partitions.clone();
+        let mut partitions = shard_costs[from].partitions.clone();
         partitions.sort_unstable();
         for (cost, id) in partitions.into_iter().rev() {
             let (to, cost) = (coolest(&costs), cost as f64);
@@ -107,7 +109,7 @@ impl Leveller {
     }
 }
 
-impl Burden {
+impl ShardCost {
     /// A shard that one partition keeps busy must not stand in the way of the next hottest.
     fn can_shed(&self, gap: f64) -> bool {
         let small = self.partitions.iter().filter(|&&(cost, _)| narrows(gap, cost as f64));
@@ -129,24 +131,28 @@ mod tests {
 
     /// Partitions by their index, each with its shard and its cost.
     struct Broker {
-        leveller: Leveller,
+        shard_balancer: ShardBalancer,
         shards: usize,
         partitions: Vec<(usize, u64)>,
     }
 
     impl Broker {
         fn new(shards: usize, partitions: &[(usize, u64)]) -> Self {
-            Self { leveller: Leveller::default(), shards, partitions: partitions.to_vec() }
+            Self {
+                shard_balancer: ShardBalancer::default(),
+                shards,
+                partitions: partitions.to_vec(),
+            }
         }
 
         /// Returns the number of moves.
         fn round(&mut self, is_busy: bool) -> usize {
             let id = |index| PartitionId { topic: TopicId(Uuid::nil()), index };
-            self.leveller.costs =
+            self.shard_balancer.costs =
                 (0..).zip(&self.partitions).map(|(i, it)| (id(i), it.1)).collect();
             let shard_of = |id: PartitionId| Some(self.partitions[id.index as usize].0);
-            let burdens = self.leveller.end_round(self.shards, shard_of);
-            let moves = self.leveller.decide(burdens, &vec![is_busy; self.shards]);
+            let shard_costs = self.shard_balancer.end_round(self.shards, shard_of);
+            let moves = self.shard_balancer.decide(shard_costs, &vec![is_busy; self.shards]);
             moves.iter().for_each(|it| self.partitions[it.id.index as usize].0 = it.to);
             moves.len()
         }

@@ -20,7 +20,7 @@ const WORTH_A_CHECKPOINT_BYTES: u64 = 4 << 20;
 impl Log {
     /// Syncs the log and stores its state, so that recovery reads nothing before this point.
     pub async fn checkpoint(self: &Rc<Self>) -> Result<(), StorageError> {
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         self.checkpoint_if_stale().await
     }
 
@@ -39,7 +39,7 @@ impl Log {
         }
         let log = Rc::clone(self);
         runtime::spawn_background(async move {
-            let _upkeep = log.upkeep.lock().await;
+            let _maintenance = log.maintenance.lock().await;
             log.state.borrow_mut().checkpoint_is_queued = false;
             if let Err(error) = log.checkpoint_if_stale().await
                 && log.failure().is_none()
@@ -57,7 +57,7 @@ impl Log {
         if is_stale { self.store_checkpoint(None).await } else { self.state.borrow().check() }
     }
 
-    /// The caller holds the upkeep lock. With a `replacement`, this is what commits it.
+    /// The caller holds the maintenance lock. With a `replacement`, this is what commits it.
     pub(super) async fn store_checkpoint(
         self: &Rc<Self>,
         replacement: Option<&Replacement>,
@@ -115,7 +115,7 @@ impl Log {
 
     /// Durably removes every batch that reaches `offset`. Nothing may be appended meanwhile.
     pub async fn truncate(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         if offset < self.start() { self.reset(offset).await } else { self.cut(offset).await }
     }
 
@@ -128,7 +128,7 @@ impl Log {
 
     /// Durably empties the log, and makes it start at `offset`.
     pub async fn restart_at(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         self.reset(offset).await
     }
 
@@ -136,20 +136,20 @@ impl Log {
         self.rebuild(offset, false, move |disk, path, _| recovery::reset(disk, path, offset)).await
     }
 
-    /// After a shortage, rolls back everything that was not stable and takes appends again.
+    /// After a shortage, rolls back everything that was not readable and takes appends again.
     pub async fn repair(self: &Rc<Self>) -> Result<(), StorageError> {
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         self.roll_back().await
     }
 
-    /// Does nothing unless the log has failed. The caller holds the upkeep lock.
+    /// Does nothing unless the log has failed. The caller holds the maintenance lock.
     pub(super) async fn roll_back(self: &Rc<Self>) -> Result<(), StorageError> {
-        let kept = self.stable_end().max(self.state.borrow().recovered_end);
+        let kept = self.readable_end().max(self.state.borrow().recovered_end);
         if self.failure().is_some() { self.cut(kept).await } else { Ok(()) }
     }
 
     /// `job` is given the log's directory, and the end of what is written there. The caller holds
-    /// the upkeep lock.
+    /// the maintenance lock.
     async fn rebuild(
         self: &Rc<Self>,
         end: Offset,
@@ -206,7 +206,7 @@ impl Log {
             new.high_watermark = state.high_watermark.clamp(new.contents.start, end);
             new.committed_before = state.committed_before.min(end);
             new.contents.producers.settle(new.high_watermark);
-            new.stable = new.stable.max(state.stable.min(end));
+            new.readable = new.readable.max(state.readable.min(end));
         }
         if !state.is_replacing {
             new.contents.inherit_lineages(&state.contents);
@@ -247,14 +247,14 @@ impl Log {
         self.fail(StorageError::Closed);
         self.idle().await;
         let state = self.state.borrow();
-        if state.synced >= state.stable { if_there_is_room(result).map(drop) } else { result }
+        if state.synced >= state.readable { if_there_is_room(result).map(drop) } else { result }
     }
 
     /// For a log that the image does not assign here. Returns once its name is free. Its files
     /// are removed in the background, unless no image has ever assigned it: those are set aside.
     pub async fn delete(&self) -> Result<(), StorageError> {
         self.fail(StorageError::Closed);
-        let _upkeep = self.upkeep.lock().await;
+        let _maintenance = self.maintenance.lock().await;
         self.idle().await;
         self.begin_rearranging();
         self.entry.take();

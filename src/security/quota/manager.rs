@@ -16,7 +16,7 @@ const SWEEP_INTERVAL_MS: u64 = 1000;
 /// In the order of [`QuotaKind::VALUES`].
 pub(super) type Accounts = [Option<Arc<Account>>; 3];
 
-pub struct Ledger {
+pub struct QuotaManager {
     window: Window,
     /// Names can be long, so only a hash is kept. Its secret seed keeps clients from choosing one.
     hasher: RandomState,
@@ -29,7 +29,7 @@ struct Book {
     sweep_at_ms: u64,
 }
 
-impl Ledger {
+impl QuotaManager {
     pub fn new(config: &Config) -> Self {
         Self { window: Window::of(config), hasher: RandomState::new(), book: Mutex::default() }
     }

@@ -9,14 +9,14 @@ use crate::metadata::Image;
 use crate::metrics::{Reading, Traffic};
 
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct ControlCounters {
     pub topics: HashMap<TopicId, Traffic>,
     /// Replicas that have joined and left the ISRs of the partitions that this broker leads.
     pub isr_expands: usize,
     pub isr_shrinks: usize,
 }
 
-impl Tally {
+impl ControlCounters {
     pub fn on_reading(&mut self, reading: &Reading) {
         for (id, usage) in &reading.replicas {
             *self.topics.entry(id.topic).or_default() += usage.traffic;

@@ -2,7 +2,7 @@
 //!
 //! First every shard holds back new requests for the partition. Those that were routed before are
 //! then in the owner's mailbox, ahead of the order to let go. The others wait at their connections,
-//! in their order, until each shard has the view with the new home. For this to hold, a request is
+//! in their order, until each shard has the view with the new location. For this to hold, a request is
 //! routed and posted with no `await` between the two, and a job looks up its partitions at once.
 
 use std::cell::Cell;
@@ -15,25 +15,25 @@ use crate::ids::PartitionId;
 use crate::runtime::Event;
 
 /// Requests are held back for no longer than this. A partition that is still in use then stays.
-const DEPARTURE_PATIENCE_MS: u64 = 50;
+const DEPARTURE_TIMEOUT_MS: u64 = 50;
 /// Before that, and while requests go on, a checkpoint is waited for this long.
-const UPKEEP_PATIENCE_MS: u64 = 2000;
+const MAINTENANCE_TIMEOUT_MS: u64 = 2000;
 
 #[derive(Default)]
-pub(super) struct Transit {
+pub(super) struct Migration {
     held: Cell<Option<PartitionId>>,
     ended: Event,
 }
 
 impl Mailboxes {
     /// Waits for a good moment to move a partition, and returns false if it cannot move.
-    pub async fn prepare_transit(&self, id: PartitionId, from: usize) -> bool {
+    pub async fn prepare_migration(&self, id: PartitionId, from: usize) -> bool {
         let prepare = move |shard: &Rc<Shard>| {
             let (partition, timers) = (shard.partition(id), shard.timers.clone());
             async move {
                 let Ok(partition) = partition else { return false };
-                let deadline_ms = Timers::deadline_in(UPKEEP_PATIENCE_MS);
-                timers.before(deadline_ms, partition.log().upkeep_ended()).await.is_some()
+                let deadline_ms = Timers::deadline_in(MAINTENANCE_TIMEOUT_MS);
+                timers.before(deadline_ms, partition.log().maintenance_ended()).await.is_some()
                     && partition.can_move()
             }
         };
@@ -41,9 +41,9 @@ impl Mailboxes {
     }
 
     /// Returns whether the partition has moved. Either way its requests wait for
-    /// [`Self::end_transit`]. No view may be published meanwhile, but the one with its new home.
-    pub async fn start_transit(&self, id: PartitionId, from: usize, to: usize) -> bool {
-        self.call_all(move |shard| ready(shard.transit.held.replace(Some(id)))).await;
+    /// [`Self::end_migration`]. No view may be published meanwhile, but the one with its new location.
+    pub async fn start_migration(&self, id: PartitionId, from: usize, to: usize) -> bool {
+        self.call_all(move |shard| ready(shard.migration.held.replace(Some(id)))).await;
         let departure = self.call(from, move |shard| Rc::clone(shard).let_go(id));
         let Some(moving) = departure.await else { return false };
         let take_in = move |shard: &Rc<Shard>| {
@@ -55,11 +55,11 @@ impl Mailboxes {
         self.call(to, take_in).await
     }
 
-    pub fn end_transit(&self) {
+    pub fn end_migration(&self) {
         for shard in 0..self.shards() {
             self.post(shard, |shard| {
-                shard.transit.held.set(None);
-                shard.transit.ended.notify();
+                shard.migration.held.set(None);
+                shard.migration.ended.notify();
             });
         }
     }
@@ -67,26 +67,29 @@ impl Mailboxes {
 
 impl Shard {
     /// Waits while a partition that `is_wanted` is between two shards.
-    pub async fn await_transit(&self, is_wanted: impl Fn(PartitionId) -> bool) {
-        let is_held = || self.transit.held.get().is_some_and(&is_wanted);
+    pub async fn await_migration(&self, is_wanted: impl Fn(PartitionId) -> bool) {
+        let is_held = || self.migration.held.get().is_some_and(&is_wanted);
         if is_held() {
-            Box::pin(self.transit.ended.until(|| !is_held())).await;
+            Box::pin(self.migration.ended.until(|| !is_held())).await;
         }
     }
 
     /// Gathers the parts of a request by their partitions' shards. Post them before any `await`.
     pub async fn route<T>(&self, parts: Vec<T>, id_of: fn(&T) -> PartitionId) -> ByShard<T> {
-        self.await_transit(|id| parts.iter().any(|part| id_of(part) == id)).await;
+        self.await_migration(|id| parts.iter().any(|part| id_of(part) == id)).await;
         let (view, mut by_shard) = (self.view.borrow(), ByShard::default());
         for part in parts {
             // Any shard can refuse a partition that has left the broker.
-            by_shard.push(view.home_of(id_of(&part)).map_or(self.index, |home| home.shard), part);
+            by_shard.push(
+                view.location_of(id_of(&part)).map_or(self.index, |location| location.shard),
+                part,
+            );
         }
         by_shard
     }
 
     async fn let_go(self: Rc<Self>, id: PartitionId) -> Option<MovingPartition> {
-        let deadline_ms = Timers::deadline_in(DEPARTURE_PATIENCE_MS);
+        let deadline_ms = Timers::deadline_in(DEPARTURE_TIMEOUT_MS);
         let mut partition = self.partition(id).ok()?;
         partition.pause_following();
         self.timers.before(deadline_ms, partition.log().settled()).await;

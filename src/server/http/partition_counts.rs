@@ -6,7 +6,7 @@ use crate::ids::BrokerId;
 use crate::metadata::Image;
 
 #[derive(Default)]
-pub struct Census {
+pub struct PartitionCounts {
     pub active_brokers: usize,
     pub partitions: usize,
     pub offline: usize,
@@ -17,21 +17,21 @@ pub struct Census {
     pub replicas: BTreeMap<BrokerId, usize>,
 }
 
-impl Census {
+impl PartitionCounts {
     pub fn of(image: &Image) -> Self {
         let active_brokers = image.brokers.keys().filter(|&&id| image.is_active(id)).count();
-        let mut census = Self { active_brokers, ..Self::default() };
+        let mut counts = Self { active_brokers, ..Self::default() };
         for (_, state) in image.partitions() {
-            census.partitions += 1;
-            census.moving += usize::from(state.is_moving());
-            census.under_replicated +=
+            counts.partitions += 1;
+            counts.moving += usize::from(state.is_moving());
+            counts.under_replicated +=
                 usize::from(state.isr.len() + state.adding.len() < state.replicas.len());
             match state.leader {
-                Some(leader) => *census.leaders.entry(leader).or_default() += 1,
-                None => census.offline += 1,
+                Some(leader) => *counts.leaders.entry(leader).or_default() += 1,
+                None => counts.offline += 1,
             }
-            state.replicas.iter().for_each(|&id| *census.replicas.entry(id).or_default() += 1);
+            state.replicas.iter().for_each(|&id| *counts.replicas.entry(id).or_default() += 1);
         }
-        census
+        counts
     }
 }

@@ -4,15 +4,15 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Tally<K>(BTreeMap<K, usize>);
+pub struct Multiset<K>(BTreeMap<K, usize>);
 
-impl<K> Default for Tally<K> {
+impl<K> Default for Multiset<K> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
 }
 
-impl<K: Ord + Clone> Tally<K> {
+impl<K: Ord + Clone> Multiset<K> {
     pub fn add<'a>(&mut self, keys: impl IntoIterator<Item = &'a K>)
     where
         K: 'a,

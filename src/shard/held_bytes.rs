@@ -19,12 +19,12 @@ use crate::runtime::{self, Piece};
 
 /// Any connection may hold this much, so ordinary requests and replies are never entered.
 const ALLOWANCE_BYTES: usize = 8 << 10;
-/// Added to every age, so that a huge newcomer goes before a small holding of some standing.
+/// Added to every age, so that a huge newcomer goes before a small entry that has waited a while.
 const AGE_AT_ENTRY_MS: u64 = 1000;
 /// A reply that lists more partitions or settings than this is built in its turn.
 const SMALL_REPLY_ITEMS: usize = 256;
 
-pub struct Holdings {
+pub struct HeldBytes {
     limit: usize,
     slow_after_ms: u64,
     total: Cell<usize>,
@@ -36,47 +36,47 @@ struct Entry {
     /// Zero once it is evicted.
     bytes: usize,
     since_ms: u64,
-    holder: Holder,
+    requester: Requester,
     waker: Waker,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
+pub enum Requester {
     Client,
     /// A follower, or a broker on the controller's link.
     Broker,
 }
 
-struct Holding<'a> {
-    holdings: &'a Holdings,
+struct EntryGuard<'a> {
+    held_bytes: &'a HeldBytes,
     key: usize,
 }
 
 /// What a reply keeps alive until it is sent.
 #[derive(Default)]
-pub struct Burden {
+pub struct ReplySize {
     own_bytes: usize,
     /// These and the files are also in the shard's caches, unless the reply outlasts them there.
     cached_bytes: usize,
     has_files: bool,
 }
 
-impl Burden {
+impl ReplySize {
     pub fn of(pieces: &[Piece]) -> Self {
-        let mut burden = Self::default();
+        let mut reply_size = Self::default();
         for piece in pieces {
-            burden.own_bytes += size_of::<Piece>();
+            reply_size.own_bytes += size_of::<Piece>();
             match piece {
-                Piece::Framing(bytes) => burden.own_bytes += bytes.len(),
-                Piece::Memory(bytes) => burden.cached_bytes += bytes.len(),
-                Piece::File(_) => burden.has_files = true,
+                Piece::Framing(bytes) => reply_size.own_bytes += bytes.len(),
+                Piece::Memory(bytes) => reply_size.cached_bytes += bytes.len(),
+                Piece::File(_) => reply_size.has_files = true,
             }
         }
-        burden
+        reply_size
     }
 }
 
-impl Holdings {
+impl HeldBytes {
     pub(super) fn of_one_shard(config: &Config) -> Self {
         Self {
             limit: config.max_held_bytes_per_shard,
@@ -100,33 +100,33 @@ impl Holdings {
     /// Counts `bytes` for as long as `work` waits. Returns `None` if they are evicted.
     pub fn during<F: Future + Unpin>(
         &self,
-        holder: Holder,
+        requester: Requester,
         bytes: usize,
         work: F,
     ) -> impl Future<Output = Option<F::Output>> {
-        self.during_since(None, holder, bytes, work)
+        self.during_since(None, requester, bytes, work)
     }
 
     fn during_since<F: Future + Unpin>(
         &self,
         since_ms: Option<u64>,
-        holder: Holder,
+        requester: Requester,
         bytes: usize,
         mut work: F,
     ) -> impl Future<Output = Option<F::Output>> {
-        let mut holding: Option<Holding> = None;
+        let mut guard: Option<EntryGuard> = None;
         poll_fn(move |context| {
-            if holding.as_ref().is_some_and(|holding| !holding.renew(context.waker())) {
+            if guard.as_ref().is_some_and(|guard| !guard.renew(context.waker())) {
                 return Poll::Ready(None);
             }
             match Pin::new(&mut work).poll(context) {
                 Poll::Ready(output) => return Poll::Ready(Some(output)),
-                Poll::Pending if bytes <= ALLOWANCE_BYTES || holding.is_some() => {}
+                Poll::Pending if bytes <= ALLOWANCE_BYTES || guard.is_some() => {}
                 Poll::Pending if bytes > self.limit => return Poll::Ready(None),
                 Poll::Pending => {
                     let since_ms = since_ms.unwrap_or_else(Timers::now_ms);
                     let waker = context.waker().clone();
-                    holding = Some(self.enter(Entry { bytes, since_ms, holder, waker }));
+                    guard = Some(self.enter(Entry { bytes, since_ms, requester, waker }));
                 }
             }
             Poll::Pending
@@ -137,19 +137,20 @@ impl Holdings {
     pub async fn during_send<F: Future + Unpin>(
         &self,
         timers: &Timers,
-        holder: Holder,
-        Burden { own_bytes, cached_bytes, has_files }: Burden,
+        requester: Requester,
+        ReplySize { own_bytes, cached_bytes, has_files }: ReplySize,
         mut send: F,
     ) -> Option<F::Output> {
         let mut bytes = own_bytes;
         if cached_bytes <= ALLOWANCE_BYTES && !has_files {
-            return self.during(holder, bytes, send).await;
+            return self.during(requester, bytes, send).await;
         }
-        let (since_ms, gives_way) = (Some(Timers::now_ms()), has_files && holder == Holder::Client);
+        let (since_ms, gives_way) =
+            (Some(Timers::now_ms()), has_files && requester == Requester::Client);
         loop {
             let deadline_ms = Timers::deadline_in(self.slow_after_ms);
             match timers
-                .before(deadline_ms, self.during_since(since_ms, holder, bytes, &mut send))
+                .before(deadline_ms, self.during_since(since_ms, requester, bytes, &mut send))
                 .await
             {
                 Some(outcome) => return outcome,
@@ -159,13 +160,13 @@ impl Holdings {
         }
     }
 
-    fn enter(&self, entry: Entry) -> Holding<'_> {
+    fn enter(&self, entry: Entry) -> EntryGuard<'_> {
         let (mut entries, now_ms) = (self.entries.borrow_mut(), Timers::now_ms());
         self.total.update(|total| total + entry.bytes);
         let key = entries.insert(entry);
         let cost = |entry: &Entry| {
             let age_ms = now_ms - entry.since_ms + AGE_AT_ENTRY_MS;
-            let goes_first = entry.holder == Holder::Client && entry.bytes > 0;
+            let goes_first = entry.requester == Requester::Client && entry.bytes > 0;
             (goes_first, (entry.bytes as u64).saturating_mul(age_ms))
         };
         while self.total.get() > self.limit
@@ -174,23 +175,23 @@ impl Holdings {
             self.total.set(self.total.get() - std::mem::take(&mut costliest.bytes));
             costliest.waker.wake_by_ref();
         }
-        Holding { holdings: self, key }
+        EntryGuard { held_bytes: self, key }
     }
 }
 
-impl Holding<'_> {
+impl EntryGuard<'_> {
     /// Returns false if it was evicted.
     fn renew(&self, waker: &Waker) -> bool {
-        let entry = &mut self.holdings.entries.borrow_mut()[self.key];
+        let entry = &mut self.held_bytes.entries.borrow_mut()[self.key];
         entry.waker.clone_from(waker);
         entry.bytes > 0
     }
 }
 
-impl Drop for Holding<'_> {
+impl Drop for EntryGuard<'_> {
     fn drop(&mut self) {
-        let entry = self.holdings.entries.borrow_mut().remove(self.key);
-        self.holdings.total.update(|total| total - entry.bytes);
+        let entry = self.held_bytes.entries.borrow_mut().remove(self.key);
+        self.held_bytes.total.update(|total| total - entry.bytes);
     }
 }
 
@@ -204,43 +205,44 @@ mod tests {
 
     const LIMIT: usize = 1 << 30;
 
-    fn holdings() -> Holdings {
-        Holdings { limit: LIMIT, ..Holdings::of_one_shard(&Config::default()) }
+    fn held_bytes() -> HeldBytes {
+        HeldBytes { limit: LIMIT, ..HeldBytes::of_one_shard(&Config::default()) }
     }
 
     #[test]
     fn past_the_limit_the_largest_wait_ends_and_no_other() {
-        let holdings = holdings();
-        let wait = |bytes| Box::pin(holdings.during(Holder::Client, bytes, pending::<()>()));
+        let held_bytes = held_bytes();
+        let wait = |bytes| Box::pin(held_bytes.during(Requester::Client, bytes, pending::<()>()));
         let mut waits = [LIMIT - 30_000, 20_000, 10_000, 15_000].map(wait);
         assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
         let ended = waits.each_mut().map(|wait| wait.now_or_never().is_some());
-        assert_eq!((ended, holdings.total()), ([true, false, false, false], 45_000));
+        assert_eq!((ended, held_bytes.total()), ([true, false, false, false], 45_000));
         drop(waits);
-        assert_eq!((holdings.total(), holdings.entries.borrow().len()), (0, 0));
+        assert_eq!((held_bytes.total(), held_bytes.entries.borrow().len()), (0, 0));
     }
 
     #[test]
     fn a_broker_gives_way_only_when_no_client_is_left() {
-        let holdings = holdings();
-        let wait = |(holder, bytes)| Box::pin(holdings.during(holder, bytes, pending::<()>()));
-        let (client, broker) = (Holder::Client, Holder::Broker);
+        let held_bytes = held_bytes();
+        let wait =
+            |(requester, bytes)| Box::pin(held_bytes.during(requester, bytes, pending::<()>()));
+        let (client, broker) = (Requester::Client, Requester::Broker);
         let mut waits = [(broker, LIMIT - 15_000), (client, 10_000), (broker, 10_000)].map(wait);
         assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
         assert_eq!(waits.each_mut().map(|it| it.now_or_never().is_some()), [false, true, false]);
         let mut newcomer = wait((broker, 10_000));
-        assert_eq!((newcomer.as_mut().now_or_never(), holdings.total()), (None, 20_000));
+        assert_eq!((newcomer.as_mut().now_or_never(), held_bytes.total()), (None, 20_000));
     }
 
     #[test]
     fn what_is_above_the_limit_by_itself_may_finish_but_not_wait() {
-        let holdings = holdings();
+        let held_bytes = held_bytes();
         assert_eq!(
-            holdings.during(Holder::Client, LIMIT + 1, ready(7)).now_or_never(),
+            held_bytes.during(Requester::Client, LIMIT + 1, ready(7)).now_or_never(),
             Some(Some(7))
         );
         assert_eq!(
-            holdings.during(Holder::Client, LIMIT + 1, pending::<()>()).now_or_never(),
+            held_bytes.during(Requester::Client, LIMIT + 1, pending::<()>()).now_or_never(),
             Some(None)
         );
     }

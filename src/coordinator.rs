@@ -6,7 +6,7 @@
 //! so far is committed. If that fails, the state is dropped and loaded from the log again.
 
 pub mod fields;
-pub mod placement;
+pub mod partitioner;
 
 use std::fmt::Debug;
 use std::hash::Hash;

@@ -1,4 +1,4 @@
-//! One term of the controller's rules. Mirrors `controller::driver::{reign, sentinels}`.
+//! One term of the controller's rules. Mirrors `controller::driver::{active, failure_detector}`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use crate::simulator::zookeeper::{self, Fence, Operation, Outcome};
 
 type Registrations = BTreeSet<(BrokerId, BrokerEpoch)>;
 
-pub struct Reign {
+pub struct ActiveController {
     pub fence: Fence,
     pub has_resigned: bool,
     controller: Controller,
@@ -30,7 +30,7 @@ pub struct Reign {
     refusing: Registrations,
 }
 
-impl Reign {
+impl ActiveController {
     pub fn begin(
         env: &mut Environment,
         session: Token,
@@ -48,7 +48,7 @@ impl Reign {
             batch_bytes,
             began_ms: 0,
         };
-        let mut reign = Self {
+        let mut active = Self {
             fence,
             has_resigned: false,
             controller: Controller::new(env.now(), CONFIG.clone(), term, loaded),
@@ -60,11 +60,11 @@ impl Reign {
             absent: Registrations::new(),
             refusing: Registrations::new(),
         };
-        reign.step(env, Input::Tick);
-        if reign.operation.is_none() {
-            env.observe(Observation::Resumed(reign.controller.image().clone()));
+        active.step(env, Input::Tick);
+        if active.operation.is_none() {
+            env.observe(Observation::Resumed(active.controller.image().clone()));
         }
-        reign
+        active
     }
 
     pub fn end(self, env: &mut Environment) {
