@@ -25,46 +25,10 @@ pub mod link;
 pub mod client;
 
 #[doc(hidden)]
-pub mod balancer;
-
-#[doc(hidden)]
-pub mod groups;
-
-#[doc(hidden)]
-pub mod transactions;
-
-#[doc(hidden)]
-pub mod coordinator;
-
-#[doc(hidden)]
-pub mod replication;
-
-#[doc(hidden)]
 pub mod security;
 
 #[doc(hidden)]
-pub mod storage;
-
-#[doc(hidden)]
-pub mod metadata;
-
-#[doc(hidden)]
-pub mod protocol;
-
-#[doc(hidden)]
-pub mod config;
+pub mod store;
 
 #[doc(hidden)]
 pub mod metrics;
-
-#[doc(hidden)]
-pub mod pattern;
-
-#[doc(hidden)]
-pub mod wheel;
-
-#[doc(hidden)]
-pub mod ids;
-
-#[doc(hidden)]
-pub mod runtime;

@@ -7,10 +7,10 @@ use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kring_runtime::Piece;
+use kring_wire::encode_response;
 
 use super::{Api, Context, Fault, Handler, Started};
-use crate::protocol::encode_response;
-use crate::runtime::Piece;
 
 /// Each feature with the level that is served, and the API without which it is not.
 pub(super) const FEATURES: [(&str, i16, ApiKey); 2] = [

@@ -6,11 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::acl::{Access, Principal};
+use kring_rules::link::BrokerIdentity;
+use kring_wire::RequestHead;
 
 use super::access::Rule;
-use crate::link::BrokerIdentity;
-use crate::protocol::RequestHead;
-use crate::security::{Access, Principal, Tenant};
+use crate::security::Tenant;
 use crate::shard::{Refusals, Requester, Shard, Timers};
 
 /// After this many produces in a row for one other shard, the connection is better off there.

@@ -19,16 +19,15 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use bytes::Bytes;
+pub use context::{Caller, Context};
 use futures_util::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-
-pub use context::{Caller, Context};
+use kring_runtime::Piece;
+use kring_wire::{DecodeError, EncodeError, RequestHead, decode_request, encode_response};
 
 use self::access::Ruled;
 use self::throttle::Throttled;
-use crate::protocol::{DecodeError, EncodeError, RequestHead, decode_request, encode_response};
-use crate::runtime::Piece;
 use crate::shard::Shard;
 
 const TABLES: &[&[Api]] = &[
@@ -146,5 +145,5 @@ fn code_of<T>(outcome: &Result<T, ResponseError>) -> i16 {
 }
 
 fn is_internal(topic: &str) -> bool {
-    topic == crate::groups::TOPIC || topic == crate::transactions::TOPIC
+    topic == kring_rules::groups::TOPIC || topic == kring_rules::transactions::TOPIC
 }

@@ -1,9 +1,9 @@
 //! Charges a request to its client's quotas, and tells the client how long it is muted.
 
 use kafka_protocol::messages::*;
+use kring_rules::metadata::QuotaKind;
 
 use super::Context;
-use crate::metadata::QuotaKind;
 use crate::security::Delay;
 use crate::shard::Timers;
 

@@ -2,8 +2,9 @@
 
 use std::error::Error;
 
+use kring_rules::link::{Reply, Request};
+
 use super::balance::{Access, Admin};
-use crate::link::{Reply, Request};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("scope").required(true))]

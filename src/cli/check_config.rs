@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::config::{Config, ConfigError, Warning};
+use kring_config::{Config, ConfigError, Warning};
 
 #[derive(clap::Args, Debug, Default)]
 pub struct Settings {

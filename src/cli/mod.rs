@@ -11,10 +11,10 @@ use std::error::Error;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use kring_config::ConfigError;
+use kring_rules::balancer::RequestError;
 
 use self::check_config::Settings;
-use crate::balancer::RequestError;
-use crate::config::ConfigError;
 
 const USAGE_ERROR: u8 = 2;
 

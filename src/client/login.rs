@@ -1,9 +1,9 @@
 //! Logs a connection in with SASL.
 
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use kring_config::Login;
 
 use super::{CallError, Connection, Stream};
-use crate::config::Login;
 use crate::security::sasl::{BadServer, Claim};
 
 #[derive(Debug, thiserror::Error)]

@@ -6,10 +6,8 @@ use std::io;
 
 use bytes::Bytes;
 use kafka_protocol::protocol::Request;
-
+use kring_wire::{DecodeError, EncodeError, decode_response, encode_request};
 pub use login::LoginError;
-
-use crate::protocol::{DecodeError, EncodeError, decode_response, encode_request};
 
 /// Kafka's default for `socket.request.max.bytes`, and twice its default for `fetch.max.bytes`.
 pub const DEFAULT_REPLY_LIMIT: usize = 100 << 20;
@@ -94,9 +92,9 @@ impl<S: Stream> Connection<S> {
 mod tests {
     use futures_util::FutureExt;
     use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+    use kring_wire::{decode_request, encode_response};
 
     use super::*;
-    use crate::protocol::{decode_request, encode_response};
 
     /// Answers a heartbeat with its generation as the throttle time, after `tamper` has had its turn.
     struct Peer {

@@ -1,8 +1,10 @@
 //! Why a broker cannot join its cluster, or cannot stay.
 
-use super::rules::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS, MAX_LOG_DIRECTORIES};
-use crate::ids::BrokerId;
-use crate::metadata::{History, Revision, StoreError};
+use kring_rules::controller::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS, MAX_LOG_DIRECTORIES};
+use kring_rules::metadata::{History, Revision};
+use kring_wire::ids::BrokerId;
+
+use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {

@@ -7,19 +7,20 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use kring_config::Config;
+use kring_rules::controller::Input;
+use kring_rules::link::{
+    BrokerIdentity, BrokerToken, Call, Command, ConditionReport, DeletedAcls, Incarnation,
+    NewTopic, Outcome, Overview, Refusal, Reply, Request,
+};
+use kring_rules::metadata::{AclFilter, ClusterSecret, Operation, Overrides};
+use kring_rules::replication::{IsrAnswer, IsrProposal};
+use kring_rules::{groups, transactions};
+use kring_wire::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
 
-use super::rules::Input;
-use crate::config::Config;
-use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
-use crate::link::{
-    self, BrokerIdentity, BrokerToken, Call, Command, ConditionReport, DeletedAcls, Incarnation,
-    NewTopic, Outcome, Overview, Refusal, Reply, Request,
-};
-use crate::metadata::{AclFilter, ClusterSecret, Operation, Overrides};
-use crate::replication::{IsrAnswer, IsrProposal};
-use crate::{groups, transactions};
+use crate::link;
 
 /// Senders wait when this many messages are queued.
 pub(super) const QUEUE_LENGTH: usize = 1024;

@@ -1,10 +1,8 @@
-//! The control plane: pure [`rules`], and a driver that carries out their effects on the control
-//! thread.
+//! The control plane: carries out the effects of [`kring_rules::controller`] on the control thread.
 
 mod driver;
 mod error;
 mod handle;
-pub mod rules;
 
 pub use driver::{ControlPlane, LocalBroker, Membership, Registration};
 pub use error::ControlError;

@@ -3,15 +3,15 @@
 use std::io;
 
 use bytes::Bytes;
+use kring_config::ClientSecurity;
+use kring_rules::link::{BrokerToken, Call, Reply};
+use kring_rules::metadata::Endpoint;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
 use super::frame::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
-use super::{BrokerToken, Call, Reply};
 use crate::client::{self, LoginError, Stream};
-use crate::config::ClientSecurity;
-use crate::metadata::Endpoint;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {

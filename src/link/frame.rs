@@ -2,9 +2,8 @@
 //! header, and then a postcard body.
 
 use bytes::{Buf, BufMut, Bytes};
+use kring_rules::link::{Call, Reply};
 use serde::Serialize;
-
-use super::{Call, Reply};
 
 /// Far above Kafka's own keys.
 const API_KEY: i16 = 30_000;
@@ -90,9 +89,10 @@ fn seal(header: Vec<u8>, body: &impl Serialize, limit_bytes: usize) -> Option<By
 
 #[cfg(test)]
 mod tests {
+    use kring_rules::link::{PlanOrder, Request};
+    use kring_wire::ids::{BrokerId, ClusterId, ControllerEpoch};
+
     use super::*;
-    use crate::ids::{BrokerId, ClusterId, ControllerEpoch};
-    use crate::link::{PlanOrder, Request};
 
     fn call() -> Call {
         let request = Request::ProducerIds { broker: BrokerId(7) };

@@ -10,12 +10,12 @@ use std::cell::Cell;
 use std::time::Duration;
 
 pub use exposition::Exposition;
+use kring_rules::link::Traffic;
+use kring_runtime::Stalls;
 pub use latency::Latencies;
 pub use requests::{ApiReport, RequestMeter, Stage, Stopwatch};
-pub use traffic::{Flow, Meter, Reading, Traffic, Usage};
+pub use traffic::{Meter, Reading, Usage};
 pub use work_time::WorkTime;
-
-use crate::runtime::Stalls;
 
 #[derive(Clone, Debug, Default)]
 pub struct Count(Cell<u64>);

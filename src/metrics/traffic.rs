@@ -1,85 +1,16 @@
 //! Bytes of record batches, by replica and by listener.
 
 use std::cell::RefCell;
-use std::ops::{AddAssign, Index};
+use std::ops::AddAssign;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use hdrhistogram::Histogram;
-use serde::{Deserialize, Serialize};
-
-use crate::ids::PartitionId;
+use kring_rules::link::{Flow, Traffic};
+use kring_wire::ids::PartitionId;
 
 /// A slower produce is recorded as taking this long.
 const LONGEST_PRODUCE_US: u64 = 60_000_000;
-
-/// Why bytes entered or left a broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Produce,
-    /// Copied by a replica in the ISR, and by one outside it.
-    Replication,
-    CatchUp,
-    /// Sent to a consumer by the leader, and by a follower.
-    Consume,
-    ConsumeFromFollower,
-    /// Sent to a replica in the ISR, and to one outside it.
-    FollowerFetch,
-    CatchUpFetch,
-}
-
-impl Flow {
-    pub const ALL: [Self; 7] = [
-        Self::Produce,
-        Self::Replication,
-        Self::CatchUp,
-        Self::Consume,
-        Self::ConsumeFromFollower,
-        Self::FollowerFetch,
-        Self::CatchUpFetch,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Produce => "produce",
-            Self::Replication => "replication",
-            Self::CatchUp => "catch_up",
-            Self::Consume => "consume",
-            Self::ConsumeFromFollower => "consume_from_follower",
-            Self::FollowerFetch => "follower_fetch",
-            Self::CatchUpFetch => "catch_up_fetch",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traffic([u64; Flow::ALL.len()]);
-
-impl Traffic {
-    pub fn of(flow: Flow, bytes: u64) -> Self {
-        let mut traffic = Self::default();
-        traffic.0[flow as usize] = bytes;
-        traffic
-    }
-
-    pub fn total(&self) -> u64 {
-        self.0.iter().fold(0, |sum, &bytes| sum.saturating_add(bytes))
-    }
-}
-
-impl Index<Flow> for Traffic {
-    type Output = u64;
-
-    fn index(&self, flow: Flow) -> &u64 {
-        &self.0[flow as usize]
-    }
-}
-
-impl AddAssign for Traffic {
-    fn add_assign(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, bytes)| *sum += bytes);
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
@@ -137,13 +68,13 @@ impl Meter {
     pub fn count_replica(&self, id: PartitionId, flow: Flow, bytes: usize) {
         let mut reading = self.reading.borrow_mut();
         let usage = reading.replicas.entry(id).or_default();
-        usage.traffic.0[flow as usize] += bytes as u64;
+        usage.traffic.add(flow, bytes as u64);
         usage.transfers += 1;
     }
 
     pub fn count_listener(&self, listener: &str, flow: Flow, bytes: usize) {
         if let Some(place) = self.listeners.iter().position(|name| name == listener) {
-            self.reading.borrow_mut().listeners[place].0[flow as usize] += bytes as u64;
+            self.reading.borrow_mut().listeners[place].add(flow, bytes as u64);
         }
     }
 

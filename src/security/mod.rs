@@ -1,10 +1,6 @@
-//! Who a client is, and what it may do.
+//! Who a client is, and how much it may use.
 
-mod acl;
-mod principal;
 mod quota;
 pub mod sasl;
 
-pub use acl::{Access, Network};
-pub use principal::Principal;
 pub use quota::{Delay, QuotaManager, Tenant};

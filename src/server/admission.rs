@@ -10,13 +10,13 @@ use kafka_protocol::messages::{
     SaslHandshakeResponse,
 };
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Message, Request};
+use kring_config::{Mechanism, SaslListener, TlsListener};
+use kring_rules::acl::Principal;
+use kring_rules::metadata::ScramMechanism;
+use kring_runtime::{self as runtime, Socket};
+use kring_wire::{RequestHead, decode_request, encode_response};
 
 use crate::api::{Call, Caller, Fault, Started};
-use crate::config::{Mechanism, SaslListener, TlsListener};
-use crate::metadata::ScramMechanism;
-use crate::protocol::{RequestHead, decode_request, encode_response};
-use crate::runtime::{self, Socket};
-use crate::security::Principal;
 use crate::security::sasl::{Exchange, Refused, Step, scram_variant};
 use crate::shard::{Shard, Timers};
 

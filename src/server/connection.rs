@@ -12,6 +12,8 @@ use std::task::Poll;
 use bytes::BytesMut;
 use futures_util::future::{Either, LocalBoxFuture, select};
 use kafka_protocol::messages::ApiKey;
+use kring_rules::metadata::{CLUSTER_NAME, ResourceType};
+use kring_runtime::{self as runtime, Detached, Event, Piece, Socket};
 use tracing::{debug, info};
 
 use super::admission::{Admission, Rejection, Session};
@@ -20,9 +22,7 @@ use super::frames::{Frame, Frames, evicted, too_slow};
 use super::newcomer::{self, History};
 use crate::api::{Call, Caller, Fault, Reply, Started};
 use crate::link;
-use crate::metadata::{CLUSTER_NAME, ResourceType};
 use crate::metrics::{Stage, Stopwatch};
-use crate::runtime::{self, Detached, Event, Piece, Socket};
 use crate::shard::{Charge, ReplySize, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use kring_config::{Config, ConnectionOverride};
+use kring_rules::replication::Throttle;
+
 use super::ServeError;
-use crate::config::{Config, ConnectionOverride};
-use crate::replication::Throttle;
 use crate::shard::Timers;
 
 #[derive(Clone)]

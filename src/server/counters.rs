@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use kring_rules::link::Traffic;
+use kring_rules::metadata::Image;
+use kring_wire::ids::{BrokerId, TopicId};
 
-use crate::ids::{BrokerId, TopicId};
-use crate::metadata::Image;
-use crate::metrics::{Reading, Traffic};
+use crate::metrics::Reading;
 
 #[derive(Clone, Default)]
 pub struct ControlCounters {

@@ -8,17 +8,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kring_config::Config;
+use kring_log::{
+    DirectoryError, Disk, FoundLog, LogDirectory, Manifest, RunState, StorageError, find_logs,
+};
+use kring_rules::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport, Shutdown};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, LogEnd, PartitionId};
 use tracing::{error, warn};
 
 use super::ServeError;
-use crate::config::Config;
-use crate::ids::{BrokerEpoch, BrokerId, ClusterId, LogEnd, PartitionId};
-use crate::metadata::SequenceMark;
-use crate::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport};
-use crate::storage::{
-    DirectoryError, Disk, FoundLog, LogDirectory, Manifest, RunState, Shutdown, StorageError,
-    find_logs,
-};
+use crate::store::SequenceMark;
 
 /// Stands in for the kernel's boot id, so that a test can stage a reboot.
 const BOOT_ID_VARIABLE: &str = "KRING_BOOT_ID";
@@ -132,7 +131,7 @@ impl LastRun {
         registered: Option<BrokerEpoch>,
     ) -> Result<Self, StorageError> {
         let (path, state) = (directory.path(), directory.run_state()?);
-        let was_synced = state.shutdown(boot_id) == Shutdown::Clean;
+        let was_synced = shutdown_of(&state, boot_id) == Shutdown::Clean;
         let manifest = Manifest::open(disk, path, boot_id, was_synced)?.filter(|it| !it.is_new());
         let has_mark = SequenceMark::is_in(path);
         let is_outdated = state.epoch().is_some_and(|epoch| Some(epoch) < registered);
@@ -207,7 +206,10 @@ impl Directories {
         let states = self.last_runs.values().filter_map(|last_run| last_run.state.as_ref());
         let has_mark = self.last_runs.values().any(|last_run| last_run.has_mark);
         RecoveryReport {
-            shutdown: states.map(|it| it.shutdown(&self.boot_id)).max().unwrap_or(Shutdown::Lossy),
+            shutdown: states
+                .map(|it| shutdown_of(it, &self.boot_id))
+                .max()
+                .unwrap_or(Shutdown::Lossy),
             has_forgotten_store: !has_mark && self.last_runs.values().any(|it| it.state.is_some()),
             directories: self.last_runs.iter().map(describe).collect(),
         }
@@ -248,6 +250,15 @@ impl Directories {
             }
         };
         self.disk.run(record_all).await;
+    }
+}
+
+/// How the run ended that has left `state`, as seen under the kernel boot `current_boot_id`.
+pub fn shutdown_of(state: &RunState, current_boot_id: &str) -> Shutdown {
+    match state {
+        RunState::Stopped { .. } => Shutdown::Clean,
+        RunState::Running { boot_id, .. } if boot_id == current_boot_id => Shutdown::Killed,
+        RunState::Running { .. } | RunState::Suspect => Shutdown::Lossy,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::storage::Space;
+use kring_log::Space;
 
 /// Differences in written bytes below this do not decide a placement.
 const LOAD_STEP_BYTES_PER_SECOND: u64 = 8 << 20;

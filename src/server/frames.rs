@@ -7,9 +7,9 @@ use std::pin::pin;
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
+use kring_runtime::{self as runtime, Socket};
+use kring_wire::RequestHead;
 
-use crate::protocol::RequestHead;
-use crate::runtime::{self, Socket};
 use crate::shard::{Charge, Requester, Shard, Timers};
 
 /// Small frames are cut out of a buffer of this size; a larger one gets its own.

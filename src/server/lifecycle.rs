@@ -8,6 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use futures_util::FutureExt;
+use kring_config::Config;
+use kring_log::{Disk, Faults, StorageError};
+use kring_rules::metadata::Endpoint;
+use kring_rules::replication::{RecoveryReport, Throttle};
+use kring_runtime::{self as runtime, Pool, UringUnavailable};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, LocalSet};
 use tracing::{error, info};
@@ -17,17 +22,12 @@ use super::directories::{Directories, Locked};
 use super::listeners::{self, Listener};
 use super::publisher::Publisher;
 use super::{ServeError, http};
-use crate::config::Config;
 use crate::controller::{ControlPlane, Membership, Registration};
-use crate::metadata::Endpoint;
-use crate::replication::{RecoveryReport, Throttle};
-use crate::runtime::{self, Pool, UringUnavailable};
 use crate::security::QuotaManager;
 use crate::security::sasl::Authenticator;
 use crate::shard::{
     DirectoryEvent, DirectoryStatus, Inbox, Mailboxes, PreferredDirectories, Services, Shard, View,
 };
-use crate::storage::{Disk, Faults, StorageError};
 
 const WORKER_THREADS: usize = 2;
 const MAX_OPEN_FILES_PER_SHARD: usize = 16_384;

@@ -4,6 +4,8 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
+use kring_config::Config;
+use kring_rules::metadata::Endpoint;
 use socket2::{Domain, Socket, Type};
 use tracing::{info, warn};
 
@@ -11,8 +13,6 @@ use super::ServeError;
 use super::connection::{Arrival, Standing};
 use super::connection_limits::ConnectionLimits;
 use crate::api::Caller;
-use crate::config::Config;
-use crate::metadata::Endpoint;
 use crate::shard::Mailboxes;
 
 /// Without descriptors `accept` fails at once, and would spin.

@@ -5,8 +5,9 @@ use std::future::ready;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::config::Config;
-use crate::link::{Capacity, Load};
+use kring_config::Config;
+use kring_rules::link::{Capacity, Load};
+
 use crate::metrics::Reading;
 use crate::shard::Services;
 

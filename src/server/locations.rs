@@ -1,11 +1,12 @@
 //! Gives each local replica a shard and a log directory. Nothing on disk depends on the shard.
 
 use foldhash::HashMap;
+use kring_rules::link::Flow;
+use kring_rules::metadata::{Image, Topic};
+use kring_wire::ids::{BrokerId, PartitionId};
 
 use super::disk_loads::DiskLoads;
-use crate::ids::{BrokerId, PartitionId};
-use crate::metadata::{Image, Topic};
-use crate::metrics::{Flow, Reading};
+use crate::metrics::Reading;
 use crate::shard::Location;
 
 /// Differences in traffic below this do not decide a placement.
@@ -182,9 +183,10 @@ impl Locations {
 
 #[cfg(test)]
 mod tests {
+    use kring_rules::metadata::PartitionState;
+    use kring_wire::ids::TopicId;
+
     use super::*;
-    use crate::ids::TopicId;
-    use crate::metadata::PartitionState;
 
     const ME: BrokerId = BrokerId(0);
 

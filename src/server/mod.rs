@@ -18,11 +18,12 @@ mod shard_balancer;
 
 use std::io;
 
+pub use directories::shutdown_of;
+use kring_log::{DirectoryError, StorageError};
+use kring_runtime::UringUnavailable;
 pub use lifecycle::{Hooks, serve};
 
 use crate::controller::ControlError;
-use crate::runtime::UringUnavailable;
-use crate::storage::{DirectoryError, StorageError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {

@@ -5,10 +5,11 @@
 
 use std::io;
 
+use kring_wire::RequestHead;
+
 use super::frames::{Frames, is_produce};
 use crate::api::Caller;
 use crate::link;
-use crate::protocol::RequestHead;
 use crate::shard::Timers;
 
 /// The quota may be changed during a long wait.

@@ -10,6 +10,13 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
+use kring_config::Config;
+use kring_log::{FoundLog, LogName, Space, StorageError};
+use kring_rules::link::Load;
+use kring_rules::metadata::{Image, Overrides, Topic};
+use kring_rules::replication::{Found, ReplicaPosition};
+use kring_runtime as runtime;
+use kring_wire::ids::{BrokerEpoch, PartitionId};
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
@@ -19,15 +26,8 @@ use super::counters::ControlCounters;
 use super::load;
 use super::locations::Locations;
 use super::shard_balancer::{ShardBalancer, ShardMove};
-use crate::config::Config;
 use crate::controller::LocalBroker;
-use crate::ids::{BrokerEpoch, PartitionId};
-use crate::link::Load;
-use crate::metadata::{Image, Overrides, Topic};
-use crate::replication::{Found, ReplicaPosition};
-use crate::runtime;
 use crate::shard::{ByShard, Deletion, DirectoryStatus, Services, TopicView, View};
-use crate::storage::{FoundLog, LogName, Space, StorageError};
 
 /// Lets a request that names many of the moving partitions get through.
 const PAUSE_BETWEEN_MOVES: Duration = Duration::from_millis(20);

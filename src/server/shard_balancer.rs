@@ -1,8 +1,8 @@
 //! Decides which partitions go from a hot shard to a cool one. It has no I/O and no clock.
 
 use foldhash::HashMap;
+use kring_wire::ids::PartitionId;
 
-use crate::ids::PartitionId;
 use crate::metrics::Reading;
 
 /// An append or a read costs a shard about as much as this many bytes do.
@@ -124,10 +124,10 @@ fn narrows(gap: f64, cost: f64) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use kring_wire::ids::TopicId;
     use uuid::Uuid;
 
     use super::*;
-    use crate::ids::TopicId;
 
     /// Partitions by their index, each with its shard and its cost.
     struct Broker {

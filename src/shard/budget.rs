@@ -7,11 +7,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use kring_config::Config;
+use kring_runtime::Event;
 use tokio::sync::Mutex;
 
 use super::Timers;
-use crate::config::Config;
-use crate::runtime::Event;
 
 /// Slow clients are left alone while they hold less than one part in this many.
 const SLOW_SHARE: usize = 4;

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use kring_log::{CompactionPolicy, compact};
+use kring_runtime as runtime;
+use kring_wire::ids::PartitionId;
 use tracing::{debug, error};
 
 use super::{Partition, Shard, Timers, wall_clock_ms};
-use crate::ids::PartitionId;
-use crate::runtime;
-use crate::storage::{CompactionPolicy, compact};
 
 /// A log whose pass has failed is left alone for this many of the usual rests.
 const RESTS_AFTER_FAILURE: u64 = 20;

@@ -12,15 +12,15 @@ use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable, Either, select};
 use kafka_protocol::ResponseError;
+use kring_rules::coordinator::{Coordinator, Entry, Record, Step, Ticket};
+use kring_rules::metadata::Image;
+use kring_runtime::{self as runtime, Event};
+use kring_wire::ids::{LeaderEpoch, Offset, ProducerId};
+use kring_wire::{Batch, BatchBuilder};
 use tokio::sync::oneshot;
 use tracing::error;
 
 use super::{Acks, Partition, Shard, Timers, wall_clock_ms};
-use crate::coordinator::{Coordinator, Entry, Record, Step, Ticket};
-use crate::ids::{LeaderEpoch, Offset, ProducerId};
-use crate::metadata::Image;
-use crate::protocol::{Batch, BatchBuilder};
-use crate::runtime::{self, Event};
 
 const LOAD_BYTES: usize = 1 << 20;
 /// A request waits this long for a coordinator that is loading, before it is told to come back.

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use kring_rules::groups::GroupCoordinator;
+use kring_rules::transactions::TransactionCoordinator;
+use kring_wire::ids::LeaderEpoch;
+
 use super::Partition;
 use super::coordinator::{Host, Running};
-use crate::groups::GroupCoordinator;
-use crate::ids::LeaderEpoch;
-use crate::transactions::TransactionCoordinator;
 
 type Start = fn(&Rc<Partition>, LeaderEpoch) -> Option<Rc<dyn Running>>;
 

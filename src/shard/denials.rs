@@ -3,11 +3,11 @@
 use std::cell::Cell;
 
 use kafka_protocol::ResponseError;
+use kring_rules::acl::Access;
+use kring_rules::metadata::{Operation, ResourceType};
 use tracing::info;
 
 use super::{Shard, Timers};
-use crate::metadata::{Operation, ResourceType};
-use crate::security::Access;
 
 const PERIOD_MS: u64 = 10_000;
 const LINES_PER_PERIOD: u32 = 10;

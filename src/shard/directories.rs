@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use foldhash::fast::RandomState;
+use kring_log::{LogName, StorageError};
+use kring_wire::ids::PartitionId;
 use lru::LruCache;
-
-use crate::ids::PartitionId;
-use crate::storage::{LogName, StorageError};
 
 const MAX_PREFERENCES: usize = 100_000;
 

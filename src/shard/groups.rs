@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::coordinator::Ticket;
+use kring_rules::coordinator::partitioner::partition_for;
+use kring_rules::groups::{self, Answer, GroupCoordinator, Outcome, Settings, Step};
+use kring_rules::metadata::Image;
+use kring_wire::ids::LeaderEpoch;
 
 use super::{Host, Hosted, Shard};
-use crate::coordinator::Ticket;
-use crate::coordinator::partitioner::partition_for;
-use crate::groups::{self, Answer, GroupCoordinator, Outcome, Settings, Step};
-use crate::ids::LeaderEpoch;
-use crate::metadata::Image;
 
 impl Hosted for GroupCoordinator {
     const TOPIC: &'static str = groups::TOPIC;

@@ -10,12 +10,12 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Poll, Waker};
 
+use kring_config::Config;
+use kring_runtime::{self as runtime, Piece};
 use slab::Slab;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::Timers;
-use crate::config::Config;
-use crate::runtime::{self, Piece};
 
 /// Any connection may hold this much, so ordinary requests and replies are never entered.
 const ALLOWANCE_BYTES: usize = 8 << 10;

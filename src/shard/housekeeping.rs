@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
+use kring_log::{Retention, StorageError};
+use kring_runtime as runtime;
 use tracing::warn;
 
 use super::{Partition, Shard, wall_clock_ms};
-use crate::runtime;
-use crate::storage::{Retention, StorageError};
 
 impl Shard {
     pub(super) fn start_housekeeping(self: &Rc<Self>) {

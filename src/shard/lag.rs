@@ -9,11 +9,11 @@ use foldhash::HashMap;
 use futures_util::future::join_all;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{ListOffsetsRequest, TopicName};
+use kring_rules::groups::GroupCoordinator;
+use kring_runtime as runtime;
+use kring_wire::ids::{BrokerId, PartitionId};
 
 use super::{Host, OffsetQuery, Shard, Visibility};
-use crate::groups::GroupCoordinator;
-use crate::ids::{BrokerId, PartitionId};
-use crate::runtime;
 
 const MAX_SUBSCRIPTIONS: usize = 5_000;
 const MAX_OFFSETS: usize = 100_000;
@@ -163,10 +163,10 @@ impl Shard {
 
 #[cfg(test)]
 mod tests {
+    use kring_wire::ids::TopicId;
     use uuid::Uuid;
 
     use super::*;
-    use crate::ids::TopicId;
 
     fn id(index: usize) -> PartitionId {
         PartitionId { topic: TopicId(Uuid::nil()), index: index as i32 }

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
+use kring_wire::ids::PartitionId;
+
 use super::{Partition, Shard};
-use crate::ids::PartitionId;
 use crate::metrics::Reading;
 
 pub struct ShardLoad {

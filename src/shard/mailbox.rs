@@ -6,12 +6,12 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 use futures_util::future::{Either, join_all};
 use kafka_protocol::ResponseError;
+use kring_runtime as runtime;
+use kring_wire::ids::PartitionId;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Partition, Shard};
-use crate::ids::PartitionId;
 use crate::metrics::WorkTime;
-use crate::runtime;
 
 type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
 

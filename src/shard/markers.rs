@@ -14,12 +14,12 @@ use kafka_protocol::messages::write_txn_markers_request::{
 use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
+use kring_rules::transactions::{self, Markers, Partitions, Producer, Protocol};
+use kring_wire::Marker;
+use kring_wire::ids::BrokerId;
 use tracing::warn;
 
 use super::{Partition, Shard, Timers};
-use crate::ids::BrokerId;
-use crate::protocol::Marker;
-use crate::transactions::{self, Markers, Partitions, Producer, Protocol};
 
 /// How long a leader waits for its markers to be committed.
 const COMMIT_TIMEOUT_MS: u64 = 5000;

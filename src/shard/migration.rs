@@ -9,10 +9,11 @@ use std::cell::Cell;
 use std::future::ready;
 use std::rc::Rc;
 
+use kring_runtime::Event;
+use kring_wire::ids::PartitionId;
+
 use super::partition::MovingPartition;
 use super::{ByShard, Mailboxes, Shard, Timers};
-use crate::ids::PartitionId;
-use crate::runtime::Event;
 
 /// Requests are held back for no longer than this. A partition that is still in use then stays.
 const DEPARTURE_TIMEOUT_MS: u64 = 50;

@@ -30,15 +30,19 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use kafka_protocol::ResponseError;
-use tokio::sync::{Mutex, mpsc};
-
 pub use budget::{Budget, Charge};
 pub use coordinator::{Host, Hosted};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
+use foldhash::HashMap;
 pub use held_bytes::{HeldBytes, ReplySize, Requester};
+use kafka_protocol::ResponseError;
+use kring_config::{Config, FetchPath};
+use kring_log::{Disk, ShardStorage};
+use kring_rules::metadata::Image;
+use kring_rules::replication::Throttle;
+use kring_runtime::{self as runtime, Event, Pool, SendPath, Sender};
+use kring_wire::ids::{BrokerId, PartitionId};
 pub use lag::{Lag, Lags};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
@@ -47,18 +51,13 @@ pub use partition::{
 };
 pub use reconcile::Deletion;
 pub use timers::{Timers, wall_clock_ms};
+use tokio::sync::{Mutex, mpsc};
 pub use view::{Location, TopicView, View};
 
-use crate::config::{Config, FetchPath};
 use crate::controller::ControlHandle;
-use crate::ids::{BrokerId, PartitionId};
-use crate::metadata::Image;
 use crate::metrics::{Meter, RequestMeter, ShardCounters, ShardReport};
-use crate::replication::Throttle;
-use crate::runtime::{self, Event, Pool, SendPath, Sender};
 use crate::security::QuotaManager;
 use crate::security::sasl::Authenticator;
-use crate::storage::{Disk, ShardStorage};
 
 /// What all shards are given. None of it is touched by an ordinary produce or fetch.
 pub struct Services {

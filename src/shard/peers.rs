@@ -8,13 +8,13 @@ use std::rc::Rc;
 use bytes::{Buf, Bytes, BytesMut};
 use foldhash::HashMap;
 use kafka_protocol::protocol::Request;
+use kring_runtime::Socket;
+use kring_wire::ids::{BrokerEpoch, BrokerId};
 use tokio::sync::Semaphore;
 
 use super::{Shard, Timers};
 use crate::client::{Connection, Stream};
-use crate::ids::{BrokerEpoch, BrokerId};
 use crate::link;
-use crate::runtime::Socket;
 
 /// For each API. Further calls wait for their turn.
 const CONNECTIONS_PER_BROKER: usize = 64;

@@ -4,14 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use kring_log::{FoundLog, Log, LogName, StorageError, StoredLog};
+use kring_rules::replication::{Found, ReplicaPosition};
+use kring_runtime as runtime;
+use kring_wire::ids::PartitionId;
 use tokio::sync::oneshot;
 use tracing::error;
 
 use super::{DirectoryEvent, Partition, Shard, View};
-use crate::ids::PartitionId;
-use crate::replication::{Found, ReplicaPosition};
-use crate::runtime;
-use crate::storage::{FoundLog, Log, LogName, StorageError, StoredLog};
 
 /// A deletion waits out a short lack of space or descriptors. It cannot be skipped, since a new log
 /// may take the name.

@@ -4,9 +4,10 @@
 
 use std::rc::Rc;
 
+use kring_log::Scrubbed;
+use kring_wire::ids::{Offset, PartitionId};
+
 use super::{Partition, Shard, wall_clock_ms};
-use crate::ids::{Offset, PartitionId};
-use crate::storage::Scrubbed;
 
 /// Together these hold a broker to 10 MiB/s.
 const SLICE_BYTES: usize = 1 << 20;

@@ -9,9 +9,8 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{Either, select};
-
-use crate::runtime;
-use crate::wheel::{TimerKey, Wheel};
+use kring_runtime as runtime;
+use kring_runtime::wheel::{TimerKey, Wheel};
 
 /// Bounds the alarm, because the wheel takes deadlines that `Instant` cannot hold.
 const LONGEST_SLEEP_MS: u64 = 3_600_000;

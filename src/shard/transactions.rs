@@ -3,15 +3,15 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
-
-use super::{Host, Hosted, Shard, markers};
-use crate::coordinator::Step;
-use crate::coordinator::partitioner::partition_for;
-use crate::ids::{BrokerId, LeaderEpoch, ProducerId};
-use crate::runtime;
-use crate::transactions::{
+use kring_rules::coordinator::Step;
+use kring_rules::coordinator::partitioner::partition_for;
+use kring_rules::transactions::{
     self, Addition, Markers, Producer, Refusal, Reply, Settings, TransactionCoordinator,
 };
+use kring_runtime as runtime;
+use kring_wire::ids::{BrokerId, LeaderEpoch, ProducerId};
+
+use super::{Host, Hosted, Shard, markers};
 
 impl Hosted for TransactionCoordinator {
     const TOPIC: &'static str = transactions::TOPIC;

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
-
-use crate::config::{Config, TopicConfig};
-use crate::ids::{BrokerEpoch, ClusterId, PartitionId, TopicId};
-use crate::metadata::{Image, PartitionState, Topic};
+use kring_config::{Config, TopicConfig};
+use kring_rules::metadata::{Image, PartitionState, Topic};
+use kring_wire::ids::{BrokerEpoch, ClusterId, PartitionId, TopicId};
 
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 

@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 
 use bytes::{BufMut, Bytes};
 use fastrand::Rng;
-use kring::ids::{ProducerEpoch, ProducerId};
-use kring::protocol::{
+use kring_wire::ids::{ProducerEpoch, ProducerId};
+use kring_wire::{
     BATCH_HEADER_BYTES, Batch, BatchBuilder, BatchHeader, Codec, Marker, ProduceRules, RecordView,
     validate_produced,
 };

@@ -10,14 +10,14 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId, OffsetCommitRequest};
 use kafka_protocol::protocol::StrBytes;
-use kring::config::Config;
-use kring::coordinator::fields::Writer;
-use kring::coordinator::{Coordinator, Entry, Record, Step};
-use kring::groups::{self, Caller, GroupCoordinator};
-use kring::ids::{ClusterId, LeaderEpoch, Offset, ProducerId, TopicId};
-use kring::metadata::{Image, PartitionState, Topic};
-use kring::security::Access;
-use kring::transactions::{self, TransactionCoordinator};
+use kring_config::Config;
+use kring_rules::acl::Access;
+use kring_rules::coordinator::fields::Writer;
+use kring_rules::coordinator::{Coordinator, Entry, Record, Step};
+use kring_rules::groups::{self, Caller, GroupCoordinator};
+use kring_rules::metadata::{Image, PartitionState, Topic};
+use kring_rules::transactions::{self, TransactionCoordinator};
+use kring_wire::ids::{ClusterId, LeaderEpoch, Offset, ProducerId, TopicId};
 use uuid::Uuid;
 
 use super::{SEPARATOR, parts, within};

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use fastrand::Rng;
-use kring::protocol::MAX_ARRAY_ELEMENTS;
+use kring_wire::MAX_ARRAY_ELEMENTS;
 
 use super::messages;
 

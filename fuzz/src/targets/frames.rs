@@ -7,9 +7,10 @@ use bytes::{Buf, Bytes};
 use fastrand::Rng;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
-use kring::ids::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch};
-use kring::link::{self, Call, Reply, Request, Update};
-use kring::protocol::{RequestHead, decode};
+use kring::link;
+use kring_rules::link::{Call, Reply, Request, Update};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch};
+use kring_wire::{RequestHead, decode};
 use uuid::Uuid;
 
 use super::messages::{self, Message};

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use kring::config::{Login, Mechanism, Secret, Security};
-use kring::metadata::Credentials;
 use kring::security::sasl::{Authenticator, Claim, Exchange, Step, derive_credentials};
+use kring_config::{Login, Mechanism, Secret, Security};
+use kring_rules::metadata::Credentials;
 
 use super::{SEPARATOR, parts, within};
 

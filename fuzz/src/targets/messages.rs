@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
-use kring::protocol::{decode, decode_request, decode_response, encode_request, encode_response};
+use kring_wire::{decode, decode_request, decode_response, encode_request, encode_response};
 
 use super::{samples, within};
 

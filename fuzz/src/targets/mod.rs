@@ -8,7 +8,7 @@ pub mod logins;
 mod messages;
 pub mod properties;
 pub mod recovery;
-#[path = "../../../src/protocol/tests/samples.rs"]
+#[path = "../../../crates/wire/src/tests/samples.rs"]
 #[cfg_attr(not(test), expect(dead_code, reason = "libFuzzer does its own damage"))]
 mod samples;
 #[cfg(test)]

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use std::sync::{LazyLock, mpsc};
 
 use bytes::{Buf, Bytes};
-use kring::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
-use kring::protocol::{Batch, BatchBuilder, Marker};
-use kring::runtime;
-use kring::storage::{Disk, Epochs, Log, LogSettings, ShardStorage, StorageError, StoredLog};
+use kring_log::{Disk, Log, LogSettings, ShardStorage, StorageError, StoredLog};
+use kring_runtime as runtime;
+use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
+use kring_wire::{Batch, BatchBuilder, Epochs, Marker};
 use uuid::Uuid;
 
 use super::{SEPARATOR, batches, parts, scratch_directory};

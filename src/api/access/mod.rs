@@ -4,13 +4,12 @@ mod refusals;
 mod rules;
 
 use kafka_protocol::ResponseError;
-
+use kring_rules::metadata::Operation::{self, *};
+use kring_rules::metadata::{CLUSTER_NAME, ResourceType};
 pub(super) use refusals::{Refuse, message_of};
 pub(super) use rules::{Rule, Ruled};
 
 use super::{Context, resource};
-use crate::metadata::Operation::{self, *};
-use crate::metadata::{CLUSTER_NAME, ResourceType};
 
 /// In a reply's field of authorized operations.
 pub(super) const OPERATIONS_NOT_ASKED_FOR: i32 = i32::MIN;

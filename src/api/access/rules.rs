@@ -10,10 +10,10 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
+use kring_rules::metadata::{CLUSTER_NAME, Operation, ResourceType};
 
 use super::refusals::Refuse;
 use crate::api::Context;
-use crate::metadata::{CLUSTER_NAME, Operation, ResourceType};
 
 pub(in crate::api) struct Rule {
     pub each: &'static [(Operation, ResourceType)],

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
+use kring_rules::link::{Command, Refusal};
 
 use super::forwarding::{distinct, error_fields, forward};
 use super::settings::{check_distinct, null_value, owner, repeated_resource};
 use crate::api::{Context, Handler};
-use crate::link::{Command, Refusal};
 
 impl Handler for AlterConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;

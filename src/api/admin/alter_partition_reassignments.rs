@@ -8,10 +8,10 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
 use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
 };
+use kring_rules::link::Command;
 
 use super::forwarding::{bounded_name, broker_ids, error_fields, forward};
 use crate::api::{Context, Handler};
-use crate::link::Command;
 
 impl Handler for AlterPartitionReassignmentsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use kring_rules::link::Command;
+use kring_rules::metadata::ResourceType::Topic;
 
 use super::forwarding::{broker_ids, denied, distinct, error_fields, forward, invalid_request};
 use crate::api::{Context, Handler};
-use crate::link::Command;
-use crate::metadata::ResourceType::Topic;
 
 impl Handler for CreatePartitionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=3;

@@ -8,13 +8,13 @@ use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use kring_config::{Config, Described};
+use kring_rules::link::{Command, NewTopic, Outcome, Refusal};
+use kring_rules::metadata::{Operation, Overrides, ResourceType};
+use kring_wire::ids::TopicId;
 
 use super::forwarding::{broker_ids, distinct, error_fields, forward, invalid_request};
 use crate::api::{Context, Handler};
-use crate::config::{Config, Described};
-use crate::ids::TopicId;
-use crate::link::{Command, NewTopic, Outcome, Refusal};
-use crate::metadata::{Operation, Overrides, ResourceType};
 
 /// Kafka's limit.
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;

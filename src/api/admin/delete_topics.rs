@@ -7,12 +7,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
+use kring_rules::link::{Command, Outcome, Refusal, TopicKey};
+use kring_rules::metadata::{Image, Operation, ResourceType};
+use kring_wire::ids::TopicId;
 
 use super::forwarding::{denied, distinct, error_fields, forward, invalid_request};
 use crate::api::{Context, Handler};
-use crate::ids::TopicId;
-use crate::link::{Command, Outcome, Refusal, TopicKey};
-use crate::metadata::{Image, Operation, ResourceType};
 
 const FIRST_VERSION_WITH_DELETION_DISABLED: i16 = 3;
 

@@ -6,11 +6,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
+use kring_rules::link::{Command, Election};
+use kring_rules::metadata::{Image, PartitionState};
 
 use super::forwarding::{bounded_name, error_fields, forward};
 use crate::api::{Context, Handler};
-use crate::link::{Command, Election};
-use crate::metadata::{Image, PartitionState};
 
 impl Handler for ElectLeadersRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;

@@ -7,11 +7,11 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId as WireBrokerId;
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::link::{Command, Outcome, Refusal};
+use kring_wire::ids::BrokerId;
 
 use crate::api::Context;
 use crate::api::access::message_of;
-use crate::ids::BrokerId;
-use crate::link::{Command, Outcome, Refusal};
 
 /// For a request that has no timeout, or one that is not positive.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

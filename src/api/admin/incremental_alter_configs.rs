@@ -7,11 +7,11 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+use kring_rules::link::{Alteration, Command, Operation, Refusal};
 
 use super::forwarding::{distinct, error_fields, forward, invalid_request};
 use super::settings::{check_distinct, null_value, owner, repeated_resource};
 use crate::api::{Context, Handler};
-use crate::link::{Alteration, Command, Operation, Refusal};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;

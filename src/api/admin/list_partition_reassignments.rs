@@ -9,10 +9,10 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
 use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
+use kring_rules::metadata::Topic;
+use kring_wire::ids::BrokerId;
 
 use crate::api::{Context, Handler};
-use crate::ids::BrokerId;
-use crate::metadata::Topic;
 
 impl Handler for ListPartitionReassignmentsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::link::{Refusal, SettingsOf};
+use kring_wire::ids::BrokerId;
 
 use super::forwarding::{denied, invalid_request};
 use crate::api::Context;
 use crate::api::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
-use crate::ids::BrokerId;
-use crate::link::{Refusal, SettingsOf};
 
 pub fn owner(context: &Context, resource_type: i8, name: &str) -> Result<SettingsOf, Refusal> {
     context.check_settings(resource_type, name).map_err(denied)?;

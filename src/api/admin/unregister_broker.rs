@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+use kring_rules::link::Command;
+use kring_wire::ids::BrokerId;
 
 use super::forwarding::{error_fields, forward};
 use crate::api::{Context, Handler};
-use crate::ids::BrokerId;
-use crate::link::Command;
 
 impl Handler for UnregisterBrokerRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;

@@ -11,13 +11,13 @@ use kafka_protocol::messages::alter_replica_log_dirs_response::{
 use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, TopicName,
 };
+use kring_config::Config;
+use kring_log::LogName;
+use kring_rules::metadata::check_topic_name;
+use kring_runtime as runtime;
 
 use crate::api::{Context, Handler, code_of};
-use crate::config::Config;
-use crate::metadata::check_topic_name;
-use crate::runtime;
 use crate::shard::Services;
-use crate::storage::LogName;
 
 /// A place in `log.dirs`, or why nothing can go there.
 type Destination = Result<usize, ResponseError>;

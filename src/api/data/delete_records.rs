@@ -8,10 +8,10 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+use kring_rules::metadata::ResourceType;
+use kring_wire::ids::{Offset, PartitionId};
 
 use crate::api::{Context, Handler, code_of, is_internal};
-use crate::ids::{Offset, PartitionId};
-use crate::metadata::ResourceType;
 use crate::shard::{Timers, View};
 
 const HIGH_WATERMARK: i64 = -1;

@@ -12,10 +12,10 @@ use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
+use kring_log::{LogName, Space};
 
 use crate::api::{Context, Handler};
 use crate::shard::Shard;
-use crate::storage::{LogName, Space};
 
 type Topics = BTreeMap<Arc<str>, BTreeMap<i32, DescribeLogDirsPartition>>;
 

@@ -11,19 +11,19 @@ use kafka_protocol::messages::fetch_response::{
 };
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, TopicName};
 use kafka_protocol::protocol::Encodable;
+use kring_log::Records;
+use kring_rules::link::BrokerIdentity;
+use kring_rules::metadata::{CLUSTER_NAME, QuotaKind, ResourceType};
+use kring_runtime::Piece;
+use kring_wire::encode_fetch_response;
+use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::leader_hint::leader_hint;
 use crate::api::{Api, Call, Context, Fault, Started};
-use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
-use crate::link::BrokerIdentity;
-use crate::metadata::{CLUSTER_NAME, QuotaKind, ResourceType};
-use crate::protocol::encode_fetch_response;
-use crate::runtime::Piece;
 use crate::shard::{
     Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted,
 };
-use crate::storage::Records;
 
 pub(super) const API: Api =
     Api { key: ApiKey::Fetch as i16, versions: 4..=18, start: |call| Box::pin(start(call)) };

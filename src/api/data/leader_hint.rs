@@ -5,9 +5,9 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
+use kring_wire::ids::PartitionId;
 
 use crate::api::Context;
-use crate::ids::PartitionId;
 use crate::shard::{Shard, Timers};
 
 /// Half of the time for which clients back off after a refusal.

@@ -9,12 +9,12 @@ use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use kring_log::TimestampedOffset;
+use kring_rules::metadata::ResourceType;
+use kring_wire::ids::LeaderEpoch;
 
 use crate::api::{Context, Handler};
-use crate::ids::LeaderEpoch;
-use crate::metadata::ResourceType;
 use crate::shard::{OffsetQuery, Visibility};
-use crate::storage::TimestampedOffset;
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
 const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;

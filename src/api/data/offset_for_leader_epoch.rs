@@ -7,10 +7,10 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use kring_rules::metadata::ResourceType;
+use kring_wire::ids::{LeaderEpoch, Offset};
 
 use crate::api::{Context, Handler, code_of};
-use crate::ids::{LeaderEpoch, Offset};
-use crate::metadata::ResourceType;
 
 impl Handler for OffsetForLeaderEpochRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=4;

@@ -12,15 +12,15 @@ use kafka_protocol::messages::produce_response::{
     TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use kring_rules::link::Flow;
+use kring_rules::metadata::{QuotaKind, ResourceType};
+use kring_runtime::{self as runtime, Piece};
+use kring_wire::ids::{Offset, PartitionId, TopicId};
+use kring_wire::{BatchHeader, Refusal, encode_response};
 
 use super::leader_hint::{await_promotion, leader_hint};
 use super::produce_checks::{refusal, validate};
 use crate::api::{Api, Call, Context, Fault, Reply, Started, transactions};
-use crate::ids::{Offset, PartitionId, TopicId};
-use crate::metadata::{QuotaKind, ResourceType};
-use crate::metrics::Flow;
-use crate::protocol::{BatchHeader, Refusal, encode_response};
-use crate::runtime::{self, Piece};
 use crate::shard::{
     Acks, Appended, Charge, Produced, Refusals, RefusedTopic, Shard, Timers, TopicView,
     wall_clock_ms,

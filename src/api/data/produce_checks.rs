@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use kring_config::{CompressionType, TimestampType, TopicConfig};
+use kring_wire::{Batch, Codec, ProduceRules, Refusal, validate_produced};
 
 use crate::api::{Context, is_internal};
-use crate::config::{CompressionType, TimestampType, TopicConfig};
-use crate::protocol::{Batch, Codec, ProduceRules, Refusal, validate_produced};
 use crate::shard::TopicView;
 
 /// What inflates to more than this is validated on a worker thread, where it stalls nobody.

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
+use kring_rules::metadata::{CLUSTER_NAME, ResourceType};
 
 use super::directory::{Directory, wire_id, wire_text};
 use crate::api::{Context, Handler};
-use crate::metadata::{CLUSTER_NAME, ResourceType};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;

@@ -10,14 +10,14 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
+use kring_config::{Config, Described, Synonym};
+use kring_rules::metadata::{Image, check_topic_name};
+use kring_runtime::yield_if_needed;
+use kring_wire::ids::BrokerId;
 
 use crate::api::access::message_of;
 use crate::api::resource::{BROKER, GROUP, TOPIC};
 use crate::api::{Context, Handler};
-use crate::config::{Config, Described, Synonym};
-use crate::ids::BrokerId;
-use crate::metadata::{Image, check_topic_name};
-use crate::runtime::yield_if_needed;
 
 /// Roughly.
 const SETTINGS_PER_TOPIC: usize = 32;

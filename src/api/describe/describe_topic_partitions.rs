@@ -10,12 +10,12 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
+use kring_rules::metadata::ResourceType::Topic;
+use kring_rules::metadata::{PartitionState, check_topic_name};
+use kring_wire::ids::BrokerId;
 
 use super::directory::{Directory, wire_id, wire_text};
 use crate::api::{Context, Handler, is_internal};
-use crate::ids::BrokerId;
-use crate::metadata::ResourceType::Topic;
-use crate::metadata::{PartitionState, check_topic_name};
 
 /// A topic's name and the index of one of its partitions.
 type Place<'a> = (&'a str, usize);

@@ -2,9 +2,8 @@
 
 use kafka_protocol::messages;
 use kafka_protocol::protocol::StrBytes;
-
-use crate::ids::BrokerId;
-use crate::metadata::{Broker, Endpoint, Image, PartitionState};
+use kring_rules::metadata::{Broker, Endpoint, Image, PartitionState};
+use kring_wire::ids::BrokerId;
 
 #[derive(Clone, Copy)]
 pub struct Directory<'a> {

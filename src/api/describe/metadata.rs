@@ -10,16 +10,16 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use kring_rules::metadata::{
+    CLUSTER_NAME, Image, Operation, PartitionState, ResourceType, Topic, check_topic_name,
+};
+use kring_runtime::yield_if_needed;
+use kring_wire::DecodeError;
+use kring_wire::ids::{BrokerId, TopicId};
 
 use super::directory::{Directory, wire_id, wire_text};
 use crate::api::access::OPERATIONS_NOT_ASKED_FOR;
 use crate::api::{Api, Call, Context, Fault, Handler, Started, is_internal, respond};
-use crate::ids::{BrokerId, TopicId};
-use crate::metadata::{
-    CLUSTER_NAME, Image, Operation, PartitionState, ResourceType, Topic, check_topic_name,
-};
-use crate::protocol::DecodeError;
-use crate::runtime::yield_if_needed;
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 10;
@@ -230,10 +230,10 @@ fn listed_leader(
 #[cfg(test)]
 mod tests {
     use kafka_protocol::error::ParseResponseErrorCode;
+    use kring_rules::metadata::{Broker, Endpoint};
+    use kring_wire::ids::ClusterId;
 
     use super::*;
-    use crate::ids::ClusterId;
-    use crate::metadata::{Broker, Endpoint};
 
     /// Broker 1 is fenced and the controller, 2 lacks the outer listener, and 3 and 4 are well.
     fn cluster() -> Image {

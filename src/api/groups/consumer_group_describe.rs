@@ -6,10 +6,10 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
+use kring_rules::metadata::ResourceType::{Group, Topic};
 
 use super::{distinct, named};
 use crate::api::{Context, Handler};
-use crate::metadata::ResourceType::{Group, Topic};
 
 impl Handler for ConsumerGroupDescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;

@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use kring_rules::metadata::ResourceType::Topic;
 
 use super::caller;
 use crate::api::{Context, Handler};
-use crate::metadata::ResourceType::Topic;
 
 impl Handler for ConsumerGroupHeartbeatRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use futures_util::future::join_all;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+use kring_rules::metadata::ResourceType::Group;
 
 use super::distinct;
 use crate::api::{Context, Handler, code_of};
-use crate::metadata::ResourceType::Group;
 
 impl Handler for DeleteGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;

@@ -6,10 +6,10 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use kring_rules::metadata::ResourceType::Group;
 
 use super::distinct;
 use crate::api::{Context, Handler};
-use crate::metadata::ResourceType::Group;
 
 /// Before it, a group that does not exist is only said to be dead.
 const NOT_FOUND_VERSION: i16 = 6;

@@ -6,12 +6,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::coordinator::partitioner::partition_for;
+use kring_rules::metadata::{Image, ResourceType};
+use kring_rules::{groups, transactions};
 
 use crate::api::access::message_of;
 use crate::api::{Context, Handler};
-use crate::coordinator::partitioner::partition_for;
-use crate::metadata::{Image, ResourceType};
-use crate::{groups, transactions};
 
 const BATCH_VERSION: i16 = 4;
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kring_rules::groups::GroupCoordinator;
+use kring_rules::metadata::ResourceType;
 
 use crate::api::{Context, Handler};
-use crate::groups::GroupCoordinator;
-use crate::metadata::ResourceType;
 
 impl Handler for ListGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;

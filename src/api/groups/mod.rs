@@ -23,9 +23,9 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, OffsetDeleteRequest,
     OffsetFetchRequest, SyncGroupRequest,
 };
+use kring_rules::groups::{Caller, Outcome};
 
 use super::{Api, Context};
-use crate::groups::{Caller, Outcome};
 
 pub(super) const APIS: &[Api] = &[
     Api::of::<FindCoordinatorRequest>(),

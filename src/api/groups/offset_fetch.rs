@@ -12,10 +12,10 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+use kring_rules::metadata::ResourceType;
 
 use super::distinct;
 use crate::api::{Context, Handler};
-use crate::metadata::ResourceType;
 
 /// Before it, only partitions have an error code.
 const GROUP_ERROR_VERSION: i16 = 2;

@@ -3,11 +3,13 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::link::Refusal;
+use kring_rules::metadata::{
+    AclFilter, Operation, PatternFilter, PatternType, Permission, ResourceType,
+};
 
 use crate::api::Context;
 use crate::api::admin::forwarding::invalid_request;
-use crate::link::Refusal;
-use crate::metadata::{AclFilter, Operation, PatternFilter, PatternType, Permission, ResourceType};
 
 /// In a filter, for any of the four coded fields.
 const ANY: i8 = 1;

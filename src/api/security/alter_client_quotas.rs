@@ -7,12 +7,12 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryDat
 use kafka_protocol::messages::{
     AlterClientQuotasRequest, AlterClientQuotasResponse, alter_client_quotas_response as reply,
 };
+use kring_rules::link::{Command, Refusal};
+use kring_rules::metadata::{QuotaEntity, QuotaKind, QuotaName};
 
 use super::{CLIENT_ID, IP, USER, check_length};
 use crate::api::admin::forwarding::{distinct, error_fields, forward, invalid_request};
 use crate::api::{Context, Handler};
-use crate::link::{Command, Refusal};
-use crate::metadata::{QuotaEntity, QuotaKind, QuotaName};
 
 const CONTROLLER_MUTATION_RATE: &str = "controller_mutation_rate";
 /// What Kafka lets a whole number be off by.

@@ -8,13 +8,13 @@ use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserSc
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse,
 };
+use kring_rules::link::{Command, Refusal};
+use kring_rules::metadata::{ScramCredential, ScramMechanism};
+use kring_runtime as runtime;
 
 use super::check_length;
 use crate::api::admin::forwarding::{distinct, error_fields, forward};
 use crate::api::{Context, Handler};
-use crate::link::{Command, Refusal};
-use crate::metadata::{ScramCredential, ScramMechanism};
-use crate::runtime;
 
 const MIN_ITERATIONS: i32 = 4096;
 const MAX_ITERATIONS: i32 = 16_384;

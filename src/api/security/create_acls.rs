@@ -6,17 +6,17 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
+use kring_rules::acl::Network;
+use kring_rules::link::{Command, Refusal};
+use kring_rules::metadata::{
+    AclBinding, AclEntry, CLUSTER_NAME, Operation, PatternType, Permission, ResourcePattern,
+    ResourceType,
+};
 
 use super::acl_fields::{known, require_authorizer};
 use super::check_length;
 use crate::api::admin::forwarding::{error_fields, forward, invalid_request};
 use crate::api::{Context, Handler};
-use crate::link::{Command, Refusal};
-use crate::metadata::{
-    AclBinding, AclEntry, CLUSTER_NAME, Operation, PatternType, Permission, ResourcePattern,
-    ResourceType,
-};
-use crate::security::Network;
 
 impl Handler for CreateAclsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=3;

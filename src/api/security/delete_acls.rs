@@ -6,13 +6,13 @@ use kafka_protocol::messages::delete_acls_response::{
     DeleteAclsFilterResult, DeleteAclsMatchingAcl,
 };
 use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
+use kring_rules::link::{DeletedAcls, Refusal};
+use kring_rules::metadata::{AclBinding, AclFilter};
 
 use super::acl_fields::{filter, require_authorizer};
 use super::text;
 use crate::api::admin::forwarding::{DEFAULT_TIMEOUT, invalid_request};
 use crate::api::{Context, Handler};
-use crate::link::{DeletedAcls, Refusal};
-use crate::metadata::{AclBinding, AclFilter};
 
 /// These bound the time that a request keeps the controller from its other work.
 const MAX_FILTERS: usize = 10_000;

@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
 use kafka_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse};
+use kring_rules::link::Refusal;
+use kring_rules::metadata::AclEntry;
+use kring_runtime as runtime;
 
 use super::acl_fields::{filter, require_authorizer};
 use super::text;
 use crate::api::{Context, Handler};
-use crate::link::Refusal;
-use crate::metadata::AclEntry;
-use crate::runtime;
 
 impl Handler for DescribeAclsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=3;

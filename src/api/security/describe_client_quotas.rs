@@ -7,12 +7,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
+use kring_rules::link::Refusal;
+use kring_rules::metadata::{QuotaEntity, QuotaLimits, QuotaName};
 
 use super::{CLIENT_ID, IP, USER, text};
 use crate::api::admin::forwarding::invalid_request;
 use crate::api::{Context, Handler};
-use crate::link::Refusal;
-use crate::metadata::{QuotaEntity, QuotaLimits, QuotaName};
 
 const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;

@@ -10,12 +10,12 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::link::Refusal;
+use kring_rules::metadata::Credentials;
 
 use super::text;
 use crate::api::admin::forwarding::distinct;
 use crate::api::{Context, Handler};
-use crate::link::Refusal;
-use crate::metadata::Credentials;
 
 impl Handler for DescribeUserScramCredentialsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;

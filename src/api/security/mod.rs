@@ -15,11 +15,11 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest,
 };
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::link::Refusal;
+use kring_rules::metadata::MAX_TENANT_NAME_BYTES;
 
 use super::Api;
 use super::admin::forwarding::invalid_request;
-use crate::link::Refusal;
-use crate::metadata::MAX_TENANT_NAME_BYTES;
 
 pub(super) const APIS: &[Api] = &[
     Api::of::<DescribeAclsRequest>(),

@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+use kring_rules::groups;
+use kring_rules::transactions::{Addition, Intent, Producer, Protocol};
 
 use super::code_for;
 use crate::api::{Context, Handler};
-use crate::groups;
-use crate::transactions::{Addition, Intent, Producer, Protocol};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 

@@ -9,12 +9,12 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use kring_rules::groups;
+use kring_rules::metadata::{CLUSTER_NAME, ResourceType};
+use kring_rules::transactions::{Addition, Intent, Partitions, Producer, Protocol, Refusal};
 
 use super::code_for;
 use crate::api::{Context, Handler, is_internal};
-use crate::groups;
-use crate::metadata::{CLUSTER_NAME, ResourceType};
-use crate::transactions::{Addition, Intent, Partitions, Producer, Protocol, Refusal};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 pub(super) const FIRST_VERSION_FOR_BROKERS: i16 = 4;

@@ -8,12 +8,12 @@ use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use kring_rules::metadata::{ResourceType, check_topic_name};
+use kring_rules::transactions::Partitions;
+use kring_wire::ids::Offset;
 
 use crate::api::{Context, Handler, code_of};
-use crate::ids::Offset;
-use crate::metadata::{ResourceType, check_topic_name};
 use crate::shard::Partition;
-use crate::transactions::Partitions;
 
 impl Handler for DescribeProducersRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;

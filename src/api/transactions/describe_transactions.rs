@@ -8,10 +8,10 @@ use kafka_protocol::messages::describe_transactions_response::{TopicData, Transa
 use kafka_protocol::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, TransactionalId,
 };
+use kring_rules::metadata::ResourceType;
+use kring_rules::transactions::Transaction;
 
 use crate::api::{Context, Handler};
-use crate::metadata::ResourceType;
-use crate::transactions::Transaction;
 
 impl Handler for DescribeTransactionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;

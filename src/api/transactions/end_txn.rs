@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
+use kring_rules::transactions::{Ending, Producer, Protocol};
 
 use super::code_for;
 use crate::api::{Context, Handler};
-use crate::transactions::{Ending, Producer, Protocol};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 const FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION: i16 = 5;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use kring_rules::metadata::{CLUSTER_NAME, Operation, ResourceType};
+use kring_rules::transactions::{Initialization, Producer};
 
 use super::code_for;
 use crate::api::{Context, Handler};
-use crate::metadata::{CLUSTER_NAME, Operation, ResourceType};
-use crate::transactions::{Initialization, Producer};
 
 const FIRST_VERSION_WITH_FENCED: i16 = 4;
 

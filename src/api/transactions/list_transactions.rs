@@ -9,13 +9,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
 use kafka_protocol::protocol::StrBytes;
+use kring_config::pattern;
+use kring_rules::metadata::ResourceType;
+use kring_rules::transactions::{Phase, Transaction, TransactionCoordinator};
+use kring_wire::ids::ProducerId;
 
 use crate::api::{Context, Handler, code_of};
-use crate::ids::ProducerId;
-use crate::metadata::ResourceType;
-use crate::pattern;
 use crate::shard::wall_clock_ms;
-use crate::transactions::{Phase, Transaction, TransactionCoordinator};
 
 /// Kafka passes through these states too quickly to list them, but knows their names.
 const FLEETING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];

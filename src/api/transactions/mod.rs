@@ -17,7 +17,6 @@ use kafka_protocol::messages::{
     DescribeTransactionsRequest, EndTxnRequest, InitProducerIdRequest, ListTransactionsRequest,
     TxnOffsetCommitRequest, WriteTxnMarkersRequest,
 };
-
 pub(super) use verification::verify_produce;
 
 use super::Api;

@@ -9,13 +9,13 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use kring_rules::groups::{self, GroupCoordinator};
+use kring_rules::transactions::Producer;
 
 use super::verification::Verification;
 use crate::api::access::Refuse;
 use crate::api::{Context, Handler};
-use crate::groups::{self, GroupCoordinator};
 use crate::shard::Host;
-use crate::transactions::Producer;
 
 const FIRST_VERSION_THAT_WAITS_FOR_LOADING: i16 = 2;
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 4;

@@ -12,13 +12,13 @@ use kafka_protocol::messages::add_partitions_to_txn_request::{
 };
 use kafka_protocol::messages::add_partitions_to_txn_response::AddPartitionsToTxnResult;
 use kafka_protocol::protocol::StrBytes;
+use kring_rules::transactions::{self, Partitions, Producer};
+use kring_wire::BatchHeader;
+use kring_wire::ids::PartitionId;
 
 use super::add_partitions_to_txn::{self, FIRST_VERSION_FOR_BROKERS};
 use crate::api::Context;
-use crate::ids::PartitionId;
-use crate::protocol::BatchHeader;
 use crate::shard::{Guard, Partition};
-use crate::transactions::{self, Partitions, Producer};
 
 const CALL_TIMEOUT_MS: u64 = 5000;
 const FIRST_PRODUCE_VERSION_WITH_ABORTABLE: i16 = 11;

@@ -16,13 +16,14 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, DescribeConfigsRequest, MetadataRequest, MetadataResponse,
 };
 use kafka_protocol::protocol::{Message, Request, StrBytes};
+use kring_config::ClientSecurity;
+use kring_rules::link::{Call, Reply};
+use kring_rules::metadata::Operation;
+use kring_wire::ids::BrokerId;
 
 use super::Fallible;
 use crate::client::{Connection, Stream};
-use crate::config::ClientSecurity;
-use crate::ids::BrokerId;
-use crate::link::{self, Call, Reply};
-use crate::metadata::Operation;
+use crate::link;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -149,7 +150,7 @@ impl Admin {
     }
 
     /// Asks kring's controller through any broker. The request may arrive more than once.
-    pub fn ask(&mut self, request: link::Request) -> Result<Reply, AdminError> {
+    pub fn ask(&mut self, request: kring_rules::link::Request) -> Result<Reply, AdminError> {
         let frame =
             link::encode_request(0, &Call::Operator(request)).ok_or(AdminError::TooLarge)?;
         let deadline = Instant::now() + TIMEOUT;

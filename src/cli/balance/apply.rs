@@ -5,6 +5,11 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
+use kring_rules::balancer::status::Progress;
+use kring_rules::balancer::steps::{PartitionName, steps_of};
+use kring_rules::balancer::{Plan, Snapshot};
+use kring_rules::link::{NewPlan, PlanOrder, Reply, Request};
+use kring_rules::metadata::{End, Step};
 use uuid::Uuid;
 
 use super::admin::{Access, Admin};
@@ -12,11 +17,6 @@ use super::bar::{Bar, say};
 use super::log_dirs::Destinations;
 use super::plan::PlanOptions;
 use super::{Fallible, cordon, kafka, snapshot, status};
-use crate::balancer::status::Progress;
-use crate::balancer::steps::{PartitionName, steps_of};
-use crate::balancer::{Plan, Snapshot};
-use crate::link::{NewPlan, PlanOrder, Reply, Request};
-use crate::metadata::{End, Step};
 
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 

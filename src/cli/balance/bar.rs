@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::time::{Duration, Instant};
 
-use crate::balancer::Bytes;
-use crate::balancer::status::Progress;
+use kring_rules::balancer::Bytes;
+use kring_rules::balancer::status::Progress;
 
 const CLEAR_LINE: &str = "\r\x1b[K";
 const WIDTH: usize = 24;

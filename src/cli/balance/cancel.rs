@@ -2,9 +2,10 @@
 
 use std::error::Error;
 
+use kring_rules::link::{PlanOrder, Request};
+
 use super::admin::Admin;
 use super::status::{self, Args};
-use crate::link::{PlanOrder, Request};
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let mut admin = Admin::connect(&args.bootstrap_server, &args.access)?;

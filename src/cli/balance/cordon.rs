@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use kring_rules::link::{Reply, Request};
+use kring_wire::ids::BrokerId;
+
 use super::Fallible;
 use super::admin::{Access, Admin};
 use super::bar::say;
-use crate::ids::BrokerId;
-use crate::link::{Reply, Request};
 
 #[derive(clap::Args)]
 pub struct Args {

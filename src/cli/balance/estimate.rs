@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{DescribeLogDirsRequest, MetadataResponse, TopicName};
+use kring_rules::balancer::{Broker, Partition, Snapshot};
+use kring_wire::ids::BrokerId;
 
 use super::admin::Admin;
-use crate::balancer::{Broker, Partition, Snapshot};
-use crate::ids::BrokerId;
 
 /// The sample is cut into this many steps, and one in which a log shrinks is left out.
 const STEPS: u32 = 5;

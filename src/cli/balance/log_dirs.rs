@@ -11,13 +11,13 @@ use kafka_protocol::messages::alter_replica_log_dirs_request::{
 };
 use kafka_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
 use kafka_protocol::messages::{AlterReplicaLogDirsRequest, DescribeLogDirsRequest, TopicName};
+use kring_rules::balancer::Plan;
+use kring_rules::balancer::steps::PartitionName;
+use kring_rules::metadata::Step;
+use kring_wire::ids::BrokerId;
 
 use super::Fallible;
 use super::admin::{Admin, check};
-use crate::balancer::Plan;
-use crate::balancer::steps::PartitionName;
-use crate::ids::BrokerId;
-use crate::metadata::Step;
 
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// A broker that has shown no copy for this long has given its moves up.

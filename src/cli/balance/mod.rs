@@ -17,8 +17,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use kring_rules::balancer::{FileError, MAX_FILE_BYTES};
+
 pub(super) use self::admin::{Access, Admin};
-use crate::balancer::{FileError, MAX_FILE_BYTES};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 

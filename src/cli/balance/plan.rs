@@ -4,10 +4,11 @@ use std::error::Error;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use kring_rules::balancer::{self, Goal, Outcome, Request, Snapshot};
+use kring_wire::ids::BrokerId;
+
 use super::admin::{Access, Admin};
 use super::snapshot::{self, Sampling};
-use crate::balancer::{self, Goal, Outcome, Request, Snapshot};
-use crate::ids::BrokerId;
 
 #[derive(clap::Args)]
 pub struct Args {

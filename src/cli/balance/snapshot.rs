@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use kring_rules::balancer::Snapshot;
+use kring_rules::link::{NotMeasured, Reply, Request};
+
 use super::admin::{Access, Admin};
 use super::estimate;
-use crate::balancer::Snapshot;
-use crate::link::{NotMeasured, Reply, Request};
 
 /// How long a controller's measurements are waited for: the default shortest window, and a margin.
 const TIMEOUT: Duration = Duration::from_secs(90);

@@ -2,13 +2,14 @@
 
 use std::error::Error;
 
+use kring_rules::balancer::Bytes;
+use kring_rules::balancer::status::{Progress, Status};
+use kring_rules::link::{Reply, Request};
+use kring_rules::metadata::End;
+use kring_wire::ids::BrokerId;
+
 use super::admin::{Access, Admin};
 use super::{bar, kafka};
-use crate::balancer::Bytes;
-use crate::balancer::status::{Progress, Status};
-use crate::ids::BrokerId;
-use crate::link::{Reply, Request};
-use crate::metadata::End;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::io::{self, Write};
 
+use kring_wire::{Batch, RecordView};
+
 use super::scan::{Report, scan};
 use super::{LogError, Source, segments};
-use crate::protocol::{Batch, RecordView};
 
 pub fn dump(source: &Source, with_records: bool, report: &mut Report) -> Result<(), LogError> {
     let limit = source.max_batch_bytes;

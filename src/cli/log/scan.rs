@@ -6,10 +6,10 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use bytes::Bytes;
+use kring_wire::{BATCH_HEADER_BYTES, Batch, BatchError, BatchHeader};
 
 use super::LogError;
 use super::segments::unreadable;
-use crate::protocol::{BATCH_HEADER_BYTES, Batch, BatchError, BatchHeader};
 
 const READ_AHEAD_BYTES: usize = 256 << 10;
 

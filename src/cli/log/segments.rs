@@ -1,11 +1,11 @@
 //! Finds the segments under a path.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use kring_wire::ids::Offset;
 
 use super::LogError;
-use crate::ids::Offset;
 
 pub struct Segment {
     pub base_offset: Offset,

@@ -1,11 +1,11 @@
 use std::fs;
 use std::path::Path;
 
+use kring_wire::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use kring_wire::{Batch, BatchBuilder, Codec, Marker};
 use tempfile::tempdir;
 
 use super::*;
-use crate::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
-use crate::protocol::{Batch, BatchBuilder, Codec, Marker};
 
 /// Two records, in 79 bytes.
 fn batch(offset: i64, epoch: i32) -> Batch {

@@ -1,10 +1,11 @@
 //! Checks every batch and record, and their order within each partition.
 
+use kring_wire::ids::Offset;
+use kring_wire::{Batch, BatchError, BatchHeader};
+
 use super::scan::{Report, scan};
 use super::segments::{self, Segment};
 use super::{LogError, Source};
-use crate::ids::Offset;
-use crate::protocol::{Batch, BatchError, BatchHeader};
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {

@@ -6,6 +6,10 @@ use std::time::{Instant, SystemTime};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use kring_rules::controller::{Controller, Effect, Input, Loads, Term, Ticket};
+use kring_rules::link::{Reply, Request};
+use kring_rules::metadata::Image;
+use kring_wire::ids::ControllerEpoch;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep_until;
 use uuid::Uuid;
@@ -13,10 +17,7 @@ use uuid::Uuid;
 use super::node::Node;
 use super::{balancing, reporting};
 use crate::controller::handle::Envelope;
-use crate::controller::rules::{Controller, Effect, Input, Loads, Term, Ticket};
-use crate::ids::ControllerEpoch;
-use crate::link::{Reply, Request};
-use crate::metadata::{Image, Store, StoreError, WriteOutcome};
+use crate::store::{Store, StoreError, WriteOutcome};
 
 /// Returns why the term ended.
 pub(super) async fn run<S: Store>(

@@ -3,6 +3,12 @@
 use std::convert::Infallible;
 use std::time::Instant;
 
+use kring_config::BalancerMode;
+use kring_rules::balancer::continuous::Job;
+use kring_rules::balancer::status::Status;
+use kring_rules::controller::{Action, AutoBalancer, Situation};
+use kring_rules::link::{NewPlan, PlanOrder, Reply, Request};
+use kring_rules::metadata::Image;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::info;
@@ -10,12 +16,6 @@ use uuid::Uuid;
 
 use super::active::wall_clock_ms;
 use super::node::Node;
-use crate::balancer::continuous::Job;
-use crate::balancer::status::Status;
-use crate::config::BalancerMode;
-use crate::controller::rules::{Action, AutoBalancer, Situation};
-use crate::link::{NewPlan, PlanOrder, Reply, Request};
-use crate::metadata::Image;
 
 pub(super) async fn run(node: &Node) -> Infallible {
     loop {

@@ -2,16 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use kring_config::ClientSecurity;
+use kring_rules::controller::{Claim, Claimant, Probe, claim};
+use kring_rules::link::{Call, Reply};
+use kring_rules::metadata::{Endpoint, NodeOwner};
+use kring_wire::ids::BrokerEpoch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use crate::config::ClientSecurity;
 use crate::controller::ControlError;
-use crate::controller::rules::{Claim, Claimant, Probe, claim};
-use crate::ids::BrokerEpoch;
-use crate::link::{Call, Connection, LinkError, Reply};
-use crate::metadata::Endpoint;
-use crate::metadata::zookeeper::{BrokerNode, NodeOwner, Session};
+use crate::link::{Connection, LinkError};
+use crate::store::zookeeper::{BrokerNode, Session};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const RECHECK_DELAY: Duration = Duration::from_millis(200);

@@ -5,20 +5,21 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use kring_config::Config;
+use kring_rules::controller::{Input, Takeover};
+use kring_rules::link::Reply;
+use kring_rules::metadata::{Image, Revision};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::node::{Node, Route, Target};
 use super::{Cluster, active, claiming, failure_detector, orders, upgrade};
-use crate::config::Config;
 use crate::controller::ControlError;
 use crate::controller::handle::Envelope;
-use crate::controller::rules::{Input, Takeover};
-use crate::ids::{BrokerEpoch, BrokerId, ClusterId};
-use crate::link::Reply;
-use crate::metadata::zookeeper::{BrokerNode, Session, Subtree, TreeStore, Watch};
-use crate::metadata::{Image, Revision, SequenceMark, Store, StoreError};
+use crate::store::zookeeper::{BrokerNode, Session, Subtree, TreeStore, Watch};
+use crate::store::{SequenceMark, Store, StoreError};
 
 /// After a failure, so that a lasting one is neither a busy loop nor a flood in the log.
 const PAUSE: Duration = Duration::from_millis(500);

@@ -5,18 +5,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kring_config::Security;
+use kring_rules::controller::Input;
+use kring_rules::metadata::Endpoint;
+use kring_wire::ids::{BrokerEpoch, BrokerId};
 use tokio::sync::mpsc::Sender;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
 use super::node::Node;
-use crate::config::Security;
 use crate::controller::handle::Envelope;
-use crate::controller::rules::Input;
-use crate::ids::{BrokerEpoch, BrokerId};
 use crate::link::{Connection, LinkError};
-use crate::metadata::zookeeper::{Session, Subtree, TreeStore};
-use crate::metadata::{Endpoint, StoreError};
+use crate::store::StoreError;
+use crate::store::zookeeper::{Session, Subtree, TreeStore};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

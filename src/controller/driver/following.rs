@@ -4,13 +4,13 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
+use kring_rules::controller::{self as rules, Acceptance};
+use kring_rules::link::{Reply, Request, Update};
 use tokio::time::sleep;
 
 use super::node::{Node, RETRY_DELAY};
 use super::{LocalBroker, losses};
 use crate::controller::ControlError;
-use crate::controller::rules::{self, Acceptance};
-use crate::link::{Reply, Request, Update};
 
 pub(super) async fn poll(node: Rc<Node>) {
     loop {

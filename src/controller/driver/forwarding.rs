@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use kring_rules::link::{Reply, Request};
+use kring_wire::ids::PartitionId;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::node::Node;
 use crate::controller::handle::{PendingRequest, Proposal, QUEUE_LENGTH, Queues};
-use crate::ids::PartitionId;
-use crate::link::{Reply, Request};
 
 /// Each takes a connection to the controller.
 const MAX_CONCURRENT_CALLS: usize = 32;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use kring_rules::controller::awaited_brokers;
+use kring_rules::metadata::{Image, PartitionState};
+use kring_wire::ids::{BrokerId, PartitionId};
 use tracing::{error, warn};
-
-use crate::controller::rules::awaited_brokers;
-use crate::ids::{BrokerId, PartitionId};
-use crate::metadata::{Image, PartitionState};
 
 const MAX_NAMES_IN_A_LINE: usize = 100;
 /// With more, the command is for all topics.

@@ -3,12 +3,13 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use kring_rules::metadata::Revision;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::error;
 
-use crate::metadata::{Revision, SequenceMark};
+use crate::store::SequenceMark;
 
 /// Between two writes that nobody waits for, since a reassignment brings images by the hundred.
 const PAUSE: Duration = Duration::from_secs(1);

@@ -20,6 +20,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kring_config::{Config, Cordon};
+use kring_rules::link::{BrokerRegistration, Load, Reply, Request};
+use kring_rules::metadata::{Broker, ClusterSecret, Endpoint, Image, Overrides};
+use kring_rules::replication::{RecoveryReport, ReplicaPosition};
+use kring_wire::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -28,15 +33,9 @@ use tracing::warn;
 use self::node::{Node, Route, Target};
 use super::handle::Queues;
 use super::{ControlError, ControlHandle};
-use crate::config::{Config, Cordon};
-use crate::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId};
-use crate::link::{BrokerRegistration, Load, Reply, Request};
-use crate::metadata::zookeeper::{BrokerNode, Session};
-use crate::metadata::{
-    Broker, ClusterSecret, EmbeddedStore, Endpoint, Image, Overrides, SequenceMark, Store,
-};
-use crate::replication::{RecoveryReport, ReplicaPosition};
 use crate::security::sasl;
+use crate::store::zookeeper::{BrokerNode, Session};
+use crate::store::{EmbeddedStore, SequenceMark, Store};
 
 /// Longer than a takeover from a frozen controller, with the default settings.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(8);

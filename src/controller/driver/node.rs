@@ -4,18 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kring_config::Config;
+use kring_rules::controller::{AutoBalancer, Loads, Succession, Timing};
+use kring_rules::link::{Call, Reply, Request};
+use kring_rules::metadata::{Endpoint, Image, Overrides};
+use kring_wire::ids::{BrokerEpoch, ControllerEpoch};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::marking::MarkWriter;
-use crate::config::Config;
-use crate::controller::rules::{AutoBalancer, Loads, Succession, Timing};
 use crate::controller::{ControlError, ControlHandle};
-use crate::ids::{BrokerEpoch, ControllerEpoch};
-use crate::link::{Call, Connection, LinkError, Reply, Request};
-use crate::metadata::zookeeper::Session;
-use crate::metadata::{Endpoint, Image, Overrides, SequenceMark};
+use crate::link::{Connection, LinkError};
+use crate::store::SequenceMark;
+use crate::store::zookeeper::Session;
 
 const MAX_IDLE_CONNECTIONS: usize = 4;
 /// A connection that a network fault has swallowed is given up after this long.

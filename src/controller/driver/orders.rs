@@ -4,15 +4,16 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use kring_rules::link::{Command, Election, Reply, Request, SettingsOf, TopicKey};
+use kring_rules::metadata::Image;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::node::Node;
-use crate::link::{Command, Election, Reply, Request, SettingsOf, TopicKey};
-use crate::metadata::zookeeper::{
+use crate::store::StoreError;
+use crate::store::zookeeper::{
     AdminOrder, Changed, ConfigEntity, Instruction, PartitionOrder, Subtree, TreeStore,
 };
-use crate::metadata::{Image, StoreError};
 
 const PAUSE: Duration = Duration::from_secs(1);
 

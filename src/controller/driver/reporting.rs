@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use kring_config::BalancerMode;
+use kring_rules::controller::Preferences;
+use kring_rules::link::{LoadReport, Reply, Request};
+use kring_rules::metadata::Image;
 use tokio::time::sleep_until;
 
 use super::node::Node;
 use super::{LocalBroker, balancing};
-use crate::config::BalancerMode;
-use crate::controller::rules::Preferences;
-use crate::link::{LoadReport, Reply, Request};
-use crate::metadata::Image;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The sizes of idle replicas, and the disks' free space, are read this often.

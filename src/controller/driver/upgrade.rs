@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use kring_rules::controller::has_outlived_its_session;
 use tokio::time::sleep;
 use tracing::warn;
 
 use crate::controller::ControlError;
-use crate::controller::rules::has_outlived_its_session;
-use crate::metadata::zookeeper::Session;
+use crate::store::zookeeper::Session;
 
 const RECHECK_DELAY: Duration = Duration::from_millis(200);
 

@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
+use kring_config::Config;
+use kring_rules::metadata::{QuotaKind, Quotas};
 
 use super::account::{Account, Window};
-use crate::config::Config;
-use crate::metadata::{QuotaKind, Quotas};
 
 /// Beyond this, the new clients of a default quota share one account.
 pub(super) const MAX_ACCOUNTS: usize = 50_000;

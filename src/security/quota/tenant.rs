@@ -5,9 +5,10 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 
+use kring_rules::metadata::{QuotaKind, Quotas};
+
 use super::account::{Account, Waiter};
 use super::manager::{Accounts, QuotaManager};
-use crate::metadata::{QuotaKind, Quotas};
 use crate::metrics::WorkTime;
 
 /// The longest that Kafka's field for it holds.

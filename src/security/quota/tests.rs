@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
+use kring_config::Config;
+use kring_rules::metadata::QuotaKind::{Fetch, Produce, Request};
+use kring_rules::metadata::{QuotaEntity, QuotaName, Quotas};
+
 use super::account::{Account, MAX_WAITERS, Window};
 use super::manager::MAX_ACCOUNTS;
 use super::{QuotaManager, Tenant};
-use crate::config::Config;
-use crate::metadata::QuotaKind::{Fetch, Produce, Request};
-use crate::metadata::{QuotaEntity, QuotaName, Quotas};
 
 /// Kafka's order of precedence, as a user and a client id; `*` is the default.
 const LEVELS: [(&str, &str); 8] =

@@ -2,11 +2,11 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use kring_config::Login;
+use kring_rules::metadata::{ScramCredential, ScramMechanism};
 use subtle::ConstantTimeEq;
 
 use super::scram::{self, USUAL_ITERATIONS};
-use crate::config::Login;
-use crate::metadata::{ScramCredential, ScramMechanism};
 
 /// Kafka's highest count. A server that asked for more could keep this thread busy.
 const MAX_ITERATIONS: u32 = 16_384;
@@ -86,7 +86,7 @@ impl<'a> Claim<'a> {
 
 /// A broker logs in many times with the same salt, and a shard should pay for that only once.
 fn remembered_salting(login: &Login, variant: ScramMechanism, salt: &[u8], count: u32) -> Vec<u8> {
-    type Inputs = (crate::config::Secret, ScramMechanism, Vec<u8>, u32);
+    type Inputs = (kring_config::Secret, ScramMechanism, Vec<u8>, u32);
     static LAST: Mutex<Option<(Inputs, Vec<u8>)>> = Mutex::new(None);
     let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
     let inputs = (login.password.clone(), variant, salt.to_vec(), count);

@@ -4,10 +4,9 @@ use std::num::NonZeroU32;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use kring_config::{Mechanism, Secret};
+use kring_rules::metadata::ScramMechanism;
 use ring::{hmac, pbkdf2};
-
-use crate::config::{Mechanism, Secret};
-use crate::metadata::ScramMechanism;
 
 /// Kafka's lowest count, and the default of its tools.
 pub const USUAL_ITERATIONS: u32 = 4096;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use kring_config::{Login, Mechanism, Secret, Security};
+use kring_rules::metadata::{Credentials, ScramCredential, ScramMechanism, UserCredentials};
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::scram::{self, USUAL_ITERATIONS};
-use crate::config::{Login, Mechanism, Secret, Security};
-use crate::metadata::{Credentials, ScramCredential, ScramMechanism, UserCredentials};
 
 /// Kafka's tools make salts of about this many digits and letters.
 const SALT_CHARACTERS: usize = 25;

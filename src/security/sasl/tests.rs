@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 
+use kring_config::{Login, Mechanism, Secret, Security};
+use kring_rules::metadata::Credentials;
+
 use super::*;
-use crate::config::{Login, Mechanism, Secret, Security};
-use crate::metadata::Credentials;
 
 const USER: &str = "a,b=2C";
 

@@ -1,8 +1,7 @@
 //! A chart of the brokers' last minutes, as inline SVG.
 
+use kring_rules::link::LoadSample;
 use maud::{Markup, html};
-
-use crate::link::LoadSample;
 
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 170.0;

@@ -18,6 +18,9 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
+use kring_config::Config;
+use kring_rules::link::Overview;
+use kring_runtime as runtime;
 use maud::Markup;
 use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinError, spawn_blocking};
@@ -28,12 +31,9 @@ use uuid::Uuid;
 use self::page::Page;
 use self::scrape::Scrape;
 use super::connection_limits::ConnectionLimits;
-use super::listeners;
-use super::{ServeError, counters::ControlCounters};
-use crate::config::Config;
-use crate::link::Overview;
+use super::counters::ControlCounters;
+use super::{ServeError, listeners};
 use crate::metrics::{Exposition, ShardReport};
-use crate::runtime;
 use crate::shard::{Lags, Services, View};
 
 /// The page gives the shards' rates over this time.

@@ -3,16 +3,16 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use kring_rules::balancer::Bytes;
+use kring_rules::balancer::status::Progress;
+use kring_rules::link::{BrokerLoad, LoadSample, Overview};
+use kring_rules::metadata::{Broker, PartitionState};
+use kring_wire::ids::{BrokerId, PartitionId};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart::{Line, chart};
 use super::partition_counts::PartitionCounts;
 use super::shows_names;
-use crate::balancer::Bytes;
-use crate::balancer::status::Progress;
-use crate::ids::{BrokerId, PartitionId};
-use crate::link::{BrokerLoad, LoadSample, Overview};
-use crate::metadata::{Broker, PartitionState};
 use crate::metrics::ShardReport;
 use crate::shard::{Lags, View};
 

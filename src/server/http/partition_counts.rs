@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::ids::BrokerId;
-use crate::metadata::Image;
+use kring_rules::metadata::Image;
+use kring_wire::ids::BrokerId;
 
 #[derive(Default)]
 pub struct PartitionCounts {

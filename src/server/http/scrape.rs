@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use kring_rules::link::Flow;
+use kring_rules::metadata::QuotaKind;
+
 use super::partition_counts::PartitionCounts;
 use super::shows_names;
-use crate::metadata::QuotaKind;
-use crate::metrics::{Count, Exposition, Flow, Latencies, ShardCounters, ShardReport, Stage};
+use crate::metrics::{Count, Exposition, Latencies, ShardCounters, ShardReport, Stage};
 use crate::server::counters::ControlCounters;
 use crate::shard::{Lag, Lags, View};
 

@@ -10,17 +10,15 @@ mod sessions;
 
 use std::sync::Arc;
 
+pub(super) use interest::{Interest, Watchers};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-
-pub(super) use interest::{Interest, Watchers};
+use kring_log::{AbortedTransaction, Records};
+use kring_rules::acl::Access;
+use kring_rules::link::Flow;
+use kring_rules::replication::{EpochEnd, RateLimit};
+use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 pub(super) use sessions::Sessions;
-
-use crate::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
-use crate::metrics::Flow;
-use crate::replication::{EpochEnd, RateLimit};
-use crate::security::Access;
-use crate::storage::{AbortedTransaction, Records};
 
 pub struct Fetch {
     pub reader: Reader,

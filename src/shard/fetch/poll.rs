@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use futures_util::future::{Either, join_all, select};
 use kafka_protocol::ResponseError;
+use kring_config::ReplicaSelector;
+use kring_rules::metadata::{Operation, ResourceType};
+use kring_runtime::{self as runtime, Piece};
 use tokio::sync::oneshot;
 
 use super::session::{Read, Session};
 use super::{Fetch, FetchAnswer, Fetched, Reader};
-use crate::config::ReplicaSelector;
-use crate::metadata::{Operation, ResourceType};
-use crate::runtime::{self, Piece};
 use crate::shard::{Partition, Requester, Shard, Timers};
 
 /// A reply keeps its files open, so it may have only one for this many that a shard may have.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
+use kring_log::Records;
+use kring_rules::acl::Access;
+use kring_wire::ids::{Offset, PartitionId, TopicId};
 use slab::Slab;
 use tokio::sync::mpsc;
 
 use super::{Fetched, Interest, PartitionAnswer, Position, TopicKey, Wanted};
-use crate::ids::{Offset, PartitionId, TopicId};
-use crate::security::Access;
 use crate::shard::View;
-use crate::storage::Records;
 
 type Outcome = Result<Fetched, ResponseError>;
 /// Whether the reader may have a topic. It is asked at each read, since rules change.

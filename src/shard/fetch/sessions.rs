@@ -4,12 +4,12 @@ use std::num::NonZeroUsize;
 
 use foldhash::fast::RandomState;
 use kafka_protocol::ResponseError;
+use kring_config::Config;
+use kring_rules::acl::Access;
 use lru::LruCache;
 
 use super::Fetch;
 use super::session::Session;
-use crate::config::Config;
-use crate::security::Access;
 
 /// Asks for a new session, and for none.
 const INITIAL_EPOCH: i32 = 0;
@@ -147,8 +147,9 @@ impl Sessions {
 
 #[cfg(test)]
 mod tests {
+    use kring_wire::ids::Offset;
+
     use super::*;
-    use crate::ids::Offset;
     use crate::shard::{Position, TopicKey, Wanted};
 
     fn topic() -> TopicKey {

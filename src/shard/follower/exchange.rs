@@ -7,8 +7,8 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{
     FetchPartition, FetchTopic, ForgottenTopic, ReplicaState,
 };
+use kring_wire::ids::{BrokerEpoch, LeaderEpoch, PartitionId};
 
-use crate::ids::{BrokerEpoch, LeaderEpoch, PartitionId};
 use crate::shard::{Position, View};
 
 /// The first with topic ids and the follower's broker epoch.

@@ -11,14 +11,14 @@ use futures_util::future::{Either, join_all, select};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use kring_rules::replication::RateLimit;
+use kring_runtime::{self as runtime, Event};
+use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 use tracing::{debug, warn};
 
 use super::Source;
 use super::exchange::{Exchange, FETCH_VERSION};
 use crate::client::Connection;
-use crate::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
-use crate::replication::RateLimit;
-use crate::runtime::{self, Event};
 use crate::shard::partition::CopyError;
 use crate::shard::peers::PeerStream;
 use crate::shard::{Partition, Position, Shard, Timers};

@@ -7,12 +7,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use kring_rules::metadata::PartitionState;
+use kring_runtime as runtime;
+use kring_wire::ids::{BrokerId, PartitionId};
 
 use self::fetcher::Fetcher;
 use super::{Partition, Shard, TopicView, View};
-use crate::ids::{BrokerId, PartitionId};
-use crate::metadata::PartitionState;
-use crate::runtime;
 
 /// Each source has one fetcher and one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,15 +6,15 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
+use kring_log::Admission;
+use kring_rules::link::Flow;
+use kring_runtime as runtime;
+use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId};
+use kring_wire::{Batch, BatchHeader, Marker};
 use tokio::sync::oneshot;
 
 use super::{Partition, Refusals};
-use crate::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId};
-use crate::metrics::Flow;
-use crate::protocol::{Batch, BatchHeader, Marker};
-use crate::runtime;
 use crate::shard::{Shard, wall_clock_ms};
-use crate::storage::Admission;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {

@@ -3,18 +3,18 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
+use kring_log::StorageError;
+use kring_rules::link::Flow;
+use kring_rules::replication::{EpochEnd, truncation_point};
+use kring_runtime as runtime;
+use kring_wire::ids::{LeaderEpoch, Offset};
+use kring_wire::{Batch, BatchHeader};
 use tracing::info;
 
 use super::Partition;
-use crate::ids::{LeaderEpoch, Offset};
-use crate::metrics::Flow;
-use crate::protocol::{Batch, BatchHeader};
-use crate::replication::{EpochEnd, truncation_point};
-use crate::runtime;
 use crate::shard::fetch::Position;
 use crate::shard::follower::Lane;
 use crate::shard::wall_clock_ms;
-use crate::storage::StorageError;
 
 #[derive(Debug, thiserror::Error)]
 pub(in crate::shard) enum CopyError {

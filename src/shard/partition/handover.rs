@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 
+use kring_log::MovingLog;
+use kring_wire::ids::Offset;
+
 use super::refusals::FirstBatches;
 use super::waiters::Waiters;
 use super::{Partition, Role};
-use crate::ids::Offset;
 use crate::shard::Shard;
 use crate::shard::fetch::Watchers;
-use crate::storage::MovingLog;
 
 pub struct MovingPartition {
     log: MovingLog,

@@ -11,16 +11,16 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
+use kring_log::Records;
+use kring_rules::link::{Condition, ConditionReport};
+use kring_rules::metadata::PartitionState;
+use kring_rules::replication::is_ahead_of_leader;
+use kring_runtime::{self as runtime, Piece};
+use kring_wire::ids::{LeaderEpoch, Offset};
 use tracing::{error, warn};
 
 use super::{Partition, REPAIR_BACKOFF_MS, Role};
-use crate::ids::{LeaderEpoch, Offset};
-use crate::link::{Condition, ConditionReport};
-use crate::metadata::PartitionState;
-use crate::replication::is_ahead_of_leader;
-use crate::runtime::{self, Piece};
 use crate::shard::Timers;
-use crate::storage::Records;
 
 /// A reader that gets the same records again after this long may have found them damaged.
 const STUCK_AFTER_MS: u64 = 500;
@@ -175,7 +175,7 @@ impl Partition {
         }
     }
 
-    /// As [`crate::storage::Log::verify`], with the error that a reader gets.
+    /// As [`kring_log::Log::verify`], with the error that a reader gets.
     pub(in crate::shard) async fn verify(
         &self,
         from: Offset,

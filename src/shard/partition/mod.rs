@@ -14,14 +14,17 @@ mod waiters;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use kafka_protocol::ResponseError;
-use tracing::{error, info, warn};
-
 pub use append::{Acks, Appended, Guard, Produced, Receipt};
 pub(super) use follow::CopyError;
 pub(super) use handover::MovingPartition;
+use kafka_protocol::ResponseError;
+use kring_log::{Log, StorageError};
+use kring_rules::replication::{Leader, ReplicaPosition};
+use kring_runtime::{self as runtime, Event};
+use kring_wire::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
 pub use offsets::{OffsetQuery, Visibility};
 pub use refusals::{Refusals, RefusedTopic};
+use tracing::{error, info, warn};
 
 use self::healing::Healing;
 use self::refusals::FirstBatches;
@@ -31,10 +34,6 @@ use self::waiters::Waiters;
 use super::coordinator::Running;
 use super::fetch::Watchers;
 use super::{Shard, Timers};
-use crate::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
-use crate::replication::{Leader, ReplicaPosition};
-use crate::runtime::{self, Event};
-use crate::storage::{Log, StorageError};
 
 const REPAIR_BACKOFF_MS: u64 = 500;
 

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
+use kring_log::TimestampedOffset;
+use kring_rules::replication::EpochEnd;
+use kring_wire::ids::{LeaderEpoch, Offset};
 
 use super::Partition;
-use crate::ids::{LeaderEpoch, Offset};
-use crate::replication::EpochEnd;
-use crate::storage::TimestampedOffset;
 
 #[derive(Clone, Copy, Debug)]
 pub enum OffsetQuery {

@@ -4,12 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use kring_config::ReplicaSelector;
+use kring_rules::link::Flow;
+use kring_rules::replication::{
+    EpochEnd, FollowerFetch, check_leader_epoch, divergence, end_of_epoch,
+};
+use kring_wire::ids::{BrokerId, LeaderEpoch, Offset};
 
 use super::{Partition, Role};
-use crate::config::ReplicaSelector;
-use crate::ids::{BrokerId, LeaderEpoch, Offset};
-use crate::metrics::Flow;
-use crate::replication::{EpochEnd, FollowerFetch, check_leader_epoch, divergence, end_of_epoch};
 use crate::shard::fetch::{Fetched, Interest, Position, Reader};
 use crate::shard::{Timers, View, wall_clock_ms};
 

@@ -14,10 +14,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use foldhash::quality::FixedState;
+use kring_wire::BatchHeader;
+use kring_wire::ids::{Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
 
 use super::Partition;
-use crate::ids::{Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
-use crate::protocol::BatchHeader;
 
 /// A producer has at most five requests in flight; this covers them with many partitions in each.
 const REMEMBERED: usize = 4096;

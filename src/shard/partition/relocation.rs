@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
+use kring_log::{CopyProgress, FutureLog, MoveError, Switchover};
+use kring_runtime::{self as runtime, Event};
 use tracing::{info, warn};
 
 use super::Partition;
-use crate::runtime::{self, Event};
 use crate::shard::{DirectoryEvent, Timers};
-use crate::storage::{CopyProgress, FutureLog, MoveError, Switchover};
 
 /// A step copies no more than this, so a move can be cancelled and shows its progress.
 const STEP_BYTES: usize = 8 << 20;

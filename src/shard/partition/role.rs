@@ -3,17 +3,17 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
+use kring_config::TopicConfig;
+use kring_log::LogSettings;
+use kring_rules::metadata::PartitionState;
+use kring_rules::replication::{IsrProposal, Leader, LeaderRules, LogEnds};
+use kring_runtime as runtime;
+use kring_wire::ids::LeaderEpoch;
 use tracing::debug;
 
 use super::Partition;
-use crate::config::TopicConfig;
-use crate::ids::LeaderEpoch;
-use crate::metadata::PartitionState;
-use crate::replication::{IsrProposal, Leader, LeaderRules, LogEnds};
-use crate::runtime;
 use crate::shard::follower::{Lane, Source};
 use crate::shard::{Timers, TopicView, View, coordinator};
-use crate::storage::LogSettings;
 
 pub(super) enum Role {
     Idle,

@@ -4,9 +4,8 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use kafka_protocol::ResponseError;
+use kring_wire::ids::Offset;
 use tokio::sync::oneshot;
-
-use crate::ids::Offset;
 
 type Outcome = Result<(), ResponseError>;
 

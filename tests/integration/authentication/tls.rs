@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use kafka_protocol::messages::ApiVersionsRequest;
 use kafka_protocol::protocol::Request;
 use kring::client::{CallError, Connection, Stream};
-use kring::config::ClientSecurity;
+use kring_config::ClientSecurity;
 use rustls::{ClientConnection, StreamOwned};
 
 use super::certificates::Authority;

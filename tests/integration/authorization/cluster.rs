@@ -1,7 +1,7 @@
 //! Brokers that trust each other by their rights on the cluster.
 
-use kring::link::{Call, Reply};
-use kring::metadata::{Operation, ResourceType};
+use kring_rules::link::{Call, Reply};
+use kring_rules::metadata::{Operation, ResourceType};
 
 use super::operators::call_link;
 use super::stage::{User, allow, allow_on_cluster, settings};

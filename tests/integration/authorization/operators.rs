@@ -2,8 +2,9 @@
 
 use kafka_protocol::ResponseError::FetchSessionIdNotFound;
 use kafka_protocol::messages::FetchRequest;
-use kring::link::{self, Call, PlanOrder, Reply, Request};
-use kring::metadata::{Operation, ResourceType};
+use kring::link;
+use kring_rules::link::{Call, PlanOrder, Reply, Request};
+use kring_rules::metadata::{Operation, ResourceType};
 use uuid::Uuid;
 
 use super::stage::{AUTHORIZER, Stage, allow, allow_on_cluster};

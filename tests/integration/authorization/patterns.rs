@@ -1,7 +1,7 @@
 //! Consumer groups whose members subscribe by a pattern, and differ in their rights.
 
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
-use kring::metadata::{Operation, ResourceType};
+use kring_rules::metadata::{Operation, ResourceType};
 
 use super::operators::kring;
 use super::stage::{Rule, Stage, User, allow};

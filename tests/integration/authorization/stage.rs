@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{
     CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest, SaslAuthenticateRequest,
-    SaslHandshakeRequest, delete_acls_request::DeleteAclsFilter,
+    SaslHandshakeRequest,
 };
-use kring::metadata::{CLUSTER_NAME, Operation, PatternType, Permission, ResourceType};
+use kring_rules::metadata::{CLUSTER_NAME, Operation, PatternType, Permission, ResourceType};
 
 use crate::groups::wire::Group;
 use crate::harness::{Client, Connection, Port, Target, eventually, text, unique};

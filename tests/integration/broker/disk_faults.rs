@@ -5,8 +5,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kring::config::Config;
 use kring::server::{Hooks, ServeError, serve};
+use kring_config::Config;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 

@@ -3,9 +3,9 @@
 use kafka_protocol::ResponseError::{NotLeaderOrFollower, RequestTimedOut};
 use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::fetch_request::ReplicaState;
-use kring::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
-use kring::link::{BrokerIdentity, BrokerToken, Call, Reply, Request};
-use kring::metadata::{ClusterSecret, Operation};
+use kring_rules::link::{BrokerIdentity, BrokerToken, Call, Reply, Request};
+use kring_rules::metadata::{ClusterSecret, Operation};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 
 use super::replicas::{NO_FENCING_BY_TIME, first_offset, roles, topic_on};
 use crate::authorization::operators::call_link;

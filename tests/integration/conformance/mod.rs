@@ -31,7 +31,7 @@ mod validation;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::*;
+use steps::*;
 use uuid::Uuid;
 
 use crate::harness::*;
-use steps::*;

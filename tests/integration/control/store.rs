@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use kring::config::Config;
-use kring::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
-use kring::metadata::zookeeper::{BrokerNode, Session, TreeStore};
-use kring::metadata::{
+use kring::store::zookeeper::{BrokerNode, Session, TreeStore};
+use kring::store::{Store, StoreError, WriteOutcome};
+use kring_config::Config;
+use kring_rules::metadata::{
     AclEntry, BalancingChange, Batch, Broker, Change, Endpoint, Image, Operation, Origin,
     Overrides, PartitionState, PatternType, Permission, QuotaEntity, QuotaKind, QuotaName,
     Resource, ResourcePattern, ResourceType, Round, Run, ScramCredential, ScramMechanism,
-    SecurityChange, Step, Store, StoreError, WriteOutcome,
+    SecurityChange, Step,
 };
+use kring_wire::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 use serde_json::json;
 use uuid::Uuid;
 

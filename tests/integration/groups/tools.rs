@@ -32,7 +32,7 @@ fn kafka_decodes_every_kind_of_record() {
         .collect();
     let expected = [
         ("1", "/offset", json!(7)),
-        ("1", "/topicId", json!(kring::ids::TopicId(topic.id).to_string())),
+        ("1", "/topicId", json!(kring_wire::ids::TopicId(topic.id).to_string())),
         ("2", "/members/0/groupInstanceId", json!("x")),
         ("2", "/members/0/subscription/topics", json!(["events"])),
         ("3", "/epoch", json!(epoch)),

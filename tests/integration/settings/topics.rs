@@ -6,7 +6,7 @@ use crate::harness::{Batch, Broker, Codec, eventually};
 #[cfg(feature = "peers")]
 #[test]
 fn every_topic_setting_of_kafka_is_taken_as_kafka_takes_it_or_refused_by_name() {
-    use kring::config::{Config, Overrides, validate_topic_override};
+    use kring_config::{Config, Overrides, validate_topic_override};
 
     use crate::harness::Program;
 

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use kring::ids::BrokerId;
+use kring_wire::ids::BrokerId;
 
 use super::checkers::Observation;
 use super::faults::Fault;

@@ -1,9 +1,9 @@
 //! The schedule of faults and of an operator's orders. Every fault comes with its own end.
 
-use kring::ids::BrokerId;
-use kring::link::{Alteration, Command, Election, Operation, SettingsOf};
-use kring::metadata::PartitionState;
-use kring::replication::IsrProposal;
+use kring_rules::link::{Alteration, Command, Election, Operation, SettingsOf};
+use kring_rules::metadata::PartitionState;
+use kring_rules::replication::IsrProposal;
+use kring_wire::ids::BrokerId;
 
 use super::broker::Damage;
 use super::checkers::Observation;

@@ -1,8 +1,8 @@
 //! Everything that can reach a broker's process.
 
-use kring::ids::{BrokerEpoch, BrokerId, ControllerEpoch, LeaderEpoch, Offset};
-use kring::link::{Command, Reply, Request};
-use kring::replication::EpochEnd;
+use kring_rules::link::{Command, Reply, Request};
+use kring_rules::replication::EpochEnd;
+use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, LeaderEpoch, Offset};
 
 use super::broker::Record;
 use super::zookeeper::{Notice, Outcome};

@@ -1,7 +1,7 @@
 //! What becomes of a message between two hosts.
 
 use fastrand::Rng;
-use kring::ids::BrokerId;
+use kring_wire::ids::BrokerId;
 
 /// ZooKeeper's place among the hosts. Brokers count from 1.
 pub const ZOOKEEPER: BrokerId = BrokerId(0);

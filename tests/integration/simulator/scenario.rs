@@ -5,10 +5,10 @@
 use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
-use kring::config::Config;
-use kring::ids::{BrokerId, PartitionId, TopicId};
-use kring::link::{Command, NewTopic};
-use kring::metadata::{Image, Overrides, PartitionState};
+use kring_config::Config;
+use kring_rules::link::{Command, NewTopic};
+use kring_rules::metadata::{Image, Overrides, PartitionState};
+use kring_wire::ids::{BrokerId, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::faults::Trouble;

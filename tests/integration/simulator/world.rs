@@ -4,9 +4,9 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kring::controller::rules::{Claimant, Probe, claim};
-use kring::ids::{BrokerId, DirectoryId};
-use kring::metadata::Image;
+use kring_rules::controller::{Claimant, Probe, claim};
+use kring_rules::metadata::Image;
+use kring_wire::ids::{BrokerId, DirectoryId};
 use uuid::Uuid;
 
 use super::broker::{Damage, Host};

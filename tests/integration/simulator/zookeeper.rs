@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kring::ids::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, DirectoryId};
-use kring::link::Incarnation;
-use kring::metadata::zookeeper::{ControllerNode, NodeOwner};
-use kring::metadata::{Batch, Image};
+use kring_rules::link::Incarnation;
+use kring_rules::metadata::{Batch, ControllerNode, Image, NodeOwner};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, DirectoryId};
 use uuid::Uuid;
 
 use super::checkers::Observation;

@@ -8,9 +8,9 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use kring::ids::{LeaderEpoch, Offset, ProducerEpoch};
-use kring::protocol::{Batch, BatchBuilder};
-use kring::storage::{Disk, FutureLog, Log, LogSettings, compact, find_logs};
+use kring_log::{Disk, FutureLog, Log, LogSettings, compact, find_logs};
+use kring_wire::ids::{LeaderEpoch, Offset, ProducerEpoch};
+use kring_wire::{Batch, BatchBuilder};
 use tempfile::TempDir;
 
 use super::moves::{batches, other, take_over};

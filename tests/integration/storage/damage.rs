@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use kring::ids::Offset;
-use kring::storage::{Log, StorageError, compact, find_logs};
+use kring_log::{Log, StorageError, compact, find_logs};
+use kring_wire::ids::Offset;
 
 use super::injector::{Fault, Operation};
 use super::moves::batches;

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use kring::ids::{LeaderEpoch, Offset};
-use kring::runtime::Piece;
-use kring::storage::{LogSettings, Retention, StorageError};
+use kring_log::{LogSettings, Retention, StorageError};
+use kring_runtime::Piece;
+use kring_wire::ids::{LeaderEpoch, Offset};
 
 use super::injector::{Fault, Operation};
 use super::rig::{Rig, batch_at, on_shard, segments_of, up_to};

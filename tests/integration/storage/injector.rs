@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::{fs, io};
 
 use fastrand::Rng;
-use kring::storage::Faults;
+use kring_log::Faults;
 use tempfile::TempDir;
 
 use crate::harness::{PATIENCE, scratch_directory};

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use kring::ids::{LeaderEpoch, Offset, ProducerEpoch};
-use kring::protocol::{Batch, BatchBuilder};
-use kring::storage::LogSettings;
+use kring_log::LogSettings;
+use kring_wire::ids::{LeaderEpoch, Offset, ProducerEpoch};
+use kring_wire::{Batch, BatchBuilder};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

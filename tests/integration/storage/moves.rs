@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use futures_util::future::join;
-use kring::ids::Offset;
-use kring::protocol::Batch;
-use kring::storage::{
+use kring_log::{
     DirectoryError, Disk, FutureLog, Log, LogSettings, MoveError, StorageError, compact, find_logs,
 };
+use kring_wire::Batch;
+use kring_wire::ids::Offset;
 
 use super::injector::{Fault, Operation};
 use super::rig::{Rig, on_shard, segments_of, up_to};

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use kring::ids::Offset;
-use kring::storage::{LogSettings, Retention};
+use kring_log::{LogSettings, Retention};
+use kring_wire::ids::Offset;
 
 use super::injector::{Fault, Operation};
 use super::rig::{Rig, edit, on_shard, segments_of, up_to};

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use kring::ids::{LeaderEpoch, Offset};
-use kring::storage::{LogSettings, Retention, StorageError};
+use kring_log::{LogSettings, Retention, StorageError};
+use kring_wire::ids::{LeaderEpoch, Offset};
 
 use super::rig::{Rig, batch_at, edit, on_shard, segments_of, up_to};
 

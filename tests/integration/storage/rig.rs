@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use kring::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
-use kring::protocol::{Batch, BatchBuilder};
-use kring::runtime;
-use kring::storage::{
+use kring_log::{
     Disk, Log, LogSettings, Manifest, ShardStorage, StorageError, StoredLog, find_logs,
 };
+use kring_runtime as runtime;
+use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
+use kring_wire::{Batch, BatchBuilder};
 use tempfile::TempDir;
 
 use super::injector::Injector;

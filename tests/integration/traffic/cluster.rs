@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest};
-use kring::balancer::Plan;
+use kring_rules::balancer::Plan;
 
 use super::shards::{EAGER, Numberer, PARTITIONS, every_other, keep_busy, moves};
 use super::snapshots::{WINDOWS, consume, is_ratio, snapshot_where};

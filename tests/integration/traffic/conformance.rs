@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use kring::balancer::Snapshot;
+use kring_rules::balancer::Snapshot;
 
 use super::snapshots::snapshot_of;
 use crate::harness::{Batch, eventually_ok, target};

@@ -1,6 +1,6 @@
 //! `kring balance snapshot` on a standalone broker.
 
-use kring::balancer::Snapshot;
+use kring_rules::balancer::Snapshot;
 
 use crate::harness::{Batch, Broker, Port, Program, Topic, eventually_ok};
 
@@ -88,10 +88,11 @@ fn an_address_without_a_broker_is_named() {
 
 #[test]
 fn a_client_may_not_send_a_brokers_requests() {
-    use kring::link::{Call, Request, encode_request};
+    use kring::link::encode_request;
+    use kring_rules::link::{Call, Request};
 
     let broker = Broker::start(&[]);
-    let request = Request::ProducerIds { broker: kring::ids::BrokerId(1) };
+    let request = Request::ProducerIds { broker: kring_wire::ids::BrokerId(1) };
     let mut connection = broker.connect();
     connection.write(&encode_request(1, &Call::Operator(request)).unwrap());
     assert!(connection.gets_closed());

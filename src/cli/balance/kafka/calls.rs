@@ -12,11 +12,11 @@ use kafka_protocol::messages::{
     self, AlterPartitionReassignmentsRequest, ElectLeadersRequest,
     ListPartitionReassignmentsRequest, MetadataRequest, TopicName,
 };
+use kring_rules::balancer::steps::PartitionName;
+use kring_wire::ids::BrokerId;
 
 use super::Fallible;
-use crate::balancer::steps::PartitionName;
 use crate::cli::balance::admin::{Admin, check};
-use crate::ids::BrokerId;
 
 const TIMEOUT_MS: i32 = 20_000;
 

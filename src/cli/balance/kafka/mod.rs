@@ -8,17 +8,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use kring_rules::balancer::Snapshot;
+use kring_rules::balancer::status::Progress;
+use kring_rules::balancer::steps::{PartitionName, check_catches_up, has_room, next_hop};
+use kring_rules::metadata::{End, Step};
+use kring_wire::ids::BrokerId;
+
 pub use self::calls::reassignments;
 use self::interrupt::Interrupt;
 use self::throttles::Throttles;
 use super::Fallible;
 use super::admin::Admin;
 use super::bar::Bar;
-use crate::balancer::Snapshot;
-use crate::balancer::status::Progress;
-use crate::balancer::steps::{PartitionName, check_catches_up, has_room, next_hop};
-use crate::ids::BrokerId;
-use crate::metadata::{End, Step};
 
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// A broker's metadata lags the controller's by less than this.

@@ -9,12 +9,12 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use kring_rules::balancer::steps::PartitionName;
+use kring_rules::metadata::Step;
+use kring_wire::ids::BrokerId;
 
 use super::Fallible;
-use crate::balancer::steps::PartitionName;
 use crate::cli::balance::admin::{Admin, check};
-use crate::ids::BrokerId;
-use crate::metadata::Step;
 
 const RATES: [&str; 2] =
     ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];

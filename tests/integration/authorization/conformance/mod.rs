@@ -12,8 +12,8 @@ use std::sync::LazyLock;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::*;
-use kring::metadata::Operation::*;
-use kring::metadata::{CLUSTER_NAME, Operation, ResourceType as Kind};
+use kring_rules::metadata::Operation::*;
+use kring_rules::metadata::{CLUSTER_NAME, Operation, ResourceType as Kind};
 use regex::Regex;
 
 use super::stage::*;

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kring::controller::rules::{Controller, Effect, Input, Term, Ticket};
-use kring::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
-use kring::link::{Reply, Request};
-use kring::metadata::Image;
+use kring_rules::controller::{Controller, Effect, Input, Term, Ticket};
+use kring_rules::link::{Reply, Request};
+use kring_rules::metadata::Image;
+use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 use uuid::Uuid;
 
 use crate::simulator::checkers::Observation;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use kring::controller::rules::{Succession, Timing};
-use kring::ids::{BrokerId, ControllerEpoch};
-use kring::link::{Reply, Request};
-use kring::metadata::Image;
+use kring_rules::controller::{Succession, Timing};
+use kring_rules::link::{Reply, Request};
+use kring_rules::metadata::Image;
+use kring_wire::ids::{BrokerId, ControllerEpoch};
 
 use crate::simulator::environment::Environment;
 use crate::simulator::message::{Message, Timer, Token};

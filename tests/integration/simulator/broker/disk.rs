@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use kring::ids::{BrokerId, DirectoryId, LogEnd};
-use kring::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport};
-use kring::storage::RunState;
+use kring::server::shutdown_of;
+use kring_log::RunState;
+use kring_rules::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport};
+use kring_wire::ids::{BrokerId, DirectoryId, LogEnd};
 use uuid::Uuid;
 
 use super::log::Log;
@@ -80,7 +81,7 @@ impl Disk {
             lists_every_log: has_backup,
             logs: self.manifest.iter().flatten().map(describe).collect(),
         };
-        let shutdown = last_run.shutdown(&self.boot_id());
+        let shutdown = shutdown_of(&last_run, &self.boot_id());
         RecoveryReport { shutdown, has_forgotten_store: false, directories: vec![directory] }
     }
 

@@ -4,10 +4,10 @@
 use std::mem;
 use std::time::Duration;
 
-use kring::controller::rules::{Claim, Claimant, Input, Probe, Takeover, claim};
-use kring::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
-use kring::link::{Reply, Request};
-use kring::metadata::Image;
+use kring_rules::controller::{Claim, Claimant, Input, Probe, Takeover, claim};
+use kring_rules::link::{Reply, Request};
+use kring_rules::metadata::Image;
+use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
 
 use super::active::ActiveController;
 use super::calls::{Calls, Route};

@@ -1,8 +1,8 @@
 //! A follower in one leader epoch: fetch, store, and fetch again. Mirrors `shard::follower`.
 
-use kring::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset};
-use kring::link::Condition;
-use kring::replication::{is_ahead_of_leader, truncation_point};
+use kring_rules::link::Condition;
+use kring_rules::replication::{is_ahead_of_leader, truncation_point};
+use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset};
 
 use super::log::{Log, Record, offset, place};
 use super::replica::FETCH_WAIT_MS;

@@ -1,8 +1,8 @@
 //! A log of one-record batches, with the three ends of the real one.
 
-use kring::ids::{LeaderEpoch, LogEnd, Offset};
-use kring::replication::LogEnds;
-use kring::storage::Epochs;
+use kring_rules::replication::LogEnds;
+use kring_wire::Epochs;
+use kring_wire::ids::{LeaderEpoch, LogEnd, Offset};
 
 use crate::simulator::message::Token;
 

@@ -9,7 +9,7 @@ mod log;
 mod process;
 mod replica;
 
-use kring::ids::BrokerId;
+use kring_wire::ids::BrokerId;
 
 pub use self::disk::{Damage, Disk};
 pub use self::log::{Log, Record};

@@ -4,12 +4,12 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use kring::controller::rules::{self, Acceptance, Input};
-use kring::ids::BrokerEpoch;
-use kring::link::{BrokerRegistration, Reply, Request, Update};
-use kring::metadata::Image;
-use kring::replication::{RecoveryReport, ReplicaPosition};
-use kring::storage::RunState;
+use kring_log::RunState;
+use kring_rules::controller::{self as rules, Acceptance, Input};
+use kring_rules::link::{BrokerRegistration, Reply, Request, Update};
+use kring_rules::metadata::Image;
+use kring_rules::replication::{RecoveryReport, ReplicaPosition};
+use kring_wire::ids::BrokerEpoch;
 
 use super::calls::Calls;
 use super::disk::Disk;

@@ -2,13 +2,13 @@
 
 use std::mem;
 
-use kring::ids::{BrokerEpoch, LeaderEpoch, Offset};
-use kring::link::{Condition, ConditionReport};
-use kring::metadata::{Image, PartitionState};
-use kring::replication::{
+use kring_rules::link::{Condition, ConditionReport};
+use kring_rules::metadata::{Image, PartitionState};
+use kring_rules::replication::{
     FollowerFetch, IsrAnswer, IsrProposal, Leader, LeaderRules, ReplicaPosition,
     check_leader_epoch, divergence, end_of_epoch,
 };
+use kring_wire::ids::{BrokerEpoch, LeaderEpoch, Offset};
 
 use super::follower::Follower;
 use super::log::{Log, offset, place};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kring::ids::{BrokerId, LeaderEpoch};
+use kring_wire::ids::{BrokerId, LeaderEpoch};
 
 use super::{Cluster, Observation, Verdict};
 use crate::simulator::broker::Record;

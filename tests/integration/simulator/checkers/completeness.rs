@@ -1,7 +1,7 @@
 //! Whoever the controller vouches for, in the ISR or the eligible set, holds every acknowledged
 //! record. This fails long before an election would turn the mistake into a loss.
 
-use kring::metadata::PartitionState;
+use kring_rules::metadata::PartitionState;
 
 use super::ledger::Ledger;
 use super::{Cluster, Observation, Verdict};

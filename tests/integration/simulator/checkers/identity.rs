@@ -1,6 +1,6 @@
 //! A live broker keeps its id: no impostor takes its node, and no controller turns it away.
 
-use kring::controller::rules::Claim;
+use kring_rules::controller::Claim;
 
 use super::{Cluster, Observation, Verdict};
 use crate::simulator::broker::Exit;

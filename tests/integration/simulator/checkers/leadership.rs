@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kring::ids::LeaderEpoch;
+use kring_wire::ids::LeaderEpoch;
 
 use super::{Observation, Verdict};
 use crate::simulator::message::Address;

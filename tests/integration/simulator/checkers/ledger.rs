@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kring::ids::{BrokerEpoch, BrokerId, LeaderEpoch};
-use kring::metadata::{Image, PartitionState};
+use kring_rules::metadata::{Image, PartitionState};
+use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch};
 
 use super::{Cluster, Observation};
 use crate::simulator::broker::Record;

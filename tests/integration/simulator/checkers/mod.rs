@@ -17,10 +17,10 @@ mod survival;
 use std::fmt;
 use std::sync::Arc;
 
-use kring::controller::rules::Claim;
-use kring::ids::{BrokerId, ControllerEpoch, LeaderEpoch};
-use kring::metadata::Image;
-use kring::replication::IsrProposal;
+use kring_rules::controller::Claim;
+use kring_rules::metadata::Image;
+use kring_rules::replication::IsrProposal;
+use kring_wire::ids::{BrokerId, ControllerEpoch, LeaderEpoch};
 
 use self::agreement::Agreement;
 use self::leadership::Leadership;

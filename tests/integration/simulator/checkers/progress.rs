@@ -1,6 +1,6 @@
 //! The healed cluster makes progress: everybody is back in sync, and new records are committed.
 
-use kring::metadata::PartitionState;
+use kring_rules::metadata::PartitionState;
 
 use super::{Cluster, Verdict};
 use crate::simulator::message::Token;

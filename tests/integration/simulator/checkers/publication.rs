@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kring::metadata::{Image, ImageVersion};
+use kring_rules::metadata::{Image, ImageVersion};
 
 use super::{Observation, Verdict};
 use crate::simulator::message::Address;

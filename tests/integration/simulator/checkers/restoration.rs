@@ -1,6 +1,6 @@
 //! A tree that was put back from a backup admits no broker whose logs have later epochs.
 
-use kring::ids::BrokerId;
+use kring_wire::ids::BrokerId;
 
 use super::{Cluster, Observation, Verdict};
 use crate::simulator::scenario::partitions;

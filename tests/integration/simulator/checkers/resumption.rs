@@ -1,6 +1,6 @@
 //! A new controller finishes what its predecessor stored only in part.
 
-use kring::ids::BrokerId;
+use kring_wire::ids::BrokerId;
 
 use super::{Observation, Verdict};
 

@@ -1,7 +1,7 @@
 //! Acknowledged data survives: every leader holds it, unless too many copies were destroyed.
 
-use kring::ids::{BrokerId, LeaderEpoch};
-use kring::metadata::Image;
+use kring_rules::metadata::Image;
+use kring_wire::ids::{BrokerId, LeaderEpoch};
 
 use super::ledger::Ledger;
 use super::{Cluster, Observation, Verdict};

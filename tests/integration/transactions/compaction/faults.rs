@@ -3,8 +3,8 @@
 use std::fs;
 
 use futures_util::future::join;
-use kring::ids::Offset;
-use kring::storage::{StorageError, compact};
+use kring_log::{StorageError, compact};
+use kring_wire::ids::Offset;
 
 use super::model::{POLICY, Subject};
 use crate::storage::injector::{Fault, Operation};

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kring::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
-use kring::protocol::{Batch, BatchBuilder, Codec, Marker};
-use kring::storage::{CompactionPolicy, Log, LogSettings, compact};
+use kring_log::{CompactionPolicy, Log, LogSettings, compact};
+use kring_wire::ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use kring_wire::{Batch, BatchBuilder, Codec, Marker};
 
 use crate::storage::rig::{Rig, segments_of};
 

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use kring::ids::ProducerId;
-use kring::protocol::Codec;
-use kring::storage::CompactionPolicy;
+use kring_log::CompactionPolicy;
+use kring_wire::Codec;
+use kring_wire::ids::ProducerId;
 
 use super::model::{POLICY, RETENTION_MS, Subject, batches};
 use crate::storage::rig::{Rig, on_shard};

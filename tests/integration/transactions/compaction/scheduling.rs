@@ -1,8 +1,8 @@
 //! When a pass is due, and how far it goes.
 
-use kring::ids::ProducerId;
-use kring::protocol::Codec;
-use kring::storage::CompactionPolicy;
+use kring_log::CompactionPolicy;
+use kring_wire::Codec;
+use kring_wire::ids::ProducerId;
 
 use super::model::{POLICY, RETENTION_MS, Subject, batches};
 use crate::storage::rig::{on_shard, segments_of};

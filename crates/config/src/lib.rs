@@ -1,0 +1,52 @@
+//! Settings: Kafka's `server.properties` and variables, the overrides made at run time, and topics' own.
+//!
+//! One table of keys drives parsing, the typed fields of [`Config`] and [`TopicConfig`],
+//! DescribeConfigs and the reference page.
+
+mod address;
+mod authorization;
+mod cordon;
+mod describe;
+mod environment;
+mod field;
+mod given;
+mod kraft;
+mod layers;
+mod listeners;
+mod load;
+mod overrides;
+pub mod pattern;
+mod problem;
+pub mod properties;
+#[cfg(test)]
+mod reference;
+mod rule;
+mod secret;
+mod security;
+mod setting;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+mod zookeeper;
+
+pub use address::{Address, Listener};
+pub use cordon::Cordon;
+pub use describe::{Described, Synonym};
+pub use layers::{Overrides, Source};
+pub use overrides::{
+    InvalidOverride, ineffective_override, is_broker_list, is_topic_list, validate_broker_override,
+    validate_topic_override,
+};
+pub use problem::{ConfigError, Warning};
+pub use rule::Kind;
+pub use secret::Secret;
+pub use security::{
+    ClientSecurity, ListenerSecurity, Login, Mechanism, SaslListener, Security, TlsListener,
+};
+pub use table::{Config, TopicConfig};
+pub use values::{
+    BalancerMode, CleanupPolicy, CompressionType, ConnectionOverride, FetchPath, ReplicaSelector,
+    ThrottledReplicas, TimestampType,
+};
+pub use zookeeper::OPEN_TREE_ADVICE;

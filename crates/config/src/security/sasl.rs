@@ -1,0 +1,179 @@
+//! The mechanisms and users of SASL.
+
+use std::collections::BTreeMap;
+
+use super::jaas::{self, Module};
+use super::scope::Scope;
+use crate::given::Given;
+use crate::problem::{ConfigError, printable};
+use crate::rule::items;
+use crate::secret::Secret;
+
+pub const JAAS_FILE_KEY: &str = "java.security.auth.login.config";
+const JAAS_KEY: &str = "sasl.jaas.config";
+const MECHANISMS: &str = "sasl.enabled.mechanisms";
+const SERVER_SECTION: &str = "KafkaServer";
+/// As for any stored user.
+const MAX_USER_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    ScramSha256,
+    ScramSha512,
+}
+
+impl Mechanism {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::ScramSha256 => "SCRAM-SHA-256",
+            Self::ScramSha512 => "SCRAM-SHA-512",
+        }
+    }
+
+    pub(super) fn parse(name: &str) -> Result<Self, String> {
+        Self::ALL.into_iter().find(|it| it.name() == name).ok_or_else(|| {
+            format!("must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, not \"{}\"", printable(name))
+        })
+    }
+
+    fn login_module(self) -> &'static str {
+        match self {
+            Self::Plain => "org.apache.kafka.common.security.plain.PlainLoginModule",
+            _ => "org.apache.kafka.common.security.scram.ScramLoginModule",
+        }
+    }
+}
+
+pub struct SaslListener {
+    /// Each with how long its logins last, where 0 means for ever.
+    mechanisms: Vec<(Mechanism, u64)>,
+    pub plain_users: BTreeMap<String, Secret>,
+    pub max_request_bytes: usize,
+}
+
+impl SaslListener {
+    pub(super) fn read(scope: &Scope) -> Result<Self, ConfigError> {
+        let max_request_bytes = number(scope, "sasl.server.max.receive.size") as usize;
+        let mut listener =
+            Self { mechanisms: Vec::new(), plain_users: BTreeMap::new(), max_request_bytes };
+        for name in items(scope.text(MECHANISMS)) {
+            let mechanism = Mechanism::parse(name).map_err(|it| scope.error(MECHANISMS, it))?;
+            let scope = scope.for_mechanism(name);
+            listener.mechanisms.push((mechanism, number(&scope, "connections.max.reauth.ms")));
+            let module = login_module(&scope, mechanism)?;
+            if mechanism == Mechanism::Plain {
+                listener.plain_users = module.iter().flat_map(Module::users).collect();
+                if listener.plain_users.is_empty() {
+                    return Err(lacks(&scope, mechanism, "user_NAME=\"PASSWORD\""));
+                }
+            }
+        }
+        if listener.mechanisms.is_empty() {
+            return Err(scope.error(MECHANISMS, "must name a mechanism"));
+        }
+        Ok(listener)
+    }
+
+    pub fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {
+        self.mechanisms.iter().map(|(mechanism, _)| *mechanism)
+    }
+
+    /// How long a login lasts, where 0 means for ever. None for a mechanism that is not enabled.
+    pub fn session_ms(&self, mechanism: Mechanism) -> Option<u64> {
+        self.mechanisms.iter().find(|it| it.0 == mechanism).map(|(_, session_ms)| *session_ms)
+    }
+}
+
+pub struct Login {
+    pub mechanism: Mechanism,
+    pub user: String,
+    pub password: Secret,
+}
+
+impl Login {
+    pub(super) fn read(scope: &Scope, mechanism: Mechanism) -> Result<Self, ConfigError> {
+        let scope = scope.for_mechanism(mechanism.name());
+        let login = login_module(&scope, mechanism)?.and_then(|module| {
+            let user = module.option("username")?.expose().to_owned();
+            Some(Self { mechanism, user, password: module.option("password")?.clone() })
+        });
+        login.ok_or_else(|| lacks(&scope, mechanism, "username=\"NAME\" password=\"PASSWORD\""))
+    }
+}
+
+pub fn first_user(given: &Given) -> Result<Option<(String, Secret)>, ConfigError> {
+    const KEYS: [&str; 2] = ["kring.scram.first.user", "kring.scram.first.password"];
+    let password = given.scoped().map(|(_, entry)| entry).find(|entry| entry.key == KEYS[1]);
+    match (given.get(KEYS[0]), password.filter(|it| !it.secret.expose().is_empty())) {
+        (Some(user), _) if user.value.len() > MAX_USER_BYTES => {
+            Err(user.error(format!("must be at most {MAX_USER_BYTES} bytes long")))
+        }
+        (Some(user), Some(password)) => Ok(Some((user.value.clone(), password.secret.clone()))),
+        (Some(user), None) => Err(user.error(format!("needs {}", KEYS[1]))),
+        (None, Some(password)) => Err(password.error(format!("needs {}", KEYS[0]))),
+        (None, None) => Ok(None),
+    }
+}
+
+/// The JAAS file is checked even if no listener reads it, since it may be meant for ZooKeeper.
+pub fn check_jaas_file(given: &Given) -> Result<(), ConfigError> {
+    let Some(entry) = given.get(JAAS_FILE_KEY) else { return Ok(()) };
+    let scope = Scope::of_client(given, entry);
+    let Some(file) = scope.file(JAAS_FILE_KEY)? else { return Ok(()) };
+    let sections = jaas::parse_file(&String::from_utf8_lossy(&file))
+        .map_err(|complaint| scope.error(JAAS_FILE_KEY, complaint))?;
+    if sections.contains_key("Client") && given.get("zookeeper.connect").is_some() {
+        let complaint = "has a section Client, for SASL to ZooKeeper, which kring does not have: \
+                         remove it, and see zookeeper.set.acl";
+        return Err(scope.error(JAAS_FILE_KEY, complaint));
+    }
+    Ok(())
+}
+
+/// The listener's name in the scope of a key, which for some keys may go on with a mechanism.
+pub fn without_mechanism<'a>(scope: &'a str, key: &str) -> &'a str {
+    let is_shared =
+        key.starts_with("ssl.") || [MECHANISMS, "sasl.server.max.receive.size"].contains(&key);
+    let known = Mechanism::ALL.map(Mechanism::name).into_iter().chain(["GSSAPI", "OAUTHBEARER"]);
+    let is_mechanism = |name: &str| known.clone().any(|it| it.eq_ignore_ascii_case(name));
+    scope.rsplit_once('.').filter(|it| !is_shared && is_mechanism(it.1)).map_or(scope, |it| it.0)
+}
+
+fn number(scope: &Scope, key: &str) -> u64 {
+    scope.text(key).parse().expect("the value was checked")
+}
+
+fn lacks(scope: &Scope, mechanism: Mechanism, options: &str) -> ConfigError {
+    let (name, module) = (mechanism.name(), mechanism.login_module());
+    scope.error(JAAS_KEY, format!("must be, for {name}: {module} required {options};"))
+}
+
+fn login_module(scope: &Scope, mechanism: Mechanism) -> Result<Option<Module>, ConfigError> {
+    let (key, modules) = match scope.secret(JAAS_KEY) {
+        Some(text) => (JAAS_KEY, jaas::parse_entries(text)),
+        None => match scope.file(JAAS_FILE_KEY)? {
+            Some(file) => (JAAS_FILE_KEY, own_section(scope, &String::from_utf8_lossy(&file))),
+            None => return Ok(None),
+        },
+    };
+    let modules = modules.map_err(|complaint| scope.error(key, complaint))?;
+    let is_known =
+        |module: &Module| Mechanism::ALL.iter().any(|it| it.login_module() == module.class);
+    if !modules.iter().all(is_known) {
+        let known = "org.apache.kafka.common.security.plain.PlainLoginModule and its scram.ScramLoginModule";
+        return Err(
+            scope.error(key, format!("names a Java plug-in; the login modules are {known}"))
+        );
+    }
+    Ok(modules.into_iter().find(|module| module.class == mechanism.login_module()))
+}
+
+fn own_section(scope: &Scope, text: &str) -> Result<Vec<Module>, String> {
+    let mut sections = jaas::parse_file(text)?;
+    let own = format!("{}.{SERVER_SECTION}", scope.listener.to_ascii_lowercase());
+    Ok(sections.remove(&own).or_else(|| sections.remove(SERVER_SECTION)).unwrap_or_default())
+}

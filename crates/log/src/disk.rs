@@ -1,0 +1,209 @@
+//! The file layer: every write and sync of the storage engine passes through it.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::{Buf, Bytes};
+use kring_runtime::{File, Pool};
+
+use super::error::{During, StorageError};
+use super::layout::{TEMPORARY, discarded_name, remove_in_place};
+use super::manifest::Manifest;
+
+const WORKER_THREADS: usize = 8;
+
+/// Lets a test fail, shorten or hold up I/O. The methods run on a worker thread, and may block.
+pub trait Faults: Send + Sync {
+    /// Returns how many of the bytes this attempt may write.
+    fn before_write(&self, path: &Path, length: usize) -> io::Result<usize>;
+    /// `path` is a file or a directory.
+    fn before_sync(&self, path: &Path) -> io::Result<()>;
+    /// `path` is about to be renamed, shortened or deleted.
+    fn before_change(&self, path: &Path) -> io::Result<()>;
+}
+
+#[derive(Clone)]
+pub struct Disk {
+    workers: Pool,
+    creators: Pool,
+    sweeper: Pool,
+    faults: Option<Arc<dyn Faults>>,
+    manifests: Arc<Mutex<Vec<Arc<Manifest>>>>,
+}
+
+/// What a shard calls.
+impl Disk {
+    pub fn start(faults: Option<Arc<dyn Faults>>) -> io::Result<Self> {
+        Ok(Self {
+            workers: Pool::start("disk", WORKER_THREADS)?,
+            creators: Pool::start_in_background("creator", WORKER_THREADS)?,
+            sweeper: Pool::start_in_background("sweeper", 1)?,
+            faults,
+            manifests: Arc::default(),
+        })
+    }
+
+    /// Runs `job`, which may make blocking calls, on a worker thread.
+    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce(&Self) -> T + Send + 'static) -> T {
+        let disk = self.clone();
+        self.workers.run(move || job(&disk)).await
+    }
+
+    /// Like [`Self::run`], for making and deleting logs, which a reassignment does by the hundred.
+    pub(super) async fn run_in_background<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let disk = self.clone();
+        self.creators.run(move || job(&disk)).await
+    }
+
+    /// Removes a directory in the background, on a thread that nothing else waits for.
+    pub(super) fn discard(&self, directory: PathBuf) {
+        drop(self.sweeper.run(move || {
+            if let Err(error) = fs::remove_dir_all(&directory)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!(?directory, "cannot remove a deleted log: {error}");
+            }
+        }));
+    }
+
+    pub(super) async fn write_all(
+        &self,
+        file: &File,
+        path: impl Fn() -> PathBuf,
+        mut position: u64,
+        mut buffers: Vec<Bytes>,
+    ) -> Result<(), StorageError> {
+        while !buffers.is_empty() {
+            let result;
+            if let Some(faults) = self.faults.clone() {
+                let (path, all) = (path(), Bytes::from(buffers.concat()));
+                let allowed = move || faults.before_write(&path, all.len()).map(|n| all.slice(..n));
+                result = match self.workers.run(allowed).await {
+                    Ok(allowed) => file.write_at(position, vec![allowed]).await.0,
+                    Err(error) => Err(error),
+                };
+            } else {
+                (result, buffers) = file.write_at(position, buffers).await;
+            }
+            let written = match result {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()).during("write", &path()),
+                Ok(written) => written,
+                Err(error) => return Err(error).during("write", &path()),
+            };
+            position += written as u64;
+            discard_front(&mut buffers, written);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn sync_open(&self, file: &File, path: &Path) -> Result<(), StorageError> {
+        if let Some(faults) = self.faults.clone() {
+            let owned = path.to_owned();
+            self.workers.run(move || faults.before_sync(&owned)).await.during_sync(path)?;
+        }
+        file.sync().await.during_sync(path)
+    }
+}
+
+/// What a worker thread calls.
+impl Disk {
+    pub(super) fn use_manifest(&self, manifest: Arc<Manifest>) {
+        self.manifests.lock().unwrap_or_else(PoisonError::into_inner).push(manifest);
+    }
+
+    pub fn manifest_of(&self, log_directory: &Path) -> Option<Arc<Manifest>> {
+        let manifests = self.manifests.lock().unwrap_or_else(PoisonError::into_inner);
+        manifests.iter().rfind(|manifest| manifest.is_in(log_directory)).cloned()
+    }
+
+    pub(super) fn sync(&self, path: &Path) -> Result<(), StorageError> {
+        let file = fs::File::open(path).during("open", path)?;
+        self.sync_opened(&file, path)
+    }
+
+    fn sync_opened(&self, file: &fs::File, path: &Path) -> Result<(), StorageError> {
+        if let Some(faults) = &self.faults {
+            faults.before_sync(path).during_sync(path)?;
+        }
+        file.sync_all().during_sync(path)
+    }
+
+    /// Writes and syncs a file in place, so a prefix that stays the same survives any crash.
+    pub(super) fn overwrite(&self, path: &Path, contents: &[u8]) -> Result<(), StorageError> {
+        let write = || {
+            if let Some(faults) = &self.faults {
+                faults.before_write(path, contents.len())?;
+            }
+            let mut file =
+                OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+            file.write_all(contents)?;
+            file.set_len(contents.len() as u64)
+        };
+        write().during("write", path)?;
+        self.sync(path)
+    }
+
+    /// After a crash the file has its old contents or its new ones.
+    pub(super) fn replace(&self, path: &Path, contents: &[u8]) -> Result<(), StorageError> {
+        let temporary = path.with_added_extension(TEMPORARY);
+        self.overwrite(&temporary, contents)?;
+        self.rename(&temporary, path)
+    }
+
+    /// Renames, and syncs the new name's directory. Only after [`StorageError::Sync`] is it unknown
+    /// which name a crash leaves; after any other error nothing has changed.
+    pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<(), StorageError> {
+        let parent = to.parent().expect("a file is in a directory");
+        let directory = fs::File::open(parent).during("open", parent)?;
+        self.rename_unsynced(from, to)?;
+        self.sync_opened(&directory, parent)
+    }
+
+    pub(super) fn rename_unsynced(&self, from: &Path, to: &Path) -> Result<(), StorageError> {
+        self.before_change(from).and_then(|()| fs::rename(from, to)).during("rename", from)
+    }
+
+    /// Durably frees a directory's name, and leaves its files to be removed in the background.
+    pub(super) fn delete_directory(&self, path: &Path) -> Result<(), StorageError> {
+        if path.try_exists().during("examine", path)? {
+            let aside = discarded_name(path);
+            match self.rename(path, &aside) {
+                // On a full disk there may be no room even for another name.
+                Err(error) if error.is_shortage() => remove_in_place(self, path)?,
+                renamed => return renamed.map(|()| self.discard(aside)),
+            }
+        }
+        self.sync(path.parent().expect("a log is in a log directory"))
+    }
+
+    pub(super) fn shorten(&self, path: &Path, length: u64) -> Result<(), StorageError> {
+        let file = OpenOptions::new().write(true).open(path).during("open", path)?;
+        self.before_change(path).and_then(|()| file.set_len(length)).during("truncate", path)?;
+        self.sync(path)
+    }
+
+    pub(super) fn remove_if_present(&self, path: &Path) -> Result<(), StorageError> {
+        match self.before_change(path).and_then(|()| fs::remove_file(path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result.during("delete", path),
+        }
+    }
+
+    fn before_change(&self, path: &Path) -> io::Result<()> {
+        self.faults.as_ref().map_or(Ok(()), |faults| faults.before_change(path))
+    }
+}
+
+fn discard_front(buffers: &mut Vec<Bytes>, mut bytes: usize) {
+    buffers.retain_mut(|buffer| {
+        let discarded = bytes.min(buffer.len());
+        buffer.advance(discarded);
+        bytes -= discarded;
+        !buffer.is_empty()
+    });
+}

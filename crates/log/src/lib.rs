@@ -1,0 +1,35 @@
+//! Partition logs on disk. `docs/storage.md` gives the formats, and what is durable when.
+
+mod checkpoint;
+mod compaction;
+mod contents;
+mod damage_note;
+mod directory;
+mod disk;
+mod error;
+mod index;
+mod layout;
+mod log;
+mod manifest;
+mod moves;
+mod producers;
+mod recovery;
+mod salvage;
+mod scan;
+mod segment;
+mod shard_storage;
+mod tail;
+
+pub use compaction::{CompactionPolicy, compact};
+pub use directory::{DirectoryError, LogDirectory, RunState, Space};
+pub use disk::{Disk, Faults};
+pub use error::StorageError;
+pub use layout::{LogName, StoredLog};
+pub use log::{
+    CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention,
+    Switchover, TimestampedOffset,
+};
+pub use manifest::{Manifest, Scrubbed};
+pub use moves::{FoundLog, find_logs};
+pub use producers::{AbortedTransaction, Admission, Producer, Producers};
+pub use shard_storage::ShardStorage;

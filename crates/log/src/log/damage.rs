@@ -1,0 +1,209 @@
+//! Finding damage in a log that is in use, and making a sound log of it.
+
+use std::path::Path;
+
+use kring_wire::Epochs;
+use kring_wire::ids::Offset;
+use tracing::warn;
+
+use super::{Log, State};
+use crate::layout::DAMAGED_DIRECTORY;
+use crate::manifest::Entry;
+use crate::recovery::Recovered;
+use crate::salvage::salvage;
+use crate::scan::{Scanned, Scanner};
+use crate::{Disk, StorageError, StoredLog, damage_note};
+
+type Replaced = (Recovered, Option<Entry>);
+
+/// The batches of one segment that are to be checked.
+struct BatchRange {
+    base: Offset,
+    position: u64,
+    written: u64,
+    /// The offsets that they can have.
+    from: Offset,
+    until: Offset,
+    max_bytes: usize,
+    epochs: Epochs,
+}
+
+impl Log {
+    /// What is known to be wrong with the files. Unless it is also the [`Log::failure`], the rest
+    /// of the log can be used.
+    pub fn damage(&self) -> Option<StorageError> {
+        let state = self.state.borrow();
+        match &state.failure {
+            Some(failure) if !failure.is_shortage() => failure.is_damage().then(|| failure.clone()),
+            _ => state.damage.clone(),
+        }
+    }
+
+    pub(super) async fn note_if_damage(&self, error: StorageError) -> StorageError {
+        let error = error.absence_as_damage();
+        // The files of a log that has failed may be in the middle of a change.
+        let is_news = |state: &State| state.failure.is_none() && state.damage.is_none();
+        if !error.is_damage() || !is_news(&self.state.borrow()) {
+            return error;
+        }
+        // The note comes first, or it could land in the empty log that healing makes.
+        if let Err(unwritten) = self.write_damage_note(self.stored(), error.clone()).await {
+            warn!("a restart will forget that a log is damaged: {unwritten}");
+        }
+        self.state.borrow_mut().damage.get_or_insert_with(|| error.clone());
+        self.progress();
+        error
+    }
+
+    pub(super) async fn write_damage_note(
+        &self,
+        stored: StoredLog,
+        damage: StorageError,
+    ) -> Result<(), StorageError> {
+        self.disk().run(move |disk| damage_note::write(disk, &stored.path, &damage)).await
+    }
+
+    /// Reads about `max_bytes` from the files, beginning with the batch that holds `from`, and
+    /// returns the offset up to which they are sound. It fails if not even that batch is.
+    pub async fn verify(&self, from: Offset, max_bytes: usize) -> Result<Offset, StorageError> {
+        let (sound_until, outcome) = self
+            .consistently(async || {
+                let Some(range) = self.range_from(from, max_bytes).await? else {
+                    return Ok((self.readable_end(), Ok(())));
+                };
+                let path = self.stored().path;
+                let check = move |_: &_| {
+                    let mut sound_until = from;
+                    let outcome = range.check(&path, &mut sound_until);
+                    (sound_until, outcome)
+                };
+                Ok(self.storage.disk.run(check).await)
+            })
+            .await?;
+        let Err(error) = outcome else { return Ok(sound_until) };
+        let error = self.note_if_damage(error).await;
+        if sound_until == from { Err(error) } else { Ok(sound_until) }
+    }
+
+    async fn range_from(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Option<BatchRange>, StorageError> {
+        let mut next = from;
+        while next < self.readable_end()
+            && let Some(segment) = self.reader_from(next).await?
+        {
+            if let Some((position, _)) = segment.find_offset(next).await? {
+                let (base, written, until) = (segment.summary.base, segment.written, segment.until);
+                let epochs = self.epochs().clone();
+                return Ok(Some(BatchRange {
+                    base,
+                    position,
+                    written,
+                    from,
+                    until,
+                    max_bytes,
+                    epochs,
+                }));
+            }
+            next = segment.until.max(next.next());
+        }
+        Ok(None)
+    }
+
+    /// Durably makes a damaged log an empty one. Its files are kept if there is room, until
+    /// [`Log::discard_damaged_files`]. After a shortage it can be tried again.
+    pub async fn start_afresh(&self) -> Result<(), StorageError> {
+        self.replace_damaged(|disk, stored| {
+            let (entry, has_damaged_files) = stored.replace_with_empty(disk)?;
+            Ok((Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) }, entry))
+        })
+        .await
+    }
+
+    /// Durably drops what is damaged, and keeps the rest. After a shortage it can be tried again.
+    pub async fn salvage(&self) -> Result<(), StorageError> {
+        self.replace_damaged(|disk, stored| Ok((salvage(disk, &stored.path)?, stored.enter(disk)?)))
+            .await
+    }
+
+    async fn replace_damaged(
+        &self,
+        job: fn(&Disk, StoredLog) -> Result<Replaced, StorageError>,
+    ) -> Result<(), StorageError> {
+        let Some(damage) = self.damage() else { return self.state.borrow().check() };
+        self.fail(damage);
+        let _maintenance = self.maintenance.lock().await;
+        self.idle().await;
+        self.state.borrow().check_unless_damage()?;
+        self.begin_rearranging();
+        let (stored, entry) = (self.stored(), self.entry.borrow().clone());
+        let replaced = self.disk().run_in_background(move |disk| {
+            entry.map_or(Ok(()), |entry| entry.prepare_cut(disk, Offset(0)))?;
+            job(disk, stored)
+        });
+        let result = replaced.await.and_then(|(recovered, entry)| {
+            let mut state = self.state.borrow_mut();
+            state.check_unless_damage()?;
+            *state = State::new(recovered, state.settings, state.generation);
+            self.entry.replace(entry);
+            self.tail.take();
+            Ok(())
+        });
+        self.state.borrow_mut().rearranging = false;
+        self.update_entry();
+        self.progress();
+        self.failing_unless_shortage(result)
+    }
+
+    /// Returns whether there were any. They are removed in the background.
+    pub fn discard_damaged_files(&self) -> bool {
+        let has_any = std::mem::take(&mut self.state.borrow_mut().has_damaged_files);
+        if has_any {
+            self.disk().discard(self.stored().path.join(DAMAGED_DIRECTORY));
+        }
+        has_any
+    }
+}
+
+impl State {
+    fn check_unless_damage(&self) -> Result<(), StorageError> {
+        self.check().or_else(|error| if error.is_damage() { Ok(()) } else { Err(error) })
+    }
+}
+
+impl BatchRange {
+    /// No checksum covers a batch's first offset or its epoch. So the epoch is looked up, and a
+    /// batch after a gap, which compaction may have left, is sound only once the next fits it.
+    fn check(&self, directory: &Path, sound_until: &mut Offset) -> Result<(), StorageError> {
+        let mut scanner = Scanner::open(directory, self.base, self.position, self.written)?;
+        let (mut next, mut bytes) = (None, 0);
+        loop {
+            let header = match scanner.advance()? {
+                Scanned::Batch(batch) => batch.header,
+                Scanned::Torn(fault) | Scanned::Invalid(fault) => {
+                    return Err(StorageError::damaged(scanner.path(), fault));
+                }
+                Scanned::End => {
+                    *sound_until = self.until;
+                    return Ok(());
+                }
+            };
+            let (first, epoch) = (header.base_offset, header.leader_epoch);
+            if first < next.unwrap_or(self.base)
+                || header.next_offset() > self.until
+                || self.epochs.at(first).is_some_and(|known| known != epoch)
+            {
+                let fault = format!("offset {first} in epoch {epoch} is out of order");
+                return Err(StorageError::damaged(scanner.path(), fault));
+            }
+            let before = next.replace(header.next_offset()).unwrap_or(self.from);
+            *sound_until = if first <= before { header.next_offset() } else { before };
+            if bytes > self.max_bytes {
+                return Ok(());
+            }
+            bytes += header.size;
+        }
+    }
+}

@@ -1,0 +1,403 @@
+//! One partition's log, used by the shard that owns it.
+//!
+//! A log has three ends. Offsets are *assigned* at once, *written* to the page cache by one task,
+//! and *synced* by another. Readers and acknowledgements see only the *readable* end: the written
+//! one, held back at any batch that `flush.messages` wants synced first.
+
+mod damage;
+mod future;
+mod handover;
+mod maintenance;
+mod manifest;
+mod read;
+mod replace;
+mod retention;
+mod search;
+mod switchover;
+mod sync;
+mod write;
+
+use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub use future::{CopyProgress, FutureLog, MoveError};
+pub use handover::MovingLog;
+use kring_runtime::{Event, File};
+use kring_wire::Epochs;
+use kring_wire::ids::{LeaderEpoch, Offset, PartitionId};
+pub use read::Records;
+pub(super) use replace::Replacement;
+pub use retention::Retention;
+pub use search::TimestampedOffset;
+pub use switchover::Switchover;
+use tokio::sync::Mutex;
+
+use self::write::Write;
+use super::contents::Contents;
+use super::error::{During, if_there_is_room};
+use super::layout::{LOG, file_at};
+use super::manifest::{Entry, Scrubbed};
+use super::recovery::{self, Recovered};
+use super::segment::SegmentId;
+use super::tail::LogTail;
+use super::{Disk, Producers, ShardStorage, StorageError, StoredLog, damage_note};
+
+#[derive(Clone, Copy, Debug)]
+pub struct LogSettings {
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_index_bytes: usize,
+    pub index_interval_bytes: u32,
+    pub flush_messages: i64,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1 << 30,
+            segment_ms: i64::MAX,
+            segment_index_bytes: 10 << 20,
+            index_interval_bytes: 4096,
+            flush_messages: i64::MAX,
+        }
+    }
+}
+
+pub struct Log {
+    /// Its path changes only under the maintenance lock.
+    stored: RefCell<StoredLog>,
+    storage: Rc<ShardStorage>,
+    state: RefCell<State>,
+    /// Absent until the directory is made, and where a full disk had no room for it.
+    entry: RefCell<Option<Entry>>,
+    /// For a log without an entry.
+    scrubbed: Cell<Scrubbed>,
+    /// It is replaced, not emptied, because the shard still counts its batches.
+    tail: RefCell<LogTail>,
+    /// Signals progress of the writer, the syncer and maintenance to the log's own tasks.
+    changed: Event,
+    /// Told when the start or the readable end moves, or the log fails.
+    observer: OnceCell<Box<dyn Fn()>>,
+    /// Lets one checkpoint, truncation or deletion run at a time.
+    maintenance: Mutex<()>,
+}
+
+struct State {
+    /// Describes the log up to its assigned end.
+    contents: Contents,
+    settings: LogSettings,
+    high_watermark: Offset,
+    /// The high watermark that an earlier run had reached.
+    committed_before: Offset,
+    written: Offset,
+    synced: Offset,
+    readable: Offset,
+    /// An earlier run may have acknowledged all before this, although it is not readable yet.
+    recovered_end: Offset,
+    /// The offset ranges of batches that are not readable until they are synced.
+    barriers: VecDeque<(Offset, Offset)>,
+    /// Where the last barrier or sync ended, from which `flush.messages` counts.
+    flush_counted_from: Offset,
+    sync_wanted: Offset,
+    queue: VecDeque<Write>,
+    checkpointed: Offset,
+    bytes_since_checkpoint: u64,
+    /// A checkpoint would store something new, although nothing may have been appended.
+    checkpoint_is_stale: bool,
+    directory_exists: bool,
+    directory_is_synced: bool,
+    writing: bool,
+    syncing: bool,
+    /// The log is changing its directory, so appends only queue.
+    is_held: bool,
+    checkpoint_is_queued: bool,
+    /// Compaction has begun to commit. If it fails, only recovery can tell which files are the log's.
+    is_replacing: bool,
+    /// Segment files are being cut or renamed, so none may be opened.
+    rearranging: bool,
+    /// Rises when segments go away, which tells a read in progress to start again.
+    generation: u64,
+    failure: Option<StorageError>,
+    /// The first damage that a read has met. The rest of the log can still be used.
+    damage: Option<StorageError>,
+    /// The files that this log has replaced are still kept.
+    has_damaged_files: bool,
+    /// A start has found it, and no image is known to have assigned it here.
+    is_unknown: bool,
+}
+
+impl State {
+    fn new(recovered: Recovered, settings: LogSettings, generation: u64) -> Self {
+        let Recovered {
+            contents,
+            high_watermark,
+            checkpointed,
+            bytes_since_checkpoint,
+            damage,
+            has_damaged_files,
+            ..
+        } = recovered;
+        Self {
+            settings,
+            high_watermark,
+            committed_before: high_watermark,
+            written: contents.end,
+            synced: checkpointed,
+            readable: checkpointed,
+            recovered_end: contents.end,
+            barriers: VecDeque::new(),
+            flush_counted_from: checkpointed,
+            sync_wanted: checkpointed,
+            queue: VecDeque::new(),
+            checkpointed,
+            bytes_since_checkpoint,
+            checkpoint_is_stale: false,
+            directory_exists: true,
+            directory_is_synced: checkpointed == contents.end,
+            writing: false,
+            syncing: false,
+            is_held: false,
+            checkpoint_is_queued: false,
+            is_replacing: false,
+            rearranging: false,
+            generation,
+            failure: None,
+            damage,
+            has_damaged_files,
+            is_unknown: false,
+            contents,
+        }
+    }
+
+    fn check(&self) -> Result<(), StorageError> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn check_unless_shortage(&self) -> Result<(), StorageError> {
+        self.check().or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Log {
+    /// Opens an existing log, and says whether it has lost something that was written. One that
+    /// is too damaged to be used has that as its [`Log::failure`], and its files stay as they are.
+    /// What follows its checkpoint is not readable until [`Log::configure`] is called.
+    pub async fn open(
+        storage: Rc<ShardStorage>,
+        stored: StoredLog,
+    ) -> Result<(Rc<Self>, bool), StorageError> {
+        let found = stored.clone();
+        let (entry, outcome) = (storage.disk)
+            .run(move |disk| {
+                let entry = if_there_is_room(found.enter(disk))?.flatten();
+                let outcome = recover(disk, &found.path, entry.as_ref());
+                Ok::<_, StorageError>((entry, outcome))
+            })
+            .await?;
+        let (recovered, failure) = match outcome {
+            Ok(recovered) => (recovered, None),
+            Err(damage) if damage.is_damage() => {
+                (Recovered { lost_data: true, ..Recovered::empty_at(Offset(0)) }, Some(damage))
+            }
+            Err(error) => return Err(error),
+        };
+        let (lost_data, end) = (recovered.lost_data, recovered.contents.end);
+        let state = State {
+            committed_before: entry.as_ref().map_or(Offset(0), Entry::high_watermark).min(end),
+            is_unknown: !entry.as_ref().is_some_and(Entry::was_assigned),
+            failure,
+            ..State::new(recovered, LogSettings::default(), 0)
+        };
+        Ok((Self::new(storage, stored, state, entry), lost_data))
+    }
+
+    /// Makes an empty log, which takes appends at once; they queue behind its directory's creation.
+    pub fn create(storage: Rc<ShardStorage>, stored: StoredLog) -> Rc<Self> {
+        let empty = State::new(Recovered::empty_at(Offset(0)), LogSettings::default(), 0);
+        let log = Self::new(storage, stored, State { directory_exists: false, ..empty }, None);
+        log.start_writer();
+        log
+    }
+
+    fn new(
+        storage: Rc<ShardStorage>,
+        stored: StoredLog,
+        state: State,
+        entry: Option<Entry>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            stored: RefCell::new(stored),
+            storage,
+            state: RefCell::new(state),
+            entry: RefCell::new(entry),
+            scrubbed: Cell::default(),
+            tail: RefCell::default(),
+            changed: Event::default(),
+            observer: OnceCell::new(),
+            maintenance: Mutex::new(()),
+        })
+    }
+
+    pub fn observe(&self, observer: impl Fn() + 'static) {
+        assert!(self.observer.set(Box::new(observer)).is_ok(), "a log has one observer");
+    }
+
+    pub fn configure(self: &Rc<Self>, settings: LogSettings) {
+        let mut state = self.state.borrow_mut();
+        (state.settings, state.is_unknown) = (settings, false);
+        drop(state);
+        self.update_entry();
+        // After `kill -9` the recovered tail is in the page cache only.
+        let readable = self.readable_end();
+        self.sync_if_due(readable);
+        self.progress();
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.stored.borrow().id
+    }
+
+    pub fn stored(&self) -> StoredLog {
+        self.stored.borrow().clone()
+    }
+
+    pub fn start(&self) -> Offset {
+        self.state.borrow().contents.start
+    }
+
+    /// The offset that the next record gets.
+    pub fn assigned_end(&self) -> Offset {
+        self.state.borrow().contents.end
+    }
+
+    pub fn readable_end(&self) -> Offset {
+        self.state.borrow().readable
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.state.borrow().high_watermark
+    }
+
+    /// Returns whether it moved. It never passes the readable end, and only truncation lowers it.
+    pub fn raise_high_watermark(&self, offset: Offset) -> bool {
+        let mut state = self.state.borrow_mut();
+        let raised = offset.min(state.readable);
+        let moved = raised > state.high_watermark;
+        if moved {
+            state.high_watermark = raised;
+            state.contents.producers.settle(raised);
+            self.with_entry(|entry| entry.set_high_watermark(raised.max(state.committed_before)));
+        }
+        moved
+    }
+
+    pub fn last_stable_offset(&self) -> Offset {
+        let state = self.state.borrow();
+        state.contents.producers.last_stable_offset(state.high_watermark).max(state.contents.start)
+    }
+
+    pub fn producers(&self) -> Ref<'_, Producers> {
+        Ref::map(self.state.borrow(), |state| &state.contents.producers)
+    }
+
+    pub fn expire_producers(&self, last_seen_before_ms: i64) {
+        self.state.borrow_mut().contents.producers.expire(last_seen_before_ms);
+    }
+
+    /// The epoch of the last batch, or `LeaderEpoch::NONE`.
+    pub fn last_epoch(&self) -> LeaderEpoch {
+        self.epochs().last()
+    }
+
+    pub fn epochs(&self) -> Ref<'_, Epochs> {
+        Ref::map(self.state.borrow(), |state| &state.contents.epochs)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.state.borrow().contents.segments.iter().map(|segment| segment.written).sum()
+    }
+
+    /// Why appends are refused. Reads go on, up to the readable end.
+    pub fn failure(&self) -> Option<StorageError> {
+        self.state.borrow().failure.clone()
+    }
+
+    /// Refuses appends from now on, and fails those that are not readable yet.
+    pub fn fail(&self, error: StorageError) {
+        let mut state = self.state.borrow_mut();
+        state.queue.clear();
+        // A shortage and damage can both be mended, so they give way to what is worse.
+        let gives_way = |former: &StorageError| {
+            former.is_shortage()
+                || (former.is_damage() && !error.is_shortage() && !error.is_damage())
+        };
+        if state.failure.as_ref().is_none_or(gives_way) {
+            state.failure = Some(error);
+        }
+        drop(state);
+        self.progress();
+    }
+
+    /// Waits until everything that was appended is readable.
+    pub async fn settled(&self) -> Result<(), StorageError> {
+        self.wait_for(|state| state.directory_exists && state.readable == state.contents.end).await
+    }
+
+    async fn wait_for(&self, condition: impl Fn(&State) -> bool) -> Result<(), StorageError> {
+        let over = || {
+            let state = self.state.borrow();
+            state.failure.is_some() || condition(&state)
+        };
+        self.changed.until(over).await;
+        self.state.borrow().check()
+    }
+
+    fn progress(&self) {
+        let mut state = self.state.borrow_mut();
+        let synced = state.synced;
+        while state.barriers.pop_front_if(|(_, until)| *until <= synced).is_some() {}
+        let held_at = state.barriers.front().map_or(state.written, |&(from, _)| from);
+        state.readable = state.readable.max(state.written.min(held_at));
+        drop(state);
+        self.changed.notify();
+        if let Some(observer) = self.observer.get() {
+            observer();
+        }
+    }
+
+    fn segment_path(&self, base: Offset) -> PathBuf {
+        file_at(&self.stored.borrow().path, base, LOG)
+    }
+
+    async fn segment_file(&self, id: SegmentId, base: Offset) -> Result<File, StorageError> {
+        if let Some(file) = self.storage.file(id) {
+            return Ok(file);
+        }
+        let path = self.segment_path(base);
+        let file = File::open(&path)
+            .await
+            .during("open", &path)
+            .map_err(StorageError::absence_as_damage)?;
+        if self.has_segment(id, base) {
+            self.storage.keep_file(id, file.clone());
+        }
+        Ok(file)
+    }
+
+    fn has_segment(&self, id: SegmentId, base: Offset) -> bool {
+        let state = self.state.borrow();
+        state.contents.segments[state.contents.place_of(base)].id == id
+    }
+}
+
+fn recover(disk: &Disk, path: &Path, entry: Option<&Entry>) -> Result<Recovered, StorageError> {
+    let mut recovered = recovery::recover(disk, path, entry.and_then(Entry::written))?;
+    entry.map_or(Ok(()), |entry| entry.limit_high_watermark(disk, recovered.contents.end))?;
+    match &recovered.damage {
+        Some(damage) => damage_note::write(disk, path, damage)?,
+        None => recovered.damage = damage_note::read(path)?,
+    }
+    Ok(recovered)
+}

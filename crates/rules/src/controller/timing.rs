@@ -1,0 +1,34 @@
+//! The control plane's periods, from the settings.
+
+use std::time::Duration;
+
+use kring_config::Config;
+
+/// Far enough to mean never, and near enough to add to an `Instant`.
+const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// A broker that is silent for this long is fenced, or deposed.
+    pub session: Duration,
+    /// How long a poll is parked. Two in a row may be lost before a session ends.
+    pub heartbeat: Duration,
+    /// A controller that is without its store for this long resigns.
+    pub store_session: Duration,
+    pub rebalance: Option<Duration>,
+}
+
+impl Timing {
+    pub fn of(config: &Config) -> Self {
+        let millis = |value: i32| Duration::from_millis(value.unsigned_abs().into());
+        let session = millis(config.broker_session_timeout_ms);
+        let rebalance = config.leader_imbalance_check_interval_seconds.unsigned_abs();
+        Self {
+            session,
+            heartbeat: millis(config.broker_heartbeat_interval_ms).min(session / 3),
+            store_session: millis(config.zookeeper_session_timeout_ms),
+            rebalance: (config.auto_leader_rebalance_enable)
+                .then(|| Duration::from_secs(rebalance).min(LONGEST_PERIOD)),
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! A partition's leader for one epoch: the high watermark, and who should be in the ISR.
+
+use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId};
+
+use super::{IsrAnswer, IsrProposal};
+use crate::metadata::{Image, PartitionState};
+
+/// How long a refused proposal is not made again.
+const REFUSAL_BACKOFF_MS: u64 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct LeaderRules {
+    pub min_insync_replicas: usize,
+    pub max_lag_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LogEnds {
+    pub high_watermark: Offset,
+    /// The end of what followers can fetch.
+    pub readable: Offset,
+    /// The offset that the next record gets.
+    pub assigned: Offset,
+}
+
+/// A fetch that names the current leader epoch, and whose log does not diverge.
+#[derive(Clone, Copy, Debug)]
+pub struct FollowerFetch {
+    pub broker: BrokerId,
+    pub broker_epoch: BrokerEpoch,
+    pub offset: Offset,
+    pub log_start: Offset,
+}
+
+#[derive(Clone, Debug)]
+pub struct Leader {
+    partition: PartitionId,
+    id: BrokerId,
+    own_epoch: BrokerEpoch,
+    leader_epoch: LeaderEpoch,
+    partition_epoch: PartitionEpoch,
+    epoch_start: Offset,
+    log_end: Offset,
+    high_watermark: Offset,
+    min_isr: usize,
+    max_lag_ms: u64,
+    followers: Vec<Follower>,
+    proposal_is_pending: bool,
+    propose_after_ms: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Follower {
+    id: BrokerId,
+    in_isr: bool,
+    /// The pending proposal adds it, and may already be stored.
+    joining: bool,
+    /// Its broker epoch in the image, if it may join the ISR.
+    registered: Option<BrokerEpoch>,
+    last_fetch: Option<Fetched>,
+    /// When it last had everything that the leader had.
+    caught_up_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Fetched {
+    fetch: FollowerFetch,
+    at_ms: u64,
+    leader_end: Offset,
+}
+
+impl Follower {
+    fn end(&self) -> Option<Offset> {
+        self.last_fetch.map(|last| last.fetch.offset)
+    }
+
+    /// What it fetched in an earlier life says nothing of its disk now (KIP-903).
+    fn may_join(&self) -> bool {
+        self.registered.is_some()
+            && self.registered == self.last_fetch.map(|last| last.fetch.broker_epoch)
+    }
+}
+
+impl Leader {
+    /// `image` names `id` as the leader of `partition`.
+    pub fn new(
+        now_ms: u64,
+        id: BrokerId,
+        partition: PartitionId,
+        image: &Image,
+        rules: LeaderRules,
+        ends: LogEnds,
+    ) -> Self {
+        let mut leader = Self {
+            partition,
+            id,
+            own_epoch: image.brokers.get(&id).map_or(BrokerEpoch::NONE, |broker| broker.epoch),
+            leader_epoch: state_of(image, partition).leader_epoch,
+            partition_epoch: PartitionEpoch::NONE,
+            epoch_start: ends.assigned,
+            log_end: ends.readable,
+            high_watermark: ends.high_watermark,
+            min_isr: 1,
+            max_lag_ms: rules.max_lag_ms,
+            followers: Vec::new(),
+            proposal_is_pending: false,
+            propose_after_ms: 0,
+        };
+        leader.on_image(now_ms, image, rules);
+        leader
+    }
+
+    /// Takes a newer image in which the leader epoch is the same.
+    pub fn on_image(&mut self, now_ms: u64, image: &Image, rules: LeaderRules) {
+        let state = state_of(image, self.partition);
+        if state.partition_epoch > self.partition_epoch {
+            self.adopt(now_ms, state);
+        }
+        for follower in &mut self.followers {
+            let available = image.is_active(follower.id) && !state.offline.contains(&follower.id);
+            follower.registered = available.then(|| image.brokers[&follower.id].epoch);
+        }
+        self.min_isr = rules.min_insync_replicas.min(state.replicas.len());
+        self.max_lag_ms = rules.max_lag_ms;
+        self.raise_high_watermark(now_ms);
+    }
+
+    /// A newer partition epoch settles the pending proposal, which can no longer be stored.
+    fn adopt(&mut self, now_ms: u64, state: &PartitionState) {
+        self.partition_epoch = state.partition_epoch;
+        self.proposal_is_pending = false;
+        let known = std::mem::take(&mut self.followers);
+        for &id in state.replicas.iter().filter(|&&id| id != self.id) {
+            let in_isr = state.isr.contains(&id);
+            // One that was taken out of the ISR has to fetch again before it is believed.
+            let known = known.iter().find(|it| it.id == id && (in_isr || !it.in_isr));
+            let caught_up_ms = known.and_then(|known| known.caught_up_ms);
+            self.followers.push(Follower {
+                id,
+                in_isr,
+                joining: false,
+                registered: None,
+                last_fetch: known.and_then(|known| known.last_fetch),
+                caught_up_ms: caught_up_ms.or(in_isr.then_some(now_ms)),
+            });
+        }
+    }
+
+    pub fn on_log_end(&mut self, now_ms: u64, end: Offset) {
+        // An idle follower does not fetch each partition, so its lag starts with the first new record.
+        for follower in self.followers.iter_mut().filter(|it| it.end() == Some(self.log_end)) {
+            follower.caught_up_ms = Some(now_ms);
+        }
+        self.log_end = end;
+        self.raise_high_watermark(now_ms);
+    }
+
+    /// The log has dropped the batches that a failed write left beyond its readable end.
+    pub fn on_rollback(&mut self) {
+        self.epoch_start = self.epoch_start.min(self.log_end);
+    }
+
+    /// Records how far a follower has read, which may move the high watermark or grow the ISR.
+    pub fn on_follower_fetch(&mut self, now_ms: u64, fetch: FollowerFetch) -> Option<IsrProposal> {
+        let leader_end = self.log_end;
+        let follower = self.followers.iter_mut().find(|follower| follower.id == fetch.broker)?;
+        let last = follower.last_fetch;
+        // A process that has been replaced says nothing of the replica that is in the ISR now.
+        let newest = follower.registered.max(last.map(|last| last.fetch.broker_epoch));
+        if newest > Some(fetch.broker_epoch) {
+            return None;
+        }
+        if fetch.offset >= leader_end {
+            follower.caught_up_ms = Some(now_ms);
+        } else if let Some(last) = last.filter(|last| fetch.offset >= last.leader_end) {
+            follower.caught_up_ms = follower.caught_up_ms.max(Some(last.at_ms));
+        }
+        follower.last_fetch = Some(Fetched { fetch, at_ms: now_ms, leader_end });
+        self.review(now_ms)
+    }
+
+    /// Moves the watermark and proposes what is due. Call it after `on_image`, `on_answer`, and at
+    /// `next_review_ms`.
+    pub fn review(&mut self, now_ms: u64) -> Option<IsrProposal> {
+        self.raise_high_watermark(now_ms);
+        if self.proposal_is_pending || now_ms < self.propose_after_ms {
+            return None;
+        }
+        let belongs = |follower: &Follower| match follower.in_isr {
+            true => self.keeps_up(follower, now_ms),
+            false => self.keeps_up(follower, now_ms) && self.is_ready_to_join(follower),
+        };
+        if self.followers.iter().all(|follower| belongs(follower) == follower.in_isr) {
+            return None;
+        }
+        let member = |it: &Follower| (it.id, it.registered.unwrap_or(BrokerEpoch::NONE));
+        let mut isr = vec![(self.id, self.own_epoch)];
+        isr.extend(self.followers.iter().filter(|follower| belongs(follower)).map(member));
+        for follower in &mut self.followers {
+            follower.joining = !follower.in_isr && isr.iter().any(|&(id, _)| id == follower.id);
+        }
+        self.proposal_is_pending = true;
+        let Self { partition, id: leader, leader_epoch, partition_epoch, .. } = *self;
+        Some(IsrProposal { partition, leader, leader_epoch, partition_epoch, isr })
+    }
+
+    pub fn on_answer(&mut self, now_ms: u64, proposal: &IsrProposal, answer: IsrAnswer) {
+        let epochs = (proposal.leader_epoch, proposal.partition_epoch);
+        if answer == IsrAnswer::Refused && epochs == (self.leader_epoch, self.partition_epoch) {
+            self.proposal_is_pending = false;
+            self.propose_after_ms = now_ms + REFUSAL_BACKOFF_MS;
+            self.followers.iter_mut().for_each(|follower| follower.joining = false);
+        }
+    }
+
+    /// When `review` may next have something to do although nothing else has happened.
+    pub fn next_review_ms(&self, now_ms: u64) -> Option<u64> {
+        let behind = self.followers.iter().filter(|it| it.end() != Some(self.log_end));
+        let falls_out = behind.filter_map(|it| Some(it.caught_up_ms? + self.max_lag_ms + 1));
+        falls_out.chain([self.propose_after_ms]).filter(|&at_ms| at_ms > now_ms).min()
+    }
+
+    fn keeps_up(&self, follower: &Follower, now_ms: u64) -> bool {
+        follower.end() == Some(self.log_end)
+            || follower.caught_up_ms.is_some_and(|at_ms| now_ms <= at_ms + self.max_lag_ms)
+    }
+
+    /// An earlier leader may have committed anything below this epoch's start.
+    fn is_ready_to_join(&self, follower: &Follower) -> bool {
+        follower.may_join() && follower.end() >= Some(self.high_watermark.max(self.epoch_start))
+    }
+
+    /// Both the stored and the proposed members must hold every committed record (KIP-497). One
+    /// that is about to join is waited for too, or under load it would never reach the watermark.
+    fn awaits(&self, follower: &Follower, now_ms: u64) -> bool {
+        follower.in_isr
+            || follower.joining
+            || (follower.may_join() && self.keeps_up(follower, now_ms))
+    }
+
+    /// Whether the watermark waits for `broker`, so that a throttle on it would stall producers.
+    pub fn waits_for(&self, broker: BrokerId, now_ms: u64) -> bool {
+        self.followers.iter().any(|it| it.id == broker && self.awaits(it, now_ms))
+    }
+
+    fn raise_high_watermark(&mut self, now_ms: u64) {
+        // The replicas that left below the minimum stay eligible to lead only while nothing new is
+        // committed (KIP-966).
+        if self.is_under_min_isr() {
+            return;
+        }
+        let ends = self.followers.iter().filter(|it| self.awaits(it, now_ms)).map(Follower::end);
+        if let Some(end) = ends.fold(Some(self.log_end), Option::min) {
+            self.high_watermark = self.high_watermark.max(end);
+        }
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.leader_epoch
+    }
+
+    /// Until then, an earlier leader may have shown clients a higher watermark than this one has.
+    pub fn has_reached_epoch_start(&self) -> bool {
+        self.high_watermark >= self.epoch_start
+    }
+
+    pub fn is_under_min_isr(&self) -> bool {
+        1 + self.followers.iter().filter(|follower| follower.in_isr).count() < self.min_isr
+    }
+
+    pub fn is_under_replicated(&self) -> bool {
+        self.followers.iter().any(|follower| !follower.in_isr)
+    }
+
+    /// The longest time since a follower in the ISR last had everything.
+    pub fn in_sync_lag_ms(&self, now_ms: u64) -> u64 {
+        let behind = self.followers.iter().filter(|it| it.in_isr && it.end() != Some(self.log_end));
+        behind.filter_map(|it| now_ms.checked_sub(it.caught_up_ms?)).max().unwrap_or(0)
+    }
+
+    pub fn has_follower(&self, broker: BrokerId) -> bool {
+        self.followers.iter().any(|follower| follower.id == broker)
+    }
+
+    /// Whether acknowledgements may be waiting for this follower, so that it must not be throttled.
+    pub fn is_in_sync(&self, broker: BrokerId) -> bool {
+        self.followers.iter().any(|it| it.id == broker && (it.in_isr || it.joining))
+    }
+
+    /// The followers in the ISR that hold `offset`, each with its log's end.
+    pub fn followers_holding(&self, offset: Offset) -> impl Iterator<Item = (BrokerId, Offset)> {
+        let fetches = self.followers.iter().filter(|it| it.in_isr).filter_map(|it| it.last_fetch);
+        fetches
+            .filter(move |last| (last.fetch.log_start..=last.fetch.offset).contains(&offset))
+            .map(|last| (last.fetch.broker, last.fetch.offset))
+    }
+
+    /// The lowest log start among the live replicas, given the leader's own.
+    pub fn low_watermark(&self, log_start: Offset) -> Offset {
+        let live = self.followers.iter().filter(|follower| follower.registered.is_some());
+        let start = |it: &Follower| it.last_fetch.map_or(Offset(0), |last| last.fetch.log_start);
+        live.map(start).fold(log_start, Offset::min)
+    }
+}
+
+fn state_of(image: &Image, partition: PartitionId) -> &PartitionState {
+    image.partition(partition).expect("a leader's partition is in the image")
+}

@@ -1,0 +1,30 @@
+//! Kafka's wire format: frames, guarded decoding, record batches and their compression.
+
+mod batch;
+mod builder;
+mod compression;
+mod epochs;
+mod fetch_response;
+mod frame;
+mod guard;
+mod header;
+pub mod ids;
+mod record;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+mod validation;
+mod varint;
+
+pub use batch::{Batch, BatchError, Marker};
+pub use builder::BatchBuilder;
+pub use compression::Codec;
+pub use epochs::Epochs;
+pub use fetch_response::encode_fetch_response;
+pub use frame::{
+    EncodeError, RequestHead, decode_request, decode_response, encode_request, encode_response,
+};
+pub use guard::{DecodeError, MAX_ARRAY_ELEMENTS, MAX_MESSAGE_FIELDS, decode};
+pub use header::{BATCH_HEADER_BYTES, BatchHeader};
+pub use record::{RecordHeaders, RecordIter, RecordView, Records};
+pub use validation::{MAX_RECORD_ERRORS, ProduceRules, Refusal, validate_produced};

@@ -1,0 +1,286 @@
+//! The store of a standalone broker: one redb file in a log directory.
+//!
+//! A batch is one transaction, durable when it returns. Values are JSON, so that a later version
+//! can add a field and still read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kring_rules::metadata::{
+    Balancing, Batch, Broker, Change, ClusterSecret, History, Image, Overrides, Resource,
+    SecurityChange,
+};
+use kring_wire::ids::{BrokerId, ClusterId, ProducerId, TopicId};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::embedded_file::StoreFile;
+use crate::store::{Store, StoreError, WriteOutcome};
+
+const FILE_NAME: &str = "metadata.redb";
+/// Version 1 lacks some fields, and becomes this one with the first write.
+const FORMAT_VERSION: u32 = 2;
+/// Everything is read once at the start, so a cache has little to offer.
+const CACHE_BYTES: usize = 1 << 20;
+
+/// Holds `format`, `cluster` and `secret`.
+const ROOT: TableDefinition<&str, &[u8]> = TableDefinition::new("root");
+const TOPICS: TableDefinition<u128, &[u8]> = TableDefinition::new("topics");
+/// The latest [`SecurityChange`] to each key, unless it emptied the key.
+const SECURITY: TableDefinition<&[u8], &[u8]> = TableDefinition::new("tenancy");
+
+/// All of an image that has no table of its own.
+#[derive(Serialize, Deserialize)]
+struct Cluster {
+    id: ClusterId,
+    sequence: u64,
+    brokers: BTreeMap<BrokerId, Broker>,
+    default_broker_overrides: Overrides,
+    broker_overrides: BTreeMap<BrokerId, Overrides>,
+    next_producer_id: ProducerId,
+    #[serde(default)]
+    balancing: Balancing,
+    #[serde(default)]
+    history: History,
+}
+
+#[derive(Clone)]
+pub struct EmbeddedStore {
+    path: PathBuf,
+    database: Arc<Database>,
+}
+
+impl EmbeddedStore {
+    /// Opens the store in whichever directory has it, or makes a new cluster in the first.
+    pub fn open(
+        directories: &[PathBuf],
+        known_cluster: Option<ClusterId>,
+    ) -> Result<(Self, ClusterId), StoreError> {
+        let mut paths = directories.iter().map(|directory| directory.join(FILE_NAME));
+        let first = paths.clone().next().unwrap_or_else(|| FILE_NAME.into());
+        let path = match (paths.find(|path| path.exists()), known_cluster) {
+            (Some(path), _) => path,
+            (None, None) => first,
+            (None, Some(cluster)) => return Err(StoreError::Missing { path: first, cluster }),
+        };
+        let file = StoreFile::open(&path)
+            .map_err(|source| StoreError::File { path: path.clone(), source })?;
+        let database = Database::builder()
+            .set_cache_size(CACHE_BYTES)
+            .set_check_integrity_on_open(true)
+            .create_with_backend(file);
+        let database = Arc::new(database.map_err(|error| failure(&path, error.into()))?);
+        // It holds credentials. Not every file system has permissions.
+        if let Err(error) = fs::set_permissions(&path, Permissions::from_mode(0o600)) {
+            warn!(?path, %error, "cannot keep other users from reading the metadata store");
+        }
+        let store = Self { path, database };
+        let cluster = match (store.read_cluster()?, known_cluster) {
+            (Some(stored), Some(local)) if stored.id != local => {
+                let place = store.place();
+                return Err(StoreError::ForeignCluster { place, local, stored: stored.id });
+            }
+            (Some(stored), _) => stored.id,
+            (None, Some(cluster)) => return Err(StoreError::Missing { path: store.path, cluster }),
+            (None, None) => store.found_cluster()?,
+        };
+        Ok((store, cluster))
+    }
+
+    /// Makes it if the store has none.
+    pub fn secret(&self) -> Result<ClusterSecret, StoreError> {
+        if let Some(secret) = self.read_root("secret")? {
+            return Ok(secret);
+        }
+        let secret = ClusterSecret::random();
+        let write = || -> Result<(), redb::Error> {
+            let transaction = self.database.begin_write()?;
+            transaction.open_table(ROOT)?.insert("secret", encode(&secret).as_slice())?;
+            Ok(transaction.commit()?)
+        };
+        write().map_err(|error| failure(&self.path, error))?;
+        Ok(secret)
+    }
+
+    fn found_cluster(&self) -> Result<ClusterId, StoreError> {
+        let image = Image::empty(ClusterId::random());
+        self.commit(&image, &[]).map_err(|error| failure(&self.path, error))?;
+        let directory = self.path.parent().unwrap_or(Path::new("."));
+        File::open(directory)
+            .and_then(|directory| directory.sync_all())
+            .map_err(|source| StoreError::File { path: directory.into(), source })?;
+        Ok(image.cluster_id)
+    }
+
+    fn commit(&self, image: &Image, changes: &[Change]) -> Result<(), redb::Error> {
+        let cluster = Cluster {
+            id: image.cluster_id,
+            sequence: image.version.sequence,
+            brokers: image.brokers.clone(),
+            default_broker_overrides: image.default_broker_overrides.clone(),
+            broker_overrides: image.broker_overrides.clone(),
+            next_producer_id: image.next_producer_id,
+            balancing: image.balancing.clone(),
+            history: image.history.clone(),
+        };
+        let transaction = self.database.begin_write()?;
+        {
+            let mut root = transaction.open_table(ROOT)?;
+            root.insert("format", encode(&FORMAT_VERSION).as_slice())?;
+            root.insert("cluster", encode(&cluster).as_slice())?;
+            let mut topics = transaction.open_table(TOPICS)?;
+            for id in changes.iter().filter_map(touched_topic).collect::<BTreeSet<_>>() {
+                match image.topics.get(&id) {
+                    Some(topic) => topics.insert(id.0.as_u128(), encode(topic).as_slice())?,
+                    None => topics.remove(id.0.as_u128())?,
+                };
+            }
+            let mut security = transaction.open_table(SECURITY)?;
+            for change in changes {
+                let Change::Security(change) = change else { continue };
+                match security_key(change) {
+                    (key, true) => security.remove(key.as_slice())?,
+                    (key, false) => security.insert(key.as_slice(), encode(change).as_slice())?,
+                };
+            }
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn read_cluster(&self) -> Result<Option<Cluster>, StoreError> {
+        match self.read_root::<u32>("format")? {
+            None => Ok(None),
+            Some(1..=FORMAT_VERSION) => self.read_root("cluster"),
+            Some(found) => {
+                Err(StoreError::Format { place: self.place(), found, known: FORMAT_VERSION })
+            }
+        }
+    }
+
+    fn require_cluster(&self) -> Result<Cluster, StoreError> {
+        self.read_cluster()?.ok_or_else(|| self.damage("it holds no cluster".into()))
+    }
+
+    fn read_root<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
+        let read = || match self.database.begin_read()?.open_table(ROOT) {
+            Err(TableError::TableDoesNotExist(_)) => Ok(None),
+            table => Ok(table?.get(key)?.map(|value| value.value().to_vec())),
+        };
+        let bytes = read().map_err(|error| failure(&self.path, error))?;
+        bytes.map(|bytes| self.decode(&bytes)).transpose()
+    }
+
+    fn read_values<K: redb::Key + 'static>(
+        &self,
+        table: TableDefinition<K, &'static [u8]>,
+    ) -> Result<Vec<Vec<u8>>, redb::Error> {
+        let table = self.database.begin_read()?.open_table(table)?;
+        table.iter()?.map(|entry| Ok(entry?.1.value().to_vec())).collect()
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, StoreError> {
+        serde_json::from_slice(bytes).map_err(|error| self.damage(error.to_string()))
+    }
+
+    fn damage(&self, reason: String) -> StoreError {
+        StoreError::Damaged { place: self.place(), reason }
+    }
+
+    fn place(&self) -> String {
+        self.path.display().to_string()
+    }
+}
+
+impl Store for EmbeddedStore {
+    const BATCH_BYTES: usize = usize::MAX;
+
+    async fn load(&self) -> Result<Image, StoreError> {
+        let cluster = self.require_cluster()?;
+        let mut image = Image::empty(cluster.id);
+        image.version.sequence = cluster.sequence;
+        image.brokers = cluster.brokers;
+        image.default_broker_overrides = cluster.default_broker_overrides;
+        image.broker_overrides = cluster.broker_overrides;
+        image.next_producer_id = cluster.next_producer_id;
+        image.balancing = cluster.balancing;
+        image.history = cluster.history;
+        for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
+            image.insert_topic(self.decode(&topic)?);
+        }
+        let security = match self.read_values(SECURITY) {
+            Err(redb::Error::TableDoesNotExist(_)) => Vec::new(),
+            values => values.map_err(|error| failure(&self.path, error))?,
+        };
+        for change in security {
+            image.apply_security(&self.decode(&change)?);
+        }
+        Ok(image)
+    }
+
+    async fn write(&self, batch: &Batch) -> WriteOutcome {
+        let (store, image, changes) = (self.clone(), batch.after.clone(), batch.changes.clone());
+        match tokio::task::spawn_blocking(move || store.commit(&image, &changes)).await {
+            Ok(Ok(())) => WriteOutcome::Stored,
+            Ok(Err(error)) => WriteOutcome::Failed(failure(&self.path, error)),
+            Err(error) => WriteOutcome::Failed(StoreError::File {
+                path: self.path.clone(),
+                source: error.into(),
+            }),
+        }
+    }
+
+    /// A write here has always ended by the time it returns.
+    async fn raise_fence(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    async fn read_sequence(&self) -> Result<u64, StoreError> {
+        Ok(self.require_cluster()?.sequence)
+    }
+}
+
+fn touched_topic(change: &Change) -> Option<TopicId> {
+    match change {
+        Change::CreateTopic { id, .. }
+        | Change::AddPartitions { topic: id, .. }
+        | Change::DeleteTopic { id }
+        | Change::Overrides { resource: Resource::Topic(id), .. } => Some(*id),
+        Change::Partition { id, .. } => Some(id.topic),
+        Change::Broker { .. }
+        | Change::Unregister { .. }
+        | Change::Overrides { .. }
+        | Change::ProducerIds { .. }
+        | Change::Balancing(_)
+        | Change::Timeline(_)
+        | Change::Security(_) => None,
+    }
+}
+
+/// And whether the change empties it.
+fn security_key(change: &SecurityChange) -> (Vec<u8>, bool) {
+    match change {
+        SecurityChange::Acls { pattern, entries } => {
+            (encode(&("acls", pattern)), entries.is_empty())
+        }
+        SecurityChange::Credentials { user, credentials } => {
+            (encode(&("credentials", user)), credentials.is_empty())
+        }
+        SecurityChange::Quotas { entity, limits } => {
+            (encode(&("quotas", entity)), limits.is_empty())
+        }
+        SecurityChange::FirstUser { user } => (encode(&("first_user", user)), false),
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("metadata has only string and number keys")
+}
+
+fn failure(path: &Path, error: redb::Error) -> StoreError {
+    StoreError::Embedded { path: path.into(), source: Box::new(error) }
+}

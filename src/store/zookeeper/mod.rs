@@ -1,0 +1,15 @@
+//! The store of a cluster: Kafka's classic tree in ZooKeeper, with our own state under `/kring`.
+
+mod access;
+mod load;
+mod membership;
+mod nodes;
+mod orders;
+mod security;
+mod session;
+mod write;
+
+pub use membership::{BrokerNode, ClaimState};
+pub use orders::{AdminOrder, ConfigEntity, Instruction, PartitionOrder};
+pub use session::{Changed, Session, Subtree, Watch};
+pub use write::TreeStore;
