@@ -2,7 +2,10 @@
 
 use std::fmt::Write;
 
+use encoding_rs::UTF_8;
+
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
+const NOT_TEXT: &str = "this line is not text in UTF-8; save the file as UTF-8";
 
 #[derive(Debug, PartialEq)]
 pub struct Property {
@@ -20,15 +23,14 @@ pub struct Malformed {
 
 /// Returns the properties in the order of the file, repeated keys included.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, Malformed> {
-    let text = decode(bytes)?.replace("\r\n", "\n");
+    let text = UTF_8.decode(bytes).0.replace("\r\n", "\n");
     let mut lines = (1..).zip(text.split(['\n', '\r']));
     let mut properties = Vec::new();
     while let Some((line, first)) = lines.next() {
         // Files joined with `cat` have a byte order mark in the middle.
         let mut part = first.trim_start_matches('\u{feff}').trim_start_matches(BLANKS);
         if part.contains('\0') {
-            let reason = "this is not text in UTF-8, Latin-1, or UTF-16 with a byte order mark";
-            return Err(Malformed { line, reason });
+            return Err(Malformed { line, reason: NOT_TEXT });
         }
         // A lone backslash continues nothing, so a comment may follow it.
         if part.starts_with(['#', '!']) || part == "\\" {
@@ -54,7 +56,7 @@ pub fn escape(value: &str) -> String {
         match character {
             '\\' => escaped.push_str("\\\\"),
             ' ' if index == 0 => escaped.push_str("\\ "),
-            _ if character.is_control() => {
+            _ if character.is_control() || character == char::REPLACEMENT_CHARACTER => {
                 write!(escaped, "\\u{:04x}", u32::from(character)).expect("a string grows");
             }
             _ => escaped.push(character),
@@ -63,42 +65,15 @@ pub fn escape(value: &str) -> String {
     escaped
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Malformed> {
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        // Line by line, so that one Latin-1 comment does not garble a path in UTF-8.
-        _ => Ok(bytes.split_inclusive(|byte| *byte == b'\n').map(decode_line).collect()),
-    }
-}
-
-fn decode_line(bytes: &[u8]) -> String {
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-    match str::from_utf8(bytes) {
-        Ok(text) => text.to_owned(),
-        Err(_) => bytes.iter().copied().map(char::from).collect(),
-    }
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Malformed> {
-    let damaged = |before: &str| Malformed {
-        line: before.matches('\n').count() + 1,
-        reason: "the file begins as UTF-16 but does not go on so; save it as UTF-8",
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| damaged(&text))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(damaged(&text)) }
-}
-
 fn strip_continuation(line: &str) -> Option<&str> {
     let backslashes = line.len() - line.trim_end_matches('\\').len();
     line.strip_suffix('\\').filter(|_| backslashes % 2 == 1)
 }
 
 fn property(text: &str, line: usize) -> Result<Property, Malformed> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(Malformed { line, reason: NOT_TEXT });
+    }
     let mut escaped = false;
     let key_end = text.find(|character| {
         let separates = !escaped && (matches!(character, '=' | ':') || BLANKS.contains(&character));
@@ -193,7 +168,6 @@ mod tests {
         let files = [
             "#\na=é".into(),
             "\u{feff}#\n\u{feff}a=é".into(),
-            b"#\na=\xe9".to_vec(),
             b"# \xe9\na=\xc3\xa9".to_vec(),
             utf16("#\r\na=é", u16::to_le_bytes),
             utf16("#\na=é", u16::to_be_bytes),
@@ -206,8 +180,14 @@ mod tests {
     #[test]
     fn what_cannot_be_read_names_its_line() {
         let cut_short = [utf16("#\na=b", u16::to_le_bytes), vec![b'c']].concat();
-        let files: [&[u8]; 5] =
-            [b"#\na=C:\\users", b"#\na=\\u12", b"#\na=\\ud83d", b"#\na\0=\0", &cut_short];
+        let files: [&[u8]; 6] = [
+            b"#\na=\xe9",
+            b"#\na=C:\\users",
+            b"#\na=\\u12",
+            b"#\na=\\ud83d",
+            b"#\na\0=\0",
+            &cut_short,
+        ];
         for file in files {
             assert_eq!(parse(file).unwrap_err().line, 2, "{file:?}");
         }

@@ -94,7 +94,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = vec![
         syntax.into(),
         utf16(syntax, u16::to_le_bytes),
-        b"# \xe9\nbroker.rack=\xe9".to_vec(),
+        b"# \xe9\nbroker.rack=a".to_vec(),
         cluster.into(),
         kraft.into(),
         jaas.into(),

@@ -58,7 +58,7 @@ pub fn parse_file(text: &str) -> Result<BTreeMap<String, Vec<Module>>, String> {
 
 impl Tokens {
     fn of(text: &str) -> Result<Self, String> {
-        let (mut rest, mut tokens) = (text.trim_start_matches('\u{feff}').trim_start(), Vec::new());
+        let (mut rest, mut tokens) = (text.trim_start(), Vec::new());
         while let Some(first) = rest.chars().next() {
             rest = if let Some(comment) = rest.strip_prefix("//") {
                 comment.split_once('\n').map_or("", |(_, after)| after)
@@ -79,6 +79,12 @@ impl Tokens {
                 after
             }
             .trim_start();
+        }
+        if tokens
+            .iter()
+            .any(|it| matches!(it, Token::Word(word) if word.contains(char::REPLACEMENT_CHARACTER)))
+        {
+            return Err("has a word that is not text in UTF-8; save it as UTF-8".into());
         }
         Ok(Self(tokens.into_iter().peekable()))
     }
@@ -147,6 +153,14 @@ mod tests {
         let users = [("ann", "p\"; {"), ("bo", "bare"), ("c d", "\\\"")];
         assert!(first.users().eq(users.map(|(user, it)| (user.to_owned(), Secret::new(it)))));
         assert_eq!((&*first.class, &*second.class, sections["Client"].len()), ("a.B", "c.D", 0));
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_may_be_in_a_comment_but_not_in_a_password() {
+        assert!(parse_entries("a.B required /* \u{fffd} */ password=\"b\";").is_ok());
+        assert!(
+            parse_entries("a.B required password=\"\u{fffd}\";").unwrap_err().contains("UTF-8")
+        );
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use encoding_rs::UTF_8;
+
 use super::jaas::{self, Module};
 use super::scope::Scope;
 use crate::given::Given;
@@ -124,7 +126,7 @@ pub fn check_jaas_file(given: &Given) -> Result<(), ConfigError> {
     let Some(entry) = given.get(JAAS_FILE_KEY) else { return Ok(()) };
     let scope = Scope::of_client(given, entry);
     let Some(file) = scope.file(JAAS_FILE_KEY)? else { return Ok(()) };
-    let sections = jaas::parse_file(&String::from_utf8_lossy(&file))
+    let sections = jaas::parse_file(&UTF_8.decode(&file).0)
         .map_err(|complaint| scope.error(JAAS_FILE_KEY, complaint))?;
     if sections.contains_key("Client") && given.get("zookeeper.connect").is_some() {
         let complaint = "has a section Client, for SASL to ZooKeeper, which kring does not have: \
@@ -156,7 +158,7 @@ fn login_module(scope: &Scope, mechanism: Mechanism) -> Result<Option<Module>, C
     let (key, modules) = match scope.secret(JAAS_KEY) {
         Some(text) => (JAAS_KEY, jaas::parse_entries(text)),
         None => match scope.file(JAAS_FILE_KEY)? {
-            Some(file) => (JAAS_FILE_KEY, own_section(scope, &String::from_utf8_lossy(&file))),
+            Some(file) => (JAAS_FILE_KEY, own_section(scope, &UTF_8.decode(&file).0)),
             None => return Ok(None),
         },
     };

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use encoding_rs::UTF_8;
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::RootCertStore;
@@ -100,7 +101,7 @@ fn check_dates(certificate: &[u8]) -> Result<(), String> {
 }
 
 fn as_pem(file: &[u8]) -> Option<String> {
-    Some(String::from_utf8_lossy(file).into_owned()).filter(|text| text.contains(PEM_BEGIN))
+    Some(UTF_8.decode(file).0.into_owned()).filter(|text| text.contains(PEM_BEGIN))
 }
 
 /// Each block's label and contents, which are empty if damaged. A properties file joins the lines

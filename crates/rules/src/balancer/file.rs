@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use encoding_rs::UTF_8;
 use kring_wire::ids::BrokerId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,6 @@ use serde_json::{Map, Value};
 
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 const VERSION: u64 = 1;
-const BYTE_ORDER_MARK: char = '\u{feff}';
 /// Kafka's limit.
 const MAX_TOPIC_CHARS: usize = 249;
 const MAX_REPLICATION_FACTOR: usize = 32;
@@ -33,17 +33,16 @@ pub(super) struct Document(Map<String, Value>);
 
 impl Document {
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
-        let text = decode(bytes, |bytes| str::from_utf8(bytes).ok().map(Cow::Borrowed))?;
-        let fields = serde_json::from_str(text.trim_start_matches(BYTE_ORDER_MARK));
+        let (text, false) = decode(bytes)? else { return Err(not_text()) };
+        let fields = serde_json::from_str(&text);
         Self(fields.map_err(not_an_object)?).check_version(None)
     }
 
     /// As `kafka-reassign-partitions.sh` reads: any bytes are text, the version may be missing, and
     /// the first object is all that counts. Also says whether something follows that.
     pub fn parse_reassignments(bytes: &[u8]) -> Result<(Self, bool), FileError> {
-        let text = decode(bytes, |bytes| Some(String::from_utf8_lossy(bytes)))?;
-        let text = text.trim_start_matches(BYTE_ORDER_MARK);
-        let mut reader = serde_json::Deserializer::from_str(text);
+        let (text, _) = decode(bytes)?;
+        let mut reader = serde_json::Deserializer::from_str(&text);
         let fields = Map::deserialize(&mut reader).map_err(not_an_object)?;
         Ok((Self(fields).check_version(Some(VERSION))?, reader.end().is_err()))
     }
@@ -106,24 +105,20 @@ fn blame<T: DeserializeOwned>(entry: &Value, error: &serde_json::Error) -> Strin
     }
 }
 
-/// JSON begins with ASCII, so UTF-16 shows by a zero byte even without a byte order mark.
-fn decode(
-    bytes: &[u8],
-    from_utf8: fn(&[u8]) -> Option<Cow<'_, str>>,
-) -> Result<Cow<'_, str>, FileError> {
+/// Also says whether some bytes were not text.
+fn decode(bytes: &[u8]) -> Result<(Cow<'_, str>, bool), FileError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(FileError::new("too large", format!("the limit is {MAX_FILE_BYTES} bytes")));
     }
-    let from_utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => from_utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => from_utf16(u16::from_be_bytes),
-        _ => from_utf8(bytes),
-    };
-    text.ok_or(FileError::new("not text", "save it as UTF-8"))
+    let (text, _, has_errors) = UTF_8.decode(bytes);
+    match text.contains('\0') {
+        true => Err(not_text()),
+        false => Ok((text, has_errors)),
+    }
+}
+
+fn not_text() -> FileError {
+    FileError::new("not text", "save it as UTF-8")
 }
 
 fn not_an_object(error: serde_json::Error) -> FileError {

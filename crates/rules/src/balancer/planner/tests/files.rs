@@ -10,7 +10,7 @@ const SNAPSHOT: &str = r#"{"version": 1,
 fn a_snapshot_reads_the_same_however_it_was_saved() {
     let windows = format!("\u{feff}{}\r\n", SNAPSHOT.replace('\n', "\r\n"));
     let utf16 =
-        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+        |text: &str, bytes: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(bytes));
     let expected = cluster("aé", &[(&[0, 1], 10)]);
     for bytes in [
         SNAPSHOT.into(),
@@ -18,11 +18,12 @@ fn a_snapshot_reads_the_same_however_it_was_saved() {
         expected.to_json().into_bytes(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(SNAPSHOT, u16::to_le_bytes),
         windows.into_bytes(),
     ] {
         assert_eq!(Snapshot::parse(&bytes).unwrap(), expected);
     }
+    let unmarked = Snapshot::parse(&utf16(SNAPSHOT, u16::to_le_bytes));
+    assert_eq!(unmarked.unwrap_err().to_string(), "not text: save it as UTF-8");
 }
 
 #[test]
