@@ -17,6 +17,8 @@ MAKERS = {
 }
 PACKAGES = {"xfs": "xfsprogs", "ext4": "e2fsprogs"}
 MOST_BYTES = 256 << 30
+# The kernel's default of 128 KiB. A loop device may get megabytes, which Kafka would fill for each index that it maps.
+READ_AHEAD_SECTORS = 256
 PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
 
 
@@ -62,6 +64,7 @@ def mounted(kind: str, parent: Path) -> Iterator[Path]:
             # Without direct I/O every page would be cached twice.
             device = run("losetup", "--find", "--show", "--direct-io=on", image.name)
             try:
+                run("blockdev", "--setra", READ_AHEAD_SECTORS, device)
                 run(*MAKERS[kind], device)
                 run("mount", "-o", "noatime", device, point)
                 stack.callback(run, "umount", "--lazy", point)

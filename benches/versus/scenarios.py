@@ -169,7 +169,9 @@ THREE_BROKERS = [
     Measurement(
         "backlog", ("backlog",), lambda turn: workloads.backlog(turn.light(), turn.seconds, turn.options.launches)
     ),
-    Measurement("rebalance", ("rebalance",), lambda turn: workloads.rebalance(turn.light(), turn.seconds)),
+    Measurement(
+        "rebalance", ("rebalance",), lambda turn: workloads.lingering(workloads.rebalance(turn.light(), turn.seconds))
+    ),
     Measurement(
         "rebalance-loaded",
         ("rebalance",),

@@ -109,6 +109,7 @@ FIGURES = [
     *capacity("keyed", Target(2, "kafka")),
     Figure("backlog", "event_produce_p99_ms", "produce p99 ms in the drain", (Target(0.5, "kafka"),)),
     Figure("backlog", "produce_p99_to_after", "the same, to its steady p99", (Target(1.5),)),
+    Figure("rebalance", "before_p99_ms", "p99 ms before the move, at a linger of 20 ms"),
     Figure("rebalance", "event_p99_ms", "p99 ms in the move at {rate}/s", (Target(0.33, "kafka"),)),
     detail("rebalance", "p99_to_before", "the same, to its steady p99"),
     Figure("rebalance", "event_seconds", "seconds that the move takes"),

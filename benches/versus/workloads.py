@@ -185,6 +185,11 @@ def rebalance(rate: float, seconds: float) -> Load:
     return replicated(rate, seconds).having(events=[{"at": "40%", "reassign": move}])
 
 
+def lingering(load: Load) -> Load:
+    """At a linger of 1 ms the requests alone fill the CPU of three JVMs, however few records they carry."""
+    return replace(load, producer=load.producer | {"linger.ms": 20})
+
+
 def throttled_move(rate: float, seconds: float, throttle: int) -> Load:
     """One partition's second replica goes to the third broker."""
     workload: Fields = {"messageSize": RECORD_BYTES, "replicationFactor": 2, "consumerMode": "assigned"}
