@@ -22,9 +22,6 @@ pub mod controller;
 pub mod link;
 
 #[doc(hidden)]
-pub mod client;
-
-#[doc(hidden)]
 pub mod security;
 
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
+use kring_client::{self as client, LoginError, Stream};
 use kring_config::ClientSecurity;
 use kring_rules::link::{BrokerToken, Call, Reply};
 use kring_rules::metadata::Endpoint;
@@ -11,7 +12,6 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
 use super::frame::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
-use crate::client::{self, LoginError, Stream};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {

@@ -1,20 +1,15 @@
 //! The process: start-up, shutdown, listeners, connections and HTTP.
 
-mod admission;
 mod connection;
 mod connection_limits;
 mod counters;
 mod directories;
-mod disk_loads;
-mod frames;
 mod http;
 mod lifecycle;
 mod listeners;
 mod load;
-mod locations;
-mod newcomer;
+mod placement;
 mod publisher;
-mod shard_balancer;
 
 use std::io;
 

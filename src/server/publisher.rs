@@ -24,8 +24,7 @@ use tracing::info;
 
 use super::counters::ControlCounters;
 use super::load;
-use super::locations::Locations;
-use super::shard_balancer::{ShardBalancer, ShardMove};
+use super::placement::{Locations, ShardBalancer, ShardMove};
 use crate::controller::LocalBroker;
 use crate::shard::{ByShard, Deletion, DirectoryStatus, Services, TopicView, View};
 

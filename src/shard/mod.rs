@@ -3,27 +3,20 @@
 //! Nothing here is shared between threads. Shards reach each other only by posting jobs.
 
 mod budget;
-mod compaction;
-mod coordinator;
-mod coordinators;
+mod coordination;
 mod denials;
 mod directories;
 mod fetch;
 mod follower;
-mod groups;
 mod held_bytes;
 mod housekeeping;
-mod lag;
 mod load;
 mod mailbox;
-mod markers;
 mod migration;
 mod partition;
 mod peers;
 mod reconcile;
-mod scrubbing;
 mod timers;
-mod transactions;
 mod view;
 
 use std::cell::{Cell, RefCell};
@@ -31,7 +24,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use budget::{Budget, Charge};
-pub use coordinator::{Host, Hosted};
+pub use coordination::{Coordinators, Host, Hosted, Lag, Lags, consumer_lags};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
 use foldhash::HashMap;
@@ -43,7 +36,6 @@ use kring_rules::metadata::Image;
 use kring_rules::replication::Throttle;
 use kring_runtime::{self as runtime, Event, Pool, SendPath, Sender};
 use kring_wire::ids::{BrokerId, PartitionId};
-pub use lag::{Lag, Lags};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
     Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, RefusedTopic,
@@ -142,7 +134,7 @@ impl Shard {
             move_turn: Mutex::new(()),
             services,
         });
-        shard.start_housekeeping();
+        housekeeping::start(&shard);
         inbox.serve(&shard).await;
     }
 
@@ -161,6 +153,10 @@ impl Shard {
 
     pub fn control(&self) -> &ControlHandle {
         &self.services.control
+    }
+
+    pub fn coordinators<'a>(self: &'a Rc<Self>) -> Coordinators<'a> {
+        Coordinators { shard: self }
     }
 
     pub fn broker(&self) -> BrokerId {

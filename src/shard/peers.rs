@@ -8,12 +8,12 @@ use std::rc::Rc;
 use bytes::{Buf, Bytes, BytesMut};
 use foldhash::HashMap;
 use kafka_protocol::protocol::Request;
+use kring_client::{Connection, Stream};
 use kring_runtime::Socket;
 use kring_wire::ids::{BrokerEpoch, BrokerId};
 use tokio::sync::Semaphore;
 
 use super::{Shard, Timers};
-use crate::client::{Connection, Stream};
 use crate::link;
 
 /// For each API. Further calls wait for their turn.

@@ -112,7 +112,7 @@ impl Shard {
                 }
             }
         }
-        self.show_image_to_coordinators();
+        self.coordinators().show_image();
     }
 
     fn create(self: &Rc<Self>, id: PartitionId, topic: &Arc<str>, directory: usize) {

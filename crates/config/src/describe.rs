@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use kring_client::properties;
+
 use super::layers::{Candidate, Overrides, Source, topic_override};
-use super::properties;
 use super::rule::Kind;
 use super::setting::{Class, Key, Setting};
 use super::table::{Config, table};

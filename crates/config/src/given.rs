@@ -1,21 +1,16 @@
 //! What the user wrote: in the file, the environment and the command line, checked key by key.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use kring_client::{Secret, properties, read_bounded};
+
 use super::layers::Values;
 use super::problem::{ConfigError, Place, Warning, printable};
-use super::properties;
 use super::rule::{Kind, MAX_VALUE_BYTES, QUOTES};
-use super::secret::Secret;
 use super::setting::{Class, Key, Setting};
 use super::table::table;
-
-/// A thousand times Kafka's own example; it stops a log segment given by mistake.
-const MAX_FILE_BYTES: u64 = 8 << 20;
 
 pub const LISTENER_PREFIX: &str = "listener.name.";
 
@@ -54,16 +49,6 @@ pub fn read_file(file: &Path) -> Result<Vec<Written>, ConfigError> {
     });
     // A line of nothing but no-break spaces looks empty, and is meant so.
     Ok(written.filter(|written| !(written.key.is_empty() && written.value.is_empty())).collect())
-}
-
-pub fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        let limit = MAX_FILE_BYTES >> 20;
-        return Err(io::Error::other(format!("such a file may have at most {limit} MiB")));
-    }
-    Ok(bytes)
 }
 
 pub fn read_override(argument: &str) -> Result<Written, ConfigError> {

@@ -17,11 +17,9 @@ mod load;
 mod overrides;
 pub mod pattern;
 mod problem;
-pub mod properties;
 #[cfg(test)]
 mod reference;
 mod rule;
-mod secret;
 mod security;
 mod setting;
 mod table;
@@ -40,10 +38,7 @@ pub use overrides::{
 };
 pub use problem::{ConfigError, Warning};
 pub use rule::Kind;
-pub use secret::Secret;
-pub use security::{
-    ClientSecurity, ListenerSecurity, Login, Mechanism, SaslListener, Security, TlsListener,
-};
+pub use security::{ClientSecurity, ListenerSecurity, SaslListener, Security, TlsListener};
 pub use table::{Config, TopicConfig};
 pub use values::{
     BalancerMode, CleanupPolicy, CompressionType, ConnectionOverride, FetchPath, ReplicaSelector,

@@ -1,8 +1,9 @@
 //! How a broker authenticates to ZooKeeper.
 
+use kring_client::Secret;
+
 use super::given::Given;
 use super::problem::ConfigError;
-use super::secret::Secret;
 use super::security::Security;
 use super::table::Config;
 

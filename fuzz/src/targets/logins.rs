@@ -4,8 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use kring::security::sasl::{Authenticator, Claim, Exchange, Step, derive_credentials};
-use kring_config::{Login, Mechanism, Secret, Security};
+use kring::security::sasl::{Authenticator, Exchange, Step, derive_credentials};
+use kring_client::Secret;
+use kring_client::sasl::{Claim, Login, Mechanism};
+use kring_config::Security;
 use kring_rules::metadata::Credentials;
 
 use super::{SEPARATOR, parts, within};

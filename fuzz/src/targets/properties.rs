@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use kring_client::properties::{Property, escape, parse};
 use kring_config::Config;
-use kring_config::properties::{Property, escape, parse};
 
 use super::{scratch_directory, within};
 

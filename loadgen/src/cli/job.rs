@@ -79,7 +79,7 @@ fn targets(
     };
     let (path, contents) = read_or(arguments.broker_config.as_deref(), "")?;
     let (unused, given): (Vec<_>, Vec<_>) =
-        properties::parse(&path.to_string_lossy(), 1, &contents)
+        properties::parse(&path.to_string_lossy(), 1, &contents)?
             .into_iter()
             .partition(|one| is_for_another_listener(&one.key, protocol));
     warnings.extend(unused.iter().map(|one| {

@@ -1,38 +1,31 @@
 //! The live line on standard error. A closed terminal must not end a run, so errors are ignored.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{Write, stderr};
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::monitor::Monitor;
 use crate::clock::{self, seconds};
 use crate::measure::slot::{Grid, Slot};
 use crate::units;
 
-const CLEAR_LINE: &str = "\r\x1b[K";
+static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub fn say(text: &str) {
-    clear();
-    writeln!(stderr(), "{}", units::printable(text)).ok();
+    SCREEN.suspend(|| writeln!(stderr(), "{}", units::printable(text))).ok();
 }
 
-pub fn clear() {
-    if stderr().is_terminal() {
-        write!(stderr(), "{CLEAR_LINE}").ok();
-    }
-}
-
-/// A terminal gets one line that is rewritten; a log gets a new one now and then.
+/// A terminal gets one line that is rewritten, until this is dropped; a log gets a new one now and then.
 pub async fn show(monitor: &Monitor, grid: Grid) -> std::convert::Infallible {
-    let terminal = stderr().is_terminal();
-    let every = Duration::from_secs(if terminal { 1 } else { 10 });
+    let style = ProgressStyle::with_template("{wide_msg}").expect("the template is sound");
+    let live = SCREEN.add(ProgressBar::no_length().with_style(style));
+    let every = Duration::from_secs(if SCREEN.is_hidden() { 10 } else { 1 });
     loop {
         tokio::time::sleep(every).await;
         let line = line(&monitor.take_recent(), monitor.backlog(), grid, every.as_secs_f64());
-        if terminal {
-            write!(stderr(), "{CLEAR_LINE}{line}").ok();
-        } else {
-            say(&line);
-        }
+        if SCREEN.is_hidden() { say(&line) } else { live.set_message(line) }
     }
 }
 

@@ -130,7 +130,6 @@ impl<'a> Trial<'a> {
         let ended = self.supervise(crew, load).await;
         self.plan.set_end(self.plan.end().min(clock::now()));
         self.plan.set_paused(false);
-        progress::clear();
         run.launched = self.site.launched.map(|launched| launched.take_usage());
         stage.finish(run).await;
         audit::drain(self, crew, ended.is_err()).await;

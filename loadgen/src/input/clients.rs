@@ -277,7 +277,12 @@ mod tests {
     fn read(producer: &str) -> (Result<Clients>, Vec<String>) {
         let mut warnings = Vec::new();
         (
-            Clients::read(&[], &properties::parse("d.yaml", 1, producer), &[], &mut warnings),
+            Clients::read(
+                &[],
+                &properties::parse("d.yaml", 1, producer).unwrap(),
+                &[],
+                &mut warnings,
+            ),
             warnings,
         )
     }

@@ -73,7 +73,7 @@ fn check_class(class: &str) -> Result<(), &'static str> {
 /// Reads a block of `key=value` lines, or the same written as a YAML map.
 fn block(field: &Field) -> Result<Vec<Property>> {
     if field.is_text() {
-        let properties = properties::parse(field.file(), field.line(), &field.text()?);
+        let properties = properties::parse(field.file(), field.line(), &field.text()?)?;
         // Without `|`, YAML folds the lines into one, and all but the first would be lost.
         let folded = |one: &&Property| {
             let is_free_text = properties::is_secret(&one.key) || one.key.contains("certificate");

@@ -37,8 +37,12 @@ impl<'a> Reader<'a> {
 
     /// For secrets, and for what differs between hosts. An empty value is none.
     pub fn unrecorded(&mut self, key: &'static str) -> Option<&'a Property> {
+        self.unrecorded_or_empty(key).filter(|property| !property.value.is_empty())
+    }
+
+    pub fn unrecorded_or_empty(&mut self, key: &'static str) -> Option<&'a Property> {
         self.unrecorded.insert(key);
-        self.get(key).filter(|property| !property.value.is_empty())
+        self.get(key)
     }
 
     /// Checks a setting whose choices all mean the same here.

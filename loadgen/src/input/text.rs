@@ -1,16 +1,22 @@
-//! Turns a file in any common encoding into text with plain line ends.
+//! Reads a file as text with plain line ends.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs::UTF_8;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
+/// Bytes that are not text become U+FFFD, which is refused in a value and harmless in a comment.
 pub fn read(path: &Path) -> Result<String> {
-    let text = decode(&read_bytes(path)?);
-    ensure!(!text.contains('\0'), "{}: this is not a text file", path.display());
+    let text = plain(&read_bytes(path)?);
+    ensure!(
+        !text.contains('\0'),
+        "{}: this is not text in UTF-8; save it as UTF-8",
+        path.display()
+    );
     Ok(text)
 }
 
@@ -23,21 +29,9 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn decode(bytes: &[u8]) -> String {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
-        // What is not UTF-8 is taken for Latin-1, as Java takes a properties file.
-        _ => String::from_utf8(bytes.to_vec())
-            .unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
-    };
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+/// Pages from which users paste indent with no-break spaces.
+fn plain(bytes: &[u8]) -> String {
+    UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
 }
 
 #[cfg(test)]
@@ -50,8 +44,8 @@ mod tests {
             "\u{feff}a: é\r\n".encode_utf16().flat_map(unit).collect()
         };
         let utf8 = "\u{feff}a: é\r\n".as_bytes().to_vec();
-        for bytes in [utf8, b"a: \xe9\r".to_vec(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
-            assert_eq!(decode(&bytes), "a: é\n");
+        for bytes in [utf8, "a:\u{a0}é\r".into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+            assert_eq!(plain(&bytes), "a: é\n");
         }
     }
 }

@@ -90,6 +90,10 @@ impl<'a> Builder<'a> {
             {
                 (Value::Null, anchor)
             }
+            // A block of settings may have such bytes in its comments, and checks its own values.
+            Event::Scalar(text, ..) if !block && text.contains(char::REPLACEMENT_CHARACTER) => {
+                bail!("{file}:{line}: this is not text in UTF-8; save the file as UTF-8")
+            }
             Event::Scalar(text, _, anchor, _) => (Value::Text(text.into_owned()), anchor),
             Event::SequenceStart(anchor, _) => (Value::List(self.children(depth)?), anchor),
             Event::MappingStart(anchor, _) => {

@@ -6,7 +6,6 @@ pub mod cluster;
 mod codec;
 pub mod connection;
 mod sasl;
-mod scram;
 mod transport;
 
 use anyhow::{Error, Result};

@@ -7,12 +7,11 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredent
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
+use kring_client::sasl::{Claim, Login, scram};
 
 use super::cluster::Cluster;
 use super::connection::Connection;
-use super::scram::{self, Scram};
 use super::{check, explain, text};
-use crate::input::security::Login;
 
 /// The caller limits the time.
 pub(super) async fn log_in(connection: &Connection, login: &Login) -> Result<()> {
@@ -23,34 +22,28 @@ pub(super) async fn log_in(connection: &Connection, login: &Login) -> Result<()>
         offered => format!("the listener offers the mechanisms {offered:?}"),
     })?;
 
-    let Some(scram) = Scram::of(login) else {
-        return exchange(connection, format!("\0{}\0{}", login.user, login.password))
-            .await
-            .map(drop);
-    };
-    let nonce = scram::random_text()?;
-    let challenge = exchange(connection, scram.greeting(&nonce)).await?;
-    let (answer, signature) = scram.prove(&nonce, &challenge)?;
-    signature.verify(&exchange(connection, answer).await?)
-}
-
-async fn exchange(connection: &Connection, token: String) -> Result<String> {
-    let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
-    let reply = connection.call(&request, Duration::MAX).await?;
-    explain(reply.error_code, &reply.error_message)?;
-    Ok(String::from_utf8_lossy(&reply.auth_bytes).into_owned())
+    let (mut claim, first) = Claim::start(login);
+    let mut next = Some(first);
+    while let Some(message) = next {
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
+        let reply = connection.call(&request, Duration::MAX).await?;
+        explain(reply.error_code, &reply.error_message)?;
+        next = claim.answer(&reply.auth_bytes)?;
+    }
+    Ok(())
 }
 
 impl Cluster {
     /// Does nothing for PLAIN, whose users are in the brokers' settings.
     pub async fn create_user(&self, login: &Login) -> Result<()> {
-        let Some(scram) = Scram::of(login) else { return Ok(()) };
-        let (salt, iterations) = (scram::random_text()?, *scram::ITERATIONS.start());
+        let Some(variant) = login.mechanism.scram() else { return Ok(()) };
+        let (salt, iterations) = (scram::nonce(), scram::USUAL_ITERATIONS);
+        let salted = scram::salted(variant, &login.password, salt.as_bytes(), iterations);
         let credential = ScramCredentialUpsertion::default()
             .with_name(text(&login.user))
-            .with_mechanism(scram.number)
+            .with_mechanism(variant.code())
             .with_iterations(iterations as i32)
-            .with_salted_password(scram.salted_password(salt.as_bytes(), iterations)?.into())
+            .with_salted_password(salted.into())
             .with_salt(salt.into());
         let request = AlterUserScramCredentialsRequest::default().with_upsertions(vec![credential]);
         let answers = self.persist(async || self.ask_any(&request).await).await?.results;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use kring_client::properties::escape;
 
 use super::process::Process;
 use super::recipe::Settings;
-use crate::input::properties::escape;
 use crate::results::run::ProcessUsage;
 
 const LOG_LINES_SHOWN: usize = 12;

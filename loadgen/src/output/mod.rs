@@ -1,6 +1,6 @@
 //! Results for people and for other tools.
 
-mod chart;
+mod charts;
 mod groups;
 pub mod html;
 pub mod interval_log;

@@ -128,7 +128,7 @@ fn every_store_and_mechanism_gets_in(product: &str) {
         (login("SCRAM-SHA-512", "cy", "hunter22"), 1, "SaslAuthenticationFailed"),
         ("ssl.truststore.location=stranger.crt".into(), 1, "an issuer in the trust store"),
         ("ssl.keystore.location=".into(), 1, "cannot reach a broker"),
-        (format!("{PKCS12}2"), 2, "ssl.keystore.password is wrong"),
+        (format!("{PKCS12}2"), 2, "ssl.keystore.password does not open"),
     ] {
         write_driver(&lab, &format!("{PEM_FILES}\n{plain}\n{change}"), "");
         expect_refusal(&lab, server, code, text);

@@ -21,6 +21,7 @@ impl Handler for ConsumerGroupDescribeRequest {
                 context.check(Group, &id)?;
                 let group = context
                     .shard
+                    .coordinators()
                     .with_group(named(&id)?, move |groups, _| groups.describe_consumer(&wanted))
                     .await?;
                 check_topics(&group, context).map(|()| group)

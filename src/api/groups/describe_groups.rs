@@ -24,6 +24,7 @@ impl Handler for DescribeGroupsRequest {
                 context.check(Group, &id)?;
                 context
                     .shard
+                    .coordinators()
                     .with_group(&id, move |groups, _| groups.describe_classic(&wanted))
                     .await
             };

@@ -16,6 +16,7 @@ impl Handler for HeartbeatRequest {
         let outcome = async {
             context
                 .shard
+                .coordinators()
                 .with_group(named(&id)?, move |groups, step| groups.heartbeat(&self, step))
                 .await
         };

@@ -28,6 +28,7 @@ impl Handler for JoinGroupRequest {
         let outcome = async {
             let shard = &context.shard;
             shard
+                .coordinators()
                 .wait_in_group(named(&id)?, move |groups, ticket, step| {
                     groups.join(ticket, &caller, &self, step)
                 })

@@ -23,6 +23,7 @@ impl Handler for LeaveGroupRequest {
         let outcome = async {
             context
                 .shard
+                .coordinators()
                 .with_group(named(&id)?, move |groups, step| {
                     Ok(groups.leave(&group_id, &members, step))
                 })

@@ -16,14 +16,17 @@ impl Handler for ListGroupsRequest {
 
     async fn handle(self, context: &Context) -> ListGroupsResponse {
         let (request, shard) = (Arc::new(self), &context.shard);
-        let lists = shard.coordinated::<GroupCoordinator>().into_iter().map(async |index| {
-            let request = Arc::clone(&request);
-            let answer =
-                shard.coordinate(index, move |groups: &mut GroupCoordinator, ticket, step| {
-                    step.reply(ticket, Ok(groups.list(&request).into()));
-                });
-            answer.await??.try_into()
-        });
+        let lists =
+            shard.coordinators().coordinated::<GroupCoordinator>().into_iter().map(async |index| {
+                let request = Arc::clone(&request);
+                let answer = shard.coordinators().coordinate(
+                    index,
+                    move |groups: &mut GroupCoordinator, ticket, step| {
+                        step.reply(ticket, Ok(groups.list(&request).into()));
+                    },
+                );
+                answer.await??.try_into()
+            });
         let mut response = ListGroupsResponse::default();
         for outcome in join_all(lists).await {
             match outcome {

@@ -21,6 +21,7 @@ impl Handler for OffsetDeleteRequest {
         let outcome = async {
             context
                 .shard
+                .coordinators()
                 .with_group(named(&id)?, move |groups, step| groups.delete_offsets(&self, step))
                 .await
         };

@@ -57,6 +57,7 @@ async fn fetch(
         let denied = request.topics.as_mut().map(|topics| context.withhold(topics, |it| &it.name));
         let mut topics = context
             .shard
+            .coordinators()
             .with_group(&id, move |groups, _| groups.fetch(&request, require_stable))
             .await?;
         match denied {

@@ -22,6 +22,7 @@ impl Handler for SyncGroupRequest {
             }
             let shard = &context.shard;
             shard
+                .coordinators()
                 .wait_in_group(named(&id)?, move |groups, ticket, step| {
                     groups.sync(ticket, &self, step)
                 })

@@ -8,8 +8,8 @@ use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserSc
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse,
 };
+use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_rules::link::{Command, Refusal};
-use kring_rules::metadata::{ScramCredential, ScramMechanism};
 use kring_runtime as runtime;
 
 use super::check_length;

@@ -31,7 +31,7 @@ async fn add(
     if shard.view().topic_named(groups::TOPIC).is_err() {
         _ = shard.control().create_automatically(groups::TOPIC).await;
     }
-    let place = shard.place_of(groups::TOPIC, &request.group_id);
+    let place = shard.coordinators().place_of(groups::TOPIC, &request.group_id);
     let (index, _) = place.ok_or(ResponseError::CoordinatorLoadInProgress)?;
     let addition = Addition {
         transactional_id: request.transactional_id.as_str().into(),
@@ -39,5 +39,5 @@ async fn add(
         partitions: [(groups::TOPIC, index)].into_iter().collect(),
         intent: Intent::Add(Protocol::Classic),
     };
-    shard.add_to_transaction(addition).await.map_err(|refusal| refusal.error())
+    shard.coordinators().add_to_transaction(addition).await.map_err(|refusal| refusal.error())
 }

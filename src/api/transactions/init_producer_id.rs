@@ -57,9 +57,14 @@ async fn initialize(
         return context.shard.control().next_producer_id().await.map(Producer::new);
     };
     let (transactional_id, timeout_ms) = (Arc::from(id.as_str()), request.transaction_timeout_ms);
-    let change = context.shard.change_transaction(&id, move |coordinator, unused_id, step| {
-        coordinator
-            .initialize(&Initialization { transactional_id, timeout_ms, current, unused_id }, step)
-    });
+    let change = context.shard.coordinators().change_transaction(
+        &id,
+        move |coordinator, unused_id, step| {
+            coordinator.initialize(
+                &Initialization { transactional_id, timeout_ms, current, unused_id },
+                step,
+            )
+        },
+    );
     change.await
 }

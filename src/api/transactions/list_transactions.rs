@@ -53,10 +53,13 @@ async fn list(
     context: &Context,
 ) -> Result<Vec<TransactionState>, ResponseError> {
     let (shard, filter) = (&context.shard, Arc::new(Filter::of(request)));
-    let lists = shard.coordinated::<TransactionCoordinator>().into_iter().map(|index| {
-        let filter = Arc::clone(&filter);
-        shard.inspect_transactions(index, move |coordinator| filter.select(coordinator))
-    });
+    let lists =
+        shard.coordinators().coordinated::<TransactionCoordinator>().into_iter().map(|index| {
+            let filter = Arc::clone(&filter);
+            shard
+                .coordinators()
+                .inspect_transactions(index, move |coordinator| filter.select(coordinator))
+        });
     let mut found = Vec::new();
     for list in join_all(lists).await {
         match list {

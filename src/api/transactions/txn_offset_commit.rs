@@ -55,7 +55,8 @@ async fn commit(
     context: &Context,
 ) -> Result<TxnOffsetCommitResponse, ResponseError> {
     let shard = &context.shard;
-    let (index, _) = shard.place_of(groups::TOPIC, &request.group_id).ok_or(NotCoordinator)?;
+    let (index, _) =
+        shard.coordinators().place_of(groups::TOPIC, &request.group_id).ok_or(NotCoordinator)?;
     let partition = shard.view().partition_named(groups::TOPIC, index)?;
     let producer = Producer::from_wire(request.producer_id.0, request.producer_epoch);
     if producer.id.0 < 0 || producer.epoch.0 < 0 {
@@ -80,7 +81,7 @@ async fn commit(
         });
         answer.await??.try_into()
     };
-    shard.with_host(index, write).await
+    shard.coordinators().with_host(index, write).await
 }
 
 fn refuse_topic(

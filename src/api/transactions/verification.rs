@@ -145,7 +145,8 @@ impl Verification<'_> {
         transaction: AddPartitionsToTxnTransaction,
     ) -> Option<AddPartitionsToTxnResult> {
         let (shard, version) = (&self.context.shard, FIRST_VERSION_FOR_BROKERS);
-        let coordinator = shard.place_of(transactions::TOPIC, self.transactional_id)?.1?;
+        let coordinator =
+            shard.coordinators().place_of(transactions::TOPIC, self.transactional_id)?.1?;
         if coordinator == shard.broker() {
             return Some(add_partitions_to_txn::add(self.context, version, transaction).await);
         }

@@ -16,13 +16,13 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, DescribeConfigsRequest, MetadataRequest, MetadataResponse,
 };
 use kafka_protocol::protocol::{Message, Request, StrBytes};
+use kring_client::{Connection, Stream};
 use kring_config::ClientSecurity;
 use kring_rules::link::{Call, Reply};
 use kring_rules::metadata::Operation;
 use kring_wire::ids::BrokerId;
 
 use super::Fallible;
-use crate::client::{Connection, Stream};
 use crate::link;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

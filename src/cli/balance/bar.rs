@@ -1,20 +1,27 @@
 //! The progress bar on standard error. A closed terminal must not end a plan, so errors are ignored.
 
-use std::io::{IsTerminal, Write, stderr, stdout};
+use std::io::{Write, stderr, stdout};
 use std::time::{Duration, Instant};
 
+use indicatif::{ProgressBar, ProgressStyle};
 use kring_rules::balancer::Bytes;
 use kring_rules::balancer::status::Progress;
 
-const CLEAR_LINE: &str = "\r\x1b[K";
 const WIDTH: usize = 24;
 const LOG_PERIOD: Duration = Duration::from_secs(5);
 
 /// A terminal gets one line that is rewritten; a log gets a new one now and then.
-#[derive(Default)]
 pub struct Bar {
+    live: ProgressBar,
     logged_at: Option<Instant>,
     stall: Option<String>,
+}
+
+impl Default for Bar {
+    fn default() -> Self {
+        let style = ProgressStyle::with_template("{wide_msg}").expect("the template is sound");
+        Self { live: ProgressBar::no_length().with_style(style), logged_at: None, stall: None }
+    }
 }
 
 impl Bar {
@@ -22,12 +29,11 @@ impl Bar {
         if self.stall.as_ref() != progress.stalls.first() {
             self.stall = progress.stalls.first().cloned();
             if let Some(stall) = &self.stall {
-                clear();
-                writeln!(stderr(), "Stalled: {stall}").ok();
+                self.live.suspend(|| writeln!(stderr(), "Stalled: {stall}")).ok();
             }
         }
-        if stderr().is_terminal() {
-            write!(stderr(), "{CLEAR_LINE}{}", line(progress)).ok();
+        if !self.live.is_hidden() {
+            self.live.set_message(line(progress));
         } else if self.logged_at.is_none_or(|then| then.elapsed() >= LOG_PERIOD) {
             self.logged_at = Some(Instant::now());
             writeln!(stderr(), "{}", line(progress)).ok();
@@ -35,21 +41,9 @@ impl Bar {
     }
 }
 
-impl Drop for Bar {
-    fn drop(&mut self) {
-        clear();
-    }
-}
-
 /// Writes to standard output, whose reader may have left.
 pub fn say(text: &str) {
     writeln!(stdout(), "{text}").ok();
-}
-
-fn clear() {
-    if stderr().is_terminal() {
-        write!(stderr(), "{CLEAR_LINE}").ok();
-    }
 }
 
 pub fn line(progress: &Progress) -> String {

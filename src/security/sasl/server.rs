@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use kring_config::{Login, Mechanism, Secret, Security};
-use kring_rules::metadata::{Credentials, ScramCredential, ScramMechanism, UserCredentials};
+use kring_client::Secret;
+use kring_client::sasl::scram::{self, USUAL_ITERATIONS};
+use kring_client::sasl::{Login, Mechanism, ScramCredential, ScramMechanism};
+use kring_config::Security;
+use kring_rules::metadata::{Credentials, UserCredentials};
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
-
-use super::scram::{self, USUAL_ITERATIONS};
 
 /// Kafka's tools make salts of about this many digits and letters.
 const SALT_CHARACTERS: usize = 25;
@@ -93,7 +94,7 @@ fn salt(seed: &str, user: &str, variant: ScramMechanism) -> Vec<u8> {
 
 impl<'a> Exchange<'a> {
     pub fn start(mechanism: Mechanism, plain_users: &'a BTreeMap<String, Secret>) -> Self {
-        scram::variant(mechanism).map_or(Self::Plain(plain_users), Self::Scram)
+        mechanism.scram().map_or(Self::Plain(plain_users), Self::Scram)
     }
 
     /// The user whose credential this message will need.

@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
-use kring_config::{Login, Mechanism, Secret, Security};
+use kring_client::Secret;
+use kring_client::sasl::{Claim, Login, Mechanism};
+use kring_config::Security;
 use kring_rules::metadata::Credentials;
 
 use super::*;
@@ -42,20 +44,6 @@ fn converse(
             }
             Err(Refused) => return (None, challenges),
         }
-    }
-}
-
-#[test]
-fn the_client_computes_the_example_of_rfc_7677() {
-    let login = login(Mechanism::ScramSha256, "user", "pencil");
-    let nonce = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
-    let proof = format!("c=biws,{nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
-    let genuine = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
-    for (last_word, outcome) in [(genuine, Ok(None)), ("v=AAAA", Err(BadServer))] {
-        let (mut claim, _) = Claim::with_nonce(&login, "rOprNGfwEbeRWgbNEkqO".into());
-        let challenge = format!("{nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096");
-        assert_eq!(claim.answer(challenge.as_bytes()), Ok(Some(proof.clone())));
-        assert_eq!(claim.answer(last_word.as_bytes()), outcome);
     }
 }
 

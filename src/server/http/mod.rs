@@ -1,10 +1,10 @@
 //! `/metrics`, `/healthz`, `/readyz` and the status page, served on the control thread.
 
-mod chart;
 mod connections;
 mod page;
 mod partition_counts;
 mod scrape;
+mod trend;
 
 use std::future::ready;
 use std::net::TcpListener;
@@ -34,7 +34,7 @@ use super::connection_limits::ConnectionLimits;
 use super::counters::ControlCounters;
 use super::{ServeError, listeners};
 use crate::metrics::{Exposition, ShardReport};
-use crate::shard::{Lags, Services, View};
+use crate::shard::{Lags, Services, View, consumer_lags};
 
 /// The page gives the shards' rates over this time.
 const SHARD_SAMPLE: Duration = Duration::from_millis(500);
@@ -173,7 +173,7 @@ impl Status {
 
     async fn lags(&self) -> Lags {
         let mailboxes = &self.services.mailboxes;
-        mailboxes.call(0, |shard| runtime::in_background(Rc::clone(shard).consumer_lags())).await
+        mailboxes.call(0, |shard| runtime::in_background(consumer_lags(Rc::clone(shard)))).await
     }
 
     /// Before the broker has joined, nothing takes requests to the controller.

@@ -10,9 +10,9 @@ use kring_rules::metadata::{Broker, PartitionState};
 use kring_wire::ids::{BrokerId, PartitionId};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::chart::{Line, chart};
 use super::partition_counts::PartitionCounts;
 use super::shows_names;
+use super::trend::chart;
 use crate::metrics::ShardReport;
 use crate::shard::{Lags, View};
 
@@ -43,7 +43,7 @@ pub fn document(content: &Markup, nonce: &str) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { "kring" }
                 link rel="icon" href="data:,";
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(kring_chart::STYLE)) (PreEscaped(include_str!("page.css"))) }
             }
             body {
                 p id="stale" class="notice" hidden { "The broker does not answer. This is what it showed last." }
@@ -291,9 +291,8 @@ impl Page {
 
 fn traffic(overview: &Overview) -> Markup {
     let charted = || overview.brokers.iter().filter(|(_, load)| !load.trend.is_empty());
-    let lines: Vec<_> = charted()
-        .map(|(&id, load)| Line { colour: colour(overview, id), samples: &load.trend })
-        .collect();
+    let lines: Vec<_> = charted().map(|(_, load)| &load.trend[..]).collect();
+    let rate = |level| rate(level).replace(".0 ", " ");
     let milliseconds = |us: f64| format!("{} ms", us / 1000.0);
     let content = html! {
         p.legend {
@@ -340,7 +339,7 @@ fn bar(amount: f64, whole: f64) -> Markup {
 /// The class of a broker's line in the charts, if it has one.
 fn colour(overview: &Overview, broker: BrokerId) -> String {
     let mut charted = overview.brokers.iter().filter(|(_, load)| !load.trend.is_empty());
-    charted.position(|(&id, _)| id == broker).map_or("uncharted".into(), |it| format!("line-{it}"))
+    charted.position(|(&id, _)| id == broker).map_or("uncharted".into(), kring_chart::colour_class)
 }
 
 fn appended_bytes(shard: &ShardReport) -> u64 {

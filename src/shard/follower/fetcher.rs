@@ -11,6 +11,7 @@ use futures_util::future::{Either, join_all, select};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use kring_client::Connection;
 use kring_rules::replication::RateLimit;
 use kring_runtime::{self as runtime, Event};
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
@@ -18,7 +19,6 @@ use tracing::{debug, warn};
 
 use super::Source;
 use super::exchange::{Exchange, FETCH_VERSION};
-use crate::client::Connection;
 use crate::shard::partition::CopyError;
 use crate::shard::peers::PeerStream;
 use crate::shard::{Partition, Position, Shard, Timers};

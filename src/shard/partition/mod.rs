@@ -31,7 +31,7 @@ use self::refusals::FirstBatches;
 use self::relocation::Relocation;
 use self::role::Role;
 use self::waiters::Waiters;
-use super::coordinator::Running;
+use super::coordination::Running;
 use super::fetch::Watchers;
 use super::{Shard, Timers};
 

@@ -13,7 +13,7 @@ use tracing::debug;
 
 use super::Partition;
 use crate::shard::follower::{Lane, Source};
-use crate::shard::{Timers, TopicView, View, coordinator};
+use crate::shard::{Timers, TopicView, View, coordination};
 
 pub(super) enum Role {
     Idle,
@@ -97,7 +97,7 @@ impl Partition {
         }
         self.review();
         if !self.is_rebuilding.get() && self.coordinator().is_none() {
-            self.coordinator.replace(coordinator::start(self, state.leader_epoch));
+            self.coordinator.replace(coordination::start(self, state.leader_epoch));
         }
     }
 

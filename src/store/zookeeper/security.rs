@@ -9,9 +9,10 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::future::try_join_all;
+use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_rules::metadata::{
     Image, Overrides, PatternType, QuotaEntity, QuotaKind, QuotaLimits, QuotaName, ResourcePattern,
-    ResourceType, ScramCredential, ScramMechanism, SecurityChange, UserCredentials, WILDCARD,
+    ResourceType, SecurityChange, UserCredentials, WILDCARD,
 };
 use serde::{Deserialize, Serialize};
 use tracing::warn;

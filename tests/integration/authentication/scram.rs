@@ -10,9 +10,8 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
-use kring::security::sasl::Claim;
-use kring_config::{Login, Mechanism, Secret};
-use kring_rules::metadata::ScramMechanism;
+use kring_client::Secret;
+use kring_client::sasl::{Claim, Login, Mechanism, ScramMechanism};
 use ring::pbkdf2;
 
 use crate::harness::{Broker, Connection, Port, text};

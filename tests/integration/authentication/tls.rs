@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiVersionsRequest;
 use kafka_protocol::protocol::Request;
-use kring::client::{CallError, Connection, Stream};
+use kring_client::{CallError, Connection, Stream};
 use kring_config::ClientSecurity;
 use rustls::{ClientConnection, StreamOwned};
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use kring::store::zookeeper::{BrokerNode, Session, TreeStore};
 use kring::store::{Store, StoreError, WriteOutcome};
+use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_config::Config;
 use kring_rules::metadata::{
     AclEntry, BalancingChange, Batch, Broker, Change, Endpoint, Image, Operation, Origin,
     Overrides, PartitionState, PatternType, Permission, QuotaEntity, QuotaKind, QuotaName,
-    Resource, ResourcePattern, ResourceType, Round, Run, ScramCredential, ScramMechanism,
-    SecurityChange, Step,
+    Resource, ResourcePattern, ResourceType, Round, Run, SecurityChange, Step,
 };
 use kring_wire::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ProducerId, TopicId};
 use serde_json::json;

@@ -4,16 +4,16 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use kring_client::Secret;
+use kring_client::sasl::Login;
+use kring_client::tls::{self, TRUST_STORE};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConnection};
 
-use super::sasl::{Login, Mechanism};
 use super::scope::Scope;
-use super::stores::TRUST_STORE;
-use super::{ListenerSecurity, Protocol, TlsListener, tls};
+use super::{ListenerSecurity, Protocol, TlsListener, sasl};
 use crate::given::{self, Entry, Given, Written, is_security_key};
 use crate::problem::ConfigError;
-use crate::secret::Secret;
 
 const INTER_BROKER_MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
 
@@ -43,9 +43,9 @@ impl ClientSecurity {
         let scope = Scope::of_client(&given, &origin);
         let login = protocol.has_sasl.then(|| {
             let entry = mechanism.ok_or_else(|| origin.error("needs sasl.mechanism"))?;
-            Login::read(&scope, Mechanism::parse(&entry.value).map_err(|it| entry.error(it))?)
+            sasl::login(&scope, sasl::mechanism(&entry.value).map_err(|it| entry.error(it))?)
         });
-        let tls = protocol.has_tls.then(|| tls::client(&scope));
+        let tls = protocol.has_tls.then(|| client_tls(&scope));
         Ok(Self { tls: tls.transpose()?, login: login.transpose()? })
     }
 
@@ -58,14 +58,14 @@ impl ClientSecurity {
         let mut security = Self::default();
         if let Some(sasl) = &listener.sasl {
             let error = |complaint| scope.error(INTER_BROKER_MECHANISM, complaint);
-            let mechanism = Mechanism::parse(scope.text(INTER_BROKER_MECHANISM)).map_err(error)?;
+            let mechanism = sasl::mechanism(scope.text(INTER_BROKER_MECHANISM)).map_err(error)?;
             if sasl.session_ms(mechanism).is_none() {
                 return Err(error("must be among sasl.enabled.mechanisms".into()));
             }
-            security.login = Some(Login::read(scope, mechanism)?);
+            security.login = Some(sasl::login(scope, mechanism)?);
         }
         if let Some(server) = &listener.tls {
-            security.tls = Some(tls::client(scope)?);
+            security.tls = Some(client_tls(scope)?);
             security.rehearse(server, own_host).map_err(|error| {
                 let advice = "It must hold the authority of the brokers' certificates, and these \
                     must have the advertised host among their alternative names, unless \
@@ -108,6 +108,10 @@ impl ClientSecurity {
         }
         Ok(())
     }
+}
+
+fn client_tls(scope: &Scope) -> Result<Arc<ClientConfig>, ConfigError> {
+    tls::client_config(&scope.tls_settings()).map(Arc::new).map_err(|fault| scope.fault(fault))
 }
 
 /// Removes a key that only clients have.

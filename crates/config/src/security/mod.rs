@@ -1,18 +1,18 @@
 //! TLS and SASL as the settings describe them, with every store opened and checked.
 
 mod client;
-mod jaas;
 mod principals;
 mod sasl;
 mod scope;
-mod stores;
 mod tls;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 pub use client::ClientSecurity;
-pub use sasl::{JAAS_FILE_KEY, Login, Mechanism, SaslListener};
+use kring_client::Secret;
+use kring_client::sasl::Mechanism;
+pub use sasl::{JAAS_FILE_KEY, SaslListener};
 pub use tls::TlsListener;
 
 use self::scope::Scope;
@@ -20,7 +20,6 @@ use super::given::{Entry, Given, LISTENER_PREFIX, is_security_key};
 use super::listeners::{self, Layout};
 use super::problem::{ConfigError, Warning, printable};
 use super::rule::{Kind, items};
-use super::secret::Secret;
 use super::setting::Class;
 use super::table::table;
 

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use encoding_rs::UTF_8;
+use kring_client::Secret;
+use kring_client::jaas::{self, Complaint, Module};
+use kring_client::sasl::{Login, Mechanism};
 
-use super::jaas::{self, Module};
 use super::scope::Scope;
 use crate::given::Given;
 use crate::problem::{ConfigError, printable};
 use crate::rule::items;
-use crate::secret::Secret;
 
 pub const JAAS_FILE_KEY: &str = "java.security.auth.login.config";
 const JAAS_KEY: &str = "sasl.jaas.config";
@@ -17,38 +17,6 @@ const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const SERVER_SECTION: &str = "KafkaServer";
 /// As for any stored user.
 const MAX_USER_BYTES: usize = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mechanism {
-    Plain,
-    ScramSha256,
-    ScramSha512,
-}
-
-impl Mechanism {
-    pub const ALL: [Self; 3] = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "PLAIN",
-            Self::ScramSha256 => "SCRAM-SHA-256",
-            Self::ScramSha512 => "SCRAM-SHA-512",
-        }
-    }
-
-    pub(super) fn parse(name: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|it| it.name() == name).ok_or_else(|| {
-            format!("must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, not \"{}\"", printable(name))
-        })
-    }
-
-    fn login_module(self) -> &'static str {
-        match self {
-            Self::Plain => "org.apache.kafka.common.security.plain.PlainLoginModule",
-            _ => "org.apache.kafka.common.security.scram.ScramLoginModule",
-        }
-    }
-}
 
 pub struct SaslListener {
     /// Each with how long its logins last, where 0 means for ever.
@@ -63,7 +31,7 @@ impl SaslListener {
         let mut listener =
             Self { mechanisms: Vec::new(), plain_users: BTreeMap::new(), max_request_bytes };
         for name in items(scope.text(MECHANISMS)) {
-            let mechanism = Mechanism::parse(name).map_err(|it| scope.error(MECHANISMS, it))?;
+            let mechanism = mechanism(name).map_err(|it| scope.error(MECHANISMS, it))?;
             let scope = scope.for_mechanism(name);
             listener.mechanisms.push((mechanism, number(&scope, "connections.max.reauth.ms")));
             let module = login_module(&scope, mechanism)?;
@@ -90,21 +58,16 @@ impl SaslListener {
     }
 }
 
-pub struct Login {
-    pub mechanism: Mechanism,
-    pub user: String,
-    pub password: Secret,
+pub fn mechanism(name: &str) -> Result<Mechanism, String> {
+    Mechanism::named(name).ok_or_else(|| {
+        format!("must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, not \"{}\"", printable(name))
+    })
 }
 
-impl Login {
-    pub(super) fn read(scope: &Scope, mechanism: Mechanism) -> Result<Self, ConfigError> {
-        let scope = scope.for_mechanism(mechanism.name());
-        let login = login_module(&scope, mechanism)?.and_then(|module| {
-            let user = module.option("username")?.expose().to_owned();
-            Some(Self { mechanism, user, password: module.option("password")?.clone() })
-        });
-        login.ok_or_else(|| lacks(&scope, mechanism, "username=\"NAME\" password=\"PASSWORD\""))
-    }
+pub fn login(scope: &Scope, mechanism: Mechanism) -> Result<Login, ConfigError> {
+    let scope = scope.for_mechanism(mechanism.name());
+    let login = login_module(&scope, mechanism)?.and_then(|it| Login::of(mechanism, &it));
+    login.ok_or_else(|| lacks(&scope, mechanism, "username=\"NAME\" password=\"PASSWORD\""))
 }
 
 pub fn first_user(given: &Given) -> Result<Option<(String, Secret)>, ConfigError> {
@@ -126,8 +89,7 @@ pub fn check_jaas_file(given: &Given) -> Result<(), ConfigError> {
     let Some(entry) = given.get(JAAS_FILE_KEY) else { return Ok(()) };
     let scope = Scope::of_client(given, entry);
     let Some(file) = scope.file(JAAS_FILE_KEY)? else { return Ok(()) };
-    let sections = jaas::parse_file(&UTF_8.decode(&file).0)
-        .map_err(|complaint| scope.error(JAAS_FILE_KEY, complaint))?;
+    let sections = jaas::parse_file(&file).map_err(|it| malformed(&scope, JAAS_FILE_KEY, it))?;
     if sections.contains_key("Client") && given.get("zookeeper.connect").is_some() {
         let complaint = "has a section Client, for SASL to ZooKeeper, which kring does not have: \
                          remove it, and see zookeeper.set.acl";
@@ -158,11 +120,11 @@ fn login_module(scope: &Scope, mechanism: Mechanism) -> Result<Option<Module>, C
     let (key, modules) = match scope.secret(JAAS_KEY) {
         Some(text) => (JAAS_KEY, jaas::parse_entries(text)),
         None => match scope.file(JAAS_FILE_KEY)? {
-            Some(file) => (JAAS_FILE_KEY, own_section(scope, &UTF_8.decode(&file).0)),
+            Some(file) => (JAAS_FILE_KEY, own_section(scope, &file)),
             None => return Ok(None),
         },
     };
-    let modules = modules.map_err(|complaint| scope.error(key, complaint))?;
+    let modules = modules.map_err(|complaint| malformed(scope, key, complaint))?;
     let is_known =
         |module: &Module| Mechanism::ALL.iter().any(|it| it.login_module() == module.class);
     if !modules.iter().all(is_known) {
@@ -174,8 +136,13 @@ fn login_module(scope: &Scope, mechanism: Mechanism) -> Result<Option<Module>, C
     Ok(modules.into_iter().find(|module| module.class == mechanism.login_module()))
 }
 
-fn own_section(scope: &Scope, text: &str) -> Result<Vec<Module>, String> {
-    let mut sections = jaas::parse_file(text)?;
+fn malformed(scope: &Scope, key: &str, complaint: Complaint) -> ConfigError {
+    let entry = "CLASS required KEY=\"VALUE\" KEY=\"VALUE\";";
+    scope.error(key, format!("{complaint}. It must have entries like: {entry}"))
+}
+
+fn own_section(scope: &Scope, file: &[u8]) -> Result<Vec<Module>, Complaint> {
+    let mut sections = jaas::parse_file(file)?;
     let own = format!("{}.{SERVER_SECTION}", scope.listener.to_ascii_lowercase());
     Ok(sections.remove(&own).or_else(|| sections.remove(SERVER_SECTION)).unwrap_or_default())
 }

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use crate::given::{Entry, Given, read_bounded};
+use kring_client::read_bounded;
+use kring_client::tls::{Fault, Settings};
+
+use crate::given::{Entry, Given};
 use crate::problem::{ConfigError, printable};
 use crate::table::table;
 
@@ -66,6 +69,14 @@ impl<'a> Scope<'a> {
             })
         };
         Some(self.text(key)).filter(|path| !path.is_empty()).map(read).transpose()
+    }
+
+    pub fn tls_settings(&self) -> Settings<'a> {
+        Settings::gather(|key| self.secret(key).or(self.entry(key).map(|it| it.value.as_str())))
+    }
+
+    pub fn fault(&self, fault: Fault) -> ConfigError {
+        self.error(fault.key, fault.complaint)
     }
 
     /// An error that begins with the key, at its own place if it has one.

@@ -1,3 +1,4 @@
+use kring_client::sasl::Mechanism;
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 
 use super::*;
@@ -32,18 +33,8 @@ fn assert_mentions(cases: &[(String, &str)]) {
 fn a_bad_certificate_or_store_stops_the_start() {
     let (good, other) = (pem("127.0.0.1", 2100), pem("127.0.0.1", 2100));
     assert_eq!(warnings(&inline(&good)), [""; 0]);
-    let directory = tempfile::tempdir().unwrap();
-    let store = |name: &str, contents: &[u8]| {
-        std::fs::write(directory.path().join(name), contents).unwrap();
-        format!("{TLS}ssl.keystore.location={}/{name}", directory.path().display())
-    };
     assert_mentions(&[
-        (inline(&pem("127.0.0.1", 2020)), "to 2020-01-01T00:00:00Z; get a new one"),
         (inline(&(other.0, good.1.clone())), "a key that is not its first certificate's"),
-        (inline(&("hunter2".into(), good.1.clone())), "holds no private key"),
-        (store("a.jks", &[0xfe, 0xed, 0xfe, 0xed, 0]), "keytool -importkeystore"),
-        (store("empty", b""), "cannot be read as PEM or as PKCS#12"),
-        (store("key.pem", good.0.as_bytes()), "holds no certificate"),
         (format!("{TLS}ssl.keystore.location=/nowhere"), "names /nowhere, which cannot be read"),
         (
             inline(&good) + "ssl.client.auth=required",

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use kring_wire::ids::{BrokerEpoch, BrokerId};
 
-use super::controller::{Effect, Ticket};
+use super::active::{Effect, Ticket};
 use crate::link::{Reply, Update};
 use crate::metadata::{Change, Image, ImageVersion};
 

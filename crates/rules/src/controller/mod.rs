@@ -3,11 +3,11 @@
 //! [`Controller`] is the elected broker's side. Every broker also runs [`accept`] on what the
 //! controller sends, [`claim`] on its id, and a [`Succession`] on `/controller`.
 
+mod active;
 mod admin;
 mod auto_balancer;
 mod brokers;
 mod claim;
-mod controller;
 mod cordon;
 mod damage;
 mod draft;
@@ -33,10 +33,10 @@ mod timing;
 mod topics;
 mod view;
 
+pub use active::{Controller, Effect, Input, Term, Ticket};
 pub use auto_balancer::{Action, AutoBalancer, Situation};
 pub use brokers::{MAX_BROKER_TEXT_BYTES, MAX_BROKERS, MAX_LOG_DIRECTORIES};
 pub use claim::{Claim, Claimant, Probe, claim, has_outlived_its_session};
-pub use controller::{Controller, Effect, Input, Term, Ticket};
 pub use loads::{Health, Loads};
 pub use placement::Preferences;
 pub use succession::{Succession, Takeover};

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kring_config::{Mechanism, OPEN_TREE_ADVICE};
+use kring_client::sasl::{Mechanism, ScramCredential, ScramMechanism};
+use kring_config::OPEN_TREE_ADVICE;
 use tracing::{info, warn};
 
 use super::draft::Draft;
 use crate::link::{DeletedAcls, Outcome, Refusal};
 use crate::metadata::{
     AclBinding, AclEntry, AclFilter, Change, MAX_PATTERN_BYTES, QuotaEntity, QuotaKind,
-    ResourcePattern, ScramCredential, ScramMechanism, SecurityChange, UserCredentials,
+    ResourcePattern, SecurityChange, UserCredentials,
 };
 
 const MAX_ACLS: usize = 200_000;

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_wire::ids::{BrokerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{
-    AclBinding, AclEntry, Overrides, QuotaEntity, QuotaKind, ResourcePattern, ScramCredential,
-    ScramMechanism,
-};
+use crate::metadata::{AclBinding, AclEntry, Overrides, QuotaEntity, QuotaKind, ResourcePattern};
 
 /// One item of an admin request, which succeeds or fails by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ pub use balancing::{
 };
 pub use batch::{Batch, MAX_ASSIGNMENT_BYTES, MAX_WRITE_BYTES, assignment_bytes};
 pub use change::{Change, Origin, Resource};
-pub use credentials::{Credentials, ScramCredential, ScramMechanism, UserCredentials};
+pub use credentials::{Credentials, UserCredentials};
 pub use history::{History, Revision, Timeline};
 pub use image::{Broker, Endpoint, Image, ImageVersion, Overrides, PartitionState, Topic};
 pub use loss::{Loss, LossKind};

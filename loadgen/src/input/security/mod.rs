@@ -2,18 +2,14 @@
 //!
 //! No secret is recorded or quoted.
 
-mod jaas;
-mod pem;
-mod stores;
 #[cfg(test)]
 mod tests;
-mod tls;
-mod verifier;
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use kring_client::sasl::{Login, Mechanism};
+use kring_client::{jaas, tls};
 use rustls::ClientConfig;
 
 use super::reader::Reader;
@@ -28,6 +24,7 @@ const PLUG_INS: [(&str, &str); 7] = [
     ("SASL", "sasl.login.callback.handler.class"),
     ("SASL", "sasl.login.class"),
 ];
+const STORE_TYPES: [&str; 3] = ["JKS", "PKCS12", "PEM"];
 pub const PLAINTEXT: &str = "PLAINTEXT";
 pub const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
@@ -37,25 +34,11 @@ pub struct Security {
     pub login: Option<Arc<Login>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mechanism {
-    Plain,
-    ScramSha256,
-    ScramSha512,
-}
-
-#[derive(PartialEq)]
-pub struct Login {
-    pub mechanism: Mechanism,
-    pub user: String,
-    pub password: String,
-}
-
 impl Security {
     pub(super) fn read(reader: &mut Reader) -> Result<Self> {
         let protocol = reader.choice("security.protocol", &PROTOCOLS)?;
         let security = Self {
-            tls: protocol.ends_with("SSL").then(|| tls::read(reader)).transpose()?.map(Arc::new),
+            tls: protocol.ends_with("SSL").then(|| tls(reader)).transpose()?.map(Arc::new),
             login: protocol.starts_with("SASL").then(|| login(reader)).transpose()?.map(Arc::new),
         };
         let mut in_force = PLUG_INS.into_iter().filter(|(layer, _)| protocol.contains(layer));
@@ -70,36 +53,48 @@ impl Security {
     }
 }
 
-impl Mechanism {
-    const ALL: [Self; 3] = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "PLAIN",
-            Self::ScramSha256 => "SCRAM-SHA-256",
-            Self::ScramSha512 => "SCRAM-SHA-512",
-        }
-    }
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_struct("Login").field("user", &self.user).finish_non_exhaustive()
-    }
+fn tls(reader: &mut Reader) -> Result<ClientConfig> {
+    reader.unrecorded_choice("ssl.keystore.type", &STORE_TYPES)?;
+    reader.unrecorded_choice("ssl.truststore.type", &STORE_TYPES)?;
+    reader.unrecorded_choice("ssl.keymanager.algorithm", &["SunX509", "PKIX"])?;
+    reader.unrecorded_choice("ssl.trustmanager.algorithm", &["PKIX", "SunX509"])?;
+    // These four are recorded in the result.
+    reader.choice("ssl.endpoint.identification.algorithm", &["https", ""])?;
+    reader.choice("ssl.protocol", &["TLSv1.3", "TLSv1.2", "TLS"])?;
+    reader.text("ssl.enabled.protocols", "TLSv1.2,TLSv1.3");
+    reader.text("ssl.cipher.suites", "");
+    let settings = tls::Settings::gather(|key| Some(&reader.unrecorded_or_empty(key)?.value));
+    tls::client_config(&settings).map_err(|tls::Fault { key, complaint }| {
+        let blamed = if reader.unrecorded(key).is_some() { key } else { "security.protocol" };
+        anyhow!("{}: {key} {complaint}", reader.place(blamed))
+    })
 }
 
 fn login(reader: &mut Reader) -> Result<Login> {
     let names = Mechanism::ALL.map(Mechanism::name);
-    let mut needed = |key, what: &str| {
-        let place = reader.place("security.protocol").to_owned();
-        reader.unrecorded(key).ok_or_else(|| anyhow!("{place}: SASL needs {key}{what}"))
+    let form = |mechanism: Mechanism| {
+        format!("{} required username=\"USER\" password=\"PASSWORD\";", mechanism.login_module())
     };
+    let place = reader.place("security.protocol");
     // Java's default is GSSAPI.
-    needed("sasl.mechanism", &format!("; allowed: {}", names.join(", ")))?;
-    let entry = needed("sasl.jaas.config", &format!(", such as: {}", jaas::FORM))?;
-    let name = reader.choice("sasl.mechanism", &names)?;
-    let mechanism = Mechanism::ALL.into_iter().find(|one| one.name() == name).expect("a choice");
-    let (user, password) = jaas::credentials(&entry.value)
-        .map_err(|fault| entry.refuse(format!("{fault}; write it as: {}", jaas::FORM)))?;
-    Ok(Login { mechanism, user, password })
+    (reader.unrecorded("sasl.mechanism")).ok_or_else(|| {
+        anyhow!("{place}: SASL needs sasl.mechanism; allowed: {}", names.join(", "))
+    })?;
+    let mechanism = Mechanism::named(reader.choice("sasl.mechanism", &names)?).expect("a choice");
+    let entry = (reader.unrecorded("sasl.jaas.config")).ok_or_else(|| {
+        anyhow!("{place}: SASL needs sasl.jaas.config, such as: {}", form(mechanism))
+    })?;
+    login_in(&entry.value, mechanism)
+        .map_err(|complaint| entry.refuse(format!("{complaint}; write it as: {}", form(mechanism))))
+}
+
+fn login_in(entry: &str, mechanism: Mechanism) -> Result<Login, jaas::Complaint> {
+    let [module] = &jaas::parse_entries(entry)?[..] else { return Err("must have one entry") };
+    if !matches!(module.class.rsplit('.').next(), Some("PlainLoginModule" | "ScramLoginModule")) {
+        return Err("must name PlainLoginModule or ScramLoginModule");
+    }
+    if module.option_names().any(|name| !["username", "password"].contains(&name)) {
+        return Err("has an option other than username and password");
+    }
+    Login::of(mechanism, module).ok_or("needs a username and a password")
 }

@@ -28,7 +28,7 @@ fn a_login_is_read_as_java_reads_it_and_is_not_recorded() {
     ] {
         let clients = read(&format!("{SASL}a.b.PlainLoginModule required {options}")).0.unwrap();
         let login = clients.consumer.network.security.login.as_ref().unwrap();
-        assert_eq!((&*login.user, &*login.password), ("al", password));
+        assert_eq!((&*login.user, login.password.expose()), ("al", password));
         assert_eq!(clients.recorded["producer.sasl.mechanism"], "PLAIN");
         assert!(!format!("{clients:?}").contains(SECRET));
     }
@@ -41,9 +41,9 @@ fn a_faulty_login_is_refused_without_being_quoted() {
         ("PlainLoginModule username=a password=hunter2;", "lacks `required`"),
         ("PlainLoginModule required username=a password=hunter2", "semicolon"),
         ("PlainLoginModule required\nusername=a\npassword=hunter2;", "semicolon"),
-        ("PlainLoginModule required username=a password=\"hunter2;", "not closed"),
+        ("PlainLoginModule required username=a password=\"hunter2;", "quote without an end"),
         ("PlainLoginModule required username=a password=b hunter2;", "needs quotes"),
-        ("PlainLoginModule required username=a password=b; hunter2", "goes on"),
+        ("PlainLoginModule required username=a password=b; hunter2 optional;", "one entry"),
         ("PlainLoginModule required password=hunter2;", "needs a username"),
         ("ScramLoginModule required username=a password=hunter2 tokenauth=true;", "other than"),
     ] {
@@ -86,44 +86,13 @@ fn a_security_setting_that_java_passes_over_is_named_without_its_value() {
 }
 
 #[test]
-fn a_store_that_cannot_be_used_says_what_to_do() {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
-    let other_key = rcgen::KeyPair::generate().unwrap().serialize_pem();
-    let folder = tempfile::tempdir().unwrap();
-    let file = |name: &str, contents: &[u8]| {
-        std::fs::write(folder.path().join(name), contents).unwrap();
-        folder.path().join(name).display().to_string()
-    };
-    let trusted = file("trusted", certificate.as_bytes());
-    let store = |name, contents: &[u8]| format!("ssl.keystore.location={}", file(name, contents));
-    let (sound, inline) = (format!("{certificate}{key}"), key.replace('\n', " "));
-    let base = format!("security.protocol=SSL\nssl.truststore.location={trusted}\n");
-    assert!(read(&format!("{base}{}", store("sound", sound.as_bytes()))).0.is_ok());
+fn a_store_that_cannot_be_used_is_refused_at_its_line() {
     for (more, expected) in [
-        (store("jks", b"\xfe\xed\xfe\xed\0\0\0\x02"), "keytool -importkeystore"),
-        (store("empty", b""), "neither PEM nor PKCS#12"),
-        (store("der", made.cert.der()), "export it as PEM"),
-        (store("keyless", certificate.as_bytes()), "no private key"),
-        (store("mixed", format!("{certificate}{other_key}").as_bytes()), "with its key"),
-        (store("open", sound.as_bytes()) + "\nssl.key.password=hunter2", "not encrypted"),
-        ("ssl.keystore.location=/nonexistent".into(), "cannot read /nonexistent"),
-        ("ssl.keystore.location=-----BEGIN hunter2".into(), "takes a path"),
-        ("ssl.keystore.password=hunter2".into(), "needs the location"),
-        ("ssl.keystore.type=PKCS11".into(), "allowed: JKS, PKCS12, PEM"),
-        (format!("ssl.keystore.key={inline}"), "needs ssl.keystore.certificate.chain"),
-        (format!("ssl.truststore.certificates={certificate}"), "both set"),
-        (format!("ssl.truststore.location=\nssl.truststore.certificates={certificate}"), "no end"),
-        ("ssl.truststore.password=hunter2".into(), "remove ssl.truststore.password"),
-        ("ssl.enabled.protocols=TLSv1,TLSv1.1".into(), "TLSv1.2 and TLSv1.3"),
-        ("ssl.protocol=TLSv1.2\nssl.enabled.protocols=TLSv1.3".into(), "up to ssl.protocol"),
-        (
-            "ssl.protocol=TLSv1.2\nssl.cipher.suites=TLS_AES_128_GCM_SHA256".into(),
-            "enabled protocol",
-        ),
-        ("ssl.cipher.suites=TLS_RSA_WITH_AES_128_CBC_SHA".into(), "TLS_AES_256_GCM_SHA384"),
+        ("ssl.truststore.location=/nowhere", "d.yaml:3: ssl.truststore.location names /nowhere"),
+        ("ssl.truststore.password=hunter2", "d.yaml:3: ssl.truststore.password needs"),
+        ("ssl.keystore.type=PKCS11", "allowed: JKS, PKCS12, PEM"),
     ] {
-        assert_refused(&format!("{base}{more}"), expected);
+        assert_refused(&format!("security.protocol=SSL\n{more}"), expected);
     }
 }
 

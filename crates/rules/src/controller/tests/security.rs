@@ -1,10 +1,11 @@
 use kafka_protocol::ResponseError;
+use kring_client::sasl::{ScramCredential, ScramMechanism};
 
 use super::scenario::Scenario;
 use crate::link::{Command, Reply, Request};
 use crate::metadata::{
     AclEntry, AclFilter, Operation, PatternType, Permission, QuotaEntity, QuotaKind, QuotaName,
-    ResourcePattern, ResourceType, ScramCredential, ScramMechanism,
+    ResourcePattern, ResourceType,
 };
 
 fn creation(topic: &str, users: std::ops::Range<usize>) -> Command {

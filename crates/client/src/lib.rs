@@ -1,0 +1,16 @@
+//! What it takes to call a Kafka broker: a connection over any stream, and Java's ways to configure
+//! and secure one. The broker, its commands and the load generator share it.
+
+mod connection;
+mod file;
+pub mod jaas;
+mod login;
+pub mod properties;
+pub mod sasl;
+mod secret;
+pub mod tls;
+
+pub use connection::{CallError, Connection, DEFAULT_REPLY_LIMIT, Stream};
+pub use file::read_bounded;
+pub use login::LoginError;
+pub use secret::Secret;

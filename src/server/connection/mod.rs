@@ -1,0 +1,335 @@
+//! One client's connection. Produces start in order and overlap, any other request runs alone, and
+//! replies leave in the order of their requests.
+
+mod admission;
+mod frames;
+mod newcomer;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::BytesMut;
+use futures_util::future::{Either, LocalBoxFuture, select};
+use kafka_protocol::messages::ApiKey;
+use kring_rules::metadata::{CLUSTER_NAME, ResourceType};
+use kring_runtime::{self as runtime, Detached, Event, Piece, Socket};
+use tracing::{debug, info};
+
+use self::admission::{Admission, Rejection, Session};
+use self::frames::{Frame, Frames, evicted, too_slow};
+use self::newcomer::History;
+use super::connection_limits::ConnectionPermit;
+use crate::api::{Call, Caller, Fault, Reply, Started};
+use crate::link;
+use crate::metrics::{Stage, Stopwatch};
+use crate::shard::{Charge, ReplySize, Shard, Timers};
+
+const MAX_PIPELINED_PRODUCES: usize = 128;
+/// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
+const UNREAD_REPLIES_TIMEOUT_MS: u64 = 30_000;
+
+/// A connection on its way to a shard.
+pub struct Arrival {
+    pub stream: Detached,
+    pub standing: Standing,
+    pub caller: Caller,
+    pub permit: ConnectionPermit,
+    pub unread: BytesMut,
+}
+
+pub enum Standing {
+    New,
+    Admitted(Option<Session>),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    #[error(transparent)]
+    Socket(#[from] io::Error),
+    #[error(transparent)]
+    Fault(#[from] Fault),
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+}
+
+struct Connection {
+    shard: Rc<Shard>,
+    socket: Rc<Socket>,
+    caller: Rc<Caller>,
+    session: Cell<Option<Session>>,
+    history: Cell<History>,
+    /// Produces that wait for their outcome, oldest first.
+    pipeline: RefCell<VecDeque<(LocalBoxFuture<'static, Reply>, Charge, Stopwatch)>>,
+    /// Counts them until their replies are sent.
+    unanswered: Cell<usize>,
+    answered: Event,
+    /// The broker is at work for the client, which is therefore not idle.
+    is_serving: Cell<bool>,
+    active_ms: Cell<u64>,
+}
+
+impl Arrival {
+    pub fn serve_on(self, shard: &Rc<Shard>) {
+        let (shard, peer) = (Rc::clone(shard), self.caller.peer);
+        runtime::spawn(async move {
+            match self.serve(shard).await {
+                Ok(()) => {}
+                Err(End::Socket(error) | End::Rejected(Rejection::Socket(error)))
+                    if !matches!(
+                        error.kind(),
+                        io::ErrorKind::InvalidData | io::ErrorKind::QuotaExceeded
+                    ) =>
+                {
+                    debug!(%peer, "a connection has ended: {error}");
+                }
+                Err(End::Idle) => debug!(%peer, "closing an idle connection"),
+                Err(end) => info!(%peer, "closing a connection: {end}"),
+            }
+        });
+    }
+
+    /// Returns `Ok` when the connection has gone on to another shard.
+    async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
+        let Self { stream, standing, mut caller, mut permit, mut unread } = self;
+        let socket = Rc::new(Socket::adopt(stream)?);
+        // A connection changes shards only for its produces.
+        let history =
+            if matches!(standing, Standing::New) { History::Nothing } else { History::Produce };
+        let session;
+        (caller.principal, session) = match standing {
+            Standing::Admitted(session) => (caller.principal.clone(), session),
+            Standing::New => {
+                let (shard, socket, caller, unread) = (&shard, &*socket, &caller, &mut unread);
+                // Boxed, or every connection would keep room for these steps all its life.
+                Box::pin(Admission { shard, socket, caller, unread }.admit()).await?
+            }
+        };
+        let connection = Connection {
+            socket,
+            session: Cell::new(session),
+            history: Cell::new(history),
+            caller: Rc::new(caller),
+            pipeline: RefCell::default(),
+            unanswered: Cell::new(0),
+            answered: Event::default(),
+            is_serving: Cell::new(false),
+            active_ms: Cell::new(Timers::now_ms()),
+            shard,
+        };
+        let Connection { shard, socket, active_ms, .. } = &connection;
+        let mut frames = Frames { shard, socket, unread, active_ms };
+        // The reader is polled first, so the writer sees what it has queued without being woken.
+        let outcome = tokio::select! {
+            biased;
+            next_shard = connection.read_requests(&mut frames) => next_shard,
+            end = connection.send_pipelined_replies() => Err(end),
+            () = connection.idle() => Err(End::Idle),
+        };
+        let next_shard = outcome.inspect_err(|_| connection.charge_remaining_time())?;
+        permit.move_to(next_shard);
+        shard.counters.connections_moved.add(1);
+        let caller = Caller::clone(&connection.caller);
+        let standing = Standing::Admitted(connection.session.get());
+        let arrival =
+            Self { stream: socket.detach()?, standing, caller, permit, unread: frames.unread };
+        shard.services.mailboxes.post(next_shard, |shard| arrival.serve_on(shard));
+        Ok(())
+    }
+}
+
+impl Connection {
+    /// Returns the shard to move to. However it ends, the earlier requests are answered first.
+    async fn read_requests(&self, frames: &mut Frames<'_>) -> Result<usize, End> {
+        let outcome = loop {
+            if let Some(shard) = self.caller.favourite_shard().filter(|&it| it != self.shard.index)
+            {
+                break Ok(shard);
+            }
+            if let Err(end) = self.caller.tenant.timing(pin!(self.serve_next(frames))).await {
+                break Err(end);
+            }
+            runtime::yield_if_needed().await;
+        };
+        self.until_unanswered_below(1).await;
+        outcome
+    }
+
+    async fn serve_next(&self, frames: &mut Frames<'_>) -> Result<(), End> {
+        if let Some(until_ms) = self.caller.tenant.take_mute() {
+            let muted = self.shard.timers.sleep_until(until_ms);
+            if let Either::Right(((), muted)) = select(muted, pin!(self.socket.hung_up())).await {
+                // Hanging up does not hurry the requests that were sent before.
+                frames.until_next_begins().await?;
+                muted.await;
+            }
+        }
+        let (head, length) = frames.peek().await?;
+        let history = self.history.replace(self.history.get().after(head));
+        if history != self.history.get() {
+            Box::pin(newcomer::wait_for_turn(frames, &self.caller, history, (head, length)))
+                .await?;
+        }
+        let frame = frames.take(head, length).await?;
+        if let Some(session) = self.session.get() {
+            if frame.head.api_key == ApiKey::SaslHandshake as i16 && session.is_renewable() {
+                self.until_unanswered_below(1).await;
+                let Self { shard, socket, caller, .. } = self;
+                let admission = Admission { shard, socket, caller, unread: &mut frames.unread };
+                self.session.set(Some(Box::pin(admission.renew(session, frame.bytes)).await?));
+                return Ok(());
+            }
+            session.check(&self.shard, &self.caller.principal)?;
+        }
+        self.serve(frame).await
+    }
+
+    /// What is done after a request's delay is known counts with the next request, if one comes.
+    fn charge_remaining_time(&self) {
+        if self.caller.tenant.is_limited() {
+            self.caller.tenant.charge(None, Timers::now_ms());
+        }
+    }
+
+    async fn until_unanswered_below(&self, count: usize) {
+        self.answered.until(|| self.unanswered.get() < count).await;
+    }
+
+    async fn serve(&self, frame: Frame) -> Result<(), End> {
+        let (held_bytes, held) = (&self.shard.held_bytes, frame.held_bytes());
+        let requester = self.caller.requester();
+        held_bytes.during(requester, held, pin!(self.answer(frame))).await.ok_or_else(evicted)?
+    }
+
+    async fn answer(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
+        let mut stopwatch = self.shard.requests.begin(head.api_key);
+        let is_produce = head.api_key == ApiKey::Produce as i16;
+        self.until_unanswered_below(if is_produce { MAX_PIPELINED_PRODUCES } else { 1 }).await;
+        stopwatch.end_stage(Stage::Queue);
+
+        self.is_serving.set(true);
+        let call =
+            Call { shard: Rc::clone(&self.shard), caller: Rc::clone(&self.caller), head, frame };
+        let started = if head.api_key == ApiKey::Fetch as i16 {
+            // A long poll is not worth finishing for a client that has gone.
+            match select(pin!(call.start()), pin!(self.socket.hung_up())).await {
+                Either::Left((started, _)) => started?,
+                Either::Right(_) => {
+                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+                }
+            }
+        } else if link::is_link_key(head.api_key) {
+            self.serve_link(call).await?
+        } else {
+            call.start().await?
+        };
+        self.is_serving.set(false);
+        stopwatch.end_stage(Stage::Handle);
+
+        match started {
+            Started::Answered(pieces) => self.send(pieces).await.map(|()| stopwatch.finish())?,
+            Started::Pipelined(reply) => {
+                self.pipeline.borrow_mut().push_back((reply, charge, stopwatch));
+                self.unanswered.update(|count| count + 1);
+            }
+        }
+        Ok(())
+    }
+
+    async fn serve_link(&self, call: Call) -> Result<Started, Fault> {
+        let (shard, access) = (&self.shard, self.caller.access(&self.shard));
+        if access.is_restricted() {
+            // The rules come with the first image.
+            shard.ready().await;
+        }
+        let may = |operation| {
+            shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME).is_ok()
+        };
+        let Caller { listener, broker, .. } = &*self.caller;
+        let reply = shard.control().serve_link(listener, broker, call.frame, may).await;
+        let reply = reply.ok_or(Fault::UnknownApi(call.head.api_key))?;
+        Ok(Started::Answered(vec![Piece::Framing(reply)]))
+    }
+
+    /// Sends together all the replies that are ready.
+    async fn send_pipelined_replies(&self) -> End {
+        let mut sending = Vec::new();
+        loop {
+            let (mut pieces, mut count, mut fault) = (Vec::new(), 0, None);
+            poll_fn(|context| {
+                let mut pipeline = self.pipeline.borrow_mut();
+                while fault.is_none()
+                    && let Some((reply, _, stopwatch)) = pipeline.front_mut()
+                    && let Poll::Ready(reply) = reply.as_mut().poll(context)
+                {
+                    stopwatch.end_stage(Stage::Acknowledge);
+                    sending.extend(pipeline.pop_front().map(|(.., stopwatch)| stopwatch));
+                    count += 1;
+                    match reply {
+                        Ok(reply) if pieces.is_empty() => pieces = reply,
+                        Ok(reply) => pieces.extend(reply),
+                        Err(error) => fault = Some(error),
+                    }
+                }
+                if count > 0 { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+            let Shard { budget, timers, .. } = &*self.shard;
+            let outstayed = async {
+                let now_ms = Timers::now_ms();
+                budget.outstayed(timers, usize::MAX, now_ms, UNREAD_REPLIES_TIMEOUT_MS).await;
+            };
+            let sent = match select(pin!(self.send(pieces)), pin!(outstayed)).await {
+                Either::Left((sent, _)) => sent,
+                Either::Right(_) => Err(too_slow()),
+            };
+            if let Some(end) = sent.err().map(End::from).or(fault.map(End::from)) {
+                return end;
+            }
+            sending.drain(..).for_each(Stopwatch::finish);
+            self.unanswered.update(|unanswered| unanswered - count);
+            self.answered.notify();
+        }
+    }
+
+    async fn send(&self, pieces: Vec<Piece>) -> io::Result<()> {
+        self.active_ms.set(Timers::now_ms());
+        let (Shard { held_bytes, timers, .. }, reply_size) = (&*self.shard, ReplySize::of(&pieces));
+        let requester = self.caller.requester();
+        let sent = held_bytes
+            .during_send(timers, requester, reply_size, pin!(self.transmit(pieces)))
+            .await;
+        sent.ok_or_else(evicted)?
+    }
+
+    async fn transmit(&self, pieces: Vec<Piece>) -> io::Result<()> {
+        if !pieces.iter().any(|piece| matches!(piece, Piece::File(range) if !range.resident)) {
+            return self.shard.sender.send(&self.socket, pieces).await;
+        }
+        let (shard, socket) = (Rc::clone(&self.shard), Rc::clone(&self.socket));
+        runtime::in_background(async move { shard.sender.send(&socket, pieces).await }).await
+    }
+
+    /// A client that does not read its reply counts as idle too.
+    async fn idle(&self) {
+        let limit_ms =
+            u64::try_from(self.shard.config().connections_max_idle_ms).unwrap_or(u64::MAX);
+        loop {
+            self.shard
+                .timers
+                .sleep_until(self.active_ms.get().saturating_add(limit_ms).saturating_add(1))
+                .await;
+            if self.is_serving.get() || !self.pipeline.borrow().is_empty() {
+                self.active_ms.set(Timers::now_ms());
+            } else if Timers::now_ms() - self.active_ms.get() > limit_ms {
+                return;
+            }
+        }
+    }
+}

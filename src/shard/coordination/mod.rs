@@ -1,0 +1,28 @@
+//! The group and transaction coordinators that shards run, and the way to them from any shard.
+
+mod groups;
+mod host;
+mod lag;
+mod markers;
+mod transactions;
+
+use std::rc::Rc;
+
+pub use host::{Host, Hosted};
+pub(super) use host::{Running, start};
+use kring_rules::groups::GroupCoordinator;
+use kring_rules::transactions::TransactionCoordinator;
+use kring_wire::ids::LeaderEpoch;
+pub use lag::{Lag, Lags, consumer_lags};
+
+use super::{Partition, Shard};
+
+type Start = fn(&Rc<Partition>, LeaderEpoch) -> Option<Rc<dyn Running>>;
+
+const KINDS: &[Start] = &[Host::<GroupCoordinator>::start, Host::<TransactionCoordinator>::start];
+
+/// This broker's coordinators, as one shard reaches them.
+#[derive(Clone, Copy)]
+pub struct Coordinators<'a> {
+    pub(super) shard: &'a Rc<Shard>,
+}

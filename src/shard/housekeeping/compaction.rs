@@ -1,0 +1,86 @@
+//! Compacts a shard's logs, one pass at a time, in the low-share queue.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use kring_log::{CompactionPolicy, compact};
+use kring_runtime as runtime;
+use kring_wire::ids::PartitionId;
+use tracing::{debug, error};
+
+use crate::shard::{Partition, Shard, Timers, wall_clock_ms};
+
+/// A log whose pass has failed is left alone for this many of the usual rests.
+const RESTS_AFTER_FAILURE: u64 = 20;
+
+pub(super) async fn compact_logs(shard: Rc<Shard>) {
+    let rest_ms = shard.config().log_cleaner_backoff_ms.max(1) as u64;
+    let mut resting_until_ms = HashMap::<PartitionId, u64>::default();
+    shard.ready().await;
+    loop {
+        resting_until_ms.retain(|_, until_ms| *until_ms > Timers::now_ms());
+        let mut due = due_for_compaction(&shard).await;
+        due.retain(|id| !resting_until_ms.contains_key(id));
+        if due.is_empty() {
+            shard.timers.sleep(rest_ms).await;
+        }
+        // One that waits for its turn stays free to move to another shard.
+        for partition in due.into_iter().filter_map(|id| shard.partition(id).ok()) {
+            if !pass(&shard, &partition).await {
+                let until_ms = Timers::deadline_in(rest_ms.saturating_mul(RESTS_AFTER_FAILURE));
+                resting_until_ms.insert(partition.id(), until_ms);
+            }
+        }
+    }
+}
+
+/// The dirtiest first. Each has its turn before any has a second.
+async fn due_for_compaction(shard: &Shard) -> Vec<PartitionId> {
+    let mut due = Vec::new();
+    for partition in shard.partitions() {
+        let urgency = |policy| partition.log().compaction_urgency(&policy, wall_clock_ms());
+        if let Some(urgency) = compaction_policy(shard, partition.id()).and_then(urgency) {
+            due.push((urgency, partition.id()));
+        }
+        runtime::yield_if_needed().await;
+    }
+    due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+    due.into_iter().map(|(_, id)| id).collect()
+}
+
+/// Returns false after a failure.
+async fn pass(shard: &Shard, partition: &Partition) -> bool {
+    let Some(policy) = compaction_policy(shard, partition.id()) else { return true };
+    let (log, before_bytes) = (partition.log(), partition.log().size_bytes());
+    let name = &log.stored().name;
+    let outcome = compact(log, policy, wall_clock_ms()).await;
+    match &outcome {
+        Ok(()) => {
+            debug!(partition = %name, before_bytes, after_bytes = log.size_bytes(), "compacted")
+        }
+        Err(fault) if log.failure().is_none() => {
+            error!(partition = %name, "cannot compact: {fault}")
+        }
+        // A failure of the log itself is reported where it happens.
+        Err(_) => {}
+    }
+    outcome.is_ok()
+}
+
+fn compaction_policy(shard: &Shard, id: PartitionId) -> Option<CompactionPolicy> {
+    let view = shard.view();
+    let topic = view.topic(id.topic).ok().filter(|topic| topic.config.cleanup_policy.compact)?;
+    let (config, state) = (&topic.config, topic.state(id.index).ok()?);
+    let expires = config.cleanup_policy.delete && config.retention_ms >= 0;
+    let shards = shard.services.mailboxes.shards();
+    Some(CompactionPolicy {
+        delete_retention_ms: config.delete_retention_ms,
+        min_lag_ms: config.min_compaction_lag_ms,
+        max_lag_ms: config.max_compaction_lag_ms,
+        min_dirty_ratio: config.min_cleanable_dirty_ratio,
+        retention_ms: expires.then_some(config.retention_ms),
+        keeps_deletions: state.replicas.iter().any(|replica| !state.isr.contains(replica)),
+        key_table_bytes: view.config.log_cleaner_dedupe_buffer_size as usize / shards,
+        inflate_limit: view.config.max_decompressed_batch_bytes,
+    })
+}
