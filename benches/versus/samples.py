@@ -127,13 +127,13 @@ def cost_figures(measured: Json, run: Json) -> dict[str, float]:
     records = measured["achieved_per_sec"] * measured["seconds"]
     gigabytes = records * run["shape"]["message_size"] / 1e9
     machine = run["launched"]["machine_cpu_seconds"]
-    return {
+    # It comes from the kernel's count of idle time, which under a light load can exceed what the processes left.
+    whole = {"machine_us_per_record": 1e6 * machine / records, "machine_s_per_gb": machine / gigabytes}
+    return (whole if machine >= used else {}) | {
         "broker_load": used / measured["seconds"] / len({cpu for process in processes for cpu in process["cpus"]}),
         "compiler_share": compiling / used,
         "cpu_us_per_record": 1e6 * (used - compiling) / records,
         "cpu_s_per_gb": (used - compiling) / gigabytes,
-        "machine_us_per_record": 1e6 * machine / records,
-        "machine_s_per_gb": machine / gigabytes,
         "memory_mib": sum(process["peak_memory_bytes"] for process in processes) / 2**20,
         "start_ms": 1000 * processes[-1]["start_seconds"],
     }
