@@ -86,22 +86,17 @@ class Kafka(Contender):
             return
         if not running & self.warm:
             self.threads = len(THREADS) - 1
-        self.warm = running
-        self.cost = self.warm_up([trial(load) for load in self.warming], self.site.options.warmup_limit)
-
-    def warm_up(self, loads: list[Load], limit_seconds: float) -> float:
-        """Gives the least that a record cost."""
-        least, flat, deadline = math.inf, 0, time.monotonic() + limit_seconds
+        self.warm, self.cost = running, math.inf
+        flat, deadline = 0, time.monotonic() + self.site.options.warmup_limit
         with processes.on_all_cpus(self.session.processes):
             while flat < FLAT_ROUNDS and time.monotonic() < deadline:
-                figures = [self.try_out(load).figures for load in loads]
+                figures = [self.try_out(trial(load)).figures for load in self.warming]
                 cost = statistics.geometric_mean(one["cpu_us_per_record"] for one in figures)
                 compiling = statistics.fmean(one["compiler_share"] for one in figures)
-                flat = 0 if cost < least * (1 - GAIN) or compiling > COMPILING else flat + 1
-                least = min(least, cost)
+                flat = 0 if cost < self.cost * (1 - GAIN) or compiling > COMPILING else flat + 1
+                self.cost = min(self.cost, cost)
                 say(f"warming up Kafka with {self.heap_mib} MiB: {cost:.1f} µs a record, {compiling:.0%} compiling")
         self.setup["warmth"] = "warm" if flat == FLAT_ROUNDS else STILL_IMPROVING
-        return least
 
     def try_out(self, load: Load) -> Sample:
         sample = self.run("warm-up", load)

@@ -16,7 +16,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from .history import Acknowledged, Assigned, CommitAsked, Ended, Recorder, OffsetCommitted, OffsetSent, Read, Sent
+from .history import Acknowledged, Assigned, CommitAsked, Ended, OffsetCommitted, OffsetSent, Read, Recorder, Sent
 from .shape import COPIES, PLAIN, TOPICS, TRANSACTIONAL, partitions_of, topic_and_index
 
 GAVE_UP = 3

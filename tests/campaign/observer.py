@@ -5,7 +5,7 @@ from contextlib import suppress
 from threading import Thread
 
 from .admin import Admin, View
-from .history import Recorder, Latest
+from .history import Latest, Recorder
 
 PAUSE_SECONDS = 0.8
 

@@ -104,7 +104,7 @@ fn a_file_for_several_kraft_nodes_exits_2_with_the_lines_to_change() {
 fn what_is_not_a_properties_file_exits_2() {
     assert_refuses(&check("", &["absent"]), "cannot read absent: No such file");
     assert_refuses(&check("", &["."]), "cannot read .: Is a directory");
-    assert_refuses(&check([0; 64], &["server.properties"]), "line 1: this is not text");
+    assert_refuses(&check([0; 64], &["server.properties"]), "line 1: this line is not text");
     assert_refuses(&check(vec![b'#'; 9 << 20], &["server.properties"]), "at most 8 MiB");
 }
 
