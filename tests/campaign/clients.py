@@ -301,8 +301,12 @@ def main(role: str, name: str, bootstrap: str, directory: str, rebalancing: str)
     signal.alarm(STUCK_SECONDS)
     try:
         ROLES[role](client)
-    except KafkaException as exception:
-        client.remark(f"giving up: {exception}")
+    except (KafkaException, SystemError) as exception:
+        # confluent-kafka runs signal handlers while its own exception is pending, and Python then wraps that.
+        cause = exception.__cause__ if isinstance(exception, SystemError) else exception
+        if not isinstance(cause, KafkaException):
+            raise
+        client.remark(f"giving up: {cause}")
         return GAVE_UP
     return 0
 
