@@ -68,7 +68,11 @@ impl Edit<'_> {
         // A dead replica that stays holds the move up only below the minimum, where those that
         // are removed may have the only other copies.
         let minimum = policy::min_insync_replicas(&self.draft.image, self.topic, &target);
-        if remaining.len() < minimum || !self.has_candidate(&remaining) {
+        // A lone copy may have been lost a moment ago, so a second is awaited if one can come.
+        let would_be_alone = remaining.len() == 1
+            && state.isr.len() > 1
+            && self.has_candidate(&without(&target, &remaining));
+        if remaining.len() < minimum || would_be_alone || !self.has_candidate(&remaining) {
             return false;
         }
         self.set_assignment(target, remaining);

@@ -43,6 +43,23 @@ fn a_dead_replica_that_stays_blocks_a_move_only_below_the_minimum() {
 }
 
 #[test]
+fn a_move_leaves_no_lone_copy_while_a_live_replica_that_stays_lags() {
+    for dies in [false, true] {
+        let mut cluster = Scenario::with_topic(1);
+        cluster.propose(&[1, 2]);
+        cluster.reassign(Some(&[4, 3])).unwrap();
+        cluster.propose(&[1, 2, 4]);
+        cluster.expect_assignment([&[4, 3, 1, 2], &[4], &[1, 2]]);
+        if dies {
+            cluster.kill(&[3]);
+        } else {
+            cluster.propose(&[1, 2, 3, 4]);
+        }
+        cluster.expect_assignment([&[4, 3], &[], &[]]);
+    }
+}
+
+#[test]
 fn replicas_in_sync_are_not_removed_in_favour_of_ones_that_lag() {
     let mut cluster = Scenario::with_topic(2);
     cluster.propose(&[1, 2]);
