@@ -141,14 +141,27 @@ def set_quotas(client_id: str, quotas: Mapping[str, float]) -> Request:
 
 
 class Connection(socket.socket):
-    def __init__(self, port: int, source: str = "127.0.0.1", receive_bytes: int = 0, host: str = "127.0.0.1") -> None:
+    """The benchmarks and the fault campaign share it."""
+
+    def __init__(
+        self,
+        port: int,
+        source: str = "127.0.0.1",
+        receive_bytes: int = 0,
+        host: str = "127.0.0.1",
+        timeout_seconds: float = PATIENCE_SECONDS,
+    ) -> None:
         super().__init__()
-        self.settimeout(PATIENCE_SECONDS)
+        self.settimeout(timeout_seconds)
         if receive_bytes:
             self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
         if source != "127.0.0.1":
             self.bind((source, 0))
-        self.connect((host, port))
+        try:
+            self.connect((host, port))
+        except OSError:
+            self.close()
+            raise
 
     def exactly(self, count: int) -> bytes:
         content = bytearray()
@@ -158,9 +171,13 @@ class Connection(socket.socket):
             content += more
         return bytes(content)
 
+    def frame(self) -> bytes:
+        """Without its length."""
+        return self.exactly(int.from_bytes(self.exactly(4), "big"))
+
     def reply(self) -> bytes:
         """Without its length and correlation id."""
-        return self.exactly(int.from_bytes(self.exactly(4), "big"))[4:]
+        return self.frame()[4:]
 
     def call(self, request: Request) -> bytes:
         self.sendall(request.frame())

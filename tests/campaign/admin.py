@@ -1,12 +1,11 @@
 """Single requests to a broker of the caller's choice, which no client library offers."""
 
-import socket
-import struct
 from typing import Any, NamedTuple
 
 from kafka.protocol.admin import AlterPartitionReassignmentsRequest, CreateTopicsRequest, ElectLeadersRequest
 from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
+from versus.wire import Connection
 
 from .shape import INTERNAL_TOPICS, PARTITIONS_PER_TOPIC, REPLICAS, TOPICS, topic_and_index
 
@@ -32,16 +31,15 @@ class Admin:
     """Every method raises `OSError` if the broker does not answer in time."""
 
     def __init__(self, address: tuple[str, int], timeout_seconds: float) -> None:
-        self.address = address
+        self.host, self.port = address
         self.timeout_seconds = timeout_seconds
         self.timeout_ms = int(timeout_seconds * 1000)
 
     def call(self, request: Any) -> Any:
         request.with_header(client_id="conductor")
-        with socket.create_connection(self.address, self.timeout_seconds) as connection:
+        with Connection(self.port, host=self.host, timeout_seconds=self.timeout_seconds) as connection:
             connection.sendall(request.encode(header=True, framed=True))
-            (length,) = struct.unpack(">i", receive(connection, 4))
-            return request.header.get_response_class().decode(receive(connection, length), header=True)
+            return request.header.get_response_class().decode(connection.frame(), header=True)
 
     def view(self) -> View:
         topics = [MetadataRequest.MetadataRequestTopic(name=name) for name in TOPICS + INTERNAL_TOPICS]
@@ -99,12 +97,3 @@ def by_topic(values: dict[str, Any]) -> dict[str, list[tuple[int, Any]]]:
         topic, index = topic_and_index(partition)
         topics.setdefault(topic, []).append((index, value))
     return topics
-
-
-def receive(connection: socket.socket, length: int) -> bytes:
-    received = b""
-    while len(received) < length:
-        if not (more := connection.recv(length - len(received))):
-            raise ConnectionResetError("the broker closed the connection")
-        received += more
-    return received

@@ -11,10 +11,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from versus.programs import PROJECT
+
 from .checker import find_anomalies, grouped
 from .history import History
 from .sandbox import Job, conduct, obstacle_to
-from .servers import PROJECT
 from .shape import Shape
 from .tally import Tally
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
 
+from versus.programs import PEERS, PROJECT
+
 from .disks import Folder
 from .network import Host, Network
 from .shape import MIN_INSYNC_REPLICAS, PARTITIONS_PER_TOPIC, REPLICAS, Shape
 from .system import Process, run
 
-PROJECT = Path(__file__).resolve().parents[2]
-PEERS = Path(os.environ.get("KRING_PEERS", PROJECT / "target/peers"))
 BROKER_PORT = 9092
 QUORUM_SIZE = 3
 SESSION_SECONDS = 2
