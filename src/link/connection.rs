@@ -7,8 +7,8 @@ use kring_client::{self as client, LoginError, Stream};
 use kring_config::ClientSecurity;
 use kring_rules::link::{BrokerToken, Call, Reply};
 use kring_rules::metadata::Endpoint;
+use kring_runtime::control;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
 use super::frame::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
@@ -97,16 +97,11 @@ async fn exchange(
 }
 
 /// Tries every address of the host, and reports a refusal if any refused and none accepted.
-async fn connect(endpoint: &Endpoint) -> Result<TcpStream, LinkError> {
+async fn connect(endpoint: &Endpoint) -> Result<control::Stream, LinkError> {
     let mut failure = LinkError::Io(io::ErrorKind::AddrNotAvailable.into());
-    for resolved in lookup_host((endpoint.host.as_str(), endpoint.port)).await? {
-        match TcpStream::connect(resolved).await {
-            Ok(stream) => {
-                stream.set_nodelay(true)?;
-                // An abandoned call must not be delivered after the one that took its place.
-                stream.set_zero_linger()?;
-                return Ok(stream);
-            }
+    for resolved in control::resolve(&endpoint.host, endpoint.port).await? {
+        match control::connect(resolved).await {
+            Ok(stream) => return Ok(stream),
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 failure = LinkError::Refused;
             }

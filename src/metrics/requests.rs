@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use kafka_protocol::messages::ApiKey;
+use kring_runtime::clock;
 
 use super::{Count, Latencies};
 
@@ -89,7 +90,7 @@ impl RequestMeter {
         let meter = Rc::clone(self.of(api_key));
         meter.received.add(1);
         let timing = meter.sample().map(|stands_for| {
-            let began = Instant::now();
+            let began = clock::now();
             Timing { stands_for, began, stage_began: began }
         });
         Stopwatch { meter, timing }
@@ -133,7 +134,7 @@ impl ApiMeter {
 impl Stopwatch {
     pub fn end_stage(&mut self, stage: Stage) {
         let Some(timing) = &mut self.timing else { return };
-        let now = Instant::now();
+        let now = clock::now();
         let elapsed = now - std::mem::replace(&mut timing.stage_began, now);
         self.meter.stages.borrow_mut()[stage as usize].record(elapsed, timing.stands_for);
     }

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use hdrhistogram::Histogram;
 use kring_rules::link::{Flow, Traffic};
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::PartitionId;
 
 /// A slower produce is recorded as taking this long.

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use kring_runtime::clock;
+
 thread_local! {
     /// Whose work this thread is doing, and since when.
     static RUNNING: RefCell<Option<(WorkTime, Instant)>> = const { RefCell::new(None) };
@@ -23,8 +25,8 @@ impl WorkTime {
 
     /// Has this thread count into `time` from now on. Call it only within [`Self::measure`].
     pub fn switch_to(time: Option<Self>) {
-        if let Some((former, since)) = RUNNING.replace(time.map(|time| (time, Instant::now()))) {
-            former.0.fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        if let Some((former, since)) = RUNNING.replace(time.map(|time| (time, clock::now()))) {
+            former.0.fetch_add(clock::since(since).as_nanos() as u64, Ordering::Relaxed);
         }
     }
 

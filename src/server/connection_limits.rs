@@ -1,13 +1,14 @@
 //! Which connections are let in, how fast, and on which shard. Only their start and end come here.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kring_config::{Config, ConnectionOverride};
 use kring_rules::replication::Throttle;
+use kring_runtime::{control, look_up};
 
 use super::ServeError;
 use crate::shard::Timers;
@@ -49,7 +50,7 @@ impl ConnectionLimits {
         let mut overrides = HashMap::new();
         for ConnectionOverride { host, limit } in &config.max_connections_per_ip_overrides {
             let unknown = |cause| ServeError::UnknownHost { host: host.clone(), cause };
-            let addresses = (host.as_str(), 0).to_socket_addrs().map_err(unknown)?;
+            let addresses = look_up(host, 0).map_err(unknown)?.into_iter();
             overrides.extend(addresses.map(|address| (address.ip().to_canonical(), *limit)));
         }
         Ok(Self(Arc::new(Counts {
@@ -75,7 +76,7 @@ impl ConnectionLimits {
         let due_ms = creations.blocked_until_ms(now_ms);
         creations.charge(now_ms, 1, creations.rate_limit(*max_per_second));
         if let Some(due_ms) = due_ms {
-            tokio::time::sleep(Duration::from_millis(due_ms - now_ms)).await;
+            control::sleep(Duration::from_millis(due_ms - now_ms)).await;
         }
     }
 

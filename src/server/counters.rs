@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use kring_rules::link::Traffic;
 use kring_rules::metadata::Image;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{BrokerId, TopicId};
 
 use crate::metrics::Reading;

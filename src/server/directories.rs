@@ -4,7 +4,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,14 +12,12 @@ use kring_log::{
     DirectoryError, Disk, FoundLog, LogDirectory, Manifest, RunState, StorageError, find_logs,
 };
 use kring_rules::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport, Shutdown};
+use kring_runtime::fs;
 use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, LogEnd, PartitionId};
 use tracing::{error, warn};
 
 use super::ServeError;
 use crate::store::SequenceMark;
-
-/// Stands in for the kernel's boot id, so that a test can stage a reboot.
-const BOOT_ID_VARIABLE: &str = "KRING_BOOT_ID";
 
 /// Directories that are locked, but not written to yet.
 pub struct Locked {
@@ -57,7 +54,7 @@ impl Locked {
         let paths: Vec<_> = config.log_dirs.iter().map(absolute).collect();
         // Those that exist go first, so that none is made when another is refused.
         let (existing, new): (Vec<_>, Vec<_>) =
-            (0..paths.len()).partition(|&it| paths[it].exists());
+            (0..paths.len()).partition(|&it| fs::exists(&paths[it]).unwrap_or(false));
         let (mut locked, mut failures) = (Self { paths, online: BTreeMap::new() }, Vec::new());
         for place in existing.into_iter().chain(new) {
             match LogDirectory::lock(&locked.paths[place], config.node_id) {
@@ -269,8 +266,5 @@ fn is_unusable(error: &StorageError) -> bool {
 
 /// Without one from the kernel, every start counts as one after a reboot.
 fn boot_id() -> String {
-    std::env::var(BOOT_ID_VARIABLE)
-        .ok()
-        .or_else(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok())
-        .map_or_else(|| uuid::Uuid::new_v4().to_string(), |id| id.trim().to_owned())
+    kring_runtime::boot_id().unwrap_or_else(|| uuid::Uuid::new_v4().to_string())
 }

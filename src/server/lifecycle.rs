@@ -5,16 +5,15 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 
 use futures_util::FutureExt;
 use kring_config::Config;
 use kring_log::{Disk, Faults, StorageError};
 use kring_rules::metadata::Endpoint;
 use kring_rules::replication::{RecoveryReport, Throttle};
-use kring_runtime::{self as runtime, Pool, UringUnavailable};
+use kring_runtime::control::{Listener as HttpListener, TaskSet, block_on, join};
+use kring_runtime::{self as runtime, Pool, Thread, UringUnavailable};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinSet, LocalSet};
 use tracing::{error, info};
 
 use super::connection_limits::ConnectionLimits;
@@ -46,13 +45,11 @@ pub fn serve(
     hooks: Hooks,
     stop: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
-    let control_thread = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = LocalSet::new().block_on(&control_thread, live(Arc::new(config), hooks, stop));
-    control_thread.shutdown_background();
-    outcome
+    block_on(run(Arc::new(config), hooks, stop))?
 }
 
-async fn live(
+/// Like [`serve`], for a caller that is on a control thread already.
+pub async fn run(
     config: Arc<Config>,
     hooks: Hooks,
     stop: impl Future<Output = ()>,
@@ -111,15 +108,13 @@ struct Broker {
     directories: Directories,
     services: Arc<Services>,
     publisher: Publisher,
-    shard_threads: Vec<ShardThread>,
+    shard_threads: Vec<Thread<()>>,
     directory_events: mpsc::UnboundedReceiver<DirectoryEvent>,
     /// Listeners and HTTP; dropping it ends them.
-    tasks: JoinSet<()>,
+    tasks: TaskSet<()>,
     limits: ConnectionLimits,
     is_ready: Arc<AtomicBool>,
 }
-
-type ShardThread = JoinHandle<std::io::Result<()>>;
 
 impl Broker {
     async fn start(
@@ -174,12 +169,12 @@ impl Broker {
             services,
             shard_threads,
             directory_events,
-            tasks: JoinSet::new(),
+            tasks: TaskSet::new(),
             is_ready: Arc::default(),
         })
     }
 
-    fn start_http(&mut self, socket: Option<std::net::TcpListener>) -> Result<(), ServeError> {
+    fn start_http(&mut self, socket: Option<HttpListener>) -> Result<(), ServeError> {
         if let Some(socket) = socket {
             let status = http::Status {
                 services: Arc::clone(&self.services),
@@ -187,7 +182,7 @@ impl Broker {
                 limits: self.limits.clone(),
                 is_ready: Arc::clone(&self.is_ready),
             };
-            self.tasks.spawn_local(http::start(socket, status)?);
+            self.tasks.spawn(http::start(socket, status)?);
         }
         Ok(())
     }
@@ -208,14 +203,14 @@ impl Broker {
 
     fn listen(&mut self, listeners: Vec<Listener>) -> Result<(), ServeError> {
         for listener in listeners {
-            self.tasks.spawn_local(listener.start(
+            self.tasks.spawn(listener.start(
                 &self.config,
                 self.services.mailboxes.clone(),
                 self.limits.clone(),
             )?);
         }
-        self.tasks.spawn_local(self.publisher.clone().level_shards());
-        self.tasks.spawn_local(self.publisher.clone().measure_disks());
+        self.tasks.spawn(self.publisher.clone().level_shards());
+        self.tasks.spawn(self.publisher.clone().measure_disks());
         Ok(())
     }
 
@@ -296,7 +291,9 @@ impl Broker {
             self.directories.record_stopped().await;
         }
         self.services.mailboxes.close();
-        self.shard_threads.into_iter().for_each(|thread| drop(thread.join()));
+        for thread in self.shard_threads {
+            drop(join(thread).await);
+        }
         is_flushed.then_some(()).ok_or(ServeError::Unflushed)
     }
 }
@@ -305,7 +302,7 @@ async fn start_shards(
     services: &Arc<Services>,
     view: &View,
     inboxes: Vec<Inbox>,
-) -> Result<Vec<ShardThread>, ServeError> {
+) -> Result<Vec<Thread<()>>, ServeError> {
     let mut starting = Vec::new();
     for ((index, inbox), &cpu) in
         inboxes.into_iter().enumerate().zip(view.config.cpus.iter().cycle())
@@ -321,7 +318,7 @@ async fn start_shards(
     let mut threads = Vec::new();
     for (thread, started) in starting {
         if started.await.is_err() {
-            let cause = thread.join().ok().and_then(Result::err);
+            let cause = join(thread).await.and_then(Result::err);
             return Err(UringUnavailable::diagnose(
                 cause.unwrap_or(std::io::ErrorKind::Other.into()),
             )

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use kring_config::Config;
 use kring_rules::link::{Capacity, Load};
+use kring_runtime::{clock, control, fs};
 
 use crate::metrics::Reading;
 use crate::shard::Services;
@@ -21,7 +22,7 @@ pub struct Measured {
 pub async fn measure(services: &Services, config: &Config, takes_inventory: bool) -> Measured {
     let shards =
         services.mailboxes.call_all(move |shard| ready(shard.take_load(takes_inventory))).await;
-    let at = Instant::now();
+    let at = clock::now();
     let (mut load, mut reading) = (Load::default(), Reading::empty(config.listeners.len()));
     for shard in shards {
         reading += shard.reading;
@@ -43,7 +44,7 @@ async fn capacity(services: &Services, config: &Config, used_bytes: u64) -> Capa
     let online = services.log_directories.iter().filter(|directory| !directory.is_offline());
     let paths = online.map(|directory| directory.path.clone()).collect();
     // Not on the disk threads, where this could queue behind checkpoints and hold up the report.
-    let free_bytes = tokio::task::spawn_blocking(move || free_bytes(paths)).await.unwrap_or(0);
+    let free_bytes = control::run_blocking(move || free_bytes(paths)).await;
     let bandwidth_of = |name: &String| {
         let mut given = config.listener_bandwidths.iter();
         given.find(|it| it.listener == *name).map(|it| it.bytes_per_sec)
@@ -57,11 +58,7 @@ async fn capacity(services: &Services, config: &Config, used_bytes: u64) -> Capa
 
 /// Directories on one file system share its space.
 fn free_bytes(directories: Vec<PathBuf>) -> u64 {
-    let space = |path: &PathBuf| {
-        let (device, space) =
-            (rustix::fs::stat(path).ok()?.st_dev, rustix::fs::statvfs(path).ok()?);
-        Some((device, space.f_bavail.saturating_mul(space.f_frsize)))
-    };
-    let by_device: BTreeMap<_, _> = directories.iter().filter_map(space).collect();
+    let spaces = directories.iter().filter_map(|path| fs::space(path).ok());
+    let by_device: BTreeMap<_, _> = spaces.map(|it| (it.device, it.free_bytes)).collect();
     by_device.into_values().fold(0, u64::saturating_add)
 }

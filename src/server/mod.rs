@@ -16,7 +16,7 @@ use std::io;
 pub use directories::shutdown_of;
 use kring_log::{DirectoryError, StorageError};
 use kring_runtime::UringUnavailable;
-pub use lifecycle::{Hooks, serve};
+pub use lifecycle::{Hooks, run, serve};
 
 use crate::controller::ControlError;
 

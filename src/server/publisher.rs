@@ -8,18 +8,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use futures_util::future::join_all;
 use kring_config::Config;
-use kring_log::{FoundLog, LogName, Space, StorageError};
+use kring_log::{FoundLog, LogName, StorageError};
 use kring_rules::link::Load;
 use kring_rules::metadata::{Image, Overrides, Topic};
 use kring_rules::replication::{Found, ReplicaPosition};
 use kring_runtime as runtime;
+use kring_runtime::control::{run_blocking, sleep};
+use kring_runtime::hash::HashMap;
+use kring_runtime::{clock, fs};
 use kring_wire::ids::{BrokerEpoch, PartitionId};
 use tokio::sync::{Mutex, MutexGuard, watch};
-use tokio::task::spawn_blocking;
-use tokio::time::sleep;
 use tracing::info;
 
 use super::counters::ControlCounters;
@@ -104,17 +104,18 @@ impl Publisher {
 
     /// Measures the disks' space and traffic, for placing new replicas, if there is a choice.
     pub async fn measure_disks(self) {
-        let mut before = Instant::now();
+        let mut before = clock::now();
         while self.0.services.log_directories.len() > 1 {
             let services = Arc::clone(&self.0.services);
-            let spaces = spawn_blocking(move || {
+            let spaces = run_blocking(move || {
                 // A failed disk may never answer.
-                let space = |it: &DirectoryStatus| (!it.is_offline()).then(|| Space::of(&it.path));
+                let space =
+                    |it: &DirectoryStatus| (!it.is_offline()).then(|| fs::space(&it.path).ok());
                 let all = services.log_directories.iter();
                 all.map(|it| space(it).flatten().unwrap_or_default()).collect()
             });
-            let Ok(spaces) = spaces.await else { return };
-            let elapsed = std::mem::replace(&mut before, Instant::now()).elapsed();
+            let spaces = spaces.await;
+            let elapsed = clock::since(std::mem::replace(&mut before, clock::now()));
             self.0.locations.borrow_mut().disks.set_measured(spaces, elapsed);
             sleep(DISK_MEASUREMENT_INTERVAL).await;
         }
@@ -124,12 +125,11 @@ impl Publisher {
     pub async fn level_shards(self) {
         let (config, mailboxes) = (&self.0.static_config, &self.0.services.mailboxes);
         let cpu_times = || mailboxes.call_all(|_| ready(runtime::thread_cpu_time()));
-        let mut before = (Instant::now(), cpu_times().await);
+        let mut before = (clock::now(), cpu_times().await);
         loop {
             sleep(Duration::from_millis(config.shard_balance_interval_ms as u64)).await;
-            let (then, earlier) =
-                std::mem::replace(&mut before, (Instant::now(), cpu_times().await));
-            let (elapsed, ratio) = (then.elapsed(), config.shard_balance_busy_ratio);
+            let (then, earlier) = std::mem::replace(&mut before, (clock::now(), cpu_times().await));
+            let (elapsed, ratio) = (clock::since(then), config.shard_balance_busy_ratio);
             let is_busy = |(&now, then)| ratio < 1.0 && now - then >= elapsed.mul_f64(ratio);
             let is_busy: Vec<_> = before.1.iter().zip(earlier).map(is_busy).collect();
             for planned in self.end_round(elapsed, &is_busy) {
@@ -154,14 +154,14 @@ impl Publisher {
             return;
         }
         let mut published = self.0.published.lock().await;
-        let started = Instant::now();
+        let started = clock::now();
         if mailboxes.start_migration(id, from, to).await {
             self.0.locations.borrow_mut().note_move(id, to);
             Arc::make_mut(&mut published.topics).remove(&id.topic);
             *published =
                 self.next_view(&published, Arc::clone(&published.image), published.own_epoch);
             self.distribute(&published).await;
-            let (topic, held) = (&published.topics[&id.topic].topic.name, started.elapsed());
+            let (topic, held) = (&published.topics[&id.topic].topic.name, clock::since(started));
             info!(partition = %format_args!("{topic}-{}", id.index), from, to, ?held, "moved to a cooler shard");
         }
         mailboxes.end_migration();

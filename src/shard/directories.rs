@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use foldhash::fast::RandomState;
 use kring_log::{LogName, StorageError};
+use kring_runtime::hash::RandomState;
 use kring_wire::ids::PartitionId;
 use lru::LruCache;
 

@@ -2,14 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::net::ToSocketAddrs;
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes, BytesMut};
-use foldhash::HashMap;
 use kafka_protocol::protocol::Request;
 use kring_client::{Connection, Stream};
-use kring_runtime::Socket;
+use kring_runtime::hash::HashMap;
+use kring_runtime::{Socket, look_up};
 use kring_wire::ids::{BrokerEpoch, BrokerId};
 use tokio::sync::Semaphore;
 
@@ -98,9 +97,9 @@ impl Shard {
         let endpoint = endpoint.ok_or_else(|| {
             io::Error::other(format!("it is not registered with listener {listener}"))
         })?;
-        let address = (endpoint.host.clone(), endpoint.port);
+        let (host, port) = (endpoint.host.clone(), endpoint.port);
         let mut failure = io::Error::other(format!("{} has no address", endpoint.host));
-        for address in self.services.workers.run(move || address.to_socket_addrs()).await? {
+        for address in self.services.workers.run(move || look_up(&host, port)).await? {
             match Socket::connect(address).await {
                 Ok(socket) => {
                     let security = &view.config.security().inter_broker;

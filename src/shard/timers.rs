@@ -6,21 +6,22 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
 use kring_runtime as runtime;
+use kring_runtime::clock;
 use kring_runtime::wheel::{TimerKey, Wheel};
 
 /// Bounds the alarm, because the wheel takes deadlines that `Instant` cannot hold.
 const LONGEST_SLEEP_MS: u64 = 3_600_000;
 
 /// The same on all shards, so that a time can be passed between them.
-static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+static ORIGIN: LazyLock<Instant> = LazyLock::new(clock::now);
 
 /// Milliseconds since the Unix epoch, for what is stored or shown to clients.
 pub fn wall_clock_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+    clock::wall_clock().as_millis() as i64
 }
 
 #[derive(Clone)]
@@ -44,7 +45,7 @@ impl Timers {
 
     /// Milliseconds on a clock that never goes back.
     pub fn now_ms() -> u64 {
-        ORIGIN.elapsed().as_millis() as u64
+        clock::since(*ORIGIN).as_millis() as u64
     }
 
     /// The first tick by which `delay_ms` has wholly passed.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 use kring_config::{Config, TopicConfig};
 use kring_rules::metadata::{Image, PartitionState, Topic};
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{BrokerEpoch, ClusterId, PartitionId, TopicId};
 
 const MAX_TOPIC_NAME_BYTES: usize = 249;

@@ -3,10 +3,10 @@
 //! The file is `KRCP`, the format version and a CRC-32C of the rest (both big-endian `u32`), and
 //! then [`Checkpoint`] in the postcard encoding. Changing any type inside it needs a new version.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use kring_runtime::fs;
 use kring_wire::Epochs;
 use kring_wire::ids::Offset;
 use serde::{Deserialize, Serialize};

@@ -1,8 +1,10 @@
 //! The file that keeps a restart from taking a damaged log for a sound one, since recovery does not
 //! read flushed batches. Its lines are a version, the name of the damaged file, and the fault.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
+
+use kring_runtime::fs;
 
 use super::error::{During, if_there_is_room};
 use super::{Disk, StorageError};

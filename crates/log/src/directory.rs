@@ -1,10 +1,10 @@
 //! A log directory: whose it is, its lock, and how the last run on it ended.
 
 use std::collections::BTreeMap;
-use std::fs::{self, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kring_runtime::fs::{self, TryLockError};
 use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, DirectoryId};
 
 use super::Disk;
@@ -52,23 +52,6 @@ impl RunState {
             Self::Stopped { epoch } | Self::Running { epoch, .. } => Some(epoch),
             Self::Suspect => None,
         }
-    }
-}
-
-/// Of the file system that holds a log directory.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Space {
-    pub total_bytes: u64,
-    /// What an ordinary user may still write.
-    pub free_bytes: u64,
-}
-
-impl Space {
-    /// A blocking call.
-    pub fn of(path: &Path) -> Option<Self> {
-        let space = rustix::fs::statvfs(path).ok()?;
-        let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
-        Some(Self { total_bytes: bytes(space.f_blocks), free_bytes: bytes(space.f_bavail) })
     }
 }
 
@@ -124,7 +107,7 @@ impl LogDirectory {
             return Err(DirectoryError::WrittenByKafka(self.path.clone()));
         }
         for (_, entry) in entries.iter().filter(|(name, _)| LogName::parse(name).is_some()) {
-            if entry.path().is_dir() && is_log(&entry.path())? {
+            if fs::is_dir(entry.path()) && is_log(&entry.path())? {
                 return Err(DirectoryError::Unidentified(self.path.clone()));
             }
         }

@@ -1,11 +1,11 @@
 //! The file layer: every write and sync of the storage engine passes through it.
 
-use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::{Buf, Bytes};
+use kring_runtime::fs::{self, OpenOptions};
 use kring_runtime::{File, Pool};
 
 use super::error::{During, StorageError};
@@ -170,7 +170,7 @@ impl Disk {
 
     /// Durably frees a directory's name, and leaves its files to be removed in the background.
     pub(super) fn delete_directory(&self, path: &Path) -> Result<(), StorageError> {
-        if path.try_exists().during("examine", path)? {
+        if fs::exists(path).during("examine", path)? {
             let aside = discarded_name(path);
             match self.rename(path, &aside) {
                 // On a full disk there may be no room even for another name.

@@ -1,8 +1,8 @@
 //! A segment's sparse offset and time indexes, in Kafka's file formats.
 
-use std::fs;
 use std::path::Path;
 
+use kring_runtime::fs;
 use kring_wire::ids::Offset;
 use serde::{Deserialize, Serialize};
 

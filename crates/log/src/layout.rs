@@ -1,9 +1,9 @@
 //! The names of a log's directory and files, and the making and removing of that directory.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kring_runtime::fs;
 use kring_wire::ids::{LogEnd, MAX_PARTITIONS, Offset, PartitionId, TopicId};
 use tracing::{error, warn};
 use uuid::Uuid;
@@ -134,7 +134,7 @@ impl StoredLog {
         let mut found = Vec::new();
         for (name, entry) in entries(log_directory)? {
             let path = entry.path();
-            if !path.is_dir() {
+            if !fs::is_dir(&path) {
                 continue;
             }
             if is_discarded_name(&name) {
@@ -161,7 +161,7 @@ impl StoredLog {
 
     /// The topic id is written last, so a directory that has one is whole.
     pub(super) fn create(&self, disk: &Disk) -> Result<Option<Entry>, StorageError> {
-        if self.path.try_exists().during("examine", &self.path)? && !is_unfinished(&self.path)? {
+        if fs::exists(&self.path).during("examine", &self.path)? && !is_unfinished(&self.path)? {
             let to = self.move_aside(disk)?;
             warn!(?to, "set aside a directory that had the name of a new log");
         }
@@ -204,7 +204,7 @@ impl StoredLog {
         &self,
         disk: &Disk,
     ) -> Result<(Option<Entry>, bool), StorageError> {
-        let aside = match self.path.try_exists().during("examine", &self.path)? {
+        let aside = match fs::exists(&self.path).during("examine", &self.path)? {
             true => if_there_is_room(self.move_aside(disk))?,
             false => None,
         };
@@ -286,7 +286,7 @@ fn is_unfinished(directory: &Path) -> Result<bool, StorageError> {
         Some((Offset(0), CHECKPOINT)) => true,
         _ => name == TOPIC_ID_FILE,
     };
-    Ok(directory.is_dir() && entries(directory)?.iter().all(is_made))
+    Ok(fs::is_dir(directory) && entries(directory)?.iter().all(is_made))
 }
 
 /// A log that cannot say whose it is counts as missing, and stays where it is.

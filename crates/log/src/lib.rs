@@ -21,7 +21,7 @@ mod shard_storage;
 mod tail;
 
 pub use compaction::{CompactionPolicy, compact};
-pub use directory::{DirectoryError, LogDirectory, RunState, Space};
+pub use directory::{DirectoryError, LogDirectory, RunState};
 pub use disk::{Disk, Faults};
 pub use error::StorageError;
 pub use layout::{LogName, StoredLog};

@@ -8,13 +8,12 @@
 //! still hold, because they only rise between two syncs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
-use std::{fs, io};
 
-use kring_runtime::Mapping;
+use kring_runtime::{Mapping, clock, fs};
 use kring_wire::ids::{LeaderEpoch, LogEnd, MAX_PARTITIONS, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
@@ -300,7 +299,7 @@ impl Entry {
     }
 
     pub(super) fn restart_scrubbing(&self) {
-        let at_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let at_ms = clock::wall_clock().as_millis() as i64;
         self.set_scrubbed(Scrubbed { at_ms, until: Offset(0) });
     }
 

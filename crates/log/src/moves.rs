@@ -5,9 +5,9 @@
 //! unless the original has been used while the copy's directory was away.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 
+use kring_runtime::fs;
 use kring_wire::ids::{Offset, PartitionId};
 use tracing::warn;
 
@@ -135,7 +135,7 @@ impl StoredLog {
     }
 
     fn is_marked(&self) -> bool {
-        self.path.join(MARK_FILE).exists()
+        fs::exists(self.path.join(MARK_FILE)).unwrap_or(false)
     }
 
     /// The original must be gone for good.

@@ -3,12 +3,12 @@
 //! Truncation is the same work with an earlier end, so there is one way to lose a tail.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use kring_runtime::fs;
 use kring_wire::BatchHeader;
 use kring_wire::ids::{LogEnd, Offset};
 use tracing::{error, warn};

@@ -3,12 +3,12 @@
 //! Every sound batch stays at its offset, so what is dropped leaves a gap as compaction does. A
 //! segment that changes is kept whole under another name.
 
-use std::fs;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use kring_runtime::fs;
 use kring_wire::ids::{LogEnd, Offset};
 use kring_wire::{BATCH_HEADER_BYTES, BatchHeader};
 use tracing::warn;

@@ -1,11 +1,11 @@
 //! Reads a segment from front to back with blocking calls, checking every batch.
 
 use std::fmt::Display;
-use std::fs;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use kring_runtime::fs;
 use kring_wire::ids::Offset;
 use kring_wire::{BATCH_HEADER_BYTES, Batch, BatchHeader};
 

@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use foldhash::fast::RandomState;
 use kring_runtime::File;
+use kring_runtime::hash::RandomState;
 use lru::LruCache;
 use tokio::sync::Semaphore;
 

@@ -1,36 +1,43 @@
-//! Executors, their rings, files, sockets and timers. Nothing here knows of Kafka, and nothing else
-//! names glommio or uses `unsafe`.
+//! All that is not deterministic: executors, clocks, files, sockets and hash seeds. Nothing here
+//! knows of Kafka, and nothing else names glommio or uses `unsafe`.
+//!
+//! There are two back ends with one interface. `linux` is the product. `simulated` takes its place
+//! under `--cfg simulation`, which, unlike a feature, no other crate can switch on.
 
-mod doorbell;
+mod diagnosis;
 mod event;
-mod executor;
-mod file;
-mod mapping;
-mod pipe;
-mod pool;
-mod probe;
-mod reactor;
-mod ring;
-mod send;
-mod socket;
-mod stalls;
-mod tasks;
-#[cfg(test)]
-mod tests;
-mod tls;
-mod watch;
+#[cfg(not(simulation))]
+mod linux;
+mod piece;
 pub mod wheel;
 
+pub use diagnosis::UringUnavailable;
 pub use event::Event;
-pub use executor::{
-    allowed_cpus, in_background, spawn, spawn_background, start_executor, thread_cpu_time,
-    yield_if_needed,
-};
-pub use file::File;
-pub use mapping::Mapping;
-pub use pool::Pool;
-pub use probe::{UringUnavailable, descriptors_are_short, probe_io_uring, raise_descriptor_limit};
-pub use reactor::set_alarm;
-pub use send::{FileRange, Piece, SendPath, Sender};
-pub use socket::{Detached, Socket};
-pub use stalls::{Stalls, stalls};
+#[cfg(not(simulation))]
+pub use linux::*;
+pub use piece::{FileRange, Piece, SendPath};
+
+/// How often, and for how long, an executor was kept from its sockets and timers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stalls {
+    pub count: u64,
+    pub time: std::time::Duration,
+}
+
+/// Of one file system.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    /// The same for all paths on it.
+    pub device: u64,
+    pub total_bytes: u64,
+    /// What an ordinary user may still write.
+    pub free_bytes: u64,
+}
+
+/// How to set up a listening socket. A buffer without a size is left to the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct ListenOptions {
+    pub backlog: i32,
+    pub send_buffer_bytes: Option<usize>,
+    pub receive_buffer_bytes: Option<usize>,
+}

@@ -6,13 +6,14 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
-use kring_log::{LogName, Space};
+use kring_log::LogName;
+use kring_runtime::fs;
+use kring_runtime::hash::HashSet;
 
 use crate::api::{Context, Handler};
 use crate::shard::Shard;
@@ -81,7 +82,7 @@ fn describe(path: &Path, topics: Topics) -> DescribeLogDirsResult {
             .with_partitions(partitions.into_values().collect())
     });
     let mut result = DescribeLogDirsResult::default().with_topics(topics.collect());
-    if let Some(space) = Space::of(path) {
+    if let Ok(space) = fs::space(path) {
         let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
         (result.total_bytes, result.usable_bytes) =
             (signed(space.total_bytes), signed(space.free_bytes));

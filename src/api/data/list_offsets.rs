@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::list_offsets_response::{
@@ -11,6 +10,7 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use kring_log::TimestampedOffset;
 use kring_rules::metadata::ResourceType;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::LeaderEpoch;
 
 use crate::api::{Context, Handler};

@@ -14,7 +14,7 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kring_rules::link::Flow;
 use kring_rules::metadata::{QuotaKind, ResourceType};
-use kring_runtime::{self as runtime, Piece};
+use kring_runtime::{self as runtime, Piece, clock};
 use kring_wire::ids::{Offset, PartitionId, TopicId};
 use kring_wire::{BatchHeader, Refusal, encode_response};
 
@@ -80,7 +80,7 @@ async fn start(call: Call) -> Result<Started, Fault> {
         context,
         response: ProduceResponse::default(),
         acks,
-        arrived: Instant::now(),
+        arrived: clock::now(),
         now_ms: wall_clock_ms(),
     };
     let (mut appends, permit) = (Vec::new(), permit_transaction(&request, &produce.context));
@@ -316,7 +316,7 @@ impl Produce {
     }
 
     fn finish(mut self, outcomes: Vec<Vec<Outcome>>, wants_reply: bool) -> Reply {
-        self.context.shard.meter.time_produce(self.arrived.elapsed());
+        self.context.shard.meter.time_produce(clock::since(self.arrived));
         for (place, id, outcome) in outcomes.into_iter().flatten() {
             let answer = self.answer_at(place);
             match outcome {

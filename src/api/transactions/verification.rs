@@ -3,7 +3,6 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::AddPartitionsToTxnRequest;
@@ -13,6 +12,7 @@ use kafka_protocol::messages::add_partitions_to_txn_request::{
 use kafka_protocol::messages::add_partitions_to_txn_response::AddPartitionsToTxnResult;
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::transactions::{self, Partitions, Producer};
+use kring_runtime::hash::HashMap;
 use kring_wire::BatchHeader;
 use kring_wire::ids::PartitionId;
 

@@ -3,9 +3,9 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use foldhash::HashMap;
 use kring_config::Config;
 use kring_rules::metadata::{QuotaKind, Quotas};
+use kring_runtime::hash::HashMap;
 
 use super::account::{Account, Window};
 

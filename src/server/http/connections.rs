@@ -11,7 +11,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use kring_runtime::control::{Listener, Stream};
 use tokio::task::{AbortHandle, JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
@@ -28,7 +28,7 @@ struct HttpConnection {
     has_asked: Rc<Cell<bool>>,
 }
 
-pub async fn serve(listener: TcpListener, routes: Router) {
+pub async fn serve(listener: Listener, routes: Router) {
     let (mut tasks, mut connections) = (JoinSet::new(), VecDeque::new());
     loop {
         let accepted = listener.accept().await;
@@ -58,7 +58,7 @@ fn make_room(connections: &mut VecDeque<HttpConnection>) {
     }
 }
 
-async fn answer(stream: TcpStream, routes: Router, has_asked: Rc<Cell<bool>>) {
+async fn answer(stream: Stream, routes: Router, has_asked: Rc<Cell<bool>>) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |request| {
         has_asked.set(true);

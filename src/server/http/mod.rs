@@ -7,7 +7,6 @@ mod scrape;
 mod trend;
 
 use std::future::ready;
-use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,6 +20,8 @@ use axum::routing::get;
 use kring_config::Config;
 use kring_rules::link::Overview;
 use kring_runtime as runtime;
+use kring_runtime::clock;
+use kring_runtime::control::Listener;
 use maud::Markup;
 use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinError, spawn_blocking};
@@ -60,7 +61,7 @@ struct Site {
 }
 
 /// The default port may be another broker's on the same host; one that was asked for must be free.
-pub fn bind(config: &Config) -> Result<Option<TcpListener>, ServeError> {
+pub fn bind(config: &Config) -> Result<Option<Listener>, ServeError> {
     let Some(address) = &config.http_listener else { return Ok(None) };
     match listeners::bind(config, &address.host, address.port, "kring.http.listener".into()) {
         Ok((socket, _)) => Ok(Some(socket)),
@@ -72,8 +73,8 @@ pub fn bind(config: &Config) -> Result<Option<TcpListener>, ServeError> {
     }
 }
 
-pub fn start(socket: TcpListener, status: Status) -> std::io::Result<impl Future<Output = ()>> {
-    info!(address = %socket.local_addr()?, "serving HTTP");
+pub fn start(socket: Listener, status: Status) -> std::io::Result<impl Future<Output = ()>> {
+    info!(address = %socket.address()?, "serving HTTP");
     let routes = Router::new()
         .route("/", get(status_page))
         .route("/metrics", get(metrics))
@@ -81,7 +82,7 @@ pub fn start(socket: TcpListener, status: Status) -> std::io::Result<impl Future
         .route("/readyz", get(readiness))
         .fallback((StatusCode::NOT_FOUND, "the pages are /, /metrics, /healthz and /readyz\n"))
         .with_state(Site { status, scraping: Arc::default(), page: Arc::default() });
-    Ok(connections::serve(tokio::net::TcpListener::from_std(socket)?, routes))
+    Ok(connections::serve(socket, routes))
 }
 
 async fn readiness(State(site): State<Site>) -> impl IntoResponse {
@@ -105,12 +106,13 @@ async fn metrics(State(site): State<Site>) -> Result<impl IntoResponse, StatusCo
 async fn status_page(State(site): State<Site>) -> Result<impl IntoResponse, StatusCode> {
     let mut latest = site.page.lock_owned().await;
     let content = tokio::spawn(async move {
-        if let Some((_, content)) = latest.as_ref().filter(|it| it.0.elapsed() < PAGE_LIFETIME) {
+        if let Some((_, content)) = latest.as_ref().filter(|it| clock::since(it.0) < PAGE_LIFETIME)
+        {
             return Ok(content.clone());
         }
         let page = site.status.page().await;
         let content = spawn_blocking(move || page.render()).await?;
-        *latest = Some((Instant::now(), content.clone()));
+        *latest = Some((clock::now(), content.clone()));
         Ok(content)
     });
     let (content, nonce) = (content.await.flatten().map_err(stopping)?, Uuid::new_v4().simple());
@@ -153,9 +155,9 @@ impl Status {
 
     async fn page(&self) -> Page {
         let sample = async {
-            let (earlier, began) = (self.reports().await, Instant::now());
+            let (earlier, began) = (self.reports().await, clock::now());
             sleep(SHARD_SAMPLE).await;
-            (earlier.into_iter().zip(self.reports().await).collect(), began.elapsed())
+            (earlier.into_iter().zip(self.reports().await).collect(), clock::since(began))
         };
         let ((shards, sampled), overview, view, lags) =
             tokio::join!(sample, self.overview(), self.view(), self.lags());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kring_log::Space;
+use kring_runtime::Space;
 
 /// Differences in written bytes below this do not decide a placement.
 const LOAD_STEP_BYTES_PER_SECOND: u64 = 8 << 20;
@@ -57,7 +57,7 @@ impl DiskLoads {
         let most_free = online().map(|(_, load)| load.space.free_bytes).max()?;
         let step_bytes = most_free.div_ceil(SPACE_STEPS).max(1);
         let rank = |&(place, load): &(usize, &DiskLoad)| {
-            let Space { total_bytes, free_bytes } = load.space;
+            let Space { total_bytes, free_bytes, .. } = load.space;
             let per_space =
                 |count| count * COMMON_MULTIPLE / free_bytes.div_ceil(step_bytes).max(1);
             (
@@ -100,8 +100,11 @@ mod tests {
         for (place, &(_, steps)) in measured.iter().enumerate() {
             loads.note_written(place, steps * LOAD_STEP_BYTES_PER_SECOND);
         }
-        let space =
-            |&(free, _): &(u64, u64)| Space { total_bytes: 1000 << 30, free_bytes: free << 30 };
+        let space = |&(free, _): &(u64, u64)| Space {
+            device: 0,
+            total_bytes: 1000 << 30,
+            free_bytes: free << 30,
+        };
         loads.set_measured(measured.iter().map(space).collect(), Duration::from_secs(1));
         loads
     }

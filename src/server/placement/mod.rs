@@ -3,9 +3,9 @@
 mod disk_loads;
 mod shard_balancer;
 
-use foldhash::HashMap;
 use kring_rules::link::Flow;
 use kring_rules::metadata::{Image, Topic};
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{BrokerId, PartitionId};
 
 use self::disk_loads::DiskLoads;

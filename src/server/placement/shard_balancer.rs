@@ -1,6 +1,6 @@
 //! Decides which partitions go from a hot shard to a cool one. It has no I/O and no clock.
 
-use foldhash::HashMap;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::PartitionId;
 
 use crate::metrics::Reading;

@@ -8,12 +8,12 @@ use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable, Either, select};
 use kafka_protocol::ResponseError;
 use kring_rules::coordinator::{Coordinator, Entry, Record, Step, Ticket};
 use kring_rules::metadata::Image;
+use kring_runtime::hash::HashMap;
 use kring_runtime::{self as runtime, Event};
 use kring_wire::ids::{LeaderEpoch, Offset, ProducerId};
 use kring_wire::{Batch, BatchBuilder};

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use futures_util::future::join_all;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{ListOffsetsRequest, TopicName};
 use kring_rules::groups::GroupCoordinator;
 use kring_runtime as runtime;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{BrokerId, PartitionId};
 
 use super::Host;

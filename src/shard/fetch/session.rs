@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 use kring_log::Records;
 use kring_rules::acl::Access;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{Offset, PartitionId, TopicId};
 use slab::Slab;
 use tokio::sync::mpsc;

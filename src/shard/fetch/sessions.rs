@@ -2,10 +2,10 @@
 
 use std::num::NonZeroUsize;
 
-use foldhash::fast::RandomState;
 use kafka_protocol::ResponseError;
 use kring_config::Config;
 use kring_rules::acl::Access;
+use kring_runtime::hash::RandomState;
 use lru::LruCache;
 
 use super::Fetch;

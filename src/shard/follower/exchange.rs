@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{
     FetchPartition, FetchTopic, ForgottenTopic, ReplicaState,
 };
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{BrokerEpoch, LeaderEpoch, PartitionId};
 
 use crate::shard::{Position, View};

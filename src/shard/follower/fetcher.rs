@@ -6,13 +6,13 @@ use std::io;
 use std::pin::pin;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
 use futures_util::future::{Either, join_all, select};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use kring_client::Connection;
 use kring_rules::replication::RateLimit;
+use kring_runtime::hash::{HashMap, HashSet};
 use kring_runtime::{self as runtime, Event};
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 use tracing::{debug, warn};

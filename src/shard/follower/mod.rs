@@ -6,9 +6,9 @@ mod fetcher;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use kring_rules::metadata::PartitionState;
 use kring_runtime as runtime;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{BrokerId, PartitionId};
 
 use self::fetcher::Fetcher;

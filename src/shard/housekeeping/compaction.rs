@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use kring_log::{CompactionPolicy, compact};
 use kring_runtime as runtime;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::PartitionId;
 use tracing::{debug, error};
 

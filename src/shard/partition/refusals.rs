@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use foldhash::quality::FixedState;
+use kring_runtime::clock;
 use kring_wire::BatchHeader;
 use kring_wire::ids::{Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
 
@@ -61,7 +62,7 @@ impl Refusals {
         if refusals.len() == REMEMBERED {
             refusals.pop_front();
         }
-        refusals.push_back((Instant::now(), refused));
+        refusals.push_back((clock::now(), refused));
     }
 
     /// When a batch that comes before this one was last refused.
@@ -96,7 +97,7 @@ impl Partition {
             // Outside the ISR, a replica never sees the batches that the leader deletes meanwhile.
             let has_seen_all = self.log.start() == Offset(0)
                 || self.first_batches.in_sync_since.get().is_some_and(|since| since <= refused_at);
-            has_seen_all && refused_at.elapsed() < LIFETIME.min(expiry)
+            has_seen_all && clock::since(refused_at) < LIFETIME.min(expiry)
         })
     }
 }
@@ -112,7 +113,7 @@ pub(super) struct FirstBatches {
 
 impl FirstBatches {
     pub fn set_in_sync(&self, is_in_sync: bool) {
-        self.in_sync_since.update(|since| is_in_sync.then(|| since.unwrap_or_else(Instant::now)));
+        self.in_sync_since.update(|since| is_in_sync.then(|| since.unwrap_or_else(clock::now)));
     }
 
     pub fn add(&self, batch: BatchHeader, refusals: &Refusals) {

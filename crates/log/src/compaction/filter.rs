@@ -1,6 +1,6 @@
 //! Decides what stays of each batch, with no I/O.
 
-use foldhash::HashMap;
+use kring_runtime::hash::HashMap;
 use kring_wire::ids::{Offset, ProducerId};
 use kring_wire::{Batch, BatchError};
 

@@ -4,12 +4,12 @@
 //! was copied stays right for as long as the segment keeps its lineage.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::{fs, io};
 
 use bytes::Bytes;
-use kring_runtime::{self as runtime, File};
+use kring_runtime::{self as runtime, File, fs};
 use kring_wire::ids::Offset;
 
 use super::Log;

@@ -3,12 +3,12 @@
 //! The checkpoint that lists the new file is the commit. Before it, recovery deletes that file;
 //! after it, recovery renames the file and deletes the old ones, as is done here.
 
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use kring_runtime::fs;
 use kring_wire::ids::Offset;
 
 use super::{Log, LogSettings, State};

@@ -5,7 +5,6 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ring::hmac;
-use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
 const SECRET_BYTES: usize = 32;
@@ -17,7 +16,7 @@ pub struct ClusterSecret([u8; SECRET_BYTES]);
 impl ClusterSecret {
     pub fn random() -> Self {
         let mut bytes = [0; SECRET_BYTES];
-        SystemRandom::new().fill(&mut bytes).expect("the kernel has random bytes");
+        getrandom::fill(&mut bytes).expect("the kernel has random bytes");
         Self(bytes)
     }
 

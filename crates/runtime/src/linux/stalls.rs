@@ -3,14 +3,10 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use crate::Stalls;
+
 /// Twenty slices. Either a task has not yielded, or the thread has lost its CPU.
 const SHORTEST_STALL: Duration = Duration::from_millis(10);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Stalls {
-    pub count: u64,
-    pub time: Duration,
-}
 
 thread_local! {
     static STALLS: Cell<Stalls> = const { Cell::new(Stalls { count: 0, time: Duration::ZERO }) };

@@ -26,6 +26,9 @@ const BACKGROUND_SLICE: Duration = Duration::from_micros(100);
 /// glommio's own file API is not used, so its registered buffers are kept to the minimum.
 const IO_MEMORY_BYTES: usize = 64 << 10;
 
+/// An executor's thread. It ends with an error if its rings cannot be made.
+pub type Thread<T> = JoinHandle<io::Result<T>>;
+
 #[derive(Clone, Copy)]
 struct Queue {
     handle: TaskQueueHandle,
@@ -53,7 +56,7 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
     name: String,
     cpu: Option<usize>,
     main: impl FnOnce() -> F + Send + 'static,
-) -> io::Result<JoinHandle<io::Result<F::Output>>> {
+) -> io::Result<Thread<F::Output>> {
     thread::Builder::new().name(name).spawn(move || {
         // The kernel sizes a thread's io_uring workers when its first ring is made, and glommio's
         // placement would read the whole CPU topology: so the rings come first, then the pinning.

@@ -1,14 +1,6 @@
-//! What the broker needs of the host, checked before anything is touched.
+//! Names the likely cause when the kernel refuses io_uring.
 
-use std::os::fd::AsRawFd;
 use std::{fs, io};
-
-use io_uring::IoUring;
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-/// glommio refuses to start below this.
-const MIN_LOCKED_BYTES: u64 = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("io_uring is unavailable ({error}): {advice}")]
@@ -21,6 +13,10 @@ const MEMLOCK: &str = "the locked-memory limit is too low; raise it to 1 MiB a s
     `ulimit -l`, LimitMEMLOCK= under systemd, or --ulimit memlock= in a container";
 
 impl UringUnavailable {
+    pub fn for_locked_memory() -> Self {
+        Self { error: io::ErrorKind::OutOfMemory.into(), advice: MEMLOCK }
+    }
+
     pub fn diagnose(error: io::Error) -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let disabled = matches!(read("/proc/sys/kernel/io_uring_disabled").trim(), "1" | "2");
@@ -47,33 +43,6 @@ fn advise(error: &io::Error, disabled_by_sysctl: bool, filtered_by_seccomp: bool
         Some(libc::EMFILE | libc::ENFILE) => "too few descriptors are left; raise `ulimit -n`",
         _ => "kring needs Linux 5.15 or later, built with CONFIG_IO_URING",
     }
-}
-
-pub fn probe_io_uring() -> Result<(), UringUnavailable> {
-    if raise(Resource::Memlock) < MIN_LOCKED_BYTES {
-        return Err(UringUnavailable { error: io::ErrorKind::OutOfMemory.into(), advice: MEMLOCK });
-    }
-    IoUring::new(2)
-        .and_then(|ring| ring.submitter().register_iowq_max_workers(&mut [0; 2]))
-        .map_err(UringUnavailable::diagnose)
-}
-
-/// Returns how many descriptors the process may now have.
-pub fn raise_descriptor_limit() -> u64 {
-    raise(Resource::Nofile)
-}
-
-/// Whether over 15/16 are in use, which a new one shows, since it gets the lowest free number.
-pub fn descriptors_are_short() -> bool {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let lowest_free = eventfd(0, EventfdFlags::CLOEXEC).map(|it| it.as_raw_fd() as u64);
-    lowest_free.unwrap_or(u64::MAX) > limit / 16 * 15
-}
-
-fn raise(resource: Resource) -> u64 {
-    let Rlimit { current, maximum } = getrlimit(resource);
-    let raised = setrlimit(resource, Rlimit { current: maximum, maximum });
-    raised.map_or(current, |()| maximum).unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -9,51 +9,13 @@ use rustix::pipe::{SpliceFlags, splice};
 use smallvec::SmallVec;
 
 use super::pipe::{Pipe, Pipes};
-use super::{File, Socket, yield_if_needed};
+use super::{Socket, yield_if_needed};
+use crate::{FileRange, Piece, SendPath};
 
 /// A copy keeps its chunk until the client takes it, so chunks shrink as copies pile up.
 const ALL_CHUNKS_BYTES: usize = 8 << 20;
 const LEAST_CHUNK_BYTES: usize = 16 << 10;
 const COPY_CHUNK_BYTES: usize = 256 << 10;
-
-#[derive(Clone, Debug)]
-pub enum Piece {
-    /// Protocol fields.
-    Framing(Bytes),
-    /// Records from the in-memory tail of a log.
-    Memory(Bytes),
-    File(FileRange),
-}
-
-#[derive(Clone, Debug)]
-pub struct FileRange {
-    pub file: File,
-    pub position: u64,
-    pub length: usize,
-    /// Written so recently that reading it will not wait for the disk.
-    pub resident: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SendPath {
-    Memory,
-    Sendfile,
-    Splice,
-    Copy,
-}
-
-impl SendPath {
-    pub const ALL: [Self; 4] = [Self::Memory, Self::Sendfile, Self::Splice, Self::Copy];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Memory => "memory",
-            Self::Sendfile => "sendfile",
-            Self::Splice => "splice",
-            Self::Copy => "copy",
-        }
-    }
-}
 
 /// One per shard.
 pub struct Sender {

@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
-use super::*;
+use crate::*;
 
 fn run<F: Future<Output = ()> + 'static>(main: impl FnOnce() -> F + Send + 'static) {
     start_executor("test".into(), None, main).unwrap().join().unwrap().unwrap();

@@ -1,0 +1,22 @@
+//! Blocking calls on files, for worker threads. Those that the standard library has keep its names.
+
+pub use std::fs::{
+    DirEntry, File, OpenOptions, TryLockError, create_dir, create_dir_all, exists, hard_link,
+    metadata, read, read_dir, read_to_string, remove_dir, remove_dir_all, remove_file, rename,
+    write,
+};
+use std::io;
+use std::path::Path;
+
+use crate::Space;
+
+/// False for a path that cannot be examined, too.
+pub fn is_dir(path: impl AsRef<Path>) -> bool {
+    path.as_ref().is_dir()
+}
+
+pub fn space(path: &Path) -> io::Result<Space> {
+    let (device, space) = (rustix::fs::stat(path)?.st_dev, rustix::fs::statvfs(path)?);
+    let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+    Ok(Space { device, total_bytes: bytes(space.f_blocks), free_bytes: bytes(space.f_bavail) })
+}

@@ -1,0 +1,55 @@
+//! What the broker needs of its host, and knows about it.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::AsRawFd;
+use std::{fs, io};
+
+use io_uring::IoUring;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::UringUnavailable;
+
+/// Stands in for the kernel's boot id, so that a test can stage a reboot.
+const BOOT_ID_VARIABLE: &str = "KRING_BOOT_ID";
+/// glommio refuses to start below this.
+const MIN_LOCKED_BYTES: u64 = 512 << 10;
+
+pub fn probe_io_uring() -> Result<(), UringUnavailable> {
+    if raise(Resource::Memlock) < MIN_LOCKED_BYTES {
+        return Err(UringUnavailable::for_locked_memory());
+    }
+    IoUring::new(2)
+        .and_then(|ring| ring.submitter().register_iowq_max_workers(&mut [0; 2]))
+        .map_err(UringUnavailable::diagnose)
+}
+
+/// Returns how many descriptors the process may now have.
+pub fn raise_descriptor_limit() -> u64 {
+    raise(Resource::Nofile)
+}
+
+/// Whether over 15/16 are in use, which a new one shows, since it gets the lowest free number.
+pub fn descriptors_are_short() -> bool {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let lowest_free = eventfd(0, EventfdFlags::CLOEXEC).map(|it| it.as_raw_fd() as u64);
+    lowest_free.unwrap_or(u64::MAX) > limit / 16 * 15
+}
+
+fn raise(resource: Resource) -> u64 {
+    let Rlimit { current, maximum } = getrlimit(resource);
+    let raised = setrlimit(resource, Rlimit { current: maximum, maximum });
+    raised.map_or(current, |()| maximum).unwrap_or(u64::MAX)
+}
+
+/// It changes whenever the page cache is lost.
+pub fn boot_id() -> Option<String> {
+    let given = std::env::var(BOOT_ID_VARIABLE).ok();
+    let id = given.or_else(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok())?;
+    Some(id.trim().to_owned())
+}
+
+/// A blocking call.
+pub fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    Ok((host, port).to_socket_addrs()?.collect())
+}

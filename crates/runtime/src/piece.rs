@@ -1,0 +1,44 @@
+//! The parts of a reply, and the ways in which its records can leave.
+
+use bytes::Bytes;
+
+use crate::File;
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    /// Protocol fields.
+    Framing(Bytes),
+    /// Records from the in-memory tail of a log.
+    Memory(Bytes),
+    File(FileRange),
+}
+
+#[derive(Clone, Debug)]
+pub struct FileRange {
+    pub file: File,
+    pub position: u64,
+    pub length: usize,
+    /// Written so recently that reading it will not wait for the disk.
+    pub resident: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendPath {
+    Memory,
+    Sendfile,
+    Splice,
+    Copy,
+}
+
+impl SendPath {
+    pub const ALL: [Self; 4] = [Self::Memory, Self::Sendfile, Self::Splice, Self::Copy];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Sendfile => "sendfile",
+            Self::Splice => "splice",
+            Self::Copy => "copy",
+        }
+    }
+}
