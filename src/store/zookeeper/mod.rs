@@ -1,8 +1,11 @@
 //! The store of a cluster: Kafka's classic tree in ZooKeeper, with our own state under `/kring`.
 
 mod access;
+mod client;
 mod load;
 mod membership;
+#[cfg(simulation)]
+pub mod model;
 mod nodes;
 mod orders;
 mod security;

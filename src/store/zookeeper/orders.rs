@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kring_rules::metadata::Overrides;
 use kring_wire::ids::BrokerId;
 use serde::Deserialize;
-use zookeeper_client::Error;
+use super::client::Error;
 
 use super::nodes::{self, ConfigNode};
 use super::session::Node;

@@ -16,7 +16,7 @@ use kring_rules::metadata::{
 };
 use serde::{Deserialize, Serialize};
 use tracing::warn;
-use zookeeper_client::MultiWriter;
+use super::client::MultiWriter;
 
 use super::Session;
 use super::nodes::{self, ConfigNode};

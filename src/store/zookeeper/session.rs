@@ -9,7 +9,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use kring_config::Config;
 use kring_wire::ids::ClusterId;
 use serde::de::DeserializeOwned;
-use zookeeper_client::{
+use super::client::{
     Acls, AddWatchMode, Client, CreateMode, Error, EventType, MultiReadResult, MultiWriteError,
     PersistentWatcher, SessionState, Stat,
 };

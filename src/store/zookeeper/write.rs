@@ -9,7 +9,7 @@ use kring_rules::metadata::{
 };
 use kring_wire::ids::{ControllerEpoch, PartitionId, TopicId};
 use tracing::warn;
-use zookeeper_client::{Error, MultiWriteError, MultiWriter};
+use super::client::{Error, MultiWriteError, MultiWriter};
 
 use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
 use super::security::SecurityWrites;
