@@ -16,6 +16,7 @@ use kring_rules::link::{
 use kring_rules::metadata::{AclFilter, ClusterSecret, Operation, Overrides};
 use kring_rules::replication::{IsrAnswer, IsrProposal};
 use kring_rules::{groups, transactions};
+use kring_runtime::clock;
 use kring_wire::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
@@ -257,11 +258,11 @@ impl ControlHandle {
     /// The block is empty only if no controller answered.
     pub(super) async fn stocked_producer_ids(&self) -> tokio::sync::MutexGuard<'_, Range<i64>> {
         // Time spent behind other callers counts, or the last of a long queue would wait for all.
-        let deadline = Instant::now() + SHORT_TIMEOUT;
+        let deadline = clock::now() + SHORT_TIMEOUT;
         let mut block = self.0.producer_ids.lock().await;
         if block.is_empty() {
             let request = Request::ProducerIds { broker: self.0.config.node_id };
-            let time_limit = deadline.saturating_duration_since(Instant::now());
+            let time_limit = deadline.saturating_duration_since(clock::now());
             if let Some(Reply::ProducerIds { first, count, .. }) =
                 self.send(request, time_limit).await
             {
@@ -280,9 +281,9 @@ impl ControlHandle {
     /// Clients ask again many times a second.
     fn may_warn(&self) -> bool {
         let mut warned_at = self.0.warned_at.lock().unwrap_or_else(PoisonError::into_inner);
-        let due = warned_at.is_none_or(|then| then.elapsed() >= WARNING_INTERVAL);
+        let due = warned_at.is_none_or(|then| clock::since(then) >= WARNING_INTERVAL);
         if due {
-            *warned_at = Some(Instant::now());
+            *warned_at = Some(clock::now());
         }
         due
     }

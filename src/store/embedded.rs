@@ -13,6 +13,7 @@ use kring_rules::metadata::{
     Balancing, Batch, Broker, Change, ClusterSecret, History, Image, Overrides, Resource,
     SecurityChange,
 };
+use kring_runtime::control::run_blocking;
 use kring_wire::ids::{BrokerId, ClusterId, ProducerId, TopicId};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use serde::de::DeserializeOwned;
@@ -224,13 +225,9 @@ impl Store for EmbeddedStore {
 
     async fn write(&self, batch: &Batch) -> WriteOutcome {
         let (store, image, changes) = (self.clone(), batch.after.clone(), batch.changes.clone());
-        match tokio::task::spawn_blocking(move || store.commit(&image, &changes)).await {
-            Ok(Ok(())) => WriteOutcome::Stored,
-            Ok(Err(error)) => WriteOutcome::Failed(failure(&self.path, error)),
-            Err(error) => WriteOutcome::Failed(StoreError::File {
-                path: self.path.clone(),
-                source: error.into(),
-            }),
+        match run_blocking(move || store.commit(&image, &changes)).await {
+            Ok(()) => WriteOutcome::Stored,
+            Err(error) => WriteOutcome::Failed(failure(&self.path, error)),
         }
     }
 

@@ -3,11 +3,11 @@
 //! A store restored from a backup does not know later topics, settings or producer ids. The mark
 //! lets a broker refuse it. Each log directory has one, since any of them may be restored too.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use kring_rules::metadata::Revision;
+use kring_runtime::fs::{self, File};
 
 use crate::store::StoreError;
 
@@ -24,7 +24,7 @@ impl SequenceMark {
     }
 
     pub fn is_in(directory: &Path) -> bool {
-        directory.join(FILE_NAME).exists()
+        fs::exists(directory.join(FILE_NAME)).unwrap_or(false)
     }
 
     pub fn read(&self) -> Result<Vec<Revision>, StoreError> {

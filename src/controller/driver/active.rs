@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kring_rules::controller::{Controller, Effect, Input, Loads, Term, Ticket};
 use kring_rules::link::{Reply, Request};
 use kring_rules::metadata::Image;
+use kring_runtime::clock;
+use kring_runtime::control::sleep_until;
 use kring_wire::ids::ControllerEpoch;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep_until;
 use uuid::Uuid;
 
 use super::node::Node;
@@ -36,8 +37,8 @@ pub(super) async fn run<S: Store>(
         batch_bytes: S::BATCH_BYTES,
         began_ms: wall_clock_ms(),
     };
-    let mut controller = Controller::new(Instant::now(), node.config.clone(), term, loaded);
-    node.loads.replace(Loads::new(Instant::now(), &node.config));
+    let mut controller = Controller::new(clock::now(), node.config.clone(), term, loaded);
+    node.loads.replace(Loads::new(clock::now(), &node.config));
     node.auto_balancer.take();
     let mut auto_balancer = pin!(balancing::run(node));
     let mut callers = BTreeMap::<Ticket, oneshot::Sender<_>>::new();
@@ -45,7 +46,7 @@ pub(super) async fn run<S: Store>(
     let mut operations = FuturesUnordered::new();
     let (mut input, mut effects, mut ending) = (Input::Tick, Vec::new(), StoreError::Deposed);
     loop {
-        controller.step(Instant::now(), input, &mut effects);
+        controller.step(clock::now(), input, &mut effects);
         for effect in effects.drain(..) {
             match effect {
                 Effect::Reply(ticket, reply) => {
@@ -96,7 +97,7 @@ pub(super) async fn run<S: Store>(
 }
 
 pub(super) fn wall_clock_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+    clock::wall_clock().as_millis() as u64
 }
 
 async fn perform(store: &impl Store, operation: Effect) -> Result<Input, StoreError> {
@@ -114,7 +115,7 @@ async fn perform(store: &impl Store, operation: Effect) -> Result<Input, StoreEr
 
 async fn wait_until(deadline: Option<Instant>) {
     match deadline {
-        Some(deadline) => sleep_until(deadline.into()).await,
+        Some(deadline) => sleep_until(deadline).await,
         None => std::future::pending().await,
     }
 }

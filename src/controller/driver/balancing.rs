@@ -1,7 +1,6 @@
 //! Steps the automatic balancer through one term. Its orders go the way that an operator's do.
 
 use std::convert::Infallible;
-use std::time::Instant;
 
 use kring_config::BalancerMode;
 use kring_rules::balancer::continuous::Job;
@@ -9,8 +8,8 @@ use kring_rules::balancer::status::Status;
 use kring_rules::controller::{Action, AutoBalancer, Situation};
 use kring_rules::link::{NewPlan, PlanOrder, Reply, Request};
 use kring_rules::metadata::Image;
-use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use kring_runtime::clock;
+use kring_runtime::control::{run_blocking, sleep};
 use tracing::info;
 use uuid::Uuid;
 
@@ -40,7 +39,7 @@ pub(super) fn status(node: &Node, image: &Image) -> Status {
 
 async fn plan_and_start(node: &Node, job: Box<Job>) -> Result<(), String> {
     let ceiling_bytes_per_sec = job.ceiling;
-    let steps = spawn_blocking(move || job.run()).await.map_err(|error| error.to_string())??;
+    let steps = run_blocking(move || job.run()).await?;
     if node.image().is_none_or(|it| node.settings(&it).balancer_mode != BalancerMode::Continuous) {
         return Ok(());
     }
@@ -58,6 +57,6 @@ fn in_situation<T>(
 ) -> T {
     let (loads, settings) = (&node.loads.borrow(), &node.settings(image));
     let situation =
-        Situation { now: Instant::now(), now_ms: wall_clock_ms(), image, loads, settings };
+        Situation { now: clock::now(), now_ms: wall_clock_ms(), image, loads, settings };
     work(&mut node.auto_balancer.borrow_mut(), &situation)
 }

@@ -6,8 +6,9 @@ use kring_config::ClientSecurity;
 use kring_rules::controller::{Claim, Claimant, Probe, claim};
 use kring_rules::link::{Call, Reply};
 use kring_rules::metadata::{Endpoint, NodeOwner};
+use kring_runtime::clock;
+use kring_runtime::control::{sleep, timeout};
 use kring_wire::ids::BrokerEpoch;
-use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::controller::ControlError;
@@ -54,7 +55,7 @@ async fn attempt(
     let Some(owner) = &seen.owner else { return Ok(write().await?) };
 
     let since = obstacle.filter(|(epoch, _)| *epoch == owner.epoch).map(|(_, since)| since);
-    let waited = since.map_or(Duration::ZERO, |since| since.elapsed());
+    let waited = since.map_or(Duration::ZERO, clock::since);
     let claimant = Claimant { incarnation: own.incarnation, directories: &own.directories };
     let address = owner.link.as_ref().map(|link| format!("{}:{}", link.host, link.port));
     match claim(&claimant, owner, probe(owner, own, security).await, waited) {
@@ -68,7 +69,7 @@ async fn attempt(
                     "another process is registered with this broker id; \
                      waiting for its ZooKeeper session to expire"
                 );
-                *obstacle = Some((owner.epoch, Instant::now()));
+                *obstacle = Some((owner.epoch, clock::now()));
             }
             sleep(RECHECK_DELAY).await;
             Ok(None)

@@ -3,15 +3,16 @@
 
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kring_config::Config;
 use kring_rules::controller::{Input, Takeover};
 use kring_rules::link::Reply;
 use kring_rules::metadata::{Image, Revision};
+use kring_runtime::clock;
+use kring_runtime::control::{sleep, sleep_until};
 use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::node::{Node, Route, Target};
@@ -31,7 +32,7 @@ pub(super) async fn open_first_session(
     seen: &[Revision],
 ) -> Result<(Session, Cluster), ControlError> {
     let timeout_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
-    let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
+    let deadline = clock::now() + Duration::from_millis(timeout_ms.into());
     loop {
         let open = async {
             let (session, cluster) = open_session(config, known_cluster, seen).await?;
@@ -48,7 +49,7 @@ pub(super) async fn open_first_session(
         };
         match open.await {
             Err(ControlError::Store(error))
-                if Session::was_interrupted(&error) && Instant::now() < deadline =>
+                if Session::was_interrupted(&error) && clock::now() < deadline =>
             {
                 warn!(%error, "lost ZooKeeper while starting");
             }
@@ -138,7 +139,7 @@ async fn follow_controller(
     let mut watch = session.watch(Subtree::Controller).await?;
     loop {
         let (controller, link) = session.read_controller().await?;
-        node.succession.borrow_mut().observe(Instant::now(), controller);
+        node.succession.borrow_mut().observe(clock::now(), controller);
         let remote = link.filter(|_| controller.elected != Some(own.id));
         let target = remote.map_or(Target::Nobody, Target::Remote);
         node.set_route(Route { epoch: controller.epoch, target });
@@ -161,8 +162,7 @@ async fn follow_controller(
 async fn await_turn(node: &Node, watch: &mut Watch) -> Result<Option<Takeover>, StoreError> {
     loop {
         let image = node.image();
-        if let Some(takeover) = node.succession.borrow_mut().step(Instant::now(), image.as_deref())
-        {
+        if let Some(takeover) = node.succession.borrow_mut().step(clock::now(), image.as_deref()) {
             return Ok(Some(takeover));
         }
         let deadline = node.succession.borrow().deadline(image.as_deref());
@@ -170,7 +170,7 @@ async fn await_turn(node: &Node, watch: &mut Watch) -> Result<Option<Takeover>, 
             biased;
             changed = watch.changed() => return changed.map(|_| None),
             () = node.refused.notified() => {}
-            () = sleep_until(deadline.into()) => {}
+            () = sleep_until(deadline) => {}
         }
     }
 }
@@ -217,13 +217,13 @@ async fn load(
         }
         std::future::pending().await
     };
-    let started = Instant::now();
+    let started = clock::now();
     let loaded: Image = tokio::select! {
         loaded = store.load() => loaded?,
         never = stall => never,
     };
     let (id, partitions) = (node.config.node_id, loaded.partitions().count());
-    info!(controller = %id, partitions, elapsed = ?started.elapsed(), "loaded the cluster's state");
+    info!(controller = %id, partitions, elapsed = ?clock::since(started), "loaded the cluster's state");
     Ok(loaded)
 }
 

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kring_config::Security;
 use kring_rules::controller::Input;
 use kring_rules::metadata::Endpoint;
+use kring_runtime::clock;
+use kring_runtime::control::{AbortHandle, TaskSet, sleep};
 use kring_wire::ids::{BrokerEpoch, BrokerId};
 use tokio::sync::mpsc::Sender;
-use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::sleep;
 
 use super::node::Node;
 use crate::controller::handle::Envelope;
@@ -70,7 +70,7 @@ async fn watch_nodes(
 /// Keeps one guard on the latest registration of every other broker.
 async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
     let mut images = node.received.subscribe();
-    let mut tasks = JoinSet::new();
+    let mut tasks = TaskSet::new();
     let mut guards = BTreeMap::<BrokerId, (BrokerEpoch, AbortHandle)>::new();
     loop {
         let image = images.borrow_and_update().clone();
@@ -79,8 +79,7 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
             let link = broker.endpoint(&node.config.inter_broker_listener_name);
             if let Some(link) = link.filter(|_| !guarded && id != node.config.node_id) {
                 let (link, security) = (link.clone(), node.config.security().clone());
-                let task =
-                    tasks.spawn_local(guard(id, broker.epoch, link, security, events.clone()));
+                let task = tasks.spawn(guard(id, broker.epoch, link, security, events.clone()));
                 if let Some((_, old)) = guards.insert(id, (broker.epoch, task)) {
                     old.abort();
                 }
@@ -88,9 +87,12 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
         }
         let is_gone = |id: &_| image.as_ref().is_some_and(|it| !it.brokers.contains_key(id));
         guards.extract_if(.., |id, _| is_gone(id)).for_each(|(_, (_, task))| task.abort());
-        while tasks.try_join_next().is_some() {}
         drop(image);
-        let _ = images.changed().await;
+        tokio::select! {
+            _ = images.changed() => {}
+            // Waiting frees the guards that were aborted.
+            Some(never) = tasks.join_next() => match never {},
+        }
     }
 }
 
@@ -101,15 +103,15 @@ async fn guard(
     link: Endpoint,
     security: Arc<Security>,
     events: Sender<Envelope>,
-) {
+) -> Infallible {
     let (mut pause, mut reported) = (SHORTEST_PAUSE, false);
     loop {
         match Connection::open(&link, &security.inter_broker).await {
             Ok(connection) => {
-                let opened = Instant::now();
+                let opened = clock::now();
                 connection.broken().await;
                 reported = false;
-                if opened.elapsed() > LONGEST_PAUSE {
+                if clock::since(opened) > LONGEST_PAUSE {
                     pause = SHORTEST_PAUSE;
                 }
             }

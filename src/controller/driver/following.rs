@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use kring_rules::controller::{self as rules, Acceptance};
 use kring_rules::link::{Reply, Request, Update};
-use tokio::time::sleep;
+use kring_runtime::control::sleep;
 
 use super::node::{Node, RETRY_DELAY};
 use super::{LocalBroker, losses};

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kring_rules::link::{Reply, Request};
+use kring_runtime::control::timeout;
 use kring_wire::ids::PartitionId;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::timeout;
 
 use super::node::Node;
 use crate::controller::handle::{PendingRequest, Proposal, QUEUE_LENGTH, Queues};

@@ -4,9 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use kring_rules::metadata::Revision;
+use kring_runtime::control::{run_blocking, timeout};
 use tokio::sync::{Notify, watch};
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 use tracing::error;
 
 use crate::store::SequenceMark;
@@ -49,9 +48,8 @@ impl MarkWriter {
             let due = wanted.wait_for(|wanted| *wanted != *self.written.borrow()).await;
             let Some(revision) = due.ok().and_then(|wanted| *wanted) else { continue };
             let mark = self.mark.clone();
-            let outcome = spawn_blocking(move || mark.raise(revision)).await;
             // A broken disk must not keep this broker from learning who leads.
-            let failure = outcome.ok().and_then(Result::err);
+            let failure = run_blocking(move || mark.raise(revision)).await.err();
             if let Some(error) = failure.as_ref().filter(|_| !has_failed) {
                 error!(%error, "cannot record the metadata sequence");
             }

@@ -24,10 +24,9 @@ use kring_config::{Config, Cordon};
 use kring_rules::link::{BrokerRegistration, Load, Reply, Request};
 use kring_rules::metadata::{Broker, ClusterSecret, Endpoint, Image, Overrides};
 use kring_rules::replication::{RecoveryReport, ReplicaPosition};
+use kring_runtime::control::{TaskSet, timeout};
 use kring_wire::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio::time::timeout;
 use tracing::warn;
 
 use self::node::{Node, Route, Target};
@@ -129,7 +128,7 @@ impl ControlPlane {
     }
 
     /// Returns once the controller has stored its verdict on the registration, and `local` serves
-    /// under it. The listeners must be accepting. Needs a `LocalSet`.
+    /// under it. The listeners must be accepting. Runs on the control thread.
     pub async fn join(
         self,
         registration: Registration,
@@ -143,14 +142,14 @@ impl ControlPlane {
             }
         };
         let Membership { node, tasks, failures } = &mut membership;
-        tasks.spawn_local(following::poll(node.clone()));
-        tasks.spawn_local(following::apply(node.clone(), local.clone()));
+        tasks.spawn(following::poll(node.clone()));
+        tasks.spawn(following::apply(node.clone(), local.clone()));
         tokio::select! {
             registered = register(node, registration) => registered?,
             Some(failure) = failures.recv() => return Err(failure),
         }
-        tasks.spawn_local(forwarding::run(node.clone(), queues));
-        tasks.spawn_local(reporting::report(node.clone(), local));
+        tasks.spawn(forwarding::run(node.clone(), queues));
+        tasks.spawn(reporting::report(node.clone(), local));
         Ok(membership)
     }
 }
@@ -158,7 +157,7 @@ impl ControlPlane {
 /// A broker's place in its cluster. Dropping it stops the control plane without a word.
 pub struct Membership {
     node: Rc<Node>,
-    tasks: JoinSet<()>,
+    tasks: TaskSet<()>,
     failures: mpsc::Receiver<ControlError>,
 }
 
@@ -203,7 +202,7 @@ impl Membership {
         let epoch = ControllerEpoch(1);
         let (_, inbox) = node.handle.open_inbox();
         node.set_route(Route { epoch, target: Target::Local });
-        membership.tasks.spawn_local(async move {
+        membership.tasks.spawn(async move {
             let error = active::run(&node, &store, epoch, loaded, inbox).await;
             node.fail(error.into());
         });
@@ -234,7 +233,7 @@ impl Membership {
         let epoch =
             election::claim_first(&config, handle.cluster(), &mut session, &own, &mark).await?;
         let mut membership = Self::new(config, handle, mark, epoch);
-        membership.tasks.spawn_local(election::run(membership.node.clone(), session, own));
+        membership.tasks.spawn(election::run(membership.node.clone(), session, own));
         Ok(membership)
     }
 
@@ -245,7 +244,7 @@ impl Membership {
         epoch: BrokerEpoch,
     ) -> Self {
         let (node, failures) = Node::new(config, handle, mark, epoch);
-        Self { node: Rc::new(node), tasks: JoinSet::new(), failures }
+        Self { node: Rc::new(node), tasks: TaskSet::new(), failures }
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kring_config::Config;
 use kring_rules::controller::{AutoBalancer, Loads, Succession, Timing};
 use kring_rules::link::{Call, Reply, Request};
 use kring_rules::metadata::{Endpoint, Image, Overrides};
+use kring_runtime::clock;
+use kring_runtime::control::{sleep, timeout};
 use kring_wire::ids::{BrokerEpoch, ControllerEpoch};
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::marking::MarkWriter;
@@ -75,8 +76,8 @@ impl Node {
         let timing = Timing::of(&config);
         let (failures, failure_queue) = mpsc::channel(1);
         let node = Self {
-            succession: Succession::new(Instant::now(), config.node_id, timing.session).into(),
-            loads: Loads::new(Instant::now(), &config).into(),
+            succession: Succession::new(clock::now(), config.node_id, timing.session).into(),
+            loads: Loads::new(clock::now(), &config).into(),
             auto_balancer: RefCell::default(),
             settings: RefCell::new((Overrides::new(), config.clone())),
             config,
@@ -234,7 +235,7 @@ impl Node {
     }
 
     fn note(&self, epoch: ControllerEpoch, outcome: &Result<Reply, LinkError>) {
-        let (now, mut succession) = (Instant::now(), self.succession.borrow_mut());
+        let (now, mut succession) = (clock::now(), self.succession.borrow_mut());
         match outcome {
             Ok(Reply::NotController) => succession.declined(now, epoch),
             Ok(_) => succession.heard(now, epoch),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kring_rules::link::{Command, Election, Reply, Request, SettingsOf, TopicKey};
 use kring_rules::metadata::Image;
-use tokio::time::sleep;
+use kring_runtime::control::sleep;
 use tracing::{info, warn};
 
 use super::node::Node;

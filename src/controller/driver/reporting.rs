@@ -1,13 +1,14 @@
 //! Sends this broker's load to the controller, and answers for the reports while it is that.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kring_config::BalancerMode;
 use kring_rules::controller::Preferences;
 use kring_rules::link::{LoadReport, Reply, Request};
 use kring_rules::metadata::Image;
-use tokio::time::sleep_until;
+use kring_runtime::clock;
+use kring_runtime::control::sleep_until;
 
 use super::node::Node;
 use super::{LocalBroker, balancing};
@@ -17,10 +18,10 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const INVENTORY_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn report(node: Rc<Node>, local: impl LocalBroker) {
-    let origin = Instant::now();
+    let origin = clock::now();
     let (mut from_us, mut inventory_due) = (0, origin);
     loop {
-        let now = Instant::now();
+        let now = clock::now();
         let takes_inventory = now >= inventory_due;
         if takes_inventory {
             inventory_due = now + INVENTORY_INTERVAL;
@@ -33,23 +34,23 @@ pub(super) async fn report(node: Rc<Node>, local: impl LocalBroker) {
             inventory_due = now;
         }
         from_us = until_us;
-        sleep_until((now + INTERVAL).into()).await;
+        sleep_until(now + INTERVAL).await;
     }
 }
 
 pub(super) fn record(node: &Node, image: &Image, report: LoadReport) -> Reply {
-    let wants_inventory = node.loads.borrow_mut().record(Instant::now(), image, report);
+    let wants_inventory = node.loads.borrow_mut().record(clock::now(), image, report);
     Reply::Measured { wants_inventory }
 }
 
 pub(super) fn snapshot(node: &Node, image: &Image) -> Reply {
     let snapshot =
-        node.loads.borrow().snapshot(Instant::now(), image, &node.settings(image).balancer_drain);
+        node.loads.borrow().snapshot(clock::now(), image, &node.settings(image).balancer_drain);
     Reply::Snapshot(snapshot.map(|snapshot| snapshot.to_json()))
 }
 
 pub(super) fn overview(node: &Node, image: &Image) -> Reply {
-    let mut overview = node.loads.borrow().overview(Instant::now(), image);
+    let mut overview = node.loads.borrow().overview(clock::now(), image);
     overview.plan = balancing::status(node, image).progress.filter(|plan| plan.end.is_none());
     Reply::Overview(Box::new(overview))
 }

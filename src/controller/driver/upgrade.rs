@@ -1,9 +1,10 @@
 //! Raises the format of a tree that an earlier version wrote, once that version's brokers are gone.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kring_rules::controller::has_outlived_its_session;
-use tokio::time::sleep;
+use kring_runtime::clock;
+use kring_runtime::control::sleep;
 use tracing::warn;
 
 use crate::controller::ControlError;
@@ -26,10 +27,10 @@ pub(super) async fn run(session: &Session) -> Result<(), ControlError> {
         let ids: Vec<_> = present.iter().map(|id| id.0).collect();
         let since = waiting_since.get_or_insert_with(|| {
             warn!(?ids, "brokers of an earlier version are registered; waiting for them to go");
-            Instant::now()
+            clock::now()
         });
         let owner = session.read_claim(first).await?.owner;
-        if owner.is_some_and(|owner| has_outlived_its_session(&owner, since.elapsed())) {
+        if owner.is_some_and(|owner| has_outlived_its_session(&owner, clock::since(*since))) {
             return Err(ControlError::EarlierVersion { ids });
         }
         sleep(RECHECK_DELAY).await;

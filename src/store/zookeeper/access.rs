@@ -5,9 +5,9 @@ use futures_util::future::try_join_all;
 use kring_rules::metadata::{ClusterSecret, Image};
 use kring_wire::ids::ClusterId;
 use tracing::{info, warn};
-use super::client::{Acl, Acls, CreateMode, CreateOptions, Error, Permission};
 
 use super::Session;
+use super::client::{Acl, Acls, CreateMode, CreateOptions, Error, Permission};
 use super::nodes::{self, SecretNode};
 use crate::store::StoreError;
 

@@ -8,8 +8,8 @@ use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
-use super::client::{Error, MultiWriteError, MultiWriter};
 
+use super::client::{Error, MultiWriteError, MultiWriter};
 use super::session::Node;
 use super::{Session, TreeStore, nodes};
 use crate::store::StoreError;

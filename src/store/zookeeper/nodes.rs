@@ -1,9 +1,9 @@
 //! The tree's paths, and the JSON in its nodes: Kafka's fields first, then ours.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use kring_rules::metadata::{ClusterSecret, Loss, Overrides, PartitionState, Topic};
+use kring_runtime::clock;
 use kring_wire::ids::{BrokerId, ControllerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
 use serde::{Deserialize, Serialize};
 
@@ -105,7 +105,7 @@ pub fn encode(node: &impl Serialize) -> Vec<u8> {
 
 /// Milliseconds since 1970, as the text that Kafka writes.
 pub fn timestamp() -> String {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().to_string()
+    clock::wall_clock().as_millis().to_string()
 }
 
 #[derive(Serialize, Deserialize)]

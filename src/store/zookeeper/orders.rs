@@ -5,8 +5,8 @@ use std::sync::Arc;
 use kring_rules::metadata::Overrides;
 use kring_wire::ids::BrokerId;
 use serde::Deserialize;
-use super::client::Error;
 
+use super::client::Error;
 use super::nodes::{self, ConfigNode};
 use super::session::Node;
 use super::write::commit;

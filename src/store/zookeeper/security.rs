@@ -16,9 +16,9 @@ use kring_rules::metadata::{
 };
 use serde::{Deserialize, Serialize};
 use tracing::warn;
-use super::client::MultiWriter;
 
 use super::Session;
+use super::client::MultiWriter;
 use super::nodes::{self, ConfigNode};
 use super::session::Node;
 use crate::store::StoreError;

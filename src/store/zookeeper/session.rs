@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use futures_util::{FutureExt, TryFutureExt};
 use kring_config::Config;
+use kring_runtime::control;
 use kring_wire::ids::ClusterId;
 use serde::de::DeserializeOwned;
+
 use super::client::{
     Acls, AddWatchMode, Client, CreateMode, Error, EventType, MultiReadResult, MultiWriteError,
     PersistentWatcher, SessionState, Stat,
 };
-
 use super::nodes::{self, ClusterNode, FORMAT_VERSION, FormatNode};
 use crate::store::StoreError;
 
@@ -229,7 +230,7 @@ impl Session {
             }
         };
         let timeout_ms = config.zookeeper_connection_timeout_ms;
-        let client = tokio::time::timeout(millis(timeout_ms), connect)
+        let client = control::timeout(millis(timeout_ms), connect)
             .map_err(|_| format!("no answer within zookeeper.connection.timeout.ms={timeout_ms}"))
             .await
             .and_then(|outcome| outcome.map_err(|error| error.to_string()))

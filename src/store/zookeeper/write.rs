@@ -7,10 +7,11 @@ use std::time::Duration;
 use kring_rules::metadata::{
     BalancingChange, Batch, Change, Image, MAX_WRITE_BYTES, Origin, Resource,
 };
+use kring_runtime::control::sleep;
 use kring_wire::ids::{ControllerEpoch, PartitionId, TopicId};
 use tracing::warn;
-use super::client::{Error, MultiWriteError, MultiWriter};
 
+use super::client::{Error, MultiWriteError, MultiWriter};
 use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
 use super::security::SecurityWrites;
 use super::{ConfigEntity, Session};
@@ -236,9 +237,7 @@ impl TreeStore {
     ) -> Result<T, StoreError> {
         loop {
             match operation().await {
-                Err(error) if self.session.got_no_reply(&error) => {
-                    tokio::time::sleep(RETRY_DELAY).await
-                }
+                Err(error) if self.session.got_no_reply(&error) => sleep(RETRY_DELAY).await,
                 outcome => return outcome,
             }
         }

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use kring_runtime::control;
 use tokio::sync::{mpsc, oneshot, watch};
-use zookeeper_client::{
-    Acl, Acls, AddWatchMode, AuthId, Error, SessionId, SessionState, Stat,
-};
+use zookeeper_client::{Acl, Acls, AddWatchMode, AuthId, Error, SessionId, SessionState, Stat};
 
 use super::connection::{Call, Connection, PersistentWatcher, StateWatcher, Subscriber};
 use super::multi::{MultiReader, MultiWriter};

@@ -144,7 +144,11 @@ impl Server {
         }
     }
 
-    pub fn commit(&mut self, id: i64, writes: Vec<Write>) -> Result<Vec<Operation>, MultiWriteError> {
+    pub fn commit(
+        &mut self,
+        id: i64,
+        writes: Vec<Write>,
+    ) -> Result<Vec<Operation>, MultiWriteError> {
         let host = self.sessions.get(&id).ok_or(Error::SessionExpired)?.host;
         let operations = self.tree.commit(id, writes)?;
         simulation::trace(format_args!(

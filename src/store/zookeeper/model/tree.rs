@@ -104,7 +104,8 @@ impl Tree {
     pub fn release(&mut self, has_ended: impl Fn(i64) -> bool) -> Vec<Operation> {
         let is_released = |owner| owner != 0 && has_ended(owner);
         let released = self.nodes.iter().filter(|(_, node)| is_released(node.stat.ephemeral_owner));
-        let delete = |path: &String| Write { path: path.clone(), version: None, action: Action::Delete };
+        let delete =
+            |path: &String| Write { path: path.clone(), version: None, action: Action::Delete };
         let writes = released.map(|(path, _)| delete(path)).collect();
         self.commit(0, writes).expect("an ephemeral node has no children")
     }
