@@ -116,7 +116,14 @@ trait Transport: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
 
-struct Frames(Box<dyn Transport>);
+/// Kafka's frames on a stream of bytes.
+pub struct Frames(Box<dyn Transport>);
+
+impl Frames {
+    pub fn new(stream: impl AsyncRead + AsyncWrite + Unpin + 'static) -> Self {
+        Self(Box::new(stream))
+    }
+}
 
 impl Stream for Frames {
     async fn send(&mut self, frame: Bytes) -> io::Result<()> {
