@@ -40,11 +40,6 @@ pub enum ControlError {
          running; stop all brokers, and then start them"
     )]
     OtherSecret,
-    #[error(
-        "brokers of an earlier version are running (ids {ids:?}), and cannot work with this one; \
-         stop them all first"
-    )]
-    EarlierVersion { ids: Vec<i32> },
     #[error("the inter-broker listener {listener} is not among the advertised listeners")]
     NoLinkListener { listener: String },
 }

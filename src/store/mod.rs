@@ -1,34 +1,137 @@
-//! Where the controller keeps its state: in an embedded file, or in ZooKeeper.
+//! The cluster's store: the controller's state, the brokers' membership, and the election.
+//!
+//! A cluster keeps them in ZooKeeper, and a standalone broker in a file of its own. The control
+//! plane sees only [`ClusterStore`].
 
 mod embedded;
-mod embedded_file;
+mod error;
+mod membership;
+mod orders;
 mod sequence_mark;
 pub mod zookeeper;
 
-use std::io;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::rc::Rc;
 
-pub use embedded::EmbeddedStore;
-use kring_config::OPEN_TREE_ADVICE;
-use kring_rules::metadata::{Batch, Image};
-use kring_wire::ids::ClusterId;
+use async_trait::async_trait;
+pub use error::StoreError;
+use kring_config::Config;
+use kring_rules::metadata::{
+    Batch, Broker, ClusterSecret, ControllerNode, Endpoint, History, Image,
+};
+use kring_wire::ids::{BrokerId, ClusterId};
+pub use membership::{ClaimState, Fence, Member};
+pub use orders::{AdminOrder, ConfigOrder, Instruction, PartitionOrder};
 pub use sequence_mark::SequenceMark;
 
-#[expect(async_fn_in_trait, reason = "stores are used on the control thread only")]
-pub trait Store {
-    /// The most that one [`Batch`] may hold.
-    const BATCH_BYTES: usize;
+/// Begins a session with the store that `config` names. An empty store founds a cluster, unless
+/// the log `directories` already belong to one.
+pub async fn open(
+    config: &Config,
+    directories: &[PathBuf],
+    known_cluster: Option<ClusterId>,
+) -> Result<Rc<dyn ClusterStore>, StoreError> {
+    Ok(match config.zookeeper_connect {
+        Some(_) => Rc::new(zookeeper::ZooKeeperStore::open(config, known_cluster).await?),
+        None => Rc::new(embedded::EmbeddedStore::open(directories, known_cluster)?),
+    })
+}
 
-    /// Everything stored, with the stored sequence; the caller fills in who controls it.
-    async fn load(&self) -> Result<Image, StoreError>;
+/// One broker's session with the store. Its registration and its office as the controller last
+/// no longer than the session.
+#[async_trait(?Send)]
+pub trait ClusterStore {
+    // The session.
 
-    async fn write(&self, batch: &Batch) -> WriteOutcome;
+    fn cluster_id(&self) -> ClusterId;
+
+    /// Checks the store and brings it up to date, for a starting broker that has accepted its
+    /// [history](Self::history).
+    async fn prepare(&self, config: &Config) -> Result<(), StoreError>;
+
+    /// An ended session never works again: [`open`] a new one.
+    fn has_ended(&self) -> bool;
+
+    /// Whether the operation that failed may be tried again, and may have taken effect.
+    fn got_no_reply(&self, error: &StoreError) -> bool {
+        matches!(error, StoreError::Interrupted { .. }) && !self.has_ended()
+    }
+
+    /// Waits until the session is connected, or is not.
+    async fn until_connected(&self, connected: bool);
+
+    async fn watch(&self, subject: Subject) -> Result<Box<dyn Watch>, StoreError>;
+
+    /// Resigns, deregisters and ends the session, once its other holders and watches are gone.
+    async fn close(self: Rc<Self>);
+
+    // Membership.
+
+    /// The brokers that are registered by a session that has not ended.
+    async fn members(&self) -> Result<BTreeSet<BrokerId>, StoreError>;
+
+    async fn read_claim(&self, id: BrokerId) -> Result<ClaimState, StoreError>;
+
+    /// Takes the place of the owner that was `seen`, unless anybody has claimed the id since.
+    /// The next [`Self::read_claim`] tells which.
+    async fn register(&self, seen: &ClaimState, own: &Member) -> Result<(), StoreError>;
+
+    // The election.
+
+    /// Who has been elected, and where it listens.
+    async fn controller(&self) -> Result<(ControllerNode, Option<Endpoint>), StoreError>;
+
+    /// Begins the next epoch with `own` as its controller, which voids every earlier fence.
+    /// `None` if the election has changed since it was `seen`.
+    async fn campaign(
+        &self,
+        seen: ControllerNode,
+        own: &Member,
+    ) -> Result<Option<Fence>, StoreError>;
 
     /// Makes sure that no write sent so far can still be stored.
-    async fn raise_fence(&self) -> Result<(), StoreError>;
+    async fn raise_fence(&self, fence: &Fence) -> Result<(), StoreError>;
 
-    /// The sequence of the last batch stored. Fails if another controller has been elected.
-    async fn read_sequence(&self) -> Result<u64, StoreError>;
+    // The state that any broker may read.
+
+    /// The number of batches stored so far, and whose they were.
+    async fn history(&self) -> Result<(u64, History), StoreError>;
+
+    /// Makes it if the store has none.
+    async fn secret(&self) -> Result<ClusterSecret, StoreError>;
+
+    /// A broker as the controller last knew it.
+    async fn stored_broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError>;
+
+    // The controller's state. Under a void fence these fail with `StoreError::Deposed`.
+
+    /// The most that one [`Batch`] may hold.
+    fn batch_bytes(&self) -> usize;
+
+    /// Everything stored, with the stored sequence; the caller fills in who controls it.
+    async fn load(&self, fence: &Fence) -> Result<Image, StoreError>;
+
+    async fn write(&self, fence: &Fence, batch: &Batch) -> WriteOutcome;
+
+    /// The sequence of the last batch stored.
+    async fn read_sequence(&self, fence: &Fence) -> Result<u64, StoreError>;
+
+    // Orders. A store that operators cannot write to has none.
+
+    async fn admin_orders(&self) -> Result<Vec<AdminOrder>, StoreError> {
+        Ok(Vec::new())
+    }
+
+    /// Removes an order, unless it has been edited since.
+    async fn dismiss(&self, _: &Fence, _: &AdminOrder) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// The settings among those changed that an operator has made differ from those in force.
+    async fn config_orders(&self, _: &Fence, _: Changed) -> Result<Vec<ConfigOrder>, StoreError> {
+        Ok(Vec::new())
+    }
 }
 
 #[derive(Debug)]
@@ -39,45 +142,25 @@ pub enum WriteOutcome {
     Failed(StoreError),
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the metadata store {} failed: {source}", path.display())]
-    Embedded { path: PathBuf, source: Box<redb::Error> },
-    #[error("cannot use {}: {source}", path.display())]
-    File { path: PathBuf, source: io::Error },
-    #[error(
-        "the log directories belong to cluster {cluster}, but hold no metadata store ({}); \
-         restore it, or set zookeeper.connect if this broker is part of a cluster",
-        path.display()
-    )]
-    Missing { path: PathBuf, cluster: ClusterId },
-    #[error("the log directories belong to cluster {local}, but {place} holds cluster {stored}")]
-    ForeignCluster { place: String, local: ClusterId, stored: ClusterId },
-    #[error(
-        "the log directories belong to cluster {cluster}, but {place} holds no cluster; \
-         check zookeeper.connect and its chroot"
-    )]
-    NoCluster { place: String, cluster: ClusterId },
-    #[error("{place} is owned by Apache Kafka brokers; give kring a chroot of its own")]
-    OwnedByKafka { place: String },
-    #[error("{place} has format version {found}, and this build reads version {known}")]
-    Format { place: String, found: u32, known: u32 },
-    #[error("{place} is damaged: {reason}")]
-    Damaged { place: String, reason: String },
-    #[error("cannot reach ZooKeeper at {servers}: {reason}")]
-    Unreachable { servers: String, reason: String },
-    #[error(
-        "{place} is secured, and does not let this broker in; set kring.zookeeper.digest.user and \
-         kring.zookeeper.digest.password to those that secured it"
-    )]
-    Forbidden { place: String },
-    #[error(
-        "{place} holds SCRAM credentials or ACLs, and every client of ZooKeeper can read and \
-         change them; {OPEN_TREE_ADVICE}"
-    )]
-    Exposed { place: String },
-    #[error("ZooKeeper failed: {0}")]
-    ZooKeeper(#[from] zookeeper_client::Error),
-    #[error("another controller was elected, or its ZooKeeper timeout passed")]
-    Deposed,
+#[derive(Clone, Copy, Debug)]
+pub enum Subject {
+    Controller,
+    Members,
+    AdminOrders,
+    ConfigOrders,
+}
+
+/// Tells of what others do to a [`Subject`].
+#[async_trait(?Send)]
+pub trait Watch {
+    /// Waits for a change, and takes all that have piled up. Fails once the session has ended.
+    async fn changed(&mut self) -> Result<Changed, StoreError>;
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Changed {
+    /// The store's own names for what has changed.
+    Paths(BTreeSet<String>),
+    /// Changes go unseen while a session reconnects.
+    Anything,
 }

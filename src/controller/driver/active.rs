@@ -1,4 +1,4 @@
-//! Steps the controller's rules through one term, on either store.
+//! Steps the controller's rules through one term.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -11,30 +11,30 @@ use kring_rules::link::{Reply, Request};
 use kring_rules::metadata::Image;
 use kring_runtime::clock;
 use kring_runtime::control::sleep_until;
-use kring_wire::ids::ControllerEpoch;
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use super::node::Node;
 use super::{balancing, reporting};
 use crate::controller::handle::Envelope;
-use crate::store::{Store, StoreError, WriteOutcome};
+use crate::store::{ClusterStore, Fence, StoreError, WriteOutcome};
 
 /// Returns why the term ended.
-pub(super) async fn run<S: Store>(
+pub(super) async fn run(
     node: &Node,
-    store: &S,
-    epoch: ControllerEpoch,
+    store: &dyn ClusterStore,
+    fence: &Fence,
     loaded: Image,
     mut inbox: mpsc::Receiver<Envelope>,
 ) -> StoreError {
+    let epoch = fence.epoch();
     let term = Term {
         epoch,
         timeline: Uuid::new_v4(),
         broker: node.config.node_id,
         broker_epoch: node.epoch,
         standalone: !node.is_clustered(),
-        batch_bytes: S::BATCH_BYTES,
+        batch_bytes: store.batch_bytes(),
         began_ms: wall_clock_ms(),
     };
     let mut controller = Controller::new(clock::now(), node.config.clone(), term, loaded);
@@ -53,7 +53,7 @@ pub(super) async fn run<S: Store>(
                     let _ = callers.remove(&ticket).map(|caller| caller.send(reply));
                 }
                 Effect::Resign => return ending,
-                operation => operations.push(perform(store, operation)),
+                operation => operations.push(perform(store, fence, operation)),
             }
         }
         input = tokio::select! {
@@ -100,15 +100,19 @@ pub(super) fn wall_clock_ms() -> u64 {
     clock::wall_clock().as_millis() as u64
 }
 
-async fn perform(store: &impl Store, operation: Effect) -> Result<Input, StoreError> {
+async fn perform(
+    store: &dyn ClusterStore,
+    fence: &Fence,
+    operation: Effect,
+) -> Result<Input, StoreError> {
     match operation {
-        Effect::Write(batch) => match store.write(&batch).await {
+        Effect::Write(batch) => match store.write(fence, &batch).await {
             WriteOutcome::Stored => Ok(Input::Stored),
             WriteOutcome::Unknown => Ok(Input::WriteUnknown),
             WriteOutcome::Failed(error) => Err(error),
         },
-        Effect::RaiseFence => store.raise_fence().await.map(|()| Input::FenceRaised),
-        Effect::ReadBack => store.read_sequence().await.map(Input::ReadBack),
+        Effect::RaiseFence => store.raise_fence(fence).await.map(|()| Input::FenceRaised),
+        Effect::ReadBack => store.read_sequence(fence).await.map(Input::ReadBack),
         Effect::Reply(..) | Effect::Resign => unreachable!("these are not for the store"),
     }
 }

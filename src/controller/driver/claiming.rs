@@ -1,4 +1,4 @@
-//! Gets this broker the node `/brokers/ids/N`.
+//! Registers this broker in the store, once no other process has its id.
 
 use std::time::{Duration, Instant};
 
@@ -13,45 +13,45 @@ use tracing::warn;
 
 use crate::controller::ControlError;
 use crate::link::{Connection, LinkError};
-use crate::store::zookeeper::{BrokerNode, Session};
+use crate::store::{ClusterStore, Member};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const RECHECK_DELAY: Duration = Duration::from_millis(200);
 
-/// Returns the zxid that created the node.
+/// Returns the epoch of the registration.
 pub(super) async fn claim_id(
-    session: &Session,
-    own: &BrokerNode,
+    store: &dyn ClusterStore,
+    own: &Member,
     security: &ClientSecurity,
 ) -> Result<BrokerEpoch, ControlError> {
     let mut obstacle = None;
     loop {
         tokio::select! {
             biased;
-            outcome = attempt(session, own, security, &mut obstacle) => match outcome {
+            outcome = attempt(store, own, security, &mut obstacle) => match outcome {
                 Ok(Some(epoch)) => return Ok(epoch),
                 Ok(None) => continue,
-                // If the write was stored after all, the next read finds this process in the node.
-                Err(ControlError::Store(error)) if session.got_no_reply(&error) => {}
+                // If the write was stored after all, the next read finds this process registered.
+                Err(ControlError::Store(error)) if store.got_no_reply(&error) => {}
                 Err(error) => return Err(error),
             },
-            () = session.until_connected(false), if !session.has_ended() => {}
+            () = store.until_connected(false), if !store.has_ended() => {}
         }
-        // ZooKeeper expires nothing while it is down, and then gives each session a full timeout.
+        // A store expires nothing while it is down, and then gives each session a full timeout.
         obstacle = None;
         sleep(RECHECK_DELAY).await;
     }
 }
 
-/// `obstacle` is the node being waited out, and since when.
+/// `obstacle` is the registration being waited out, and since when.
 async fn attempt(
-    session: &Session,
-    own: &BrokerNode,
+    store: &dyn ClusterStore,
+    own: &Member,
     security: &ClientSecurity,
     obstacle: &mut Option<(BrokerEpoch, Instant)>,
 ) -> Result<Option<BrokerEpoch>, ControlError> {
-    let seen = session.read_claim(own.id).await?;
-    let write = async || session.write_claim(&seen, own).await.map(|()| None);
+    let seen = store.read_claim(own.id).await?;
+    let write = async || store.register(&seen, own).await.map(|()| None);
     let Some(owner) = &seen.owner else { return Ok(write().await?) };
 
     let since = obstacle.filter(|(epoch, _)| *epoch == owner.epoch).map(|(_, since)| since);
@@ -77,7 +77,7 @@ async fn attempt(
     }
 }
 
-async fn probe(owner: &NodeOwner, own: &BrokerNode, security: &ClientSecurity) -> Probe {
+async fn probe(owner: &NodeOwner, own: &Member, security: &ClientSecurity) -> Probe {
     let identify =
         async |link: &Endpoint| Connection::open(link, security).await?.call(&Call::Identify).await;
     match &owner.link {

@@ -10,50 +10,52 @@ use kring_rules::controller::Input;
 use kring_rules::metadata::Endpoint;
 use kring_runtime::clock;
 use kring_runtime::control::{AbortHandle, TaskSet, sleep};
-use kring_wire::ids::{BrokerEpoch, BrokerId};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 use tokio::sync::mpsc::Sender;
 
 use super::node::Node;
 use crate::controller::handle::Envelope;
 use crate::link::{Connection, LinkError};
-use crate::store::StoreError;
-use crate::store::zookeeper::{Session, Subtree, TreeStore};
+use crate::store::{ClusterStore, StoreError, Subject};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(node: &Node, store: &TreeStore, events: &Sender<Envelope>) -> Infallible {
+pub(super) async fn run(
+    node: &Node,
+    store: &dyn ClusterStore,
+    epoch: ControllerEpoch,
+    events: &Sender<Envelope>,
+) -> Infallible {
     // An older image would name epochs that have been replaced since.
     let _ = (node.received.subscribe())
-        .wait_for(|image| {
-            image.as_ref().is_some_and(|it| it.version.controller_epoch >= store.epoch())
-        })
+        .wait_for(|image| image.as_ref().is_some_and(|it| it.version.controller_epoch >= epoch))
         .await;
-    let nodes = async {
+    let members = async {
         loop {
-            let Err(_) = watch_nodes(node, store.session(), events).await;
+            let Err(_) = watch_members(node, store, events).await;
             sleep(LONGEST_PAUSE).await;
         }
     };
     tokio::select! {
-        never = nodes => never,
+        never = members => never,
         never = post_guards(node, events) => never,
     }
 }
 
-/// Reports each loss of a node once: a broker that is only cut off from ZooKeeper lifts its fence
+/// Reports each loss of a member once: a broker that is only cut off from the store lifts its fence
 /// with the next heartbeat, and keeps it lifted.
-async fn watch_nodes(
+async fn watch_members(
     node: &Node,
-    session: &Session,
+    store: &dyn ClusterStore,
     events: &Sender<Envelope>,
 ) -> Result<Infallible, StoreError> {
-    let mut watch = session.watch(Subtree::Brokers).await?;
+    let mut watch = store.watch(Subject::Members).await?;
     let mut absent = BTreeSet::new();
     loop {
-        // Taken first, so that every broker in it had made its node before the listing.
+        // Taken first, so that every broker in it had registered before the listing.
         let image = node.image();
-        let present = session.present_brokers().await?;
+        let present = store.members().await?;
         let brokers = image.iter().flat_map(|image| &image.brokers);
         let now_absent: BTreeSet<_> = brokers
             .filter(|(id, _)| !present.contains(id))

@@ -12,7 +12,7 @@ mod marking;
 mod node;
 mod orders;
 mod reporting;
-mod upgrade;
+mod sessions;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -25,16 +25,16 @@ use kring_rules::link::{BrokerRegistration, Load, Reply, Request};
 use kring_rules::metadata::{Broker, ClusterSecret, Endpoint, Image, Overrides};
 use kring_rules::replication::{RecoveryReport, ReplicaPosition};
 use kring_runtime::control::{TaskSet, timeout};
-use kring_wire::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId};
+use kring_wire::ids::{BrokerEpoch, ClusterId, PartitionId};
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use self::node::{Node, Route, Target};
+use self::node::Node;
+use self::sessions::FirstSession;
 use super::handle::Queues;
 use super::{ControlError, ControlHandle};
 use crate::security::sasl;
-use crate::store::zookeeper::{BrokerNode, Session};
-use crate::store::{EmbeddedStore, SequenceMark, Store};
+use crate::store::{ClusterStore, Member, SequenceMark};
 
 /// Longer than a takeover from a frozen controller, with the default settings.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(8);
@@ -62,26 +62,13 @@ pub trait LocalBroker {
     async fn load(&self, takes_inventory: bool) -> (Instant, Load);
 }
 
-enum Backing {
-    Embedded(EmbeddedStore),
-    ZooKeeper(Session),
-}
-
-/// What a starting broker reads from its store.
-struct Cluster {
-    id: ClusterId,
-    secret: ClusterSecret,
-    /// This broker, as the controller last knew it.
-    last_run: Option<Broker>,
-}
-
 /// A store that has been opened and found to be this broker's.
 pub struct ControlPlane {
     config: Arc<Config>,
-    backing: Backing,
+    directories: Vec<PathBuf>,
+    store: Rc<dyn ClusterStore>,
     handle: ControlHandle,
     queues: Queues,
-    mark: SequenceMark,
     last_run: Option<BrokerEpoch>,
 }
 
@@ -92,22 +79,11 @@ impl ControlPlane {
         directories: Vec<PathBuf>,
         known_cluster: Option<ClusterId>,
     ) -> Result<Self, ControlError> {
-        let mark = SequenceMark::new(directories.clone());
-        let seen = mark.read()?;
-        let (backing, cluster) = if config.zookeeper_connect.is_some() {
-            let (session, cluster) =
-                election::open_first_session(&config, known_cluster, &seen).await?;
-            (Backing::ZooKeeper(session), cluster)
-        } else {
-            let (store, id) = EmbeddedStore::open(&directories, known_cluster)?;
-            let mut image = store.load().await?;
-            ControlError::check_history((image.version.sequence, &image.history), &seen)?;
-            let (secret, last_run) = (store.secret()?, image.brokers.remove(&config.node_id));
-            (Backing::Embedded(store), Cluster { id, secret, last_run })
-        };
-        let (handle, queues) = ControlHandle::new(config.clone(), cluster.id, cluster.secret);
-        let last_run = cluster.last_run.as_ref().map(Broker::epoch_in_directories);
-        Ok(Self { config, backing, handle, queues, mark, last_run })
+        let FirstSession { store, secret, last_run } =
+            sessions::open_first(&config, &directories, known_cluster).await?;
+        let (handle, queues) = ControlHandle::new(config.clone(), store.cluster_id(), secret);
+        let last_run = last_run.as_ref().map(Broker::epoch_in_directories);
+        Ok(Self { config, directories, store, handle, queues, last_run })
     }
 
     pub fn cluster_id(&self) -> ClusterId {
@@ -134,23 +110,23 @@ impl ControlPlane {
         registration: Registration,
         local: impl LocalBroker + Clone + 'static,
     ) -> Result<Membership, ControlError> {
-        let Self { config, backing, handle, queues, mark, .. } = self;
-        let mut membership = match backing {
-            Backing::Embedded(store) => Membership::standalone(config, handle, mark, store).await?,
-            Backing::ZooKeeper(session) => {
-                Membership::clustered(config, handle, mark, session, &registration).await?
-            }
-        };
-        let Membership { node, tasks, failures } = &mut membership;
+        let Self { config, directories, mut store, handle, queues, .. } = self;
+        let own = describe(&config, &handle, &registration)?;
+        // A later session registers again, but the process keeps this epoch: it has not restarted.
+        let epoch = sessions::claim_first(&config, &directories, &mut store, &own).await?;
+        let mark = SequenceMark::new(directories.clone());
+        let (node, mut failures) = Node::new(config, handle, mark, epoch);
+        let (node, mut tasks) = (Rc::new(node), TaskSet::new());
+        tasks.spawn(sessions::run(node.clone(), directories, store, own));
         tasks.spawn(following::poll(node.clone()));
         tasks.spawn(following::apply(node.clone(), local.clone()));
         tokio::select! {
-            registered = register(node, registration) => registered?,
+            registered = register(&node, registration) => registered?,
             Some(failure) = failures.recv() => return Err(failure),
         }
         tasks.spawn(forwarding::run(node.clone(), queues));
         tasks.spawn(reporting::report(node.clone(), local));
-        Ok(membership)
+        Ok(Membership { node, tasks, failures })
     }
 }
 
@@ -182,70 +158,35 @@ impl Membership {
         }
         _ = timeout(CLOSE_TIMEOUT, node.mark_writer.flush()).await;
         self.tasks.shutdown().await;
-        if let Some(session) = self.node.session.take()
-            && timeout(CLOSE_TIMEOUT, session.close()).await.is_err()
+        if let Some(store) = self.node.store.take()
+            && timeout(CLOSE_TIMEOUT, store.close()).await.is_err()
         {
             warn!("ZooKeeper did not confirm the end of the session, which will expire");
         }
     }
+}
 
-    async fn standalone(
-        config: Arc<Config>,
-        handle: ControlHandle,
-        mark: SequenceMark,
-        store: EmbeddedStore,
-    ) -> Result<Self, ControlError> {
-        let loaded = store.load().await?;
-        let epoch = loaded.brokers.get(&config.node_id).map(|stored| stored.epoch);
-        let mut membership = Self::new(config, handle, mark, epoch.unwrap_or_default().next());
-        let node = membership.node.clone();
-        let epoch = ControllerEpoch(1);
-        let (_, inbox) = node.handle.open_inbox();
-        node.set_route(Route { epoch, target: Target::Local });
-        membership.tasks.spawn(async move {
-            let error = active::run(&node, &store, epoch, loaded, inbox).await;
-            node.fail(error.into());
-        });
-        Ok(membership)
+fn describe(
+    config: &Config,
+    handle: &ControlHandle,
+    registration: &Registration,
+) -> Result<Member, ControlError> {
+    let listener = config.inter_broker_listener_name.clone();
+    let link = registration.endpoints.iter().find(|endpoint| endpoint.listener == listener);
+    if link.is_none() && config.zookeeper_connect.is_some() {
+        return Err(ControlError::NoLinkListener { listener });
     }
-
-    async fn clustered(
-        config: Arc<Config>,
-        handle: ControlHandle,
-        mark: SequenceMark,
-        mut session: Session,
-        registration: &Registration,
-    ) -> Result<Self, ControlError> {
-        let listener = config.inter_broker_listener_name.clone();
-        let link = registration.endpoints.iter().find(|endpoint| endpoint.listener == listener);
-        let with_protocol =
-            |it: &Endpoint| (it.listener.clone(), config.security().protocol_name(&it.listener));
-        let own = BrokerNode {
-            id: config.node_id,
-            incarnation: handle.incarnation(),
-            directories: registration.recovery.directories.iter().map(|it| it.id).collect(),
-            endpoints: registration.endpoints.clone(),
-            protocols: registration.endpoints.iter().map(with_protocol).collect(),
-            link: link.ok_or(ControlError::NoLinkListener { listener })?.clone(),
-            rack: config.broker_rack.clone(),
-        };
-        // A later session makes a new node, but the process keeps this epoch: it has not restarted.
-        let epoch =
-            election::claim_first(&config, handle.cluster(), &mut session, &own, &mark).await?;
-        let mut membership = Self::new(config, handle, mark, epoch);
-        membership.tasks.spawn(election::run(membership.node.clone(), session, own));
-        Ok(membership)
-    }
-
-    fn new(
-        config: Arc<Config>,
-        handle: ControlHandle,
-        mark: SequenceMark,
-        epoch: BrokerEpoch,
-    ) -> Self {
-        let (node, failures) = Node::new(config, handle, mark, epoch);
-        Self { node: Rc::new(node), tasks: TaskSet::new(), failures }
-    }
+    let with_protocol =
+        |it: &Endpoint| (it.listener.clone(), config.security().protocol_name(&it.listener));
+    Ok(Member {
+        id: config.node_id,
+        incarnation: handle.incarnation(),
+        directories: registration.recovery.directories.iter().map(|it| it.id).collect(),
+        endpoints: registration.endpoints.clone(),
+        protocols: registration.endpoints.iter().map(with_protocol).collect(),
+        link: link.cloned(),
+        rack: config.broker_rack.clone(),
+    })
 }
 
 async fn register(node: &Node, registration: Registration) -> Result<(), ControlError> {

@@ -1,6 +1,7 @@
 //! What the control thread's tasks share, and how they reach the controller.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +18,7 @@ use tracing::{debug, warn};
 use super::marking::MarkWriter;
 use crate::controller::{ControlError, ControlHandle};
 use crate::link::{Connection, LinkError};
-use crate::store::SequenceMark;
-use crate::store::zookeeper::Session;
+use crate::store::{ClusterStore, SequenceMark};
 
 const MAX_IDLE_CONNECTIONS: usize = 4;
 /// A connection that a network fault has swallowed is given up after this long.
@@ -54,7 +54,8 @@ pub(super) struct Node {
     pub succession: RefCell<Succession>,
     /// Signals that the succession may be due sooner.
     pub refused: Notify,
-    pub session: RefCell<Option<Session>>,
+    /// The latest session.
+    pub store: RefCell<Option<Rc<dyn ClusterStore>>>,
     /// The reports of the current term, while this broker is the controller.
     pub loads: RefCell<Loads>,
     pub auto_balancer: RefCell<AutoBalancer>,
@@ -88,7 +89,7 @@ impl Node {
             applied: watch::Sender::new(None),
             mark_writer: MarkWriter::new(mark),
             refused: Notify::new(),
-            session: RefCell::new(None),
+            store: RefCell::new(None),
             route: watch::Sender::new(Route::default()),
             idle: RefCell::default(),
             failures,

@@ -1,26 +1,26 @@
-//! Turns what operators write in the tree into the commands that clients would send.
+//! Turns what operators write in the store into the commands that clients would send.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kring_rules::link::{Command, Election, Reply, Request, SettingsOf, TopicKey};
+use kring_rules::link::{Command, Election, Reply, Request, TopicKey};
 use kring_rules::metadata::Image;
 use kring_runtime::control::sleep;
 use tracing::{info, warn};
 
 use super::node::Node;
-use crate::store::StoreError;
-use crate::store::zookeeper::{
-    AdminOrder, Changed, ConfigEntity, Instruction, PartitionOrder, Subtree, TreeStore,
+use crate::store::{
+    AdminOrder, Changed, ClusterStore, ConfigOrder, Fence, Instruction, PartitionOrder, StoreError,
+    Subject,
 };
 
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(node: &Node, store: &TreeStore) -> Infallible {
+pub(super) async fn run(node: &Node, store: &dyn ClusterStore, fence: &Fence) -> Infallible {
     tokio::select! {
-        never = persist(async || serve_admin(node, store).await) => never,
-        never = persist(async || serve_config(node, store).await) => never,
+        never = persist(async || serve_admin(node, store, fence).await) => never,
+        never = persist(async || serve_config(node, store, fence).await) => never,
     }
 }
 
@@ -32,10 +32,14 @@ async fn persist(serve: impl AsyncFn() -> Result<Infallible, StoreError>) -> Inf
     }
 }
 
-/// An order's node is removed when it has been carried out or skipped. That of a reassignment
-/// stays until its moves have ended, which is how operators tell.
-async fn serve_admin(node: &Node, store: &TreeStore) -> Result<Infallible, StoreError> {
-    let mut watch = store.session().watch(Subtree::Admin).await?;
+/// An order is removed when it has been carried out or skipped. A reassignment stays
+/// until its moves have ended, which is how operators tell.
+async fn serve_admin(
+    node: &Node,
+    store: &dyn ClusterStore,
+    fence: &Fence,
+) -> Result<Infallible, StoreError> {
+    let mut watch = store.watch(Subject::AdminOrders).await?;
     let mut under_way: Option<AdminOrder> = None;
     loop {
         let earlier = under_way.take();
@@ -49,7 +53,7 @@ async fn serve_admin(node: &Node, store: &TreeStore) -> Result<Infallible, Store
             if node.image().is_some_and(|image| is_under_way(&order, &image)) {
                 under_way = Some(order);
             } else {
-                store.dismiss(&order).await?;
+                store.dismiss(fence, &order).await?;
             }
         }
         let mut images = node.received.subscribe();
@@ -64,17 +68,15 @@ async fn serve_admin(node: &Node, store: &TreeStore) -> Result<Infallible, Store
     }
 }
 
-async fn serve_config(node: &Node, store: &TreeStore) -> Result<Infallible, StoreError> {
-    let mut watch = store.session().watch(Subtree::Config).await?;
+async fn serve_config(
+    node: &Node,
+    store: &dyn ClusterStore,
+    fence: &Fence,
+) -> Result<Infallible, StoreError> {
+    let mut watch = store.watch(Subject::ConfigOrders).await?;
     let mut changed = Changed::Anything;
     loop {
-        for (entity, overrides) in store.config_orders(changed).await? {
-            let path = entity.path();
-            let of = match entity {
-                ConfigEntity::Topic(name) => SettingsOf::Topic(name),
-                ConfigEntity::Broker(id) => SettingsOf::Broker(id),
-                ConfigEntity::DefaultBroker => SettingsOf::DefaultBroker,
-            };
+        for ConfigOrder { path, of, overrides } in store.config_orders(fence, changed).await? {
             match overrides {
                 Ok(overrides) => {
                     submit(node, &path, vec![Command::AdoptSettings { of, overrides }]).await;

@@ -72,7 +72,6 @@ impl Session {
         }
     }
 
-    /// Makes it if the tree has none.
     pub async fn secret(&self) -> Result<ClusterSecret, StoreError> {
         loop {
             if let [Some(node)] = self.read([nodes::SECRET]).await? {

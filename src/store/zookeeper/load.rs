@@ -6,11 +6,12 @@ use kring_rules::metadata::{Balancing, Broker, History, Image, PartitionState, R
 use kring_wire::ids::{BrokerId, ProducerId};
 use tracing::warn;
 
+use super::Session;
 use super::nodes::{
     self, BalancerNode, ClusterNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode,
 };
+use super::orders::ConfigEntity;
 use super::session::Node;
-use super::{ConfigEntity, Session};
 use crate::store::StoreError;
 
 impl Session {
@@ -35,15 +36,13 @@ impl Session {
         Ok((image, tombstones))
     }
 
-    /// The number of batches stored so far, and whose they were.
     pub async fn history(&self) -> Result<(u64, History), StoreError> {
         let [sequence, history] = self.read([nodes::SEQUENCE, nodes::HISTORY]).await?;
         let history = history.map(|node| self.parse(nodes::HISTORY, Some(&node))).transpose()?;
         Ok((self.parse_number(nodes::SEQUENCE, sequence.as_ref())?, history.unwrap_or_default()))
     }
 
-    /// A broker as the controller last knew it.
-    pub async fn registered(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
+    pub async fn stored_broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
         let path = format!("{}/{id}", nodes::BROKER_RECORDS);
         let [node] = self.read([&path]).await?;
         node.map(|node| self.parse(&path, Some(&node))).transpose()

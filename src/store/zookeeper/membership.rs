@@ -1,39 +1,18 @@
 //! The ephemeral nodes: each broker's own, and the controller's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kring_rules::metadata::{ControllerNode, Endpoint, NodeOwner};
-use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
 use super::client::{Error, MultiWriteError, MultiWriter};
 use super::session::Node;
-use super::{Session, TreeStore, nodes};
-use crate::store::StoreError;
-
-/// What a broker says about itself in `/brokers/ids/N`.
-#[derive(Clone, Debug)]
-pub struct BrokerNode {
-    pub id: BrokerId,
-    pub incarnation: Uuid,
-    pub directories: Vec<DirectoryId>,
-    pub endpoints: Vec<Endpoint>,
-    /// The security protocol of each listener.
-    pub protocols: BTreeMap<String, &'static str>,
-    /// The one that other brokers use.
-    pub link: Endpoint,
-    pub rack: Option<String>,
-}
-
-/// A broker id's node and the version of its claim, as of one moment.
-#[derive(Clone, Debug)]
-pub struct ClaimState {
-    pub owner: Option<NodeOwner>,
-    version: Option<i32>,
-}
+use super::{Session, nodes};
+use crate::store::{ClaimState, Fence, Member, StoreError};
 
 /// Our part of a broker's node.
 #[derive(Default, Serialize, Deserialize)]
@@ -71,8 +50,8 @@ impl Session {
     pub async fn become_controller(
         &self,
         controller: ControllerNode,
-        own: &BrokerNode,
-    ) -> Result<Option<TreeStore>, StoreError> {
+        own: &Member,
+    ) -> Result<Option<Fence>, StoreError> {
         let epoch = controller.epoch.next();
         let elected = json!({
             "version": 1, "brokerid": own.id, "timestamp": nodes::timestamp(), "link": own.link,
@@ -90,7 +69,7 @@ impl Session {
         let options = self.ephemeral(nodes::CONTROLLER);
         writer.add_create(nodes::CONTROLLER, &nodes::encode(&elected), &options)?;
         let won = race(writer).await?;
-        Ok(won.then(|| TreeStore::new(self.clone(), epoch, controller.version.wrapping_add(1))))
+        Ok(won.then(|| Fence::new(epoch, controller.version.wrapping_add(1))))
     }
 
     pub async fn read_claim(&self, id: BrokerId) -> Result<ClaimState, StoreError> {
@@ -105,7 +84,7 @@ impl Session {
 
     /// Creates the broker's node in place of the one that was `seen`, unless anybody has claimed
     /// the id since. An ephemeral node's own version could not tell: each new one starts at zero.
-    pub async fn write_claim(&self, seen: &ClaimState, own: &BrokerNode) -> Result<(), StoreError> {
+    pub async fn write_claim(&self, seen: &ClaimState, own: &Member) -> Result<(), StoreError> {
         let mut writer = self.client.new_multi_writer();
         let (claim, node) = (claim_path(own.id), node_path(own.id));
         match seen.version {
@@ -138,12 +117,12 @@ impl Session {
         }
     }
 
-    fn describe(&self, own: &BrokerNode) -> Vec<u8> {
+    fn describe(&self, own: &Member) -> Vec<u8> {
         let url = |endpoint: &Endpoint| format!("{}://{}", endpoint.listener, endpoint.address());
         nodes::encode(&json!({
             "version": 5,
-            "host": own.link.host,
-            "port": own.link.port,
+            "host": own.link.as_ref().map(|link| &link.host),
+            "port": own.link.as_ref().map(|link| link.port),
             "endpoints": own.endpoints.iter().map(url).collect::<Vec<_>>(),
             "listener_security_protocol_map": own.protocols,
             "rack": own.rack,

@@ -1,42 +1,16 @@
 //! What operators write under `/admin` and `/config`.
 
-use std::sync::Arc;
-
+use kring_rules::link::SettingsOf;
 use kring_rules::metadata::Overrides;
 use kring_wire::ids::BrokerId;
 use serde::Deserialize;
 
-use super::client::Error;
+use super::client::{Error, MultiWriteError};
 use super::nodes::{self, ConfigNode};
 use super::session::Node;
-use super::write::commit;
-use super::{Changed, TreeStore};
-use crate::store::StoreError;
-
-/// A node under `/admin`, as of one edit.
-#[derive(Clone, Debug, PartialEq)]
-pub struct AdminOrder {
-    pub path: String,
-    /// The error says why the node cannot be read.
-    pub instruction: Result<Instruction, String>,
-    version: i32,
-    zxid: i64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Instruction {
-    DeleteTopic(String),
-    Move(Vec<PartitionOrder>),
-    ElectPreferred(Vec<PartitionOrder>),
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct PartitionOrder {
-    pub topic: Arc<str>,
-    pub partition: i32,
-    #[serde(default)]
-    pub replicas: Vec<BrokerId>,
-}
+use super::write::fenced_failure;
+use super::{FencedTree, Session};
+use crate::store::{AdminOrder, Changed, ConfigOrder, Instruction, PartitionOrder, StoreError};
 
 #[derive(Deserialize)]
 struct PartitionOrders {
@@ -45,7 +19,7 @@ struct PartitionOrders {
 
 /// Something that has a node under `/config`.
 #[derive(Clone, Debug, PartialEq)]
-pub enum ConfigEntity {
+pub(super) enum ConfigEntity {
     Topic(String),
     Broker(BrokerId),
     DefaultBroker,
@@ -67,6 +41,16 @@ impl ConfigEntity {
         }
     }
 
+    fn order(self, overrides: Result<Overrides, String>) -> ConfigOrder {
+        let path = self.path();
+        let of = match self {
+            Self::Topic(name) => SettingsOf::Topic(name),
+            Self::Broker(id) => SettingsOf::Broker(id),
+            Self::DefaultBroker => SettingsOf::DefaultBroker,
+        };
+        ConfigOrder { path, of, overrides }
+    }
+
     fn at(path: &str) -> Option<Self> {
         match path.rsplit_once('/')? {
             (nodes::TOPIC_CONFIGS, name) => Some(Self::Topic(name.into())),
@@ -76,16 +60,15 @@ impl ConfigEntity {
     }
 }
 
-impl TreeStore {
+impl Session {
     pub async fn admin_orders(&self) -> Result<Vec<AdminOrder>, StoreError> {
         let order = |path: String, node: Node, instruction| AdminOrder {
             path,
             instruction,
-            version: node.stat.version,
-            zxid: node.stat.mzxid,
+            revision: node.stat.mzxid,
         };
         let mut orders = Vec::new();
-        for (name, path, node) in self.session.read_children(nodes::DELETE_TOPICS).await? {
+        for (name, path, node) in self.read_children(nodes::DELETE_TOPICS).await? {
             let Some(node) = node else { continue };
             // It could not be removed, and so would delete every later topic of that name too.
             let instruction = match node.stat.num_children {
@@ -96,7 +79,7 @@ impl TreeStore {
         }
         let kinds = [Instruction::Move, Instruction::ElectPreferred];
         let paths = [nodes::REASSIGN, nodes::PREFERRED_ELECTION];
-        for ((path, kind), node) in paths.iter().zip(kinds).zip(self.session.read(paths).await?) {
+        for ((path, kind), node) in paths.iter().zip(kinds).zip(self.read(paths).await?) {
             let Some(node) = node else { continue };
             let parsed = serde_json::from_slice::<PartitionOrders>(&node.data);
             let instruction = parsed.map(|it| kind(it.partitions)).map_err(|it| it.to_string());
@@ -104,24 +87,21 @@ impl TreeStore {
         }
         Ok(orders)
     }
+}
 
-    /// Removes an order's node, unless it has been edited since.
+impl FencedTree<'_> {
     pub async fn dismiss(&self, order: &AdminOrder) -> Result<(), StoreError> {
         let [node] = self.session.read([&order.path]).await?;
         match node {
-            Some(node) if node.stat.mzxid == order.zxid => {
-                self.delete(&order.path, Some(order.version)).await
+            Some(node) if node.stat.mzxid == order.revision => {
+                self.delete(&order.path, Some(node.stat.version)).await
             }
             _ => Ok(()),
         }
     }
 
-    /// The nodes among `changed` that an operator has made differ from the settings in force.
     /// Change notices are removed: the nodes themselves are watched.
-    pub async fn config_orders(
-        &self,
-        changed: Changed,
-    ) -> Result<Vec<(ConfigEntity, Result<Overrides, String>)>, StoreError> {
+    pub async fn config_orders(&self, changed: Changed) -> Result<Vec<ConfigOrder>, StoreError> {
         let paths = match changed {
             Changed::Paths(paths) => paths.into_iter().collect(),
             Changed::Anything => {
@@ -142,7 +122,7 @@ impl TreeStore {
         let twins = self.session.read_all(&twin_paths).await?;
         let edits = entities.into_iter().zip(twins.as_chunks().0);
         let edits = edits.filter_map(|(entity, [written, accepted])| {
-            Some((entity, edit(written.as_ref()?, accepted.as_ref())?))
+            Some(entity.order(edit(written.as_ref()?, accepted.as_ref())?))
         });
         Ok(edits.collect())
     }
@@ -150,11 +130,13 @@ impl TreeStore {
     async fn delete(&self, path: &str, version: Option<i32>) -> Result<(), StoreError> {
         let mut writer = self.fenced_writer()?;
         writer.add_delete(path, version)?;
-        match commit(writer).await {
-            Err(StoreError::ZooKeeper(Error::NoNode | Error::BadVersion | Error::NotEmpty)) => {
-                Ok(())
-            }
-            outcome => outcome,
+        match writer.commit().await {
+            Ok(_)
+            | Err(MultiWriteError::OperationFailed {
+                index: 1,
+                source: Error::NoNode | Error::BadVersion | Error::NotEmpty,
+            }) => Ok(()),
+            Err(error) => Err(fenced_failure(error)),
         }
     }
 }

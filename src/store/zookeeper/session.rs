@@ -1,19 +1,17 @@
 //! A ZooKeeper session on a tree that is known to be this cluster's.
 
-use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
-use futures_util::{FutureExt, TryFutureExt};
 use kring_config::Config;
 use kring_runtime::control;
 use kring_wire::ids::ClusterId;
 use serde::de::DeserializeOwned;
 
 use super::client::{
-    Acls, AddWatchMode, Client, CreateMode, Error, EventType, MultiReadResult, MultiWriteError,
-    PersistentWatcher, SessionState, Stat,
+    Acls, Client, CreateMode, Error, MultiReadResult, MultiWriteError, SessionState, Stat,
 };
 use super::nodes::{self, ClusterNode, FORMAT_VERSION, FormatNode};
 use crate::store::StoreError;
@@ -28,8 +26,7 @@ pub(super) struct Node {
     pub stat: Stat,
 }
 
-#[derive(Clone)]
-pub struct Session {
+pub(super) struct Session {
     pub(super) client: Client,
     pub(super) place: String,
     /// The nodes that it makes get ACLs.
@@ -62,75 +59,16 @@ impl Session {
         }
     }
 
-    /// Whether the tree has this build's format, which no earlier build starts on.
-    pub async fn is_upgraded(&self) -> Result<bool, StoreError> {
-        let [node] = self.read([nodes::KRING]).await?;
-        Ok(self.parse::<FormatNode>(nodes::KRING, node.as_ref())?.format == FORMAT_VERSION)
-    }
-
-    /// Version 2 only adds nodes and fields, so it is the number alone that changes. It does so
-    /// only if no broker has a node.
-    pub async fn upgrade(&self) -> Result<(), StoreError> {
-        let format = nodes::encode(&FormatNode { format: FORMAT_VERSION });
-        let mut writer = self.client.new_multi_writer();
-        writer.add_delete(nodes::BROKER_IDS, None)?;
-        writer.add_create(nodes::BROKER_IDS, &[], &self.persistent(nodes::BROKER_IDS))?;
-        writer.add_set_data(nodes::KRING, &format, None)?;
-        match writer.commit().await {
-            Ok(_) | Err(MultiWriteError::OperationFailed { source: Error::NotEmpty, .. }) => Ok(()),
-            Err(error) => Err(self.refusal(error.into())),
-        }
-    }
-
-    /// An ended session never works again: open a new one.
     pub fn has_ended(&self) -> bool {
         self.client.state().is_terminated()
     }
 
-    /// Whether the operation that failed may be tried again, and may have taken effect.
-    pub fn got_no_reply(&self, error: &StoreError) -> bool {
-        Self::was_interrupted(error) && !self.has_ended()
-    }
-
-    /// Whether the connection or the session failed, so that another might succeed.
-    pub fn was_interrupted(error: &StoreError) -> bool {
-        use Error::{ConnectionLoss, Custom, SessionExpired, SessionMoved, Throttled, Timeout};
-        matches!(
-            error,
-            StoreError::ZooKeeper(
-                ConnectionLoss | Custom(_) | SessionExpired | SessionMoved | Throttled | Timeout
-            )
-        )
-    }
-
-    /// Waits until the session is connected, or is not.
     pub async fn until_connected(&self, connected: bool) {
         let mut states = self.client.state_watcher();
         let mut state = states.state();
         while (state == SessionState::SyncConnected) != connected {
             state = states.changed().await;
         }
-    }
-
-    /// Ends the session, which removes its ephemeral nodes, once every clone is dropped.
-    pub async fn close(self) {
-        let mut states = self.client.state_watcher();
-        drop(self);
-        let mut state = states.state();
-        while !state.is_terminated() {
-            state = states.changed().await;
-        }
-    }
-
-    pub async fn watch(&self, subtree: Subtree) -> Result<Watch, StoreError> {
-        let path = match subtree {
-            Subtree::Controller => nodes::CONTROLLER,
-            Subtree::Brokers => nodes::BROKER_IDS,
-            Subtree::Admin => nodes::ADMIN,
-            Subtree::Config => nodes::CONFIG,
-        };
-        let watcher = self.client.watch(path, AddWatchMode::PersistentRecursive).await?;
-        Ok(Watch { client: self.client.clone(), path, watcher, needs_renewal: false, ended: false })
     }
 
     /// Reads a few nodes as of one moment.
@@ -306,59 +244,15 @@ impl Session {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Subtree {
-    Controller,
-    Brokers,
-    Admin,
-    Config,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Changed {
-    Paths(BTreeSet<String>),
-    /// Events are lost while a session reconnects.
-    Anything,
-}
-
-pub struct Watch {
-    client: Client,
-    path: &'static str,
-    watcher: PersistentWatcher,
-    /// The client library does not tell the server of persistent watches again after a reconnect.
-    needs_renewal: bool,
-    ended: bool,
-}
-
-impl Watch {
-    /// Waits for a change, and takes all that have piled up. Fails once the session has ended.
-    pub async fn changed(&mut self) -> Result<Changed, StoreError> {
-        let changed = if self.needs_renewal { Changed::Anything } else { self.gather().await? };
-        if self.needs_renewal {
-            // This fails only with the connection, and the next one brings another renewal.
-            if let Ok(watcher) =
-                self.client.watch(self.path, AddWatchMode::PersistentRecursive).await
-            {
-                self.watcher = watcher;
+impl From<Error> for StoreError {
+    fn from(error: Error) -> Self {
+        use Error::{ConnectionLoss, Custom, SessionExpired, SessionMoved, Throttled, Timeout};
+        let (service, reason) = ("ZooKeeper", error.to_string());
+        match error {
+            ConnectionLoss | Custom(_) | SessionExpired | SessionMoved | Throttled | Timeout => {
+                Self::Interrupted { service, reason }
             }
-            self.needs_renewal = false;
+            _ => Self::Rejected { service, reason },
         }
-        Ok(changed)
-    }
-
-    async fn gather(&mut self) -> Result<Changed, StoreError> {
-        let mut changed = Changed::Paths(BTreeSet::new());
-        let mut next = if self.ended { None } else { Some(self.watcher.changed().await) };
-        while let Some(event) = next {
-            if event.event_type == EventType::Session {
-                self.ended = event.session_state.is_terminated();
-                self.needs_renewal = event.session_state == SessionState::SyncConnected;
-                changed = Changed::Anything;
-            } else if let Changed::Paths(paths) = &mut changed {
-                paths.insert(event.path);
-            }
-            next = if self.ended { None } else { self.watcher.changed().now_or_never() };
-        }
-        if self.ended { Err(Error::SessionExpired.into()) } else { Ok(changed) }
     }
 }

@@ -1,21 +1,20 @@
 //! A controller's writes. Each is one multi that begins by checking `/controller_epoch`.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kring_rules::metadata::{
-    BalancingChange, Batch, Change, Image, MAX_WRITE_BYTES, Origin, Resource,
-};
+use kring_rules::metadata::{BalancingChange, Batch, Change, Image, Origin, Resource};
 use kring_runtime::control::sleep;
 use kring_wire::ids::{ControllerEpoch, PartitionId, TopicId};
 use tracing::warn;
 
+use super::Session;
 use super::client::{Error, MultiWriteError, MultiWriter};
 use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
+use super::orders::ConfigEntity;
 use super::security::SecurityWrites;
-use super::{ConfigEntity, Session};
-use crate::store::{Store, StoreError, WriteOutcome};
+use crate::store::{Fence, StoreError};
 
 const DELETES_PER_REQUEST: usize = 1000;
 /// No decision is stored during a sweep, so a mass deletion is cleared away over many writes.
@@ -23,12 +22,10 @@ const TOPICS_PER_SWEEP: usize = 16;
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// The tree, as the controller of one epoch may write it.
-pub struct TreeStore {
-    pub(super) session: Session,
-    epoch: ControllerEpoch,
-    fence: Cell<i32>,
-    /// Deleted topics whose nodes are still to be removed.
-    tombstones: RefCell<BTreeSet<String>>,
+pub(super) struct FencedTree<'a> {
+    pub session: &'a Session,
+    pub fence: &'a Fence,
+    pub tombstones: &'a RefCell<BTreeSet<String>>,
 }
 
 /// The writes of a batch. Paths sort parents first, which is the order to create them in.
@@ -41,26 +38,43 @@ struct Plan {
     security: SecurityWrites,
 }
 
-impl TreeStore {
-    pub(super) fn new(session: Session, epoch: ControllerEpoch, fence: i32) -> Self {
-        Self { session, epoch, fence: Cell::new(fence), tombstones: RefCell::default() }
+impl FencedTree<'_> {
+    pub async fn load(&self) -> Result<Image, StoreError> {
+        let loaded = self.persist(async || self.session.load().await).await;
+        // Loading takes many reads, which belong together only if no successor has written meanwhile.
+        self.read_sequence().await?;
+        let (image, tombstones) = loaded?;
+        self.persist(async || self.restore_folders().await).await?;
+        self.tombstones.replace(tombstones.into_iter().collect());
+        Ok(image)
     }
 
-    pub fn epoch(&self) -> ControllerEpoch {
-        self.epoch
+    pub async fn write(&self, batch: &Batch) -> Result<(), StoreError> {
+        self.commit_batch(batch).await?;
+        self.sweep().await;
+        Ok(())
     }
 
-    pub fn session(&self) -> &Session {
-        &self.session
+    pub async fn raise_fence(&self) -> Result<(), StoreError> {
+        self.persist(async || self.try_raise_fence().await).await
     }
 
-    pub(super) fn fenced_writer(&self) -> Result<MultiWriter<'_>, StoreError> {
+    pub async fn read_sequence(&self) -> Result<u64, StoreError> {
+        let paths = [nodes::CONTROLLER_EPOCH, nodes::SEQUENCE];
+        let [epoch, sequence] = self.persist(async || self.session.read(paths).await).await?;
+        if epoch.is_none_or(|node| node.stat.version != self.fence.version.get()) {
+            return Err(StoreError::Deposed);
+        }
+        self.session.parse_number(nodes::SEQUENCE, sequence.as_ref())
+    }
+
+    pub fn fenced_writer(&self) -> Result<MultiWriter<'_>, StoreError> {
         let mut writer = self.session.client.new_multi_writer();
-        writer.add_check_version(nodes::CONTROLLER_EPOCH, self.fence.get())?;
+        writer.add_check_version(nodes::CONTROLLER_EPOCH, self.fence.version.get())?;
         Ok(writer)
     }
 
-    async fn try_write(&self, batch: &Batch) -> Result<(), StoreError> {
+    async fn commit_batch(&self, batch: &Batch) -> Result<(), StoreError> {
         let (plan, deleted) = self.plan(batch);
         self.clear_ground(batch).await?;
         let mut writer = self.fenced_writer()?;
@@ -90,7 +104,7 @@ impl TreeStore {
             writer.add_create(path, data, &self.session.persistent(path))
         })?;
         plan.set.iter().try_for_each(|(path, data)| writer.add_set_data(path, data, None))?;
-        plan.security.add_to(&self.session, &mut writer).await?;
+        plan.security.add_to(self.session, &mut writer).await?;
         self.tombstones.borrow_mut().extend(deleted);
         commit(writer).await
     }
@@ -121,7 +135,7 @@ impl TreeStore {
                     if before.partition(*id).is_some_and(|old| !old.has_assignment_of(state)) {
                         assignments.insert(id.topic);
                     }
-                    plan.put_state(batch, *id, self.epoch);
+                    plan.put_state(batch, *id, self.fence.epoch());
                 }
                 Change::Overrides { resource, origin, .. } => {
                     plan.put_settings(after, *resource, *origin);
@@ -212,16 +226,16 @@ impl TreeStore {
         loop {
             client.sync(nodes::CONTROLLER_EPOCH).await?;
             let (controller, _) = self.session.read_controller().await?;
-            if controller.epoch != self.epoch {
+            if controller.epoch != self.fence.epoch() {
                 return Err(StoreError::Deposed);
             }
-            let epoch = self.epoch.to_string();
+            let epoch = self.fence.epoch().to_string();
             match client
                 .set_data(nodes::CONTROLLER_EPOCH, epoch.as_bytes(), Some(controller.version))
                 .await
             {
                 Ok(stat) => {
-                    self.fence.set(stat.version);
+                    self.fence.version.set(stat.version);
                     return Ok(());
                 }
                 Err(Error::BadVersion) => {}
@@ -237,48 +251,12 @@ impl TreeStore {
     ) -> Result<T, StoreError> {
         loop {
             match operation().await {
-                Err(error) if self.session.got_no_reply(&error) => sleep(RETRY_DELAY).await,
+                Err(StoreError::Interrupted { .. }) if !self.session.has_ended() => {
+                    sleep(RETRY_DELAY).await
+                }
                 outcome => return outcome,
             }
         }
-    }
-}
-
-impl Store for TreeStore {
-    const BATCH_BYTES: usize = MAX_WRITE_BYTES;
-
-    async fn load(&self) -> Result<Image, StoreError> {
-        let loaded = self.persist(async || self.session.load().await).await;
-        // Loading takes many reads, which belong together only if no successor has written meanwhile.
-        self.read_sequence().await?;
-        let (image, tombstones) = loaded?;
-        self.persist(async || self.restore_folders().await).await?;
-        self.tombstones.borrow_mut().extend(tombstones);
-        Ok(image)
-    }
-
-    async fn write(&self, batch: &Batch) -> WriteOutcome {
-        match self.try_write(batch).await {
-            Ok(()) => {
-                self.sweep().await;
-                WriteOutcome::Stored
-            }
-            Err(error) if self.session.got_no_reply(&error) => WriteOutcome::Unknown,
-            Err(error) => WriteOutcome::Failed(error),
-        }
-    }
-
-    async fn raise_fence(&self) -> Result<(), StoreError> {
-        self.persist(async || self.try_raise_fence().await).await
-    }
-
-    async fn read_sequence(&self) -> Result<u64, StoreError> {
-        let paths = [nodes::CONTROLLER_EPOCH, nodes::SEQUENCE];
-        let [epoch, sequence] = self.persist(async || self.session.read(paths).await).await?;
-        if epoch.is_none_or(|node| node.stat.version != self.fence.get()) {
-            return Err(StoreError::Deposed);
-        }
-        self.session.parse_number(nodes::SEQUENCE, sequence.as_ref())
     }
 }
 
@@ -359,11 +337,14 @@ impl Plan {
     }
 }
 
-/// Commits a writer from [`TreeStore::fenced_writer`].
-pub(super) async fn commit(mut writer: MultiWriter<'_>) -> Result<(), StoreError> {
-    match writer.commit().await {
-        Ok(_) => Ok(()),
-        Err(MultiWriteError::OperationFailed { index: 0, .. }) => Err(StoreError::Deposed),
-        Err(error) => Err(Error::from(error).into()),
+/// Commits a writer from [`FencedTree::fenced_writer`].
+async fn commit(mut writer: MultiWriter<'_>) -> Result<(), StoreError> {
+    writer.commit().await.map(drop).map_err(fenced_failure)
+}
+
+pub(super) fn fenced_failure(error: MultiWriteError) -> StoreError {
+    match error {
+        MultiWriteError::OperationFailed { index: 0, .. } => StoreError::Deposed,
+        error => Error::from(error).into(),
     }
 }

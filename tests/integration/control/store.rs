@@ -1,9 +1,9 @@
 //! The ZooKeeper store by itself.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use kring::store::zookeeper::{BrokerNode, Session, TreeStore};
-use kring::store::{Store, StoreError, WriteOutcome};
+use kring::store::{self, ClusterStore, Fence, Member, StoreError, WriteOutcome};
 use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_config::Config;
 use kring_rules::metadata::{
@@ -20,47 +20,57 @@ use crate::harness::ZooKeeper;
 
 const REPLICAS: [BrokerId; 3] = [BrokerId(1001), BrokerId(1002), BrokerId(1003)];
 
-async fn open(zookeeper_connect: &str) -> Session {
+async fn open(zookeeper_connect: &str) -> Rc<dyn ClusterStore> {
     let mut config = Config::default();
     config.zookeeper_connect = Some(zookeeper_connect.into());
     config.zookeeper_session_timeout_ms = 120_000;
     config.zookeeper_connection_timeout_ms = 120_000;
-    Session::open(&config, None).await.unwrap().0
+    store::open(&config, &[], None).await.unwrap()
 }
 
-fn node() -> BrokerNode {
+fn member() -> Member {
     let link = Endpoint { listener: "PLAINTEXT".into(), host: "127.0.0.1".into(), port: 1 };
     let (id, incarnation) = (REPLICAS[0], Uuid::new_v4());
-    BrokerNode {
+    Member {
         id,
         incarnation,
         directories: vec![],
         endpoints: vec![],
         protocols: [].into(),
-        link,
+        link: Some(link),
         rack: None,
     }
 }
 
-async fn elect(session: &Session) -> (TreeStore, Arc<Image>) {
-    let (controller, _) = session.read_controller().await.unwrap();
-    let store = session.become_controller(controller, &node()).await.unwrap().unwrap();
-    let image = Arc::new(store.load().await.unwrap());
-    (store, image)
+async fn elect(store: &dyn ClusterStore) -> (Fence, Arc<Image>) {
+    let (controller, _) = store.controller().await.unwrap();
+    let fence = store.campaign(controller, &member()).await.unwrap().unwrap();
+    let image = Arc::new(store.load(&fence).await.unwrap());
+    (fence, image)
 }
 
 /// Writes one batch, and drops its changes from the list.
-async fn write_one(store: &TreeStore, image: &mut Arc<Image>, changes: &mut Vec<Change>) {
-    let batch = Batch::cut(image, changes, TreeStore::BATCH_BYTES);
-    let outcome = store.write(&batch).await;
+async fn write_one(
+    store: &dyn ClusterStore,
+    fence: &Fence,
+    image: &mut Arc<Image>,
+    changes: &mut Vec<Change>,
+) {
+    let batch = Batch::cut(image, changes, store.batch_bytes());
+    let outcome = store.write(fence, &batch).await;
     assert!(matches!(outcome, WriteOutcome::Stored), "{outcome:?}");
     changes.drain(..batch.changes.len());
     *image = batch.after;
 }
 
-async fn write_all(store: &TreeStore, image: &mut Arc<Image>, mut changes: Vec<Change>) {
+async fn write_all(
+    store: &dyn ClusterStore,
+    fence: &Fence,
+    image: &mut Arc<Image>,
+    mut changes: Vec<Change>,
+) {
     while !changes.is_empty() {
-        write_one(store, image, &mut changes).await;
+        write_one(store, fence, image, &mut changes).await;
     }
 }
 
@@ -124,18 +134,18 @@ fn the_next_controller_loads_every_kind_of_change_from_kafkas_nodes() {
         BalancingChange::Rounds([round].into()),
     ]);
     block_on(async {
-        let session = open(&connect).await;
-        let (store, mut image) = elect(&session).await;
-        write_all(&store, &mut image, creation(topic, "t", 2)).await;
-        write_all(&store, &mut image, later).await;
-        write_all(&store, &mut image, plan((1..=3).map(page).collect())).await;
-        write_all(&store, &mut image, next_plan).await;
+        let store = open(&connect).await;
+        let (fence, mut image) = elect(&*store).await;
+        write_all(&*store, &fence, &mut image, creation(topic, "t", 2)).await;
+        write_all(&*store, &fence, &mut image, later).await;
+        write_all(&*store, &fence, &mut image, plan((1..=3).map(page).collect())).await;
+        write_all(&*store, &fence, &mut image, next_plan).await;
         let id = REPLICAS[1];
         for change in [Change::Broker { id, broker: Broker::default() }, Change::Unregister { id }]
         {
-            write_all(&store, &mut image, vec![change]).await;
+            write_all(&*store, &fence, &mut image, vec![change]).await;
         }
-        assert_eq!(elect(&session).await.1, image);
+        assert_eq!(elect(&*store).await.1, image);
     });
 
     let tree = Tree::at(&connect);
@@ -202,10 +212,10 @@ fn rules_users_and_quotas_of_any_name_are_in_kafkas_nodes_and_leave_none_behind(
     };
     let store_and_load = |changes| {
         block_on(async {
-            let session = open(&connect).await;
-            let (store, mut image) = elect(&session).await;
-            write_all(&store, &mut image, changes).await;
-            assert!(elect(&session).await.1 == image);
+            let store = open(&connect).await;
+            let (fence, mut image) = elect(&*store).await;
+            write_all(&*store, &fence, &mut image, changes).await;
+            assert!(elect(&*store).await.1 == image);
             image
         })
     };
@@ -241,20 +251,20 @@ fn a_topic_too_large_for_one_write_is_resumed_deleted_and_made_again() {
     let (connect, name) = (ZooKeeper::shared_chroot(), "n".repeat(249));
     let (old, new) = (TopicId::random(), TopicId::random());
     block_on(async {
-        let session = open(&connect).await;
-        let (store, mut image) = elect(&session).await;
+        let store = open(&connect).await;
+        let (fence, mut image) = elect(&*store).await;
         let mut changes = creation(old, &name, 2000);
-        write_one(&store, &mut image, &mut changes).await;
+        write_one(&*store, &fence, &mut image, &mut changes).await;
 
-        let (store, mut loaded) = elect(&session).await;
+        let (fence, mut loaded) = elect(&*store).await;
         assert_eq!(loaded, image);
         assert!(loaded.topics[&old].partitions[1999].is_unborn());
-        write_all(&store, &mut loaded, changes).await;
-        assert_eq!(*store.load().await.as_ref().unwrap(), *loaded);
+        write_all(&*store, &fence, &mut loaded, changes).await;
+        assert_eq!(*store.load(&fence).await.as_ref().unwrap(), *loaded);
 
         let again = [vec![Change::DeleteTopic { id: old }], creation(new, &name, 1)].concat();
-        write_all(&store, &mut loaded, again).await;
-        assert_eq!(elect(&session).await.1, loaded);
+        write_all(&*store, &fence, &mut loaded, again).await;
+        assert_eq!(elect(&*store).await.1, loaded);
     });
     assert_eq!(Tree::at(&connect).versions("/brokers/topics").len(), 5);
 }
@@ -262,33 +272,36 @@ fn a_topic_too_large_for_one_write_is_resumed_deleted_and_made_again() {
 #[test]
 fn a_deposed_controller_changes_and_loads_nothing() {
     block_on(async {
-        let session = open(&ZooKeeper::shared_chroot()).await;
-        let (old, image) = elect(&session).await;
-        let (new, _) = elect(&session).await;
+        let store = open(&ZooKeeper::shared_chroot()).await;
+        let (old, image) = elect(&*store).await;
+        let (new, _) = elect(&*store).await;
 
         let batch = Batch::cut(&image, &creation(TopicId::random(), "t", 1), usize::MAX);
-        assert!(matches!(old.write(&batch).await, WriteOutcome::Failed(StoreError::Deposed)));
-        assert!(matches!(old.raise_fence().await, Err(StoreError::Deposed)));
-        assert!(matches!(old.read_sequence().await, Err(StoreError::Deposed)));
-        assert!(matches!(old.load().await, Err(StoreError::Deposed)));
-        assert_eq!(new.load().await.unwrap(), *image);
+        assert!(matches!(
+            store.write(&old, &batch).await,
+            WriteOutcome::Failed(StoreError::Deposed)
+        ));
+        assert!(matches!(store.raise_fence(&old).await, Err(StoreError::Deposed)));
+        assert!(matches!(store.read_sequence(&old).await, Err(StoreError::Deposed)));
+        assert!(matches!(store.load(&old).await, Err(StoreError::Deposed)));
+        assert_eq!(store.load(&new).await.unwrap(), *image);
     });
 }
 
 #[test]
 fn of_two_brokers_that_saw_the_same_controller_or_claim_one_wins() {
     block_on(async {
-        let session = open(&ZooKeeper::shared_chroot()).await;
-        let (controller, _) = session.read_controller().await.unwrap();
-        assert!(session.become_controller(controller, &node()).await.unwrap().is_some());
-        assert!(session.become_controller(controller, &node()).await.unwrap().is_none());
+        let store = open(&ZooKeeper::shared_chroot()).await;
+        let (controller, _) = store.controller().await.unwrap();
+        assert!(store.campaign(controller, &member()).await.unwrap().is_some());
+        assert!(store.campaign(controller, &member()).await.unwrap().is_none());
 
         for _ in 0..2 {
-            let (first, second) = (node(), node());
-            let seen = session.read_claim(first.id).await.unwrap();
-            session.write_claim(&seen, &first).await.unwrap();
-            session.write_claim(&seen, &second).await.unwrap();
-            let owner = session.read_claim(first.id).await.unwrap().owner.unwrap();
+            let (first, second) = (member(), member());
+            let seen = store.read_claim(first.id).await.unwrap();
+            store.register(&seen, &first).await.unwrap();
+            store.register(&seen, &second).await.unwrap();
+            let owner = store.read_claim(first.id).await.unwrap().owner.unwrap();
             assert_eq!(owner.incarnation, Some(first.incarnation));
         }
     });

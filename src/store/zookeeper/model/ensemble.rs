@@ -16,7 +16,7 @@ use super::connection::Call;
 use super::server::{Committed, Server};
 use super::tree::Tree;
 use crate::store::StoreError;
-use crate::store::zookeeper::Session;
+use crate::store::zookeeper::session::Session;
 
 /// As in ZooKeeper, a session expires at the first tick after its timeout.
 const TICK: Duration = Duration::from_millis(250);

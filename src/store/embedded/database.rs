@@ -1,4 +1,4 @@
-//! The store of a standalone broker: one redb file in a log directory.
+//! The state of a standalone broker, in one redb file.
 //!
 //! A batch is one transaction, durable when it returns. Values are JSON, so that a later version
 //! can add a field and still read them.
@@ -10,18 +10,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kring_rules::metadata::{
-    Balancing, Batch, Broker, Change, ClusterSecret, History, Image, Overrides, Resource,
-    SecurityChange,
+    Balancing, Broker, Change, ClusterSecret, History, Image, Overrides, Resource, SecurityChange,
 };
-use kring_runtime::control::run_blocking;
 use kring_wire::ids::{BrokerId, ClusterId, ProducerId, TopicId};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::embedded_file::StoreFile;
-use crate::store::{Store, StoreError, WriteOutcome};
+use super::file::StoreFile;
+use crate::store::StoreError;
 
 const FILE_NAME: &str = "metadata.redb";
 /// Version 1 lacks some fields, and becomes this one with the first write.
@@ -51,12 +49,12 @@ struct Cluster {
 }
 
 #[derive(Clone)]
-pub struct EmbeddedStore {
+pub(super) struct MetadataDatabase {
     path: PathBuf,
     database: Arc<Database>,
 }
 
-impl EmbeddedStore {
+impl MetadataDatabase {
     /// Opens the store in whichever directory has it, or makes a new cluster in the first.
     pub fn open(
         directories: &[PathBuf],
@@ -108,9 +106,45 @@ impl EmbeddedStore {
         Ok(secret)
     }
 
+    pub fn load(&self) -> Result<Image, StoreError> {
+        let cluster = self.require_cluster()?;
+        let mut image = Image::empty(cluster.id);
+        image.version.sequence = cluster.sequence;
+        image.brokers = cluster.brokers;
+        image.default_broker_overrides = cluster.default_broker_overrides;
+        image.broker_overrides = cluster.broker_overrides;
+        image.next_producer_id = cluster.next_producer_id;
+        image.balancing = cluster.balancing;
+        image.history = cluster.history;
+        for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
+            image.insert_topic(self.decode(&topic)?);
+        }
+        let security = match self.read_values(SECURITY) {
+            Err(redb::Error::TableDoesNotExist(_)) => Vec::new(),
+            values => values.map_err(|error| failure(&self.path, error))?,
+        };
+        for change in security {
+            image.apply_security(&self.decode(&change)?);
+        }
+        Ok(image)
+    }
+
+    pub fn history(&self) -> Result<(u64, History), StoreError> {
+        self.require_cluster().map(|cluster| (cluster.sequence, cluster.history))
+    }
+
+    pub fn broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
+        Ok(self.require_cluster()?.brokers.remove(&id))
+    }
+
+    /// Blocks until the `changes` that have led to `image` are durable.
+    pub fn write(&self, image: &Image, changes: &[Change]) -> Result<(), StoreError> {
+        self.commit(image, changes).map_err(|error| failure(&self.path, error))
+    }
+
     fn found_cluster(&self) -> Result<ClusterId, StoreError> {
         let image = Image::empty(ClusterId::random());
-        self.commit(&image, &[]).map_err(|error| failure(&self.path, error))?;
+        self.write(&image, &[])?;
         let directory = self.path.parent().unwrap_or(Path::new("."));
         File::open(directory)
             .and_then(|directory| directory.sync_all())
@@ -194,50 +228,6 @@ impl EmbeddedStore {
 
     fn place(&self) -> String {
         self.path.display().to_string()
-    }
-}
-
-impl Store for EmbeddedStore {
-    const BATCH_BYTES: usize = usize::MAX;
-
-    async fn load(&self) -> Result<Image, StoreError> {
-        let cluster = self.require_cluster()?;
-        let mut image = Image::empty(cluster.id);
-        image.version.sequence = cluster.sequence;
-        image.brokers = cluster.brokers;
-        image.default_broker_overrides = cluster.default_broker_overrides;
-        image.broker_overrides = cluster.broker_overrides;
-        image.next_producer_id = cluster.next_producer_id;
-        image.balancing = cluster.balancing;
-        image.history = cluster.history;
-        for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
-            image.insert_topic(self.decode(&topic)?);
-        }
-        let security = match self.read_values(SECURITY) {
-            Err(redb::Error::TableDoesNotExist(_)) => Vec::new(),
-            values => values.map_err(|error| failure(&self.path, error))?,
-        };
-        for change in security {
-            image.apply_security(&self.decode(&change)?);
-        }
-        Ok(image)
-    }
-
-    async fn write(&self, batch: &Batch) -> WriteOutcome {
-        let (store, image, changes) = (self.clone(), batch.after.clone(), batch.changes.clone());
-        match run_blocking(move || store.commit(&image, &changes)).await {
-            Ok(()) => WriteOutcome::Stored,
-            Err(error) => WriteOutcome::Failed(failure(&self.path, error)),
-        }
-    }
-
-    /// A write here has always ended by the time it returns.
-    async fn raise_fence(&self) -> Result<(), StoreError> {
-        Ok(())
-    }
-
-    async fn read_sequence(&self) -> Result<u64, StoreError> {
-        Ok(self.require_cluster()?.sequence)
     }
 }
 

@@ -1,0 +1,58 @@
+//! Why a store cannot be opened, read or written.
+
+use std::io;
+use std::path::PathBuf;
+
+use kring_config::OPEN_TREE_ADVICE;
+use kring_wire::ids::ClusterId;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the metadata store {} failed: {source}", path.display())]
+    Embedded { path: PathBuf, source: Box<redb::Error> },
+    #[error("cannot use {}: {source}", path.display())]
+    File { path: PathBuf, source: io::Error },
+    #[error(
+        "the log directories belong to cluster {cluster}, but hold no metadata store ({}); \
+         restore it, or set zookeeper.connect if this broker is part of a cluster",
+        path.display()
+    )]
+    Missing { path: PathBuf, cluster: ClusterId },
+    #[error("the log directories belong to cluster {local}, but {place} holds cluster {stored}")]
+    ForeignCluster { place: String, local: ClusterId, stored: ClusterId },
+    #[error(
+        "the log directories belong to cluster {cluster}, but {place} holds no cluster; \
+         check zookeeper.connect and its chroot"
+    )]
+    NoCluster { place: String, cluster: ClusterId },
+    #[error("{place} is owned by Apache Kafka brokers; give kring a chroot of its own")]
+    OwnedByKafka { place: String },
+    #[error("{place} has format version {found}, and this build reads version {known}")]
+    Format { place: String, found: u32, known: u32 },
+    #[error("{place} is damaged: {reason}")]
+    Damaged { place: String, reason: String },
+    #[error("cannot reach ZooKeeper at {servers}: {reason}")]
+    Unreachable { servers: String, reason: String },
+    #[error(
+        "{place} is secured, and does not let this broker in; set kring.zookeeper.digest.user and \
+         kring.zookeeper.digest.password to those that secured it"
+    )]
+    Forbidden { place: String },
+    #[error(
+        "{place} holds SCRAM credentials or ACLs, and every client of ZooKeeper can read and \
+         change them; {OPEN_TREE_ADVICE}"
+    )]
+    Exposed { place: String },
+    #[error(
+        "brokers of an earlier version are running (ids {ids:?}), and cannot work with this one; \
+         stop them all first"
+    )]
+    EarlierVersion { ids: Vec<i32> },
+    /// The connection or the session has failed, so another might succeed.
+    #[error("{service} failed: {reason}")]
+    Interrupted { service: &'static str, reason: String },
+    #[error("{service} failed: {reason}")]
+    Rejected { service: &'static str, reason: String },
+    #[error("another controller was elected, or its ZooKeeper timeout passed")]
+    Deposed,
+}
