@@ -9,6 +9,8 @@ mod election;
 #[cfg(feature = "peers")]
 mod lost_reply;
 #[cfg(feature = "peers")]
+mod model;
+#[cfg(feature = "peers")]
 mod orders;
 mod standalone;
 #[cfg(feature = "peers")]
