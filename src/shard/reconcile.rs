@@ -132,10 +132,11 @@ impl Shard {
     /// Finishes the writes in flight and closes every log. Returns whether all of it is on disk.
     pub async fn stop(self: Rc<Self>) -> bool {
         self.is_stopping.set(true);
-        let online =
-            self.partitions.take().into_values().filter(|partition| !partition.is_offline());
+        let partitions = self.partitions.take();
+        partitions.values().for_each(Partition::stand_down);
+        let online = partitions.into_values().filter(|partition| !partition.is_offline());
         let closed = join_all(online.map(async |partition| {
-            let result = partition.close().await;
+            let result = partition.log().close().await;
             if let Err(error) = &result {
                 error!(partition = %partition.log().stored().name, "cannot close cleanly: {error}");
             }

@@ -11,14 +11,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use kring_client::Connection;
-use kring_rules::replication::RateLimit;
+use kring_rules::replication::{RateLimit, Source};
 use kring_runtime::hash::{HashMap, HashSet};
 use kring_runtime::{self as runtime, Event};
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 use tracing::{debug, warn};
 
-use super::Source;
 use super::exchange::{Exchange, FETCH_VERSION};
+use super::rate_of;
 use crate::shard::partition::CopyError;
 use crate::shard::peers::PeerStream;
 use crate::shard::{Partition, Position, Shard, Timers};
@@ -138,8 +138,8 @@ impl Fetcher {
     async fn wait_for_throttle(&self) -> Option<RateLimit> {
         const RECHECK_MS: u64 = 100;
         loop {
-            let rate =
-                self.source.lane.rate(&self.shard.view()).filter(|_| !self.is_finished.get())?;
+            let rate = rate_of(self.source.lane, &self.shard.view())
+                .filter(|_| !self.is_finished.get())?;
             let (throttle, now_ms) = (&self.shard.services.follower_throttle, Timers::now_ms());
             match throttle.blocked_until_ms(now_ms) {
                 // The rate may be changed during a long wait.

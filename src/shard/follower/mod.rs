@@ -6,61 +6,21 @@ mod fetcher;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use kring_rules::metadata::PartitionState;
+use kring_rules::replication::{Lane, Source};
 use kring_runtime as runtime;
 use kring_runtime::hash::HashMap;
-use kring_wire::ids::{BrokerId, PartitionId};
+use kring_wire::ids::PartitionId;
 
 use self::fetcher::Fetcher;
-use super::{Partition, Shard, TopicView, View};
+use super::{Partition, Shard, View};
 
-/// Each source has one fetcher and one connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Source {
-    pub leader: BrokerId,
-    pub lane: Lane,
-}
-
-/// Keeps bulk copying from delaying the fetches that acknowledgements wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Lane {
-    InSync,
-    CatchUp,
-    /// Held to the operator's rate, to that of the balancer's plan, or to the lower of them.
-    Throttled {
-        by_setting: bool,
-        by_plan: bool,
-    },
-}
-
-impl Lane {
-    pub fn for_replica(
-        view: &View,
-        topic: &TopicView,
-        id: PartitionId,
-        state: &PartitionState,
-    ) -> Self {
-        let me = view.config.node_id;
-        let by_setting =
-            topic.config.follower_replication_throttled_replicas.contains(id.index, me);
-        let by_plan = view.image.pace_of(id, me).is_some();
-        if state.isr.contains(&me) {
-            Self::InSync
-        } else if by_setting || by_plan {
-            Self::Throttled { by_setting, by_plan }
-        } else {
-            Self::CatchUp
-        }
-    }
-
-    /// In bytes a second.
-    fn rate(self, view: &View) -> Option<u64> {
-        let Self::Throttled { by_setting, by_plan } = self else { return None };
-        let set = view.config.follower_replication_throttled_rate;
-        let set = (by_setting && set < i64::MAX).then_some(set as u64);
-        let paced = view.image.balancing.running().filter(|_| by_plan);
-        set.into_iter().chain(paced.map(|run| run.bytes_per_sec)).min()
-    }
+/// What `lane` is held to, in bytes a second.
+fn rate_of(lane: Lane, view: &View) -> Option<u64> {
+    let Lane::Throttled { by_setting, by_plan } = lane else { return None };
+    let set = view.config.follower_replication_throttled_rate;
+    let set = (by_setting && set < i64::MAX).then_some(set as u64);
+    let paced = view.image.balancing.running().filter(|_| by_plan);
+    set.into_iter().chain(paced.map(|run| run.bytes_per_sec)).min()
 }
 
 #[derive(Default)]

@@ -8,7 +8,6 @@ use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
 use kring_log::Admission;
 use kring_rules::link::Flow;
-use kring_runtime as runtime;
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId};
 use kring_wire::{Batch, BatchHeader, Marker};
 use tokio::sync::oneshot;
@@ -140,8 +139,7 @@ impl Partition {
 
     fn check_writable(&self, acks: Acks) -> Result<(), ResponseError> {
         let is_under_min_isr = self.as_leader(|leader| leader.is_under_min_isr())?;
-        // After a failed write the producers' state is ahead of the log until it is rolled back.
-        if self.is_rebuilding.get() {
+        if self.replica.borrow().is_out_of_room() {
             return Err(ResponseError::KafkaStorageError);
         }
         if is_under_min_isr && acks == Acks::All {
@@ -162,24 +160,8 @@ impl Partition {
         self.shard.counters.produced_bytes.add(batch.header.size);
         self.shard.meter.count_replica(self.id(), Flow::Produce, batch.header.size);
         self.log.append(batch, now_ms).or(Err(ResponseError::KafkaStorageError))?;
-        self.schedule_flush();
+        self.on_append();
         Ok(base_offset)
-    }
-
-    /// Starts the `flush.ms` timer, unless it is running or off.
-    pub(super) fn schedule_flush(self: &Rc<Self>) {
-        let flush_ms = self.flush_ms.get();
-        if flush_ms == i64::MAX || self.flush_is_scheduled.replace(true) {
-            return;
-        }
-        let (partition, due) = (Rc::downgrade(self), self.shard.timers.sleep(flush_ms as u64));
-        runtime::spawn(async move {
-            due.await;
-            if let Some(partition) = partition.upgrade() {
-                partition.flush_is_scheduled.set(false);
-                partition.log.request_sync();
-            }
-        });
     }
 
     pub(in crate::shard) fn receipt(&self, until: Offset, acks: Acks) -> Receipt {

@@ -1,14 +1,17 @@
-//! A partition on its shard: a log, this broker's role for it, and the requests that wait on it.
+//! A partition on its shard: a log, the [`Replica`] that decides what to do with it, and the
+//! requests that wait on it.
 
 mod append;
+mod effects;
 mod follow;
 mod handover;
 mod healing;
+mod inputs;
+mod notices;
 mod offsets;
 mod read;
 mod refusals;
 mod relocation;
-mod role;
 mod waiters;
 
 use std::cell::{Cell, RefCell};
@@ -18,32 +21,24 @@ pub use append::{Acks, Appended, Guard, Produced, Receipt};
 pub(super) use follow::CopyError;
 pub(super) use handover::MovingPartition;
 use kafka_protocol::ResponseError;
-use kring_log::{Log, StorageError};
-use kring_rules::replication::{Leader, ReplicaPosition};
-use kring_runtime::{self as runtime, Event};
+use kring_log::{CopyProgress, Log, StorageError};
+use kring_rules::replication::{Input, Leader, Replica, ReplicaPosition};
+use kring_runtime::Event;
 use kring_wire::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
 pub use offsets::{OffsetQuery, Visibility};
 pub use refusals::{Refusals, RefusedTopic};
-use tracing::{error, info, warn};
+use tracing::error;
 
-use self::healing::Healing;
 use self::refusals::FirstBatches;
-use self::relocation::Relocation;
-use self::role::Role;
 use self::waiters::Waiters;
 use super::coordination::Running;
 use super::fetch::Watchers;
 use super::{Shard, Timers};
 
-const REPAIR_BACKOFF_MS: u64 = 500;
-
 pub struct Partition {
     shard: Rc<Shard>,
     log: Rc<Log>,
-    directory: Cell<usize>,
-    relocation: Relocation,
-    healing: Healing,
-    role: RefCell<Role>,
+    replica: RefCell<Replica>,
     /// Appends that wait to be readable, and those that wait to be committed.
     write_waiters: Waiters,
     commit_waiters: Waiters,
@@ -54,19 +49,10 @@ pub struct Partition {
     /// What the watchers were last told of.
     announced: Cell<Bounds>,
     coordinator: RefCell<Option<Rc<dyn Running>>>,
-    flush_ms: Cell<i64>,
-    flush_is_scheduled: Cell<bool>,
-    /// When the leader's next review runs.
-    review_ms: Cell<u64>,
-    /// The log is being cut, so it takes no append and no new role.
-    is_rebuilding: Cell<bool>,
-    /// The log's start when it was last known to be on disk.
-    durable_start: Cell<Offset>,
-    /// The start that a follower is moving its own to.
-    leader_start: Cell<Offset>,
-    is_raising_start: Cell<bool>,
-    /// The epoch in which a follower outside the ISR has caught up. Its leader then waits for it.
-    caught_up_in: Cell<Option<LeaderEpoch>>,
+    /// How far a move to another log directory has come.
+    relocation_progress: Cell<CopyProgress>,
+    /// Signalled when that move may have lost its purpose.
+    relocation_changed: Event,
     /// Decides which part of `segment.jitter.ms` this partition gets.
     jitter: f64,
 }
@@ -86,7 +72,8 @@ impl Bounds {
 
 impl Partition {
     pub(super) fn new(shard: &Rc<Shard>, log: Rc<Log>, directory: usize) -> Rc<Self> {
-        Self::idle(shard, log, directory).observing_its_log()
+        let replica = Replica::new(shard.view().config.node_id, log.id(), directory, log.start());
+        Self::unobserved(shard, log, replica).observing_its_log()
     }
 
     fn observing_its_log(self) -> Rc<Self> {
@@ -96,13 +83,10 @@ impl Partition {
         partition
     }
 
-    fn idle(shard: &Rc<Shard>, log: Rc<Log>, directory: usize) -> Self {
+    fn unobserved(shard: &Rc<Shard>, log: Rc<Log>, replica: Replica) -> Self {
         Self {
             shard: Rc::clone(shard),
-            directory: Cell::new(directory),
-            relocation: Relocation::default(),
-            healing: Healing::default(),
-            role: RefCell::new(Role::Idle),
+            replica: RefCell::new(replica),
             write_waiters: Waiters::default(),
             commit_waiters: Waiters::default(),
             first_batches: FirstBatches::default(),
@@ -110,14 +94,8 @@ impl Partition {
             replicas_moved: Event::default(),
             announced: Cell::new(Bounds::of(&log)),
             coordinator: RefCell::default(),
-            flush_ms: Cell::new(i64::MAX),
-            flush_is_scheduled: Cell::new(false),
-            review_ms: Cell::new(u64::MAX),
-            is_rebuilding: Cell::new(false),
-            durable_start: Cell::new(log.start()),
-            leader_start: Cell::new(Offset(0)),
-            is_raising_start: Cell::new(false),
-            caught_up_in: Cell::new(None),
+            relocation_progress: Cell::default(),
+            relocation_changed: Event::default(),
             jitter: fastrand::f64(),
             log,
         }
@@ -137,7 +115,7 @@ impl Partition {
 
     /// Its place in `log.dirs`.
     pub fn directory(&self) -> usize {
-        self.directory.get()
+        self.replica.borrow().directory()
     }
 
     /// The epoch in which this broker leads, if it does.
@@ -171,11 +149,8 @@ impl Partition {
         self.log.failure().is_some_and(|failure| !failure.is_shortage())
     }
 
-    fn as_leader<T>(&self, step: impl FnOnce(&mut Leader) -> T) -> Result<T, ResponseError> {
-        match &mut *self.role.borrow_mut() {
-            Role::Leader(leader) => Ok(step(leader)),
-            _ => Err(self.not_leader()),
-        }
+    fn as_leader<T>(&self, query: impl FnOnce(&Leader) -> T) -> Result<T, ResponseError> {
+        self.replica.borrow().leader().map(query).ok_or_else(|| self.not_leader())
     }
 
     fn not_leader(&self) -> ResponseError {
@@ -185,27 +160,8 @@ impl Partition {
         }
     }
 
-    fn on_log_change(self: &Rc<Self>) {
-        let end = self.log.readable_end();
-        if end != self.announced.get().end
-            && let Role::Leader(leader) = &mut *self.role.borrow_mut()
-        {
-            leader.on_log_end(Timers::now_ms(), end);
-        }
-        self.announce();
-        if let Some(failure) = self.log.failure() {
-            self.on_failure(failure);
-        }
-        if self.is_damaged() {
-            self.heal_if_needed();
-        }
-    }
-
-    /// Passes on whatever has moved: to the log, to waiting appends, and to waiting fetches.
-    fn announce(self: &Rc<Self>) {
-        if let Role::Leader(leader) = &*self.role.borrow() {
-            self.log.raise_high_watermark(leader.high_watermark());
-        }
+    /// Passes on whatever has moved in the log to the appends and the fetches that wait.
+    fn announce(&self) {
         let bounds = Bounds::of(&self.log);
         let former = self.announced.replace(bounds);
         if bounds != former {
@@ -214,62 +170,7 @@ impl Partition {
             self.first_batches.commit_up_to(bounds.high_watermark);
             let only_followers_care = Bounds { end: bounds.end, ..former } == bounds;
             self.watchers.notify(only_followers_care);
-            self.schedule_review();
         }
-    }
-
-    fn fail_appends(&self, error: ResponseError) {
-        self.write_waiters.fail_all(error);
-        self.commit_waiters.fail_all(error);
-        self.first_batches.refuse_all(self.id());
-    }
-
-    fn on_failure(self: &Rc<Self>, failure: StorageError) {
-        self.fail_appends(ResponseError::KafkaStorageError);
-        if failure.is_shortage() {
-            return self.repair_soon(&failure);
-        }
-        self.relocation.changed.notify();
-        if matches!(*self.role.borrow(), Role::Stopped) {
-            return;
-        }
-        if failure.is_damage() {
-            return self.take(Role::Idle);
-        }
-        self.stand_down();
-        if failure.is_disk_failure() {
-            self.shard.report_failure(self.directory(), failure);
-        } else if !matches!(failure, StorageError::Closed) {
-            error!(partition = %self.log.stored().name, "the replica is offline: {failure}");
-            self.shard.control().replicas_failed(vec![self.id()]);
-        }
-    }
-
-    /// Reads go on meanwhile, and appends are refused.
-    fn repair_soon(self: &Rc<Self>, failure: &StorageError) {
-        if self.is_rebuilding.replace(true) {
-            return;
-        }
-        warn!(partition = %self.log.stored().name, "refusing writes for now: {failure}");
-        if failure.is_full_disk() && self.log.discard_damaged_files() {
-            warn!(partition = %self.log.stored().name, "deleting its damaged files to make room");
-        }
-        self.unload_coordinator();
-        let partition = Rc::clone(self);
-        runtime::spawn_background(async move {
-            let log = &partition.log;
-            while log.failure().is_some_and(|failure| failure.is_shortage()) {
-                partition.shard.timers.sleep(REPAIR_BACKOFF_MS).await;
-                if log.repair().await.is_ok() {
-                    info!(partition = %log.stored().name, "taking writes again");
-                }
-            }
-            if let Role::Leader(leader) = &mut *partition.role.borrow_mut() {
-                leader.on_rollback();
-            }
-            partition.is_rebuilding.set(false);
-            partition.reconcile();
-        });
     }
 
     /// A failed read fails the log only if the device says so; the rest may still be readable.
@@ -282,8 +183,8 @@ impl Partition {
         ResponseError::KafkaStorageError
     }
 
-    pub(super) async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
-        self.stand_down();
-        self.log.close().await
+    /// It takes no role from now on.
+    pub(super) fn stand_down(self: &Rc<Self>) {
+        self.step(Input::Stop);
     }
 }

@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError;
 use kring_config::ReplicaSelector;
 use kring_rules::link::Flow;
 use kring_rules::replication::{
-    EpochEnd, FollowerFetch, check_leader_epoch, divergence, end_of_epoch,
+    EpochEnd, FollowerFetch, Input, check_leader_epoch, divergence, end_of_epoch,
 };
 use kring_wire::ids::{BrokerId, LeaderEpoch, Offset};
 
-use super::{Partition, Role};
+use super::Partition;
 use crate::shard::fetch::{Fetched, Interest, Position, Reader};
 use crate::shard::{Timers, View, wall_clock_ms};
 
@@ -70,7 +70,7 @@ impl Partition {
         let read =
             self.log.read(position.offset..sound_until, max_bytes, at_least_one, wall_clock_ms());
         fetched.records = read.await.map_err(|error| self.read_failed(&error))?;
-        self.check_if_read_again(position.offset, &fetched.records);
+        self.note_if_cold(position.offset, &fetched.records);
         // A replica that lost its role during the read may have cut what was read.
         self.serving_epoch(Some(epoch), true)?;
         // If the start has passed the reader meanwhile, the records would follow a gap.
@@ -87,12 +87,10 @@ impl Partition {
     }
 
     fn flow_to(&self, reader: &Reader) -> Flow {
-        match (reader, &*self.role.borrow()) {
-            (Reader::Consumer { .. }, Role::Leader(_)) => Flow::Consume,
+        match (reader, self.replica.borrow().leader()) {
+            (Reader::Consumer { .. }, Some(_)) => Flow::Consume,
             (Reader::Consumer { .. }, _) => Flow::ConsumeFromFollower,
-            (Reader::Follower { broker, .. }, Role::Leader(leader))
-                if leader.is_in_sync(*broker) =>
-            {
+            (Reader::Follower { broker, .. }, Some(leader)) if leader.is_in_sync(*broker) => {
                 Flow::FollowerFetch
             }
             (Reader::Follower { .. }, _) => Flow::CatchUpFetch,
@@ -105,10 +103,12 @@ impl Partition {
         named: Option<LeaderEpoch>,
         follower_may_serve: bool,
     ) -> Result<LeaderEpoch, ResponseError> {
-        let (epoch, may_serve) = match &*self.role.borrow() {
-            Role::Leader(leader) => (leader.epoch(), true),
-            Role::Follower { epoch, .. } => (*epoch, follower_may_serve),
-            Role::Idle | Role::Stopped => return Err(self.not_leader()),
+        let replica = self.replica.borrow();
+        let (epoch, may_serve) = match replica.leader() {
+            Some(leader) => (leader.epoch(), true),
+            None => {
+                (replica.following().ok_or_else(|| self.not_leader())?.epoch, follower_may_serve)
+            }
         };
         check_leader_epoch(named, epoch)?;
         may_serve.then_some(epoch).ok_or(ResponseError::NotLeaderOrFollower)
@@ -166,20 +166,13 @@ impl Partition {
         fetch: FollowerFetch,
         epoch: Option<LeaderEpoch>,
     ) -> Result<(), ResponseError> {
-        let proposal = self.as_leader(|leader| {
-            // This is late, from a session that the follower has left for another lane or shard.
-            // The newer one must say again where it is, or the watermark would wait for it.
-            let is_ahead = |(broker, end)| broker == fetch.broker && end > fetch.offset;
-            if leader.followers_holding(fetch.offset).any(is_ahead) {
-                self.watchers.notify(true);
-            }
-            let is_replica = leader.has_follower(fetch.broker);
-            is_replica.then(|| leader.on_follower_fetch(Timers::now_ms(), fetch))
-        });
-        // One that knows the epoch may be a replica in an image that has not come here yet.
-        let stranger =
-            epoch.map_or(ResponseError::NotLeaderOrFollower, |_| ResponseError::UnknownLeaderEpoch);
-        self.carry_out(proposal?.ok_or(stranger)?);
+        if !self.as_leader(|leader| leader.has_follower(fetch.broker))? {
+            // One that knows the epoch may be a replica in an image that has not come here yet.
+            return Err(epoch.map_or(ResponseError::NotLeaderOrFollower, |_| {
+                ResponseError::UnknownLeaderEpoch
+            }));
+        }
+        self.step(Input::FollowerFetched { now_ms: Timers::now_ms(), fetch });
         self.replicas_moved.notify();
         Ok(())
     }

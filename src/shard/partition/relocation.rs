@@ -1,11 +1,10 @@
 //! Moves a partition's log to another log directory, in the low-share queue.
 
-use std::cell::Cell;
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
 use kring_log::{CopyProgress, FutureLog, MoveError, Switchover};
-use kring_runtime::{self as runtime, Event};
+use kring_rules::replication::Input;
 use tracing::{info, warn};
 
 use super::Partition;
@@ -16,15 +15,6 @@ const STEP_BYTES: usize = 8 << 20;
 /// A move that waits looks this often whether its throttle or its log has changed.
 const LONGEST_PAUSE_MS: u64 = 100;
 
-#[derive(Default)]
-pub(super) struct Relocation {
-    /// Where the log should be. It is set for as long as the task that moves it runs.
-    wanted: Cell<Option<usize>>,
-    progress: Cell<CopyProgress>,
-    /// Signalled when the move may have lost its purpose.
-    pub changed: Event,
-}
-
 /// The copy of a log in the directory that it is moving to.
 pub struct FutureReplica {
     /// A place in `log.dirs`.
@@ -33,49 +23,38 @@ pub struct FutureReplica {
     pub lag_records: i64,
 }
 
-impl Relocation {
-    pub fn is_running(&self) -> bool {
-        self.wanted.get().is_some()
-    }
-}
-
 impl Partition {
     /// Starts a move in place of any other. Naming the log's own directory cancels one.
     pub fn move_to(self: &Rc<Self>, directory: usize) -> Result<(), ResponseError> {
         if self.is_offline() {
             return Err(ResponseError::KafkaStorageError);
         }
-        if self.relocation.wanted.replace(Some(directory)).is_none() {
-            runtime::spawn_background(Rc::clone(self).relocate());
-        }
-        self.relocation.changed.notify();
+        self.step(Input::Relocate { to: directory });
         Ok(())
     }
 
     pub fn future_replica(&self) -> Option<FutureReplica> {
-        let CopyProgress { size_bytes, end, .. } = self.relocation.progress.get();
+        let CopyProgress { size_bytes, end, .. } = self.relocation_progress.get();
         let lag_records = (self.log.readable_end() - end.max(self.log.start())).max(0);
         self.destination().map(|directory| FutureReplica { directory, size_bytes, lag_records })
     }
 
     fn destination(&self) -> Option<usize> {
-        let is_possible = |&to: &usize| {
-            !self.is_offline() && !self.shard.services.log_directories[to].is_offline()
-        };
-        self.relocation.wanted.get().filter(|&to| to != self.directory()).filter(is_possible)
+        let wanted = self.replica.borrow().destination(&self.log_status());
+        wanted.filter(|&to| !self.shard.services.log_directories[to].is_offline())
     }
 
-    async fn relocate(self: Rc<Self>) {
+    pub(super) async fn relocate(self: Rc<Self>) {
         while let Some(to) = self.destination() {
             if let Err(error) = self.move_log(to).await {
                 self.give_up(to, error);
             }
-            self.relocation.progress.take();
+            self.relocation_progress.take();
         }
-        self.relocation.wanted.set(None);
+        self.step(Input::RelocationEnded);
     }
 
-    async fn move_log(&self, to: usize) -> Result<(), MoveError> {
+    async fn move_log(self: &Rc<Self>, to: usize) -> Result<(), MoveError> {
         let path = &self.shard.services.log_directories[to].path;
         let mut future = FutureLog::create(&self.log, path).await?;
         let outcome = self.copy_in_turn(&mut future, to).await;
@@ -88,13 +67,17 @@ impl Partition {
     }
 
     /// A shard copies one log at a time, so that few take up room twice.
-    async fn copy_in_turn(&self, future: &mut FutureLog<'_>, to: usize) -> Result<(), MoveError> {
+    async fn copy_in_turn(
+        self: &Rc<Self>,
+        future: &mut FutureLog<'_>,
+        to: usize,
+    ) -> Result<(), MoveError> {
         let is_wanted = || self.destination() == Some(to);
         // A move that a start takes up again needs the throttle, which comes with the first image.
         self.shard.ready().await;
         let _turn = tokio::select! {
             turn = self.shard.move_turn.lock() => turn,
-            () = self.relocation.changed.until(|| !is_wanted()) => return Ok(()),
+            () = self.relocation_changed.until(|| !is_wanted()) => return Ok(()),
         };
         let from = self.directory();
         while is_wanted() {
@@ -121,12 +104,13 @@ impl Partition {
         let before = future.bytes_written();
         let progress = future.copy(rate_limit.transfer_bytes().min(STEP_BYTES) as u64).await?;
         throttle.charge(now_ms, (future.bytes_written() - before) as usize, rate_limit);
-        self.relocation.progress.set(progress);
+        self.relocation_progress.set(progress);
         Ok(progress.is_caught_up)
     }
 
-    fn note_switch(&self, to: usize) {
-        let (id, from) = (self.id(), self.directory.replace(to));
+    fn note_switch(self: &Rc<Self>, to: usize) {
+        let (id, from) = (self.id(), self.directory());
+        self.step(Input::Switched { to });
         drop(self.shard.services.directory_events.send(DirectoryEvent::Moved { id, from, to }));
     }
 
@@ -142,10 +126,8 @@ impl Partition {
         switchover.finish().await.map_err(MoveError::Copy)
     }
 
-    fn give_up(&self, to: usize, error: MoveError) {
-        if self.relocation.wanted.get() == Some(to) {
-            self.relocation.wanted.set(Some(self.directory()));
-        }
+    fn give_up(self: &Rc<Self>, to: usize, error: MoveError) {
+        self.step(Input::RelocationFailed { to });
         if self.directory() != to && !self.is_offline() {
             warn!(partition = %self.log.stored().name, "a move to another log directory is given up: {error}");
         }
