@@ -6,7 +6,9 @@ use kring_wire::Epochs;
 use kring_wire::ids::Offset;
 use tracing::warn;
 
-use super::{Log, State};
+use super::Log;
+use super::health::Health;
+use super::state::{DamagedFiles, Phase, State};
 use crate::layout::DAMAGED_DIRECTORY;
 use crate::manifest::Entry;
 use crate::recovery::Recovered;
@@ -32,25 +34,20 @@ impl Log {
     /// What is known to be wrong with the files. Unless it is also the [`Log::failure`], the rest
     /// of the log can be used.
     pub fn damage(&self) -> Option<StorageError> {
-        let state = self.state.borrow();
-        match &state.failure {
-            Some(failure) if !failure.is_shortage() => failure.is_damage().then(|| failure.clone()),
-            _ => state.damage.clone(),
-        }
+        self.state.borrow().health.damage().cloned()
     }
 
     pub(super) async fn note_if_damage(&self, error: StorageError) -> StorageError {
         let error = error.absence_as_damage();
         // The files of a log that has failed may be in the middle of a change.
-        let is_news = |state: &State| state.failure.is_none() && state.damage.is_none();
-        if !error.is_damage() || !is_news(&self.state.borrow()) {
+        if !error.is_damage() || !matches!(self.state.borrow().health, Health::Sound) {
             return error;
         }
         // The note comes first, or it could land in the empty log that healing makes.
         if let Err(unwritten) = self.write_damage_note(self.stored(), error.clone()).await {
             warn!("a restart will forget that a log is damaged: {unwritten}");
         }
-        self.state.borrow_mut().damage.get_or_insert_with(|| error.clone());
+        self.state.borrow_mut().health.note_damage(error.clone());
         self.progress();
         error
     }
@@ -132,12 +129,12 @@ impl Log {
         &self,
         job: fn(&Disk, StoredLog) -> Result<Replaced, StorageError>,
     ) -> Result<(), StorageError> {
-        let Some(damage) = self.damage() else { return self.state.borrow().check() };
+        let Some(damage) = self.damage() else { return self.state.borrow().health.check() };
         self.fail(damage);
         let _maintenance = self.maintenance.lock().await;
         self.idle().await;
-        self.state.borrow().check_unless_damage()?;
-        self.begin_rearranging();
+        self.state.borrow().health.check_unless_damage()?;
+        self.begin(Phase::Rearranging);
         let (stored, entry) = (self.stored(), self.entry.borrow().clone());
         let replaced = self.disk().run_in_background(move |disk| {
             entry.map_or(Ok(()), |entry| entry.prepare_cut(disk, Offset(0)))?;
@@ -145,13 +142,14 @@ impl Log {
         });
         let result = replaced.await.and_then(|(recovered, entry)| {
             let mut state = self.state.borrow_mut();
-            state.check_unless_damage()?;
-            *state = State::new(recovered, state.settings, state.generation);
+            state.health.check_unless_damage()?;
+            let new = State::new(recovered, state.settings);
+            state.replace_with(new);
             self.entry.replace(entry);
             self.tail.take();
             Ok(())
         });
-        self.state.borrow_mut().rearranging = false;
+        self.state.borrow_mut().leave(Phase::Rearranging);
         self.update_entry();
         self.progress();
         self.failing_unless_shortage(result)
@@ -159,17 +157,13 @@ impl Log {
 
     /// Returns whether there were any. They are removed in the background.
     pub fn discard_damaged_files(&self) -> bool {
-        let has_any = std::mem::take(&mut self.state.borrow_mut().has_damaged_files);
+        let files =
+            std::mem::replace(&mut self.state.borrow_mut().damaged_files, DamagedFiles::None);
+        let has_any = files == DamagedFiles::Kept;
         if has_any {
             self.disk().discard(self.stored().path.join(DAMAGED_DIRECTORY));
         }
         has_any
-    }
-}
-
-impl State {
-    fn check_unless_damage(&self) -> Result<(), StorageError> {
-        self.check().or_else(|error| if error.is_damage() { Ok(()) } else { Err(error) })
     }
 }
 

@@ -126,7 +126,7 @@ impl<'a> FutureLog<'a> {
     fn originals(&self) -> Result<Vec<Original>, MoveError> {
         let state = self.log.state.borrow();
         // A full disk is a reason to move, so a shortage is none to stop.
-        state.check_unless_shortage().map_err(MoveError::Original)?;
+        state.health.check_unless_shortage().map_err(MoveError::Original)?;
         let segments = state.contents.segments.iter().enumerate();
         let originals = segments.map(|(place, segment)| Original {
             id: segment.id,

@@ -7,7 +7,9 @@ use kring_runtime as runtime;
 use kring_wire::ids::Offset;
 use tracing::warn;
 
-use super::{Log, Replacement, State};
+use super::health::Health;
+use super::state::{CheckpointState, Compaction, Directory, Origin, Phase, State};
+use super::{Log, Replacement};
 use crate::checkpoint::Checkpoint;
 use crate::error::if_there_is_room;
 use crate::recovery::{self, Recovered};
@@ -28,19 +30,19 @@ impl Log {
     /// included, so that damage to its flushed records is not taken for a torn tail.
     pub fn is_worth_a_checkpoint(&self) -> bool {
         let state = self.state.borrow();
-        state.checkpoint_is_stale
+        state.checkpoint == CheckpointState::Stale
             || state.bytes_since_checkpoint >= WORTH_A_CHECKPOINT_BYTES
             || state.synced > state.checkpointed
     }
 
     pub(super) fn checkpoint_soon(self: &Rc<Self>) {
-        if std::mem::replace(&mut self.state.borrow_mut().checkpoint_is_queued, true) {
+        if !self.state.borrow_mut().checkpointer.activate() {
             return;
         }
         let log = Rc::clone(self);
         runtime::spawn_background(async move {
             let _maintenance = log.maintenance.lock().await;
-            log.state.borrow_mut().checkpoint_is_queued = false;
+            log.state.borrow_mut().checkpointer.end();
             if let Err(error) = log.checkpoint_if_stale().await
                 && log.failure().is_none()
             {
@@ -52,9 +54,13 @@ impl Log {
     pub(super) async fn checkpoint_if_stale(self: &Rc<Self>) -> Result<(), StorageError> {
         let is_stale = {
             let state = self.state.borrow();
-            state.checkpoint_is_stale || state.checkpointed < state.contents.end
+            state.checkpoint == CheckpointState::Stale || state.checkpointed < state.contents.end
         };
-        if is_stale { self.store_checkpoint(None).await } else { self.state.borrow().check() }
+        if is_stale {
+            self.store_checkpoint(None).await
+        } else {
+            self.state.borrow().health.check()
+        }
     }
 
     /// The caller holds the maintenance lock. With a `replacement`, this is what commits it.
@@ -64,16 +70,17 @@ impl Log {
     ) -> Result<(), StorageError> {
         let mut checkpoint = {
             let mut state = self.state.borrow_mut();
-            state.check()?;
+            state.health.check()?;
             state.bytes_since_checkpoint = 0;
-            state.checkpoint_is_stale = false;
+            state.checkpoint = CheckpointState::Current;
             Checkpoint::of(&state.contents, state.high_watermark)
         };
         replacement.inspect(|replacement| replacement.amend(&mut checkpoint));
         let (end, path) = (checkpoint.end, self.stored().path);
         self.request_sync();
         let stored = async {
-            self.wait_for(|state| state.directory_exists && state.synced >= end).await?;
+            self.wait_for(|state| state.directory != Directory::Missing && state.synced >= end)
+                .await?;
             self.storage.disk.run(move |disk| checkpoint.store(disk, &path)).await
         };
         match stored.await {
@@ -85,7 +92,7 @@ impl Log {
                 Ok(())
             }
             Err(error) => {
-                self.state.borrow_mut().checkpoint_is_stale = true;
+                self.state.borrow_mut().checkpoint = CheckpointState::Stale;
                 self.failing_unless_shortage(Err(error))
             }
         }
@@ -157,14 +164,12 @@ impl Log {
         job: impl FnOnce(&Disk, &Path, Offset) -> Result<Recovered, StorageError> + Send + 'static,
     ) -> Result<(), StorageError> {
         self.idle().await;
-        self.state.borrow().check_unless_shortage()?;
-        self.begin_rearranging();
-        // A sync that began now would vouch for offsets that are about to be used again.
-        self.state.borrow_mut().syncing = true;
-        let (stored, exists) = (self.stored(), self.state.borrow().directory_exists);
+        self.state.borrow().health.check_unless_shortage()?;
+        self.begin(Phase::Rebuilding);
+        let (stored, directory) = (self.stored(), self.state.borrow().directory);
         let written = self.state.borrow().written;
         let rebuilding = async {
-            if !exists {
+            if directory == Directory::Missing {
                 let stored = stored.clone();
                 self.entry.replace(self.disk().run(move |disk| stored.create(disk)).await?);
             }
@@ -176,14 +181,10 @@ impl Log {
             self.disk().run(job).await
         };
         let result = rebuilding.await.and_then(|recovered| self.adopt(recovered, keeps_start));
-        let settings = {
-            let mut state = self.state.borrow_mut();
-            (state.rearranging, state.syncing) = (false, false);
-            state.settings
-        };
+        self.state.borrow_mut().leave(Phase::Rebuilding);
         match &result {
             Ok(()) => {
-                self.configure(settings);
+                self.configure(self.settings());
                 self.start_syncer();
             }
             Err(error) => self.fail(error.clone()),
@@ -193,37 +194,43 @@ impl Log {
 
     fn adopt(&self, recovered: Recovered, keeps_start: bool) -> Result<(), StorageError> {
         let mut state = self.state.borrow_mut();
-        state.check_unless_shortage()?;
-        let mut new = State::new(recovered, state.settings, state.generation);
+        state.health.check_unless_shortage()?;
+        let mut new = State::new(recovered, state.settings);
         let end = new.contents.end;
         if keeps_start {
             // Segments that retention has deleted without a checkpoint are not missed.
             let is_missed = new.contents.start > state.contents.start;
-            new.damage = state.damage.take().or(new.damage.take().filter(|_| is_missed));
+            let damage = state.health.damage().or(new.health.damage().filter(|_| is_missed));
+            new.health = Health::with_damage(damage.cloned());
             let start = state.contents.start.min(end);
-            new.checkpoint_is_stale = state.checkpoint_is_stale || start > new.contents.start;
+            new.checkpoint =
+                if start > new.contents.start { CheckpointState::Stale } else { state.checkpoint };
             new.contents.raise_start(start);
             new.high_watermark = state.high_watermark.clamp(new.contents.start, end);
             new.committed_before = state.committed_before.min(end);
             new.contents.producers.settle(new.high_watermark);
             new.readable = new.readable.max(state.readable.min(end));
         }
-        if !state.is_replacing {
+        if state.compaction == Compaction::Settled {
             new.contents.inherit_lineages(&state.contents);
         }
         // An earlier cut may have rolled in memory only, and a cut file never grows again.
         new.contents.roll();
         new.sync_wanted = state.sync_wanted.min(end);
-        new.checkpoint_is_queued = state.checkpoint_is_queued;
-        *state = new;
+        state.replace_with(new);
         self.tail.take();
         Ok(())
     }
 
-    /// Stops reads from opening files, and closes those that are open.
-    pub(super) fn begin_rearranging(&self) {
+    /// Enters a phase that allows no reads.
+    pub(super) fn begin(&self, phase: Phase) {
+        self.state.borrow_mut().enter(phase);
+        self.close_files();
+    }
+
+    /// A read in progress starts again.
+    pub(super) fn close_files(&self) {
         let mut state = self.state.borrow_mut();
-        state.rearranging = true;
         state.generation += 1;
         state.contents.segments.iter().for_each(|segment| self.storage.forget(segment.id));
     }
@@ -231,7 +238,7 @@ impl Log {
     pub(super) async fn idle(&self) {
         let is_idle = || {
             let state = self.state.borrow();
-            !state.writing && !state.syncing
+            !state.has_io_in_flight() && state.phase() != Phase::Rebuilding
         };
         self.changed.until(is_idle).await;
     }
@@ -256,17 +263,17 @@ impl Log {
         self.fail(StorageError::Closed);
         let _maintenance = self.maintenance.lock().await;
         self.idle().await;
-        self.begin_rearranging();
+        self.begin(Phase::Rearranging);
         self.entry.take();
-        let (stored, is_unknown) = (self.stored(), self.state.borrow().is_unknown);
-        let result = match is_unknown {
-            false => stored.delete(self.disk()).await,
-            true => if_there_is_room(stored.set_aside(self.disk()).await).map(|moved| {
+        let (stored, origin) = (self.stored(), self.state.borrow().origin);
+        let result = match origin {
+            Origin::Assigned => stored.delete(self.disk()).await,
+            Origin::Unknown => if_there_is_room(stored.set_aside(self.disk()).await).map(|moved| {
                 let path = moved.unwrap_or(stored.path.to_path_buf());
                 warn!(partition = %stored.name, ?path, "set aside a log that the cluster does not know");
             }),
         };
-        self.state.borrow_mut().rearranging = false;
+        self.state.borrow_mut().leave(Phase::Rearranging);
         self.changed.notify();
         result
     }

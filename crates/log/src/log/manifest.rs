@@ -42,8 +42,9 @@ impl Log {
     /// From then on it describes the log as it is.
     pub(super) fn update_entry(&self) {
         let state = self.state.borrow();
-        let is_at_rest =
-            state.failure.is_none() && !state.rearranging && state.written == state.contents.end;
+        let is_at_rest = state.health.failure().is_none()
+            && state.phase().allows_reads()
+            && state.written == state.contents.end;
         self.with_entry(|entry| {
             entry.set_assigned();
             if is_at_rest {

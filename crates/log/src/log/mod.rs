@@ -7,18 +7,19 @@
 mod damage;
 mod future;
 mod handover;
+mod health;
 mod maintenance;
 mod manifest;
 mod read;
 mod replace;
 mod retention;
 mod search;
+mod state;
 mod switchover;
 mod sync;
 mod write;
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -34,8 +35,8 @@ pub use search::TimestampedOffset;
 pub use switchover::Switchover;
 use tokio::sync::Mutex;
 
-use self::write::Write;
-use super::contents::Contents;
+use self::health::Health;
+use self::state::{Directory, Origin, State};
 use super::error::{During, if_there_is_room};
 use super::layout::{LOG, file_at};
 use super::manifest::{Entry, Scrubbed};
@@ -84,102 +85,6 @@ pub struct Log {
     maintenance: Mutex<()>,
 }
 
-struct State {
-    /// Describes the log up to its assigned end.
-    contents: Contents,
-    settings: LogSettings,
-    high_watermark: Offset,
-    /// The high watermark that an earlier run had reached.
-    committed_before: Offset,
-    written: Offset,
-    synced: Offset,
-    readable: Offset,
-    /// An earlier run may have acknowledged all before this, although it is not readable yet.
-    recovered_end: Offset,
-    /// The offset ranges of batches that are not readable until they are synced.
-    barriers: VecDeque<(Offset, Offset)>,
-    /// Where the last barrier or sync ended, from which `flush.messages` counts.
-    flush_counted_from: Offset,
-    sync_wanted: Offset,
-    queue: VecDeque<Write>,
-    checkpointed: Offset,
-    bytes_since_checkpoint: u64,
-    /// A checkpoint would store something new, although nothing may have been appended.
-    checkpoint_is_stale: bool,
-    directory_exists: bool,
-    directory_is_synced: bool,
-    writing: bool,
-    syncing: bool,
-    /// The log is changing its directory, so appends only queue.
-    is_held: bool,
-    checkpoint_is_queued: bool,
-    /// Compaction has begun to commit. If it fails, only recovery can tell which files are the log's.
-    is_replacing: bool,
-    /// Segment files are being cut or renamed, so none may be opened.
-    rearranging: bool,
-    /// Rises when segments go away, which tells a read in progress to start again.
-    generation: u64,
-    failure: Option<StorageError>,
-    /// The first damage that a read has met. The rest of the log can still be used.
-    damage: Option<StorageError>,
-    /// The files that this log has replaced are still kept.
-    has_damaged_files: bool,
-    /// A start has found it, and no image is known to have assigned it here.
-    is_unknown: bool,
-}
-
-impl State {
-    fn new(recovered: Recovered, settings: LogSettings, generation: u64) -> Self {
-        let Recovered {
-            contents,
-            high_watermark,
-            checkpointed,
-            bytes_since_checkpoint,
-            damage,
-            has_damaged_files,
-            ..
-        } = recovered;
-        Self {
-            settings,
-            high_watermark,
-            committed_before: high_watermark,
-            written: contents.end,
-            synced: checkpointed,
-            readable: checkpointed,
-            recovered_end: contents.end,
-            barriers: VecDeque::new(),
-            flush_counted_from: checkpointed,
-            sync_wanted: checkpointed,
-            queue: VecDeque::new(),
-            checkpointed,
-            bytes_since_checkpoint,
-            checkpoint_is_stale: false,
-            directory_exists: true,
-            directory_is_synced: checkpointed == contents.end,
-            writing: false,
-            syncing: false,
-            is_held: false,
-            checkpoint_is_queued: false,
-            is_replacing: false,
-            rearranging: false,
-            generation,
-            failure: None,
-            damage,
-            has_damaged_files,
-            is_unknown: false,
-            contents,
-        }
-    }
-
-    fn check(&self) -> Result<(), StorageError> {
-        self.failure.clone().map_or(Ok(()), Err)
-    }
-
-    fn check_unless_shortage(&self) -> Result<(), StorageError> {
-        self.check().or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })
-    }
-}
-
 impl Log {
     /// Opens an existing log, and says whether it has lost something that was written. One that
     /// is too damaged to be used has that as its [`Log::failure`], and its files stay as they are.
@@ -204,19 +109,22 @@ impl Log {
             Err(error) => return Err(error),
         };
         let (lost_data, end) = (recovered.lost_data, recovered.contents.end);
-        let state = State {
-            committed_before: entry.as_ref().map_or(Offset(0), Entry::high_watermark).min(end),
-            is_unknown: !entry.as_ref().is_some_and(Entry::was_assigned),
-            failure,
-            ..State::new(recovered, LogSettings::default(), 0)
-        };
+        let mut state = State::new(recovered, LogSettings::default());
+        state.committed_before = entry.as_ref().map_or(Offset(0), Entry::high_watermark).min(end);
+        if !entry.as_ref().is_some_and(Entry::was_assigned) {
+            state.origin = Origin::Unknown;
+        }
+        if let Some(damage) = failure {
+            state.health = Health::Unusable(damage);
+        }
         Ok((Self::new(storage, stored, state, entry), lost_data))
     }
 
     /// Makes an empty log, which takes appends at once; they queue behind its directory's creation.
     pub fn create(storage: Rc<ShardStorage>, stored: StoredLog) -> Rc<Self> {
-        let empty = State::new(Recovered::empty_at(Offset(0)), LogSettings::default(), 0);
-        let log = Self::new(storage, stored, State { directory_exists: false, ..empty }, None);
+        let mut state = State::new(Recovered::empty_at(Offset(0)), LogSettings::default());
+        state.directory = Directory::Missing;
+        let log = Self::new(storage, stored, state, None);
         log.start_writer();
         log
     }
@@ -246,7 +154,7 @@ impl Log {
 
     pub fn configure(self: &Rc<Self>, settings: LogSettings) {
         let mut state = self.state.borrow_mut();
-        (state.settings, state.is_unknown) = (settings, false);
+        (state.settings, state.origin) = (settings, Origin::Assigned);
         drop(state);
         self.update_entry();
         // After `kill -9` the recovered tail is in the page cache only.
@@ -321,46 +229,37 @@ impl Log {
 
     /// Why appends are refused. Reads go on, up to the readable end.
     pub fn failure(&self) -> Option<StorageError> {
-        self.state.borrow().failure.clone()
+        self.state.borrow().health.failure().cloned()
     }
 
     /// Refuses appends from now on, and fails those that are not readable yet.
     pub fn fail(&self, error: StorageError) {
         let mut state = self.state.borrow_mut();
         state.queue.clear();
-        // A shortage and damage can both be mended, so they give way to what is worse.
-        let gives_way = |former: &StorageError| {
-            former.is_shortage()
-                || (former.is_damage() && !error.is_shortage() && !error.is_damage())
-        };
-        if state.failure.as_ref().is_none_or(gives_way) {
-            state.failure = Some(error);
-        }
+        state.health.fail(error);
         drop(state);
         self.progress();
     }
 
     /// Waits until everything that was appended is readable.
     pub async fn settled(&self) -> Result<(), StorageError> {
-        self.wait_for(|state| state.directory_exists && state.readable == state.contents.end).await
+        self.wait_for(|state| {
+            state.directory != Directory::Missing && state.readable == state.contents.end
+        })
+        .await
     }
 
     async fn wait_for(&self, condition: impl Fn(&State) -> bool) -> Result<(), StorageError> {
         let over = || {
             let state = self.state.borrow();
-            state.failure.is_some() || condition(&state)
+            state.health.failure().is_some() || condition(&state)
         };
         self.changed.until(over).await;
-        self.state.borrow().check()
+        self.state.borrow().health.check()
     }
 
     fn progress(&self) {
-        let mut state = self.state.borrow_mut();
-        let synced = state.synced;
-        while state.barriers.pop_front_if(|(_, until)| *until <= synced).is_some() {}
-        let held_at = state.barriers.front().map_or(state.written, |&(from, _)| from);
-        state.readable = state.readable.max(state.written.min(held_at));
-        drop(state);
+        self.state.borrow_mut().raise_readable_end();
         self.changed.notify();
         if let Some(observer) = self.observer.get() {
             observer();

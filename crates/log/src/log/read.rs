@@ -104,7 +104,7 @@ impl Log {
         attempt: impl AsyncFn() -> Result<T, StorageError>,
     ) -> Result<T, StorageError> {
         loop {
-            self.changed.until(|| !self.state.borrow().rearranging).await;
+            self.changed.until(|| self.state.borrow().phase().allows_reads()).await;
             let generation = self.state.borrow().generation;
             let result = attempt().await;
             if generation == self.state.borrow().generation {

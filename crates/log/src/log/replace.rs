@@ -11,7 +11,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use kring_runtime::fs;
 use kring_wire::ids::Offset;
 
-use super::{Log, LogSettings, State};
+use super::state::{CheckpointState, Compaction, Phase, State};
+use super::{Log, LogSettings};
 use crate::checkpoint::Checkpoint;
 use crate::compaction::{CompactionPolicy, Plan, Progress, Source};
 use crate::error::During;
@@ -57,10 +58,10 @@ impl Log {
     /// too long in the active segment makes that segment roll.
     pub fn compaction_urgency(&self, policy: &CompactionPolicy, now_ms: i64) -> Option<f64> {
         let mut state = self.state.borrow_mut();
-        state.check().ok().filter(|()| !state.rearranging)?;
+        state.health.check().ok().filter(|()| state.phase().allows_reads())?;
         if policy.is_overdue(&state.contents.active().summary, now_ms) {
             state.contents.roll();
-            state.checkpoint_is_stale = true;
+            state.checkpoint = CheckpointState::Stale;
         }
         drop(state);
         self.compaction_plan(policy, now_ms).urgency(policy, now_ms)
@@ -87,7 +88,7 @@ impl Log {
         let mut state = self.state.borrow_mut();
         let place = state.contents.place_of(last);
         state.contents.segments[place].summary.compaction = progress;
-        state.checkpoint_is_stale = true;
+        state.checkpoint = CheckpointState::Stale;
     }
 
     /// Returns false, and leaves the new file to the caller, if the log has changed under it.
@@ -113,15 +114,15 @@ impl Log {
         self.disk()
             .run(move |disk| backdate(&preparing.0, appended_ms).and(disk.sync(&preparing.1)))
             .await?;
-        self.state.borrow_mut().is_replacing = true;
+        self.state.borrow_mut().compaction = Compaction::Committing;
         self.store_checkpoint(Some(&replacement)).await?;
 
-        self.begin_rearranging();
+        self.begin(Phase::Rearranging);
         let renamed = self.disk().run(move |disk| rename_over(disk, &new, &target)).await;
         let sources = replacement.sources.clone();
         {
             let mut state = self.state.borrow_mut();
-            state.rearranging = false;
+            state.leave(Phase::Rearranging);
             if renamed.is_ok() {
                 state.put_in_place(replacement, &mut self.tail.borrow_mut());
             }
@@ -152,7 +153,7 @@ impl State {
         }
         self.contents.segments.drain(replaced);
         self.contents.segments.insert(first, replacement.segment);
-        (self.checkpoint_is_stale, self.is_replacing) = (true, false);
+        (self.checkpoint, self.compaction) = (CheckpointState::Stale, Compaction::Settled);
     }
 }
 

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use kring_wire::ids::Offset;
 
-use super::{Log, State};
+use super::Log;
+use super::state::{CheckpointState, State};
 use crate::StorageError;
 use crate::error::if_there_is_room;
 use crate::layout::{ensure_segment, remove_segment};
@@ -78,13 +79,13 @@ impl State {
 
     /// Returns the segments that are no longer part of the log.
     fn raise_start(&mut self, start: Offset) -> Result<Vec<(SegmentId, Offset)>, StorageError> {
-        self.check_unless_shortage()?;
+        self.health.check_unless_shortage()?;
         let start = start.min(self.high_watermark);
         if start <= self.contents.start {
             return Ok(Vec::new());
         }
         self.contents.raise_start(start);
-        self.checkpoint_is_stale = true;
+        self.checkpoint = CheckpointState::Stale;
         if start == self.contents.end {
             self.contents.roll();
         }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use tokio::sync::MutexGuard;
 
+use super::state::{Compaction, Directory, Phase};
 use super::{FutureLog, Log, MoveError};
 use crate::{StorageError, StoredLog};
 
@@ -23,7 +24,7 @@ struct Hold<'a>(&'a Rc<Log>);
 
 impl<'a> Hold<'a> {
     async fn begin(log: &'a Rc<Log>) -> Self {
-        log.state.borrow_mut().is_held = true;
+        log.state.borrow_mut().enter(Phase::Held);
         let hold = Self(log);
         log.idle().await;
         hold
@@ -32,7 +33,7 @@ impl<'a> Hold<'a> {
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        self.0.state.borrow_mut().is_held = false;
+        self.0.state.borrow_mut().leave(Phase::Held);
         if !self.0.state.borrow().queue.is_empty() {
             self.0.start_writer();
         }
@@ -99,16 +100,15 @@ impl Switchover<'_> {
 impl Log {
     fn has_settled_files(&self) -> bool {
         let state = self.state.borrow();
-        state.directory_exists && !state.is_replacing
+        state.directory != Directory::Missing && state.compaction == Compaction::Settled
     }
 
     /// The segments get new ids, so that nobody who was opening an old file keeps it.
     fn switch_to(&self, stored: StoredLog) {
-        self.begin_rearranging();
+        self.close_files();
         self.stored.replace(stored);
         let mut state = self.state.borrow_mut();
         state.contents.segments.iter_mut().for_each(|segment| segment.renew_id());
         state.renew_queued_ids();
-        state.rearranging = false;
     }
 }

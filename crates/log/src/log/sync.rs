@@ -6,6 +6,7 @@ use kring_runtime::{self as runtime, File};
 use kring_wire::ids::Offset;
 
 use super::Log;
+use super::state::Directory;
 use crate::StorageError;
 use crate::error::During;
 
@@ -31,10 +32,9 @@ impl Log {
     }
 
     pub(super) fn start_syncer(self: &Rc<Self>) {
-        if self.state.borrow().syncing || !self.has_something_to_sync() {
+        if !(self.has_something_to_sync() && self.state.borrow_mut().syncer.activate()) {
             return;
         }
-        self.state.borrow_mut().syncing = true;
         let log = Rc::clone(self);
         runtime::spawn(async move {
             while log.has_something_to_sync() {
@@ -42,7 +42,7 @@ impl Log {
                     log.fail(error);
                 }
             }
-            log.state.borrow_mut().syncing = false;
+            log.state.borrow_mut().syncer.end();
             log.changed.notify();
         });
     }
@@ -50,18 +50,18 @@ impl Log {
     fn has_something_to_sync(&self) -> bool {
         let state = self.state.borrow();
         state.synced < state.sync_wanted.min(state.written)
-            && state.failure.is_none()
-            && !state.is_held
+            && state.health.failure().is_none()
+            && state.phase().allows_syncs()
     }
 
     async fn sync_written(&self) -> Result<(), StorageError> {
         let _slot = self.storage.sync_slots.acquire().await;
-        let (target, segments, directory_is_synced) = {
+        let (target, segments, directory) = {
             let mut state = self.state.borrow_mut();
             let unsynced = state.contents.segments.range(state.contents.place_of(state.synced)..);
             let written = unsynced.filter(|segment| segment.written > 0);
             let segments: Vec<_> = written.map(|segment| (segment.id, segment.base())).collect();
-            (state.written, segments, std::mem::replace(&mut state.directory_is_synced, true))
+            (state.written, segments, std::mem::replace(&mut state.directory, Directory::Synced))
         };
         let disk = &self.storage.disk;
         for (id, base) in segments {
@@ -71,12 +71,12 @@ impl Log {
                 Err(_) => {}
             }
         }
-        if !directory_is_synced {
+        if directory == Directory::Unsynced {
             let path = &self.stored().path;
             disk.sync_open(&File::open_directory(path).await.during("open", path)?, path).await?;
         }
         let mut state = self.state.borrow_mut();
-        state.check()?;
+        state.health.check()?;
         state.synced = target;
         drop(state);
         self.progress();

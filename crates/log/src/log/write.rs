@@ -7,7 +7,8 @@ use kring_runtime::{self as runtime, File};
 use kring_wire::ids::{LogEnd, Offset};
 use kring_wire::{Batch, BatchHeader};
 
-use super::{Log, State};
+use super::Log;
+use super::state::{CheckpointState, Directory, Phase, State};
 use crate::StorageError;
 use crate::error::During;
 use crate::segment::SegmentId;
@@ -45,12 +46,12 @@ impl Log {
     fn push(self: &Rc<Self>, batch: Batch, is_kept: bool, now_ms: i64) -> Result<(), StorageError> {
         let mut guard = self.state.borrow_mut();
         let state = &mut *guard;
-        state.check()?;
+        state.health.check()?;
         let (header, from) = (batch.header, state.contents.end);
         assert!(header.base_offset >= from, "offsets only rise");
         if state.must_roll_for(&header) {
             state.contents.roll();
-            state.checkpoint_is_stale = true;
+            state.checkpoint = CheckpointState::Stale;
         }
         if !state.contents.active().can_index(&header) {
             let fault = format!("offset {} is too far beyond its end", header.base_offset);
@@ -89,14 +90,14 @@ impl Log {
 
     pub(super) fn start_writer(self: &Rc<Self>) {
         let mut state = self.state.borrow_mut();
-        if state.is_held || std::mem::replace(&mut state.writing, true) {
+        if state.phase() == Phase::Held || !state.writer.activate() {
             return;
         }
         drop(state);
         let log = Rc::clone(self);
         runtime::spawn(async move {
             let result = log.write_queue().await;
-            log.state.borrow_mut().writing = false;
+            log.state.borrow_mut().writer.end();
             match result {
                 Ok(()) => log.changed.notify(),
                 Err(error) => log.fail(error),
@@ -105,12 +106,12 @@ impl Log {
     }
 
     async fn write_queue(self: &Rc<Self>) -> Result<(), StorageError> {
-        if !self.state.borrow().directory_exists {
+        if self.state.borrow().directory == Directory::Missing {
             let stored = self.stored();
             let entry =
                 self.storage.disk.run_in_background(move |disk| stored.create(disk)).await?;
             self.entry.replace(entry);
-            self.state.borrow_mut().directory_exists = true;
+            self.state.borrow_mut().directory = Directory::Synced;
         }
         loop {
             let Some(write) = self.state.borrow_mut().next_write() else { return Ok(()) };
@@ -129,7 +130,7 @@ impl Log {
         self.storage.disk.write_all(&file, || self.segment_path(base), position, buffers).await?;
 
         let mut state = self.state.borrow_mut();
-        state.check()?;
+        state.health.check()?;
         let place = state.contents.place_of(base);
         state.contents.segments[place].written = position + size;
         state.written = end.offset;
@@ -146,7 +147,7 @@ impl Log {
         let path = self.segment_path(base);
         let file = File::open_or_create(&path).await.during("create", &path)?;
         self.storage.keep_file(id, file.clone());
-        self.state.borrow_mut().directory_is_synced = false;
+        self.state.borrow_mut().directory = Directory::Unsynced;
         Ok(file)
     }
 
@@ -163,7 +164,7 @@ impl Log {
 
 impl State {
     fn next_write(&mut self) -> Option<Write> {
-        if self.is_held { None } else { self.queue.pop_front() }
+        if self.phase() == Phase::Held { None } else { self.queue.pop_front() }
     }
 
     /// Follows a change of the segments' ids.
