@@ -9,6 +9,8 @@ mod event;
 #[cfg(not(simulation))]
 mod linux;
 mod piece;
+#[cfg(simulation)]
+mod simulated;
 pub mod wheel;
 
 pub use diagnosis::UringUnavailable;
@@ -16,6 +18,8 @@ pub use event::Event;
 #[cfg(not(simulation))]
 pub use linux::*;
 pub use piece::{FileRange, Piece, SendPath};
+#[cfg(simulation)]
+pub use simulated::*;
 
 /// How often, and for how long, an executor was kept from its sockets and timers.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,0 +1,39 @@
+//! The simulated back end: the threads of every process of every host take turns on one real
+//! thread, and a seed decides all that a kernel, a network or a disk would.
+
+pub mod clock;
+pub mod control;
+mod executor;
+mod file;
+pub mod fs;
+mod host;
+mod inode;
+mod network;
+mod scheduler;
+pub mod simulation;
+mod socket;
+mod trace;
+mod volume;
+
+pub use executor::{
+    Pool, Thread, in_background, set_alarm, spawn, spawn_background, stalls, start_executor,
+    thread_cpu_time, yield_if_needed,
+};
+pub use file::{File, Mapping};
+pub use host::{
+    allowed_cpus, boot_id, descriptors_are_short, look_up, probe_io_uring, raise_descriptor_limit,
+};
+pub use socket::{Detached, Sender, Socket};
+
+/// Hash tables whose order is the same in every run.
+pub mod hash {
+    pub use foldhash::fast::FixedState as RandomState;
+
+    pub type HashMap<K, V> = std::collections::HashMap<K, V, RandomState>;
+    pub type HashSet<T> = std::collections::HashSet<T, RandomState>;
+}
+
+/// True once in `times`, on average.
+fn one_in(times: u32) -> bool {
+    fastrand::u32(..times) == 0
+}

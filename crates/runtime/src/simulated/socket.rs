@@ -1,0 +1,120 @@
+//! A shard's sockets. They have no TLS, whose handshakes the seed could not decide.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+
+use bytes::{Bytes, BytesMut};
+
+use super::network::{self, Endpoint, EndpointId};
+use super::{Pool, yield_if_needed};
+use crate::{FileRange, Piece, SendPath};
+
+pub struct Detached(pub(super) Endpoint);
+
+pub struct Socket {
+    id: EndpointId,
+    /// Absent once it is detached.
+    owned: Cell<Option<Endpoint>>,
+}
+
+impl Socket {
+    pub fn adopt(connection: Detached) -> io::Result<Self> {
+        Ok(Self { id: connection.0.id(), owned: Cell::new(Some(connection.0)) })
+    }
+
+    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        Self::adopt(Detached(network::connect(address).await?))
+    }
+
+    pub fn detach(&self) -> io::Result<Detached> {
+        Ok(Detached(self.owned.take().ok_or(io::ErrorKind::NotConnected)?))
+    }
+
+    pub async fn secure(
+        &self,
+        _session: impl Into<rustls::Connection>,
+        _pool: &Pool,
+    ) -> io::Result<Option<Vec<u8>>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub async fn receive(&self, buffer: &mut BytesMut, limit: usize) -> io::Result<usize> {
+        let room = (buffer.capacity() - buffer.len()).min(limit);
+        assert!(room > 0, "a read has room for a byte");
+        let mut take = |bytes: &[u8]| buffer.extend_from_slice(bytes);
+        match poll_fn(|context| self.id.poll_receive(context, room, &mut take)).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            received => Ok(received),
+        }
+    }
+
+    /// The real one saves a system call.
+    pub fn expect_silence(&self) {}
+
+    pub async fn hung_up(&self) {
+        poll_fn(|context| self.id.poll_hung_up(context)).await;
+    }
+
+    pub async fn send_all(&self, buffers: &mut [Bytes], _more: bool) -> io::Result<()> {
+        let mut bytes = Bytes::from(buffers.concat());
+        while !bytes.is_empty() {
+            let room = self.room().await?;
+            self.id.send(bytes.split_to(room.min(bytes.len())), None);
+        }
+        Ok(())
+    }
+
+    /// As with `sendfile`, the peer gets what the file holds when the bytes arrive.
+    async fn send_range(&self, mut range: FileRange) -> io::Result<()> {
+        while range.length > 0 {
+            let length = self.room().await?.min(range.length);
+            let bytes = range.file.read_exact_at(range.position, length).await?;
+            self.room().await?;
+            self.id.send(bytes, Some(range.clone()));
+            (range.position, range.length) =
+                (range.position + length as u64, range.length - length);
+        }
+        Ok(())
+    }
+
+    async fn room(&self) -> io::Result<usize> {
+        poll_fn(|context| self.id.poll_room(context)).await
+    }
+}
+
+pub struct Sender {
+    sent_bytes: [Cell<u64>; SendPath::ALL.len()],
+}
+
+impl Sender {
+    pub fn new(_forced: Option<SendPath>) -> Self {
+        Self { sent_bytes: Default::default() }
+    }
+
+    pub fn sent_bytes(&self, path: SendPath) -> u64 {
+        self.sent_bytes[path as usize].get()
+    }
+
+    pub async fn send(&self, socket: &Socket, pieces: Vec<Piece>) -> io::Result<()> {
+        let count = |path: SendPath, bytes| self.sent_bytes[path as usize].update(|it| it + bytes);
+        let mut buffers = Vec::new();
+        for piece in pieces {
+            match piece {
+                Piece::Framing(bytes) => buffers.push(bytes),
+                Piece::Memory(bytes) => {
+                    count(SendPath::Memory, bytes.len() as u64);
+                    buffers.push(bytes);
+                }
+                Piece::File(range) => {
+                    count(SendPath::Sendfile, range.length as u64);
+                    socket.send_all(&mut std::mem::take(&mut buffers), true).await?;
+                    socket.send_range(range).await?;
+                    yield_if_needed().await;
+                }
+            }
+        }
+        socket.send_all(&mut buffers, false).await
+    }
+}
