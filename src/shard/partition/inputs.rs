@@ -43,7 +43,7 @@ impl Partition {
         let (view, id) = (self.shard.view(), self.id());
         let Ok(topic) = view.topic(id.topic) else { return };
         let Ok(state) = topic.state(id.index) else { return };
-        if self.replica.borrow().is_offline() {
+        if self.replica.borrow().is_stopped() {
             return;
         }
         let (config, me) = (&topic.config, view.config.node_id);

@@ -8,7 +8,7 @@ use super::Source;
 use crate::link::ConditionReport;
 use crate::replication::IsrProposal;
 
-/// The steps of a produce or a fetch have no more than fit here without an allocation.
+/// Two fit without an allocation, which covers the usual step of a produce or a fetch.
 pub type Effects = SmallVec<[Effect; 2]>;
 
 #[derive(Clone, Debug, PartialEq)]

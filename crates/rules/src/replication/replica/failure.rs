@@ -20,7 +20,7 @@ impl Replica {
 
     fn on_failure(&mut self, failure: Failure, effects: &mut Effects) {
         match failure {
-            _ if self.is_offline() => {}
+            _ if self.is_stopped() => {}
             Failure::Shortage { is_full_disk } => self.on_shortage(is_full_disk, effects),
             Failure::Damage => self.resign(effects),
             Failure::Disk => {

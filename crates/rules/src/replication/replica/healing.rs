@@ -95,7 +95,7 @@ impl Replica {
     }
 
     fn next_action(&self, log: &LogStatus) -> Option<Action> {
-        let assignment = self.assignment.as_ref().filter(|_| !self.is_offline())?;
+        let assignment = self.assignment.as_ref().filter(|_| !self.is_stopped())?;
         let epoch = assignment.registration?;
         let condition = match log.is_damaged {
             true if self.is_loss_accepted(assignment) => {

@@ -177,8 +177,8 @@ impl Replica {
         matches!(self.phase, Phase::OutOfRoom(_))
     }
 
-    /// It takes no role again.
-    pub fn is_offline(&self) -> bool {
+    /// Whether it is offline for good. A damaged log is offline too, but only until it is healed.
+    pub fn is_stopped(&self) -> bool {
         matches!(self.phase, Phase::Offline)
     }
 

@@ -202,7 +202,7 @@ impl Shard {
         assert_eq!(self.has_coordinator, is_leading);
         assert!(log.failure.is_none() || !(is_leading || replica.copying().is_some()));
         let rewrites = self.jobs.iter().filter(|job| rewrites_log(job)).count();
-        assert!(replica.is_offline() || rewrites == usize::from(!replica.phase.is_steady()));
+        assert!(replica.is_stopped() || rewrites == usize::from(!replica.phase.is_steady()));
     }
 
     /// With a sound disk and a controller that lists and lets in, the replica follows in the end.
@@ -221,7 +221,7 @@ impl Shard {
         }
         self.run(|it| it.scene.publish(|state| state.offline.clear()));
         let replica = &self.scene.replica;
-        assert!(replica.is_offline() || replica.copying().is_some(), "stuck: {replica:?}");
+        assert!(replica.is_stopped() || replica.copying().is_some(), "stuck: {replica:?}");
     }
 }
 

@@ -52,7 +52,7 @@ impl Replica {
         effects: &mut Effects,
     ) {
         let Some(state) = metadata.image.partition(self.partition) else { return };
-        if self.is_offline() {
+        if self.is_stopped() {
             return;
         }
         let assignment = Assignment::new(self.broker, metadata.registration, state);
