@@ -1,7 +1,13 @@
 //! Runs whole brokers under seeded faults. `tests/simulate` builds it; see docs/simulator.md.
 
 #[cfg(simulation)]
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[cfg(simulation)]
+fn main() -> std::process::ExitCode {
+    kring_simulator::main()
+}
 
 #[cfg(not(simulation))]
 fn main() -> Result<(), &'static str> {

@@ -116,11 +116,6 @@ impl Workload {
         self.0.pause.take();
     }
 
-    /// How many records have been acknowledged under `acks=all`.
-    pub fn acknowledged(&self) -> usize {
-        self.0.history.borrow().acknowledged
-    }
-
     /// For each partition of the topic that keeps everything, the offset after the last record that
     /// was acknowledged under `acks=all` or read.
     pub fn acknowledged_offsets(&self) -> BTreeMap<(String, i32), i64> {

@@ -141,8 +141,9 @@ impl Tree {
         self.inodes.get(id.0).map_or(&[], |inode| &inode.bytes)
     }
 
+    /// The root is its own parent, since a mount point needs no sync to stay.
     pub fn find(&self, path: &Path) -> io::Result<InodeId> {
-        path.iter().try_fold(Self::ROOT, |id, name| {
+        path.iter().skip_while(|&name| name == "..").try_fold(Self::ROOT, |id, name| {
             let Inode { is_directory, entries, .. } = &self.inodes[id.0];
             let missing = if *is_directory { libc::ENOENT } else { libc::ENOTDIR };
             let found = name.to_str().and_then(|name| entries.get(name));

@@ -46,6 +46,12 @@ pub fn run(seed: u64, main: impl Future<Output = ()> + 'static) -> Result<(), St
     seeded.expect("it has no driver that could fail").block_on(unconstrained(steps))
 }
 
+/// Ends the real process. It runs no destructor: the simulated ones are in the middle of their work.
+pub fn exit(status: i32) -> ! {
+    // SAFETY: it has no precondition.
+    unsafe { libc::_exit(status) }
+}
+
 /// Stands in for the kernel's random bytes, under `--cfg getrandom_backend="custom"`.
 #[unsafe(no_mangle)]
 unsafe fn __getrandom_v03_custom(target: *mut u8, length: usize) -> Result<(), getrandom::Error> {

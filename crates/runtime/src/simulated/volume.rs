@@ -78,6 +78,10 @@ impl Volume {
         self.with(|volume| volume.health = health);
     }
 
+    pub fn is_sound(self) -> bool {
+        self.with(|volume| volume.health == Health::Sound)
+    }
+
     /// Calls that need the disk return no sooner than after `time`.
     pub fn stall(self, time: Duration) {
         self.with(|volume| volume.stalled_until = clock::elapsed() + time);

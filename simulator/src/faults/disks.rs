@@ -1,0 +1,49 @@
+//! Disks that stall, fill up and fail.
+
+use std::rc::Rc;
+
+use kring_runtime::control::sleep;
+use kring_runtime::simulation::{Health, Volume};
+
+use super::last;
+use crate::broker::Broker;
+use crate::milliseconds;
+
+fn any_volume(broker: &Broker) -> Volume {
+    *fastrand::choice(&broker.volumes).expect("a broker has a disk")
+}
+
+pub async fn stall(victim: &Broker) {
+    let time = milliseconds(0..3000);
+    any_volume(victim).stall(time);
+    sleep(time).await;
+}
+
+async fn sicken(victim: &Broker, volume: Volume, health: Health) {
+    if volume.is_sound() {
+        victim.has_bad_disk.set(true);
+        volume.set_health(health);
+        last(()).await;
+        volume.set_health(Health::Sound);
+    }
+}
+
+/// A broker that starts on a full disk may go without it, until it is started again.
+pub async fn fill(victim: &Rc<Broker>) {
+    let (volume, starts) = (any_volume(victim), victim.starts.get());
+    let was_ready = victim.is_ready();
+    sicken(victim, volume, Health::Small(volume.used_bytes() + fastrand::u64(..2000))).await;
+    if !was_ready || victim.starts.get() != starts {
+        victim.stop().await;
+    }
+}
+
+/// A failed directory stays offline until a restart.
+pub async fn fail(victim: &Rc<Broker>) {
+    sicken(victim, any_volume(victim), Health::Failing(fastrand::u32(1..30))).await;
+    if fastrand::bool() {
+        victim.kill()
+    } else {
+        victim.stop().await
+    };
+}

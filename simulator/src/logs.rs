@@ -1,0 +1,113 @@
+//! Reads and spoils replicas on the simulated disks, without their brokers.
+
+use std::path::{Path, PathBuf};
+
+use kring_runtime::simulation::{self, Volume};
+use kring_wire::BatchHeader;
+
+use crate::broker::Broker;
+
+/// A partition's directory on one disk.
+pub struct StoredLog {
+    pub volume: Volume,
+    pub directory: PathBuf,
+}
+
+impl StoredLog {
+    /// `name` is `<topic>-<index>`. During a move between disks there can be two.
+    pub fn find(broker: &Broker, name: &str) -> Vec<Self> {
+        Self::all(broker).into_iter().filter(|log| log.directory == Path::new(name)).collect()
+    }
+
+    pub fn all(broker: &Broker) -> Vec<Self> {
+        let is_log =
+            |name: &String| name.rsplit('-').next().is_some_and(|it| it.parse::<u8>().is_ok());
+        let on = |&volume: &Volume| {
+            let names = volume.list(Path::new("")).into_iter().filter(is_log);
+            names.map(move |name| Self { volume, directory: name.into() })
+        };
+        broker.volumes.iter().flat_map(on).collect()
+    }
+
+    /// In the order of their names, which is that of their offsets.
+    pub fn files(&self, extension: &str) -> Vec<PathBuf> {
+        let names = self.volume.list(&self.directory).into_iter();
+        names.filter(|name| name.ends_with(extension)).map(|it| self.directory.join(it)).collect()
+    }
+
+    /// Those that are not empty.
+    pub fn segments(&self) -> Vec<PathBuf> {
+        let has_bytes = |path: &PathBuf| self.volume.inspect(path, <[u8]>::is_empty) == Some(false);
+        self.files(".log").into_iter().filter(has_bytes).collect()
+    }
+
+    /// The whole batches of a segment, each with its position.
+    fn batches_of(&self, segment: &Path) -> Vec<(usize, BatchHeader)> {
+        let read = |bytes: &[u8]| {
+            let at = |position: usize| {
+                let header = BatchHeader::parse(&bytes[position..]).ok()?;
+                (position + header.size <= bytes.len()).then_some((position, header))
+            };
+            std::iter::successors(at(0), |(position, header)| at(position + header.size)).collect()
+        };
+        self.volume.inspect(segment, read).unwrap_or_default()
+    }
+
+    pub fn batches(&self) -> Vec<BatchHeader> {
+        self.files(".log").iter().flat_map(|it| self.batches_of(it)).map(|it| it.1).collect()
+    }
+
+    fn note(&self, what: &str, path: &Path) {
+        simulation::trace(format_args!(
+            "{what} {}",
+            self.volume.mount_point().join(path).display()
+        ));
+    }
+
+    pub fn remove(&self, path: &Path) {
+        self.note("removing", path);
+        self.volume.remove(path);
+    }
+
+    /// Halves or removes the last segment.
+    pub fn shorten(&self) {
+        match self.segments().pop() {
+            Some(last) if fastrand::bool() => self.remove(&last),
+            Some(last) => {
+                self.note("halving", &last);
+                self.volume.tamper(&last, |bytes| bytes.truncate(bytes.len() / 2));
+            }
+            None => {}
+        }
+    }
+
+    /// No checksum covers a batch's offset.
+    pub fn flip_bit_in_last_offset(&self) {
+        let Some(last) = self.segments().pop() else { return };
+        let Some((position, _)) = self.batches_of(&last).pop() else { return };
+        self.flip_bit(&last, position + fastrand::usize(6..8));
+    }
+
+    /// In the part of one of the segment's batches that its checksum covers.
+    pub fn flip_bit_in_records(&self, segment: &Path) {
+        if let Some((position, header)) = fastrand::choice(self.batches_of(segment)) {
+            self.flip_bit(segment, position + fastrand::usize(61..header.size.max(62)) - 1);
+        }
+    }
+
+    pub fn flip_bit_anywhere(&self, file: &Path) {
+        if let Some(length @ 1..) = self.volume.inspect(file, <[u8]>::len) {
+            self.flip_bit(file, fastrand::usize(..length));
+        }
+    }
+
+    fn flip_bit(&self, file: &Path, position: usize) {
+        self.note(&format!("flipping a bit at {position} in"), file);
+        self.volume.tamper(file, |bytes| bytes[position] ^= 1 << fastrand::u8(..8));
+    }
+}
+
+/// The offset after the last of these batches.
+pub fn end_of(batches: &[BatchHeader]) -> i64 {
+    batches.last().map_or(0, |last| last.base_offset.0 + i64::from(last.last_offset_delta) + 1)
+}

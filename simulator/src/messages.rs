@@ -1,0 +1,99 @@
+//! What the brokers log: it goes into the trace, shows rare paths, and springs ambushes.
+
+use std::cell::RefCell;
+use std::io;
+
+use kring_runtime::simulation::{self, Host, Process};
+use tokio::sync::oneshot;
+
+pub const ELECTED: &str = "this broker is now the controller";
+pub const RESIGNED: &str = "this broker is no longer the controller";
+pub const TRUNCATING: &str = "cutting where the leader's log differs";
+pub const DAMAGED: &str = "the replica needs a sound copy";
+pub const HEALING: &str = "copying a damaged replica anew";
+pub const RECOVERED: &str = "recovered";
+
+/// Each is a part of the message that a broker logs on that path.
+const LOGGED_PATHS: &[&str] = &[
+    RESIGNED,
+    TRUNCATING,
+    DAMAGED,
+    HEALING,
+    "a checkpoint has to wait",
+    "a log directory is offline",
+    "a move to another log directory is given up",
+    "a new ZooKeeper session has begun",
+    "cutting a torn tail",
+    "going on with the sound part of a damaged log",
+    "moved to a cooler shard",
+    "moved to another log directory",
+    "no controller took over this broker's partitions in time",
+    "no replica is known to be complete",
+    "rebuilding a missing or damaged index",
+    "records are lost or damaged, and no replica in sync has them",
+    "refusing writes for now",
+    "set aside a log that the cluster does not know",
+    "starting again at the leader's start",
+    "taking writes again",
+    "the controller has ZooKeeper again",
+    "the log has lost its tail",
+    "these replicas are missing here, or have lost records",
+];
+
+/// These are reported by the runtime or by the simulator itself.
+const OTHER_PATHS: &[&str] = &[
+    "disk: a crash between two calls of a job",
+    "disk: a torn write",
+    "store: an eligible replica was elected",
+    "store: a restored tree was refused",
+];
+
+thread_local! {
+    static AWAITED: RefCell<Vec<(&'static str, oneshot::Sender<Host>)>> = RefCell::default();
+}
+
+pub fn rare_paths() -> impl Iterator<Item = &'static str> {
+    LOGGED_PATHS.iter().chain(OTHER_PATHS).copied()
+}
+
+pub fn capture() {
+    tracing_subscriber::fmt()
+        .without_time()
+        .with_ansi(false)
+        .with_target(false)
+        .with_writer(|| Line)
+        .init();
+}
+
+/// Resolves to the host of the next broker that logs `part`, counting from this call.
+pub fn next(part: &'static str) -> impl Future<Output = Host> {
+    let (sender, logged) = oneshot::channel();
+    AWAITED.with_borrow_mut(|awaited| awaited.push((part, sender)));
+    async { logged.await.expect("a sender is kept until it is used") }
+}
+
+/// The subscriber writes each message in one call.
+struct Line;
+
+impl io::Write for Line {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let line = String::from_utf8_lossy(bytes);
+        // A process that was killed in this step fails all its calls, which nobody would hear of.
+        if Process::current().is_alive() {
+            simulation::trace(format_args!("{}", line.trim()));
+            LOGGED_PATHS
+                .iter()
+                .filter(|&it| line.contains(it))
+                .for_each(|it| simulation::reached(it));
+            AWAITED.with_borrow_mut(|awaited| {
+                let due = awaited.extract_if(.., |(part, _)| line.contains(*part));
+                due.for_each(|(_, sender)| _ = sender.send(Host::current()));
+            });
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Scenarios about who is a member, and who is the controller.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use kring::controller::ControlError;
+use kring::server::ServeError;
+use kring::store::zookeeper::model::OperationKind;
+use kring_runtime::control::{sleep, timeout};
+use kring_runtime::simulation;
+
+use super::write_some;
+use crate::broker::Broker;
+use crate::checkers::demand;
+use crate::cluster::Cluster;
+use crate::faults::Outage;
+use crate::logs::StoredLog;
+use crate::settings::{SESSION_TIMEOUT_MS, STORE_TIMEOUT_MS};
+use crate::workload::Operation;
+use crate::{fail, messages, sleep_ms};
+
+/// Identity: a live broker keeps its id against a second process, which gives up.
+pub async fn impostor(cluster: &Cluster) {
+    let owner = cluster.any_broker();
+    let (impostor, starts) = (Broker::start(owner.id, 99, &cluster.settings), owner.starts.get());
+    let is_duplicate = |it: &_| matches!(it, ServeError::Control(ControlError::DuplicateId { .. }));
+    impostor.expects_refusal.set(Some(is_duplicate));
+    demand("a refusal", async || impostor.refusals.get() > 0 || impostor.is_ready()).await;
+    if impostor.is_ready() || owner.starts.get() != starts {
+        fail("identity", format_args!("broker {} has lost its id", owner.id));
+    }
+    std::mem::forget(impostor.kill());
+}
+
+/// Succession: brokers that reach ZooKeeper, but not each other, do not take turns as controller.
+pub async fn standoff(cluster: &Cluster) {
+    let elections = Rc::new(Cell::new(0));
+    let counted = Rc::clone(&elections);
+    cluster.store.observe(move |committed| {
+        let mut created = committed.operations.iter().filter(|it| it.kind == OperationKind::Create);
+        counted.update(|count| count + usize::from(created.any(|it| it.path == "/controller")));
+    });
+    let cut_off =
+        |one: &Rc<Broker>| Outage::between(one.host, cluster.others(one).map(|it| it.host));
+    let outages: Vec<_> = cluster.brokers.iter().map(cut_off).collect();
+    // The last of three has taken its turn by then, and none may have another for three timeouts.
+    sleep(Duration::from_millis(4 * SESSION_TIMEOUT_MS)).await;
+    if elections.get() >= cluster.brokers.len() {
+        fail("succession", format_args!("{} controllers were elected", elections.get()));
+    }
+    drop(outages);
+}
+
+/// Isolation: a controller without ZooKeeper resigns when its timeout has passed.
+pub async fn isolation(cluster: &Cluster) {
+    sleep_ms(1000..2000).await;
+    demand("an election", async || cluster.controller().is_some()).await;
+    sleep_ms(200..400).await;
+    let resigned = messages::next(messages::RESIGNED);
+    cluster.store.stop();
+    cluster.workload().operate(Operation::Reassign).await;
+    if timeout(Duration::from_millis(2 * STORE_TIMEOUT_MS), resigned).await.is_err() {
+        fail("isolation", format_args!("the controller has not resigned"));
+    }
+    cluster.store.resume();
+}
+
+/// Restoration: a tree from a backup never admits a broker that has seen more, however many writes
+/// it gets, and that broker keeps its logs.
+pub async fn restored_store(cluster: &Cluster) {
+    write_some(cluster).await;
+    let absent = cluster.any_broker();
+    let hold = absent.stop().await;
+    let backup = cluster.store.backup();
+    cluster.workload().operate(Operation::RecreateTopic).await;
+    sleep_ms(500..1000).await;
+    let mut others = Vec::new();
+    for other in cluster.others(absent) {
+        others.push(other.stop().await);
+        let is_too_old =
+            |it: &_| matches!(it, ServeError::Control(ControlError::StoreTooOld { .. }));
+        other.expects_refusal.set(Some(is_too_old));
+    }
+    let names = |broker: &Rc<Broker>| StoredLog::all(broker).into_iter().map(|log| log.directory);
+    let logs = || cluster.others(absent).flat_map(names).collect::<Vec<PathBuf>>();
+    let (before, sequence) = (logs(), cluster.image().version.sequence);
+    cluster.excuse_losses();
+    cluster.is_store_restored.set(true);
+    cluster.store.restore(&backup);
+    drop((hold, others));
+    // Each restart of the broker that knows no better adds writes to the tree.
+    while cluster.image().version.sequence <= sequence {
+        demand("a start", async || absent.is_ready()).await;
+        absent.kill();
+    }
+    sleep_ms(1500..2500).await;
+    if cluster.others(absent).any(|other| other.is_ready()) || logs() != before {
+        fail("restoration", format_args!("a broker has followed a tree from a backup"));
+    }
+    if cluster.others(absent).all(|other| other.refusals.get() > 0) {
+        simulation::reached("store: a restored tree was refused");
+    }
+}
