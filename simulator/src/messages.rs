@@ -53,7 +53,7 @@ thread_local! {
 }
 
 pub fn rare_paths() -> impl Iterator<Item = &'static str> {
-    LOGGED_PATHS.iter().chain(OTHER_PATHS).copied()
+    LOGGED_PATHS.iter().chain(OTHER_PATHS).chain(crate::workload::paths::ALL).copied()
 }
 
 pub fn capture() {

@@ -15,7 +15,7 @@ use kring_runtime::{control, simulation};
 use super::client::{Client, Outcome, outcome};
 use super::fetch::{self, EARLIEST, FETCH_VERSION, Isolation, LATEST, Position, Wanted};
 use super::topics::{Partition, Topic};
-use super::{checkers, milliseconds, one_in};
+use super::{checkers, milliseconds, one_in, paths};
 
 struct Consumer {
     client: Client,
@@ -127,6 +127,10 @@ impl Consumer {
             let (history, position) = (&mut self.client.history(), &mut cursor.position);
             if !fetch::read(history, partition, position, self.isolation, data).is_empty() {
                 simulation::trace(format_args!("read {partition} up to {}", position.offset));
+                let leader = self.client.partitions.get(&partition).map(|it| it.leader);
+                if cursor.replica.is_some() && cursor.replica != leader {
+                    simulation::reached(paths::FOLLOWER_READ);
+                }
             }
             return Ok(());
         };

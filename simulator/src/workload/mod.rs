@@ -10,6 +10,7 @@ mod fetch;
 mod groups;
 mod history;
 mod operator;
+pub mod paths;
 mod producer;
 mod progress;
 mod records;

@@ -9,9 +9,10 @@ use kafka_protocol::ResponseError::*;
 use kring_runtime::{clock, simulation};
 
 use super::checkers::survival::FinalLog;
-use super::client::{Client, Coordinator, Outcome, back_off, outcome};
+use super::client::{Client, Coordinator, Outcome, back_off, outcome, retry};
 use super::fetch::{self, EARLIEST, FETCH_VERSION, Isolation, LATEST, Position, Wanted};
 use super::groups::offsets::{self, Member};
+use super::history::RecordId;
 use super::operator::replicas;
 use super::producer::{Acks, Producer};
 use super::records::Identity;
@@ -155,9 +156,11 @@ async fn await_transactions(client: &mut Client, deadline: Instant) {
 
 async fn check_log(client: &mut Client, partition: Partition, deadline: Instant) {
     let log = demand(deadline, format!("reading {partition}"), async || {
-        let log = read_log(client, partition).await?;
+        let log = read_log(client, partition, deadline).await?;
         // A read that overlaps compaction can see a value, and then miss its tombstone.
-        if partition.topic == Topic::Compacted && log != read_log(client, partition).await? {
+        if partition.topic == Topic::Compacted
+            && log != read_log(client, partition, deadline).await?
+        {
             return Err(OffsetNotAvailable);
         }
         Ok(log)
@@ -171,12 +174,16 @@ async fn check_log(client: &mut Client, partition: Partition, deadline: Instant)
     client.history().check(|history| {
         checkers::survival::committed_records_survive(history, &log);
         checkers::survival::deletions_last(history, &log);
-        checkers::survival::tombstones_outlast_values(history, &log);
+        checkers::survival::deleted_keys_stay_deleted(history, &log);
         checkers::records::producer_order(history, partition);
     });
 }
 
-async fn read_log(client: &mut Client, partition: Partition) -> Outcome<FinalLog> {
+async fn read_log(
+    client: &mut Client,
+    partition: Partition,
+    deadline: Instant,
+) -> Outcome<FinalLog> {
     client.refresh().await;
     let isolation = match client.history().are_losses_excused {
         true => Isolation::ReadUncommitted,
@@ -188,25 +195,36 @@ async fn read_log(client: &mut Client, partition: Partition) -> Outcome<FinalLog
     client.history().on_log_start(partition, start);
     let (mut position, mut records) = (Position { offset: start, epoch: None }, BTreeMap::new());
     while position.offset < end {
-        let (offset, leadership) = (position.offset, client.leadership(partition)?);
-        let wanted = Wanted { offset, leader_epoch: leadership.epoch, max_bytes: i32::MAX };
-        let request = fetch::request(isolation, [(partition, wanted)]);
-        let mut response = client.call(leadership.leader, FETCH_VERSION, &request).await?;
-        outcome(response.error_code)?;
-        let data = response.responses.remove(0).partitions.remove(0);
-        client.leader_outcome(data.error_code)?;
-        records.extend(fetch::read(
-            &mut client.history(),
-            partition,
-            &mut position,
-            isolation,
-            data,
-        ));
-        if position.offset == offset {
-            return Err(OffsetNotAvailable);
-        }
+        // A broker looks for damage only when it is asked for the same records again and again.
+        let read =
+            retry(deadline, async || read_on(client, partition, &mut position, isolation).await);
+        records.extend(read.await?);
     }
     Ok(FinalLog { partition, start, records })
+}
+
+/// Fails unless it gets further.
+async fn read_on(
+    client: &mut Client,
+    partition: Partition,
+    position: &mut Position,
+    isolation: Isolation,
+) -> Outcome<Vec<(i64, RecordId)>> {
+    client.refresh().await;
+    let (offset, leadership) = (position.offset, client.leadership(partition)?);
+    let wanted = Wanted { offset, leader_epoch: leadership.epoch, max_bytes: i32::MAX };
+    let request = fetch::request(isolation, [(partition, wanted)]);
+    let mut response = client.call(leadership.leader, FETCH_VERSION, &request).await?;
+    outcome(response.error_code)?;
+    let data = response.responses.remove(0).partitions.remove(0);
+    client.leader_outcome(data.error_code)?;
+    let is_empty = data.records.as_ref().is_none_or(|bytes| bytes.is_empty());
+    let records = fetch::read(&mut client.history(), partition, position, isolation, data);
+    if position.offset > offset {
+        Ok(records)
+    } else {
+        Err(if is_empty { OffsetNotAvailable } else { CorruptMessage })
+    }
 }
 
 async fn check_groups(client: &mut Client, deadline: Instant) {

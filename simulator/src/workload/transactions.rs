@@ -19,7 +19,7 @@ use super::groups::offsets;
 use super::history::{Transaction, TransactionId};
 use super::records::{Author, Batch, Identity};
 use super::topics::{Partition, Topic};
-use super::{milliseconds, one_in, producer};
+use super::{milliseconds, one_in, paths, producer};
 
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long one request is repeated. It outlasts a failover.
@@ -138,7 +138,13 @@ impl Producer {
             }
         }
         self.end(transaction, Transaction::Committed).await?;
-        commit.into_iter().for_each(|offset| self.client.history().on_commit_acknowledged(offset));
+        if let Some(offset) = commit {
+            self.client.history().on_commit_acknowledged(offset);
+            simulation::reached(match self.protocol {
+                Protocol::Classic => paths::CLASSIC_TRANSACTION,
+                Protocol::EpochPerTransaction => paths::EPOCH_TRANSACTION,
+            });
+        }
         Ok(())
     }
 
@@ -151,6 +157,7 @@ impl Producer {
         // Both are to be refused, and the checkers object if either takes effect.
         let _ = self.write(transaction).await;
         let _ = self.end(transaction, Transaction::Committed).await;
+        simulation::reached(paths::FENCED);
         self.assume(successor);
         Ok(())
     }

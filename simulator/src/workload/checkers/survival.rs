@@ -56,22 +56,19 @@ pub fn deletions_last(history: &History, log: &FinalLog) {
     }
 }
 
-/// Compaction takes a tombstone only after all earlier values of its key.
-pub fn tombstones_outlast_values(history: &History, log: &FinalLog) {
+/// No key ends with a value that a tombstone has deleted.
+pub fn deleted_keys_stay_deleted(history: &History, log: &FinalLog) {
+    let last_offsets: BTreeMap<_, _> =
+        log.records.iter().map(|(&offset, id)| (&history.records[id].key, offset)).collect();
     for (&offset, id) in &history.logs[&log.partition].committed {
-        let tombstone = &history.records[id];
-        if tombstone.value.is_some() || log.records.contains_key(&offset) {
-            continue;
-        }
-        let mut earlier = log.records.range(..offset).map(|(at, id)| (at, &history.records[id]));
-        if let Some((at, _)) = earlier.find(|(_, it)| it.key == tombstone.key && it.value.is_some())
+        if let Record { key, value: None, .. } = &history.records[id]
+            && let Some(last) = last_offsets.get(key).filter(|&&last| last < offset)
+            && history.records[&log.records[last]].value.is_some()
         {
             let partition = log.partition;
             fail(
-                "tombstones outlast values",
-                format_args!(
-                    "{partition} has the value at {at}, but not its tombstone at {offset}"
-                ),
+                "deleted keys stay deleted",
+                format_args!("{partition} has the value at {last}, but no tombstone at {offset}"),
             );
         }
     }

@@ -12,7 +12,7 @@ use kring_runtime::{control, simulation};
 use super::offsets::{Member, group_id};
 use crate::workload::client::{Client, Coordinator, Outcome, back_off, is_retriable};
 use crate::workload::topics::Topic;
-use crate::workload::{milliseconds, one_in};
+use crate::workload::{milliseconds, one_in, paths};
 
 const GROUP: &str = "classic";
 const COORDINATOR: Coordinator = Coordinator::Group(GROUP);
@@ -37,7 +37,10 @@ async fn take_part(client: &mut Client, member: &mut Member) -> Outcome<()> {
     while !one_in(25) {
         control::sleep(milliseconds(200..600)).await;
         let result = match fastrand::choice(&assignment) {
-            Some(&index) if one_in(2) => member.commit(client, index.into()).await,
+            Some(&index) if one_in(2) => member
+                .commit(client, index.into())
+                .await
+                .map(|()| simulation::reached(paths::CLASSIC_COMMIT)),
             _ => heartbeat(client, member).await,
         };
         if result.is_err_and(|error| !is_retriable(error)) {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::offsets::{Member, group_id};
 use crate::workload::client::{Client, Coordinator, Outcome, is_retriable};
 use crate::workload::topics::Topic;
-use crate::workload::{milliseconds, one_in};
+use crate::workload::{milliseconds, one_in, paths};
 
 const GROUP: &str = "consumer";
 const JOINING: i32 = 0;
@@ -29,9 +29,10 @@ pub async fn run(mut client: Client) {
         } else if let Some(topic) = owned.first()
             && let Some(&index) = fastrand::choice(&topic.partitions)
             && one_in(2)
-        {
             // If the member has been fenced, its next heartbeat says so.
-            let _ = member.commit(&mut client, index).await;
+            && member.commit(&mut client, index).await.is_ok()
+        {
+            simulation::reached(paths::CONSUMER_COMMIT);
         }
     }
 }

@@ -10,6 +10,7 @@ use kring_runtime::simulation;
 
 use super::settings::{self, Resource};
 use crate::workload::client::{Client, Outcome, outcome};
+use crate::workload::paths;
 use crate::workload::topics::{self, Partition, Topic};
 
 const MAX_PARTITIONS: usize = 3;
@@ -45,6 +46,7 @@ pub async fn delete_records(client: &mut Client) -> Outcome<()> {
         let mut history = client.history();
         let log = history.log(partition);
         log.deletion_acknowledged = log.deletion_acknowledged.max(offset);
+        simulation::reached(paths::DELETION);
     }
     Ok(())
 }
