@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kring_runtime::simulation::{self, Volume};
-use kring_wire::BatchHeader;
+use kring_wire::{BATCH_HEADER_BYTES, BatchHeader};
 
 use crate::broker::Broker;
 
@@ -90,14 +90,17 @@ impl StoredLog {
 
     /// In the part of one of the segment's batches that its checksum covers.
     pub fn flip_bit_in_records(&self, segment: &Path) {
-        if let Some((position, header)) = fastrand::choice(self.batches_of(segment)) {
-            self.flip_bit(segment, position + fastrand::usize(61..header.size.max(62)) - 1);
+        let mut with_records = self.batches_of(segment);
+        with_records.retain(|(_, header)| header.size > BATCH_HEADER_BYTES);
+        if let Some((position, header)) = fastrand::choice(with_records) {
+            self.flip_bit(segment, position + fastrand::usize(BATCH_HEADER_BYTES..header.size));
         }
     }
 
+    /// The first 8 bytes are spared: a checkpoint of an unknown version rightly stops the start.
     pub fn flip_bit_anywhere(&self, file: &Path) {
-        if let Some(length @ 1..) = self.volume.inspect(file, <[u8]>::len) {
-            self.flip_bit(file, fastrand::usize(..length));
+        if let Some(length @ 9..) = self.volume.inspect(file, <[u8]>::len) {
+            self.flip_bit(file, fastrand::usize(8..length));
         }
     }
 

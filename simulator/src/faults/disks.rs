@@ -2,12 +2,16 @@
 
 use std::rc::Rc;
 
+use futures_util::future::join_all;
 use kring_runtime::control::sleep;
 use kring_runtime::simulation::{Health, Volume};
 
 use super::last;
+use super::processes::crash_in_disk_call;
 use crate::broker::Broker;
+use crate::cluster::Cluster;
 use crate::milliseconds;
+use crate::workload::Operation;
 
 fn any_volume(broker: &Broker) -> Volume {
     *fastrand::choice(&broker.volumes).expect("a broker has a disk")
@@ -36,6 +40,17 @@ pub async fn fill(victim: &Rc<Broker>) {
     if !was_ready || victim.starts.get() != starts {
         victim.stop().await;
     }
+}
+
+pub async fn disturb_moves(cluster: &Cluster, victim: &Rc<Broker>) {
+    let moves = (0..6).map(|_| cluster.workload().operate(Operation::MoveBetweenDirectories));
+    let fault = async {
+        match fastrand::bool() {
+            true => fill(victim).await,
+            false => last(crash_in_disk_call(victim, Broker::kill).await).await,
+        }
+    };
+    tokio::join!(join_all(moves), fault);
 }
 
 /// A failed directory stays offline until a restart.

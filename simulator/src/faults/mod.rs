@@ -40,6 +40,8 @@ enum Fault {
     SessionExpiry,
     DiskStall,
     DiskFull,
+    /// Logs move between disks while one fills up or its broker is killed.
+    DiskMoves,
     DiskFailure,
     DiskLoss,
     Damage,
@@ -47,7 +49,7 @@ enum Fault {
     Operator(Operation),
 }
 
-const FAULTS: [Fault; 31] = {
+const FAULTS: [Fault; 32] = {
     use Fault::*;
     use Operation::*;
     [
@@ -69,6 +71,7 @@ const FAULTS: [Fault; 31] = {
         SessionExpiry,
         DiskStall,
         DiskFull,
+        DiskMoves,
         DiskFailure,
         DiskLoss,
         Damage,
@@ -146,6 +149,7 @@ async fn strike(cluster: &Rc<Cluster>, fault: Fault, victim: &Rc<Broker>) {
         Fault::SessionExpiry => cluster.store.expire(victim.host),
         Fault::DiskStall => disks::stall(victim).await,
         Fault::DiskFull => disks::fill(victim).await,
+        Fault::DiskMoves => disks::disturb_moves(cluster, victim).await,
         Fault::DiskFailure => copies::destroy(cluster, victim, disks::fail(victim)).await,
         Fault::DiskLoss => copies::destroy(cluster, victim, copies::lose_files(victim)).await,
         Fault::Damage => copies::damage(cluster, victim).await,

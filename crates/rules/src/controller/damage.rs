@@ -41,7 +41,8 @@ impl Edit<'_> {
     }
 
     fn on_damage(&mut self, broker: BrokerId) {
-        if self.state.isr.iter().any(|&other| other != broker && self.can_take_role(other)) {
+        let mut complete = self.state.isr.iter().chain(&self.state.eligible);
+        if complete.any(|&other| other != broker && self.can_take_role(other)) {
             self.take_offline(broker);
         } else if self.state.isr == [broker] {
             self.state.awaits_acceptance = true;

@@ -155,9 +155,10 @@ impl Leader {
         self.raise_high_watermark(now_ms);
     }
 
-    /// The log has dropped the batches that a failed write left beyond its readable end.
-    pub fn on_rollback(&mut self) {
-        self.epoch_start = self.epoch_start.min(self.log_end);
+    /// The log has dropped the batches of a failed write, and now ends at `assigned`. That can be
+    /// beyond its readable end: what a restart has found is committed, maybe, but not yet synced.
+    pub fn on_rollback(&mut self, assigned: Offset) {
+        self.epoch_start = self.epoch_start.min(assigned);
     }
 
     /// Records how far a follower has read, which may move the high watermark or grow the ISR.

@@ -198,3 +198,13 @@ fn a_process_that_was_replaced_moves_no_watermark() {
     scene.fetch(2, 10);
     assert_eq!(scene.watermark(), 10);
 }
+
+#[test]
+fn a_rollback_lets_no_follower_join_without_what_an_earlier_leader_may_have_committed() {
+    let mut scene = Scene::elected_with_isr(&[1, 2]);
+    let ends = LogEnds { high_watermark: Offset(5), readable: Offset(5), assigned: Offset(10) };
+    scene.leader = Leader::new(0, BrokerId(1), PARTITION, &scene.image, RULES, ends);
+    scene.leader.on_rollback(Offset(10));
+    assert_eq!(scene.fetch(3, 5), None);
+    assert!(!scene.leader.has_reached_epoch_start());
+}

@@ -47,6 +47,16 @@ fn the_last_replica_in_sync_leads_on_unless_it_is_unreadable() {
 }
 
 #[test]
+fn a_damaged_leader_gives_way_to_an_eligible_replica() {
+    let mut cluster = Scenario::with_topic(2);
+    cluster.propose(&[1, 2]);
+    cluster.propose(&[1]);
+    cluster.tell(1, Condition::Damaged);
+    cluster.expect(Some(2), &[2], &[]);
+    assert!(!cluster.state().awaits_acceptance);
+}
+
+#[test]
 fn after_a_power_cut_an_unreadable_member_is_passed_over_only_for_copies_that_suffice() {
     for (min_insync_replicas, end, leader) in [(2, 10, Some(2)), (1, 10, None), (2, 0, None)] {
         let mut cluster = Scenario::with_topic(min_insync_replicas);

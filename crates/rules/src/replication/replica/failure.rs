@@ -55,7 +55,7 @@ impl Replica {
             return effects.push(Effect::Repair);
         }
         if let Some(leadership) = self.phase.leadership_mut() {
-            leadership.leader.on_rollback();
+            leadership.leader.on_rollback(log.ends.assigned);
         }
         self.phase.end_job();
         self.heal(log, effects);

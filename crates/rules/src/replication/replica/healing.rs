@@ -2,7 +2,7 @@
 //!
 //! It asks the controller to list it as offline, which keeps it out of the ISR. Once that is in the
 //! image and another replica leads, it empties its log, and asks to be let back in. One that can
-//! still be read is listed only while the ISR has another member, so an only copy serves on.
+//! still be read is listed only while another complete replica can lead, so an only copy serves on.
 //! That one drops what is damaged once the operator has accepted the loss.
 //!
 //! A follower whose leader lacks committed records keeps them, and tells the controller too.
@@ -24,7 +24,7 @@ const REST_AFTER_CHECK_MS: u64 = 10_000;
 pub struct Damage {
     /// The leader epoch in which it became known. Only a later acceptance of loss covers it.
     known_since: Option<LeaderEpoch>,
-    /// Where the last read of cold records began, and from when a repeat has them checked.
+    /// Where a recent read of cold records began, and from when a repeat has them checked.
     cold_read: Option<(Offset, u64)>,
 }
 
@@ -47,13 +47,14 @@ impl Damage {
     /// Records go from the page cache to the socket unchecked, so only their reader sees a flipped
     /// bit. All that it can do then is to ask for them again.
     pub fn on_cold_read(&mut self, now_ms: u64, from: Offset, size: usize, effects: &mut Effects) {
-        match self.cold_read.filter(|&(offset, _)| offset == from) {
-            None => self.cold_read = Some((from, now_ms + STUCK_AFTER_MS)),
-            Some((_, due_ms)) if now_ms < due_ms => {}
-            Some(_) => {
+        match self.cold_read {
+            Some((offset, due_ms)) if offset == from && now_ms >= due_ms => {
                 self.cold_read = Some((from, now_ms + REST_AFTER_CHECK_MS));
                 effects.push(Effect::Verify { from, size });
             }
+            // Other readers must not hide one that is stuck.
+            Some((_, due_ms)) if now_ms < due_ms + STUCK_AFTER_MS => {}
+            _ => self.cold_read = Some((from, now_ms + STUCK_AFTER_MS)),
         }
     }
 }
@@ -169,7 +170,7 @@ impl Replica {
 /// An only copy says so until the controller has marked the partition.
 fn condition_of_damaged(assignment: &Assignment, log: &LogStatus) -> Option<Condition> {
     let is_news =
-        assignment.isr_has_others || (assignment.is_in_isr && !assignment.awaits_acceptance);
+        assignment.has_substitute || (assignment.is_in_isr && !assignment.awaits_acceptance);
     match log.is_offline() {
         true => Some(Condition::Unreadable),
         false => is_news.then_some(Condition::Damaged),

@@ -6,7 +6,7 @@ use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch};
 use super::following::Standing;
 use super::phase::{Phase, Role};
 use super::{Effect, Effects, LogStatus, Metadata, Replica};
-use crate::metadata::PartitionState;
+use crate::metadata::{Image, PartitionState};
 
 /// What the latest image says of this replica.
 #[derive(Clone, Copy, Debug)]
@@ -19,12 +19,20 @@ pub struct Assignment {
     pub is_in_isr: bool,
     pub is_eligible: bool,
     pub is_listed_offline: bool,
-    pub isr_has_others: bool,
+    /// Another replica has every committed record, and could lead now.
+    pub has_substitute: bool,
     pub awaits_acceptance: bool,
 }
 
 impl Assignment {
-    fn new(broker: BrokerId, registration: Option<BrokerEpoch>, state: &PartitionState) -> Self {
+    fn new(
+        broker: BrokerId,
+        registration: Option<BrokerEpoch>,
+        image: &Image,
+        state: &PartitionState,
+    ) -> Self {
+        let is_present = |id: &&BrokerId| image.is_active(**id) && !state.offline.contains(id);
+        let mut complete = state.isr.iter().chain(state.eligible.iter().filter(is_present));
         Self {
             registration,
             leader: state.leader,
@@ -34,7 +42,7 @@ impl Assignment {
             is_in_isr: state.isr.contains(&broker),
             is_eligible: state.eligible.contains(&broker),
             is_listed_offline: state.offline.contains(&broker),
-            isr_has_others: state.isr.iter().any(|&other| other != broker),
+            has_substitute: complete.any(|&other| other != broker),
             awaits_acceptance: state.awaits_acceptance,
         }
     }
@@ -55,7 +63,7 @@ impl Replica {
         if self.is_stopped() {
             return;
         }
-        let assignment = Assignment::new(self.broker, metadata.registration, state);
+        let assignment = Assignment::new(self.broker, metadata.registration, metadata.image, state);
         self.adopt(assignment);
         self.flush.delay_ms = metadata.flush_ms;
 

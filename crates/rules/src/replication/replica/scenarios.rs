@@ -193,11 +193,12 @@ fn a_report_that_changes_nothing_is_repeated_after_a_pause() {
 #[test]
 fn cold_records_that_are_asked_for_again_are_checked() {
     let (mut scene, from, size) = (Scene::led_by(ME), Offset(2), 100);
-    let mut read_at = |now_ms| scene.step(Input::ColdRead { now_ms, from, size });
-    assert_eq!(read_at(0), []);
-    assert_eq!(read_at(499), []);
-    assert_eq!(read_at(500), [Effect::Verify { from, size }]);
-    assert_eq!(read_at(1000), []);
+    let mut read_at = |now_ms, from| scene.step(Input::ColdRead { now_ms, from, size });
+    assert_eq!(read_at(0, from), []);
+    assert_eq!(read_at(499, from), []);
+    assert_eq!(read_at(500, Offset(0)), [], "another reader changes nothing");
+    assert_eq!(read_at(500, from), [Effect::Verify { from, size }]);
+    assert_eq!(read_at(1000, from), []);
 }
 
 #[test]
