@@ -1,18 +1,19 @@
 //! A standalone kring that a test owns.
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command};
 
-use kafka_protocol::messages::{MetadataRequest, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
+use kafka_protocol::protocol::Request;
+use kring_client::{CallError, Connection, Stream};
 
 use crate::lab::{LOADGEN, Lab, eventually};
-use crate::proxy::exchange;
-
-/// Version 0, with correlation id 0 and no client id.
-const API_VERSIONS: [u8; 10] = [0, 18, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
+use crate::proxy::read_frame;
 
 pub struct Broker {
     child: Child,
@@ -51,7 +52,7 @@ impl Broker {
         // A connection proves nothing: another test's child holds `free` between fork and exec.
         eventually("kring to answer", || {
             assert!(child.try_wait().unwrap().is_none(), "kring ended:\n{}", lab.read("log"));
-            exchange(&mut TcpStream::connect(&address).ok()?, &API_VERSIONS).ok()
+            call(&address, &ApiVersionsRequest::default(), 0).ok()
         });
         Self { child, address, _lab: lab }
     }
@@ -61,16 +62,7 @@ impl Broker {
     }
 
     pub fn call<R: Request>(&self, request: &R, version: i16) -> R::Response {
-        let mut frame = Vec::new();
-        let header =
-            RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
-        header.encode(&mut frame, R::header_version(version)).unwrap();
-        request.encode(&mut frame, version).unwrap();
-        let mut reply = bytes::Bytes::from(
-            exchange(&mut TcpStream::connect(&self.address).unwrap(), &frame).unwrap(),
-        );
-        ResponseHeader::decode(&mut reply, R::Response::header_version(version)).unwrap();
-        R::Response::decode(&mut reply, version).unwrap()
+        call(&self.address, request, version).unwrap()
     }
 
     pub fn topics(&self) -> Vec<String> {
@@ -87,5 +79,22 @@ impl Drop for Broker {
     fn drop(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();
+    }
+}
+
+fn call<R: Request>(address: &str, request: &R, version: i16) -> Result<R::Response, CallError> {
+    let mut connection = Connection::new(Blocking(TcpStream::connect(address)?), "tests");
+    connection.call(version, request).now_or_never().expect("a blocking socket is never pending")
+}
+
+struct Blocking(TcpStream);
+
+impl Stream for Blocking {
+    async fn send(&mut self, frame: Bytes) -> io::Result<()> {
+        self.0.write_all(&frame)
+    }
+
+    async fn receive(&mut self, _: usize) -> io::Result<Bytes> {
+        read_frame(&mut self.0).map(Bytes::from)
     }
 }

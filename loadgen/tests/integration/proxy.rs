@@ -105,7 +105,7 @@ fn committed_offsets(mut frame: Bytes) -> Vec<i64> {
     topics.iter().flat_map(|topic| &topic.partitions).map(|one| one.committed_offset).collect()
 }
 
-pub fn exchange(stream: &mut TcpStream, request: &[u8]) -> io::Result<Vec<u8>> {
+fn exchange(stream: &mut TcpStream, request: &[u8]) -> io::Result<Vec<u8>> {
     write_frame(stream, request)?;
     read_frame(stream)
 }
@@ -114,7 +114,7 @@ fn write_frame(stream: &mut TcpStream, frame: &[u8]) -> io::Result<()> {
     stream.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat())
 }
 
-fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+pub fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
     let mut frame = vec![0; u32::from_be_bytes(length) as usize];

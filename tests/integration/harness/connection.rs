@@ -1,4 +1,7 @@
-//! One blocking connection that speaks Kafka's protocol.
+//! One blocking connection that pipelines requests, sends any bytes, and judges every reply.
+//!
+//! Requests are encoded as `kring_client` encodes them. Replies are not decoded its way, because it
+//! passes over trailing bytes and mends bad strings, and a test must see both.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
@@ -8,10 +11,13 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use kring_wire::encode_request;
 
 use super::{PATIENCE, text};
+
+const LENGTH_BYTES: usize = 4;
 
 pub struct Connection {
     /// For shaping traffic in ways that the methods do not offer.
@@ -76,16 +82,8 @@ impl Connection {
     pub fn encode<R: Request>(&mut self, version: i16, request: &R) -> (Vec<u8>, Pending<R>) {
         self.last_correlation_id += 1;
         let correlation_id = self.last_correlation_id;
-        let mut bytes = Vec::new();
-        RequestHeader::default()
-            .with_request_api_key(R::KEY)
-            .with_request_api_version(version)
-            .with_correlation_id(correlation_id)
-            .with_client_id(Some(text(&self.client_id)))
-            .encode(&mut bytes, R::header_version(version))
-            .unwrap();
-        request.encode(&mut bytes, version).unwrap();
-        (bytes, Pending { correlation_id, version, request: PhantomData })
+        let framed = encode_request(correlation_id, version, &self.client_id, request).unwrap();
+        (framed[LENGTH_BYTES..].to_vec(), Pending { correlation_id, version, request: PhantomData })
     }
 
     /// Reads the next reply, which must be the one to `pending`, with no byte to spare.
@@ -121,7 +119,7 @@ impl Connection {
 
     /// The next reply, without the length in front.
     pub fn read_frame(&mut self) -> io::Result<Bytes> {
-        let mut length = [0; 4];
+        let mut length = [0; LENGTH_BYTES];
         self.stream.read_exact(&mut length)?;
         let mut bytes = vec![0; usize::try_from(i32::from_be_bytes(length)).unwrap()];
         self.stream.read_exact(&mut bytes)?;
@@ -157,7 +155,7 @@ impl Connection {
 
 /// Puts the length in front.
 pub fn frame(bytes: &[u8]) -> Vec<u8> {
-    let mut framed = Vec::with_capacity(4 + bytes.len());
+    let mut framed = Vec::with_capacity(LENGTH_BYTES + bytes.len());
     framed.put_i32(bytes.len().try_into().unwrap());
     framed.put_slice(bytes);
     framed
