@@ -13,7 +13,6 @@ mod http;
 mod packaging;
 mod planning;
 mod settings;
-mod simulator;
 mod storage;
 mod tenants;
 mod tools;

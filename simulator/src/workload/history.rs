@@ -19,6 +19,8 @@ pub type LastCommits = BTreeMap<i32, usize>;
 
 pub struct Record {
     pub partition: Partition,
+    /// Its timestamp can be a little later, and retention counts from the earlier of the two.
+    pub created_ms: i64,
     pub key: Option<Bytes>,
     pub value: Option<Bytes>,
     pub producer_id: Option<i64>,

@@ -1,6 +1,7 @@
 //! Makes up records, notes them in the history, and packs them into batches.
 
 use bytes::Bytes;
+use kring_runtime::clock;
 use kring_wire::ids::{ProducerEpoch, ProducerId};
 use kring_wire::{BatchBuilder, Codec};
 
@@ -74,6 +75,7 @@ impl Author {
         fastrand::fill(&mut value);
         Record {
             partition,
+            created_ms: clock::wall_clock().as_millis() as i64,
             key: is_compacted.then(|| vec![b'a' + fastrand::u8(..KEYS)].into()),
             value: (!is_tombstone).then(|| value.into()),
             producer_id: self.identity.map(|identity| identity.id),

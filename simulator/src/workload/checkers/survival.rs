@@ -88,11 +88,13 @@ fn is_obsolete(history: &History, record: &Record) -> bool {
 }
 
 fn is_expired(history: &History, offset: i64, id: RecordId) -> bool {
-    let partition = history.records[&id].partition;
+    let Record { partition, created_ms, .. } = history.records[&id];
     match history.layout.retention {
         _ if partition.topic != Topic::Trimmed => false,
         Retention::Forever => false,
-        Retention::Milliseconds(age_ms) => id + age_ms <= clock::wall_clock().as_millis() as i64,
+        Retention::Milliseconds(age_ms) => {
+            created_ms + age_ms <= clock::wall_clock().as_millis() as i64
+        }
         Retention::Bytes(bytes) => bytes <= most_bytes_after(history, partition, offset),
     }
 }
