@@ -8,6 +8,7 @@ mod directory;
 mod disk;
 mod error;
 mod index;
+mod last_batch;
 mod layout;
 mod log;
 mod manifest;

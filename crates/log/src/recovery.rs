@@ -13,7 +13,6 @@ use kring_wire::BatchHeader;
 use kring_wire::ids::{LogEnd, Offset};
 use tracing::{error, warn};
 
-use super::Disk;
 use super::checkpoint::Checkpoint;
 use super::contents::Contents;
 use super::error::{During, StorageError, if_there_is_room};
@@ -23,6 +22,7 @@ use super::layout::{
 };
 use super::scan::{Scanned, Scanner, load_index};
 use super::segment::Segment;
+use super::{Disk, last_batch};
 
 /// Recovery runs before the topic's settings are known, and any interval gives a correct index.
 const INDEX_INTERVAL_BYTES: u32 = 4096;
@@ -62,6 +62,9 @@ pub fn recover(
     if let Some(written) = written.filter(|written| end < written.offset) {
         error!(log = ?directory, end = end.0, written = written.offset.0, "the log has lost its tail");
         recovered.lost_data = true;
+    }
+    if recovered.damage.is_none() && recovered.bytes_since_checkpoint == 0 {
+        recovered.damage = last_batch::check(directory, &recovered.contents)?;
     }
     Ok(recovered)
 }

@@ -174,6 +174,20 @@ fn a_read_notes_the_damage_that_it_meets_and_the_rest_stays_in_use() {
 }
 
 #[test]
+fn a_start_notices_a_flipped_offset_in_the_last_batch_before_the_checkpoint() {
+    on_shard(async || {
+        for bit in [0, 1, 7] {
+            let mut rig = Rig::new(segments_of(1 << 20));
+            rig.append(3, EPOCH, SIZE).await;
+            rig.log.close().await.unwrap();
+            edit(&rig.files("log")[0], |file| file[2 * batch_bytes() + 7] ^= 1 << bit);
+            rig.reopen().await.unwrap();
+            assert!(rig.log.damage().is_some(), "bit {bit}");
+        }
+    });
+}
+
+#[test]
 fn compaction_does_not_take_a_wrong_offset_or_length_for_the_end_of_a_segment() {
     on_shard(async || {
         for harm in [Harm::Flip(8 * 7), Harm::Flip(8 * 7 + 6), Harm::Flip(8 * 11 + 1)] {
