@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 
+use crate::scenarios::Scenario;
 use crate::{messages, seed};
 
 /// So many seeds reach every rare path. Fewer are not expected to.
@@ -21,6 +22,9 @@ struct Args {
     /// One seed, or those from A up to, but not including, B
     #[arg(long, value_name = "N | A..B", default_value = "0..300", value_parser = parse_seeds)]
     seeds: Range<u64>,
+    /// Of those, run only the seeds that play this scenario
+    #[arg(long, value_name = "NAME", hide_possible_values = true)]
+    scenario: Option<Scenario>,
     /// End with a hash of the whole trace
     #[arg(long)]
     digest: bool,
@@ -60,7 +64,8 @@ pub fn main() -> ExitCode {
         seed::run(args.seeds.start, args.trace);
     }
     let (tally, started) = (Mutex::new(Tally::default()), Instant::now());
-    let seeds = Mutex::new(args.seeds.clone());
+    let is_wanted = |&seed: &u64| args.scenario.is_none_or(|it| Scenario::of(seed) == Some(it));
+    let seeds = Mutex::new(args.seeds.clone().filter(is_wanted));
     let next_seed = || {
         let is_late = args.seconds.is_some_and(|it| started.elapsed() > Duration::from_secs(it));
         let gives_up = args.fail_fast && tally.lock().unwrap().failures > 0;

@@ -88,6 +88,18 @@ impl StoredLog {
         self.flip_bit(&last, position + fastrand::usize(6..8));
     }
 
+    /// Raises the offset of the first batch from `offset` on that is not the last of its segment.
+    pub fn shift_batch_from(&self, offset: i64) {
+        let found = self.segments().into_iter().find_map(|segment| {
+            let batches = self.batches_of(&segment);
+            let pair = batches.windows(2).find(|pair| pair[0].1.base_offset.0 >= offset)?;
+            Some((segment, pair[0].0))
+        });
+        if let Some((segment, position)) = found {
+            self.flip_bit(&segment, position + 5);
+        }
+    }
+
     /// In the part of one of the segment's batches that its checksum covers.
     pub fn flip_bit_in_records(&self, segment: &Path) {
         let mut with_records = self.batches_of(segment);

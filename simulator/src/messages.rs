@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 pub const ELECTED: &str = "this broker is now the controller";
 pub const RESIGNED: &str = "this broker is no longer the controller";
+pub const LOADED: &str = "loaded the cluster's state";
 pub const TRUNCATING: &str = "cutting where the leader's log differs";
 pub const DAMAGED: &str = "the replica needs a sound copy";
 pub const HEALING: &str = "copying a damaged replica anew";

@@ -17,7 +17,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn random(scenario: Option<Scenario>) -> Self {
-        let is_synced = one_in(3);
+        let is_synced = scenario.is_some_and(Scenario::needs_syncs) || one_in(3);
         let min_insync_replicas = if scenario == Some(Scenario::EmptyDirectory) { 1 } else { 2 };
         let scrubs_often = scenario.is_some_and(Scenario::needs_scrubbing) || one_in(3);
         let numbers = [
@@ -62,7 +62,8 @@ impl Settings {
         let texts =
             texts.iter().chain(BROKER_SETTINGS).map(|(key, value)| format!("{key}={value}"));
         let brokers = if scenario.is_some() { 3 } else { any(&[3, 3, 4, 4, 5]) };
-        Self { brokers, is_synced, properties: numbers.chain(texts).collect() }
+        let fixed = scenario.into_iter().flat_map(Scenario::settings).map(ToString::to_string);
+        Self { brokers, is_synced, properties: numbers.chain(texts).chain(fixed).collect() }
     }
 }
 

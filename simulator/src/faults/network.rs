@@ -18,7 +18,7 @@ impl Outage {
         outage
     }
 
-    fn set(&mut self, from: Host, to: Host, link: Link) {
+    pub fn set(&mut self, from: Host, to: Host, link: Link) {
         simulation::trace(format_args!("{} to {} is {link:?}", from.name(), to.name()));
         simulation::set_link(from, to, link);
         self.0.push((from, to));

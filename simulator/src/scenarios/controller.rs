@@ -9,7 +9,7 @@ use kring::controller::ControlError;
 use kring::server::ServeError;
 use kring::store::zookeeper::model::OperationKind;
 use kring_runtime::control::{sleep, timeout};
-use kring_runtime::simulation;
+use kring_runtime::simulation::{self, Link};
 
 use super::write_some;
 use crate::broker::Broker;
@@ -25,6 +25,10 @@ use crate::{fail, messages, sleep_ms};
 pub async fn impostor(cluster: &Cluster) {
     let owner = cluster.any_broker();
     let (impostor, starts) = (Broker::start(owner.id, 99, &cluster.settings), owner.starts.get());
+    if fastrand::bool() {
+        // A firewall makes the owner look dead.
+        simulation::set_link(impostor.host, owner.host, Link::Refusing);
+    }
     let is_duplicate = |it: &_| matches!(it, ServeError::Control(ControlError::DuplicateId { .. }));
     impostor.expects_refusal.set(Some(is_duplicate));
     demand("a refusal", async || impostor.refusals.get() > 0 || impostor.is_ready()).await;
@@ -60,10 +64,39 @@ pub async fn isolation(cluster: &Cluster) {
     sleep_ms(200..400).await;
     let resigned = messages::next(messages::RESIGNED);
     cluster.store.stop();
-    cluster.workload().operate(Operation::Reassign).await;
-    if timeout(Duration::from_millis(2 * STORE_TIMEOUT_MS), resigned).await.is_err() {
+    // ZooKeeper's client gives the session up only later, which would end the term too.
+    let resigned = timeout(Duration::from_millis(STORE_TIMEOUT_MS * 6 / 5), resigned);
+    if tokio::join!(resigned, cluster.workload().operate(Operation::Reassign)).0.is_err() {
         fail("isolation", format_args!("the controller has not resigned"));
     }
+    cluster.store.resume();
+}
+
+/// Deposition: a controller that is replaced while it reads the tree makes no use of what it has
+/// read, which may be of two states.
+pub async fn deposition(cluster: &Cluster) {
+    cluster.settle().await;
+    let elected = messages::next(messages::ELECTED);
+    cluster.controller().expect("all are in sync").kill();
+    let deposed = cluster.broker_on(elected.await).expect("a controller is a broker");
+    let process = deposed.process().expect("it has just logged");
+    sleep(Duration::from_micros(fastrand::u64(..2000))).await;
+    process.freeze();
+    messages::next(messages::LOADED).await;
+    sleep_ms(0..100).await;
+    let (resigned, loaded) = (messages::next(messages::RESIGNED), messages::next(messages::LOADED));
+    process.thaw();
+    tokio::select! {
+        biased;
+        _ = loaded => fail("deposition", format_args!("broker {} has loaded a successor's tree", deposed.id)),
+        _ = resigned => {}
+    }
+}
+
+/// A broker stops when it is told to, although nobody can take its partitions.
+pub async fn stop_without_store(cluster: &Cluster) {
+    cluster.store.stop();
+    cluster.any_broker().stop().await;
     cluster.store.resume();
 }
 

@@ -1,22 +1,29 @@
 //! Faults in an order that chance would hardly find. The seed still decides all their timing.
 
+mod client;
 mod controller;
 mod damage;
+mod followers;
+mod requests;
 mod restarts;
 
 use std::rc::Rc;
 
+use clap::ValueEnum;
+use kring_rules::metadata::PartitionState;
 use kring_runtime::simulation;
+use kring_wire::BatchHeader;
 
 use crate::broker::Broker;
 use crate::checkers::demand;
 use crate::cluster::Cluster;
+use crate::fail;
 use crate::logs::StoredLog;
 
 /// A partition of the topic that keeps everything.
 const PARTITION: &str = "plain-0";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Scenario {
     ShortenedTail,
     FlippedOffset,
@@ -27,6 +34,21 @@ pub enum Scenario {
     Impostor,
     Standoff,
     Isolation,
+    Deposition,
+    StopWithoutStore,
+    KilledLeader,
+    PowerCut,
+    HotBackup,
+    UnknownLog,
+    LostFront,
+    UnreadableLastCopy,
+    DamagedFollower,
+    ShiftedBatch,
+    FullDisks,
+    DivergentStart,
+    RefusedBatch,
+    ForgedFetch,
+    SmallBudget,
 }
 
 #[derive(PartialEq, Eq)]
@@ -37,21 +59,10 @@ pub enum Ending {
 }
 
 impl Scenario {
-    const ALL: [Self; 9] = [
-        Self::ShortenedTail,
-        Self::FlippedOffset,
-        Self::OlderBackup,
-        Self::EmptyDirectory,
-        Self::RestoredStore,
-        Self::DamagedOnlyCopy,
-        Self::Impostor,
-        Self::Standoff,
-        Self::Isolation,
-    ];
-
     /// Every fourth seed has one, and they take turns.
     pub fn of(seed: u64) -> Option<Self> {
-        (seed % 4 == 3).then(|| Self::ALL[(seed / 4 % Self::ALL.len() as u64) as usize])
+        let all = Self::value_variants();
+        (seed % 4 == 3).then(|| all[(seed / 4 % all.len() as u64) as usize])
     }
 
     /// It destroys copies itself, so no fault before it may.
@@ -60,7 +71,24 @@ impl Scenario {
     }
 
     pub fn needs_scrubbing(self) -> bool {
-        self == Self::DamagedOnlyCopy
+        matches!(self, Self::DamagedOnlyCopy | Self::ShiftedBatch)
+    }
+
+    pub fn needs_syncs(self) -> bool {
+        matches!(self, Self::LostFront | Self::UnreadableLastCopy)
+    }
+
+    /// These take the place of what the seed has chosen.
+    pub fn settings(self) -> &'static [&'static str] {
+        match self {
+            Self::LostFront | Self::DamagedFollower => &["log.segment.bytes=1500"],
+            Self::UnreadableLastCopy => {
+                &["min.insync.replicas=1", "log.flush.offset.checkpoint.interval.ms=300"]
+            }
+            Self::ShiftedBatch => &["replica.fetch.max.bytes=1048576", "log.segment.bytes=1048576"],
+            Self::SmallBudget => &["queued.max.request.bytes=1"],
+            _ => &[],
+        }
     }
 }
 
@@ -69,9 +97,11 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
     demand("a start", async || cluster.is_ready()).await;
     simulation::trace(format_args!("scenario: {scenario:?}"));
     match scenario {
-        Scenario::ShortenedTail => restarts::spoil_leader(cluster, StoredLog::shorten).await,
+        Scenario::ShortenedTail => {
+            restarts::crash_leader(cluster, Broker::kill, StoredLog::shorten).await
+        }
         Scenario::FlippedOffset => {
-            restarts::spoil_leader(cluster, StoredLog::flip_bit_in_last_offset).await;
+            restarts::crash_leader(cluster, Broker::kill, StoredLog::flip_bit_in_last_offset).await;
         }
         Scenario::OlderBackup => restarts::older_backup(cluster).await,
         Scenario::EmptyDirectory => restarts::empty_directory(cluster).await,
@@ -83,13 +113,58 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
         Scenario::Impostor => controller::impostor(cluster).await,
         Scenario::Standoff => controller::standoff(cluster).await,
         Scenario::Isolation => controller::isolation(cluster).await,
+        Scenario::Deposition => controller::deposition(cluster).await,
+        Scenario::StopWithoutStore => controller::stop_without_store(cluster).await,
+        Scenario::KilledLeader => restarts::crash_leader(cluster, Broker::kill, |_| {}).await,
+        Scenario::PowerCut => restarts::crash_leader(cluster, Broker::cut_power, |_| {}).await,
+        Scenario::HotBackup => restarts::hot_backup(cluster).await,
+        Scenario::UnknownLog => restarts::unknown_log(cluster).await,
+        Scenario::LostFront => damage::lost_front(cluster).await,
+        Scenario::UnreadableLastCopy => damage::unreadable_last_copy(cluster).await,
+        Scenario::DamagedFollower => damage::damaged_follower(cluster).await,
+        Scenario::ShiftedBatch => damage::shifted_batch(cluster).await,
+        Scenario::FullDisks => followers::full_disks(cluster).await,
+        Scenario::DivergentStart => followers::divergent_start(cluster).await,
+        Scenario::RefusedBatch => requests::refused_batch(cluster).await,
+        Scenario::ForgedFetch => requests::forged_fetch(cluster).await,
+        Scenario::SmallBudget => requests::small_budget(cluster).await,
     }
     Ending::Healed
 }
 
-fn leader(cluster: &Cluster) -> Option<&Rc<Broker>> {
+/// Of [`PARTITION`], as in the functions below.
+fn state(cluster: &Cluster) -> PartitionState {
     let image = cluster.image();
-    Some(cluster.broker(image.topics[&image.topic_ids["plain"]].partitions[0].leader?.0))
+    image.topics[&image.topic_ids["plain"]].partitions[0].clone()
+}
+
+fn leader(cluster: &Cluster) -> Option<&Rc<Broker>> {
+    Some(cluster.broker(state(cluster).leader?.0))
+}
+
+fn any_follower(cluster: &Cluster) -> &Rc<Broker> {
+    let followers: Vec<_> = cluster.others(leader(cluster).expect("all are in sync")).collect();
+    followers[fastrand::usize(..followers.len())]
+}
+
+fn log_on(broker: &Broker) -> StoredLog {
+    StoredLog::find(broker, PARTITION).pop().expect("every broker has a replica")
+}
+
+fn acknowledged_batches(cluster: &Cluster) -> Vec<BatchHeader> {
+    let (mut batches, end) = (log_on(cluster.any_broker()).batches(), acknowledged_end(cluster));
+    batches.retain(|batch| batch.base_offset.0 < end);
+    batches
+}
+
+/// For a scenario that excuses what clients see meanwhile: in the end, every replica has `batches`.
+async fn expect_everywhere(cluster: &Cluster, batches: &[BatchHeader]) {
+    cluster.settle().await;
+    if let Some(broker) =
+        cluster.brokers.iter().find(|it| !log_on(it).batches().starts_with(batches))
+    {
+        fail("survival", format_args!("broker {} has lost records of {PARTITION}", broker.id));
+    }
 }
 
 fn acknowledged_end(cluster: &Cluster) -> i64 {
@@ -99,6 +174,10 @@ fn acknowledged_end(cluster: &Cluster) -> i64 {
 /// Waits until all are in sync, and [`PARTITION`] has some more records.
 async fn write_some(cluster: &Cluster) {
     cluster.settle().await;
+    write_more(cluster).await;
+}
+
+async fn write_more(cluster: &Cluster) {
     let wanted = acknowledged_end(cluster) + 10;
     demand("writing", async || acknowledged_end(cluster) >= wanted).await;
 }

@@ -106,6 +106,10 @@ fn endpoints(is_wanted: impl Fn(Process) -> bool) -> Vec<EndpointId> {
     })
 }
 
+pub fn connections_opened(host: Host) -> usize {
+    endpoints(|process| process.host() == host).iter().filter(|end| end.0.is_multiple_of(2)).count()
+}
+
 /// Both ends of each of the host's connections learn at once that it is broken.
 pub fn reset_connections(host: Host) {
     for end in endpoints(|process| process.host() == host) {

@@ -10,7 +10,7 @@ use tokio::task::coop::unconstrained;
 
 pub use super::clock::elapsed;
 pub use super::host::{Host, Process};
-pub use super::network::{Link, is_reachable, reset_connections, set_link};
+pub use super::network::{Link, connections_opened, is_reachable, reset_connections, set_link};
 use super::scheduler;
 pub use super::trace::{paths_reached, print_trace, reached, trace, trace_digest};
 pub use super::volume::{Backup, Health, Volume};
