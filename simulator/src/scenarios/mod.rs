@@ -38,6 +38,7 @@ pub enum Scenario {
     StopWithoutStore,
     KilledLeader,
     PowerCut,
+    Blackout,
     HotBackup,
     UnknownLog,
     LostFront,
@@ -75,7 +76,7 @@ impl Scenario {
     }
 
     pub fn needs_syncs(self) -> bool {
-        matches!(self, Self::LostFront | Self::UnreadableLastCopy)
+        matches!(self, Self::Blackout | Self::LostFront | Self::UnreadableLastCopy)
     }
 
     /// These take the place of what the seed has chosen.
@@ -117,6 +118,7 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
         Scenario::StopWithoutStore => controller::stop_without_store(cluster).await,
         Scenario::KilledLeader => restarts::crash_leader(cluster, Broker::kill, |_| {}).await,
         Scenario::PowerCut => restarts::crash_leader(cluster, Broker::cut_power, |_| {}).await,
+        Scenario::Blackout => restarts::blackout(cluster).await,
         Scenario::HotBackup => restarts::hot_backup(cluster).await,
         Scenario::UnknownLog => restarts::unknown_log(cluster).await,
         Scenario::LostFront => damage::lost_front(cluster).await,

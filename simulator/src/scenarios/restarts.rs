@@ -2,16 +2,22 @@
 
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
+use kring_runtime::clock;
+use kring_runtime::control::sleep;
 use kring_runtime::simulation::Volume;
 
-use super::{PARTITION, acknowledged_batches, expect_everywhere, leader, state, write_some};
+use super::{
+    PARTITION, acknowledged_batches, acknowledged_end, any_follower, expect_everywhere, leader,
+    state, write_more, write_some,
+};
 use crate::broker::{Broker, Hold};
 use crate::checkers::{demand, holds_acknowledged_records};
 use crate::cluster::Cluster;
 use crate::logs::StoredLog;
 use crate::workload::Operation;
-use crate::{fail, sleep_ms};
+use crate::{fail, one_in, sleep_ms};
 
 /// The leader crashes, and maybe the others are killed with it. Then its log is spoilt.
 pub async fn crash_leader(
@@ -71,6 +77,23 @@ pub async fn hot_backup(cluster: &Rc<Cluster>) {
     leader.volumes.iter().zip(&backups).for_each(|(volume, backup)| volume.restore(backup));
     return_first(cluster, leader, first, others).await;
     expect_everywhere(cluster, &batches).await;
+}
+
+/// With `flush.messages=1`, the power goes everywhere right after an acknowledgement. One follower
+/// may have fallen behind before. Nothing that was acknowledged is lost.
+pub async fn blackout(cluster: &Cluster) {
+    for _ in 0..3 {
+        write_some(cluster).await;
+        let behind = if one_in(3) { Some(any_follower(cluster).stop().await) } else { None };
+        write_more(cluster).await;
+        cluster.workload().operate(Operation::DeleteRecords).await;
+        let (before, deadline) = (acknowledged_end(cluster), clock::now() + Duration::from_secs(1));
+        while acknowledged_end(cluster) == before && clock::now() < deadline {
+            sleep(Duration::from_micros(100)).await;
+        }
+        cluster.brokers.iter().for_each(|broker| drop(broker.cut_power()));
+        drop(behind);
+    }
 }
 
 /// A broker that has no record of the store cannot tell a deleted topic from one that the store
