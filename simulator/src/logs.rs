@@ -88,15 +88,19 @@ impl StoredLog {
         self.flip_bit(&last, position + fastrand::usize(6..8));
     }
 
-    /// Raises the offset of the first batch from `offset` on that is not the last of its segment.
+    /// Adds one to the offset of the first batch from `offset` on that is not the last of its segment.
     pub fn shift_batch_from(&self, offset: i64) {
         let found = self.segments().into_iter().find_map(|segment| {
             let batches = self.batches_of(&segment);
             let pair = batches.windows(2).find(|pair| pair[0].1.base_offset.0 >= offset)?;
-            Some((segment, pair[0].0))
+            Some((segment, pair[0].0, pair[0].1.base_offset.0 + 1))
         });
-        if let Some((segment, position)) = found {
-            self.flip_bit(&segment, position + 5);
+        if let Some((segment, position, shifted)) = found {
+            self.note(&format!("shifting the batch at {position} in"), &segment);
+            let shift = |bytes: &mut Vec<u8>| {
+                bytes[position..][..8].copy_from_slice(&shifted.to_be_bytes())
+            };
+            self.volume.tamper(&segment, shift);
         }
     }
 

@@ -83,11 +83,14 @@ pub async fn unreadable_last_copy(cluster: &Cluster) {
         followers.push(follower.stop().await);
     }
     write_more(cluster).await;
+    cluster.workload().pause().await;
     // A checkpoint covers the damage, so it is not taken for a torn tail.
     sleep_ms(700..1000).await;
     cluster.excuse_losses();
     let (hold, log) = (last.cut_power(), log_on(last));
-    log.volume.tamper(&log.segments()[0], |bytes| bytes.truncate(bytes.len() / 8));
+    let segment = log.segments().pop().expect("it has records");
+    log.volume.tamper(&segment, |bytes| bytes.truncate(bytes.len() / 2));
+    cluster.workload().resume();
     drop(followers);
     let are_back = || cluster.others(last).all(|follower| follower.is_ready());
     demand("a start", async || are_back() && leader(cluster).is_none()).await;

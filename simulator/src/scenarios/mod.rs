@@ -47,6 +47,7 @@ pub enum Scenario {
     ShiftedBatch,
     FullDisks,
     DivergentStart,
+    InterruptedCut,
     RefusedBatch,
     ForgedFetch,
     SmallBudget,
@@ -72,7 +73,7 @@ impl Scenario {
     }
 
     pub fn needs_scrubbing(self) -> bool {
-        matches!(self, Self::DamagedOnlyCopy | Self::ShiftedBatch)
+        self == Self::DamagedOnlyCopy
     }
 
     pub fn needs_syncs(self) -> bool {
@@ -86,7 +87,11 @@ impl Scenario {
             Self::UnreadableLastCopy => {
                 &["min.insync.replicas=1", "log.flush.offset.checkpoint.interval.ms=300"]
             }
-            Self::ShiftedBatch => &["replica.fetch.max.bytes=1048576", "log.segment.bytes=1048576"],
+            Self::ShiftedBatch => &[
+                "replica.fetch.max.bytes=1048576",
+                "log.segment.bytes=1048576",
+                "kring.log.scrub.interval.ms=15000",
+            ],
             Self::SmallBudget => &["queued.max.request.bytes=1"],
             _ => &[],
         }
@@ -127,6 +132,7 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
         Scenario::ShiftedBatch => damage::shifted_batch(cluster).await,
         Scenario::FullDisks => followers::full_disks(cluster).await,
         Scenario::DivergentStart => followers::divergent_start(cluster).await,
+        Scenario::InterruptedCut => followers::interrupted_cut(cluster).await,
         Scenario::RefusedBatch => requests::refused_batch(cluster).await,
         Scenario::ForgedFetch => requests::forged_fetch(cluster).await,
         Scenario::SmallBudget => requests::small_budget(cluster).await,
