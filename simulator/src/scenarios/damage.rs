@@ -66,6 +66,10 @@ pub async fn lost_front(cluster: &Cluster) {
     if fastrand::bool() {
         damaged.stop().await;
     }
+    sleep_ms(50..200).await;
+    if let Some(leader) = leader(cluster) {
+        fail("election", format_args!("broker {} leads, and a longer log may be away", leader.id));
+    }
     drop(awaited);
     cluster.workload().resume();
     cluster.settle().await;
