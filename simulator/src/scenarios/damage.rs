@@ -8,8 +8,8 @@ use kring_runtime::simulation::Link;
 use kring_wire::ids::BrokerId;
 
 use super::{
-    PARTITION, acknowledged_batches, any_follower, expect_everywhere, leader, log_on, state,
-    write_more, write_some,
+    PARTITION, acknowledged_batches, any_follower, expect_everywhere, has_damage_note, leader,
+    log_on, state, write_more, write_some,
 };
 use crate::broker::Broker;
 use crate::checkers::demand;
@@ -119,9 +119,7 @@ pub async fn damaged_follower(cluster: &Rc<Cluster>) {
     remove_oldest_segment(follower);
     let (observed, id) = (Rc::clone(cluster), follower.id);
     cluster.store.observe(move |_| {
-        let logs = StoredLog::find(observed.broker(id), PARTITION);
-        let is_damaged = logs.iter().any(|log| !log.files("damage.txt").is_empty());
-        if is_damaged && state(&observed).isr.contains(&BrokerId(id)) {
+        if has_damage_note(observed.broker(id)) && state(&observed).isr.contains(&BrokerId(id)) {
             fail("completeness", format_args!("broker {id} has joined an ISR with a damaged log"));
         }
     });

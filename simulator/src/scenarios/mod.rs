@@ -159,6 +159,10 @@ fn log_on(broker: &Broker) -> StoredLog {
     StoredLog::find(broker, PARTITION).pop().expect("every broker has a replica")
 }
 
+fn has_damage_note(broker: &Broker) -> bool {
+    StoredLog::find(broker, PARTITION).iter().any(|log| !log.files("damage.txt").is_empty())
+}
+
 fn acknowledged_batches(cluster: &Cluster) -> Vec<BatchHeader> {
     let (mut batches, end) = (log_on(cluster.any_broker()).batches(), acknowledged_end(cluster));
     batches.retain(|batch| batch.base_offset.0 < end);

@@ -9,8 +9,8 @@ use kring_runtime::control::sleep;
 use kring_runtime::simulation::Volume;
 
 use super::{
-    PARTITION, acknowledged_batches, acknowledged_end, any_follower, expect_everywhere, leader,
-    state, write_more, write_some,
+    PARTITION, acknowledged_batches, acknowledged_end, any_follower, expect_everywhere,
+    has_damage_note, leader, state, write_more, write_some,
 };
 use crate::broker::{Broker, Hold};
 use crate::checkers::{demand, holds_acknowledged_records};
@@ -144,7 +144,8 @@ async fn return_first(cluster: &Cluster, broker: &Broker, first: Hold, others: V
     let (before, is_empty) = (state(cluster), StoredLog::find(broker, PARTITION).is_empty());
     drop(first);
     demand("the first broker's start", async || broker.is_ready()).await;
-    broker.is_suspect.set(false);
+    // A log that is known to be damaged serves on until a sound one is back.
+    broker.is_suspect.set(has_damage_note(broker));
     let (id, after) = (broker.id, state(cluster));
     if after.leader.is_some_and(|leader| leader.0 == id) {
         if after.leader_epoch == before.leader_epoch {
@@ -157,4 +158,7 @@ async fn return_first(cluster: &Cluster, broker: &Broker, first: Hold, others: V
     sleep_ms(0..1000).await;
     drop(others);
     cluster.settle().await;
+    demand("healing", async || !has_damage_note(broker)).await;
+    cluster.settle().await;
+    broker.is_suspect.set(false);
 }
