@@ -67,7 +67,7 @@ impl Client {
         records: i64,
     ) -> Option<ResponseError> {
         let now_ms = clock::wall_clock().as_millis() as i64;
-        (0..records).for_each(|_| _ = batch.push(now_ms, None, None));
+        (0..records).for_each(|_| batch.push(now_ms, None, None));
         let data = PartitionProduceData::default().with_records(Some(batch.finish().to_bytes()));
         let topic =
             TopicProduceData::default().with_name(topic_name()).with_partition_data(vec![data]);
