@@ -17,6 +17,8 @@ use crate::{checkers, sleep_ms};
 
 const PORT: u16 = 9092;
 
+type IsRefusal = fn(&ServeError) -> bool;
+
 pub struct Broker {
     pub id: i32,
     pub host: Host,
@@ -32,7 +34,7 @@ pub struct Broker {
     /// It may lack committed records, and the controller cannot know that yet.
     pub is_suspect: Cell<bool>,
     /// Takes the error with which a scenario expects its runs to end.
-    pub expects_refusal: Cell<Option<fn(&ServeError) -> bool>>,
+    pub expects_refusal: Cell<Option<IsRefusal>>,
     pub refusals: Cell<usize>,
 }
 

@@ -8,7 +8,7 @@ use kring_runtime::simulation;
 use crate::cluster::Cluster;
 use crate::scenarios::{self, Ending, Scenario};
 use crate::settings::Settings;
-use crate::{checkers, faults, messages, one_in};
+use crate::{checkers, faults, messages};
 
 pub fn run(seed: u64, prints_trace: bool) -> ! {
     if prints_trace {
@@ -43,13 +43,8 @@ async fn simulate(seed: u64) {
     let scenario = Scenario::of(seed);
     let cluster = Cluster::start(Settings::random(scenario)).await;
     checkers::start(&cluster);
-    // A scenario is about what follows, so its seed has fewer random faults or none.
-    let seconds = match scenario {
-        None => 10,
-        Some(scenario) if scenario.needs_sound_cluster() || one_in(2) => 0,
-        Some(_) => 3,
-    };
-    faults::inflict(&cluster, Duration::from_secs(seconds)).await;
+    // A scenario starts from a sound cluster, so its seed only waits a little.
+    faults::inflict(&cluster, Duration::from_secs(if scenario.is_some() { 0 } else { 10 })).await;
     if let Some(scenario) = scenario
         && scenarios::play(&cluster, scenario).await == Ending::Refused
     {

@@ -4,6 +4,7 @@
 //! There are two back ends with one interface. `linux` is the product. `simulated` takes its place
 //! under `--cfg simulation`, which, unlike a feature, no other crate can switch on.
 
+mod background;
 mod diagnosis;
 mod event;
 #[cfg(not(simulation))]
@@ -13,6 +14,7 @@ mod piece;
 mod simulated;
 pub mod wheel;
 
+pub use background::in_background;
 pub use diagnosis::UringUnavailable;
 pub use event::Event;
 #[cfg(not(simulation))]

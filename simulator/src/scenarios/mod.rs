@@ -67,11 +67,6 @@ impl Scenario {
         (seed % 4 == 3).then(|| all[(seed / 4 % all.len() as u64) as usize])
     }
 
-    /// It destroys copies itself, so no fault before it may.
-    pub fn needs_sound_cluster(self) -> bool {
-        !matches!(self, Self::Impostor | Self::Standoff | Self::Isolation)
-    }
-
     pub fn needs_scrubbing(self) -> bool {
         self == Self::DamagedOnlyCopy
     }

@@ -12,7 +12,6 @@ use futures_util::FutureExt;
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
-use tokio::sync::oneshot;
 
 use super::reactor::Reactor;
 use super::tasks::{self, Tasks};
@@ -166,19 +165,6 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
 /// Starts a task in the low-share queue. It should call [`yield_if_needed`] between slices.
 pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
     spawn_into(with(|executor| executor.background), task).detach();
-}
-
-/// Runs `task` in the low-share queue, and cancels it if the returned future is dropped.
-pub async fn in_background<F: Future + 'static>(task: F) -> F::Output {
-    let (mut sender, output) = oneshot::channel();
-    spawn_background(async move {
-        tokio::select! {
-            biased;
-            () = sender.closed() => {}
-            output = task => drop(sender.send(output)),
-        }
-    });
-    output.await.expect("a task runs for as long as its executor")
 }
 
 /// Lets other tasks run if this one has used up its time.

@@ -22,8 +22,7 @@ mod tls;
 mod watch;
 
 pub use executor::{
-    Thread, allowed_cpus, in_background, spawn, spawn_background, start_executor, thread_cpu_time,
-    yield_if_needed,
+    Thread, allowed_cpus, spawn, spawn_background, start_executor, thread_cpu_time, yield_if_needed,
 };
 pub use file::File;
 pub use host::{boot_id, descriptors_are_short, look_up, probe_io_uring, raise_descriptor_limit};

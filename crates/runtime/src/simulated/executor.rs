@@ -44,18 +44,6 @@ pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
     scheduler::spawn(scheduler::Thread::current().background, task);
 }
 
-pub async fn in_background<F: Future + 'static>(task: F) -> F::Output {
-    let (mut sender, output) = oneshot::channel();
-    spawn_background(async move {
-        tokio::select! {
-            biased;
-            () = sender.closed() => {}
-            output = task => drop(sender.send(output)),
-        }
-    });
-    output.await.expect("a task runs for as long as its executor")
-}
-
 /// Yields far more often than a real slice ends, since anything may happen at such a point.
 pub async fn yield_if_needed() {
     let mut must_yield = one_in(4);

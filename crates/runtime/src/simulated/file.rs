@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
@@ -18,7 +19,7 @@ pub(super) struct Handle {
 }
 
 #[derive(Clone, Debug)]
-pub struct File(Handle);
+pub struct File(Arc<Handle>);
 
 /// Like a ring's entry, it takes effect later, in any order, and even if its caller has given up.
 async fn submit<T: 'static>(
@@ -53,7 +54,7 @@ impl File {
     async fn open_with(path: &Path, call: Call) -> io::Result<Self> {
         let (volume, path) = Volume::of(path).map(|(volume, path)| (volume, path.to_owned()))?;
         let open = move |tree: &mut Tree, room| tree.open(&path, call == Call::Change, room > 0);
-        Ok(Self(Handle { volume, inode: submit(volume, call, open).await? }))
+        Ok(Self(Arc::new(Handle { volume, inode: submit(volume, call, open).await? })))
     }
 
     pub async fn write_at(
@@ -61,7 +62,7 @@ impl File {
         position: u64,
         buffers: Vec<Bytes>,
     ) -> (io::Result<usize>, Vec<Bytes>) {
-        let Handle { volume, inode } = self.0;
+        let Handle { volume, inode } = *self.0;
         let bytes = buffers[..buffers.len().min(Self::MAX_BUFFERS)].concat();
         let write = move |tree: &mut Tree, room| {
             tree.inode(inode).write_within(room, position as usize, &bytes)
@@ -70,7 +71,7 @@ impl File {
     }
 
     pub async fn read_exact_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
-        let (Handle { volume, inode }, start) = (self.0, position as usize);
+        let (Handle { volume, inode }, start) = (*self.0, position as usize);
         let read =
             move |tree: &mut Tree, _| match tree.inode(inode).bytes.get(start..start + length) {
                 Some(bytes) => Ok(Bytes::copy_from_slice(bytes)),
@@ -81,7 +82,7 @@ impl File {
 
     /// What is appended while it is under way is not synced.
     pub async fn sync(&self) -> io::Result<()> {
-        let Handle { volume, inode } = self.0;
+        let Handle { volume, inode } = *self.0;
         let length = volume.with_tree(|tree| tree.inode(inode).bytes.len());
         let sync = move |tree: &mut Tree, _| {
             tree.sync(inode, length);

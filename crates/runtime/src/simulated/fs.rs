@@ -5,7 +5,7 @@ pub use std::fs::TryLockError;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::file::Handle;
@@ -216,7 +216,11 @@ impl OpenOptions {
             }
             Ok((inode, if self.appends { tree.inode(inode).bytes.len() as u64 } else { 0 }))
         })?;
-        Ok(File { handle: Handle { volume, inode }, position: position.into() })
+        Ok(File {
+            handle: Handle { volume, inode },
+            position: position.into(),
+            has_lock: false.into(),
+        })
     }
 }
 
@@ -224,6 +228,15 @@ impl OpenOptions {
 pub struct File {
     pub(super) handle: Handle,
     position: AtomicU64,
+    has_lock: AtomicBool,
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if *self.has_lock.get_mut() {
+            self.handle.volume.unlock(self.handle.inode);
+        }
+    }
 }
 
 impl File {
@@ -268,6 +281,7 @@ impl File {
 
     pub fn try_lock(&self) -> Result<(), TryLockError> {
         let is_taken = self.handle.volume.try_lock(self.handle.inode);
+        self.has_lock.fetch_or(is_taken, Ordering::Relaxed);
         is_taken.then_some(()).ok_or(TryLockError::WouldBlock)
     }
 

@@ -16,8 +16,8 @@ mod trace;
 mod volume;
 
 pub use executor::{
-    Pool, Thread, in_background, set_alarm, spawn, spawn_background, stalls, start_executor,
-    thread_cpu_time, yield_if_needed,
+    Pool, Thread, set_alarm, spawn, spawn_background, stalls, start_executor, thread_cpu_time,
+    yield_if_needed,
 };
 pub use file::{File, Mapping};
 pub use host::{

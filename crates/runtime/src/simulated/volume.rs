@@ -240,7 +240,11 @@ impl Volume {
         }
     }
 
-    /// A lock lasts as long as its process.
+    pub(super) fn unlock(self, inode: InodeId) {
+        self.with(|volume| volume.locks.retain(|&(locked, _)| locked != inode));
+    }
+
+    /// A lock ends with its process at the latest.
     pub(super) fn try_lock(self, inode: InodeId) -> bool {
         let process = Process::current();
         self.with(|volume| {
