@@ -8,6 +8,10 @@ use super::partition::Edit;
 use crate::link::{Condition, ConditionReport, Reply};
 use crate::metadata::{Loss, LossKind};
 
+/// The last run of a loss that no start has reported. No directory has this epoch, so only the ISR
+/// ends such a loss.
+pub(super) const FOUND_WHILE_RUNNING: BrokerEpoch = BrokerEpoch(i64::MAX);
+
 impl Draft<'_> {
     pub fn take_condition(&mut self, report: ConditionReport) -> Reply {
         let ConditionReport { broker, epoch, partition, partition_epoch, condition } = report;
@@ -60,6 +64,7 @@ impl Edit<'_> {
 
     /// While the follower counts as complete, nothing was committed without it, so the leader can
     /// go. Otherwise the whole ISR lacks the records, and gives way only if it has none of its own.
+    /// An eligible replica has not followed that leader, so it stays eligible.
     fn on_follower_ahead(&mut self, follower: BrokerId, conflicts: bool) {
         let Some(leader) = self.state.leader.filter(|&leader| leader != follower) else { return };
         let complete = [self.state.isr.clone(), self.state.eligible.clone()].concat();
@@ -69,7 +74,7 @@ impl Edit<'_> {
                 self.state.awaits_acceptance = true;
                 return;
             }
-            false => complete,
+            false => self.state.isr.clone(),
         };
         error!(
             topic = %self.topic.name, partition = self.id.index, %leader, %follower,
@@ -85,8 +90,7 @@ impl Edit<'_> {
 
     fn note_loss(&mut self, broker: BrokerId, kind: LossKind) {
         let last_run = match kind {
-            // No directory has this epoch, so only the ISR ends such a loss.
-            LossKind::Short => BrokerEpoch(i64::MAX),
+            LossKind::Short => FOUND_WHILE_RUNNING,
             _ => self.draft.image.brokers[&broker].epoch,
         };
         let earlier = self.state.loss_of(broker).filter(|_| kind != LossKind::Short).copied();

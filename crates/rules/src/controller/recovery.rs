@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, Offset, PartitionId};
 use tracing::warn;
 
+use super::damage::FOUND_WHILE_RUNNING;
 use super::draft::Draft;
 use super::partition::Edit;
 use crate::link::{AwaitedPosition, Reply};
@@ -41,6 +42,8 @@ struct Candidate {
     committed: Offset,
     is_last_known: bool,
     has_lost_records: bool,
+    /// It has run on without them, and may have other records at their offsets.
+    may_have_overwritten: bool,
 }
 
 impl Draft<'_> {
@@ -144,8 +147,15 @@ impl Edit<'_> {
             // What it took for committed may have been given up since.
             let committed = if end.epoch < state.unclean_epoch { Offset(0) } else { committed };
             let is_last_known = state.last_known.contains(&broker);
-            let has_lost_records = state.loss_of(broker).is_some();
-            Some(Candidate { broker, end, committed, is_last_known, has_lost_records })
+            let loss = state.loss_of(broker);
+            Some(Candidate {
+                broker,
+                end,
+                committed,
+                is_last_known,
+                has_lost_records: loss.is_some(),
+                may_have_overwritten: loss.is_some_and(|it| it.last_run == FOUND_WHILE_RUNNING),
+            })
         };
         state.replicas.iter().filter(|&&id| self.can_take_role(id)).map(candidate).collect()
     }
@@ -205,7 +215,8 @@ impl Edit<'_> {
 
 fn longest(candidates: &[Candidate]) -> Option<Candidate> {
     let committed = candidates.iter().map(|it| it.committed).max()?;
-    let reaching = || candidates.iter().copied().filter(|it| it.end.offset >= committed);
+    let reach = |it: &Candidate| if it.may_have_overwritten { it.committed } else { it.end.offset };
+    let reaching = || candidates.iter().copied().filter(|it| reach(it) >= committed);
     let members = || reaching().filter(|it| it.is_last_known);
     // A replica that fell behind earlier may have diverged. So while a member may be complete, it
     // wins only where its log contains the best member's: in the same epoch, or if that is empty.

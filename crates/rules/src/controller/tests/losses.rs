@@ -173,6 +173,27 @@ fn an_isr_gives_way_to_an_outsider_that_has_more_unless_it_has_written_since() {
 }
 
 #[test]
+fn a_leader_that_an_outsider_shows_to_be_short_gives_way_to_an_eligible_replica() {
+    let mut cluster = Scenario::with_topic(2);
+    cluster.propose(&[1, 3]);
+    cluster.propose(&[1]);
+    cluster.tell(2, Condition::AheadOfLeader { conflicts: false });
+    cluster.expect(Some(3), &[3], &[]);
+}
+
+#[test]
+fn uncommitted_records_of_a_short_leader_never_replace_committed_ones() {
+    let mut cluster = Scenario::with_topic(1);
+    cluster.propose(&[1]);
+    cluster.tell(2, Condition::AheadOfLeader { conflicts: false });
+    cluster.report_committed(1, 1, 120, 60);
+    cluster.report_committed(2, 0, 100, 100);
+    cluster.report(3, 0, 0);
+    assert_eq!(cluster.accept_loss(), 1);
+    cluster.expect(Some(2), &[2], &[]);
+}
+
+#[test]
 fn a_move_does_not_replace_a_lost_only_copy_with_an_empty_one() {
     let (topic, target) = ("t".into(), Some(vec![BrokerId(2)]));
     let start = Command::Move { topic, partition: 0, target, may_resize: false };
