@@ -41,6 +41,12 @@ impl Handler for ListOffsetsRequest {
         asked().flat_map(id_of).for_each(|id| *mentions.entry(id).or_default() += 1);
 
         let request = |(topic, partition): (&ListOffsetsTopic, &ListOffsetsPartition)| {
+            if partition.timestamp == OffsetQuery::COMPACTED_TIMESTAMP
+                && context.caller.broker.get().is_some()
+            {
+                let asked = (OffsetQuery::Compacted, Visibility::Everything, None);
+                return Ok((id_of((topic, partition))?, asked));
+            }
             context.check(ResourceType::Topic, &topic.name)?;
             let id = id_of((topic, partition))?;
             if mentions[&id] > 1 {

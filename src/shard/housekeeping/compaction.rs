@@ -8,6 +8,7 @@ use kring_runtime::hash::HashMap;
 use kring_wire::ids::PartitionId;
 use tracing::{debug, error};
 
+use super::deletions::have_others_compacted;
 use crate::shard::{Partition, Shard, Timers, wall_clock_ms};
 
 /// A log whose pass has failed is left alone for this many of the usual rests.
@@ -26,8 +27,8 @@ pub(super) async fn compact_logs(shard: Rc<Shard>) {
         }
         // One that waits for its turn stays free to move to another shard.
         for partition in due.into_iter().filter_map(|id| shard.partition(id).ok()) {
-            if !pass(&shard, &partition).await {
-                let until_ms = Timers::deadline_in(rest_ms.saturating_mul(RESTS_AFTER_FAILURE));
+            if let rests @ 1.. = pass(&shard, &partition).await {
+                let until_ms = Timers::deadline_in(rest_ms.saturating_mul(rests));
                 resting_until_ms.insert(partition.id(), until_ms);
             }
         }
@@ -48,10 +49,15 @@ async fn due_for_compaction(shard: &Shard) -> Vec<PartitionId> {
     due.into_iter().map(|(_, id)| id).collect()
 }
 
-/// Returns false after a failure.
-async fn pass(shard: &Shard, partition: &Partition) -> bool {
-    let Some(policy) = compaction_policy(shard, partition.id()) else { return true };
+/// Returns for how many of the usual rests the log is to be left alone.
+async fn pass(shard: &Shard, partition: &Partition) -> u64 {
+    let Some(mut policy) = compaction_policy(shard, partition.id()) else { return 0 };
+    policy.keeps_deletions =
+        policy.keeps_deletions || !have_others_compacted(shard, partition).await;
     let (log, before_bytes) = (partition.log(), partition.log().size_bytes());
+    if log.compaction_urgency(&policy, wall_clock_ms()).is_none() {
+        return 1;
+    }
     let name = &log.stored().name;
     let outcome = compact(log, policy, wall_clock_ms()).await;
     match &outcome {
@@ -64,7 +70,7 @@ async fn pass(shard: &Shard, partition: &Partition) -> bool {
         // A failure of the log itself is reported where it happens.
         Err(_) => {}
     }
-    outcome.is_ok()
+    if outcome.is_ok() { 0 } else { RESTS_AFTER_FAILURE }
 }
 
 fn compaction_policy(shard: &Shard, id: PartitionId) -> Option<CompactionPolicy> {

@@ -1,6 +1,7 @@
 //! Periodic work on a shard's logs, in the low-share queue.
 
 mod compaction;
+mod deletions;
 mod scrubbing;
 
 use std::rc::Rc;

@@ -18,6 +18,13 @@ pub enum OffsetQuery {
     Time(i64),
     /// A kind of offset that no log here has, such as the last one in remote storage.
     Absent,
+    /// How far this replica is compacted. Only another broker asks.
+    Compacted,
+}
+
+impl OffsetQuery {
+    /// Stands for [`Self::Compacted`] in a request. Kafka's own special timestamps are far above it.
+    pub const COMPACTED_TIMESTAMP: i64 = -1000;
 }
 
 /// How much of the log the asker may see.
@@ -50,6 +57,7 @@ impl Partition {
         let inflate_limit = self.shard.view().config.max_decompressed_batch_bytes;
         let found = match query {
             OffsetQuery::Absent => return Ok(None),
+            OffsetQuery::Compacted => return Ok(Some(untimed(self.log.compacted_until(), epoch))),
             OffsetQuery::Earliest => {
                 let start = self.log.start();
                 return Ok(Some(untimed(start, self.log.epochs().at(start).unwrap_or(epoch))));

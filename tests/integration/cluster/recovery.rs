@@ -5,7 +5,7 @@ use std::fs;
 use super::replicas::{
     NO_FENCING_BY_TIME, identical_logs, roles, send, stored_bytes, topic_on, values, wait_for_isr,
 };
-use crate::harness::{Batch, Cluster, EARLIEST, eventually};
+use crate::harness::{Batch, Cluster, EARLIEST, Record, eventually};
 
 #[test]
 fn a_broker_with_an_empty_disk_copies_everything_and_can_lead() {
@@ -121,4 +121,43 @@ fn a_replica_out_of_sync_leads_only_where_unclean_election_is_on() {
             ["both", second]
         );
     }
+}
+
+#[test]
+fn a_tombstone_stays_until_every_replica_has_removed_what_it_deletes() {
+    let mut cluster = Cluster::start(3, &["log.cleaner.backoff.ms=20"]);
+    let [_, leader, follower] = roles(&cluster);
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("segment.bytes", "100"),
+        ("delete.retention.ms", "1"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+    ];
+    let (topic, client) = (topic_on(&cluster, &[leader, follower], &settings), cluster.client());
+    let mut let_follower_compact = |does: bool| {
+        cluster.broker(follower).stop();
+        cluster.broker(follower).set(&format!("log.cleaner.enable={does}"));
+        cluster.broker(follower).restart();
+        wait_for_isr(&client, &topic, 0, &[leader, follower]);
+    };
+    let produce = |record| client.produce(&topic, 0, &Batch::new([record]));
+    let has = |offset| client.records(&topic, 0).iter().any(|record| record.offset == offset);
+    let compact_away = |offset| {
+        eventually("a record is gone", || {
+            produce(Record::new("roll").keyed("roll"));
+            !has(offset)
+        });
+    };
+
+    let_follower_compact(false);
+    let value = produce(Record::new("value").keyed("key"));
+    let tombstone = produce(Record::tombstone("key"));
+    compact_away(value);
+    for _ in 0..3 {
+        compact_away(produce(Record::new("roll").keyed("roll")));
+    }
+    assert!(has(tombstone));
+
+    let_follower_compact(true);
+    compact_away(tombstone);
 }

@@ -19,6 +19,7 @@ pub struct Candidate {
 /// The first half of a pass.
 pub struct Survey {
     keys: Keys,
+    from: Offset,
     /// Every record from the clean part's end up to here is noted.
     pub until: Offset,
     pub is_full: bool,
@@ -28,7 +29,7 @@ pub struct Survey {
 impl Survey {
     pub fn new(from: Offset, until: Offset, policy: &CompactionPolicy) -> Self {
         let keys = Keys::new(policy.key_table_bytes, (until - from).try_into().unwrap_or(0));
-        Self { keys, until: from, is_full: false, inflate_limit: policy.inflate_limit }
+        Self { keys, from, until: from, is_full: false, inflate_limit: policy.inflate_limit }
     }
 
     pub fn note(
@@ -59,6 +60,8 @@ pub struct Filter {
     keys: Keys,
     policy: CompactionPolicy,
     now_ms: i64,
+    /// Where the clean part ended before this pass. The policy speaks only for deletions below it.
+    was_clean_until: Offset,
     /// For each transaction whose marker is still to come, whether any of its batches stays.
     open: HashMap<ProducerId, bool>,
     pub progress: Progress,
@@ -79,6 +82,7 @@ impl Filter {
             keys: survey.keys,
             policy,
             now_ms,
+            was_clean_until: survey.from,
             open: HashMap::default(),
             progress: Progress { clean_until: survey.until, horizon_ms: None },
             sifted: Sifted::default(),
@@ -137,7 +141,9 @@ impl Filter {
 
     fn has_expired(&self, batch: &Batch) -> bool {
         let has_passed = |horizon_ms| horizon_ms <= self.now_ms;
-        !self.policy.keeps_deletions && batch.header.delete_horizon().is_some_and(has_passed)
+        !self.policy.keeps_deletions
+            && batch.header.next_offset() <= self.was_clean_until
+            && batch.header.delete_horizon().is_some_and(has_passed)
     }
 
     /// Starts the time for which readers can still see a deletion, unless it is running.

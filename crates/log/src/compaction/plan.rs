@@ -17,7 +17,7 @@ pub struct CompactionPolicy {
     pub min_dirty_ratio: f64,
     /// Set if segments also expire. Merging old records with ever newer ones would keep them alive.
     pub retention_ms: Option<i64>,
-    /// A replica is behind, and must still find the tombstones and markers for what it has.
+    /// Another replica may still have what the tombstones and markers delete.
     pub keeps_deletions: bool,
     pub key_table_bytes: usize,
     pub inflate_limit: usize,
@@ -54,11 +54,19 @@ impl CompactionPolicy {
 }
 
 impl Progress {
+    pub fn of(contents: &Contents) -> Self {
+        Self::latest(contents.segments.iter().map(|segment| &segment.summary))
+    }
+
     pub(super) fn latest<'a>(segments: impl Iterator<Item = &'a Summary>) -> Self {
         segments
             .map(|segment| segment.compaction)
             .max_by_key(|it| it.clean_until)
             .unwrap_or_default()
+    }
+
+    pub fn clean_until(self) -> Offset {
+        self.clean_until
     }
 }
 
@@ -70,7 +78,7 @@ impl Plan {
         policy: &CompactionPolicy,
         now_ms: i64,
     ) -> Self {
-        let progress = Progress::latest(contents.segments.iter().map(|segment| &segment.summary));
+        let progress = Progress::of(contents);
         let sealed = contents.segments.iter().zip(contents.segments.iter().skip(1));
         let sources = sealed
             .map(|(segment, next)| Source {

@@ -67,6 +67,12 @@ impl Log {
         self.compaction_plan(policy, now_ms).urgency(policy, now_ms)
     }
 
+    /// Below this offset, compaction has left no key with two records.
+    pub fn compacted_until(&self) -> Offset {
+        let contents = &self.state.borrow().contents;
+        Progress::of(contents).clean_until().max(contents.start)
+    }
+
     pub(crate) fn compaction_plan(&self, policy: &CompactionPolicy, now_ms: i64) -> Plan {
         Plan::new(&self.state.borrow().contents, self.last_stable_offset(), policy, now_ms)
     }
