@@ -8,7 +8,7 @@ use std::time::Duration;
 use kring::link::{self, Frames};
 use kring::store::zookeeper::model::Ensemble;
 use kring_client::{DEFAULT_REPLY_LIMIT, Stream};
-use kring_rules::link::{Call, Request};
+use kring_rules::link::{Call, Reply, Request};
 use kring_rules::metadata::Image;
 use kring_runtime::control;
 use kring_runtime::simulation::{self, Host};
@@ -138,13 +138,17 @@ impl Cluster {
 
     /// One attempt of `kring accept-loss --all`.
     pub async fn accept_losses(&self) {
-        let call = Call::Operator(Request::AcceptLoss { topic: None });
+        let reply = self.ask(Request::AcceptLoss { topic: None }).await;
+        simulation::trace(format_args!("operator: accept-loss: {reply:?}"));
+    }
+
+    /// Asks the controller through any broker, as kring's commands do.
+    pub async fn ask(&self, request: Request) -> Option<Reply> {
         let attempt = async {
             let mut stream = Frames::new(control::connect(self.any_broker().address()).await.ok()?);
-            stream.send(link::encode_request(0, &call)?).await.ok()?;
+            stream.send(link::encode_request(0, &Call::Operator(request))?).await.ok()?;
             link::decode_reply(&stream.receive(DEFAULT_REPLY_LIMIT).await.ok()?)
         };
-        let reply = control::timeout(Duration::from_secs(2), attempt).await;
-        simulation::trace(format_args!("operator: accept-loss: {reply:?}"));
+        Some(control::timeout(Duration::from_secs(2), attempt).await.ok()??.1)
     }
 }

@@ -61,7 +61,11 @@ impl Settings {
         let numbers = numbers.into_iter().chain(flush).map(|(key, value)| format!("{key}={value}"));
         let texts =
             texts.iter().chain(BROKER_SETTINGS).map(|(key, value)| format!("{key}={value}"));
-        let brokers = if scenario.is_some() { 3 } else { any(&[3, 3, 4, 4, 5]) };
+        let brokers = match scenario {
+            Some(Scenario::Drain) => 4,
+            Some(_) => 3,
+            None => any(&[3, 3, 4, 4, 5]),
+        };
         let fixed = scenario.into_iter().flat_map(Scenario::settings).map(ToString::to_string);
         Self { brokers, is_synced, properties: numbers.chain(texts).chain(fixed).collect() }
     }

@@ -1,5 +1,6 @@
 //! Faults in an order that chance would hardly find. The seed still decides all their timing.
 
+mod balancing;
 mod client;
 mod controller;
 mod damage;
@@ -51,6 +52,7 @@ pub enum Scenario {
     RefusedBatch,
     ForgedFetch,
     SmallBudget,
+    Drain,
 }
 
 #[derive(PartialEq, Eq)]
@@ -88,6 +90,13 @@ impl Scenario {
                 "kring.log.scrub.interval.ms=15000",
             ],
             Self::SmallBudget => &["queued.max.request.bytes=1"],
+            Self::Drain => &[
+                "kring.balancer.mode=continuous",
+                "kring.balancer.goals=replicas",
+                "kring.balancer.windows.seconds=2",
+                "kring.balancer.patience.ms=3000",
+                "kring.balancer.cooldown.ms=1000",
+            ],
             _ => &[],
         }
     }
@@ -111,6 +120,7 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
             return Ending::Refused;
         }
         Scenario::DamagedOnlyCopy => damage::only_copy(cluster).await,
+        Scenario::Drain => balancing::drain_and_refill(cluster).await,
         Scenario::Impostor => controller::impostor(cluster).await,
         Scenario::Standoff => controller::standoff(cluster).await,
         Scenario::Isolation => controller::isolation(cluster).await,
