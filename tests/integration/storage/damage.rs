@@ -174,6 +174,27 @@ fn a_read_notes_the_damage_that_it_meets_and_the_rest_stays_in_use() {
 }
 
 #[test]
+fn a_batch_whose_offset_has_flipped_is_not_served_alone() {
+    on_shard(async || {
+        // Too large to be served from memory.
+        let (size, a_minute_later) = (100_000, 60_000);
+        let batch_bytes = batch_at(0, EPOCH, size).header.size;
+        for (place, restarts) in [(0, true), (2, true), (4, false)] {
+            let mut rig = Rig::new(segments_of(1 << 24));
+            rig.append(16, EPOCH, size).await;
+            if restarts {
+                rig.log.close().await.unwrap();
+                rig.reopen().await.unwrap();
+            }
+            Harm::Flip(8 * (place * batch_bytes + 7) + 3).inflict(&rig.files("log")[0]);
+            let from = Offset(place as i64);
+            let lone = rig.log.read(from..Offset(16), 1, true, a_minute_later).await;
+            assert!(lone.unwrap_err().is_damage() && rig.log.damage().is_some(), "{place}");
+        }
+    });
+}
+
+#[test]
 fn a_start_notices_a_flipped_offset_in_the_last_batch_before_the_checkpoint() {
     on_shard(async || {
         for bit in [0, 1, 7] {

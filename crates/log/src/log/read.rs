@@ -123,7 +123,7 @@ impl Log {
         now_ms: i64,
     ) -> Result<Option<Records>, StorageError> {
         let mut records = Records { until: from, ..Records::default() };
-        let (id, base, position, resident) = {
+        let (id, base, position) = {
             let (state, tail) = (self.state.borrow(), self.tail.borrow());
             let tail = tail.borrow();
             let place = place_in(&tail, from);
@@ -147,15 +147,15 @@ impl Log {
                 return Ok(Some(records));
             }
             let segment = &state.contents.segments[state.contents.place_of(first.segment)];
-            if segment.base() != first.segment {
+            // What may come from the disk again has its headers checked.
+            if segment.base() != first.segment || now_ms - first.appended_ms >= RESIDENT_MS {
                 return Ok(None);
             }
-            let resident = now_ms - first.appended_ms < RESIDENT_MS;
-            (segment.id, first.segment, first.position.into(), resident)
+            (segment.id, first.segment, first.position.into())
         };
         if records.size > 0 {
             let file = self.segment_file(id, base).await?;
-            let range = FileRange { file, position, length: records.size, resident };
+            let range = FileRange { file, position, length: records.size, resident: true };
             records.pieces.push(Piece::File(range));
         }
         Ok(Some(records))
@@ -238,12 +238,26 @@ impl SegmentReader<'_> {
         self.sealed_index.clone().or(current.flatten()).map_or(0, |index| look_up(&index))
     }
 
+    /// The batch that holds `offset`, or the first after it.
     pub async fn find_offset(
         &self,
         offset: Offset,
     ) -> Result<Option<(u64, BatchHeader)>, StorageError> {
-        let start = self.look_up(|index| index.position_for_offset(offset - self.summary.base));
-        self.find(start, |_, batch| batch.last_offset() >= offset).await
+        let base = self.summary.base;
+        let start = self.look_up(|index| index.position_for_offset(offset - base - 1));
+        let (mut expected, mut is_adjacent) = ((start == 0).then_some(base), false);
+        let reaches = |_, batch: &BatchHeader| {
+            is_adjacent = expected.replace(batch.next_offset()) == Some(batch.base_offset);
+            batch.last_offset() >= offset
+        };
+        let found = self.find(start, reaches).await?;
+        // Only the next batch tells a gap from a flipped bit, and a reader may not be sent that one.
+        if let Some((position, _)) = found
+            && !is_adjacent
+        {
+            self.find(position, |at, _| at > position).await?;
+        }
+        Ok(found)
     }
 
     async fn read(
@@ -284,7 +298,7 @@ impl SegmentReader<'_> {
     pub async fn find(
         &self,
         mut position: u64,
-        wanted: impl Fn(u64, &BatchHeader) -> bool,
+        mut wanted: impl FnMut(u64, &BatchHeader) -> bool,
     ) -> Result<Option<(u64, BatchHeader)>, StorageError> {
         let mut next = self.summary.base;
         while position < self.written {

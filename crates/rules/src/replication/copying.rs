@@ -14,7 +14,7 @@ pub enum CopyVerdict {
 /// Judges `batch`, from an answer in `epoch` to a fetch at `asked`, for a log that has `end`.
 ///
 /// No checksum covers the offset or the epoch, so the `next` batch vouches for them. One that
-/// follows a gap is fetched again for that, unless it came first.
+/// follows a gap is fetched again for that, unless it came first: then the leader has checked it.
 #[inline]
 pub fn judge_copy(
     batch: &BatchHeader,
