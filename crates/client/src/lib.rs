@@ -1,6 +1,7 @@
 //! What it takes to call a Kafka broker: a connection over any stream, and Java's ways to configure
 //! and secure one. The broker, its commands and the load generator share it.
 
+mod blocking;
 mod connection;
 mod file;
 pub mod jaas;
@@ -10,6 +11,7 @@ pub mod sasl;
 mod secret;
 pub mod tls;
 
+pub use blocking::Blocking;
 pub use connection::{CallError, Connection, DEFAULT_REPLY_LIMIT, Stream};
 pub use file::read_bounded;
 pub use login::LoginError;

@@ -1,19 +1,15 @@
 //! A standalone kring that a test owns.
 
 use std::fs::File;
-use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command};
 
-use bytes::Bytes;
-use futures_util::FutureExt;
 use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
 use kafka_protocol::protocol::Request;
-use kring_client::{CallError, Connection, Stream};
+use kring_client::{Blocking, CallError, Connection};
 
 use crate::lab::{LOADGEN, Lab, eventually};
-use crate::proxy::read_frame;
 
 pub struct Broker {
     child: Child,
@@ -83,18 +79,5 @@ impl Drop for Broker {
 }
 
 fn call<R: Request>(address: &str, request: &R, version: i16) -> Result<R::Response, CallError> {
-    let mut connection = Connection::new(Blocking(TcpStream::connect(address)?), "tests");
-    connection.call(version, request).now_or_never().expect("a blocking socket is never pending")
-}
-
-struct Blocking(TcpStream);
-
-impl Stream for Blocking {
-    async fn send(&mut self, frame: Bytes) -> io::Result<()> {
-        self.0.write_all(&frame)
-    }
-
-    async fn receive(&mut self, _: usize) -> io::Result<Bytes> {
-        read_frame(&mut self.0).map(Bytes::from)
-    }
+    Connection::new(Blocking(TcpStream::connect(address)?), "tests").call_blocking(version, request)
 }

@@ -1,6 +1,6 @@
 //! A proxy in front of a broker that mistreats chosen Produce requests, and notes commits.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::OffsetCommitRequest;
 use kafka_protocol::protocol::{Decodable, decode_request_header_from_buffer};
+use kring_client::{Blocking, DEFAULT_REPLY_LIMIT};
 
 use crate::broker::Broker;
 
@@ -114,9 +115,6 @@ fn write_frame(stream: &mut TcpStream, frame: &[u8]) -> io::Result<()> {
     stream.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat())
 }
 
-pub fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let mut length = [0; 4];
-    stream.read_exact(&mut length)?;
-    let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-    stream.read_exact(&mut frame).map(|()| frame)
+fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    Blocking(stream).read_frame(DEFAULT_REPLY_LIMIT).map(Vec::from)
 }

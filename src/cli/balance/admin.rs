@@ -8,7 +8,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -16,7 +15,7 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, DescribeConfigsRequest, MetadataRequest, MetadataResponse,
 };
 use kafka_protocol::protocol::{Message, Request, StrBytes};
-use kring_client::{Connection, Stream};
+use kring_client::{Blocking, CallError, Connection, Stream};
 use kring_config::ClientSecurity;
 use kring_rules::link::{Call, Reply};
 use kring_rules::metadata::Operation;
@@ -201,7 +200,7 @@ pub fn check(what: &str, code: i16, message: &Option<StrBytes>) -> Fallible<()> 
 }
 
 struct Session {
-    connection: Connection<Socket>,
+    connection: Connection<Blocking<Box<dyn Transport>>>,
     /// The lowest and the highest version of each API.
     versions: BTreeMap<i16, (i16, i16)>,
 }
@@ -217,13 +216,19 @@ impl Session {
         stream.set_read_timeout(Some(CALL_TIMEOUT))?;
         stream.set_write_timeout(Some(CALL_TIMEOUT))?;
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-        let socket = match security.tls_session(host.trim_matches(['[', ']']))? {
-            Some(session) => Socket(Box::new(rustls::StreamOwned::new(session, stream))),
-            None => Socket(Box::new(stream)),
+        let socket: Box<dyn Transport> =
+            match security.tls_session(host.trim_matches(['[', ']']))? {
+                Some(session) => Box::new(rustls::StreamOwned::new(session, stream)),
+                None => Box::new(stream),
+            };
+        let mut connection = Connection::new(Blocking(socket), "kring-balance");
+        let offered = match connection.call_blocking(0, &ApiVersionsRequest::default()) {
+            Err(CallError::Io(error)) if error.kind() == io::ErrorKind::FileTooLarge => {
+                Err("it does not speak Kafka's protocol; for TLS, give --command-config")?
+            }
+            reply => reply?.api_keys,
         };
-        let mut connection = Connection::new(socket, "kring-balance");
-        let offered = finish(connection.call(0, &ApiVersionsRequest::default()))?.api_keys;
-        finish(connection.log_in(security.login.as_ref()))?;
+        connection.blocking(async |it| it.log_in(security.login.as_ref()).await)?;
         let versions = offered.iter().map(|it| (it.api_key, (it.min_version, it.max_version)));
         Ok(Self { connection, versions: versions.collect() })
     }
@@ -236,52 +241,18 @@ impl Session {
             let api = ApiKey::try_from(R::KEY).expect("a request has a known key");
             return Err(format!("it serves no version of {api:?} that kring can send").into());
         };
-        Ok(finish(self.connection.call(version, request))?)
+        Ok(self.connection.call_blocking(version, request)?)
     }
 
     fn ask(&mut self, frame: Bytes) -> Fallible<Reply> {
-        finish(self.connection.stream().send(frame))?;
-        let reply = finish(self.connection.stream().receive(link::MAX_REPLY_BYTES))?;
+        let reply = self.connection.blocking(async |connection| {
+            connection.stream().send(frame).await?;
+            connection.stream().receive(link::MAX_REPLY_BYTES).await
+        })?;
         Ok(link::decode_reply(&reply).ok_or("the reply is malformed")?.1)
     }
-}
-
-fn finish<F: Future>(work: F) -> F::Output {
-    work.now_or_never().expect("a blocking socket is never pending")
 }
 
 trait Transport: Read + Write {}
 
 impl<T: Read + Write> Transport for T {}
-
-struct Socket(Box<dyn Transport>);
-
-impl Stream for Socket {
-    async fn send(&mut self, frame: Bytes) -> io::Result<()> {
-        self.0.write_all(&frame).and_then(|()| self.0.flush()).map_err(in_words)
-    }
-
-    async fn receive(&mut self, limit: usize) -> io::Result<Bytes> {
-        let mut length = [0; 4];
-        self.0.read_exact(&mut length).map_err(in_words)?;
-        let length = u32::from_be_bytes(length) as usize;
-        if length > limit {
-            return Err(io::Error::other(
-                "it does not speak Kafka's protocol; for TLS, give --command-config",
-            ));
-        }
-        let mut frame = vec![0; length];
-        self.0.read_exact(&mut frame).map_err(in_words)?;
-        Ok(frame.into())
-    }
-}
-
-fn in_words(error: io::Error) -> io::Error {
-    match error.kind() {
-        io::ErrorKind::WouldBlock => io::ErrorKind::TimedOut.into(),
-        io::ErrorKind::UnexpectedEof => io::Error::other(
-            "it closed the connection, as it does to a client without a login or the rights",
-        ),
-        _ => error,
-    }
-}

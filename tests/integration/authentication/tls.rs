@@ -1,14 +1,11 @@
 //! Who gets through a TLS listener, and what a connection survives.
 
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::FutureExt;
 use kafka_protocol::messages::ApiVersionsRequest;
-use kafka_protocol::protocol::Request;
-use kring_client::{CallError, Connection, Stream};
+use kring_client::{Blocking, Connection};
 use kring_config::ClientSecurity;
 use rustls::{ClientConnection, StreamOwned};
 
@@ -21,28 +18,7 @@ struct Secured {
     authority: Authority,
 }
 
-struct Encrypted(StreamOwned<ClientConnection, TcpStream>);
-
-impl Stream for Encrypted {
-    async fn send(&mut self, frame: Bytes) -> io::Result<()> {
-        self.0.write_all(&frame)
-    }
-
-    async fn receive(&mut self, _: usize) -> io::Result<Bytes> {
-        let mut length = [0; 4];
-        self.0.read_exact(&mut length)?;
-        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.0.read_exact(&mut frame).map(|()| frame.into())
-    }
-}
-
-fn call<R: Request>(
-    connection: &mut Connection<Encrypted>,
-    version: i16,
-    request: &R,
-) -> Result<R::Response, CallError> {
-    connection.call(version, request).now_or_never().unwrap()
-}
+type Encrypted = Blocking<StreamOwned<ClientConnection, TcpStream>>;
 
 impl Secured {
     fn start(settings: &[&str]) -> Self {
@@ -63,11 +39,11 @@ impl Secured {
         let socket = harness::Connection::open(&self.port.address()).stream;
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let session = ClientConnection::new(Arc::clone(&config), host).unwrap();
-        Connection::new(Encrypted(StreamOwned::new(session, socket)), "tests")
+        Connection::new(Blocking(StreamOwned::new(session, socket)), "tests")
     }
 
     fn admits(&self, setting: &str) -> bool {
-        call(&mut self.connect(setting), 0, &ApiVersionsRequest::default()).is_ok()
+        self.connect(setting).call_blocking(0, &ApiVersionsRequest::default()).is_ok()
     }
 }
 
@@ -112,14 +88,14 @@ fn records_of_every_size_survive_new_keys_and_moves_between_shards() {
         for (index, value) in values.iter().enumerate() {
             let target = if index < 70 { partition } else { 1 - partition };
             let request = topic.produce_request(target, Batch::of([value]).encode());
-            let reply = call(&mut connection, 11, &request).unwrap();
+            let reply = connection.call_blocking(11, &request).unwrap();
             assert_eq!(reply.responses[0].partition_responses[0].error_code, 0);
             _ = connection.stream().0.conn.refresh_traffic_keys();
         }
         let (mut read, start) = (Vec::new(), 70 * i64::from(partition));
         while read.len() < 70 {
             let request = topic.fetch_request(&[(partition, start + read.len() as i64)]);
-            let mut reply = call(&mut connection, 12, &request).unwrap();
+            let mut reply = connection.call_blocking(12, &request).unwrap();
             let records = reply.responses[0].partitions[0].records.take().unwrap();
             read.extend(Batch::read_all(&records).iter().map(|batch| batch.records[0].text()));
         }
