@@ -88,11 +88,12 @@ impl StoredLog {
         self.flip_bit(&last, position + fastrand::usize(6..8));
     }
 
-    /// Adds one to the offset of the first batch from `offset` on that is not the last of its segment.
+    /// Adds one to the offset of a batch from `offset` on that is not the last of its segment.
     pub fn shift_batch_from(&self, offset: i64) {
         let found = self.segments().into_iter().find_map(|segment| {
             let batches = self.batches_of(&segment);
-            let pair = batches.windows(2).find(|pair| pair[0].1.base_offset.0 >= offset)?;
+            let pairs = batches.windows(2).filter(|pair| pair[0].1.base_offset.0 >= offset);
+            let pair = fastrand::choice(pairs.collect::<Vec<_>>())?;
             Some((segment, pair[0].0, pair[0].1.base_offset.0 + 1))
         });
         if let Some((segment, position, shifted)) = found {

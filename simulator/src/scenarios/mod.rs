@@ -84,11 +84,9 @@ impl Scenario {
             Self::UnreadableLastCopy => {
                 &["min.insync.replicas=1", "log.flush.offset.checkpoint.interval.ms=300"]
             }
-            Self::ShiftedBatch => &[
-                "replica.fetch.max.bytes=1048576",
-                "log.segment.bytes=1048576",
-                "kring.log.scrub.interval.ms=15000",
-            ],
+            Self::ShiftedBatch => {
+                &["log.segment.bytes=1048576", "kring.log.scrub.interval.ms=15000"]
+            }
             Self::SmallBudget => &["queued.max.request.bytes=1"],
             Self::Drain => &[
                 "kring.balancer.mode=continuous",
