@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use kring_log::{Record, live_records};
 use kring_runtime::simulation::{self, Volume};
 use kring_wire::{BATCH_HEADER_BYTES, BatchHeader};
 
@@ -43,18 +44,63 @@ impl StoredLog {
 
     /// The whole batches of a segment, each with its position.
     fn batches_of(&self, segment: &Path) -> Vec<(usize, BatchHeader)> {
-        let read = |bytes: &[u8]| {
-            let at = |position: usize| {
-                let header = BatchHeader::parse(&bytes[position..]).ok()?;
-                (position + header.size <= bytes.len()).then_some((position, header))
-            };
-            std::iter::successors(at(0), |(position, header)| at(position + header.size)).collect()
-        };
-        self.volume.inspect(segment, read).unwrap_or_default()
+        self.volume.inspect(segment, whole_batches).unwrap_or_default()
     }
 
+    /// With those that only a journal has so far.
     pub fn batches(&self) -> Vec<BatchHeader> {
-        self.files(".log").iter().flat_map(|it| self.batches_of(it)).map(|it| it.1).collect()
+        let mut journalled = self.journalled();
+        journalled.sort_by_key(|record| record.header.base_offset);
+        let complete = |segment: &PathBuf| {
+            let mut bytes = self.volume.inspect(segment, <[u8]>::to_vec).unwrap_or_default();
+            for Record { destination, bytes: batch, .. } in &journalled {
+                let position = destination.position as usize;
+                if segment.ends_with(format!("{:020}.log", destination.segment.0))
+                    && position <= bytes.len()
+                {
+                    bytes.resize(bytes.len().max(position + batch.len()), 0);
+                    bytes[position..][..batch.len()].copy_from_slice(batch);
+                }
+            }
+            whole_batches(&bytes)
+        };
+        self.files(".log").iter().flat_map(complete).map(|it| it.1).collect()
+    }
+
+    fn journalled(&self) -> Vec<Record> {
+        let (names, incarnations) = (self.volume.list(Path::new("")), self.files(".incarnation"));
+        let read =
+            |name: &String| self.volume.inspect(Path::new(name), |it| live_records(name, it));
+        // Compaction may have removed what a checkpoint covers.
+        let checkpoint = self.files(".checkpoint").pop();
+        let first = checkpoint.and_then(|it| it.file_stem()?.to_str()?.parse().ok()).unwrap_or(0);
+        let is_own = |record: &Record| {
+            record.header.base_offset.0 >= first
+                && incarnations
+                    .iter()
+                    .any(|it| it.ends_with(record.destination.incarnation.file_name()))
+        };
+        names
+            .iter()
+            .filter(|name| name.ends_with("journal"))
+            .filter_map(read)
+            .flatten()
+            .filter(is_own)
+            .collect()
+    }
+
+    /// Flips a bit near the end of one of the journals beside the log.
+    pub fn flip_bit_in_journal(&self) {
+        let names = self.volume.list(Path::new("")).into_iter();
+        let Some(name) =
+            fastrand::choice(names.filter(|it| it.ends_with(".journal")).collect::<Vec<_>>())
+        else {
+            return;
+        };
+        let last_used = |bytes: &[u8]| bytes.iter().rposition(|&byte| byte != 0);
+        if let Some(Some(last)) = self.volume.inspect(Path::new(&name), last_used) {
+            self.flip_bit(Path::new(&name), last - fastrand::usize(..=last.min(2000)));
+        }
     }
 
     fn note(&self, what: &str, path: &Path) {
@@ -125,6 +171,14 @@ impl StoredLog {
         self.note(&format!("flipping a bit at {position} in"), file);
         self.volume.tamper(file, |bytes| bytes[position] ^= 1 << fastrand::u8(..8));
     }
+}
+
+fn whole_batches(bytes: &[u8]) -> Vec<(usize, BatchHeader)> {
+    let at = |position: usize| {
+        let header = BatchHeader::parse(&bytes[position..]).ok()?;
+        (position + header.size <= bytes.len()).then_some((position, header))
+    };
+    std::iter::successors(at(0), |(position, header)| at(position + header.size)).collect()
 }
 
 /// The offset after the last of these batches.

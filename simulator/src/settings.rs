@@ -37,6 +37,7 @@ impl Settings {
             ("transaction.state.log.num.partitions", 1),
             ("transaction.state.log.segment.bytes", 3000),
             ("log.segment.bytes", any(&[1500, 4000, 1 << 20])),
+            ("kring.journal.bytes", any(&[32_768, 32_768, 131_072])),
             ("log.index.interval.bytes", any(&[100, 4096])),
             ("log.retention.check.interval.ms", 500),
             ("log.cleaner.backoff.ms", 500),

@@ -2,15 +2,15 @@
 
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use kring_runtime::Piece;
 use kring_wire::encode_response;
 
-use super::{Api, Context, Fault, Handler, Started};
+use super::{Api, Context, Fault, Handler};
 
 /// Each feature with the level that is served, and the API without which it is not.
 pub(super) const FEATURES: [(&str, i16, ApiKey); 2] = [
@@ -50,11 +50,11 @@ impl Handler for ApiVersionsRequest {
 }
 
 /// A version that is too new is answered in version 0, which tells the client what to ask in.
-pub(super) fn refuse_version(correlation_id: i32) -> Result<Started, Fault> {
+pub(super) fn refuse_version(correlation_id: i32) -> Result<Bytes, Fault> {
     let response = ApiVersionsResponse::default()
         .with_error_code(ResponseError::UnsupportedVersion.code())
         .with_api_keys(advertised());
-    Ok(Started::Answered(vec![Piece::Framing(encode_response(correlation_id, 0, &response)?)]))
+    Ok(encode_response(correlation_id, 0, &response)?)
 }
 
 fn advertised() -> Vec<ApiVersion> {

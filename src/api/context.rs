@@ -35,7 +35,8 @@ impl Caller {
     pub fn new(listener: Arc<str>, peer: SocketAddr) -> Self {
         let principal = Principal::anonymous();
         Self {
-            listener,
+            // Its own copy, because each request counts a reference to it.
+            listener: Arc::from(&*listener),
             peer,
             principal,
             tenant: Tenant::default(),

@@ -9,6 +9,7 @@ mod describe;
 mod groups;
 #[cfg(test)]
 mod reference;
+mod reply;
 mod resource;
 mod sasl;
 mod security;
@@ -20,11 +21,12 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 pub use context::{Caller, Context};
+pub use data::PendingProduce;
 use futures_util::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-use kring_runtime::Piece;
 use kring_wire::{DecodeError, EncodeError, RequestHead, decode_request, encode_response};
+pub use reply::Reply;
 
 use self::access::Ruled;
 use self::throttle::Throttled;
@@ -58,14 +60,6 @@ pub enum Fault {
     Unacknowledged(ResponseError),
 }
 
-pub type Reply = Result<Vec<Piece>, Fault>;
-
-pub enum Started {
-    Answered(Vec<Piece>),
-    /// The request has taken its place in every log, so the next one may start.
-    Pipelined(LocalBoxFuture<'static, Reply>),
-}
-
 /// An API whose reply is an ordinary message. It runs on the connection's shard, one at a time.
 trait Handler: Ruled<Response: Throttled> {
     const VERSIONS: RangeInclusive<i16>;
@@ -73,12 +67,13 @@ trait Handler: Ruled<Response: Throttled> {
     async fn handle(self, context: &Context) -> Self::Response;
 }
 
-type Start = fn(Call) -> LocalBoxFuture<'static, Result<Started, Fault>>;
+type Start = fn(Call) -> LocalBoxFuture<'static, Result<Bytes, Fault>>;
 
 struct Api {
     key: i16,
     versions: RangeInclusive<i16>,
-    start: Start,
+    /// Absent for Produce and Fetch, which a connection calls without a box.
+    start: Option<Start>,
 }
 
 /// A request before it is decoded.
@@ -94,7 +89,7 @@ impl Api {
         Self {
             key: R::KEY,
             versions: <R as Handler>::VERSIONS,
-            start: |call| Box::pin(answer::<R>(call)),
+            start: Some(|call| Box::pin(answer::<R>(call))),
         }
     }
 
@@ -104,16 +99,27 @@ impl Api {
 }
 
 impl Call {
-    pub async fn start(self) -> Result<Started, Fault> {
+    /// For any request but a produce or a fetch.
+    pub async fn answer(self) -> Result<Bytes, Fault> {
         let RequestHead { api_key: key, version, correlation_id } = self.head;
-        let api = Api::all().find(|api| api.key == key).ok_or(Fault::UnknownApi(key))?;
-        match (key == ApiKey::ApiVersions as i16, api.versions.contains(&version)) {
-            (true, true) => {}
-            (true, false) => return api_versions::refuse_version(correlation_id),
-            (false, true) => self.shard.ready().await,
-            (false, false) => return Err(Fault::UnsupportedVersion { key, version }),
+        let api = Api::all().find(|api| api.key == key);
+        let (api, start) =
+            api.and_then(|api| Some((api, api.start?))).ok_or(Fault::UnknownApi(key))?;
+        if key != ApiKey::ApiVersions as i16 {
+            self.admit(api).await?;
+        } else if !api.versions.contains(&version) {
+            return api_versions::refuse_version(correlation_id);
         }
-        (api.start)(self).await
+        start(self).await
+    }
+
+    async fn admit(&self, api: &Api) -> Result<(), Fault> {
+        let RequestHead { api_key: key, version, .. } = self.head;
+        if !api.versions.contains(&version) {
+            return Err(Fault::UnsupportedVersion { key, version });
+        }
+        self.shard.ready().await;
+        Ok(())
     }
 
     fn decode<R: Ruled>(self) -> Result<(R, Context), Fault> {
@@ -124,19 +130,18 @@ impl Call {
     }
 }
 
-async fn answer<R: Handler>(call: Call) -> Result<Started, Fault> {
+async fn answer<R: Handler>(call: Call) -> Result<Bytes, Fault> {
     let (request, context) = call.decode::<R>()?;
     respond(request, &context).await
 }
 
-async fn respond<R: Handler>(request: R, context: &Context) -> Result<Started, Fault> {
+async fn respond<R: Handler>(request: R, context: &Context) -> Result<Bytes, Fault> {
     let mut response = match request.refusal(context) {
         Some(refusal) => refusal,
         None => request.handle(context).await,
     };
     context.throttle(&mut response);
-    let frame = encode_response(context.correlation_id, context.version, &response)?;
-    Ok(Started::Answered(vec![Piece::Framing(frame)]))
+    Ok(encode_response(context.correlation_id, context.version, &response)?)
 }
 
 /// Kafka's error code for an outcome, which is 0 for success.

@@ -53,6 +53,7 @@ pub struct ShardReport {
     pub listeners: Vec<(String, Traffic)>,
     pub cpu_time: Duration,
     pub stalls: Stalls,
+    pub submissions: u64,
     pub partitions: usize,
     pub leaders: usize,
     pub under_replicated: usize,

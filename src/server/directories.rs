@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use kring_config::Config;
 use kring_log::{
-    DirectoryError, Disk, FoundLog, LogDirectory, Manifest, RunState, StorageError, find_logs,
+    DirectoryError, Disk, FoundLog, LogDirectory, Manifest, Replay, RunState, StorageError,
+    find_logs,
 };
 use kring_rules::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport, Shutdown};
 use kring_runtime::fs;
@@ -46,6 +47,7 @@ struct LastRun {
     has_mark: bool,
     /// The logs that it had, unless it had no manifest.
     written: Option<BTreeMap<PartitionId, Option<LogEnd>>>,
+    replay: Replay,
 }
 
 impl Locked {
@@ -130,6 +132,7 @@ impl LastRun {
         let (path, state) = (directory.path(), directory.run_state()?);
         let was_synced = shutdown_of(&state, boot_id) == Shutdown::Clean;
         let manifest = Manifest::open(disk, path, boot_id, was_synced)?.filter(|it| !it.is_new());
+        let replay = Replay::read(path, shutdown_of(&state, boot_id) == Shutdown::Killed)?;
         let has_mark = SequenceMark::is_in(path);
         let is_outdated = state.epoch().is_some_and(|epoch| Some(epoch) < registered);
         // A log that was moved or deleted meanwhile may have had records that no other copy had.
@@ -145,6 +148,7 @@ impl LastRun {
             state: (!directory.is_new()).then_some(state),
             has_mark,
             written: manifest.map(|manifest| manifest.written_ends()),
+            replay,
         })
     }
 }
@@ -164,9 +168,26 @@ impl Directories {
             let paths: Vec<_> = (0..self.paths().len()).map(online).collect();
             match find_logs(&self.disk, &paths, |place| self.last_runs[&place].is_current) {
                 Err(DirectoryError::Storage(error)) => self.on_failed_start(error)?,
-                outcome => return Ok(outcome?),
+                outcome => {
+                    return Ok(outcome?.into_iter().map(|it| self.with_journalled(it)).collect());
+                }
             }
         }
+    }
+
+    fn with_journalled(&mut self, found: FoundLog) -> FoundLog {
+        let last_run = self.last_runs.get_mut(&found.directory).expect("its directory is online");
+        FoundLog { journalled: last_run.replay.take(found.stored.id), ..found }
+    }
+
+    /// Call it once the logs are open.
+    pub fn finish_replays(&mut self) -> Result<(), ServeError> {
+        let finish = |last_run: &mut LastRun| {
+            let is_listed = |id| last_run.written.as_ref().is_none_or(|it| it.contains_key(&id));
+            std::mem::take(&mut last_run.replay).finish(&self.disk, is_listed).err()
+        };
+        let errors: Vec<_> = self.last_runs.values_mut().filter_map(finish).collect();
+        errors.into_iter().try_for_each(|error| self.on_failed_start(error))
     }
 
     /// Goes on without the directory that an error is about, unless the start cannot.

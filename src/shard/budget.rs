@@ -80,7 +80,7 @@ impl Budget {
     pub async fn room(&self) {
         let may_start = || self.has_room() && self.finishing.length.get() == 0;
         if !may_start() || self.starting.length.get() > 0 {
-            Box::pin(self.wait_in(&self.starting, may_start)).await;
+            kring_runtime::boxed(|| self.wait_in(&self.starting, may_start)).await;
         }
     }
 
@@ -123,7 +123,7 @@ impl Charge {
             return false;
         }
         let may_go = || budget.has_room() || !budget.overdraft_is_taken.get();
-        Box::pin(budget.wait_in(&budget.finishing, may_go)).await;
+        kring_runtime::boxed(|| budget.wait_in(&budget.finishing, may_go)).await;
         self.has_overdraft = !budget.has_room();
         budget.overdraft_is_taken.update(|taken| taken || self.has_overdraft);
         true

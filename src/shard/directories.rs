@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use hashlink::LruCache;
 use kring_log::{LogName, StorageError};
 use kring_runtime::hash::RandomState;
 use kring_wire::ids::PartitionId;
-use lru::LruCache;
 
 const MAX_PREFERENCES: usize = 100_000;
 
@@ -39,22 +39,18 @@ pub struct PreferredDirectories(Mutex<LruCache<LogName, usize, RandomState>>);
 
 impl Default for PreferredDirectories {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::unbounded_with_hasher(RandomState::default())))
+        Self(Mutex::new(LruCache::with_hasher(MAX_PREFERENCES, RandomState::default())))
     }
 }
 
 impl PreferredDirectories {
     /// At the limit, the oldest wish is forgotten.
     pub fn set(&self, name: LogName, directory: usize) {
-        let mut all = self.lock();
-        all.put(name, directory);
-        if all.len() > MAX_PREFERENCES {
-            all.pop_lru();
-        }
+        self.lock().insert(name, directory);
     }
 
     pub fn take(&self, name: &LogName) -> Option<usize> {
-        self.lock().pop(name)
+        self.lock().remove(name)
     }
 
     fn lock(&self) -> MutexGuard<'_, LruCache<LogName, usize, RandomState>> {

@@ -148,7 +148,7 @@ impl HeldBytes {
         let (since_ms, gives_way) =
             (Some(Timers::now_ms()), has_files && requester == Requester::Client);
         loop {
-            let deadline_ms = Timers::deadline_in(self.slow_after_ms);
+            let deadline_ms = Timers::now_ms() + self.slow_after_ms;
             match timers
                 .before(deadline_ms, self.during_since(since_ms, requester, bytes, &mut send))
                 .await

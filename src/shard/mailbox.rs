@@ -10,21 +10,31 @@ use kring_runtime as runtime;
 use kring_wire::ids::PartitionId;
 use tokio::sync::{mpsc, oneshot};
 
+use super::appends::Forwarded;
 use super::{Partition, Shard};
 use crate::metrics::WorkTime;
 
 type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
 
-/// `None` ends the shard.
-pub struct Inbox(mpsc::UnboundedReceiver<Option<Job>>);
+enum Mail {
+    Job(Job),
+    Appends(Vec<Forwarded>),
+    Close,
+}
+
+pub struct Inbox(mpsc::UnboundedReceiver<Mail>);
 
 #[derive(Clone)]
-pub struct Mailboxes(Vec<mpsc::UnboundedSender<Option<Job>>>);
+pub struct Mailboxes(Vec<mpsc::UnboundedSender<Mail>>);
 
 impl Inbox {
     pub(super) async fn serve(mut self, shard: &Rc<Shard>) {
-        while let Some(Some(job)) = self.0.recv().await {
-            job(shard);
+        loop {
+            match self.0.recv().await {
+                Some(Mail::Job(job)) => job(shard),
+                Some(Mail::Appends(list)) => shard.receive_appends(list),
+                Some(Mail::Close) | None => return,
+            }
             runtime::yield_if_needed().await;
         }
     }
@@ -43,7 +53,11 @@ impl Mailboxes {
 
     /// Jobs from one sender start in the order in which they are posted.
     pub fn post(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
-        drop(self.0[shard].send(Some(Box::new(job))));
+        drop(self.0[shard].send(Mail::Job(Box::new(job))));
+    }
+
+    pub(super) fn post_appends(&self, shard: usize, list: Vec<Forwarded>) {
+        drop(self.0[shard].send(Mail::Appends(list)));
     }
 
     /// Posts `job` at once. The future that it returns runs on that shard, to its end.
@@ -82,7 +96,7 @@ impl Mailboxes {
     }
 
     pub fn close(&self) {
-        self.0.iter().for_each(|mailbox| drop(mailbox.send(None)));
+        self.0.iter().for_each(|mailbox| drop(mailbox.send(Mail::Close)));
     }
 }
 
@@ -179,11 +193,6 @@ impl<T> ByShard<T> {
             Some((_, parts)) => parts.push(part),
             None => self.0.push((shard, vec![part])),
         }
-    }
-
-    /// The shard that gets everything, if there is one.
-    pub fn only_shard(&self) -> Option<usize> {
-        if let [(shard, _)] = self.0[..] { Some(shard) } else { None }
     }
 }
 

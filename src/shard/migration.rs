@@ -13,7 +13,7 @@ use kring_runtime::Event;
 use kring_wire::ids::PartitionId;
 
 use super::partition::MovingPartition;
-use super::{ByShard, Mailboxes, Shard, Timers};
+use super::{Mailboxes, Shard, Timers};
 
 /// Requests are held back for no longer than this. A partition that is still in use then stays.
 const DEPARTURE_TIMEOUT_MS: u64 = 50;
@@ -33,6 +33,7 @@ impl Mailboxes {
             let (partition, timers) = (shard.partition(id), shard.timers.clone());
             async move {
                 let Ok(partition) = partition else { return false };
+                partition.log().flush_journalled();
                 let deadline_ms = Timers::deadline_in(MAINTENANCE_TIMEOUT_MS);
                 timers.before(deadline_ms, partition.log().maintenance_ended()).await.is_some()
                     && partition.can_move()
@@ -44,7 +45,11 @@ impl Mailboxes {
     /// Returns whether the partition has moved. Either way its requests wait for
     /// [`Self::end_migration`]. No view may be published meanwhile, but the one with its new location.
     pub async fn start_migration(&self, id: PartitionId, from: usize, to: usize) -> bool {
-        self.call_all(move |shard| ready(shard.migration.held.replace(Some(id)))).await;
+        let hold = move |shard: &Rc<Shard>| {
+            shard.post_appends();
+            ready(shard.migration.held.replace(Some(id)))
+        };
+        self.call_all(hold).await;
         let departure = self.call(from, move |shard| Rc::clone(shard).let_go(id));
         let Some(moving) = departure.await else { return false };
         let take_in = move |shard: &Rc<Shard>| {
@@ -71,29 +76,25 @@ impl Shard {
     pub async fn await_migration(&self, is_wanted: impl Fn(PartitionId) -> bool) {
         let is_held = || self.migration.held.get().is_some_and(&is_wanted);
         if is_held() {
-            Box::pin(self.migration.ended.until(|| !is_held())).await;
+            kring_runtime::boxed(|| self.migration.ended.until(|| !is_held())).await;
         }
     }
 
-    /// Gathers the parts of a request by their partitions' shards. Post them before any `await`.
-    pub async fn route<T>(&self, parts: Vec<T>, id_of: fn(&T) -> PartitionId) -> ByShard<T> {
-        self.await_migration(|id| parts.iter().any(|part| id_of(part) == id)).await;
-        let (view, mut by_shard) = (self.view.borrow(), ByShard::default());
-        for part in parts {
-            // Any shard can refuse a partition that has left the broker.
-            by_shard.push(
-                view.location_of(id_of(&part)).map_or(self.index, |location| location.shard),
-                part,
-            );
+    /// Where a partition's requests go. Post them before any `await`.
+    pub(super) fn route(&self, id: PartitionId) -> usize {
+        if self.services.mailboxes.shards() == 1 {
+            return self.index;
         }
-        by_shard
+        // Any shard can refuse a partition that has left the broker.
+        self.view.borrow().location_of(id).map_or(self.index, |location| location.shard)
     }
 
     async fn let_go(self: Rc<Self>, id: PartitionId) -> Option<MovingPartition> {
         let deadline_ms = Timers::deadline_in(DEPARTURE_TIMEOUT_MS);
         let mut partition = self.partition(id).ok()?;
         partition.pause_following();
-        self.timers.before(deadline_ms, partition.log().settled()).await;
+        partition.log().flush_journalled();
+        self.timers.before(deadline_ms, partition.log().left_journal()).await;
         loop {
             // A raised log start resumes the following.
             partition.pause_following();
@@ -107,6 +108,7 @@ impl Shard {
                 partition.resume_following();
                 return None;
             }
+            partition.log().flush_journalled();
             self.timers.sleep(1).await;
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here is shared between threads. Shards reach each other only by posting jobs.
 
+mod appends;
 mod budget;
 mod coordination;
 mod denials;
@@ -16,6 +17,7 @@ mod migration;
 mod partition;
 mod peers;
 mod reconcile;
+mod spares;
 mod timers;
 mod view;
 
@@ -23,14 +25,15 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use appends::Append;
 pub use budget::{Budget, Charge};
 pub use coordination::{Coordinators, Host, Hosted, Lag, Lags, consumer_lags};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
-pub use fetch::{Fetch, FetchAnswer, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
+pub use fetch::{Fetch, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
 pub use held_bytes::{HeldBytes, ReplySize, Requester};
 use kafka_protocol::ResponseError;
 use kring_config::{Config, FetchPath};
-use kring_log::{Disk, ShardStorage};
+use kring_log::{Disk, ShardStorage, StorageSettings};
 use kring_rules::metadata::Image;
 use kring_rules::replication::Throttle;
 use kring_runtime::hash::HashMap;
@@ -38,11 +41,12 @@ use kring_runtime::{self as runtime, Event, Pool, SendPath, Sender};
 use kring_wire::ids::{BrokerId, PartitionId};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
-    Acks, Appended, Guard, OffsetQuery, Partition, Produced, Receipt, Refusals, RefusedTopic,
-    Visibility,
+    Acks, Guard, OffsetQuery, Outcome, Partition, Produced, Receipt, Receipts, Refusals,
+    RefusedTopic, Ticket, Visibility,
 };
 pub use reconcile::Deletion;
-pub use timers::{Timers, wall_clock_ms};
+pub use spares::{Reusable, Spares, empty_list};
+pub use timers::{Sleep, Timers, wall_clock_ms};
 use tokio::sync::{Mutex, mpsc};
 pub use view::{Location, TopicView, View};
 
@@ -83,6 +87,8 @@ pub struct Shard {
     pub counters: ShardCounters,
     pub meter: Meter,
     pub requests: RequestMeter,
+    pub spares: Spares,
+    outbox: appends::Outbox,
     view: RefCell<Rc<View>>,
     /// Signalled once every shard serves under a new view.
     view_settled: Event,
@@ -109,8 +115,12 @@ impl Shard {
             FetchPath::Sendfile => Some(SendPath::Sendfile),
             FetchPath::Copy => Some(SendPath::Copy),
         };
-        let max_open_files = services.max_open_files_per_shard;
-        let storage = ShardStorage::new(services.disk.clone(), max_open_files, forced.is_none());
+        let settings = StorageSettings {
+            max_open_files: services.max_open_files_per_shard,
+            journal_bytes: config.journal_bytes,
+            reads_memory: forced.is_none(),
+        };
+        let storage = ShardStorage::new(services.disk.clone(), settings);
         let shard = Rc::new(Self {
             index,
             timers: Timers::start(),
@@ -120,6 +130,8 @@ impl Shard {
             counters: ShardCounters::default(),
             meter: Meter::new(config.listeners.iter().map(|it| it.name.clone()).collect()),
             requests: RequestMeter::default(),
+            spares: Spares::default(),
+            outbox: appends::Outbox::default(),
             view: RefCell::new(Rc::new(view)),
             view_settled: Event::default(),
             settled_views: Cell::new(0),
@@ -135,6 +147,7 @@ impl Shard {
             services,
         });
         housekeeping::start(&shard);
+        runtime::spawn(Rc::clone(&shard).forward_appends());
         inbox.serve(&shard).await;
     }
 
@@ -193,6 +206,7 @@ impl Shard {
             listeners: self.meter.listener_totals(),
             cpu_time: runtime::thread_cpu_time(),
             stalls: runtime::stalls(),
+            submissions: runtime::submissions(),
             partitions: partitions.len(),
             leaders: count(|partition| partition.leader_epoch().is_some()),
             under_replicated: count(Partition::is_under_replicated),

@@ -9,7 +9,7 @@ use kring_rules::replication::{Found, ReplicaPosition};
 use kring_runtime as runtime;
 use kring_wire::ids::PartitionId;
 use tokio::sync::oneshot;
-use tracing::error;
+use tracing::{error, warn};
 
 use super::{DirectoryEvent, Partition, Shard, View};
 
@@ -31,8 +31,9 @@ impl Shard {
         self: Rc<Self>,
         logs: Vec<FoundLog>,
     ) -> Vec<Result<(PartitionId, (usize, Found)), StorageError>> {
-        join_all(logs.into_iter().map(async |FoundLog { stored, directory, destination }| {
-            let (log, lost_data) = Log::open(Rc::clone(&self.storage), stored).await?;
+        join_all(logs.into_iter().map(async |found| {
+            let FoundLog { stored, directory, destination, journalled } = found;
+            let (log, lost_data) = Log::open(Rc::clone(&self.storage), stored, journalled).await?;
             let partition = Partition::new(&self, log, directory);
             _ = destination.map(|to| partition.move_to(to));
             self.partitions.borrow_mut().insert(partition.id(), Rc::clone(&partition));
@@ -134,7 +135,7 @@ impl Shard {
         self.is_stopping.set(true);
         let partitions = self.partitions.take();
         partitions.values().for_each(Partition::stand_down);
-        let online = partitions.into_values().filter(|partition| !partition.is_offline());
+        let online = partitions.values().filter(|partition| !partition.is_offline());
         let closed = join_all(online.map(async |partition| {
             let result = partition.log().close().await;
             if let Err(error) = &result {
@@ -142,7 +143,12 @@ impl Shard {
             }
             result.is_ok()
         }));
-        closed.await.into_iter().all(|is_closed| is_closed)
+        let is_closed = closed.await.into_iter().all(|is_closed| is_closed);
+        let logs: Vec<_> = partitions.values().map(|it| Rc::clone(it.log())).collect();
+        for error in self.storage.close_journals(&logs).await {
+            warn!("a journal is left for the next start: {error}");
+        }
+        is_closed
     }
 
     pub(super) fn report_failure(&self, directory: usize, error: StorageError) {

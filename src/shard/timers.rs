@@ -21,7 +21,7 @@ static ORIGIN: LazyLock<Instant> = LazyLock::new(clock::now);
 
 /// Milliseconds since the Unix epoch, for what is stored or shown to clients.
 pub fn wall_clock_ms() -> i64 {
-    clock::wall_clock().as_millis() as i64
+    clock::recent_wall_clock().as_millis() as i64
 }
 
 #[derive(Clone)]
@@ -43,14 +43,18 @@ impl Timers {
         Self(shared)
     }
 
-    /// Milliseconds on a clock that never goes back.
+    /// Milliseconds on a clock that never goes back, as of the shard's pass.
     pub fn now_ms() -> u64 {
-        clock::since(*ORIGIN).as_millis() as u64
+        Self::tick_of(clock::recent())
     }
 
     /// The first tick by which `delay_ms` has wholly passed.
     pub fn deadline_in(delay_ms: u64) -> u64 {
-        Self::now_ms().saturating_add(delay_ms).saturating_add(u64::from(delay_ms > 0))
+        Self::tick_of(clock::now()).saturating_add(delay_ms).saturating_add(u64::from(delay_ms > 0))
+    }
+
+    fn tick_of(time: Instant) -> u64 {
+        time.saturating_duration_since(*ORIGIN).as_millis() as u64
     }
 
     pub fn sleep_until(&self, deadline_ms: u64) -> Sleep {

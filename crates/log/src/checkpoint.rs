@@ -21,6 +21,9 @@ use super::segment::{Segment, Summary};
 
 const MAGIC: [u8; 4] = *b"KRCP";
 const VERSION: u32 = 1;
+/// A start needs the active segment's index, which a power cut may take unless it is synced. Any
+/// other is rebuilt when it is first used.
+const QUICK_TO_INDEX_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -68,9 +71,13 @@ impl Checkpoint {
     /// segments as stored.
     pub fn store(mut self, disk: &Disk, directory: &Path) -> Result<Vec<Summary>, StorageError> {
         for (place, index) in &self.indexes {
+            let is_active = place + 1 == self.segments.len();
             let summary = &mut self.segments[*place];
             summary.index = index.digest();
             index.store(disk, directory, summary.base)?;
+            if is_active && summary.size > QUICK_TO_INDEX_BYTES {
+                index.sync(disk, directory, summary.base)?;
+            }
         }
         if let Some(active) = self.segments.last().filter(|active| active.size == 0) {
             ensure_segment(directory, active.base)?;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use kring_runtime::prefetch;
 use kring_wire::ids::Offset;
 use kring_wire::{Batch, Epochs};
 
@@ -39,7 +40,14 @@ impl Contents {
 
     /// The place in `segments` of the one that would hold `offset`.
     pub fn place_of(&self, offset: Offset) -> usize {
+        if self.active().base() <= offset {
+            return self.segments.len() - 1;
+        }
         self.segments.partition_point(|segment| segment.base() <= offset).saturating_sub(1)
+    }
+
+    pub fn segment_at(&self, offset: Offset) -> &Segment {
+        &self.segments[self.place_of(offset)]
     }
 
     /// The offset at which the segment at `place` ends.
@@ -61,6 +69,12 @@ impl Contents {
         self.producers.observe(header, batch.marker(), now_ms);
         self.end = header.next_offset();
         self.active_mut().push(header, index_interval_bytes, now_ms)
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(self.active(), size_of::<Segment>());
+        // The load is not waited for, since nothing depends on it.
+        std::hint::black_box(self.epochs.last());
     }
 
     /// Marks the segments that are what a cut has left of those in `before`.

@@ -14,7 +14,7 @@ use super::layout::{LogName, entries, is_log};
 const IDENTITY_FILE: &str = "meta.properties";
 const RUN_STATE_FILE: &str = "kring.state";
 const FORMAT_KEY: &str = "kring.format.version";
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 const KAFKA_FILES: [&str; 3] =
     ["recovery-point-offset-checkpoint", "replication-offset-checkpoint", "bootstrap.checkpoint"];
 
@@ -161,8 +161,9 @@ impl LogDirectory {
         let write = || disk.replace(&self.path.join(IDENTITY_FILE), identity.as_bytes());
         match self.format_version {
             Some(FORMAT_VERSION) => Ok(()),
-            // Version 2 only adds to version 1, so on a full disk it can wait.
-            Some(_) => if_there_is_room(write()).map(drop),
+            // On a full disk it can wait. But a release that knows no journals would ignore them.
+            Some(_) => if_there_is_room(write())
+                .map(|written| written.unwrap_or_else(|| disk.forbid_journals(&self.path))),
             None => write().and_then(|()| disk.sync(&self.path.join(".."))),
         }
     }

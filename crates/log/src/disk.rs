@@ -31,6 +31,8 @@ pub struct Disk {
     sweeper: Pool,
     faults: Option<Arc<dyn Faults>>,
     manifests: Arc<Mutex<Vec<Arc<Manifest>>>>,
+    /// The log directories whose format has no journal.
+    outdated: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 /// What a shard calls.
@@ -42,6 +44,7 @@ impl Disk {
             sweeper: Pool::start_in_background("sweeper", 1)?,
             faults,
             manifests: Arc::default(),
+            outdated: Arc::default(),
         })
     }
 
@@ -71,34 +74,50 @@ impl Disk {
         }));
     }
 
+    /// Takes from `buffers` what it has written.
     pub(super) async fn write_all(
         &self,
         file: &File,
         path: impl Fn() -> PathBuf,
         mut position: u64,
-        mut buffers: Vec<Bytes>,
+        buffers: &mut Vec<Bytes>,
     ) -> Result<(), StorageError> {
         while !buffers.is_empty() {
-            let result;
-            if let Some(faults) = self.faults.clone() {
-                let (path, all) = (path(), Bytes::from(buffers.concat()));
-                let allowed = move || faults.before_write(&path, all.len()).map(|n| all.slice(..n));
-                result = match self.workers.run(allowed).await {
-                    Ok(allowed) => file.write_at(position, vec![allowed]).await.0,
-                    Err(error) => Err(error),
-                };
-            } else {
-                (result, buffers) = file.write_at(position, buffers).await;
-            }
+            let result = match &self.faults {
+                None => file.write_at(position, buffers).await,
+                Some(_) => Box::pin(self.write_faultily(file, path(), position, buffers)).await,
+            };
             let written = match result {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()).during("write", &path()),
                 Ok(written) => written,
                 Err(error) => return Err(error).during("write", &path()),
             };
             position += written as u64;
-            discard_front(&mut buffers, written);
+            discard_front(buffers, written);
         }
         Ok(())
+    }
+
+    async fn write_faultily(
+        &self,
+        file: &File,
+        path: PathBuf,
+        position: u64,
+        buffers: &[Bytes],
+    ) -> io::Result<usize> {
+        let all = Bytes::from(buffers.concat());
+        let allowed =
+            move |disk: &Self| disk.before_write(&path, all.len()).map(|n| all.slice(..n));
+        file.write_at(position, &mut vec![self.run(allowed).await?]).await
+    }
+
+    pub(super) async fn sync_directory(&self, path: &Path) -> Result<(), StorageError> {
+        self.sync_open(&File::open_directory(path).await.during("open", path)?, path).await
+    }
+
+    pub(super) fn allows_journals(&self, log_directory: &Path) -> bool {
+        let outdated = self.outdated.lock().unwrap_or_else(PoisonError::into_inner);
+        !outdated.iter().any(|path| path == log_directory)
     }
 
     pub(super) async fn sync_open(&self, file: &File, path: &Path) -> Result<(), StorageError> {
@@ -116,6 +135,10 @@ impl Disk {
         self.manifests.lock().unwrap_or_else(PoisonError::into_inner).push(manifest);
     }
 
+    pub(super) fn forbid_journals(&self, log_directory: &Path) {
+        self.outdated.lock().unwrap_or_else(PoisonError::into_inner).push(log_directory.into());
+    }
+
     pub fn manifest_of(&self, log_directory: &Path) -> Option<Arc<Manifest>> {
         let manifests = self.manifests.lock().unwrap_or_else(PoisonError::into_inner);
         manifests.iter().rfind(|manifest| manifest.is_in(log_directory)).cloned()
@@ -124,6 +147,13 @@ impl Disk {
     pub(super) fn sync(&self, path: &Path) -> Result<(), StorageError> {
         let file = fs::File::open(path).during("open", path)?;
         self.sync_opened(&file, path)
+    }
+
+    pub(super) fn sync_if_present(&self, path: &Path) -> Result<(), StorageError> {
+        match fs::File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            file => self.sync_opened(&file.during("open", path)?, path),
+        }
     }
 
     fn sync_opened(&self, file: &fs::File, path: &Path) -> Result<(), StorageError> {
@@ -135,17 +165,23 @@ impl Disk {
 
     /// Writes and syncs a file in place, so a prefix that stays the same survives any crash.
     pub(super) fn overwrite(&self, path: &Path, contents: &[u8]) -> Result<(), StorageError> {
+        self.overwrite_unsynced(path, contents)?;
+        self.sync(path)
+    }
+
+    pub(super) fn overwrite_unsynced(
+        &self,
+        path: &Path,
+        contents: &[u8],
+    ) -> Result<(), StorageError> {
         let write = || {
-            if let Some(faults) = &self.faults {
-                faults.before_write(path, contents.len())?;
-            }
+            self.before_write(path, contents.len())?;
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
             file.write_all(contents)?;
             file.set_len(contents.len() as u64)
         };
-        write().during("write", path)?;
-        self.sync(path)
+        write().during("write", path)
     }
 
     /// After a crash the file has its old contents or its new ones.
@@ -192,6 +228,10 @@ impl Disk {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result.during("delete", path),
         }
+    }
+
+    pub(super) fn before_write(&self, path: &Path, length: usize) -> io::Result<usize> {
+        self.faults.as_ref().map_or(Ok(length), |faults| faults.before_write(path, length))
     }
 
     fn before_change(&self, path: &Path) -> io::Result<()> {

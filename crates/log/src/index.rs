@@ -68,11 +68,6 @@ impl Index {
         self.position_before(self.offsets.partition_point(|entry| entry_offset(entry) <= offset))
     }
 
-    /// A batch that starts at or before `position`.
-    pub fn batch_before(&self, position: u64) -> u64 {
-        self.position_before(self.offsets.partition_point(|it| entry_position(it) <= position))
-    }
-
     /// Where to start looking for the first batch that reaches `timestamp`.
     pub fn position_for_time(&self, timestamp: i64) -> u64 {
         let reached = self.times.partition_point(|entry| time_entry(entry).0 < timestamp);
@@ -103,15 +98,22 @@ impl Index {
         }
     }
 
+    /// A wrong file is found by its digest and rebuilt, so it needs no sync to be safe.
     pub fn store(&self, disk: &Disk, directory: &Path, base: Offset) -> Result<(), StorageError> {
         let offsets = (OFFSET_INDEX, self.offsets.as_flattened());
         for (extension, contents) in [offsets, (TIME_INDEX, self.times.as_flattened())] {
             let path = file_at(directory, base, extension);
             if !contents.is_empty() || fs::metadata(&path).map_or(true, |file| file.len() > 0) {
-                disk.overwrite(&path, contents)?;
+                disk.overwrite_unsynced(&path, contents)?;
             }
         }
         Ok(())
+    }
+
+    pub fn sync(&self, disk: &Disk, directory: &Path, base: Offset) -> Result<(), StorageError> {
+        let files = [(OFFSET_INDEX, self.offsets.len()), (TIME_INDEX, self.times.len())];
+        let mut filled = files.into_iter().filter(|&(_, entries)| entries > 0);
+        filled.try_for_each(|(extension, _)| disk.sync(&file_at(directory, base, extension)))
     }
 
     /// Returns nothing if the files are missing or do not start with what `digest` describes.

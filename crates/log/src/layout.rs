@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::checkpoint::Checkpoint;
 use super::contents::Contents;
 use super::error::{During, StorageError, if_there_is_room};
+use super::incarnation::Incarnation;
 use super::manifest::Entry;
 use super::{Disk, checkpoint};
 
@@ -20,6 +21,9 @@ pub(super) const TIME_INDEX: &str = "timeindex";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 pub(super) const CLEANED: &str = "cleaned";
 pub(super) const TEMPORARY: &str = "tmp";
+pub(super) const INCARNATION: &str = "incarnation";
+pub(super) const JOURNAL: &str = "journal";
+pub(super) const KEPT_JOURNAL: &str = "kept-journal";
 const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETED_SUFFIX: &str = "-delete";
 /// In a log directory, what kring neither uses nor deletes.
@@ -36,6 +40,31 @@ pub(super) fn parse_file_name(name: &str) -> Option<(Offset, &str)> {
     let (digits, extension) = name.split_once('.')?;
     let is_offset = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
     Some((Offset(digits.parse().ok().filter(|_| is_offset)?), extension))
+}
+
+pub(super) fn random_id() -> u64 {
+    let (high, low) = Uuid::new_v4().as_u64_pair();
+    high ^ low
+}
+
+pub(super) fn with_id(directory: &Path, id: u64, extension: &str) -> PathBuf {
+    directory.join(format!("{id:016x}.{extension}"))
+}
+
+/// Splits a name that [`with_id`] has made.
+pub(super) fn parse_id_name(name: &str) -> Option<(u64, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let id = u64::from_str_radix(digits, 16).ok()?;
+    (format!("{id:016x}") == digits).then_some((id, extension))
+}
+
+/// Of the files with this extension, in order.
+pub(super) fn offsets_of(directory: &Path, extension: &str) -> Result<Vec<Offset>, StorageError> {
+    let names = entries(directory)?;
+    let files = names.iter().filter_map(|(name, _)| parse_file_name(name));
+    let mut offsets: Vec<_> = files.filter(|it| it.1 == extension).map(|it| it.0).collect();
+    offsets.sort_unstable();
+    Ok(offsets)
 }
 
 pub(super) fn entries(directory: &Path) -> Result<Vec<(String, fs::DirEntry)>, StorageError> {
@@ -117,6 +146,12 @@ pub struct StoredLog {
     pub path: Arc<Path>,
 }
 
+/// A full disk may have had no room for either.
+pub(super) struct Created {
+    pub entry: Option<Entry>,
+    pub incarnation: Option<Incarnation>,
+}
+
 impl StoredLog {
     pub fn new(log_directory: &Path, topic: Arc<str>, id: PartitionId) -> Self {
         assert!(!topic.contains('/'), "the controller checks topic names");
@@ -160,7 +195,7 @@ impl StoredLog {
     }
 
     /// The topic id is written last, so a directory that has one is whole.
-    pub(super) fn create(&self, disk: &Disk) -> Result<Option<Entry>, StorageError> {
+    pub(super) fn create(&self, disk: &Disk) -> Result<Created, StorageError> {
         if fs::exists(&self.path).during("examine", &self.path)? && !is_unfinished(&self.path)? {
             let to = self.move_aside(disk)?;
             warn!(?to, "set aside a directory that had the name of a new log");
@@ -177,9 +212,9 @@ impl StoredLog {
             entry.restart_scrubbing();
         }
         self.write_topic_id(disk)?;
-        disk.sync(&self.path)?;
+        let incarnation = Incarnation::renew(disk, &self.path)?;
         disk.sync(self.log_directory())?;
-        Ok(entry)
+        Ok(Created { entry, incarnation })
     }
 
     /// Its entry in the manifest, which is added if need be.
@@ -200,10 +235,7 @@ impl StoredLog {
 
     /// Durably puts an empty log in this one's place, with the old directory inside if there is
     /// room for both. Returns whether it is. A crash on the way leaves the old one set aside.
-    pub(super) fn replace_with_empty(
-        &self,
-        disk: &Disk,
-    ) -> Result<(Option<Entry>, bool), StorageError> {
+    pub(super) fn replace_with_empty(&self, disk: &Disk) -> Result<(Created, bool), StorageError> {
         let aside = match fs::exists(&self.path).during("examine", &self.path)? {
             true => if_there_is_room(self.move_aside(disk))?,
             false => None,
@@ -213,9 +245,9 @@ impl StoredLog {
             return Ok((self.create(disk)?, false));
         };
         let keep = || {
-            let entry = self.create(disk)?;
+            let created = self.create(disk)?;
             disk.rename(&aside, &self.path.join(DAMAGED_DIRECTORY))?;
-            Ok((entry, true))
+            Ok((created, true))
         };
         let outcome = keep();
         let holder = aside.parent().expect("it is in a directory of its own");
@@ -284,7 +316,7 @@ fn is_unfinished(directory: &Path) -> Result<bool, StorageError> {
     let is_made = |(name, entry): &(String, fs::DirEntry)| match parse_file_name(name) {
         Some((Offset(0), LOG)) => entry.metadata().is_ok_and(|file| file.len() == 0),
         Some((Offset(0), CHECKPOINT)) => true,
-        _ => name == TOPIC_ID_FILE,
+        _ => name == TOPIC_ID_FILE || name.ends_with(INCARNATION),
     };
     Ok(fs::is_dir(directory) && entries(directory)?.iter().all(is_made))
 }

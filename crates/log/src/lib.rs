@@ -7,7 +7,9 @@ mod damage_note;
 mod directory;
 mod disk;
 mod error;
+mod incarnation;
 mod index;
+mod journal;
 mod last_batch;
 mod layout;
 mod log;
@@ -25,6 +27,7 @@ pub use compaction::{CompactionPolicy, compact};
 pub use directory::{DirectoryError, LogDirectory, RunState};
 pub use disk::{Disk, Faults};
 pub use error::StorageError;
+pub use journal::{Journalled, Record, Replay, live_records};
 pub use layout::{LogName, StoredLog};
 pub use log::{
     CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention,
@@ -33,4 +36,4 @@ pub use log::{
 pub use manifest::{Manifest, Scrubbed};
 pub use moves::{FoundLog, find_logs};
 pub use producers::{AbortedTransaction, Admission, Producer, Producers};
-pub use shard_storage::ShardStorage;
+pub use shard_storage::{ShardStorage, StorageSettings};

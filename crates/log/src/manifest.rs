@@ -243,6 +243,10 @@ impl Entry {
         (self.load(EPOCH) == epoch_word(end)).then_some(end)
     }
 
+    pub(super) fn prefetch(&self) {
+        self.manifest.words.prefetch(self.place * ENTRY_WORDS);
+    }
+
     pub(super) fn set_written(&self, end: LogEnd) {
         self.store(END, end.offset.0 as u64);
         self.store(EPOCH, epoch_word(end));

@@ -12,19 +12,22 @@ use kring_wire::ids::{Offset, PartitionId};
 use tracing::warn;
 
 use super::error::{During, StorageError};
+use super::incarnation::Incarnation;
 use super::layout::{LOG, entries, parse_file_name};
-use super::{DirectoryError, Disk, StoredLog};
+use super::{DirectoryError, Disk, Journalled, StoredLog};
 
 const FUTURE_SUFFIX: &str = "-future";
 const MARK_FILE: &str = "supersedes";
 
 /// A log that a start has found. Its directories are places in `log.dirs`.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct FoundLog {
     pub stored: StoredLog,
     pub directory: usize,
     /// Where it was being moved to.
     pub destination: Option<usize>,
+    /// Empty until the directory's [`crate::Replay`] is asked.
+    pub journalled: Journalled,
 }
 
 /// Lists the logs in the order of their ids, and clears away what interrupted moves have left.
@@ -39,7 +42,8 @@ pub fn find_logs(
     let (mut logs, mut losers) = (BTreeMap::<_, FoundLog>::new(), Vec::new());
     for (directory, path) in online() {
         for stored in StoredLog::find_all(disk, path)? {
-            let mut found = FoundLog { stored, directory, destination: None };
+            let journalled = Journalled::default();
+            let mut found = FoundLog { stored, directory, destination: None, journalled };
             if let Some(mut other) = logs.remove(&found.stored.id) {
                 if wins(&other, &found, &is_current)? {
                     std::mem::swap(&mut found, &mut other);
@@ -97,7 +101,7 @@ impl StoredLog {
         &self,
         disk: &Disk,
         log_directory: &Path,
-    ) -> Result<Self, StorageError> {
+    ) -> Result<(Self, Option<Incarnation>), StorageError> {
         let (PartitionId { topic, index }, unique) = (self.id, uuid::Uuid::new_v4().simple());
         let path = log_directory.join(format!("{topic}.{index}.{unique}{FUTURE_SUFFIX}"));
         let future = Self { path: path.into(), ..self.clone() };
@@ -105,9 +109,10 @@ impl StoredLog {
         let filled = future
             .write_topic_id(disk)
             .and_then(|()| disk.overwrite(&future.path.join(MARK_FILE), &[]))
-            .and_then(|()| disk.sync(log_directory));
-        filled.inspect_err(|_| disk.discard(future.path.to_path_buf()))?;
-        Ok(future)
+            .and_then(|()| disk.sync(log_directory))
+            .and_then(|()| Incarnation::create(&future.path));
+        let incarnation = filled.inspect_err(|_| disk.discard(future.path.to_path_buf()))?;
+        Ok((future, incarnation))
     }
 
     /// The size of each that has records.

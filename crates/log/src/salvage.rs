@@ -16,7 +16,7 @@ use tracing::warn;
 use super::checkpoint::Checkpoint;
 use super::error::{During, StorageError};
 use super::layout::{
-    CHECKPOINT, LOG, TEMPORARY, ensure_segment, entries, file_at, parse_file_name, remove_segment,
+    CHECKPOINT, LOG, TEMPORARY, ensure_segment, file_at, offsets_of, remove_segment,
 };
 use super::recovery::{self, Recovered};
 use super::scan::{Scanned, Scanner};
@@ -43,14 +43,6 @@ pub(super) fn salvage(disk: &Disk, directory: &Path) -> Result<Recovered, Storag
     let recovered = recovery::recover_from_segments(disk, directory, start)?;
     damage_note::remove(disk, directory)?;
     Ok(recovered)
-}
-
-fn offsets_of(directory: &Path, extension: &str) -> Result<Vec<Offset>, StorageError> {
-    let names = entries(directory)?;
-    let files = names.iter().filter_map(|(name, _)| parse_file_name(name));
-    let mut offsets: Vec<_> = files.filter(|it| it.1 == extension).map(|it| it.0).collect();
-    offsets.sort_unstable();
-    Ok(offsets)
 }
 
 /// Returns the log's end with this segment, which can hold `offsets`.

@@ -46,10 +46,12 @@ pub struct Segment {
     /// Its first id. Unlike `id` it outlasts a cut, which changes none of the bytes that stay.
     pub lineage: SegmentId,
     pub summary: Summary,
-    /// How much of `summary.size` is in the file.
+    /// How much of `summary.size` is in the file or in the journal.
     pub written: u64,
     /// Held while the segment is active, and then until a checkpoint has stored it.
     pub index: Option<Arc<Index>>,
+    /// Up to this size it is known to need no entry in its index, which need not be looked at.
+    unindexed_until: u64,
 }
 
 impl Segment {
@@ -71,7 +73,7 @@ impl Segment {
 
     pub fn stored(summary: Summary) -> Self {
         let id = SegmentId::next();
-        Self { id, lineage: id, summary, written: summary.size, index: None }
+        Self { id, lineage: id, summary, written: summary.size, index: None, unindexed_until: 0 }
     }
 
     pub fn renew_id(&mut self) {
@@ -86,6 +88,12 @@ impl Segment {
     pub fn can_index(&self, batch: &BatchHeader) -> bool {
         batch.last_offset() - self.base() <= i64::from(i32::MAX)
             && self.summary.size + batch.size as u64 <= i32::MAX as u64
+    }
+
+    /// Whether the next batch would need an entry for which the index has no room.
+    pub fn has_full_index(&self, max_file_bytes: usize) -> bool {
+        self.summary.size > self.unindexed_until
+            && self.index.as_ref().is_some_and(|index| index.is_full(max_file_bytes))
     }
 
     /// Accounts for a batch at the end, and returns its position.
@@ -103,11 +111,16 @@ impl Segment {
         summary.size += batch.size as u64;
         summary.appended_ms = now_ms;
 
+        if position <= self.unindexed_until {
+            return position;
+        }
         let index = self.index.as_mut().expect("a segment that grows holds its index");
-        if position - index.last_position() > u64::from(summary.index_interval_bytes) {
+        let interval = u64::from(summary.index_interval_bytes);
+        if position - index.last_position() > interval {
             let highest = (summary.max_timestamp, summary.max_timestamp_offset - summary.base);
             Arc::make_mut(index).push(batch.last_offset() - summary.base, position, highest);
         }
+        self.unindexed_until = index.last_position() + interval;
         position
     }
 }

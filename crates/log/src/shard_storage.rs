@@ -1,17 +1,21 @@
-//! What the logs of one shard share: descriptors, indexes of sealed segments, and the tail.
+//! What the logs of one shard share: journals, descriptors, indexes of sealed segments, and the
+//! memory for their tails.
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use kring_runtime::File;
+use hashlink::LruCache;
 use kring_runtime::hash::RandomState;
-use lru::LruCache;
+use kring_runtime::{Event, File};
 use tokio::sync::Semaphore;
 
-use super::Disk;
 use super::index::Index;
+use super::journal::Journal;
 use super::segment::SegmentId;
-use super::tail::Tails;
+use super::tail::TailCache;
+use super::{Disk, Log, StorageError};
 
 const INDEX_CACHE_BYTES: usize = 32 << 20;
 /// Covers the cache's own cost, so that empty indexes are not kept without limit.
@@ -19,30 +23,93 @@ const INDEX_OVERHEAD_BYTES: usize = 256;
 /// Well below the ring's kernel workers, so that a write never queues behind syncs.
 const CONCURRENT_SYNCS: usize = 32;
 
+#[derive(Clone, Copy, Debug)]
+pub struct StorageSettings {
+    pub max_open_files: usize,
+    pub journal_bytes: usize,
+    /// Whether reads are served from memory where that has their batches.
+    pub reads_memory: bool,
+}
+
 pub struct ShardStorage {
     pub(super) disk: Disk,
-    pub(super) tails: Tails,
+    pub(super) settings: StorageSettings,
+    pub(super) tails: TailCache,
     pub(super) sync_slots: Semaphore,
-    /// Whether small batches are kept in memory for fetches.
-    pub(super) keeps_batches: bool,
+    /// One for each log directory.
+    journals: RefCell<Vec<Rc<Journal>>>,
+    /// Signalled when a journal gets a log's first batch of a generation.
+    pub(super) journalled: Event,
     files: RefCell<LruCache<SegmentId, File, RandomState>>,
-    max_open_files: usize,
     indexes: RefCell<LruCache<SegmentId, Arc<Index>, RandomState>>,
     index_bytes: Cell<usize>,
 }
 
+impl Drop for ShardStorage {
+    fn drop(&mut self) {
+        self.stop_journals();
+    }
+}
+
 impl ShardStorage {
-    pub fn new(disk: Disk, max_open_files: usize, keeps_batches: bool) -> Self {
+    pub fn new(disk: Disk, settings: StorageSettings) -> Self {
+        let files = LruCache::with_hasher(settings.max_open_files, RandomState::default());
         Self {
             disk,
-            tails: Tails::default(),
+            settings,
+            tails: TailCache::default(),
             sync_slots: Semaphore::new(CONCURRENT_SYNCS),
-            keeps_batches,
-            files: RefCell::new(LruCache::unbounded_with_hasher(RandomState::default())),
-            max_open_files,
-            indexes: RefCell::new(LruCache::unbounded_with_hasher(RandomState::default())),
+            journals: RefCell::default(),
+            journalled: Event::default(),
+            files: RefCell::new(files),
+            indexes: RefCell::new(LruCache::with_hasher(usize::MAX, RandomState::default())),
             index_bytes: Cell::new(0),
         }
+    }
+
+    pub(super) fn journal_in(&self, directory: &Path) -> Option<Rc<Journal>> {
+        let mut journals = self.journals.borrow_mut();
+        let found = journals.iter().find(|journal| journal.directory() == directory).cloned();
+        found.or_else(|| {
+            let start =
+                || Journal::start(self.disk.clone(), directory, self.settings.journal_bytes);
+            let journal = self.disk.allows_journals(directory).then(start)?;
+            Some(Rc::clone(journals.push_mut(journal)))
+        })
+    }
+
+    /// Waits until [`Self::write_behind`] has something to do.
+    pub async fn until_journalled(&self) {
+        self.journalled.until(|| !self.journals.borrow().iter().all(|it| it.is_idle())).await;
+    }
+
+    /// Starts to write all that the journals hold to its segments. A log does that by itself only
+    /// for a large enough write, or when its journal is half full.
+    pub fn write_behind(&self) {
+        self.journals.borrow().iter().for_each(Journal::tick);
+    }
+
+    /// The same, and waits until their space is free again.
+    pub async fn empty_journals(&self) {
+        self.write_behind();
+        let journals = self.journals.borrow().clone();
+        for journal in journals {
+            journal.released().await;
+        }
+    }
+
+    /// As the end of the process does.
+    pub fn stop_journals(&self) {
+        self.journals.borrow().iter().for_each(|journal| journal.stop());
+    }
+
+    /// Deletes the journals that none of `logs` needs. Those are all of the shard's, and closed.
+    pub async fn close_journals(&self, logs: &[Rc<Log>]) -> Vec<StorageError> {
+        let (journals, mut errors) = (self.journals.borrow().clone(), Vec::new());
+        for journal in journals {
+            errors.extend(journal.close(logs).await.err());
+        }
+        errors
     }
 
     pub fn disk(&self) -> &Disk {
@@ -54,11 +121,7 @@ impl ShardStorage {
     }
 
     pub(super) fn keep_file(&self, segment: SegmentId, file: File) {
-        let mut files = self.files.borrow_mut();
-        files.put(segment, file);
-        if files.len() > self.max_open_files {
-            files.pop_lru();
-        }
+        self.files.borrow_mut().insert(segment, file);
     }
 
     pub(super) fn index(&self, segment: SegmentId) -> Option<Arc<Index>> {
@@ -68,9 +131,9 @@ impl ShardStorage {
     pub(super) fn keep_index(&self, segment: SegmentId, index: Arc<Index>) {
         let mut indexes = self.indexes.borrow_mut();
         self.index_bytes.update(|bytes| bytes + index.bytes() + INDEX_OVERHEAD_BYTES);
-        self.uncharge(indexes.put(segment, index));
+        self.uncharge(indexes.insert(segment, index));
         while self.index_bytes.get() > INDEX_CACHE_BYTES && indexes.len() > 1 {
-            self.uncharge(indexes.pop_lru().map(|(_, index)| index));
+            self.uncharge(indexes.remove_lru().map(|(_, index)| index));
         }
     }
 
@@ -83,7 +146,7 @@ impl ShardStorage {
     /// Call it before deleting the segment: the last close of a deleted file frees its blocks,
     /// which must not happen on the shard.
     pub(super) fn forget(&self, segment: SegmentId) {
-        self.files.borrow_mut().pop(&segment);
-        self.uncharge(self.indexes.borrow_mut().pop(&segment));
+        self.files.borrow_mut().remove(&segment);
+        self.uncharge(self.indexes.borrow_mut().remove(&segment));
     }
 }

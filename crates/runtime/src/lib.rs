@@ -47,3 +47,11 @@ pub struct ListenOptions {
     pub send_buffer_bytes: Option<usize>,
     pub receive_buffer_bytes: Option<usize>,
 }
+
+/// For a large future on a rare path. With `Box::pin` it would be built on the caller's stack, whose
+/// pages are then probed at every call.
+#[cold]
+#[inline(never)]
+pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
+    Box::pin(make())
+}

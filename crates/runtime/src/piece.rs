@@ -18,7 +18,7 @@ pub struct FileRange {
     pub file: File,
     pub position: u64,
     pub length: usize,
-    /// Written so recently that reading it will not wait for the disk.
+    /// Written so recently that it is taken to be in the page cache.
     pub resident: bool,
 }
 

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 use super::guard::{DecodeError, decode_versioned};
 
-const PREFIX_BYTES: usize = 4;
+pub(super) const PREFIX_BYTES: usize = 4;
 const FLEXIBLE_REQUEST_HEADER: i16 = 2;
 const FLEXIBLE_RESPONSE_HEADER: i16 = 1;
 const NO_TAGGED_FIELDS: u8 = 0;
@@ -87,7 +87,7 @@ pub fn encode_request<R: Request>(
     frame.put_slice(client_id.as_bytes());
     frame.extend(flexible.then_some(NO_TAGGED_FIELDS));
     request.encode(&mut frame, version).map_err(EncodeError::invalid)?;
-    finish(frame, 0)
+    finish(frame)
 }
 
 pub fn encode_response<M: Encodable + HeaderVersion>(
@@ -96,9 +96,12 @@ pub fn encode_response<M: Encodable + HeaderVersion>(
     response: &M,
 ) -> Result<Bytes, EncodeError> {
     let body_bytes = response.compute_size(version).map_err(EncodeError::invalid)?;
-    let mut frame = start_response::<M>(correlation_id, version, body_bytes);
+    let flexible = M::header_version(version) >= FLEXIBLE_RESPONSE_HEADER;
+    let mut frame = start(4 + usize::from(flexible) + body_bytes);
+    frame.put_i32(correlation_id);
+    frame.extend(flexible.then_some(NO_TAGGED_FIELDS));
     response.encode(&mut frame, version).map_err(EncodeError::invalid)?;
-    finish(frame, 0)
+    finish(frame)
 }
 
 fn start(capacity: usize) -> Vec<u8> {
@@ -107,22 +110,8 @@ fn start(capacity: usize) -> Vec<u8> {
     frame
 }
 
-pub(super) fn start_response<M: HeaderVersion>(
-    correlation_id: i32,
-    version: i16,
-    body_bytes: usize,
-) -> Vec<u8> {
-    let flexible = M::header_version(version) >= FLEXIBLE_RESPONSE_HEADER;
-    let mut frame = start(4 + usize::from(flexible) + body_bytes);
-    frame.put_i32(correlation_id);
-    frame.extend(flexible.then_some(NO_TAGGED_FIELDS));
-    frame
-}
-
-/// Fills in the length prefix, which also counts the bytes that the sender will splice in.
-pub(super) fn finish(mut frame: Vec<u8>, spliced_bytes: usize) -> Result<Bytes, EncodeError> {
-    let length = (frame.len() - PREFIX_BYTES).saturating_add(spliced_bytes);
-    let length = i32::try_from(length).map_err(|_| EncodeError::TooLarge)?;
+fn finish(mut frame: Vec<u8>) -> Result<Bytes, EncodeError> {
+    let length = i32::try_from(frame.len() - PREFIX_BYTES).map_err(|_| EncodeError::TooLarge)?;
     frame[..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     Ok(frame.into())
 }

@@ -102,6 +102,16 @@ fn decode_from<M: Decodable>(
     }
 }
 
+/// A mended string must still fit the `i16` length of a reply or a record.
+#[cold]
+pub(super) fn mend(string: &[u8], mended_bytes: &mut usize) -> Result<String, DecodeError> {
+    let fits = |length: usize| length <= i16::MAX as usize;
+    let mended = fits(string.len()).then(|| String::from_utf8_lossy(string));
+    *mended_bytes += mended.as_ref().map_or(0, |mended| mended.len());
+    let mended = mended.filter(|it| fits(it.len()) && *mended_bytes <= MAX_MENDED_BYTES);
+    mended.map(Cow::into_owned).ok_or(DecodeError::TooMuchToMend)
+}
+
 /// How a large `i32` is shown.
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -176,20 +186,15 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// A mended string must still fit the `i16` length of a reply or a record.
     #[cold]
     fn mend(&mut self, string: Bytes) -> Result<Bytes, NotEnoughBytesError> {
         if str::from_utf8(&string).is_ok() {
             return Ok(string);
         }
-        let fits = |length: usize| length <= i16::MAX as usize;
-        let mended = fits(string.len()).then(|| String::from_utf8_lossy(&string));
-        self.mended_bytes += mended.as_ref().map_or(0, |mended| mended.len());
-        let mended = mended.filter(|it| fits(it.len()) && self.mended_bytes <= MAX_MENDED_BYTES);
-        if mended.is_none() {
-            self.refusal = Some(DecodeError::TooMuchToMend);
-        }
-        mended.map(Cow::into_owned).map(Bytes::from).ok_or(NotEnoughBytesError)
+        mend(&string, &mut self.mended_bytes).map(Bytes::from).map_err(|refusal| {
+            self.refusal = Some(refusal);
+            NotEnoughBytesError
+        })
     }
 
     fn show_large_int(&mut self, value: i32) -> i32 {

@@ -4,27 +4,32 @@ mod batch;
 mod builder;
 mod compression;
 mod epochs;
-mod fetch_response;
+mod fetch;
 mod frame;
 mod guard;
 mod header;
 pub mod ids;
+mod produce;
+mod reader;
 mod record;
 mod rewrite;
 #[cfg(test)]
 mod tests;
 mod validation;
 mod varint;
+mod writer;
 
 pub use batch::{Batch, BatchError, Marker};
 pub use builder::BatchBuilder;
 pub use compression::Codec;
 pub use epochs::Epochs;
-pub use fetch_response::encode_fetch_response;
+pub use fetch::{FetchFields, FetchResponseWriter, read_fetch};
 pub use frame::{
     EncodeError, RequestHead, decode_request, decode_response, encode_request, encode_response,
 };
 pub use guard::{DecodeError, MAX_ARRAY_ELEMENTS, MAX_MESSAGE_FIELDS, decode};
 pub use header::{BATCH_HEADER_BYTES, BatchHeader};
+pub use produce::{Appended, ProduceFields, ProduceResponseWriter, read_produce};
+pub use reader::NamedTopic;
 pub use record::{RecordHeaders, RecordIter, RecordView, Records};
 pub use validation::{MAX_RECORD_ERRORS, ProduceRules, Refusal, validate_produced};

@@ -1,5 +1,7 @@
 //! Variable-length integers: seven bits a byte, the lowest first; signed ones in zigzag form.
 
+use bytes::BufMut;
+
 const MAX_INT_BYTES: usize = 5;
 const MAX_LONG_BYTES: usize = 10;
 
@@ -34,12 +36,12 @@ pub fn take_long(input: &mut &[u8]) -> Option<i64> {
     Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
-pub fn put_unsigned(output: &mut Vec<u8>, mut value: u64) {
+pub fn put_unsigned(output: &mut impl BufMut, mut value: u64) {
     while value >= 0x80 {
-        output.push(value as u8 | 0x80);
+        output.put_u8(value as u8 | 0x80);
         value >>= 7;
     }
-    output.push(value as u8);
+    output.put_u8(value as u8);
 }
 
 pub fn put_signed(output: &mut Vec<u8>, value: i64) {

@@ -8,7 +8,9 @@ use std::rc::Rc;
 use std::sync::{LazyLock, mpsc};
 
 use bytes::{Buf, Bytes};
-use kring_log::{Disk, Log, LogSettings, ShardStorage, StorageError, StoredLog};
+use kring_log::{
+    Disk, Journalled, Log, LogSettings, ShardStorage, StorageError, StorageSettings, StoredLog,
+};
 use kring_runtime as runtime;
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
 use kring_wire::{Batch, BatchBuilder, Epochs, Marker};
@@ -132,9 +134,15 @@ fn check_replay(recovered: &View, before: &Files, after: &Files) {
     }
 }
 
+fn storage_on(disk: Disk) -> Rc<ShardStorage> {
+    let settings =
+        StorageSettings { max_open_files: MAX_FILES, journal_bytes: 1 << 16, reads_memory: false };
+    Rc::new(ShardStorage::new(disk, settings))
+}
+
 async fn open(disk: &Disk, stored: &StoredLog) -> Result<Rc<Log>, StorageError> {
-    let storage = Rc::new(ShardStorage::new(disk.clone(), MAX_FILES, false));
-    let (log, _) = Log::open(storage, stored.clone()).await?;
+    let (log, _) =
+        Log::open(storage_on(disk.clone()), stored.clone(), Journalled::default()).await?;
     if let Some(failure) = log.failure() {
         return Err(failure);
     }
@@ -165,7 +173,7 @@ async fn read_all(log: &Log) -> Option<Vec<Batch>> {
 async fn append(log: &Rc<Log>, epoch: LeaderEpoch, mut batch: Batch) -> Batch {
     (batch.header.base_offset, batch.header.leader_epoch) = (log.assigned_end(), epoch);
     log.append(batch.clone(), 0).unwrap();
-    log.settled().await.unwrap();
+    log.written_behind().await.unwrap();
     batch
 }
 
@@ -236,7 +244,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 async fn write(disk: Disk, segment_bytes: u64) -> (Files, Files) {
     let directory = scratch_directory();
     let stored = stored_in(directory.path());
-    let log = Log::create(Rc::new(ShardStorage::new(disk, MAX_FILES, false)), stored.clone());
+    let log = Log::create(storage_on(disk), stored.clone());
     log.configure(LogSettings { segment_bytes, index_interval_bytes: 100, ..Default::default() });
     let (id, epoch) = (ProducerId(7), ProducerEpoch(0));
     let transactional =

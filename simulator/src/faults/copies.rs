@@ -63,16 +63,18 @@ pub async fn black_out(cluster: &Cluster) {
     crash_all(cluster, Broker::cut_power).await;
 }
 
-/// The broker comes back with an empty disk, a short log, a log less, or files from a backup.
+/// The broker comes back with an empty disk, a short log, a log less, a damaged journal, or files
+/// from a backup.
 pub async fn lose_files(victim: &Rc<Broker>) {
     let volume = *fastrand::choice(&victim.volumes).expect("a broker has a disk");
     let backup = volume.backup();
     let mut hold = if fastrand::bool() { victim.kill() } else { victim.stop().await };
     let log = fastrand::choice(StoredLog::all(victim));
-    match (fastrand::u8(..4), log) {
+    match (fastrand::u8(..5), log) {
         (0, Some(log)) => log.shorten(),
         (1, Some(log)) => log.remove(&log.directory),
-        (2, _) => {
+        (2, Some(log)) => log.flip_bit_in_journal(),
+        (3, _) => {
             // A backup from the last run looks like a crash, which only other replicas can expose.
             let starts = victim.starts.get();
             drop(hold);

@@ -7,7 +7,6 @@ use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use kring_wire::ids::PartitionId;
 
-use crate::api::Context;
 use crate::shard::{Shard, Timers};
 
 /// Half of the time for which clients back off after a refusal.
@@ -21,15 +20,20 @@ pub struct LeaderHint {
     pub rack: Option<StrBytes>,
 }
 
-pub fn leader_hint(context: &Context, id: PartitionId, error: ResponseError) -> Option<LeaderHint> {
+pub fn leader_hint(
+    shard: &Shard,
+    listener: &str,
+    id: PartitionId,
+    error: ResponseError,
+) -> Option<LeaderHint> {
     if !matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch) {
         return None;
     }
-    let view = context.shard.view();
+    let view = shard.view();
     let state = view.image.partition(id)?;
     let leader = state.leader?;
     let broker = view.image.brokers.get(&leader)?;
-    let endpoint = broker.endpoint(&context.listener)?;
+    let endpoint = broker.endpoint(listener)?;
     Some(LeaderHint {
         leader: leader.0.into(),
         epoch: state.leader_epoch.0,

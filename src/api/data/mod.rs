@@ -8,12 +8,12 @@ mod leader_hint;
 mod list_offsets;
 mod offset_for_leader_epoch;
 mod produce;
-mod produce_checks;
 
 use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, DeleteRecordsRequest, DescribeLogDirsRequest, ListOffsetsRequest,
     OffsetForLeaderEpochRequest,
 };
+pub use produce::PendingProduce;
 
 use super::Api;
 

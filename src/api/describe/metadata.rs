@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -19,7 +20,7 @@ use kring_wire::ids::{BrokerId, TopicId};
 
 use super::directory::{Directory, wire_id, wire_text};
 use crate::api::access::OPERATIONS_NOT_ASKED_FOR;
-use crate::api::{Api, Call, Context, Fault, Handler, Started, is_internal, respond};
+use crate::api::{Api, Call, Context, Fault, Handler, is_internal, respond};
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 10;
@@ -29,10 +30,10 @@ const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
 const MAX_CREATIONS_PER_REQUEST: usize = 100;
 
 pub(super) const API: Api =
-    Api { start: |call| Box::pin(start(call)), ..Api::of::<MetadataRequest>() };
+    Api { start: Some(|call| Box::pin(start(call))), ..Api::of::<MetadataRequest>() };
 
 /// kafka-protocol decodes a null name in every version, also in those whose reply cannot hold one.
-async fn start(call: Call) -> Result<Started, Fault> {
+async fn start(call: Call) -> Result<Bytes, Fault> {
     let (request, context) = call.decode::<MetadataRequest>()?;
     let has_null_name = request.topics.iter().flatten().any(|topic| topic.name.is_none());
     if has_null_name && context.version < FIRST_VERSION_WITH_NULL_NAMES {

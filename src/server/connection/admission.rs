@@ -16,7 +16,7 @@ use kring_rules::acl::Principal;
 use kring_runtime::{self as runtime, Socket};
 use kring_wire::{RequestHead, decode_request, encode_response};
 
-use crate::api::{Call, Caller, Fault, Started};
+use crate::api::{Call, Caller, Fault};
 use crate::security::sasl::{Exchange, Refused, Step};
 use crate::shard::{Shard, Timers};
 
@@ -137,9 +137,8 @@ impl Admission<'_> {
                 return Ok(frame);
             }
             let (shard, caller) = (Rc::clone(self.shard), Rc::new(self.caller.clone()));
-            if let Started::Answered(reply) = (Call { shard, caller, head, frame }).start().await? {
-                self.shard.sender.send(self.socket, reply).await?;
-            }
+            let reply = Call { shard, caller, head, frame }.answer().await?;
+            self.socket.send_all(&mut [reply], false).await?;
             runtime::yield_if_needed().await;
         }
     }

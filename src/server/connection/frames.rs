@@ -101,7 +101,8 @@ impl Frames<'_> {
         let bytes = if self.unread.len() >= length {
             self.unread.split_to(length).freeze()
         } else {
-            self.read_rest(length, is_produce(head).then_some(&mut charge)).await?
+            runtime::boxed(|| self.read_rest(length, is_produce(head).then_some(&mut charge)))
+                .await?
         };
         self.active_ms.set(Timers::now_ms());
         Ok(Frame { head, bytes, charge })
@@ -113,7 +114,9 @@ impl Frames<'_> {
 
     async fn fill(&mut self, wanted: usize) -> io::Result<()> {
         while self.unread.len() < wanted {
-            if self.unread.capacity() - self.unread.len() < LEAST_READ_BYTES {
+            // The last frame is mostly done with by now, which frees the whole buffer.
+            let is_renewed = self.unread.is_empty() && self.unread.try_reclaim(CHUNK_BYTES);
+            if !is_renewed && self.unread.capacity() - self.unread.len() < LEAST_READ_BYTES {
                 self.unread.reserve(CHUNK_BYTES - self.unread.len());
             }
             self.socket.receive(&mut self.unread, usize::MAX).await?;

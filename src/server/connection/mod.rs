@@ -11,10 +11,10 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 
-use bytes::BytesMut;
-use futures_util::future::{Either, LocalBoxFuture, select};
+use bytes::{Bytes, BytesMut};
+use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 use kring_rules::metadata::{CLUSTER_NAME, ResourceType};
 use kring_runtime::{self as runtime, Detached, Event, Piece, Socket};
@@ -24,10 +24,10 @@ use self::admission::{Admission, Rejection, Session};
 use self::frames::{Frame, Frames, evicted, too_slow};
 use self::newcomer::History;
 use super::connection_limits::ConnectionPermit;
-use crate::api::{Call, Caller, Fault, Reply, Started};
+use crate::api::{Call, Caller, Fault, PendingProduce, Reply};
 use crate::link;
 use crate::metrics::{Stage, Stopwatch};
-use crate::shard::{Charge, ReplySize, Shard, Timers};
+use crate::shard::{ReplySize, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
@@ -66,7 +66,7 @@ struct Connection {
     session: Cell<Option<Session>>,
     history: Cell<History>,
     /// Produces that wait for their outcome, oldest first.
-    pipeline: RefCell<VecDeque<(LocalBoxFuture<'static, Reply>, Charge, Stopwatch)>>,
+    pipeline: RefCell<VecDeque<(PendingProduce, Stopwatch)>>,
     /// Counts them until their replies are sent.
     unanswered: Cell<usize>,
     answered: Event,
@@ -108,7 +108,7 @@ impl Arrival {
             Standing::New => {
                 let (shard, socket, caller, unread) = (&shard, &*socket, &caller, &mut unread);
                 // Boxed, or every connection would keep room for these steps all its life.
-                Box::pin(Admission { shard, socket, caller, unread }.admit()).await?
+                runtime::boxed(|| Admission { shard, socket, caller, unread }.admit()).await?
             }
         };
         let connection = Connection {
@@ -137,8 +137,13 @@ impl Arrival {
         shard.counters.connections_moved.add(1);
         let caller = Caller::clone(&connection.caller);
         let standing = Standing::Admitted(connection.session.get());
-        let arrival =
-            Self { stream: socket.detach()?, standing, caller, permit, unread: frames.unread };
+        let arrival = Self {
+            stream: socket.detach().await?,
+            standing,
+            caller,
+            permit,
+            unread: frames.unread,
+        };
         shard.services.mailboxes.post(next_shard, |shard| arrival.serve_on(shard));
         Ok(())
     }
@@ -155,7 +160,7 @@ impl Connection {
             if let Err(end) = self.caller.tenant.timing(pin!(self.serve_next(frames))).await {
                 break Err(end);
             }
-            runtime::yield_if_needed().await;
+            runtime::yield_after(0).await;
         };
         self.until_unanswered_below(1).await;
         outcome
@@ -173,8 +178,10 @@ impl Connection {
         let (head, length) = frames.peek().await?;
         let history = self.history.replace(self.history.get().after(head));
         if history != self.history.get() {
-            Box::pin(newcomer::wait_for_turn(frames, &self.caller, history, (head, length)))
-                .await?;
+            runtime::boxed(|| {
+                newcomer::wait_for_turn(frames, &self.caller, history, (head, length))
+            })
+            .await?;
         }
         let frame = frames.take(head, length).await?;
         if let Some(session) = self.session.get() {
@@ -182,7 +189,8 @@ impl Connection {
                 self.until_unanswered_below(1).await;
                 let Self { shard, socket, caller, .. } = self;
                 let admission = Admission { shard, socket, caller, unread: &mut frames.unread };
-                self.session.set(Some(Box::pin(admission.renew(session, frame.bytes)).await?));
+                self.session
+                    .set(Some(runtime::boxed(|| admission.renew(session, frame.bytes)).await?));
                 return Ok(());
             }
             session.check(&self.shard, &self.caller.principal)?;
@@ -216,33 +224,49 @@ impl Connection {
         self.is_serving.set(true);
         let call =
             Call { shard: Rc::clone(&self.shard), caller: Rc::clone(&self.caller), head, frame };
-        let started = if head.api_key == ApiKey::Fetch as i16 {
-            // A long poll is not worth finishing for a client that has gone.
-            match select(pin!(call.start()), pin!(self.socket.hung_up())).await {
-                Either::Left((started, _)) => started?,
-                Either::Right(_) => {
-                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-                }
-            }
-        } else if link::is_link_key(head.api_key) {
-            self.serve_link(call).await?
-        } else {
-            call.start().await?
+        if is_produce {
+            let pending = call.produce(charge).await?;
+            self.is_serving.set(false);
+            stopwatch.end_stage(Stage::Handle);
+            self.pipeline.borrow_mut().push_back((pending, stopwatch));
+            self.unanswered.update(|count| count + 1);
+            return Ok(());
+        }
+        let is_fetch = head.api_key == ApiKey::Fetch as i16;
+        let reply = match is_fetch {
+            true => self.fetch(call).await?,
+            false => runtime::boxed(|| self.answer_other(call)).await?,
         };
         self.is_serving.set(false);
         stopwatch.end_stage(Stage::Handle);
-
-        match started {
-            Started::Answered(pieces) => self.send(pieces).await.map(|()| stopwatch.finish())?,
-            Started::Pipelined(reply) => {
-                self.pipeline.borrow_mut().push_back((reply, charge, stopwatch));
-                self.unanswered.update(|count| count + 1);
-            }
+        self.send(reply).await?;
+        stopwatch.finish();
+        if !is_fetch {
+            // Nothing says how long such a request has taken.
+            runtime::yield_if_needed().await;
         }
         Ok(())
     }
 
-    async fn serve_link(&self, call: Call) -> Result<Started, Fault> {
+    /// A long poll is not worth finishing for a client that has gone.
+    async fn fetch(&self, call: Call) -> Result<Box<Reply>, End> {
+        match select(pin!(call.fetch()), pin!(self.socket.hung_up())).await {
+            Either::Left((reply, _)) => Ok(reply?),
+            Either::Right(_) => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+        }
+    }
+
+    async fn answer_other(&self, call: Call) -> Result<Box<Reply>, Fault> {
+        let frame = match link::is_link_key(call.head.api_key) {
+            true => self.serve_link(call).await?,
+            false => call.answer().await?,
+        };
+        let mut reply = self.shard.spares.take::<Reply>();
+        reply.push(frame);
+        Ok(reply)
+    }
+
+    async fn serve_link(&self, call: Call) -> Result<Bytes, Fault> {
         let (shard, access) = (&self.shard, self.caller.access(&self.shard));
         if access.is_restricted() {
             // The rules come with the first image.
@@ -253,31 +277,37 @@ impl Connection {
         };
         let Caller { listener, broker, .. } = &*self.caller;
         let reply = shard.control().serve_link(listener, broker, call.frame, may).await;
-        let reply = reply.ok_or(Fault::UnknownApi(call.head.api_key))?;
-        Ok(Started::Answered(vec![Piece::Framing(reply)]))
+        reply.ok_or(Fault::UnknownApi(call.head.api_key))
+    }
+
+    /// Takes the oldest produce, once it can be answered.
+    fn poll_pipeline(&self, context: &mut Context<'_>) -> Poll<(PendingProduce, Stopwatch)> {
+        let mut pipeline = self.pipeline.borrow_mut();
+        let oldest = pipeline.pop_front_if(|(it, _)| it.poll(&self.shard, context).is_ready());
+        oldest.map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Sends together all the replies that are ready.
     async fn send_pipelined_replies(&self) -> End {
         let mut sending = Vec::new();
         loop {
-            let (mut pieces, mut count, mut fault) = (Vec::new(), 0, None);
-            poll_fn(|context| {
-                let mut pipeline = self.pipeline.borrow_mut();
-                while fault.is_none()
-                    && let Some((reply, _, stopwatch)) = pipeline.front_mut()
-                    && let Poll::Ready(reply) = reply.as_mut().poll(context)
-                {
+            let (reply, fault) = poll_fn(|context| {
+                let mut next = ready!(self.poll_pipeline(context));
+                let mut reply = self.shard.spares.take::<Reply>();
+                loop {
+                    let (produce, mut stopwatch) = next;
                     stopwatch.end_stage(Stage::Acknowledge);
-                    sending.extend(pipeline.pop_front().map(|(.., stopwatch)| stopwatch));
-                    count += 1;
-                    match reply {
-                        Ok(reply) if pieces.is_empty() => pieces = reply,
-                        Ok(reply) => pieces.extend(reply),
-                        Err(error) => fault = Some(error),
+                    sending.push(stopwatch);
+                    if let Err(fault) =
+                        produce.finish(&self.shard, &self.caller.listener, &mut reply)
+                    {
+                        return Poll::Ready((reply, Some(fault)));
+                    }
+                    match self.poll_pipeline(context) {
+                        Poll::Ready(ready) => next = ready,
+                        Poll::Pending => return Poll::Ready((reply, None)),
                     }
                 }
-                if count > 0 { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;
             let Shard { budget, timers, .. } = &*self.shard;
@@ -285,35 +315,37 @@ impl Connection {
                 let now_ms = Timers::now_ms();
                 budget.outstayed(timers, usize::MAX, now_ms, UNREAD_REPLIES_TIMEOUT_MS).await;
             };
-            let sent = match select(pin!(self.send(pieces)), pin!(outstayed)).await {
+            let sent = match select(pin!(self.send(reply)), pin!(outstayed)).await {
                 Either::Left((sent, _)) => sent,
                 Either::Right(_) => Err(too_slow()),
             };
             if let Some(end) = sent.err().map(End::from).or(fault.map(End::from)) {
                 return end;
             }
+            self.unanswered.update(|unanswered| unanswered - sending.len());
             sending.drain(..).for_each(Stopwatch::finish);
-            self.unanswered.update(|unanswered| unanswered - count);
             self.answered.notify();
         }
     }
 
-    async fn send(&self, pieces: Vec<Piece>) -> io::Result<()> {
+    async fn send(&self, mut reply: Box<Reply>) -> io::Result<()> {
         self.active_ms.set(Timers::now_ms());
-        let (Shard { held_bytes, timers, .. }, reply_size) = (&*self.shard, ReplySize::of(&pieces));
-        let requester = self.caller.requester();
-        let sent = held_bytes
-            .during_send(timers, requester, reply_size, pin!(self.transmit(pieces)))
-            .await;
+        let (Shard { held_bytes, timers, spares, .. }, pieces) = (&*self.shard, reply.pieces());
+        let (requester, size) = (self.caller.requester(), ReplySize::of(pieces));
+        let sent =
+            held_bytes.during_send(timers, requester, size, pin!(self.transmit(pieces))).await;
+        spares.give_back(reply);
         sent.ok_or_else(evicted)?
     }
 
-    async fn transmit(&self, pieces: Vec<Piece>) -> io::Result<()> {
+    async fn transmit(&self, pieces: &mut Vec<Piece>) -> io::Result<()> {
         if !pieces.iter().any(|piece| matches!(piece, Piece::File(range) if !range.resident)) {
             return self.shard.sender.send(&self.socket, pieces).await;
         }
         let (shard, socket) = (Rc::clone(&self.shard), Rc::clone(&self.socket));
-        runtime::in_background(async move { shard.sender.send(&socket, pieces).await }).await
+        let mut pieces = std::mem::take(pieces);
+        let send = async move { shard.sender.send(&socket, &mut pieces).await };
+        runtime::boxed(|| runtime::in_background(send)).await
     }
 
     /// A client that does not read its reply counts as idle too.

@@ -195,6 +195,8 @@ impl Scrape {
         self.by_shard(page, |it| it.stalls.count);
         page.counter("shard_stall_seconds_total", "The time in those stalls");
         self.by_shard(page, |it| it.stalls.time.as_secs_f64());
+        page.counter("shard_submissions_total", "File operations that a shard gave to io_uring");
+        self.by_shard(page, |it| it.submissions);
         page.gauge("connections", "Open connections from clients and brokers");
         for (shard, count) in self.connections.iter().enumerate() {
             page.sample(&[("shard", &shard)], count);

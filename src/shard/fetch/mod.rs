@@ -8,7 +8,7 @@ mod poll;
 mod session;
 mod sessions;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 
 pub(super) use interest::{Interest, Watchers};
 use kafka_protocol::ResponseError;
@@ -20,8 +20,14 @@ use kring_rules::replication::{EpochEnd, RateLimit};
 use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 pub(super) use sessions::Sessions;
 
+use super::{Reusable, empty_list};
+
+/// A request, and then its answer.
+#[derive(Default)]
 pub struct Fetch {
     pub reader: Reader,
+    /// Tells apart the connections that have no session.
+    pub peer: Option<SocketAddr>,
     /// A session serves only the caller that opened it.
     pub access: Access,
     pub session_id: i32,
@@ -32,6 +38,16 @@ pub struct Fetch {
     pub max_wait_ms: u64,
     pub min_bytes: usize,
     pub max_bytes: usize,
+    pub answers: Vec<PartitionAnswer>,
+}
+
+impl Reusable for Fetch {
+    fn empty(&mut self) -> usize {
+        (self.reader, self.access) = Default::default();
+        empty_list(&mut self.wanted)
+            + empty_list(&mut self.forgotten)
+            + empty_list(&mut self.answers)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -39,12 +55,18 @@ pub enum Reader {
     /// A consumer that can be sent to a follower has a rack, which may be empty.
     Consumer {
         read_committed: bool,
-        rack: Option<Arc<str>>,
+        rack: Option<StrBytes>,
     },
     Follower {
         broker: BrokerId,
         broker_epoch: BrokerEpoch,
     },
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self::Consumer { read_committed: false, rack: None }
+    }
 }
 
 impl Reader {
@@ -79,11 +101,6 @@ pub struct Position {
     /// A follower's own.
     pub log_start: Offset,
     pub max_bytes: usize,
-}
-
-pub struct FetchAnswer {
-    pub session_id: i32,
-    pub partitions: Vec<PartitionAnswer>,
 }
 
 pub struct PartitionAnswer {

@@ -1,28 +1,33 @@
 //! The long poll: read what has changed, and wait until that is enough.
 
+use std::mem::take;
 use std::pin::pin;
 use std::rc::Rc;
 
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
 use kring_config::ReplicaSelector;
 use kring_rules::metadata::{Operation, ResourceType};
 use kring_runtime::{self as runtime, Piece};
 use tokio::sync::oneshot;
 
-use super::session::{Read, Session};
-use super::{Fetch, FetchAnswer, Fetched, Reader};
-use crate::shard::{Partition, Requester, Shard, Timers};
+use super::session::{Found, KEPT_PARTITIONS, Outcome, Read, Session};
+use super::{Fetch, Fetched, Reader};
+use crate::shard::{ByShard, Requester, Shard, Timers};
 
 /// A reply keeps its files open, so it may have only one for this many that a shard may have.
 const FILES_PER_FILE_IN_REPLY: usize = 8;
 
 impl Shard {
-    pub async fn fetch(self: &Rc<Self>, fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
+    /// Fills in the answers, and returns the session's id.
+    pub async fn fetch(self: &Rc<Self>, fetch: &mut Fetch) -> Result<i32, ResponseError> {
         let mailboxes = &self.services.mailboxes;
         match fetch.session_shard(mailboxes.shards()).filter(|&location| location != self.index) {
             Some(location) if fetch.is_incremental() => {
-                Box::pin(self.fetch_on(location, fetch)).await
+                let (outcome, answered) =
+                    runtime::boxed(|| self.fetch_on(location, take(fetch))).await;
+                *fetch = answered;
+                outcome
             }
             other_location => {
                 // A full fetch ends the session that it names, and starts the next one here.
@@ -32,52 +37,56 @@ impl Shard {
                         shard.sessions.borrow_mut().end(id, &access, is_follower)
                     });
                 }
-                Rc::clone(self).fetch_here(fetch).await
+                self.fetch_here(fetch).await
             }
         }
     }
 
     /// The fetch on the other shard ends if this future is dropped.
     async fn fetch_on(
-        self: &Rc<Self>,
+        &self,
         location: usize,
-        fetch: Fetch,
-    ) -> Result<FetchAnswer, ResponseError> {
+        mut fetch: Fetch,
+    ) -> (Result<i32, ResponseError>, Fetch) {
         let (_wanted, abandoned) = oneshot::channel::<()>();
-        let answer = self.call(location, |shard| {
-            let answer = Rc::clone(shard).fetch_here(fetch);
+        let answer = self.services.mailboxes.call(location, |shard| {
+            let shard = Rc::clone(shard);
             async move {
-                match select(pin!(answer), abandoned).await {
-                    Either::Left((answer, _)) => answer,
+                let outcome = match select(pin!(shard.fetch_here(&mut fetch)), abandoned).await {
+                    Either::Left((outcome, _)) => outcome,
                     Either::Right(_) => Err(ResponseError::FetchSessionIdNotFound),
-                }
+                };
+                (outcome, fetch)
             }
         });
         answer.await
     }
 
-    async fn fetch_here(self: Rc<Self>, mut fetch: Fetch) -> Result<FetchAnswer, ResponseError> {
-        let mut session = self.sessions.borrow_mut().take(&fetch, Timers::now_ms())?;
-        session.update(std::mem::take(&mut fetch.wanted), std::mem::take(&mut fetch.forgotten));
-        self.poll(&mut session, &fetch).await;
+    async fn fetch_here(self: &Rc<Self>, fetch: &mut Fetch) -> Result<i32, ResponseError> {
+        let mut session = self.sessions.borrow_mut().take(fetch, Timers::now_ms())?;
+        session.update(fetch.wanted.drain(..), fetch.forgotten.drain(..));
+        // Only the session counts for the memory that a waiting fetch holds.
+        fetch.wanted.shrink_to(KEPT_PARTITIONS);
+        fetch.forgotten.shrink_to(KEPT_PARTITIONS);
+        self.poll(&mut session, fetch).await;
         if let Some(read) = session.shorter_read(&self.view(), fetch.max_bytes) {
-            self.read_all(&mut session, &fetch, vec![read]).await;
+            session.reads.push(read);
+            runtime::boxed(|| self.read_all(&mut session, fetch)).await;
         }
 
         let now_ms = Timers::now_ms();
-        let partitions = session.answer(fetch.max_bytes);
-        for fetched in partitions.iter().filter_map(|answer| answer.outcome.as_ref().ok()) {
+        session.answer(fetch.max_bytes, &mut fetch.answers);
+        for fetched in fetch.answers.iter().filter_map(|answer| answer.outcome.as_ref().ok()) {
             if let Some(rate_limit) = fetched.rate_limit {
                 self.services.leader_throttle.charge(now_ms, fetched.records.size, rate_limit);
                 self.counters.leader_throttled_bytes.add(fetched.records.size);
             }
         }
-        let session_id = self.sessions.borrow_mut().put_back(session, now_ms);
-        Ok(FetchAnswer { session_id, partitions })
+        Ok(self.sessions.borrow_mut().put_back(session, fetch.peer, now_ms))
     }
 
     async fn poll(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
-        let deadline_ms = Timers::deadline_in(fetch.max_wait_ms);
+        let mut deadline_ms = None;
         // Consumers on a follower see a record only once that follower has the watermark.
         let hurries_watermarks = session.is_follower
             && self.view().config.replica_selector_class == ReplicaSelector::RackAware;
@@ -89,10 +98,13 @@ impl Shard {
                 || progress.bytes >= fetch.min_bytes
                 || (progress.watermark_moved && hurries_watermarks)
                 || session.len() == 0
-                || Timers::now_ms() >= deadline_ms
+                || fetch.max_wait_ms == 0
+                || deadline_ms.is_some_and(|deadline_ms| Timers::now_ms() >= deadline_ms)
             {
                 return;
             }
+            let deadline_ms =
+                *deadline_ms.get_or_insert_with(|| Timers::deadline_in(fetch.max_wait_ms));
             let wake_ms = progress.retry_ms.map_or(deadline_ms, |it| it.min(deadline_ms));
             let new_view = || progress.has_errors && self.settled_views.get() != settled_views;
             let noticed = {
@@ -119,50 +131,78 @@ impl Shard {
             Reader::Follower { .. } => Ok(()),
             _ => self.authorize(&fetch.access, Operation::Read, ResourceType::Topic, topic),
         };
-        let reads = std::iter::from_fn(|| session.next_read(&view, permit)).collect();
-        self.read_all(session, fetch, reads).await;
+        while let Some(read) = session.next_read(&view, permit) {
+            session.reads.push(read);
+        }
+        self.read_all(session, fetch).await;
     }
 
-    /// Sends one message to each shard that has a partition to read.
-    async fn read_all(self: &Rc<Self>, session: &mut Session, fetch: &Fetch, reads: Vec<Read>) {
-        let by_shard = self.route(reads, |read| read.id).await;
-        let calls = by_shard.into_iter().map(|(shard, reads)| {
-            let (reader, max_bytes) = (fetch.reader.clone(), fetch.max_bytes);
-            self.call(shard, move |shard| {
-                let found = reads.into_iter().map(|read| (shard.partition(read.id), read));
-                let max_files =
-                    shard.services.max_open_files_per_shard.div_ceil(FILES_PER_FILE_IN_REPLY);
-                read_here(reader, found.collect(), max_bytes, max_files)
-            })
-        });
-        for (slot, outcome) in join_all(calls).await.into_iter().flatten() {
-            session.record(slot, outcome);
+    /// Sends one message to each other shard that has a partition to read, and reads the rest.
+    async fn read_all(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
+        self.await_migration(|id| session.reads.iter().any(|read| read.id == id)).await;
+        let (mut here, mut elsewhere) = (take(&mut session.found), ByShard::default());
+        for read in session.reads.drain(..) {
+            match self.route(read.id) {
+                owner if owner == self.index => here.push((self.partition(read.id), read)),
+                owner => elsewhere.push(owner, read),
+            }
+        }
+        let call = |(owner, reads)| self.read_on(owner, reads, fetch);
+        let calls: Vec<_> = elsewhere.into_iter().map(call).collect();
+        let record = |slot, outcome| session.record(slot, outcome);
+        self.read_here(&fetch.reader, &mut here, fetch.max_bytes, record).await;
+        session.found = here;
+        for call in calls {
+            call.await.into_iter().for_each(|(slot, outcome)| session.record(slot, outcome));
         }
     }
-}
 
-async fn read_here(
-    reader: Reader,
-    reads: Vec<(Result<Rc<Partition>, ResponseError>, Read)>,
-    mut max_bytes: usize,
-    mut max_files: usize,
-) -> Vec<(usize, Result<Fetched, ResponseError>)> {
-    let (mut outcomes, mut bytes) = (Vec::with_capacity(reads.len()), 0);
-    for (partition, Read { slot, position, interest, .. }) in reads {
-        let room = position.max_bytes.min(max_bytes.saturating_sub(bytes));
-        let outcome = match partition {
-            Ok(partition) => partition.fetch(&reader, position, &interest, room, bytes == 0).await,
-            Err(error) => Err(error),
-        };
-        bytes += outcome.as_ref().map_or(0, |fetched| fetched.records.size);
-        if let Ok(Fetched { records, .. }) = &outcome
-            && matches!(records.pieces.first(), Some(Piece::File(_)))
-        {
-            max_files = max_files.saturating_sub(1);
-            max_bytes = if max_files == 0 { 0 } else { max_bytes };
-        }
-        outcomes.push((slot, outcome));
-        runtime::yield_if_needed().await;
+    fn read_on(
+        &self,
+        owner: usize,
+        reads: Vec<Read>,
+        fetch: &Fetch,
+    ) -> impl Future<Output = Vec<(usize, Outcome)>> + use<> {
+        let (reader, max_bytes) = (fetch.reader.clone(), fetch.max_bytes);
+        self.services.mailboxes.call(owner, move |shard| {
+            let mut found =
+                reads.into_iter().map(|read| (shard.partition(read.id), read)).collect();
+            let (shard, mut outcomes) = (Rc::clone(shard), Vec::new());
+            async move {
+                let record = |slot, outcome| outcomes.push((slot, outcome));
+                shard.read_here(&reader, &mut found, max_bytes, record).await;
+                outcomes
+            }
+        })
     }
-    outcomes
+
+    async fn read_here(
+        &self,
+        reader: &Reader,
+        reads: &mut Vec<Found>,
+        mut max_bytes: usize,
+        mut record: impl FnMut(usize, Outcome),
+    ) {
+        let mut max_files =
+            self.services.max_open_files_per_shard.div_ceil(FILES_PER_FILE_IN_REPLY);
+        let mut bytes = 0;
+        for (partition, Read { slot, position, interest, .. }) in reads.drain(..) {
+            let room = position.max_bytes.min(max_bytes.saturating_sub(bytes));
+            let outcome = match partition {
+                Ok(partition) => {
+                    partition.fetch(reader, position, &interest, room, bytes == 0).await
+                }
+                Err(error) => Err(error),
+            };
+            bytes += outcome.as_ref().map_or(0, |fetched| fetched.records.size);
+            if let Ok(Fetched { records, .. }) = &outcome
+                && matches!(records.pieces.first(), Some(Piece::File(_)))
+            {
+                max_files = max_files.saturating_sub(1);
+                max_bytes = if max_files == 0 { 0 } else { max_bytes };
+            }
+            record(slot, outcome);
+            runtime::yield_after(0).await;
+        }
+    }
 }

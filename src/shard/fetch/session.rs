@@ -1,6 +1,7 @@
 //! The partitions of one fetch session: which need reading, and what the client knows of each.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -12,9 +13,14 @@ use slab::Slab;
 use tokio::sync::mpsc;
 
 use super::{Fetched, Interest, PartitionAnswer, Position, TopicKey, Wanted};
-use crate::shard::View;
+use crate::shard::{Partition, View};
 
-type Outcome = Result<Fetched, ResponseError>;
+/// Between two fetches, a list keeps room for no more than this.
+pub(super) const KEPT_PARTITIONS: usize = 64;
+
+pub(super) type Outcome = Result<Fetched, ResponseError>;
+/// A read of this shard's, whose partition cannot leave it meanwhile.
+pub(super) type Found = (Result<Rc<Partition>, ResponseError>, Read);
 /// Whether the reader may have a topic. It is asked at each read, since rules change.
 type Permit = Result<(), ResponseError>;
 
@@ -31,6 +37,9 @@ pub(super) struct Session {
     stale: VecDeque<usize>,
     /// The slots that have an outcome in this fetch.
     answered: Vec<usize>,
+    /// Empty between two rounds of reading, and kept only for their memory.
+    pub reads: Vec<Read>,
+    pub found: Vec<Found>,
     notifier: mpsc::UnboundedSender<usize>,
     notices: mpsc::UnboundedReceiver<usize>,
 }
@@ -82,6 +91,8 @@ impl Session {
             by_name: HashMap::default(),
             stale: VecDeque::new(),
             answered: Vec::new(),
+            reads: Vec::new(),
+            found: Vec::new(),
             notifier,
             notices,
         }
@@ -100,19 +111,43 @@ impl Session {
         self.room() * (size_of::<Slot>() + size_of::<Interest>() + size_of::<TopicKey>())
     }
 
-    pub fn update(&mut self, wanted: Vec<Wanted>, forgotten: Vec<(TopicKey, i32)>) {
+    /// Whether a fetch without a session can use this one, which has served the like of it.
+    pub fn has_exactly(&self, wanted: &[Wanted]) -> bool {
+        let is_same = |(wanted, (_, slot)): (&Wanted, (_, &Slot))| {
+            (&wanted.topic, wanted.index) == (&slot.topic, slot.index)
+        };
+        wanted.len() == self.slots.len() && wanted.iter().zip(&self.slots).all(is_same)
+    }
+
+    /// Forgets what the client was told, for one that knows nothing of the session.
+    pub fn forget_client(&mut self) {
+        self.stale.clear();
+        for (_, slot) in &mut self.slots {
+            (slot.resolved, slot.is_stale, slot.told) = (None, false, None);
+        }
+    }
+
+    pub fn update(
+        &mut self,
+        wanted: impl Iterator<Item = Wanted>,
+        forgotten: impl Iterator<Item = (TopicKey, i32)>,
+    ) {
         for Wanted { topic, index, position } in wanted {
             let key = (topic, index);
             let slot = self.by_name.get(&key).copied().unwrap_or_else(|| self.add(key, position));
             self.slots[slot].position = position;
             self.mark_stale(slot);
         }
-        for slot in forgotten.iter().filter_map(|key| self.by_name.remove(key)) {
+        for slot in forgotten.filter_map(|key| self.by_name.remove(&key)) {
             self.slots.remove(slot);
         }
     }
 
-    fn add(&mut self, (topic, index): (TopicKey, i32), position: Position) -> usize {
+    fn add(&mut self, (mut topic, index): (TopicKey, i32), position: Position) -> usize {
+        // The name must not hold on to its request's buffer.
+        if let TopicKey::Name(name) = &mut topic {
+            *name = name.to_string().into();
+        }
         let slot = self.slots.vacant_key();
         let interest = Arc::new(Interest::new(self.notifier.clone(), slot, self.is_follower));
         self.by_name.insert((topic.clone(), index), slot);
@@ -229,9 +264,10 @@ impl Session {
     }
 
     /// Ends the fetch with what the client does not know yet, in at most `max_bytes` of records.
-    pub fn answer(&mut self, max_bytes: usize) -> Vec<PartitionAnswer> {
-        let (mut answers, mut served, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for key in std::mem::take(&mut self.answered) {
+    pub fn answer(&mut self, max_bytes: usize, answers: &mut Vec<PartitionAnswer>) {
+        let (mut answered, mut bytes) = (std::mem::take(&mut self.answered), 0);
+        // Those that are served stay in the list, and go last next time, so that none starves.
+        answered.retain(|&key| {
             let slot = &mut self.slots[key];
             let mut outcome = slot.outcome.take().expect("an answered slot has an outcome");
             if let Ok(fetched) = &mut outcome {
@@ -249,15 +285,15 @@ impl Session {
                 Err(_) => (false, false),
             };
             answers.extend(slot.tell(outcome, self.is_follower));
-            // Those that were served go last next time, so that none starves.
-            if has_records {
-                served.push(key);
-            } else if !is_settled {
+            if !has_records && !is_settled {
                 self.mark_stale(key);
             }
-        }
-        served.into_iter().for_each(|slot| self.mark_stale(slot));
-        answers
+            has_records
+        });
+        answered.drain(..).for_each(|slot| self.mark_stale(slot));
+        self.answered = answered;
+        self.reads.shrink_to(KEPT_PARTITIONS);
+        self.found.shrink_to(KEPT_PARTITIONS);
     }
 }
 

@@ -1,15 +1,16 @@
 //! A shard's fetch sessions (KIP-227). A session's id says which shard has it.
 
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 
+use hashlink::LruCache;
 use kafka_protocol::ResponseError;
 use kring_config::Config;
 use kring_rules::acl::Access;
 use kring_runtime::hash::RandomState;
-use lru::LruCache;
 
 use super::Fetch;
-use super::session::Session;
+use super::session::{KEPT_PARTITIONS, Session};
 
 /// Asks for a new session, and for none.
 const INITIAL_EPOCH: i32 = 0;
@@ -18,14 +19,18 @@ const FINAL_EPOCH: i32 = -1;
 const EVICTABLE_AFTER_MS: u64 = 120_000;
 /// Over all of a shard's sessions. Past it a client is served without one.
 const MAX_PARTITIONS: usize = 250_000;
+/// A client without a session mostly sends the same fetch again. So the state of its last one is
+/// kept, for so many connections, if it is small.
+const KEPT_CONNECTIONS: usize = 128;
 
 /// A session is taken out while its fetch runs, and is lost if that fetch is abandoned.
 pub(in crate::shard) struct Sessions {
     shard: i32,
     shards: i32,
     max_sessions: Option<NonZeroUsize>,
-    idle: LruCache<i32, (Session, u64), RandomState>,
+    idle: LruCache<i32, (Box<Session>, u64), RandomState>,
     idle_partitions: usize,
+    unnamed: LruCache<SocketAddr, Box<Session>, RandomState>,
     last_number: i32,
 }
 
@@ -47,7 +52,8 @@ impl Sessions {
             shard: shard as i32,
             shards: config.shards as i32,
             max_sessions: NonZeroUsize::new(slots.div_ceil(config.shards)),
-            idle: LruCache::unbounded_with_hasher(RandomState::default()),
+            idle: LruCache::with_hasher(usize::MAX, RandomState::default()),
+            unnamed: LruCache::with_hasher(KEPT_CONNECTIONS, RandomState::default()),
             idle_partitions: 0,
             // Random, so that an id from before a restart finds no session.
             last_number: fastrand::i32(0..i32::MAX),
@@ -58,14 +64,14 @@ impl Sessions {
         self.idle.len()
     }
 
-    pub(super) fn take(&mut self, fetch: &Fetch, now_ms: u64) -> Result<Session, ResponseError> {
+    pub(super) fn take(
+        &mut self,
+        fetch: &Fetch,
+        now_ms: u64,
+    ) -> Result<Box<Session>, ResponseError> {
         if !fetch.is_incremental() {
             self.end(fetch.session_id, &fetch.access, fetch.reader.is_follower());
-            let mut session = Session::new(
-                fetch.reader.is_follower(),
-                fetch.names_topics_by_id,
-                fetch.access.clone(),
-            );
+            let mut session = self.start(fetch);
             if fetch.session_epoch == INITIAL_EPOCH
                 && self.make_room(fetch.wanted.len(), session.is_follower, now_ms)
             {
@@ -87,9 +93,33 @@ impl Sessions {
         Ok(session)
     }
 
+    fn start(&mut self, fetch: &Fetch) -> Box<Session> {
+        let (is_follower, by_id) = (fetch.reader.is_follower(), fetch.names_topics_by_id);
+        match fetch.peer.and_then(|peer| self.unnamed.remove(&peer)) {
+            Some(mut last)
+                if (last.is_follower, last.names_topics_by_id) == (is_follower, by_id)
+                    && last.owner == fetch.access
+                    && last.has_exactly(&fetch.wanted) =>
+            {
+                last.forget_client();
+                last
+            }
+            _ => Box::new(Session::new(is_follower, by_id, fetch.access.clone())),
+        }
+    }
+
     /// Returns the id for the reply, which is 0 if the session has ended.
-    pub(super) fn put_back(&mut self, session: Session, now_ms: u64) -> i32 {
+    pub(super) fn put_back(
+        &mut self,
+        session: Box<Session>,
+        peer: Option<SocketAddr>,
+        now_ms: u64,
+    ) -> i32 {
         let id = session.id;
+        if let Some(peer) = peer.filter(|_| id == 0 && session.room() <= KEPT_PARTITIONS) {
+            self.unnamed.insert(peer, session);
+            return 0;
+        }
         if id == 0
             || session.len() == 0
             || !self.make_room(session.room(), session.is_follower, now_ms)
@@ -98,7 +128,7 @@ impl Sessions {
         }
         self.remove(id);
         self.idle_partitions += session.room();
-        self.idle.put(id, (session, now_ms));
+        self.idle.insert(id, (session, now_ms));
         id
     }
 
@@ -114,8 +144,8 @@ impl Sessions {
         (session.owner == *caller && session.is_follower == is_follower).then_some(session)
     }
 
-    fn remove(&mut self, id: i32) -> Option<Session> {
-        let (session, _) = self.idle.pop(&id)?;
+    fn remove(&mut self, id: i32) -> Option<Box<Session>> {
+        let (session, _) = self.idle.remove(&id)?;
         self.idle_partitions -= session.room();
         Some(session)
     }
@@ -127,7 +157,7 @@ impl Sessions {
         while self.idle.len() >= max_sessions.get()
             || self.idle_partitions + partitions > MAX_PARTITIONS
         {
-            match self.idle.peek_lru() {
+            match self.idle.iter().next() {
                 Some((&id, (_, used_ms)))
                     if is_follower || now_ms >= used_ms + EVICTABLE_AFTER_MS =>
                 {
@@ -147,6 +177,8 @@ impl Sessions {
 
 #[cfg(test)]
 mod tests {
+    use std::iter::empty;
+
     use kring_wire::ids::Offset;
 
     use super::*;
@@ -156,25 +188,25 @@ mod tests {
         TopicKey::Name("t".into())
     }
 
-    fn session(id: i32, partitions: usize, is_follower: bool) -> Session {
+    fn session(id: i32, partitions: usize, is_follower: bool) -> Box<Session> {
         let (offset, log_start) = (Offset(0), Offset(0));
         let position =
             Position { offset, leader_epoch: None, last_epoch: None, log_start, max_bytes: 0 };
         let wanted = (0..partitions as i32).map(|index| Wanted { topic: topic(), index, position });
         let mut session = Session::new(is_follower, false, Access::default());
         session.id = id;
-        session.update(wanted.collect(), Vec::new());
-        session
+        session.update(wanted, empty());
+        Box::new(session)
     }
 
     #[test]
     fn a_full_cache_gives_way_to_a_follower_or_after_two_minutes() {
         let max_sessions = NonZeroUsize::new(1);
         let mut sessions = Sessions { max_sessions, ..Sessions::new(0, &Config::default()) };
-        assert_eq!(sessions.put_back(session(1, 1, false), 0), 1);
-        assert_eq!(sessions.put_back(session(2, 1, false), 119_999), 0);
-        assert_eq!(sessions.put_back(session(3, 1, false), 120_000), 3);
-        assert_eq!(sessions.put_back(session(4, 1, true), 120_000), 4);
+        assert_eq!(sessions.put_back(session(1, 1, false), None, 0), 1);
+        assert_eq!(sessions.put_back(session(2, 1, false), None, 119_999), 0);
+        assert_eq!(sessions.put_back(session(3, 1, false), None, 120_000), 3);
+        assert_eq!(sessions.put_back(session(4, 1, true), None, 120_000), 4);
         assert_eq!(sessions.len(), 1);
     }
 
@@ -183,9 +215,9 @@ mod tests {
         let idle_partitions = MAX_PARTITIONS - 100;
         let mut sessions = Sessions { idle_partitions, ..Sessions::new(0, &Config::default()) };
         let mut shrunk = session(1, 1000, false);
-        shrunk.update(Vec::new(), (1..1000).map(|index| (topic(), index)).collect());
-        assert_eq!(sessions.put_back(shrunk, 0), 0);
-        assert_eq!(sessions.put_back(session(2, 101, false), 0), 0);
-        assert_eq!(sessions.put_back(session(3, 100, false), 0), 3);
+        shrunk.update(empty(), (1..1000).map(|index| (topic(), index)));
+        assert_eq!(sessions.put_back(shrunk, None, 0), 0);
+        assert_eq!(sessions.put_back(session(2, 101, false), None, 0), 0);
+        assert_eq!(sessions.put_back(session(3, 100, false), None, 0), 3);
     }
 }

@@ -12,15 +12,27 @@ use tracing::warn;
 
 use super::{Partition, Shard, wall_clock_ms};
 
+/// With the writes themselves, a batch is in its segment well within 5 s.
+const WRITE_BEHIND_MS: u64 = 2000;
+
 pub(super) fn start(shard: &Rc<Shard>) {
     let config = shard.config();
     every(shard, config.log_retention_check_interval_ms, "retention", enforce_retention);
     every(shard, config.log_flush_offset_checkpoint_interval_ms.into(), "a checkpoint", checkpoint);
     let expiry_interval_ms = config.producer_id_expiration_check_interval_ms.into();
     every(shard, expiry_interval_ms, "producer expiry", expire_producers);
+    runtime::spawn_background(write_behind(Rc::clone(shard)));
     runtime::spawn_background(scrubbing::scrub_logs(Rc::clone(shard)));
     if config.log_cleaner_enable {
         runtime::spawn_background(compaction::compact_logs(Rc::clone(shard)));
+    }
+}
+
+async fn write_behind(shard: Rc<Shard>) {
+    loop {
+        shard.storage.until_journalled().await;
+        shard.timers.sleep(WRITE_BEHIND_MS).await;
+        shard.storage.write_behind();
     }
 }
 

@@ -1,5 +1,6 @@
 //! A leader's appends: producers' batches, coordinators' records, and transaction markers.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -9,10 +10,9 @@ use kafka_protocol::ResponseError;
 use kring_log::Admission;
 use kring_rules::link::Flow;
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId};
-use kring_wire::{Batch, BatchHeader, Marker};
-use tokio::sync::oneshot;
+use kring_wire::{Appended, Batch, BatchHeader, Marker};
 
-use super::{Partition, Refusals};
+use super::{Partition, Receipts, Refusals, Ticket};
 use crate::shard::{Shard, wall_clock_ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,34 +39,26 @@ pub struct Guard {
     since: Offset,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Appended {
-    pub base_offset: Offset,
-    /// -1 unless the topic uses the broker's time.
-    pub log_append_time_ms: i64,
-    pub log_start: Offset,
-}
-
 /// Says when a log has reached an offset.
 #[must_use]
 pub struct Receipt {
     until: Offset,
-    outcome: Option<oneshot::Receiver<Result<(), ResponseError>>>,
+    receipts: Receipts,
 }
 
 impl Receipt {
-    pub async fn wait(mut self) -> Result<(), ResponseError> {
+    pub async fn wait(self) -> Result<(), ResponseError> {
         self.outcome().await
     }
 
-    async fn outcome(&mut self) -> Result<(), ResponseError> {
-        let Some(outcome) = &mut self.outcome else { return Ok(()) };
-        outcome.await.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
+    async fn outcome(&self) -> Result<(), ResponseError> {
+        poll_fn(|context| self.receipts.poll(context)).await;
+        self.receipts.outcome(0).expect("it is complete").map(drop).map_err(|(error, _)| error)
     }
 
     /// As in Kafka, the deadline is for the followers: the leader's own write is always awaited.
     pub async fn wait_until(
-        mut self,
+        self,
         shard: &Rc<Shard>,
         id: PartitionId,
         deadline_ms: u64,
@@ -88,12 +80,12 @@ impl Receipt {
 
 impl Partition {
     /// Appends at once, so batches are stored in the order of the calls.
-    pub fn produce(
+    pub(in crate::shard) fn produce(
         self: &Rc<Self>,
         produced: Produced,
         refusals: &Refusals,
         now_ms: i64,
-    ) -> Result<(Appended, Receipt), ResponseError> {
+    ) -> Result<Appended, ResponseError> {
         let header = produced.batch.header;
         let (base_offset, timestamp) = match self.admit(&produced, refusals)? {
             Admission::Resent { base_offset, timestamp } => (base_offset, timestamp),
@@ -106,9 +98,20 @@ impl Partition {
             }
         };
         let log_append_time_ms = if header.is_log_append_time() { timestamp } else { -1 };
-        let appended = Appended { base_offset, log_append_time_ms, log_start: self.log.start() };
-        let until = base_offset + i64::from(header.last_offset_delta) + 1;
-        Ok((appended, self.receipt(until, produced.acks)))
+        Ok(Appended { base_offset, log_append_time_ms, log_start: self.log.start() })
+    }
+
+    /// Fills in `ticket` once the batch is as safe as `acks` demands.
+    pub(in crate::shard) fn acknowledge(
+        &self,
+        appended: Appended,
+        batch: &BatchHeader,
+        acks: Acks,
+        ticket: Ticket,
+    ) {
+        ticket.note(appended);
+        let until = appended.base_offset + i64::from(batch.last_offset_delta) + 1;
+        self.await_offset(until, acks, ticket);
     }
 
     fn admit(&self, produced: &Produced, refusals: &Refusals) -> Result<Admission, ResponseError> {
@@ -165,11 +168,25 @@ impl Partition {
     }
 
     pub(in crate::shard) fn receipt(&self, until: Offset, acks: Acks) -> Receipt {
+        let mut receipts = Receipts::default();
+        receipts.issue(1).for_each(|ticket| self.await_offset(until, acks, ticket));
+        Receipt { until, receipts }
+    }
+
+    /// Waits for what has been appended so far to be written here.
+    pub async fn written(self: Rc<Self>) -> Result<(), ResponseError> {
+        self.as_leader(|_| ())?;
+        let receipt = self.receipt(self.log.assigned_end(), Acks::Leader);
+        drop(self);
+        receipt.wait().await
+    }
+
+    fn await_offset(&self, until: Offset, acks: Acks, ticket: Ticket) {
         let (reached, waiters) = match acks {
             Acks::Leader => (self.log.readable_end(), &self.write_waiters),
             Acks::All => (self.log.high_watermark(), &self.commit_waiters),
         };
-        Receipt { until, outcome: (reached < until).then(|| waiters.add(until)) }
+        if reached < until { waiters.add(until, ticket) } else { ticket.succeed() }
     }
 
     /// Returns `None` if the producer's transaction is open here already, and needs no check.

@@ -60,7 +60,7 @@ impl Partition {
             let end = LogEnd { epoch: self.log.last_epoch(), offset: self.log.assigned_end() };
             let next = BatchHeader::parse(&records).ok();
             match judge_copy(&batch.header, next.as_ref(), epoch, asked, end) {
-                CopyVerdict::Append => self.log.append_unread(batch, now_ms)?,
+                CopyVerdict::Append => self.log.append(batch, now_ms)?,
                 CopyVerdict::FetchAgain => break,
                 CopyVerdict::OutOfOrder => {
                     let fault =

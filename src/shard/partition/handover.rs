@@ -6,8 +6,8 @@ use kring_log::MovingLog;
 use kring_rules::replication::{Following, Input, Replica};
 
 use super::Partition;
+use super::receipts::Waiters;
 use super::refusals::FirstBatches;
-use super::waiters::Waiters;
 use crate::shard::Shard;
 use crate::shard::fetch::Watchers;
 
@@ -29,7 +29,7 @@ impl Partition {
     /// Succeeds only if nothing else has the partition or its log: no read, write or proposal.
     pub(in crate::shard) fn depart(self: Rc<Self>) -> Result<MovingPartition, Rc<Self>> {
         let is_free = self.can_move() && self.replica.borrow().can_depart(&self.log_status());
-        if !is_free || Rc::strong_count(&self.log) > 1 {
+        if !is_free || !self.log.is_out_of_journal() || Rc::strong_count(&self.log) > 1 {
             return Err(self);
         }
         let partition = Rc::try_unwrap(self)?;

@@ -59,7 +59,7 @@ impl Partition {
     }
 
     pub(super) fn note_if_cold(self: &Rc<Self>, from: Offset, records: &Records) {
-        if matches!(&records.pieces[..], [Piece::File(range)] if !range.resident) {
+        if matches!(&records.pieces[..], [Piece::File(range), ..] if !range.resident) {
             self.step(Input::ColdRead { now_ms: Timers::now_ms(), from, size: records.size });
         }
     }

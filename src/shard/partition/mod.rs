@@ -10,14 +10,14 @@ mod inputs;
 mod notices;
 mod offsets;
 mod read;
+mod receipts;
 mod refusals;
 mod relocation;
-mod waiters;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-pub use append::{Acks, Appended, Guard, Produced, Receipt};
+pub use append::{Acks, Guard, Produced, Receipt};
 pub(super) use follow::CopyError;
 pub(super) use handover::MovingPartition;
 use kafka_protocol::ResponseError;
@@ -26,11 +26,12 @@ use kring_rules::replication::{Input, Leader, Replica, ReplicaPosition};
 use kring_runtime::Event;
 use kring_wire::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
 pub use offsets::{OffsetQuery, Visibility};
+pub use receipts::{Outcome, Receipts, Ticket};
 pub use refusals::{Refusals, RefusedTopic};
 use tracing::error;
 
+use self::receipts::Waiters;
 use self::refusals::FirstBatches;
-use self::waiters::Waiters;
 use super::coordination::Running;
 use super::fetch::Watchers;
 use super::{Shard, Timers};

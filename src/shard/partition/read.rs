@@ -64,7 +64,9 @@ impl Partition {
         let max_bytes = rate_limit.map_or(max_bytes, |it| max_bytes.min(it.transfer_bytes()));
         // Not every client looks at checksums, so a log that is known to be damaged does it for them.
         let sound_until = match self.is_damaged() {
-            true => Box::pin(self.verify(position.offset, max_bytes)).await?.min(until),
+            true => {
+                kring_runtime::boxed(|| self.verify(position.offset, max_bytes)).await?.min(until)
+            }
             false => until,
         };
         let read =

@@ -19,6 +19,8 @@ use crate::transactions::compaction::model::POLICY;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
+    Append,
+    WriteBehind,
     Roll,
     Truncate,
     Compact,
@@ -82,11 +84,18 @@ impl History {
     async fn take(&mut self, step: Step) {
         let log = Rc::clone(&self.rig.log);
         match step {
+            Step::Append => self.append(2).await,
+            Step::WriteBehind => {
+                for _ in 0..2 {
+                    self.append(2).await;
+                    self.rig.storage.empty_journals().await;
+                }
+            }
             Step::Roll => {
                 self.append(3).await;
                 log.checkpoint().await.unwrap();
             }
-            // Compacted records are committed, so a cut takes only some of the latest five.
+            // Compacted records are committed, so a cut takes only some of the latest six.
             Step::Truncate => {
                 log.truncate(log.assigned_end() + -self.random.i64(1..5)).await.unwrap()
             }
@@ -103,15 +112,16 @@ impl History {
         }
     }
 
-    async fn crash_throughout(&mut self, step: Step) -> usize {
+    async fn crash_throughout(&mut self, step: Step, is_synced: bool) -> usize {
         self.epoch += 1;
-        self.settings.flush_messages = if self.epoch % 2 == 0 { 1 } else { i64::MAX };
+        self.settings.flush_messages = if is_synced { 1 } else { i64::MAX };
         self.rig.log.configure(self.settings);
         self.append(4).await;
         self.rig.log.checkpoint().await.unwrap();
         self.durable = self.rig.log.assigned_end();
-        self.append(1).await;
-        if self.settings.flush_messages == 1 {
+        // At least one of these is in the journal only, unless a roll has written it behind.
+        self.append(2).await;
+        if is_synced {
             self.durable = self.rig.log.assigned_end();
         }
 
@@ -137,7 +147,8 @@ impl History {
             let found = self.check(step, crash, root, [&before, &after]).await;
             if place + 1 == count {
                 assert_eq!(found.start, after.start, "the step had returned");
-                assert!(found.end == after.end || (found.end < after.end && crash != Crash::Kill));
+                let may_lose = crash != Crash::Kill && !is_synced;
+                assert!(found.end == after.end || (found.end < after.end && may_lose));
             }
         }
         count
@@ -186,11 +197,20 @@ fn a_crash_at_any_point_leaves_the_log_as_it_was_or_as_it_was_to_be() {
         for seed in 0..seeds {
             println!("seed {seed}");
             let mut history = History::new(seed);
-            let mut steps =
-                [Step::Roll, Step::Truncate, Step::Compact, Step::Move, Step::DeleteRecords];
+            let twice = [Step::Append, Step::WriteBehind, Step::Truncate].repeat(2);
+            let once = [Step::Roll, Step::Compact, Step::Move, Step::DeleteRecords];
+            let parity = [true, false].into_iter().cycle().skip(seed as usize % 2);
+            let mut steps: Vec<_> = twice.into_iter().chain(once).zip(parity).collect();
             history.random.shuffle(&mut steps);
-            for step in steps {
-                assert!(history.crash_throughout(step).await > 1, "{step:?} did nothing");
+            for (step, is_synced) in steps {
+                assert!(
+                    history.crash_throughout(step, is_synced).await > 1,
+                    "{step:?} did nothing"
+                );
+                // The next start then finds the log in the journals of several shards.
+                if history.random.bool() {
+                    history.rig = history.rig.on_another_shard().await;
+                }
             }
         }
     });

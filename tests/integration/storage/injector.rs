@@ -92,6 +92,13 @@ impl Injector {
         self.lock().after_power_cut(root)
     }
 
+    /// A copy of `root` as it is.
+    pub fn after_kill(&self, root: &Path) -> TempDir {
+        let (copy, _held) = (scratch_directory(), self.lock());
+        copy_tree(root, copy.path(), &mut |_, contents| contents);
+        copy
+    }
+
     /// For files that were not made through this injector.
     pub fn take_as_synced(&self, path: &Path) {
         self.before_sync(path).unwrap();
@@ -227,7 +234,10 @@ impl State {
 /// `keep` gets each file's inode and contents. What is deleted meanwhile is left out.
 fn copy_tree(from: &Path, to: &Path, keep: &mut impl FnMut(u64, Vec<u8>) -> Vec<u8>) {
     fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).into_iter().flatten().flatten() {
+    let mut entries: Vec<_> = fs::read_dir(from).into_iter().flatten().flatten().collect();
+    // A write that has passed its hook goes on meanwhile, so what vouches for a file comes before it.
+    entries.sort_by_key(|entry| (entry.file_name() != "kring.manifest", entry.path().is_dir()));
+    for entry in entries {
         let target = to.join(entry.file_name());
         if entry.path().is_dir() {
             copy_tree(&entry.path(), &target, keep);

@@ -20,6 +20,8 @@ enum Step {
     Truncate(f64),
     DeleteBefore(f64),
     Checkpoint,
+    Sync,
+    WriteBehind,
     Stop,
     Kill,
     KillAndDeleteIndexes,
@@ -37,7 +39,7 @@ fn step() -> impl Strategy<Value = Step> {
         5 => (0..1000_i64).prop_map(Step::FindTime),
         2 => (0.5..1.0).prop_map(Step::Truncate),
         1 => (0.0..0.6).prop_map(Step::DeleteBefore),
-        1 => Just(Step::Checkpoint),
+        4 => prop::sample::select(vec![Step::Checkpoint, Step::Sync, Step::Sync, Step::WriteBehind]),
         3 => prop::sample::select(vec![Step::Stop, Step::Kill, Step::KillAndDeleteIndexes, Step::PowerCut]),
     ]
 }
@@ -113,6 +115,12 @@ async fn take(step: Step, rig: &mut Rig, model: &mut Model) {
             rig.log.checkpoint().await.unwrap();
             model.durable = model.end;
         }
+        Step::Sync => {
+            rig.log.request_sync();
+            rig.until(|rig| rig.log.synced_end() == rig.log.assigned_end()).await;
+            model.durable = model.end;
+        }
+        Step::WriteBehind => rig.storage.empty_journals().await,
         Step::Stop => {
             rig.log.close().await.unwrap();
             model.durable = model.end;

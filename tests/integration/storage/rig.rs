@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use kring_log::{
-    Disk, Log, LogSettings, Manifest, ShardStorage, StorageError, StoredLog, find_logs,
+    Disk, Log, LogSettings, Manifest, Replay, ShardStorage, StorageError, StorageSettings,
+    StoredLog, find_logs,
 };
 use kring_runtime as runtime;
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
@@ -22,6 +23,8 @@ pub const PRODUCER: ProducerId = ProducerId(7);
 pub const BOOT_ID: &str = "first";
 /// Few, so that files are closed and opened again all the time.
 const OPEN_FILES: usize = 2;
+/// Small, so that it fills up and is used again.
+pub const JOURNAL_BYTES: usize = 128 << 10;
 
 pub fn on_shard(test: impl AsyncFnOnce() + Send + 'static) {
     let shard = runtime::start_executor("test".into(), None, move || async move { test().await });
@@ -48,14 +51,32 @@ pub struct Rig {
     pub lost_data: bool,
     settings: LogSettings,
     pub disk: Disk,
+    pub storage: Rc<ShardStorage>,
 }
 
-fn stored_in(root: &Path) -> StoredLog {
-    StoredLog::new(root, "t".into(), PartitionId { topic: TopicId(uuid::Uuid::max()), index: 0 })
+pub fn stored_in(root: &Path, index: i32) -> StoredLog {
+    StoredLog::new(root, "t".into(), PartitionId { topic: TopicId(uuid::Uuid::max()), index })
 }
 
-fn storage_on(disk: &Disk) -> Rc<ShardStorage> {
-    Rc::new(ShardStorage::new(disk.clone(), OPEN_FILES, true))
+pub fn storage_on(disk: &Disk) -> Rc<ShardStorage> {
+    let settings = StorageSettings {
+        max_open_files: OPEN_FILES,
+        journal_bytes: JOURNAL_BYTES,
+        reads_memory: true,
+    };
+    Rc::new(ShardStorage::new(disk.clone(), settings))
+}
+
+/// As a start does, for a directory with one log.
+async fn open_log(
+    storage: &Rc<ShardStorage>,
+    stored: StoredLog,
+    was_killed: bool,
+) -> Result<(Rc<Log>, bool), StorageError> {
+    let mut replay = Replay::read(stored.log_directory(), was_killed)?;
+    let journalled = replay.take(stored.id);
+    let opened = Log::open(Rc::clone(storage), stored, journalled).await?;
+    replay.finish(storage.disk(), |_| false).map(|()| opened)
 }
 
 impl Rig {
@@ -63,9 +84,10 @@ impl Rig {
         let (root, injector) = (scratch_directory(), Injector::new());
         let disk = Disk::start(Some(injector.clone())).unwrap();
         Manifest::open(&disk, root.path(), BOOT_ID, false).unwrap();
-        let log = Log::create(storage_on(&disk), stored_in(root.path()));
+        let storage = storage_on(&disk);
+        let log = Log::create(Rc::clone(&storage), stored_in(root.path(), 0));
         log.configure(settings);
-        Self { log, injector, root, lost_data: false, settings, disk }
+        Self { log, injector, root, lost_data: false, settings, disk, storage }
     }
 
     /// Opens a copy that a power cut has left.
@@ -79,7 +101,7 @@ impl Rig {
         injector.take_as_synced(root.path());
         let disk = Disk::start(Some(injector.clone())).unwrap();
         Manifest::open(&disk, root.path(), boot_id, false).unwrap();
-        let mut stored = stored_in(root.path());
+        let mut stored = stored_in(root.path(), 0);
         if let other = root.path().join("other")
             && other.exists()
         {
@@ -89,10 +111,11 @@ impl Rig {
                 .remove(0)
                 .stored;
         }
-        let (log, lost_data) = Log::open(storage_on(&disk), stored).await.unwrap();
+        let storage = storage_on(&disk);
+        let (log, lost_data) = open_log(&storage, stored, boot_id == BOOT_ID).await.unwrap();
         log.configure(settings);
         log.settled().await.unwrap();
-        Self { log, injector, root, lost_data, settings, disk }
+        Self { log, injector, root, lost_data, settings, disk, storage }
     }
 
     pub async fn after_power_cut(&self) -> Self {
@@ -102,6 +125,11 @@ impl Rig {
     /// As `kill -9`: what is written stays, and nothing more is stored.
     pub async fn kill(&self) {
         self.log.settled().await.unwrap();
+        self.kill_at_once().await;
+    }
+
+    pub async fn kill_at_once(&self) {
+        self.storage.stop_journals();
         self.log.fail(StorageError::Closed);
         self.log.checkpoint().await.unwrap_err();
     }
@@ -112,8 +140,10 @@ impl Rig {
     }
 
     pub async fn reopen(&mut self) -> Result<(), StorageError> {
+        self.storage.stop_journals();
+        self.storage = storage_on(&self.disk);
         (self.log, self.lost_data) =
-            Log::open(storage_on(&self.disk), stored_in(self.root.path())).await?;
+            open_log(&self.storage, stored_in(self.root.path(), 0), true).await?;
         self.log.failure().map_or(Ok(()), Err)?;
         self.log.configure(self.settings);
         Ok(())
@@ -126,9 +156,31 @@ impl Rig {
         }
     }
 
-    pub async fn append(&self, count: usize, epoch: i32, size: usize) {
+    /// Waits until they are readable, and so may be in the journal only.
+    pub async fn acknowledge(&self, count: usize, epoch: i32, size: usize) {
         self.queue(count, epoch, size);
         self.log.settled().await.unwrap();
+    }
+
+    /// Waits until they are in their segments, and in no journal.
+    pub async fn append(&self, count: usize, epoch: i32, size: usize) {
+        self.acknowledge(count, epoch, size).await;
+        self.storage.empty_journals().await;
+    }
+
+    /// As the shard balancer does. The former shard's journal stays as it is.
+    pub async fn on_another_shard(self) -> Self {
+        self.log.flush_journalled();
+        self.log.left_journal().await.unwrap();
+        self.until(|rig| Rc::strong_count(&rig.log) == 1).await;
+        let storage = storage_on(&self.disk);
+        let log = Rc::into_inner(self.log).unwrap().depart().arrive(Rc::clone(&storage));
+        Self { log, storage, ..self }
+    }
+
+    /// Those of the log directory, with this extension.
+    pub fn journals(&self, extension: &str) -> Vec<PathBuf> {
+        files_in(self.root.path(), extension)
     }
 
     /// The base offsets of all that can be read.
@@ -166,13 +218,16 @@ impl Rig {
 
     /// In the order of their offsets.
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
-        let paths =
-            fs::read_dir(self.log.stored().path).unwrap().map(|entry| entry.unwrap().path());
-        let mut paths: Vec<_> =
-            paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
-        paths.sort();
-        paths
+        files_in(&self.log.stored().path, extension)
     }
+}
+
+pub fn files_in(directory: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
+    paths.sort();
+    paths
 }
 
 pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {

@@ -19,6 +19,9 @@ area! { server, "The broker",
     shards: usize = broker("kring.shards", int(1..=1024));
     /// The CPUs to which the shards are pinned, in turn. By default all that the process may use.
     cpus: Vec<usize> = broker("kring.cpus", CPU_LIST);
+    /// The most that a shard's journal takes in each log directory, and so about the most memory
+    /// for batches that are not in their segments yet.
+    journal_bytes: usize = broker("kring.journal.bytes", int(32_768..)).default("33554432");
     /// Forces one way of sending fetched records, for measuring.
     fetch_path: FetchPath = broker("kring.fetch.path", FetchPath::RULE).default("auto");
     /// A batch that inflates beyond this is refused.

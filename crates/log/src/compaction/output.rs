@@ -51,7 +51,7 @@ impl Output {
         if bytes.is_empty() {
             return Ok(());
         }
-        disk.write_all(&self.file, || self.path.clone(), position, vec![Bytes::from(bytes)])
+        disk.write_all(&self.file, || self.path.clone(), position, &mut vec![Bytes::from(bytes)])
             .await?;
         self.segment.written = self.segment.summary.size;
         if self.segment.written / SYNC_BYTES > position / SYNC_BYTES {

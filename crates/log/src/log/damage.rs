@@ -9,14 +9,14 @@ use tracing::warn;
 use super::Log;
 use super::health::Health;
 use super::state::{DamagedFiles, Phase, State};
-use crate::layout::DAMAGED_DIRECTORY;
-use crate::manifest::Entry;
+use crate::incarnation::Incarnation;
+use crate::layout::{Created, DAMAGED_DIRECTORY};
 use crate::recovery::Recovered;
 use crate::salvage::salvage;
 use crate::scan::{Scanned, Scanner};
 use crate::{Disk, StorageError, StoredLog, damage_note};
 
-type Replaced = (Recovered, Option<Entry>);
+type Replaced = (Recovered, Created);
 
 /// The batches of one segment that are to be checked.
 struct BatchRange {
@@ -88,11 +88,18 @@ impl Log {
         max_bytes: usize,
     ) -> Result<Option<BatchRange>, StorageError> {
         let mut next = from;
-        while next < self.readable_end()
+        while next < self.readable_end().min(self.state.borrow().in_segments)
             && let Some(segment) = self.reader_from(next).await?
         {
-            if let Some((position, _)) = segment.find_offset(next).await? {
-                let (base, written, until) = (segment.summary.base, segment.written, segment.until);
+            let (base, written, until) = {
+                let (state, base) = (self.state.borrow(), segment.summary.base);
+                let stored = state.tail.stored_bytes_of(base).filter(|&it| it < segment.written);
+                let until = stored.map_or(segment.until, |_| segment.until.min(state.in_segments));
+                (base, stored.unwrap_or(segment.written), until)
+            };
+            if let Some((position, _)) = segment.find_offset(next).await?
+                && position < written
+            {
                 let epochs = self.epochs().clone();
                 return Ok(Some(BatchRange {
                     base,
@@ -112,27 +119,39 @@ impl Log {
     /// Durably makes a damaged log an empty one. Its files are kept if there is room, until
     /// [`Log::discard_damaged_files`]. After a shortage it can be tried again.
     pub async fn start_afresh(&self) -> Result<(), StorageError> {
-        self.replace_damaged(|disk, stored| {
-            let (entry, has_damaged_files) = stored.replace_with_empty(disk)?;
-            Ok((Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) }, entry))
+        self.replace_damaged(false, |disk, stored| {
+            let (created, has_damaged_files) = stored.replace_with_empty(disk)?;
+            Ok((Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) }, created))
         })
         .await
     }
 
     /// Durably drops what is damaged, and keeps the rest. After a shortage it can be tried again.
     pub async fn salvage(&self) -> Result<(), StorageError> {
-        self.replace_damaged(|disk, stored| Ok((salvage(disk, &stored.path)?, stored.enter(disk)?)))
-            .await
+        self.replace_damaged(true, |disk, stored| {
+            let (recovered, entry) = (salvage(disk, &stored.path)?, stored.enter(disk)?);
+            let incarnation = Incarnation::find_all(&stored.path)?.pop();
+            Ok((recovered, Created { entry, incarnation }))
+        })
+        .await
     }
 
     async fn replace_damaged(
         &self,
+        keeps_batches: bool,
         job: fn(&Disk, StoredLog) -> Result<Replaced, StorageError>,
     ) -> Result<(), StorageError> {
         let Some(damage) = self.damage() else { return self.state.borrow().health.check() };
         self.fail(damage);
         let _maintenance = self.maintenance.lock().await;
-        self.idle().await;
+        // A segment that is gone cannot take them, and a log that starts afresh can do without.
+        match self.write_acknowledged().await {
+            Err(error) if error.is_damage() || (error.is_shortage() && !keeps_batches) => {}
+            outcome => self.failing_unless_shortage(outcome)?,
+        }
+        if keeps_batches {
+            self.failing_unless_shortage(self.renew_incarnation().await)?;
+        }
         self.state.borrow().health.check_unless_damage()?;
         self.begin(Phase::Rearranging);
         let (stored, entry) = (self.stored(), self.entry.borrow().clone());
@@ -140,18 +159,19 @@ impl Log {
             entry.map_or(Ok(()), |entry| entry.prepare_cut(disk, Offset(0)))?;
             job(disk, stored)
         });
-        let result = replaced.await.and_then(|(recovered, entry)| {
+        let result = replaced.await.and_then(|(recovered, Created { entry, incarnation })| {
             let mut state = self.state.borrow_mut();
             state.health.check_unless_damage()?;
             let new = State::new(recovered, state.settings);
             state.replace_with(new);
             self.entry.replace(entry);
-            self.tail.take();
+            state.journal.standing = incarnation.into();
             Ok(())
         });
         self.state.borrow_mut().leave(Phase::Rearranging);
         self.update_entry();
         self.progress();
+        self.tell_journal();
         self.failing_unless_shortage(result)
     }
 

@@ -15,6 +15,7 @@ use kring_wire::ids::Offset;
 use super::Log;
 use super::replace::backdate;
 use crate::error::During;
+use crate::incarnation::Incarnation;
 use crate::index::IndexDigest;
 use crate::layout::{
     CHECKPOINT, LOG, OFFSET_INDEX, TIME_INDEX, entries, file_at, parse_file_name, remove_segment,
@@ -47,6 +48,7 @@ pub struct CopyProgress {
 pub struct FutureLog<'a> {
     pub(super) log: &'a Rc<Log>,
     pub(super) stored: StoredLog,
+    pub(super) incarnation: Option<Incarnation>,
     copies: BTreeMap<Offset, Copied>,
     /// The only segment that may have unsynced bytes.
     open: Option<OpenCopy>,
@@ -82,9 +84,11 @@ impl<'a> FutureLog<'a> {
     pub async fn create(log: &'a Rc<Log>, log_directory: &Path) -> Result<Self, MoveError> {
         let (original, parent) = (log.stored(), log_directory.to_owned());
         let creation = log.disk().run(move |disk| original.create_future(disk, &parent));
+        let (stored, incarnation) = creation.await.map_err(MoveError::Copy)?;
         Ok(Self {
             log,
-            stored: creation.await.map_err(MoveError::Copy)?,
+            stored,
+            incarnation,
             copies: BTreeMap::new(),
             open: None,
             has_unsynced_names: true,
@@ -198,9 +202,7 @@ impl<'a> FutureLog<'a> {
             if !log.has_segment(id, base) {
                 return Ok(None);
             }
-            let file = log.segment_file(id, base).await?;
-            let slice = file.read_exact_at(position, length as usize).await;
-            slice.map(Some).during("read", &log.segment_path(base))
+            log.read_bytes(id, base, position..position + length).await.map(Some)
         });
         reading.await.map_err(MoveError::Original)
     }
@@ -214,7 +216,7 @@ impl<'a> FutureLog<'a> {
         let (disk, path) = (self.log.disk(), self.segment_path(base));
         let open = self.open(base).await?;
         open.unsynced_bytes += slice.len() as u64;
-        disk.write_all(&open.file, || path.clone(), position, vec![slice]).await?;
+        disk.write_all(&open.file, || path.clone(), position, &mut vec![slice]).await?;
         if open.unsynced_bytes >= SYNC_BYTES { self.sync_open().await } else { Ok(()) }
     }
 

@@ -1,4 +1,4 @@
-//! Taking a log from one shard to another. No file is read, written or synced for it.
+//! Taking a log from one shard to another, once it needs nothing of its journal.
 
 use std::rc::Rc;
 
@@ -21,7 +21,10 @@ impl Log {
 
     /// Every task of a log shares it, so one that is owned has nothing in flight.
     pub fn depart(self) -> MovingLog {
-        let state = self.state.into_inner();
+        assert!(self.is_out_of_journal(), "a journal waits only for the logs of its own shard");
+        self.tell_journal();
+        let mut state = self.state.into_inner();
+        state.tail.evict_before(state.in_segments);
         state.contents.segments.iter().for_each(|segment| self.storage.forget(segment.id));
         MovingLog { stored: self.stored.into_inner(), state, entry: self.entry.into_inner() }
     }

@@ -69,6 +69,10 @@ impl Health {
         if let Self::OutOfRoom { .. } = self { Ok(()) } else { self.check() }
     }
 
+    pub fn check_unless_mendable(&self) -> Result<(), StorageError> {
+        if let Self::Failed(error) = self { Err(error.clone()) } else { Ok(()) }
+    }
+
     pub fn check_unless_damage(&self) -> Result<(), StorageError> {
         if let Self::Unusable(_) = self { Ok(()) } else { self.check() }
     }

@@ -8,6 +8,7 @@ use kring_wire::ids::Offset;
 use tracing::warn;
 
 use super::health::Health;
+use super::journal::Standing;
 use super::state::{CheckpointState, Compaction, Directory, Origin, Phase, State};
 use super::{Log, Replacement};
 use crate::checkpoint::Checkpoint;
@@ -77,10 +78,13 @@ impl Log {
         };
         replacement.inspect(|replacement| replacement.amend(&mut checkpoint));
         let (end, path) = (checkpoint.end, self.stored().path);
-        self.request_sync();
+        self.state.borrow_mut().flush_counted_from = end;
+        self.request_segment_sync(end);
         let stored = async {
-            self.wait_for(|state| state.directory != Directory::Missing && state.synced >= end)
-                .await?;
+            let is_synced = |state: &State| {
+                state.directory != Directory::Missing && state.segments_synced >= end
+            };
+            self.wait_for(is_synced).await?;
             self.storage.disk.run(move |disk| checkpoint.store(disk, &path)).await
         };
         match stored.await {
@@ -163,7 +167,8 @@ impl Log {
         keeps_start: bool,
         job: impl FnOnce(&Disk, &Path, Offset) -> Result<Recovered, StorageError> + Send + 'static,
     ) -> Result<(), StorageError> {
-        self.idle().await;
+        self.state.borrow().health.check_unless_shortage()?;
+        self.write_acknowledged().await.inspect_err(|error| self.fail(error.clone()))?;
         self.state.borrow().health.check_unless_shortage()?;
         self.begin(Phase::Rebuilding);
         let (stored, directory) = (self.stored(), self.state.borrow().directory);
@@ -171,7 +176,9 @@ impl Log {
         let rebuilding = async {
             if directory == Directory::Missing {
                 let stored = stored.clone();
-                self.entry.replace(self.disk().run(move |disk| stored.create(disk)).await?);
+                self.adopt_created(self.disk().run(move |disk| stored.create(disk)).await?);
+            } else {
+                self.renew_incarnation().await?;
             }
             let entry = self.entry.borrow().clone();
             let job = move |disk: &Disk| {
@@ -185,7 +192,8 @@ impl Log {
         match &result {
             Ok(()) => {
                 self.configure(self.settings());
-                self.start_syncer();
+                let wanted = self.state.borrow().sync_wanted;
+                self.request_segment_sync(wanted);
             }
             Err(error) => self.fail(error.clone()),
         }
@@ -218,7 +226,6 @@ impl Log {
         new.contents.roll();
         new.sync_wanted = state.sync_wanted.min(end);
         state.replace_with(new);
-        self.tail.take();
         Ok(())
     }
 
@@ -253,8 +260,11 @@ impl Log {
         let result = result.await;
         self.fail(StorageError::Closed);
         self.idle().await;
-        let state = self.state.borrow();
-        if state.synced >= state.readable { if_there_is_room(result).map(drop) } else { result }
+        if if_there_is_room(result)?.is_some() {
+            return Ok(());
+        }
+        let is_synced = self.state.borrow().synced >= self.readable_end();
+        if is_synced { Ok(()) } else { self.sync_with_journals().await }
     }
 
     /// For a log that the image does not assign here. Returns once its name is free. Its files
@@ -273,8 +283,13 @@ impl Log {
                 warn!(partition = %stored.name, ?path, "set aside a log that the cluster does not know");
             }),
         };
-        self.state.borrow_mut().leave(Phase::Rearranging);
+        let mut state = self.state.borrow_mut();
+        state.leave(Phase::Rearranging);
+        if result.is_ok() {
+            state.journal.standing = Standing::Outside;
+        }
         self.changed.notify();
+        self.tell_journal();
         result
     }
 }

@@ -1,30 +1,34 @@
 //! One partition's log, used by the shard that owns it.
 //!
-//! A log has three ends. Offsets are *assigned* at once, *written* to the page cache by one task,
-//! and *synced* by another. Readers and acknowledgements see only the *readable* end: the written
-//! one, held back at any batch that `flush.messages` wants synced first.
+//! A log has three ends. Offsets are *assigned* at once, then *written* to the page cache, and then
+//! *synced*, in the shard's journal or in a segment. Readers and acknowledgements see only the
+//! *readable* end: the written one, held back at any batch that `flush.messages` wants synced first.
 
 mod damage;
 mod future;
 mod handover;
 mod health;
+mod journal;
 mod maintenance;
 mod manifest;
+mod open;
 mod read;
 mod replace;
 mod retention;
 mod search;
+mod segment_reader;
 mod state;
 mod switchover;
 mod sync;
 mod write;
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
 
 pub use future::{CopyProgress, FutureLog, MoveError};
 pub use handover::MovingLog;
+pub(super) use journal::JournalUse;
 use kring_runtime::{Event, File};
 use kring_wire::Epochs;
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId};
@@ -35,15 +39,13 @@ pub use search::TimestampedOffset;
 pub use switchover::Switchover;
 use tokio::sync::Mutex;
 
-use self::health::Health;
 use self::state::{Directory, Origin, State};
-use super::error::{During, if_there_is_room};
+use super::error::During;
+use super::journal::Journal;
 use super::layout::{LOG, file_at};
 use super::manifest::{Entry, Scrubbed};
-use super::recovery::{self, Recovered};
 use super::segment::SegmentId;
-use super::tail::LogTail;
-use super::{Disk, Producers, ShardStorage, StorageError, StoredLog, damage_note};
+use super::{Producers, ShardStorage, StorageError, StoredLog};
 
 #[derive(Clone, Copy, Debug)]
 pub struct LogSettings {
@@ -75,8 +77,8 @@ pub struct Log {
     entry: RefCell<Option<Entry>>,
     /// For a log without an entry.
     scrubbed: Cell<Scrubbed>,
-    /// It is replaced, not emptied, because the shard still counts its batches.
-    tail: RefCell<LogTail>,
+    journal: RefCell<Option<Rc<Journal>>>,
+    this: Weak<Self>,
     /// Signals progress of the writer, the syncer and maintenance to the log's own tasks.
     changed: Event,
     /// Told when the start or the readable end moves, or the log fails.
@@ -86,66 +88,31 @@ pub struct Log {
 }
 
 impl Log {
-    /// Opens an existing log, and says whether it has lost something that was written. One that
-    /// is too damaged to be used has that as its [`Log::failure`], and its files stay as they are.
-    /// What follows its checkpoint is not readable until [`Log::configure`] is called.
-    pub async fn open(
-        storage: Rc<ShardStorage>,
-        stored: StoredLog,
-    ) -> Result<(Rc<Self>, bool), StorageError> {
-        let found = stored.clone();
-        let (entry, outcome) = (storage.disk)
-            .run(move |disk| {
-                let entry = if_there_is_room(found.enter(disk))?.flatten();
-                let outcome = recover(disk, &found.path, entry.as_ref());
-                Ok::<_, StorageError>((entry, outcome))
-            })
-            .await?;
-        let (recovered, failure) = match outcome {
-            Ok(recovered) => (recovered, None),
-            Err(damage) if damage.is_damage() => {
-                (Recovered { lost_data: true, ..Recovered::empty_at(Offset(0)) }, Some(damage))
-            }
-            Err(error) => return Err(error),
-        };
-        let (lost_data, end) = (recovered.lost_data, recovered.contents.end);
-        let mut state = State::new(recovered, LogSettings::default());
-        state.committed_before = entry.as_ref().map_or(Offset(0), Entry::high_watermark).min(end);
-        if !entry.as_ref().is_some_and(Entry::was_assigned) {
-            state.origin = Origin::Unknown;
-        }
-        if let Some(damage) = failure {
-            state.health = Health::Unusable(damage);
-        }
-        Ok((Self::new(storage, stored, state, entry), lost_data))
-    }
-
-    /// Makes an empty log, which takes appends at once; they queue behind its directory's creation.
-    pub fn create(storage: Rc<ShardStorage>, stored: StoredLog) -> Rc<Self> {
-        let mut state = State::new(Recovered::empty_at(Offset(0)), LogSettings::default());
-        state.directory = Directory::Missing;
-        let log = Self::new(storage, stored, state, None);
-        log.start_writer();
-        log
-    }
-
     fn new(
         storage: Rc<ShardStorage>,
         stored: StoredLog,
         state: State,
         entry: Option<Entry>,
     ) -> Rc<Self> {
-        Rc::new(Self {
+        let log = Rc::new_cyclic(|this| Self {
             stored: RefCell::new(stored),
             storage,
             state: RefCell::new(state),
             entry: RefCell::new(entry),
             scrubbed: Cell::default(),
-            tail: RefCell::default(),
+            journal: RefCell::default(),
+            this: this.clone(),
             changed: Event::default(),
             observer: OnceCell::new(),
             maintenance: Mutex::new(()),
-        })
+        });
+        log.enter_journal();
+        log
+    }
+
+    /// For a task.
+    fn shared(&self) -> Rc<Self> {
+        self.this.upgrade().expect("a log that is in use is shared")
     }
 
     pub fn observe(&self, observer: impl Fn() + 'static) {
@@ -160,6 +127,7 @@ impl Log {
         // After `kill -9` the recovered tail is in the page cache only.
         let readable = self.readable_end();
         self.sync_if_due(readable);
+        self.start_writer();
         self.progress();
     }
 
@@ -182,6 +150,10 @@ impl Log {
 
     pub fn readable_end(&self) -> Offset {
         self.state.borrow().readable
+    }
+
+    pub fn synced_end(&self) -> Offset {
+        self.state.borrow().synced
     }
 
     pub fn high_watermark(&self) -> Offset {
@@ -235,10 +207,12 @@ impl Log {
     /// Refuses appends from now on, and fails those that are not readable yet.
     pub fn fail(&self, error: StorageError) {
         let mut state = self.state.borrow_mut();
-        state.queue.clear();
+        let written = state.written;
+        state.tail.discard_after(written);
         state.health.fail(error);
         drop(state);
         self.progress();
+        self.tell_journal();
     }
 
     /// Waits until everything that was appended is readable.
@@ -286,17 +260,6 @@ impl Log {
     }
 
     fn has_segment(&self, id: SegmentId, base: Offset) -> bool {
-        let state = self.state.borrow();
-        state.contents.segments[state.contents.place_of(base)].id == id
+        self.state.borrow().contents.segment_at(base).id == id
     }
-}
-
-fn recover(disk: &Disk, path: &Path, entry: Option<&Entry>) -> Result<Recovered, StorageError> {
-    let mut recovered = recovery::recover(disk, path, entry.and_then(Entry::written))?;
-    entry.map_or(Ok(()), |entry| entry.limit_high_watermark(disk, recovered.contents.end))?;
-    match &recovered.damage {
-        Some(damage) => damage_note::write(disk, path, damage)?,
-        None => recovered.damage = damage_note::read(path)?,
-    }
-    Ok(recovered)
 }

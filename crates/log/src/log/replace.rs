@@ -18,7 +18,6 @@ use crate::compaction::{CompactionPolicy, Plan, Progress, Source};
 use crate::error::During;
 use crate::layout::remove_segment;
 use crate::segment::Segment;
-use crate::tail::LogTail;
 use crate::{Disk, Producers, StorageError};
 
 pub struct Replacement {
@@ -130,7 +129,7 @@ impl Log {
             let mut state = self.state.borrow_mut();
             state.leave(Phase::Rearranging);
             if renamed.is_ok() {
-                state.put_in_place(replacement, &mut self.tail.borrow_mut());
+                state.put_in_place(replacement);
             }
         }
         self.changed.notify();
@@ -149,14 +148,11 @@ impl Log {
 }
 
 impl State {
-    fn put_in_place(&mut self, replacement: Replacement, tail: &mut LogTail) {
+    fn put_in_place(&mut self, replacement: Replacement) {
         replacement.forget_aborted(&mut self.contents.producers);
         let first = self.contents.place_of(replacement.segment.base());
         let replaced: Range<usize> = first..first + replacement.sources.len();
-        let end = self.contents.end_of(replaced.end - 1);
-        if tail.borrow().front().is_some_and(|batch| batch.segment < end) {
-            *tail = LogTail::default();
-        }
+        self.tail.evict_before(self.contents.end_of(replaced.end - 1));
         self.contents.segments.drain(replaced);
         self.contents.segments.insert(first, replacement.segment);
         (self.checkpoint, self.compaction) = (CheckpointState::Stale, Compaction::Settled);

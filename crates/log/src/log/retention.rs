@@ -33,9 +33,15 @@ impl Log {
         let _maintenance = self.maintenance.lock().await;
         // Only a log that agrees with its files can store a checkpoint.
         if_there_is_room(self.roll_back().await)?;
+        // No write may be on its way to a segment that is deleted.
+        let start = start.min(self.high_watermark());
+        if if_there_is_room(self.written_behind().await)?.is_none() {
+            self.idle().await;
+        }
         let passed = self.state.borrow_mut().raise_start(start)?;
         passed.iter().for_each(|&(id, _)| self.storage.forget(id));
         self.progress();
+        self.tell_journal();
         // The checkpoint comes first, because it holds the producers of the deleted batches. But on
         // a full disk it cannot be written before they are deleted.
         let stored = self.checkpoint_if_stale().await;
@@ -55,6 +61,7 @@ impl Log {
             disk.sync(&path)
         });
         self.failing_unless_shortage(removal.await)?;
+        self.roll_back().await?;
         self.checkpoint_if_stale().await
     }
 }
@@ -80,7 +87,6 @@ impl State {
     /// Returns the segments that are no longer part of the log.
     fn raise_start(&mut self, start: Offset) -> Result<Vec<(SegmentId, Offset)>, StorageError> {
         self.health.check_unless_shortage()?;
-        let start = start.min(self.high_watermark);
         if start <= self.contents.start {
             return Ok(Vec::new());
         }
@@ -90,6 +96,9 @@ impl State {
             self.contents.roll();
         }
         let passed = self.contents.place_of(start);
+        let first_kept = self.contents.segments[passed].base();
+        self.tail.forget_segments_before(first_kept);
+        self.in_segments = self.in_segments.max(first_kept);
         self.generation += u64::from(passed > 0);
         Ok(self.contents.segments.drain(..passed).map(|it| (it.id, it.base())).collect())
     }

@@ -6,7 +6,7 @@ use kring_wire::ids::{LeaderEpoch, Offset};
 use kring_wire::{Batch, BatchError, BatchHeader};
 
 use super::Log;
-use super::read::SegmentReader;
+use super::segment_reader::SegmentReader;
 use crate::StorageError;
 use crate::error::During;
 

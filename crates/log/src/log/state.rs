@@ -6,9 +6,10 @@ use kring_wire::ids::Offset;
 
 use super::LogSettings;
 use super::health::Health;
-use super::write::Write;
+use super::journal::JournalState;
 use crate::contents::Contents;
 use crate::recovery::Recovered;
+use crate::tail::Tail;
 
 pub(super) struct State {
     /// Describes the log up to its assigned end.
@@ -17,8 +18,11 @@ pub(super) struct State {
     pub high_watermark: Offset,
     /// The high watermark that an earlier run had reached.
     pub committed_before: Offset,
+    /// These two count the journal too, and the next two do not.
     pub written: Offset,
     pub synced: Offset,
+    pub in_segments: Offset,
+    pub segments_synced: Offset,
     pub readable: Offset,
     /// An earlier run may have acknowledged all before this, although it is not readable yet.
     pub recovered_end: Offset,
@@ -27,7 +31,12 @@ pub(super) struct State {
     /// Where the last barrier or sync ended, from which `flush.messages` counts.
     pub flush_counted_from: Offset,
     pub sync_wanted: Offset,
-    pub queue: VecDeque<Write>,
+    /// How far the writer and the syncer are to go.
+    pub write_wanted: Offset,
+    pub segment_sync_wanted: Offset,
+    pub tail: Tail,
+    pub last_read_ms: i64,
+    pub journal: JournalState,
     pub checkpointed: Offset,
     pub bytes_since_checkpoint: u64,
     /// Rises when segments go away, which tells a read in progress to start again.
@@ -135,12 +144,18 @@ impl State {
             committed_before: high_watermark,
             written: contents.end,
             synced: checkpointed,
+            in_segments: contents.end,
+            segments_synced: checkpointed,
             readable: checkpointed,
             recovered_end: contents.end,
             barriers: VecDeque::new(),
             flush_counted_from: checkpointed,
             sync_wanted: checkpointed,
-            queue: VecDeque::new(),
+            write_wanted: contents.end,
+            segment_sync_wanted: checkpointed,
+            tail: Tail::default(),
+            last_read_ms: 0,
+            journal: JournalState::at(contents.end),
             checkpointed,
             bytes_since_checkpoint: recovered.bytes_since_checkpoint,
             generation: 0,
@@ -168,7 +183,9 @@ impl State {
     pub fn replace_with(&mut self, new: Self) {
         assert!(!self.phase.allows_reads() && !self.has_io_in_flight(), "the files are in use");
         let Self { generation, phase, checkpointer, .. } = *self;
+        let standing = self.journal.standing;
         *self = Self { generation, phase, checkpointer, ..new };
+        self.journal.standing = standing;
         self.assert_invariants();
     }
 
@@ -205,10 +222,11 @@ impl State {
     /// the log is configured.
     fn assert_invariants(&self) {
         let Self { high_watermark, checkpointed, synced, readable, written, .. } = *self;
+        let Self { in_segments, segments_synced, .. } = *self;
         assert!(self.contents.start <= high_watermark && high_watermark <= written);
-        assert!(checkpointed <= synced && synced <= written);
+        assert!(checkpointed <= segments_synced && segments_synced <= synced && synced <= written);
+        assert!(segments_synced <= in_segments && in_segments <= written);
         assert!(readable <= written && written <= self.contents.end);
-        assert!(self.health.failure().is_none() || self.queue.is_empty());
         assert!(self.phase != Phase::Rebuilding || !self.has_io_in_flight());
         assert!(self.phase != Phase::Held || self.compaction == Compaction::Settled);
     }

@@ -10,6 +10,7 @@ use tokio::sync::MutexGuard;
 
 use super::state::{Compaction, Directory, Phase};
 use super::{FutureLog, Log, MoveError};
+use crate::incarnation::Incarnation;
 use crate::{StorageError, StoredLog};
 
 /// A log that is in its new directory, and whose writes wait until this is finished or dropped.
@@ -19,7 +20,7 @@ pub struct Switchover<'a> {
     _maintenance: MutexGuard<'a, ()>,
 }
 
-/// Keeps the writer and the syncer from running.
+/// Keeps the writer and the syncer from running, and the written end where it is.
 struct Hold<'a>(&'a Rc<Log>);
 
 impl<'a> Hold<'a> {
@@ -34,9 +35,7 @@ impl<'a> Hold<'a> {
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
         self.0.state.borrow_mut().leave(Phase::Held);
-        if !self.0.state.borrow().queue.is_empty() {
-            self.0.start_writer();
-        }
+        self.0.start_writer();
         self.0.start_syncer();
     }
 }
@@ -79,6 +78,7 @@ impl<'a> FutureLog<'a> {
         on_switch();
         // Nobody knows which directory a start would find, so neither may take another write.
         committed.inspect_err(|error| log.fail(error.clone())).map_err(MoveError::Copy)?;
+        log.change_journal(self.incarnation);
         Ok(Some(Switchover { original, hold, _maintenance: maintenance }))
     }
 }
@@ -109,6 +109,13 @@ impl Log {
         self.stored.replace(stored);
         let mut state = self.state.borrow_mut();
         state.contents.segments.iter_mut().for_each(|segment| segment.renew_id());
-        state.renew_queued_ids();
+    }
+
+    /// The copy has all that is written, durably, so the former journal has nothing to keep.
+    fn change_journal(self: &Rc<Self>, incarnation: Option<Incarnation>) {
+        self.state.borrow_mut().journal.standing = incarnation.into();
+        self.tell_journal();
+        self.enter_journal();
+        self.leave_journal();
     }
 }

@@ -1,23 +1,26 @@
-//! Syncing: one sync serves everything that was written when it began.
+//! Syncing. Where the journal has all that is not durable yet, its one sync serves every log.
+//! Otherwise the segments are synced, and one sync serves all that was in them when it began.
 
 use std::rc::Rc;
 
-use kring_runtime::{self as runtime, File};
+use kring_runtime as runtime;
 use kring_wire::ids::Offset;
 
 use super::Log;
-use super::state::Directory;
+use super::state::{Directory, State};
 use crate::StorageError;
-use crate::error::During;
+use crate::segment::SegmentId;
 
 impl Log {
     /// Asks for everything appended so far to be synced, without holding anything back for it.
     pub fn request_sync(self: &Rc<Self>) {
         let mut state = self.state.borrow_mut();
-        state.sync_wanted = state.contents.end;
-        state.flush_counted_from = state.contents.end;
-        drop(state);
-        self.start_syncer();
+        let end = state.contents.end;
+        (state.sync_wanted, state.flush_counted_from) = (end, end);
+        if state.synced < end && !self.request_journal_sync(&mut state) {
+            drop(state);
+            self.request_segment_sync(end);
+        }
     }
 
     /// If `flush.messages` is reached, what follows `from` is not readable until it is synced.
@@ -31,14 +34,23 @@ impl Log {
         }
     }
 
-    pub(super) fn start_syncer(self: &Rc<Self>) {
+    pub(super) fn request_segment_sync(&self, until: Offset) {
+        let mut state = self.state.borrow_mut();
+        state.segment_sync_wanted = state.segment_sync_wanted.max(until);
+        state.write_wanted = state.write_wanted.max(until);
+        drop(state);
+        self.start_writer();
+        self.start_syncer();
+    }
+
+    pub(super) fn start_syncer(&self) {
         if !(self.has_something_to_sync() && self.state.borrow_mut().syncer.activate()) {
             return;
         }
-        let log = Rc::clone(self);
+        let log = self.shared();
         runtime::spawn(async move {
             while log.has_something_to_sync() {
-                if let Err(error) = log.sync_written().await {
+                if let Err(error) = log.sync_segments().await {
                     log.fail(error);
                 }
             }
@@ -49,19 +61,17 @@ impl Log {
 
     fn has_something_to_sync(&self) -> bool {
         let state = self.state.borrow();
-        state.synced < state.sync_wanted.min(state.written)
+        state.segments_synced < state.segment_sync_wanted.min(state.in_segments)
             && state.health.failure().is_none()
             && state.phase().allows_syncs()
     }
 
-    async fn sync_written(&self) -> Result<(), StorageError> {
+    async fn sync_segments(&self) -> Result<(), StorageError> {
         let _slot = self.storage.sync_slots.acquire().await;
         let (target, segments, directory) = {
             let mut state = self.state.borrow_mut();
-            let unsynced = state.contents.segments.range(state.contents.place_of(state.synced)..);
-            let written = unsynced.filter(|segment| segment.written > 0);
-            let segments: Vec<_> = written.map(|segment| (segment.id, segment.base())).collect();
-            (state.written, segments, std::mem::replace(&mut state.directory, Directory::Synced))
+            let directory = std::mem::replace(&mut state.directory, Directory::Synced);
+            (state.in_segments, state.unsynced_segments(), directory)
         };
         let disk = &self.storage.disk;
         for (id, base) in segments {
@@ -72,14 +82,22 @@ impl Log {
             }
         }
         if directory == Directory::Unsynced {
-            let path = &self.stored().path;
-            disk.sync_open(&File::open_directory(path).await.during("open", path)?, path).await?;
+            disk.sync_directory(&self.stored().path).await?;
         }
         let mut state = self.state.borrow_mut();
         state.health.check()?;
-        state.synced = target;
+        (state.segments_synced, state.synced) = (target, state.synced.max(target));
         drop(state);
         self.progress();
+        self.tell_journal();
         Ok(())
+    }
+}
+
+impl State {
+    pub(super) fn unsynced_segments(&self) -> Vec<(SegmentId, Offset)> {
+        let later = self.contents.segments.range(self.contents.place_of(self.segments_synced)..);
+        let written = later.filter(|segment| segment.written > 0);
+        written.map(|segment| (segment.id, segment.base())).collect()
     }
 }

@@ -1,49 +1,48 @@
-//! Appending: one write is in flight, and the batches that arrive meanwhile share the next.
+//! Appending, and writing the tail to the segments.
+//!
+//! A small batch goes into the journal, and its segment gets it later, with many others. Any other
+//! batch is written to its segment at once. One such write is in flight, and the batches that
+//! arrive meanwhile share the next.
 
 use std::rc::Rc;
 
-use bytes::Bytes;
 use kring_runtime::{self as runtime, File};
-use kring_wire::ids::{LogEnd, Offset};
+use kring_wire::ids::Offset;
 use kring_wire::{Batch, BatchHeader};
 
 use super::Log;
+use super::journal::Standing;
 use super::state::{CheckpointState, Directory, Phase, State};
 use crate::StorageError;
 use crate::error::During;
+use crate::manifest::Entry;
 use crate::segment::SegmentId;
-use crate::tail::TailBatch;
+use crate::tail::{Place, Write};
 
-/// A batch up to this size is copied into the tail; a larger one is cheaper to send from its file.
-const KEPT_BATCH_BYTES: usize = 16 << 10;
+/// Above this, copying a batch twice costs more than a write of its own.
+const SMALL_BATCH_BYTES: usize = 16 << 10;
+/// The same for one that is to be synced, and would need a sync of its own too.
+const SMALL_SYNCED_BATCH_BYTES: usize = 64 << 10;
+/// A log writes its journalled batches without being asked once they take this much.
+const WRITE_BEHIND_BYTES: usize = 64 << 10;
+/// A log that nobody has read for so long keeps nothing in memory that its segments have.
+const READER_GONE_MS: i64 = 5_000;
 /// Writeback is started in steps of this size, so that dirty pages never pile up into a stall.
 const WRITEBACK_BYTES: u64 = 8 << 20;
 /// About the most that recovery has to read of one log.
 const CHECKPOINT_BYTES: u64 = 256 << 20;
 
-/// Adjacent batches of one segment.
-pub(super) struct Write {
-    segment: SegmentId,
-    base: Offset,
-    position: u64,
-    buffers: Vec<Bytes>,
-    size: u64,
-    end: LogEnd,
-}
-
 impl Log {
+    /// Asks for the memory that an append of so many bytes will touch, beside the log's own.
+    pub fn prefetch_for_append(&self, batch_bytes: usize) {
+        let state = self.state.borrow();
+        state.tail.prefetch(batch_bytes);
+        state.contents.prefetch();
+        self.with_entry(Entry::prefetch);
+    }
+
     /// Appends a batch that has its offsets, which start at or after the assigned end.
     pub fn append(self: &Rc<Self>, batch: Batch, now_ms: i64) -> Result<(), StorageError> {
-        let is_kept = self.storage.keeps_batches && batch.header.size <= KEPT_BATCH_BYTES;
-        self.push(batch, is_kept, now_ms)
-    }
-
-    /// The same for a batch that is unlikely to be read soon, and so is not kept in memory.
-    pub fn append_unread(self: &Rc<Self>, batch: Batch, now_ms: i64) -> Result<(), StorageError> {
-        self.push(batch, false, now_ms)
-    }
-
-    fn push(self: &Rc<Self>, batch: Batch, is_kept: bool, now_ms: i64) -> Result<(), StorageError> {
         let mut guard = self.state.borrow_mut();
         let state = &mut *guard;
         state.health.check()?;
@@ -52,51 +51,65 @@ impl Log {
         if state.must_roll_for(&header) {
             state.contents.roll();
             state.checkpoint = CheckpointState::Stale;
-        }
-        if !state.contents.active().can_index(&header) {
-            let fault = format!("offset {} is too far beyond its end", header.base_offset);
-            return Err(StorageError::damaged(&self.stored().path, fault));
+            if !state.contents.active().can_index(&header) {
+                let fault = format!("offset {} is too far beyond its end", header.base_offset);
+                return Err(StorageError::damaged(&self.stored().path, fault));
+            }
         }
         let position = state.contents.push(&batch, state.settings.index_interval_bytes, now_ms);
+        let place = Place { segment: state.contents.active().base(), position, from, now_ms };
         state.bytes_since_checkpoint += header.size as u64;
 
-        let bytes = is_kept.then(|| batch.to_bytes());
-        let buffers = &mut state.write_ending_at(position, &header).buffers;
-        match &bytes {
-            Some(whole) => buffers.push(whole.clone()),
-            None => buffers.extend([Bytes::copy_from_slice(&header.encode()), batch.body]),
-        }
-        let tail_batch = TailBatch {
-            from,
-            until: header.next_offset(),
-            segment: state.contents.active().base(),
-            position: position as u32,
-            size: header.size as u32,
-            appended_ms: now_ms,
-            bytes,
+        let is_journalled = if header.size <= state.small_batch_bytes() {
+            self.push_small(state, &batch, place)
+        } else {
+            state.tail.push_large(batch, place);
+            false
         };
-        self.storage.tails.push(&self.tail.borrow(), tail_batch);
+        if !is_journalled {
+            state.bypass_journal();
+        } else if state.tail.added_bytes() >= WRITE_BEHIND_BYTES {
+            state.write_wanted = state.contents.end;
+        }
+        let wants_write = state.in_segments < state.write_wanted;
         let rolled = position == 0 && state.contents.segments.len() > 1;
         let wants_checkpoint = rolled || state.bytes_since_checkpoint >= CHECKPOINT_BYTES;
         drop(guard);
 
         self.sync_if_due(from);
-        self.start_writer();
+        if wants_write {
+            self.start_writer();
+        }
         if wants_checkpoint {
             self.checkpoint_soon();
         }
         Ok(())
     }
 
-    pub(super) fn start_writer(self: &Rc<Self>) {
+    /// Starts to write all that was appended to its segments.
+    pub(super) fn write_behind(&self) {
         let mut state = self.state.borrow_mut();
-        if state.phase() == Phase::Held || !state.writer.activate() {
+        state.write_wanted = state.contents.end;
+        drop(state);
+        self.start_writer();
+    }
+
+    /// Waits until all that was appended is in its segments.
+    pub async fn written_behind(&self) -> Result<(), StorageError> {
+        let end = self.assigned_end();
+        self.write_behind();
+        self.wait_for(|state| state.in_segments >= end.min(state.contents.end)).await
+    }
+
+    pub(super) fn start_writer(&self) {
+        let mut state = self.state.borrow_mut();
+        if !(state.has_something_to_write() && state.writer.activate()) {
             return;
         }
         drop(state);
-        let log = Rc::clone(self);
+        let log = self.shared();
         runtime::spawn(async move {
-            let result = log.write_queue().await;
+            let result = log.write_what_is_wanted().await;
             log.state.borrow_mut().writer.end();
             match result {
                 Ok(()) => log.changed.notify(),
@@ -105,42 +118,72 @@ impl Log {
         });
     }
 
-    async fn write_queue(self: &Rc<Self>) -> Result<(), StorageError> {
+    async fn write_what_is_wanted(&self) -> Result<(), StorageError> {
         if self.state.borrow().directory == Directory::Missing {
             let stored = self.stored();
-            let entry =
-                self.storage.disk.run_in_background(move |disk| stored.create(disk)).await?;
-            self.entry.replace(entry);
-            self.state.borrow_mut().directory = Directory::Synced;
+            let creation = self.storage.disk.run_in_background(move |disk| stored.create(disk));
+            self.adopt_created(creation.await?);
         }
+        while self.state.borrow().has_something_to_write() {
+            let write = self.state.borrow_mut().next_write();
+            match write {
+                Some(write) => self.write(write).await?,
+                None => Box::pin(self.renew_incarnation()).await?,
+            }
+            self.start_syncer();
+            self.progress();
+            self.tell_journal();
+        }
+        Ok(())
+    }
+
+    /// Writes what a log that has failed has left in the journal. The caller holds the maintenance
+    /// lock, and nothing may be appended.
+    pub(super) async fn write_acknowledged(&self) -> Result<(), StorageError> {
+        self.write_behind();
+        self.idle().await;
+        self.state.borrow().health.check_unless_mendable()?;
         loop {
             let Some(write) = self.state.borrow_mut().next_write() else { return Ok(()) };
             self.write(write).await?;
-            self.start_syncer();
-            self.progress();
         }
     }
 
     async fn write(&self, write: Write) -> Result<(), StorageError> {
-        let Write { segment, base, position, buffers, size, end } = write;
-        let file = match position {
-            0 => self.create_segment(segment, base).await?,
-            _ => self.segment_file(segment, base).await?,
+        let Write { segment: base, positions, end, mut buffers } = write;
+        let id = self.state.borrow().contents.segment_at(base).id;
+        let file = match positions.start {
+            0 => self.create_segment(id, base).await?,
+            _ => self.segment_file(id, base).await?,
         };
-        self.storage.disk.write_all(&file, || self.segment_path(base), position, buffers).await?;
+        let path = || self.segment_path(base);
+        self.storage.disk.write_all(&file, path, positions.start, &mut buffers).await?;
 
         let mut state = self.state.borrow_mut();
-        state.health.check()?;
-        let place = state.contents.place_of(base);
-        state.contents.segments[place].written = position + size;
-        state.written = end.offset;
-        self.with_entry(|entry| entry.set_written(end));
-        let full_steps = (position + size) / WRITEBACK_BYTES * WRITEBACK_BYTES;
-        if full_steps > position {
-            let from = position / WRITEBACK_BYTES * WRITEBACK_BYTES;
-            self.start_writeback(file, from, (full_steps - from) as u32);
+        if state.health.failure().is_none() {
+            self.note_written(&mut state, end, base, positions.end);
+        }
+        let in_segments = end.offset.min(state.written);
+        let charge = state.tail.note_stored(in_segments);
+        let idle_ms =
+            state.contents.active().summary.appended_ms.saturating_sub(state.last_read_ms);
+        let is_kept = idle_ms < READER_GONE_MS;
+        state.in_segments = in_segments;
+        drop(state);
+        match is_kept {
+            true => self.storage.tails.keep(self.this.clone(), in_segments, charge),
+            false => self.evict_before(in_segments),
+        }
+
+        let [from, until] = [positions.start, positions.end].map(|it| it - it % WRITEBACK_BYTES);
+        if from < until {
+            self.start_writeback(file, from, (until - from) as u32);
         }
         Ok(())
+    }
+
+    pub(crate) fn evict_before(&self, offset: Offset) {
+        self.state.borrow_mut().tail.evict_before(offset);
     }
 
     async fn create_segment(&self, id: SegmentId, base: Offset) -> Result<File, StorageError> {
@@ -163,15 +206,20 @@ impl Log {
 }
 
 impl State {
-    fn next_write(&mut self) -> Option<Write> {
-        if self.phase() == Phase::Held { None } else { self.queue.pop_front() }
+    fn has_something_to_write(&self) -> bool {
+        (self.in_segments < self.write_wanted || self.directory == Directory::Missing)
+            && self.health.failure().is_none()
+            && self.phase() != Phase::Held
     }
 
-    /// Follows a change of the segments' ids.
-    pub(super) fn renew_queued_ids(&mut self) {
-        for write in &mut self.queue {
-            write.segment = self.contents.segments[self.contents.place_of(write.base)].id;
-        }
+    /// Gives nothing if the log needs a new incarnation first.
+    fn next_write(&mut self) -> Option<Write> {
+        let is_stale = matches!(self.journal.standing, Standing::Stale);
+        self.tail.next_write(if is_stale { self.recovered_end } else { self.contents.end })
+    }
+
+    fn small_batch_bytes(&self) -> usize {
+        if self.settings.flush_messages == 1 { SMALL_SYNCED_BATCH_BYTES } else { SMALL_BATCH_BYTES }
     }
 
     fn must_roll_for(&self, batch: &BatchHeader) -> bool {
@@ -181,23 +229,6 @@ impl State {
         summary.size + batch.size as u64 > settings.segment_bytes
             || (summary.first_timestamp >= 0 && age_ms > settings.segment_ms)
             || !active.can_index(batch)
-            || active.index.as_ref().is_some_and(|it| it.is_full(settings.segment_index_bytes))
-    }
-
-    /// The queued write that `batch`, at `position` of the active segment, is now the end of.
-    fn write_ending_at(&mut self, position: u64, batch: &BatchHeader) -> &mut Write {
-        let active = self.contents.active();
-        let end = LogEnd { epoch: batch.leader_epoch, offset: batch.next_offset() };
-        let joins = |write: &Write| {
-            write.segment == active.id && write.buffers.len() + 2 <= File::MAX_BUFFERS
-        };
-        if !self.queue.back().is_some_and(joins) {
-            let (segment, base, buffers) = (active.id, active.base(), Vec::new());
-            self.queue.push_back(Write { segment, base, position, buffers, size: 0, end });
-        }
-        let write = self.queue.back_mut().expect("one was found or added");
-        write.size += batch.size as u64;
-        write.end = end;
-        write
+            || active.has_full_index(settings.segment_index_bytes)
     }
 }

@@ -13,6 +13,7 @@ use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle}
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::batching;
 use super::reactor::Reactor;
 use super::tasks::{self, Tasks};
 
@@ -22,6 +23,10 @@ const FOREGROUND_SHARES: usize = 1000;
 const BACKGROUND_SHARES: usize = 100;
 const FOREGROUND_SLICE: Duration = Duration::from_micros(500);
 const BACKGROUND_SLICE: Duration = Duration::from_micros(100);
+/// The clock is read once tasks have worked through so many bytes, or through as many steps.
+const BYTES_BETWEEN_LOOKS: usize = 32 << 10;
+const BYTES_PER_STEP: usize = 1 << 10;
+const BYTES_PER_POLL: usize = 1 << 10;
 /// glommio's own file API is not used, so its registered buffers are kept to the minimum.
 const IO_MEMORY_BYTES: usize = 64 << 10;
 
@@ -40,6 +45,7 @@ struct Executor {
     foreground: Queue,
     background: Queue,
     running_slice: Cell<Duration>,
+    bytes_since_look: Cell<usize>,
 }
 
 thread_local! {
@@ -78,6 +84,7 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
                 output
             });
             let output = output.await;
+            batching::send_all();
             tasks::with(Tasks::abandon);
             output
         }))
@@ -123,16 +130,29 @@ impl Executor {
                 BACKGROUND_SLICE,
             ),
             running_slice: Cell::new(FOREGROUND_SLICE),
+            bytes_since_look: Cell::new(0),
         }
     }
 
-    fn is_slice_spent(&self) -> bool {
-        self.reactor.since_last_pass() >= self.running_slice.get()
+    /// Counts `bytes` of work. Once the slice is spent, every call looks at the clock.
+    fn is_slice_spent(&self, bytes: usize) -> bool {
+        self.bytes_since_look.update(|counted| counted.saturating_add(bytes));
+        if self.bytes_since_look.get() < BYTES_BETWEEN_LOOKS {
+            return false;
+        }
+        batching::send_all();
+        let is_spent = self.reactor.since_last_pass() >= self.running_slice.get();
+        if !is_spent {
+            self.bytes_since_look.set(0);
+        }
+        is_spent
     }
 
     /// With no task left to run, the reactor has its pass anyway.
     fn end_slice_if_spent(&self, tasks: &Tasks) {
-        if tasks.has_work() && self.is_slice_spent() {
+        let is_background = self.running_slice.get() == BACKGROUND_SLICE;
+        let bytes = if is_background { BYTES_BETWEEN_LOOKS } else { BYTES_PER_POLL };
+        if tasks.has_work() && self.is_slice_spent(bytes) {
             super::stalls::note_turn(self.reactor.since_last_pass());
             self.reactor.pass(tasks, Some(Duration::ZERO));
             // The first poll ends the queue's turn, and the rest would only queue this task again.
@@ -169,7 +189,12 @@ pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
 
 /// Lets other tasks run if this one has used up its time.
 pub async fn yield_if_needed() {
-    let mut must_yield = with(Executor::is_slice_spent);
+    yield_after(BYTES_BETWEEN_LOOKS).await;
+}
+
+/// The same after a short step over so many bytes, which is not worth a look at the clock.
+pub async fn yield_after(bytes: usize) {
+    let mut must_yield = with(|it| it.is_slice_spent(bytes.saturating_add(BYTES_PER_STEP)));
     poll_fn(|context| {
         if !std::mem::take(&mut must_yield) {
             return Poll::Ready(());

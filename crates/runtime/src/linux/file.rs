@@ -56,24 +56,26 @@ impl File {
         Fd(self.0.as_raw_fd())
     }
 
-    /// One vectored write, which may be short. The buffers come back with the result.
-    pub async fn write_at(
-        &self,
-        position: u64,
-        buffers: Vec<Bytes>,
-    ) -> (io::Result<usize>, Vec<Bytes>) {
+    /// One write of the first buffers, which may be short. If it is given up, they are gone.
+    pub async fn write_at(&self, position: u64, buffers: &mut Vec<Bytes>) -> io::Result<usize> {
         let vector = |buffer: &Bytes| libc::iovec {
             iov_base: buffer.as_ptr().cast_mut().cast(),
             iov_len: buffer.len(),
         };
-        let vectors: Vec<_> = buffers.iter().take(Self::MAX_BUFFERS).map(vector).collect();
-        let entry = opcode::Writev::new(self.target(), vectors.as_ptr(), vectors.len() as u32)
-            .offset(position)
-            .build();
-        // SAFETY: the vectors and the buffers are on the heap, and are lent with the file.
-        let (result, (buffers, ..)) =
-            unsafe { ring::submit(entry, (buffers, vectors, self.clone())) }.await;
-        (result, buffers)
+        let mut vectors = Vec::new();
+        let entry = if let [only] = &buffers[..] {
+            let length = u32::try_from(only.len()).unwrap_or(u32::MAX);
+            opcode::Write::new(self.target(), only.as_ptr(), length).offset(position).build()
+        } else {
+            vectors.extend(buffers.iter().take(Self::MAX_BUFFERS).map(vector));
+            let count = vectors.len() as u32;
+            opcode::Writev::new(self.target(), vectors.as_ptr(), count).offset(position).build()
+        };
+        let lent = (std::mem::take(buffers), vectors, self.clone());
+        // SAFETY: the vectors and the buffers' bytes are on the heap, and are lent with the file.
+        let (result, lent) = unsafe { ring::submit(entry, lent) }.await;
+        *buffers = lent.0;
+        result
     }
 
     pub async fn read_exact_at(&self, position: u64, length: usize) -> io::Result<Bytes> {

@@ -49,6 +49,10 @@ impl Mapping {
         &self.file
     }
 
+    pub fn prefetch(&self, index: usize) {
+        super::prefetch(self.address.cast::<u64>().wrapping_add(index), size_of::<u64>());
+    }
+
     pub fn load(&self, index: usize) -> u64 {
         self.touch(index, |word| u64::from_le(word.load(Ordering::Acquire)))
     }

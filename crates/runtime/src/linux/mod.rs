@@ -1,5 +1,6 @@
 //! The back end on io_uring: a glommio executor for each shard, and tokio for the control thread.
 
+mod batching;
 pub mod clock;
 pub mod control;
 mod doorbell;
@@ -10,6 +11,7 @@ mod host;
 mod mapping;
 mod pipe;
 mod pool;
+mod prefetch;
 mod reactor;
 mod ring;
 mod send;
@@ -22,13 +24,16 @@ mod tls;
 mod watch;
 
 pub use executor::{
-    Thread, allowed_cpus, spawn, spawn_background, start_executor, thread_cpu_time, yield_if_needed,
+    Thread, allowed_cpus, spawn, spawn_background, start_executor, thread_cpu_time, yield_after,
+    yield_if_needed,
 };
 pub use file::File;
 pub use host::{boot_id, descriptors_are_short, look_up, probe_io_uring, raise_descriptor_limit};
 pub use mapping::Mapping;
 pub use pool::Pool;
-pub use reactor::set_alarm;
+pub use prefetch::prefetch;
+pub use reactor::{next_pass, set_alarm};
+pub use ring::submissions;
 pub use send::Sender;
 pub use socket::{Detached, Socket};
 pub use stalls::stalls;

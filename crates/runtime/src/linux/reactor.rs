@@ -4,21 +4,24 @@
 //! glommio schedules the tasks, but its own reactor never runs. That one takes about ten system
 //! calls for each sleep, and with its preemption timer on it can sleep on top of runnable tasks.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::doorbell::Doorbell;
 use super::ring::{self, Ring};
 use super::tasks::{self, Tasks};
 use super::watch::Watch;
+use super::{batching, clock};
 
 thread_local! {
     static ALARM: RefCell<Option<(Instant, Waker)>> = const { RefCell::new(None) };
+    static NEXT_PASS: RefCell<Vec<Waker>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Sets the executor's only timer. All others are entries in a shard's wheel.
@@ -26,12 +29,24 @@ pub fn set_alarm(deadline: Instant, waker: &Waker) {
     ALARM.set(Some((deadline, waker.clone())));
 }
 
+/// Lets the tasks go first for which something has arrived by now. The executor does not sleep.
+pub async fn next_pass() {
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        NEXT_PASS.with_borrow_mut(|waiting| waiting.push(context.waker().clone()));
+        Poll::Pending
+    })
+    .await;
+}
+
 pub(super) struct Reactor {
     ring: Rc<Ring>,
     doorbell: Arc<Doorbell>,
     rung: Watch,
     woken: mpsc::Receiver<usize>,
-    last_pass: Cell<Instant>,
 }
 
 impl Reactor {
@@ -39,32 +54,35 @@ impl Reactor {
         let (doorbell, woken) = Doorbell::new()?;
         let (ring, doorbell) = (ring::install()?, Arc::new(doorbell));
         tasks::install(Arc::clone(&doorbell));
-        let (rung, last_pass) = (Watch::new(libc::POLLIN), Cell::new(Instant::now()));
-        Ok(Self { ring, doorbell, rung, woken, last_pass })
+        clock::begin_pass(Instant::now());
+        Ok(Self { ring, doorbell, rung: Watch::new(libc::POLLIN), woken })
     }
 
     /// Returns when a task can run, and wakes `context` when none can any more.
     pub fn run_while_idle(&self, context: &mut Context<'_>) {
         tasks::with(|tasks| {
             while tasks.poll_settled(context).is_ready() {
+                batching::send_all();
                 self.pass(tasks, self.sleep_time(tasks));
             }
         });
     }
 
     pub fn since_last_pass(&self) -> Duration {
-        self.last_pass.get().elapsed()
+        clock::recent().elapsed()
     }
 
     pub fn pass(&self, tasks: &Tasks, timeout: Option<Duration>) {
         self.ring.enter(timeout);
         self.doorbell.wake_up();
+        batching::receive_all();
         self.woken.try_iter().for_each(|key| tasks.wake(key));
 
         let now = Instant::now();
         let due = ALARM.with_borrow_mut(|alarm| alarm.take_if(|(deadline, _)| *deadline <= now));
         due.into_iter().for_each(|(_, waker)| waker.wake());
-        self.last_pass.set(now);
+        NEXT_PASS.with_borrow_mut(|waiting| waiting.drain(..).for_each(Waker::wake));
+        clock::begin_pass(now);
     }
 
     /// `None` if only an event can end the sleep.
@@ -74,8 +92,8 @@ impl Reactor {
         self.doorbell.prepare_to_sleep();
         self.woken.try_iter().for_each(|key| tasks.wake(key));
         let now = Instant::now();
-        super::stalls::note_turn(now - self.last_pass.get());
-        if tasks.has_work() {
+        super::stalls::note_turn(now - clock::recent());
+        if tasks.has_work() || !NEXT_PASS.with_borrow(Vec::is_empty) {
             return Some(Duration::ZERO);
         }
         let deadline = ALARM.with_borrow(|alarm| alarm.as_ref().map(|(deadline, _)| *deadline));

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -31,6 +31,7 @@ thread_local! {
 pub(super) struct Ring {
     uring: RefCell<IoUring>,
     slots: RefCell<Slab<Slot>>,
+    submitted: Cell<u64>,
 }
 
 enum Slot {
@@ -51,12 +52,18 @@ pub(super) fn install() -> io::Result<Rc<Ring>> {
     builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag();
     let uring = builder.build(SUBMISSION_ENTRIES).or_else(|_| plain.build(SUBMISSION_ENTRIES))?;
     uring.submitter().register_iowq_max_workers(&mut [KERNEL_WORKERS; 2])?;
-    let ring = Ring { uring: RefCell::new(uring), slots: RefCell::default() };
+    let ring =
+        Ring { uring: RefCell::new(uring), slots: RefCell::default(), submitted: Cell::new(0) };
     Ok(RING.with(|installed| Rc::clone(installed.get_or_init(|| Rc::new(ring)))))
 }
 
 pub(super) fn current() -> Rc<Ring> {
     RING.with(|ring| Rc::clone(ring.get().expect("I/O runs on an executor")))
+}
+
+/// How many file operations this thread's executor has submitted.
+pub fn submissions() -> u64 {
+    current().submitted.get()
 }
 
 /// Queues `entry` for the next pass. The operation owns `lent` until the kernel is done, even if
@@ -69,6 +76,7 @@ pub(super) fn current() -> Rc<Ring> {
 pub(super) unsafe fn submit<T: 'static>(entry: squeue::Entry, lent: T) -> Operation<T> {
     let ring = current();
     let key = ring.slots.borrow_mut().insert(Slot::Running(None));
+    ring.submitted.update(|count| count + 1);
     // SAFETY: the caller ties the entry to `lent`, which is kept until the completion is reaped.
     unsafe { ring.push(entry.user_data(key as u64)) };
     Operation { ring, key, lent: Some(lent) }

@@ -6,10 +6,9 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use rustix::pipe::{SpliceFlags, splice};
-use smallvec::SmallVec;
 
 use super::pipe::{Pipe, Pipes};
-use super::{Socket, yield_if_needed};
+use super::{File, Socket, yield_if_needed};
 use crate::{FileRange, Piece, SendPath};
 
 /// A copy keeps its chunk until the client takes it, so chunks shrink as copies pile up.
@@ -23,6 +22,8 @@ pub struct Sender {
     pipes: Pipes,
     /// Shared by every copy under way.
     copies: Rc<()>,
+    /// Empty. A send takes it, so that it allocates none.
+    buffers: Cell<Vec<Bytes>>,
     sent_bytes: [Cell<u64>; SendPath::ALL.len()],
 }
 
@@ -32,6 +33,7 @@ impl Sender {
             forced,
             pipes: Pipes::default(),
             copies: Rc::default(),
+            buffers: Cell::default(),
             sent_bytes: Default::default(),
         }
     }
@@ -46,9 +48,9 @@ impl Sender {
     }
 
     /// After an error the peer has part of a frame, so the caller must close the socket.
-    pub async fn send(&self, socket: &Socket, pieces: Vec<Piece>) -> io::Result<()> {
-        let mut buffers = SmallVec::<[Bytes; 8]>::new();
-        for piece in pieces {
+    pub async fn send(&self, socket: &Socket, pieces: &mut Vec<Piece>) -> io::Result<()> {
+        let mut buffers = self.buffers.take();
+        for piece in pieces.drain(..) {
             match piece {
                 Piece::Framing(bytes) => buffers.push(bytes),
                 Piece::Memory(bytes) => {
@@ -58,20 +60,23 @@ impl Sender {
                 Piece::File(range) => {
                     socket.send_all(&mut buffers, true).await?;
                     buffers.clear();
-                    self.send_range(socket, range).await?;
+                    Box::pin(self.send_range(socket, range)).await?;
                     yield_if_needed().await;
                 }
             }
         }
-        socket.send_all(&mut buffers, false).await
+        socket.send_all(&mut buffers, false).await?;
+        buffers.clear();
+        buffers.shrink_to(File::MAX_BUFFERS);
+        self.buffers.set(buffers);
+        Ok(())
     }
 
     async fn send_range(&self, socket: &Socket, range: FileRange) -> io::Result<()> {
         if socket.is_encrypted() {
             return self.copy(socket, range).await;
         }
-        let natural = if range.resident { SendPath::Sendfile } else { SendPath::Splice };
-        let path = self.forced.unwrap_or(natural);
+        let path = self.forced.unwrap_or(SendPath::Splice);
         if path == SendPath::Sendfile {
             return self.sendfile(socket, range).await;
         }
@@ -85,6 +90,7 @@ impl Sender {
         self.copy(socket, range).await
     }
 
+    /// It waits for pages that are not in memory, and on XFS for any write to the file.
     async fn sendfile(&self, socket: &Socket, mut range: FileRange) -> io::Result<()> {
         while range.length > 0 {
             let FileRange { file, position, length, .. } = &mut range;

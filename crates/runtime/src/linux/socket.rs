@@ -2,17 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::os::fd::AsFd;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use rustix::net::{self, RecvFlags};
 use smallvec::SmallVec;
 use socket2::{Domain, Type};
 
+use super::batching::{Early, SMALL_BYTES, Stream};
 use super::tls::{self, Tls};
 use super::watch::Watch;
 use super::{File, Pool, yield_if_needed};
@@ -21,9 +22,8 @@ use super::{File, Pool, yield_if_needed};
 const LEAST_CIPHERTEXT_BYTES: usize = 17 << 10;
 
 pub struct Socket {
-    stream: socket2::Socket,
+    stream: Rc<Stream>,
     readable: Watch,
-    writable: Watch,
     /// The last read emptied the socket, so trying again before it is readable is a wasted call.
     drained: Cell<bool>,
     /// The stream's end may come with its last bytes, and then has no event of its own.
@@ -35,12 +35,13 @@ pub struct Socket {
 /// A connection that belongs to no shard.
 pub struct Detached {
     stream: TcpStream,
+    early: Option<Early>,
     tls: Option<Box<Tls>>,
 }
 
 impl From<TcpStream> for Detached {
     fn from(stream: TcpStream) -> Self {
-        Self { stream, tls: None }
+        Self { stream, early: None, tls: None }
     }
 }
 
@@ -54,18 +55,21 @@ enum Farewell {
 
 impl Socket {
     pub fn adopt(connection: impl Into<Detached>) -> io::Result<Self> {
-        let Detached { stream, tls } = connection.into();
-        Self::new(stream.into(), Farewell::Finish).inspect(|socket| *socket.tls.borrow_mut() = tls)
+        let Detached { stream, early, tls } = connection.into();
+        let socket = Self::new(stream.into(), Farewell::Finish)?;
+        socket.stream.early.replace(early.map(|early| Early { is_all: false, ..early }));
+        socket.tls.replace(tls);
+        Ok(socket)
     }
 
     fn new(socket: socket2::Socket, farewell: Farewell) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
         socket.set_keepalive(true)?;
+        let stream = Stream::new(socket);
         Ok(Self {
-            stream: socket,
-            readable: Watch::new(libc::POLLIN | libc::POLLRDHUP),
-            writable: Watch::new(libc::POLLOUT),
+            readable: Watch::for_reading(&stream),
+            stream,
             drained: Cell::new(false),
             is_ending: Cell::new(false),
             farewell: Cell::new(farewell),
@@ -82,7 +86,7 @@ impl Socket {
         socket.raw().set_linger(Some(Duration::ZERO))?;
         match socket.raw().connect(&address.into()) {
             Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {
-                while socket.next_events(&socket.writable).await == 0 {}
+                while socket.stream.writable.next(socket.raw()).await == 0 {}
                 socket.raw().take_error()?.map_or(Ok(socket), Err)
             }
             result => result.map(|()| socket),
@@ -90,10 +94,12 @@ impl Socket {
     }
 
     /// Gives up the connection so that another shard can adopt it. Dropping this then leaves it open.
-    pub fn detach(&self) -> io::Result<Detached> {
+    pub async fn detach(&self) -> io::Result<Detached> {
+        self.stream.wanted.set(0);
+        self.stream.flushed().await;
         let stream = self.raw().try_clone()?.into();
         self.farewell.set(Farewell::LeaveOpen);
-        Ok(Detached { stream, tls: self.tls.take() })
+        Ok(Detached { stream, early: self.stream.early.take(), tls: self.tls.take() })
     }
 
     /// Shakes hands, with the computing on `pool`, and returns the peer's certificate. From then
@@ -127,16 +133,12 @@ impl Socket {
     }
 
     pub(super) fn raw(&self) -> &socket2::Socket {
-        &self.stream
-    }
-
-    async fn next_events(&self, watch: &Watch) -> i16 {
-        poll_fn(|context| watch.poll(self.stream.as_fd(), context)).await
+        &self.stream.raw
     }
 
     async fn until_readable(&self) {
         if self.drained.get() && !self.is_ending.get() {
-            let events = self.next_events(&self.readable).await;
+            let events = self.readable.next(self.raw()).await;
             self.is_ending.set(events & (libc::POLLRDHUP | libc::POLLHUP) != 0);
             self.drained.set(false);
         }
@@ -157,7 +159,11 @@ impl Socket {
             yield_if_needed().await;
         }
         loop {
-            self.until_readable().await;
+            if self.stream.early.borrow().is_none() {
+                self.stream.wanted.set(if room <= SMALL_BYTES { room } else { 0 });
+                self.until_readable().await;
+                self.stream.wanted.set(0);
+            }
             if let Some(received) = self.try_receive(buffer, room)? {
                 return Ok(received);
             }
@@ -176,13 +182,23 @@ impl Socket {
     }
 
     fn try_receive(&self, buffer: &mut BytesMut, room: usize) -> io::Result<Option<usize>> {
-        match self.raw().recv(&mut buffer.spare_capacity_mut()[..room]) {
-            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(received) => {
-                self.drained.set(received < room);
-                // SAFETY: the kernel has initialised that many bytes of the spare capacity.
-                unsafe { buffer.set_len(buffer.len() + received) };
-                Ok(Some(received))
+        let outcome = match self.stream.early.take() {
+            None => receive_into(self.raw(), buffer, room).map(|count| (count, count < room)),
+            Some(Early { bytes, is_all }) => bytes.map(|mut bytes| {
+                let count = bytes.len().min(room);
+                buffer.extend_from_slice(&bytes[..count]);
+                if count < bytes.len() {
+                    bytes.advance(count);
+                    self.stream.early.replace(Some(Early { bytes: Ok(bytes), is_all }));
+                }
+                (count, is_all)
+            }),
+        };
+        match outcome {
+            Ok((0, _)) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok((count, is_all)) => {
+                self.drained.set(is_all);
+                Ok(Some(count))
             }
             Err(error) if should_wait(&error) => {
                 self.drained.set(true);
@@ -213,24 +229,23 @@ impl Socket {
 
     async fn until_ending(&self) {
         while !self.is_ending.get() {
-            let events = self.next_events(&self.readable).await;
+            let events = self.readable.next(self.raw()).await;
             self.is_ending.set(events & (libc::POLLRDHUP | libc::POLLHUP) != 0);
         }
     }
 
     /// Sends all of `buffers`. With `more`, the kernel waits for the rest before a short packet.
     pub async fn send_all(&self, mut buffers: &mut [Bytes], more: bool) -> io::Result<()> {
+        if buffers.is_empty() || (!more && !self.is_encrypted() && self.stream.send_later(buffers))
+        {
+            return Ok(());
+        }
         let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
         while !buffers.is_empty() {
             let mut sent = if self.is_encrypted() {
                 self.send_encrypted(buffers, flags).await?
             } else {
-                self.when_writable(|| {
-                    let slices = buffers.iter().take(File::MAX_BUFFERS);
-                    let slices: SmallVec<[_; 8]> = slices.map(|it| IoSlice::new(it)).collect();
-                    self.raw().send_vectored_with_flags(&slices, flags)
-                })
-                .await?
+                self.when_writable(|| self.try_send(buffers, flags)).await?
             };
             while let Some(first) = buffers.first_mut() {
                 if sent < first.len() {
@@ -242,6 +257,11 @@ impl Socket {
             }
         }
         Ok(())
+    }
+
+    fn try_send(&self, buffers: &[Bytes], flags: i32) -> io::Result<usize> {
+        let slices = buffers.iter().take(File::MAX_BUFFERS).map(|it| IoSlice::new(it));
+        self.raw().send_vectored_with_flags(&slices.collect::<SmallVec<[_; 64]>>(), flags)
     }
 
     async fn send_encrypted(&self, buffers: &[Bytes], flags: i32) -> io::Result<usize> {
@@ -257,28 +277,48 @@ impl Socket {
         &self,
         mut attempt: impl FnMut() -> io::Result<usize>,
     ) -> io::Result<usize> {
+        if self.stream.has_unsent() {
+            self.stream.flushed().await;
+        }
         loop {
             match attempt() {
-                Err(error) if should_wait(&error) => _ = self.next_events(&self.writable).await,
+                Err(error) if should_wait(&error) => {
+                    _ = self.stream.writable.next(self.raw()).await
+                }
                 result => return result,
             }
         }
     }
 }
 
-fn should_wait(error: &io::Error) -> bool {
+/// Appends up to `room` bytes, for which the buffer has capacity.
+pub(super) fn receive_into(
+    socket: &socket2::Socket,
+    buffer: &mut BytesMut,
+    room: usize,
+) -> io::Result<usize> {
+    let (_, received) =
+        net::recv(socket, &mut buffer.spare_capacity_mut()[..room], RecvFlags::empty())?;
+    // SAFETY: the kernel has initialised that many bytes of the spare capacity.
+    unsafe { buffer.set_len(buffer.len() + received) };
+    Ok(received)
+}
+
+pub(super) fn should_wait(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
+        self.stream.wanted.set(0);
+        self.stream.hurry();
         // A registered poll keeps the socket open past `close`, and the peer must not wait for it.
         match self.farewell.get() {
             Farewell::Finish => {
                 self.tls.take().into_iter().for_each(|mut tls| tls.close(self.raw()));
                 _ = self.raw().shutdown(Shutdown::Both);
             }
-            Farewell::Reset => _ = rustix::net::connect_unspec(self.raw()),
+            Farewell::Reset => _ = net::connect_unspec(self.raw()),
             Farewell::LeaveOpen => {}
         }
     }

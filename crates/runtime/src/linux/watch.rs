@@ -1,10 +1,12 @@
 //! Readiness of a descriptor, from one poll that stays in the ring.
 
 use std::cell::Cell;
-use std::os::fd::BorrowedFd;
-use std::rc::Rc;
+use std::future::poll_fn;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 
+use super::batching::Stream;
 use super::ring::{self, Ring};
 
 /// Reports changes, not states: after an event, wait again only once the descriptor would block.
@@ -20,6 +22,8 @@ pub(super) struct Signal {
     key: Cell<Option<usize>>,
     events: Cell<Option<i16>>,
     waiter: Cell<Option<Waker>>,
+    /// Its bytes may be received before its task runs.
+    stream: Weak<Stream>,
 }
 
 impl Watch {
@@ -27,9 +31,18 @@ impl Watch {
         Self { ring: ring::current(), interest, signal: Rc::default() }
     }
 
+    pub fn for_reading(stream: &Rc<Stream>) -> Self {
+        let signal = Rc::new(Signal { stream: Rc::downgrade(stream), ..Signal::default() });
+        Self { ring: ring::current(), interest: libc::POLLIN | libc::POLLRDHUP, signal }
+    }
+
+    pub async fn next(&self, descriptor: &impl AsFd) -> i16 {
+        poll_fn(|context| self.poll(descriptor.as_fd(), context)).await
+    }
+
     /// The events since the last call, which may be none. One task waits at a time.
     pub fn poll(&self, descriptor: BorrowedFd<'_>, context: &mut Context<'_>) -> Poll<i16> {
-        let Signal { key, events, waiter } = &*self.signal;
+        let Signal { key, events, waiter, .. } = &*self.signal;
         if let Some(events) = events.take() {
             return Poll::Ready(events);
         }
@@ -48,6 +61,7 @@ impl Signal {
         if is_last {
             self.key.set(None);
         }
+        self.stream.upgrade().into_iter().for_each(Stream::note_readable);
         self.waiter.take().into_iter().for_each(Waker::wake);
     }
 }

@@ -37,6 +37,9 @@ pub fn wall_clock() -> Duration {
     FIRST_WALL_CLOCK + elapsed()
 }
 
+pub use now as recent;
+pub use wall_clock as recent_wall_clock;
+
 /// Since the simulation began.
 pub fn elapsed() -> Duration {
     ELAPSED.get()

@@ -57,6 +57,14 @@ pub async fn yield_if_needed() {
     .await;
 }
 
+pub async fn next_pass() {
+    yield_if_needed().await;
+}
+
+pub async fn yield_after(_bytes: usize) {
+    yield_if_needed().await;
+}
+
 pub fn set_alarm(deadline: Instant, waker: &Waker) {
     let alarm = clock::set(clock::until(deadline), Action::Wake(waker.clone()));
     let queue = scheduler::Thread::current().foreground;
@@ -73,6 +81,11 @@ pub fn thread_cpu_time() -> Duration {
 /// No simulated task holds its thread for longer than one step.
 pub fn stalls() -> Stalls {
     Stalls::default()
+}
+
+/// Simulated files need no ring.
+pub fn submissions() -> u64 {
+    0
 }
 
 /// It has as many threads as jobs, so they overtake each other.

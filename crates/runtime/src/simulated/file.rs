@@ -57,17 +57,14 @@ impl File {
         Ok(Self(Arc::new(Handle { volume, inode: submit(volume, call, open).await? })))
     }
 
-    pub async fn write_at(
-        &self,
-        position: u64,
-        buffers: Vec<Bytes>,
-    ) -> (io::Result<usize>, Vec<Bytes>) {
+    #[expect(clippy::ptr_arg, reason = "the real one lends the buffers to the kernel")]
+    pub async fn write_at(&self, position: u64, buffers: &mut Vec<Bytes>) -> io::Result<usize> {
         let Handle { volume, inode } = *self.0;
         let bytes = buffers[..buffers.len().min(Self::MAX_BUFFERS)].concat();
         let write = move |tree: &mut Tree, room| {
             tree.inode(inode).write_within(room, position as usize, &bytes)
         };
-        (submit(volume, Call::Change, write).await, buffers)
+        submit(volume, Call::Change, write).await
     }
 
     pub async fn read_exact_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
@@ -116,6 +113,8 @@ impl Mapping {
     pub fn file(&self) -> &fs::File {
         &self.0
     }
+
+    pub fn prefetch(&self, _index: usize) {}
 
     pub fn load(&self, index: usize) -> u64 {
         let Handle { volume, inode } = self.0.handle;

@@ -16,8 +16,8 @@ mod trace;
 mod volume;
 
 pub use executor::{
-    Pool, Thread, set_alarm, spawn, spawn_background, stalls, start_executor, thread_cpu_time,
-    yield_if_needed,
+    Pool, Thread, next_pass, set_alarm, spawn, spawn_background, stalls, start_executor,
+    submissions, thread_cpu_time, yield_after, yield_if_needed,
 };
 pub use file::{File, Mapping};
 pub use host::{
@@ -32,6 +32,8 @@ pub mod hash {
     pub type HashMap<K, V> = std::collections::HashMap<K, V, RandomState>;
     pub type HashSet<T> = std::collections::HashSet<T, RandomState>;
 }
+
+pub fn prefetch<T: ?Sized>(_start: *const T, _bytes: usize) {}
 
 /// True once in `times`, on average.
 fn one_in(times: u32) -> bool {

@@ -28,7 +28,7 @@ impl Socket {
         Self::adopt(Detached(network::connect(address).await?))
     }
 
-    pub fn detach(&self) -> io::Result<Detached> {
+    pub async fn detach(&self) -> io::Result<Detached> {
         Ok(Detached(self.owned.take().ok_or(io::ErrorKind::NotConnected)?))
     }
 
@@ -97,10 +97,10 @@ impl Sender {
         self.sent_bytes[path as usize].get()
     }
 
-    pub async fn send(&self, socket: &Socket, pieces: Vec<Piece>) -> io::Result<()> {
+    pub async fn send(&self, socket: &Socket, pieces: &mut Vec<Piece>) -> io::Result<()> {
         let count = |path: SendPath, bytes| self.sent_bytes[path as usize].update(|it| it + bytes);
         let mut buffers = Vec::new();
-        for piece in pieces {
+        for piece in pieces.drain(..) {
             match piece {
                 Piece::Framing(bytes) => buffers.push(bytes),
                 Piece::Memory(bytes) => {
@@ -108,7 +108,7 @@ impl Sender {
                     buffers.push(bytes);
                 }
                 Piece::File(range) => {
-                    count(SendPath::Sendfile, range.length as u64);
+                    count(SendPath::Splice, range.length as u64);
                     socket.send_all(&mut std::mem::take(&mut buffers), true).await?;
                     socket.send_range(range).await?;
                     yield_if_needed().await;

@@ -1,5 +1,6 @@
 mod batches;
 mod codecs;
+mod data_path;
 mod decoding;
 mod framing;
 mod samples;

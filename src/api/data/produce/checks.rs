@@ -28,7 +28,7 @@ pub fn refusal(error: ResponseError) -> Refusal {
 pub async fn validate(
     context: &Context,
     topic: &TopicView,
-    records: Bytes,
+    records: &Bytes,
     now_ms: i64,
 ) -> Result<Batch, Refusal> {
     if is_internal(&topic.topic.name) {
@@ -43,8 +43,11 @@ pub async fn validate(
         Some(Ok(batch)) => batch,
         Some(Err(refusal)) if !refusal.inflates_beyond_limit => return Err(refusal),
         _ => {
-            let rules = rules(limit);
-            context.shard.compute(move || validate_produced(records, &rules)).await?
+            let (rules, records) = (rules(limit), records.clone());
+            kring_runtime::boxed(|| {
+                context.shard.compute(move || validate_produced(records, &rules))
+            })
+            .await?
         }
     };
     if batch.header.size > topic.config.segment_bytes as usize {

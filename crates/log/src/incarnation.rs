@@ -1,0 +1,45 @@
+//! A log's incarnation: a random id, which says which records of the journals are its own.
+//!
+//! A log takes a new one before it is cut, and so does one that is made anew or moved. That voids
+//! its records in every journal at once, so a replay brings nothing back. The id is the name of an
+//! empty file, because deleting that needs no room.
+
+use std::path::Path;
+
+use kring_runtime::fs;
+
+use super::error::{During, if_there_is_room};
+use super::layout::{INCARNATION, entries, parse_id_name, random_id, with_id};
+use super::{Disk, StorageError};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Incarnation(pub(crate) u64);
+
+impl Incarnation {
+    /// A power cut during a renewal can leave two.
+    pub(crate) fn find_all(directory: &Path) -> Result<Vec<Self>, StorageError> {
+        let parse =
+            |name: &str| parse_id_name(name).filter(|it| it.1 == INCARNATION).map(|it| it.0);
+        Ok(entries(directory)?.iter().filter_map(|(name, _)| parse(name)).map(Self).collect())
+    }
+
+    /// The caller syncs the directory. Without room for one, the log uses no journal.
+    pub(crate) fn create(directory: &Path) -> Result<Option<Self>, StorageError> {
+        let id = random_id();
+        let path = with_id(directory, id, INCARNATION);
+        if_there_is_room(fs::File::create(&path).map(|_| Self(id)).during("create", &path))
+    }
+
+    /// The batches that the journals hold must be in their segments, and synced if so promised.
+    pub(crate) fn renew(disk: &Disk, directory: &Path) -> Result<Option<Self>, StorageError> {
+        for Self(id) in Self::find_all(directory)? {
+            disk.remove_if_present(&with_id(directory, id, INCARNATION))?;
+        }
+        let new = Self::create(directory)?;
+        disk.sync(directory).map(|()| new)
+    }
+
+    pub fn file_name(self) -> String {
+        with_id(Path::new(""), self.0, INCARNATION).display().to_string()
+    }
+}

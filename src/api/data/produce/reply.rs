@@ -1,0 +1,234 @@
+//! The second stage of a produce: waiting for its acknowledgements, and answering.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{self, Poll};
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+};
+use kring_runtime::clock;
+use kring_wire::ids::{Offset, PartitionId};
+use kring_wire::{BatchHeader, NamedTopic, ProduceResponseWriter, Refusal, RequestHead};
+use uuid::Uuid;
+
+use crate::api::data::leader_hint::leader_hint;
+use crate::api::{Context, Fault, Reply};
+use crate::shard::{
+    Charge, Outcome, Receipts, RefusedTopic, Reusable, Shard, Sleep, Timers, empty_list,
+};
+
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
+
+/// All that the reply needs, and nothing of the request's buffer.
+#[derive(Default)]
+pub(super) struct Answers {
+    /// The topics' names, one after another.
+    names: String,
+    topics: Vec<Topic>,
+    pub partitions: Vec<Answer>,
+    /// For those of the partitions that were not refused, in their order.
+    pub receipts: Receipts,
+}
+
+struct Topic {
+    name_bytes: usize,
+    id: Uuid,
+    partitions: usize,
+}
+
+pub(super) struct Answer {
+    pub topic: RefusedTopic,
+    pub index: i32,
+    pub refusal: Option<Box<Refusal>>,
+}
+
+pub struct PendingProduce {
+    head: RequestHead,
+    answers: Box<Answers>,
+    wait: Wait,
+    wants_reply: bool,
+    throttle_ms: i32,
+    dispatched: Instant,
+    _charge: Charge,
+}
+
+/// As in Kafka, a request's timeout is for the followers: the leader's own write is always awaited.
+enum Wait {
+    Unlimited,
+    Until { deadline_ms: u64 },
+    Timer(Sleep),
+    OwnWrites(LocalBoxFuture<'static, ()>),
+}
+
+impl Reusable for Answers {
+    fn empty(&mut self) -> usize {
+        self.names.clear();
+        self.receipts.abandon();
+        let receipts = self.partitions.capacity() * Receipts::BYTES_PER_APPEND;
+        self.names.capacity()
+            + empty_list(&mut self.topics)
+            + empty_list(&mut self.partitions)
+            + receipts
+    }
+}
+
+impl Answers {
+    pub fn add_topic(&mut self, NamedTopic { name, id }: &NamedTopic, partitions: usize) {
+        self.names.push_str(name);
+        self.topics.push(Topic { name_bytes: name.len(), id: *id, partitions });
+    }
+
+    /// Each partition, with its outcome unless that is still open.
+    fn outcomes(&self) -> impl Iterator<Item = (&Answer, Option<Outcome>)> {
+        let mut receipts = (0..).map(|place| self.receipts.outcome(place));
+        self.partitions.iter().map(move |answer| match &answer.refusal {
+            Some(refusal) => (answer, Some(Err((refusal.error, Offset::NONE)))),
+            None => (answer, receipts.next().flatten()),
+        })
+    }
+}
+
+impl Answer {
+    pub fn refuse(&mut self, context: &Context, batch: Option<BatchHeader>, refusal: Refusal) {
+        batch.inspect(|batch| context.caller.refusals.note(self.topic, self.index, batch));
+        self.refusal = Some(Box::new(refusal));
+    }
+
+    fn id(&self) -> Option<PartitionId> {
+        let RefusedTopic::Id(topic) = self.topic else { return None };
+        Some(PartitionId { topic, index: self.index })
+    }
+
+    fn refused(&self, error: ResponseError, log_start: Offset) -> PartitionProduceResponse {
+        let mut answer = PartitionProduceResponse::default()
+            .with_index(self.index)
+            .with_error_code(error.code())
+            .with_base_offset(-1)
+            .with_log_start_offset(log_start.0);
+        if let Some(Refusal { message, record_errors, .. }) = self.refusal.as_deref() {
+            let record_error = |(index, message): &(i32, String)| {
+                BatchIndexAndErrorMessage::default()
+                    .with_batch_index(*index)
+                    .with_batch_index_error_message(Some(message.clone().into()))
+            };
+            answer.error_message = (!message.is_empty()).then(|| message.clone().into());
+            answer.record_errors = record_errors.iter().map(record_error).collect();
+        }
+        answer
+    }
+}
+
+impl PendingProduce {
+    pub(super) fn new(
+        head: RequestHead,
+        answers: Box<Answers>,
+        charge: Charge,
+        (acks, timeout_ms): (i16, i32),
+        throttle_ms: i32,
+    ) -> Self {
+        let wait = match (acks, timeout_ms.max(0) as u64) {
+            (-1, timeout_ms) => Wait::Until {
+                deadline_ms: Timers::now_ms() + timeout_ms + u64::from(timeout_ms > 0),
+            },
+            _ => Wait::Unlimited,
+        };
+        let (wants_reply, dispatched) = (acks != 0, clock::recent());
+        Self { head, answers, wait, wants_reply, throttle_ms, dispatched, _charge: charge }
+    }
+
+    /// Ready when it can be answered.
+    pub fn poll(&mut self, shard: &Rc<Shard>, context: &mut task::Context<'_>) -> Poll<()> {
+        while self.answers.receipts.poll(context).is_pending() {
+            self.wait = match &mut self.wait {
+                Wait::Unlimited => return Poll::Pending,
+                Wait::Until { deadline_ms } => Wait::Timer(shard.timers.sleep_until(*deadline_ms)),
+                Wait::Timer(timer) => {
+                    task::ready!(Pin::new(timer).poll(context));
+                    Wait::OwnWrites(self.own_writes(Rc::clone(shard)))
+                }
+                Wait::OwnWrites(writes) => return writes.poll_unpin(context),
+            };
+        }
+        Poll::Ready(())
+    }
+
+    fn own_writes(&self, shard: Rc<Shard>) -> LocalBoxFuture<'static, ()> {
+        let open = self.answers.outcomes().filter(|(_, outcome)| outcome.is_none());
+        let partitions = open.filter_map(|(answer, _)| Some(Ok((answer.id()?, ())))).collect();
+        Box::pin(async move {
+            shard.post_appends();
+            shard.with_partitions(partitions, |partition, ()| partition.written()).await;
+        })
+    }
+
+    /// What has no outcome yet has timed out.
+    pub fn finish(self, shard: &Shard, listener: &str, reply: &mut Reply) -> Result<(), Fault> {
+        shard.meter.time_produce(clock::recent() - self.dispatched);
+        let outcome = match self.wants_reply {
+            true => self.write(shard, listener, reply),
+            // Closing the connection is the only way to make such a producer refresh its metadata.
+            false => (self.answers.outcomes().find_map(|(_, outcome)| outcome?.err()))
+                .map_or(Ok(()), |(error, _)| Err(Fault::Unacknowledged(error))),
+        };
+        shard.spares.give_back(self.answers);
+        outcome
+    }
+
+    fn write(&self, shard: &Shard, listener: &str, reply: &mut Reply) -> Result<(), Fault> {
+        let Answers { names, topics, .. } = &*self.answers;
+        let (mut names, mut outcomes, mut endpoints) =
+            (&names[..], self.answers.outcomes(), Vec::new());
+        let mut writer = ProduceResponseWriter::begin(&mut reply.framing, self.head, topics.len())?;
+        for &Topic { name_bytes, id, partitions } in topics {
+            let name;
+            (name, names) = names.split_at(name_bytes);
+            writer.begin_topic(name, id, partitions)?;
+            for (answer, outcome) in outcomes.by_ref().take(partitions) {
+                match outcome.unwrap_or(Err((ResponseError::RequestTimedOut, Offset::NONE))) {
+                    Ok(appended) => writer.appended(answer.index, appended)?,
+                    Err(refusal) => writer.refused(&self.refuse(
+                        shard,
+                        listener,
+                        answer,
+                        refusal,
+                        &mut endpoints,
+                    ))?,
+                }
+            }
+            writer.end_topic();
+        }
+        Ok(writer.finish(self.throttle_ms, &endpoints)?)
+    }
+
+    #[cold]
+    fn refuse(
+        &self,
+        shard: &Shard,
+        listener: &str,
+        answer: &Answer,
+        (mut error, log_start): (ResponseError, Offset),
+        endpoints: &mut Vec<NodeEndpoint>,
+    ) -> PartitionProduceResponse {
+        let version = self.head.version;
+        if error == ResponseError::KafkaStorageError && version < FIRST_VERSION_WITH_STORAGE_ERROR {
+            error = ResponseError::NotLeaderOrFollower;
+        }
+        let refused = answer.refused(error, log_start);
+        let id = answer.id().filter(|_| version >= FIRST_VERSION_WITH_LEADER_HINTS);
+        let Some(hint) = id.and_then(|id| leader_hint(shard, listener, id, error)) else {
+            return refused;
+        };
+        if endpoints.iter().all(|endpoint| endpoint.node_id != hint.leader) {
+            let endpoint = NodeEndpoint::default().with_node_id(hint.leader).with_rack(hint.rack);
+            endpoints.push(endpoint.with_host(hint.host).with_port(hint.port));
+        }
+        let leader = LeaderIdAndEpoch::default().with_leader_id(hint.leader);
+        refused.with_current_leader(leader.with_leader_epoch(hint.epoch))
+    }
+}
