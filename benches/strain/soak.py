@@ -15,6 +15,8 @@ from versus.workloads import Fields, Load
 
 from .broker import Broker, Run, judge, parser, positive, running
 
+# A batch is in its segment by then.
+IN_SEGMENTS_SECONDS = 5
 # Whatever the broker forgets in hours or days, it forgets within a minute here.
 SETTINGS: Fields = {
     "log.retention.check.interval.ms": 2000,
@@ -109,6 +111,7 @@ def churn(broker: Broker, seconds: int) -> tuple[list[Sample], list[bool]]:
             shown, rows = len(samples), rows + 1
         if elapsed >= seconds:
             break
+    time.sleep(IN_SEGMENTS_SECONDS)
     cleaned = [is_cleaned(broker, topic, written) for topic in LASTING]
     run.measured()
     return samples, cleaned

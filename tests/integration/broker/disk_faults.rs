@@ -14,8 +14,8 @@ use super::{PRODUCE_VERSION, outcome};
 use crate::conformance::steps::{BROKER_RESOURCE, SET, alter_request};
 use crate::harness::{Batch, Client, EARLIEST, LATEST, Topic, eventually, scratch_directory};
 use crate::storage::injector::{Fault, Injector, Operation};
+use crate::storage::journal::{JOURNAL, SEGMENT};
 
-const SEGMENT: &str = ".log";
 const STORAGE_ERROR: i16 = 56;
 /// Long enough for a wrong reply to arrive, on all but a very busy machine.
 const A_MOMENT: Duration = Duration::from_millis(100);
@@ -150,7 +150,9 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
     let topic = broker.client.new_topic(1, &[]);
     let batch = |value, sequence| Batch::of([value]).by(1, 0, sequence);
     assert_eq!(broker.produce(&topic, 0, &batch("a", 0)), (0, 0));
-    broker.injector.inject(Operation::Write, SEGMENT, Fault::FailAfter(30, libc::ENOSPC));
+    for files in [SEGMENT, JOURNAL] {
+        broker.injector.inject(Operation::Write, files, Fault::FailAfter(30, libc::ENOSPC));
+    }
     assert_eq!(broker.produce(&topic, 0, &batch("b", 1)), (STORAGE_ERROR, -1));
     assert_eq!(
         broker.produce(&topic, 0, &batch("b", 1)),

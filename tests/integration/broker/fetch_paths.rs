@@ -46,20 +46,19 @@ fn large_topic(broker: &Broker) -> (Topic, Vec<u8>) {
 }
 
 #[test]
-fn small_tails_come_from_memory_fresh_ranges_by_sendfile_and_the_rest_by_splice() {
+fn a_tail_that_is_read_comes_from_memory_and_the_rest_by_splice() {
     let mut broker = Broker::start(&[]);
     let (client, mut connection) = (broker.client(), broker.connect());
     let small = client.new_topic(1, &[]);
-    client.produce(&small, 0, &Batch::of(["a"]));
-    let size = records(&connection.call(FETCH_VERSION, &fetch_all(&small))).len();
-    assert_eq!(carried(&broker), only("memory", size));
-
-    // On a busy machine a batch may stop counting as fresh before it is fetched.
-    eventually("a fresh batch goes by sendfile", || {
-        let large = client.new_topic(1, &[]);
-        client.produce(&large, 0, &large_batch(0));
-        let size = records(&connection.call(FETCH_VERSION, &fetch_all(&large))).len();
-        carried(&broker)[1] == size
+    let mut size = 0;
+    // On a busy machine the reader may count as gone before the batch is written.
+    eventually("a small batch comes from memory", || {
+        connection.call(FETCH_VERSION, &fetch_all(&small).with_max_wait_ms(0));
+        let offset = client.produce(&small, 0, &Batch::of(["a"]));
+        let before = carried(&broker)[0];
+        let tail = connection.call(FETCH_VERSION, &small.fetch_request(&[(0, offset)]));
+        size += records(&tail).len();
+        carried(&broker)[0] - before == records(&tail).len()
     });
 
     broker.restart();
@@ -90,9 +89,11 @@ fn on_every_path_a_slow_reader_gets_a_segment_that_is_deleted_under_it() {
 fn a_slow_reader_of_many_small_replies_gets_them_all_from_memory() {
     let broker = Broker::start(&[]);
     let topic = broker.client().new_topic(1, &[]);
-    (0..5).for_each(|_| _ = broker.client().produce(&topic, 0, &Batch::of(["x".repeat(12_000)])));
-    let stored = fs::read(segment(&broker, &topic)).unwrap();
     let mut slow = broker.connect();
+    slow.call(FETCH_VERSION, &fetch_all(&topic).with_max_wait_ms(0));
+    (0..5).for_each(|_| _ = broker.client().produce(&topic, 0, &Batch::of(["x".repeat(12_000)])));
+    broker.wait_for_segments(|_| true);
+    let stored = fs::read(segment(&broker, &topic)).unwrap();
     let pending: Vec<_> = (0..200).map(|_| slow.send(FETCH_VERSION, &fetch_all(&topic))).collect();
     broker.client().new_topic(1, &[]);
     assert!(pending.into_iter().all(|pending| records(&slow.receive(pending)) == stored));

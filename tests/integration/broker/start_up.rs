@@ -58,7 +58,7 @@ fn a_directory_of_another_broker_or_cluster_or_format_is_refused() {
     let (mut broker, other) = (stopped_with_a_topic(), stopped_with_a_topic());
     let (directory, identity) = (broker.log_dir(), broker.log_dir().join("meta.properties"));
     let original = fs::read_to_string(&identity).unwrap();
-    fs::write(&identity, original.replace("kring.format.version=2", "kring.format.version=3"))
+    fs::write(&identity, original.replace("kring.format.version=3", "kring.format.version=4"))
         .unwrap();
     assert_refused(&broker, &directory, "needs a newer kring");
     fs::remove_file(&identity).unwrap();

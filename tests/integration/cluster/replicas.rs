@@ -85,6 +85,8 @@ pub fn identical_logs(
     replicas: &[i32],
 ) -> Vec<Batch> {
     let stored = |id: i32| stored_bytes(&cluster.brokers[id as usize], topic, partition);
+    let broker = &cluster.brokers[replicas[0] as usize];
+    broker.wait_for_segments(|id| (id.topic.0, id.index) == (topic.id, partition));
     let mut first = Vec::new();
     eventually(&format!("the replicas of partition {partition} are identical"), || {
         first = stored(replicas[0]);

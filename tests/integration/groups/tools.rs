@@ -21,6 +21,7 @@ fn kafka_decodes_every_kind_of_record() {
     let entry = group.entry_request("m", &[]).with_subscribed_topic_regex(Some(text("ev.*")));
     let epoch = group.enter(entry, 1).epoch;
 
+    broker.wait_for_segments(|_| true);
     let dump = Program::kafka_tool("org.apache.kafka.tools.DumpLogSegments")
         .args(["--offsets-decoder", "--files"])
         .arg(broker.log_dir().join("__consumer_offsets-0/00000000000000000000.log"))

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
+use kring_wire::ids::PartitionId;
 use tempfile::TempDir;
 
 use super::{
@@ -172,6 +173,20 @@ impl Broker {
     /// What `log.dirs` names. A relative path is within the broker's own directory.
     pub fn log_dirs(&self) -> Vec<PathBuf> {
         self.settings["log.dirs"].split(',').map(|path| self.directory.path().join(path)).collect()
+    }
+
+    /// Waits until no journal holds a batch of the partitions that `matter`.
+    #[track_caller]
+    pub fn wait_for_segments(&self, matter: impl Fn(PartitionId) -> bool) {
+        let is_needed = |file: std::fs::DirEntry| {
+            let name = file.file_name().into_string().unwrap();
+            let contents = name.ends_with(".journal").then(|| std::fs::read(file.path()).ok());
+            let records = kring_log::live_records(&name, &contents.flatten().unwrap_or_default());
+            records.iter().any(|record| matter(record.destination.log))
+        };
+        super::eventually("the batches are in their segments", || {
+            !self.log_dirs().iter().flat_map(std::fs::read_dir).flatten().flatten().any(is_needed)
+        });
     }
 
     /// All that this broker's processes have logged.

@@ -27,7 +27,7 @@ fn a_batch_is_not_readable_until_it_is_written_and_those_behind_it_share_a_write
         assert_eq!(rig.offsets().await, up_to(0));
 
         rig.injector.heal();
-        rig.log.settled().await.unwrap();
+        rig.log.written_behind().await.unwrap();
         assert_eq!(rig.offsets().await, up_to(51));
         assert_eq!(rig.injector.count(Operation::Write, SEGMENT), 2);
     });
@@ -157,20 +157,24 @@ fn after_a_failed_sync_no_later_one_is_trusted() {
 #[test]
 fn a_truncation_waits_for_the_write_in_flight() {
     on_shard(async || {
-        let mut rig = Rig::new(LogSettings::default());
-        rig.append(5, 0, 10).await;
-        rig.injector.inject(Operation::Write, SEGMENT, Fault::Hold);
-        rig.queue(5, 0, 10);
-        rig.until_held().await;
-        let release = async {
+        for (files, size) in [(SEGMENT, 20_000), (".journal", 10)] {
+            let mut rig = Rig::new(LogSettings::default());
+            rig.append(5, 0, 10).await;
+            rig.injector.inject(Operation::Write, files, Fault::Hold);
+            rig.queue(5, 0, size);
+            rig.until_held().await;
+            let release = async {
+                rig.pause().await;
+                // A write to the journal need not be waited for, since the cut voids its batches.
+                assert!(rig.log.assigned_end() == Offset(10) || files != SEGMENT);
+                rig.injector.heal();
+            };
+            tokio::join!(rig.log.truncate(Offset(2)), release).0.unwrap();
             rig.pause().await;
-            assert_eq!(rig.log.assigned_end(), Offset(10));
-            rig.injector.heal();
-        };
-        tokio::join!(rig.log.truncate(Offset(2)), release).0.unwrap();
-        rig.kill().await;
-        rig.reopen().await.unwrap();
-        assert_eq!(rig.offsets().await, up_to(2));
+            rig.kill().await;
+            rig.reopen().await.unwrap();
+            assert_eq!(rig.offsets().await, up_to(2));
+        }
     });
 }
 

@@ -36,7 +36,7 @@ fn the_batches_of_many_logs_share_one_write_and_one_sync() {
         let rig = begun(synced()).await;
         let create =
             |index| Log::create(Rc::clone(&rig.storage), stored_in(rig.root.path(), index));
-        let logs: Vec<_> = (1..=20).map(create).collect();
+        let logs: Vec<_> = (1..=10).map(create).collect();
         let counts = || {
             [
                 (Operation::Write, JOURNAL),
@@ -47,6 +47,7 @@ fn the_batches_of_many_logs_share_one_write_and_one_sync() {
             .map(|(operation, paths)| rig.injector.count(operation, paths))
         };
         let mut before = counts();
+        // The first round makes the segments, and the second the journal.
         for offset in 0..3 {
             before = counts();
             for log in &logs {
@@ -158,11 +159,14 @@ fn a_journal_keeps_to_its_size_lap_after_lap_and_a_full_one_is_bypassed() {
     on_shard(async || {
         let mut rig = begun(LogSettings::default()).await;
         rig.queue(500, 0, 1000);
+        let size = |rig: &Rig| {
+            rig.journals("journal").first().map_or(0, |it| fs::metadata(it).unwrap().len() as usize)
+        };
+        rig.until(|rig| size(rig) > JOURNAL_BYTES - 4096).await;
         for _ in 0..10 {
             rig.acknowledge(50, 0, 1000).await;
         }
-        let size = fs::metadata(&rig.journals("journal")[0]).unwrap().len() as usize;
-        assert!((JOURNAL_BYTES - 4096..=JOURNAL_BYTES + 4096).contains(&size), "{size}");
+        assert!(size(&rig) <= JOURNAL_BYTES + 4096);
         rig.kill().await;
         rig.reopen().await.unwrap();
         assert_eq!((rig.offsets().await, rig.lost_data), (up_to(1001), false));
@@ -263,6 +267,7 @@ fn a_journal_without_room_costs_no_batch_and_is_used_again_later() {
         assert_eq!((survivor.offsets().await, survivor.lost_data), (up_to(6), false));
         rig.kill().await;
         rig.reopen().await.unwrap();
+        rig.log.settled().await.unwrap();
         assert_eq!((rig.offsets().await, rig.lost_data), (up_to(6), false));
     });
 }

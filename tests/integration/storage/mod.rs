@@ -4,7 +4,7 @@ mod crashes;
 mod damage;
 mod durability;
 pub mod injector;
-mod journal;
+pub mod journal;
 mod model;
 mod moves;
 mod no_room;

@@ -144,7 +144,7 @@ fn a_log_leaves_a_full_disk_without_being_copied_twice() {
         rig.injector.inject(Operation::Write, &full, Fault::Fail(libc::ENOSPC));
         for _ in 0..2 {
             rig.log.repair().await.unwrap();
-            rig.queue(1, 0, 100);
+            rig.queue(1, 0, 20_000);
             assert!(rig.log.settled().await.unwrap_err().is_shortage());
             assert!(future.copy(u64::MAX).await.unwrap().is_caught_up);
         }

@@ -81,6 +81,7 @@ fn a_log_is_deleted_where_it_cannot_be_renamed() {
         rig.injector.inject(Operation::Change, "/t-0/", Fault::Shorten(0));
         rig.injector.inject(Operation::Change, "/t-0", Fault::Fail(libc::ENOSPC));
         rig.log.delete().await.unwrap();
+        rig.storage.close_journals(&[]).await;
         let left = fs::read_dir(rig.root.path()).unwrap().map(|entry| entry.unwrap().file_name());
         assert_eq!(left.collect::<Vec<_>>(), ["kring.manifest"]);
     });

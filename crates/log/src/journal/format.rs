@@ -162,7 +162,10 @@ mod tests {
 
     const JOURNAL: u64 = 0x1122_3344_5566_7788;
     /// Journals that a crash has left hold these bytes, so every later version must read them.
-    const VERSION_1: [&str; 2] = ["HEADER", "FRAME"];
+    const VERSION_1: [&str; 2] = ["4b524a4e0100000007000000000000009b7bdf14", "8877665544332211dce6b8298d000000080000000000000006000000000000000000000000000000\
+         00000000000000010200000005000000030000000000000004000000000000000000000000000000\
+         00000039ffffffff02ebf1884b00000000000000000000000003e800000000000003e8ffffffffff\
+         ffffffffffffffffff000000010e00000001026100"];
 
     fn record(value: &[u8]) -> Record {
         let mut builder = BatchBuilder::new();

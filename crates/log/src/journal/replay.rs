@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -187,6 +188,9 @@ impl Journalled {
         let first = first_replayed(directory)?;
         records.retain(|record| record.header.base_offset >= first);
         records.sort_by_key(|record| record.header.base_offset);
+        if let Some(last) = records.last() {
+            sync_segments(disk, directory, first..last.destination.segment)?;
+        }
         let same_segment = |a: &Record, b: &Record| a.destination.segment == b.destination.segment;
         for records in records.chunk_by(same_segment) {
             replayed.write_segment(disk, directory, records, written)?;
@@ -209,6 +213,13 @@ fn first_replayed(directory: &Path) -> Result<Offset, StorageError> {
     // Compaction stores a checkpoint, and never touches the last segment.
     let compacted = offsets_of(directory, CHECKPOINT)?.pop().or(segments.last().copied());
     Ok(compacted.max(segments.first().copied()).unwrap_or_default())
+}
+
+/// Those with these offsets. A later one that is synced without them would look like damage.
+fn sync_segments(disk: &Disk, directory: &Path, range: Range<Offset>) -> Result<(), StorageError> {
+    let segments = offsets_of(directory, LOG)?;
+    let mut earlier = segments.windows(2).filter(|it| it[1] > range.start && it[0] < range.end);
+    earlier.try_for_each(|it| disk.sync(&file_at(directory, it[0], LOG)))
 }
 
 impl Replayed {

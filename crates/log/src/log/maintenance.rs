@@ -79,8 +79,10 @@ impl Log {
         replacement.inspect(|replacement| replacement.amend(&mut checkpoint));
         let (end, path) = (checkpoint.end, self.stored().path);
         self.state.borrow_mut().flush_counted_from = end;
-        self.request_segment_sync(end);
         let stored = async {
+            // A sync that began before the write would have to be done again.
+            self.written_behind().await?;
+            self.request_segment_sync(end);
             let is_synced = |state: &State| {
                 state.directory != Directory::Missing && state.segments_synced >= end
             };
