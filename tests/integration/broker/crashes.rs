@@ -27,7 +27,7 @@ impl Producer {
     }
 
     fn values(&self, batch: usize) -> Vec<String> {
-        // Some are too large for the in-memory tail, and for one page.
+        // Some are too large for the journal.
         let padding = ".".repeat(if batch.is_multiple_of(7) { 7000 } else { 20 });
         (0..RECORDS_PER_BATCH)
             .map(|record| format!("{} {batch} {record} {padding}", self.id))
@@ -64,7 +64,7 @@ impl Producer {
 }
 
 #[test]
-fn twenty_kills_lose_duplicate_and_reorder_no_acknowledged_record() {
+fn twenty_kills_and_other_numbers_of_shards_lose_duplicate_and_reorder_no_acknowledged_record() {
     let mut broker = Broker::start(&["kring.shards=4"]);
     let topic = broker.client().new_topic(PARTITIONS, &["segment.bytes=200000"]);
     let new_id =
@@ -86,6 +86,7 @@ fn twenty_kills_lose_duplicate_and_reorder_no_acknowledged_record() {
             eventually("records are acknowledged", || progress.load(Ordering::Relaxed) >= enough);
             broker.kill();
         });
+        broker.set(&format!("kring.shards={}", random.usize(1..=4)));
         broker.restart();
     }
 

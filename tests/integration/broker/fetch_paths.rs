@@ -90,14 +90,18 @@ fn a_slow_reader_of_many_small_replies_gets_them_all_from_memory() {
     let broker = Broker::start(&[]);
     let topic = broker.client().new_topic(1, &[]);
     let mut slow = broker.connect();
-    slow.call(FETCH_VERSION, &fetch_all(&topic).with_max_wait_ms(0));
-    (0..5).for_each(|_| _ = broker.client().produce(&topic, 0, &Batch::of(["x".repeat(12_000)])));
-    broker.wait_for_segments(|_| true);
-    let stored = fs::read(segment(&broker, &topic)).unwrap();
-    let pending: Vec<_> = (0..200).map(|_| slow.send(FETCH_VERSION, &fetch_all(&topic))).collect();
+    let produce = || broker.client().produce(&topic, 0, &Batch::of(["x".repeat(12_000)]));
+    // Only a log that is being read keeps its batches.
+    produce();
+    slow.call(FETCH_VERSION, &fetch_all(&topic));
+    (0..5).for_each(|_| _ = produce());
+    let request = topic.fetch_request(&[(0, 1)]);
+    let (first, before) = (slow.call(FETCH_VERSION, &request), carried(&broker));
+    let pending: Vec<_> = (0..200).map(|_| slow.send(FETCH_VERSION, &request)).collect();
     broker.client().new_topic(1, &[]);
-    assert!(pending.into_iter().all(|pending| records(&slow.receive(pending)) == stored));
-    assert_eq!(carried(&broker), only("memory", 200 * stored.len()));
+    assert!(pending.into_iter().all(|pending| records(&slow.receive(pending)) == records(&first)));
+    assert!(records(&first).len() > 60_000);
+    assert_eq!(carried(&broker)[0] - before[0], 200 * records(&first).len());
 }
 
 #[test]

@@ -56,3 +56,13 @@ fn a_connection_moves_to_the_shard_of_its_records_without_losing_its_place() {
     }
     assert!(broker.metric("kring_connections_moved_total", &[]) >= 1.0);
 }
+
+#[test]
+fn a_batch_reaches_its_segment_with_no_further_request() {
+    let broker = Broker::start(&[]);
+    let topic = broker.client().new_topic(1, &[]);
+    ["a", "b"].iter().for_each(|value| _ = broker.client().produce(&topic, 0, &Batch::of([value])));
+    broker.wait_for_segments(|_| true);
+    let segment = broker.log_dir().join(format!("{}-0/{:020}.log", topic.name, 0));
+    assert_eq!(Batch::read_all(&std::fs::read(segment).unwrap()).len(), 2);
+}

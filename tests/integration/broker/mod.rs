@@ -1,5 +1,6 @@
 //! A standalone broker as a whole: crashes, failing disks, fetch paths, limits and start-up.
 
+mod counts;
 mod crashes;
 mod damage;
 mod directories;

@@ -69,7 +69,7 @@ fn a_replay_brings_back_nothing_that_was_cut() {
             rig.kill().await;
             rig.reopen().await.unwrap();
             rig.log.settled().await.unwrap();
-assert_eq!((rig.offsets().await, rig.lost_data), (up_to(cut + 2), false));
+            assert_eq!((rig.offsets().await, rig.lost_data), (up_to(cut + 2), false));
             assert_eq!(rig.log.epochs().at(Offset(cut)), Some(LeaderEpoch(1)));
         }
     });
@@ -85,7 +85,7 @@ fn a_log_that_is_made_anew_gets_nothing_of_its_predecessor() {
         rig.kill().await;
         rig.reopen().await.unwrap();
         rig.log.settled().await.unwrap();
-assert_eq!((rig.offsets().await, rig.lost_data), (up_to(1), false));
+        assert_eq!((rig.offsets().await, rig.lost_data), (up_to(1), false));
     });
 }
 
