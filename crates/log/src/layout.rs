@@ -23,7 +23,10 @@ pub(super) const CLEANED: &str = "cleaned";
 pub(super) const TEMPORARY: &str = "tmp";
 pub(super) const INCARNATION: &str = "incarnation";
 pub(super) const JOURNAL: &str = "journal";
+/// It has batches that an open log could not take.
 pub(super) const KEPT_JOURNAL: &str = "kept-journal";
+/// It has batches of a log that is missing.
+pub(super) const ORPHANED_JOURNAL: &str = "orphaned-journal";
 const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETED_SUFFIX: &str = "-delete";
 /// In a log directory, what kring neither uses nor deletes.
@@ -56,6 +59,12 @@ pub(super) fn parse_id_name(name: &str) -> Option<(u64, &str)> {
     let (digits, extension) = name.split_once('.')?;
     let id = u64::from_str_radix(digits, 16).ok()?;
     (format!("{id:016x}") == digits).then_some((id, extension))
+}
+
+/// The id and the extension of a journal of any kind.
+pub(super) fn parse_journal_name(name: &str) -> Option<(u64, &'static str)> {
+    let (id, extension) = parse_id_name(name)?;
+    Some((id, [JOURNAL, KEPT_JOURNAL, ORPHANED_JOURNAL].into_iter().find(|it| *it == extension)?))
 }
 
 /// Of the files with this extension, in order.

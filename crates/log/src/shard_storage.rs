@@ -38,8 +38,8 @@ pub struct ShardStorage {
     pub(super) sync_slots: Semaphore,
     /// One for each log directory.
     journals: RefCell<Vec<Rc<Journal>>>,
-    /// Signalled when a journal gets a log's first batch of a generation.
-    pub(super) journalled: Event,
+    /// Signalled when a journal stops being idle.
+    journalled: Rc<Event>,
     files: RefCell<LruCache<SegmentId, File, RandomState>>,
     indexes: RefCell<LruCache<SegmentId, Arc<Index>, RandomState>>,
     index_bytes: Cell<usize>,
@@ -60,7 +60,7 @@ impl ShardStorage {
             tails: TailCache::default(),
             sync_slots: Semaphore::new(CONCURRENT_SYNCS),
             journals: RefCell::default(),
-            journalled: Event::default(),
+            journalled: Rc::default(),
             files: RefCell::new(files),
             indexes: RefCell::new(LruCache::with_hasher(usize::MAX, RandomState::default())),
             index_bytes: Cell::new(0),
@@ -72,7 +72,7 @@ impl ShardStorage {
         let found = journals.iter().find(|journal| journal.directory() == directory).cloned();
         found.or_else(|| {
             let start =
-                || Journal::start(self.disk.clone(), directory, self.settings.journal_bytes);
+                || Journal::start(self.disk.clone(), directory, self.settings.journal_bytes, Rc::clone(&self.journalled));
             let journal = self.disk.allows_journals(directory).then(start)?;
             Some(Rc::clone(journals.push_mut(journal)))
         })

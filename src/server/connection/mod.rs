@@ -163,6 +163,7 @@ impl Connection {
             runtime::yield_after(0).await;
         };
         self.until_unanswered_below(1).await;
+        self.socket.flush().await;
         outcome
     }
 

@@ -23,6 +23,8 @@ pub enum Operation {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
     Fail(i32),
+    /// As the kernel reports a failed writeback.
+    FailOnce(i32),
     /// Writes take this many bytes in all, and then fail with the error.
     FailAfter(usize, i32),
     /// No write takes more than this many bytes.
@@ -71,6 +73,12 @@ impl Injector {
     /// Removes every fault, and lets held operations go on.
     pub fn heal(&self) {
         self.lock().faults.clear();
+        self.changed.notify_all();
+    }
+
+    /// Lets held operations go on, into this fault.
+    pub fn release_into(&self, fault: Fault) {
+        self.lock().faults.iter_mut().for_each(|it| it.2 = fault);
         self.changed.notify_all();
     }
 
@@ -149,6 +157,10 @@ impl Injector {
         match place(&state).map(|place| &mut state.faults[place].2) {
             Some(Fault::Fail(code) | Fault::FailAfter(0, code)) => {
                 Err(io::Error::from_raw_os_error(*code))
+            }
+            Some(fault @ &mut Fault::FailOnce(code)) => {
+                *fault = Fault::Shorten(usize::MAX);
+                Err(io::Error::from_raw_os_error(code))
             }
             Some(Fault::FailAfter(left, _)) => {
                 let allowed = length.min(*left);

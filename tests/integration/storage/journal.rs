@@ -294,6 +294,47 @@ fn a_journal_that_fails_fails_its_logs_and_keeps_what_they_acknowledged() {
 }
 
 #[test]
+fn a_failed_sync_for_a_release_is_not_followed_by_an_acknowledgement() {
+    on_shard(async || {
+        let rig = begun(synced()).await;
+        let other = Log::create(Rc::clone(&rig.storage), stored_in(rig.root.path(), 1));
+        other.configure(synced());
+        other.append(batch_at(0, 0, 10), 0).unwrap();
+        other.settled().await.unwrap();
+        rig.acknowledge(1, 0, 10).await;
+        rig.injector.inject(Operation::Sync, JOURNAL, Fault::Hold);
+        rig.storage.write_behind();
+        rig.until_held().await;
+
+        other.append(batch_at(1, 0, 10), 0).unwrap();
+        rig.pause().await;
+        rig.injector.release_into(Fault::FailOnce(libc::EIO));
+        assert!(other.settled().await.unwrap_err().is_disk_failure());
+        assert_eq!(other.readable_end(), Offset(1));
+    });
+}
+
+#[test]
+fn a_cut_holds_up_no_release() {
+    on_shard(async || {
+        let rig = begun(LogSettings::default()).await;
+        rig.acknowledge(4, 0, 10).await;
+        rig.injector.inject(Operation::Change, SEGMENT, Fault::Hold);
+        let tick = async {
+            rig.until_held().await;
+            rig.storage.write_behind();
+            rig.pause().await;
+            rig.injector.heal();
+        };
+        tokio::join!(rig.log.truncate(Offset(2)), tick).0.unwrap();
+        tokio::select! {
+            () = rig.storage.empty_journals() => {}
+            () = rig.until(|_| false) => {}
+        }
+    });
+}
+
+#[test]
 fn a_clean_stop_leaves_no_journal() {
     on_shard(async || {
         let rig = begun(LogSettings::default()).await;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use kring_log::{FutureLog, Log, LogSettings, Replay, StorageError};
 use kring_wire::ids::{LeaderEpoch, Offset};
 
-use super::injector::Operation;
+use super::injector::{Fault, Operation};
 use super::journal::{SEGMENT, batches_in_segments, begun, synced};
 use super::moves::{other, take_over};
 use super::rig::{BOOT_ID, Rig, batch_at, edit, files_in, on_shard, stored_in, up_to};
@@ -128,6 +128,37 @@ fn a_replay_mends_what_a_power_cut_has_made_of_a_write_behind() {
 }
 
 #[test]
+fn a_segment_with_its_size_but_not_its_blocks_loses_nothing_on_a_full_disk() {
+    on_shard(async || {
+        let mut rig = journalled(synced()).await;
+        rig.kill().await;
+        edit(&rig.files("log")[0], |file| file.resize(5 * file.len(), 0));
+        rig.injector.inject(Operation::Write, SEGMENT, Fault::Fail(libc::ENOSPC));
+        rig.reopen().await.unwrap();
+        assert_eq!(rig.offsets().await, up_to(5));
+        rig.kill_at_once().await;
+
+        rig.injector.heal();
+        rig.reopen().await.unwrap();
+        assert_eq!((batches_in_segments(&rig), rig.lost_data), (5, false));
+    });
+}
+
+#[test]
+fn a_kept_journal_goes_when_its_log_is_deleted() {
+    on_shard(async || {
+        let mut rig = journalled(synced()).await;
+        rig.kill().await;
+        rig.injector.inject(Operation::Write, SEGMENT, Fault::Fail(libc::ENOSPC));
+        rig.reopen().await.unwrap();
+        assert_eq!(rig.journals("kept-journal").len(), 1);
+        rig.log.delete().await.unwrap();
+        Replay::read(rig.root.path(), true).unwrap().finish(&rig.disk, |_| false).unwrap();
+        assert_eq!((rig.journals("kept-journal"), rig.journals("orphaned-journal")), (vec![], vec![]));
+    });
+}
+
+#[test]
 fn damage_in_a_journal_is_a_loss_and_a_torn_last_frame_is_none() {
     on_shard(async || {
         for (offset, is_kill, is_loss) in
@@ -187,6 +218,8 @@ fn batches_behind_a_lost_tail_wait_for_it_to_be_put_back_unless_their_offsets_ar
             edit(&segment, Vec::clear);
             rig.reopen().await.unwrap();
             assert_eq!((rig.offsets().await, rig.lost_data), (up_to(0), true));
+            rig.kill().await;
+            rig.reopen().await.unwrap();
             match is_put_back {
                 true => fs::write(&segment, original).unwrap(),
                 false => rig.acknowledge(1, 0, 10).await,

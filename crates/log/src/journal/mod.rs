@@ -50,6 +50,8 @@ pub(crate) struct Journal {
     has_frames: Event,
     has_syncs: Event,
     progressed: Event,
+    /// The shard's, for when it needs a tick.
+    woken: Rc<Event>,
     /// Whether the file's name is durable. The kernel tells only one of two syncs of a failure, so
     /// each holds this lock.
     is_name_synced: Mutex<bool>,
@@ -101,7 +103,7 @@ pub(crate) struct Progress {
 }
 
 impl Journal {
-    pub fn start(disk: Disk, directory: &Path, journal_bytes: usize) -> Rc<Self> {
+    pub fn start(disk: Disk, directory: &Path, journal_bytes: usize, woken: Rc<Event>) -> Rc<Self> {
         let id = random_id();
         let state = State {
             status: Status::Open,
@@ -126,6 +128,7 @@ impl Journal {
             has_frames: Event::default(),
             has_syncs: Event::default(),
             progressed: Event::default(),
+            woken,
             is_name_synced: Mutex::new(false),
         });
         runtime::spawn(Rc::clone(&journal).write_frames());
@@ -169,6 +172,9 @@ impl Journal {
         let mut state = self.state.borrow_mut();
         let is_first = state.open.is_empty();
         format::put_record(&mut state.open, &destination, batch);
+        if state.generation.logs.is_empty() {
+            self.woken.notify();
+        }
         state.generation.list(log, generation);
 
         let Destination { incarnation, segment, position, .. } = destination;
@@ -289,6 +295,7 @@ impl Journal {
             if state.status == Status::Open {
                 warn!("batches go straight to their segments for now: {error}");
                 state.status = Status::Paused;
+                self.woken.notify();
             }
             self.end_generation(&mut state);
             state.queue.clear();

@@ -96,9 +96,9 @@ impl Journal {
         }
         self.progress(|state| state.written >= until).await?;
         while let Err(error) = self.store_released(until, ended.from).await {
-            match error.is_shortage() {
-                true => self.on_error(error),
-                false => self.fail(upgraded(&ended.logs), &error),
+            self.on_error(error.clone());
+            if !error.is_shortage() {
+                self.fail(upgraded(&ended.logs), &error);
             }
             let ticks = self.state.borrow().ticks;
             self.progress(|state| state.ticks > ticks).await?;
@@ -120,6 +120,8 @@ impl Journal {
         let Some(file) = self.file.borrow().clone() else { return Ok(()) };
         let header = &mut vec![format::encode_header(released)];
         self.disk.write_all(&file, || self.path.clone(), 0, header).await?;
+        // A sync that is under way may cover those frames, and not the header.
+        drop(self.is_name_synced.lock().await);
         if self.state.borrow().synced > from {
             self.sync().await?;
         }

@@ -20,7 +20,7 @@ use super::format::{self, Record};
 use crate::error::{During, if_there_is_room};
 use crate::incarnation::Incarnation;
 use crate::layout::{
-    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, entries, file_at, offsets_of, parse_id_name,
+    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, entries, file_at, offsets_of, parse_journal_name,
 };
 use crate::{Disk, StorageError};
 
@@ -35,8 +35,8 @@ pub struct Replay {
 #[derive(Debug)]
 struct JournalFile {
     path: PathBuf,
-    /// An earlier start has judged it already.
-    is_kept: bool,
+    /// Its extension. An earlier start has judged any but a [`JOURNAL`] already.
+    kind: &'static str,
     /// The logs that may still need it.
     users: AtomicUsize,
 }
@@ -84,7 +84,7 @@ impl<'a> Live<'a> {
 
 /// What a replay would take from the file with this name, if that is a journal's.
 pub fn live_records(name: &str, file: &[u8]) -> Vec<Record> {
-    let Some((id, JOURNAL | KEPT_JOURNAL)) = parse_id_name(name) else { return Vec::new() };
+    let Some((id, _)) = parse_journal_name(name) else { return Vec::new() };
     let frames = Live::of(Path::new(name), id, file).map_or(Vec::new(), |live| live.frames);
     frames.iter().flat_map(format::Frame::records).collect()
 }
@@ -94,9 +94,8 @@ impl Replay {
     pub fn read(directory: &Path, was_killed: bool) -> Result<Self, StorageError> {
         let mut replay = Self::default();
         for (name, entry) in entries(directory)? {
-            if let Some((id, extension @ (JOURNAL | KEPT_JOURNAL))) = parse_id_name(&name) {
-                let (path, is_kept) = (entry.path(), extension == KEPT_JOURNAL);
-                let file = JournalFile { path, is_kept, users: AtomicUsize::new(0) };
+            if let Some((id, kind)) = parse_journal_name(&name) {
+                let file = JournalFile { path: entry.path(), kind, users: AtomicUsize::new(0) };
                 replay.add(Arc::new(file), id, was_killed)?;
             }
         }
@@ -111,7 +110,7 @@ impl Replay {
     ) -> Result<(), StorageError> {
         let contents = fs::read(&file.path).during("read", &file.path)?;
         let live = Live::of(&file.path, id, &contents)?;
-        if let Some(missing) = live.damage(was_killed).filter(|_| !file.is_kept) {
+        if let Some(missing) = live.damage(was_killed).filter(|_| file.kind == JOURNAL) {
             let fault = format!("frame {missing} is unreadable, so logs may have lost records");
             error!("{}", StorageError::damaged(&file.path, fault));
             self.is_damaged = true;
@@ -141,16 +140,23 @@ impl Replay {
         disk: &Disk,
         is_listed: impl Fn(PartitionId) -> bool,
     ) -> Result<(), StorageError> {
-        for (_, log) in self.logs.iter().filter(|(id, _)| !is_listed(**id)) {
-            // The log that a journal was kept for is not listed as missing a second time.
-            log.files.iter().filter(|file| !file.is_kept).for_each(|file| file.leave());
+        let mut orphaned = Vec::new();
+        for (id, log) in &self.logs {
+            for file in &log.files {
+                // The manifest lists a missing log only at the first start without it.
+                match is_listed(*id) || file.kind == ORPHANED_JOURNAL {
+                    true => orphaned.push(&file.path),
+                    false => file.leave(),
+                }
+            }
         }
-        for file in self.files {
+        for file in &self.files {
             if file.users.load(Ordering::Relaxed) == 0 {
                 disk.remove_if_present(&file.path)?;
                 continue;
             }
-            let path = file.path.with_extension(KEPT_JOURNAL);
+            let kind = if orphaned.contains(&&file.path) { ORPHANED_JOURNAL } else { KEPT_JOURNAL };
+            let path = file.path.with_extension(kind);
             if if_there_is_room(disk.rename(&file.path, &path))?.is_none() {
                 disk.sync(path.parent().expect("a journal is in a log directory"))?;
             }
@@ -184,6 +190,9 @@ impl Journalled {
             incarnation: incarnations.first().copied(),
         };
         let is_renewed = !records.is_empty() || incarnations.is_empty();
+
+        // The start that kept a journal has also lowered the manifest's end to the log's.
+        let written = written.filter(|_| self.files.iter().all(|file| file.kind == JOURNAL));
 
         let first = first_replayed(directory)?;
         records.retain(|record| record.header.base_offset >= first);
@@ -250,7 +259,7 @@ impl Replayed {
                 // It may only have overtaken a large batch that was never written.
                 self.has_gap |= written.is_none_or(|it| first.header.base_offset < it.offset);
             } else {
-                let count = write_adjacent(disk, &path, adjacent, size)?;
+                let count = write_adjacent(disk, &path, adjacent)?;
                 self.unwritten.extend_from_slice(&adjacent[count..]);
                 size = adjacent[..count].iter().map(end_of).fold(size, u64::max);
                 is_written = true;
@@ -260,13 +269,12 @@ impl Replayed {
     }
 }
 
-/// Returns how many of the batches are in the file, which had `size` bytes. Without room for the
-/// others it ends with a whole batch, so that recovery cuts nothing and they keep their positions.
+/// Returns how many of the batches are in the file. Without room for the others it ends with a
+/// whole batch, so that recovery cuts nothing and they keep their positions.
 fn write_adjacent(
     disk: &Disk,
     path: &Path,
     records: &[Record],
-    size: u64,
 ) -> Result<usize, StorageError> {
     let bytes: Vec<_> = records.iter().map(|record| &record.bytes[..]).collect();
     let write = || {
@@ -277,8 +285,14 @@ fn write_adjacent(
     if if_there_is_room(write().during("write", path))?.is_some() {
         return Ok(records.len());
     }
-    let fits = |record: &Record| record.destination.position + record.bytes.len() as u64 <= size;
-    let count = records.partition_point(fits);
+    // A power cut can leave a file's size without its blocks, so only the bytes show what is there.
+    let (file, mut stored) = (fs::File::open(path).during("open", path)?, Vec::new());
+    let mut is_there = |record: &Record| {
+        stored.resize(record.bytes.len(), 0);
+        let read = file.read_exact_at(&mut stored, record.destination.position);
+        read.is_ok() && stored == record.bytes
+    };
+    let count = records.iter().take_while(|record| is_there(record)).count();
     if let Some(first) = records.get(count) {
         disk.shorten(path, first.destination.position)?;
     }

@@ -8,6 +8,7 @@ use tracing::warn;
 
 use super::Log;
 use super::health::Health;
+use super::journal::Standing;
 use super::state::{DamagedFiles, Phase, State};
 use crate::incarnation::Incarnation;
 use crate::layout::{Created, DAMAGED_DIRECTORY};
@@ -151,6 +152,7 @@ impl Log {
         }
         if keeps_batches {
             self.failing_unless_shortage(self.renew_incarnation().await)?;
+            self.state.borrow_mut().journal.standing = Standing::Outside;
         }
         self.state.borrow().health.check_unless_damage()?;
         self.begin(Phase::Rearranging);

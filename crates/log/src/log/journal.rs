@@ -9,7 +9,7 @@ use super::Log;
 use super::state::{Directory, Phase, State};
 use crate::incarnation::Incarnation;
 use crate::journal::{Destination, Journal, Progress, Record};
-use crate::layout::{Created, JOURNAL, KEPT_JOURNAL, entries, parse_id_name};
+use crate::layout::{Created, entries, parse_journal_name};
 use crate::tail::Place;
 use crate::{Disk, StorageError};
 
@@ -116,11 +116,7 @@ impl Log {
         let Place { segment, position, .. } = place;
         let destination = Destination { log: self.id(), incarnation, segment, position };
         let end = LogEnd { epoch: batch.header.leader_epoch, offset: batch.header.next_offset() };
-        let listed = state.journal.generation;
         journal.append(self, &mut state.journal.generation, destination, bytes, end);
-        if listed != state.journal.generation {
-            self.storage.journalled.notify();
-        }
         true
     }
 
@@ -272,7 +268,7 @@ impl Log {
         let directory = self.stored().log_directory().to_owned();
         let sync = move |disk: &Disk| {
             for (name, entry) in entries(&directory)? {
-                if let Some((_, JOURNAL | KEPT_JOURNAL)) = parse_id_name(&name) {
+                if parse_journal_name(&name).is_some() {
                     disk.sync_if_present(&entry.path())?;
                 }
             }

@@ -175,6 +175,7 @@ impl Log {
         self.begin(Phase::Rebuilding);
         let (stored, directory) = (self.stored(), self.state.borrow().directory);
         let written = self.state.borrow().written;
+        let mut standing = Standing::Outside;
         let rebuilding = async {
             if directory == Directory::Missing {
                 let stored = stored.clone();
@@ -182,6 +183,8 @@ impl Log {
             } else {
                 self.renew_incarnation().await?;
             }
+            // Until the cut, the log's ends are not those of its new incarnation.
+            standing = std::mem::take(&mut self.state.borrow_mut().journal.standing);
             let entry = self.entry.borrow().clone();
             let job = move |disk: &Disk| {
                 entry.map_or(Ok(()), |entry| entry.prepare_cut(disk, end))?;
@@ -193,6 +196,7 @@ impl Log {
         self.state.borrow_mut().leave(Phase::Rebuilding);
         match &result {
             Ok(()) => {
+                self.state.borrow_mut().journal.standing = standing;
                 self.configure(self.settings());
                 let wanted = self.state.borrow().sync_wanted;
                 self.request_segment_sync(wanted);

@@ -93,6 +93,11 @@ impl Socket {
         }
     }
 
+    /// Waits until the kernel has all that was sent. Dropping the socket does not.
+    pub async fn flush(&self) {
+        self.stream.flushed().await;
+    }
+
     /// Gives up the connection so that another shard can adopt it. Dropping this then leaves it open.
     pub async fn detach(&self) -> io::Result<Detached> {
         self.stream.wanted.set(0);

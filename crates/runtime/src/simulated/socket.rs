@@ -53,6 +53,9 @@ impl Socket {
     /// The real one saves a system call.
     pub fn expect_silence(&self) {}
 
+    /// The real one may still hold bytes that were sent.
+    pub async fn flush(&self) {}
+
     pub async fn hung_up(&self) {
         poll_fn(|context| self.id.poll_hung_up(context)).await;
     }
