@@ -71,8 +71,14 @@ impl ShardStorage {
         let mut journals = self.journals.borrow_mut();
         let found = journals.iter().find(|journal| journal.directory() == directory).cloned();
         found.or_else(|| {
-            let start =
-                || Journal::start(self.disk.clone(), directory, self.settings.journal_bytes, Rc::clone(&self.journalled));
+            let start = || {
+                Journal::start(
+                    self.disk.clone(),
+                    directory,
+                    self.settings.journal_bytes,
+                    Rc::clone(&self.journalled),
+                )
+            };
             let journal = self.disk.allows_journals(directory).then(start)?;
             Some(Rc::clone(journals.push_mut(journal)))
         })

@@ -19,7 +19,10 @@ const CACHE_BYTES: usize = 16 << 20;
 const FILE_BYTES_PER_CHARGED_BYTE: usize = 16;
 /// Small batches are copied into buffers of a size in this range, by how busy their log is.
 const BUFFER_BYTES: Range<usize> = 512..32 << 10;
+/// In chunks.
 const NEAR_END: usize = 8;
+/// Above this, sending from the file costs less than copying from memory.
+pub const MEMORY_REPLY_BYTES: usize = 512 << 10;
 
 /// Adjacent small batches of one segment, or one large batch.
 #[derive(Clone)]
@@ -30,7 +33,7 @@ struct Chunk {
     from: Offset,
     end: LogEnd,
     appended_ms: i64,
-    /// Of a large batch, only the header.
+    /// Of a large batch only the header, unless it is kept for a reader at the end.
     bytes: Bytes,
     /// The rest of a large batch, in the buffer in which it came, until it is in its segment.
     body: Bytes,
@@ -89,6 +92,8 @@ pub struct Tail {
     /// Added since the last write began, and the size of that.
     added_bytes: usize,
     last_write_bytes: usize,
+    /// How far the foremost reader has come.
+    read_until: Offset,
 }
 
 impl Chunk {
@@ -179,10 +184,16 @@ impl Tail {
     }
 
     /// The batches before `until` are in their segments now. Returns what keeping them costs.
-    pub fn note_stored(&mut self, until: Offset) -> usize {
+    pub fn note_stored(&mut self, until: Offset, has_readers: bool) -> usize {
+        let near_end = self.chunks.iter().nth_back(NEAR_END);
+        let is_awaited = has_readers && near_end.is_none_or(|it| it.from < self.read_until);
         let mut charge = 0;
         for chunk in self.chunks.range_mut(self.stored..).take_while(|it| it.end.offset <= until) {
-            chunk.body = Bytes::new();
+            let body = std::mem::take(&mut chunk.body);
+            if is_awaited && !body.is_empty() && chunk.size() <= MEMORY_REPLY_BYTES {
+                // The body itself would keep the whole request alive.
+                chunk.bytes = [&chunk.bytes[..], &body].concat().into();
+            }
             (self.stored, charge) = (self.stored + 1, charge + chunk.charge());
         }
         if self.buffer.is_empty() {
@@ -256,7 +267,11 @@ impl Tail {
         Some(span)
     }
 
-    /// The bytes of a segment, in order, as far as they are here. A large batch's are not.
+    pub fn note_read(&mut self, until: Offset) {
+        self.read_until = self.read_until.max(until);
+    }
+
+    /// The bytes of a segment, in order, as far as they are here.
     pub fn slices(&mut self, segment: Offset, wanted: Range<u64>) -> impl Iterator<Item = Bytes> {
         self.seal();
         let is_before =

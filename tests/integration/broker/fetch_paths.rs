@@ -49,20 +49,20 @@ fn large_topic(broker: &Broker) -> (Topic, Vec<u8>) {
 fn a_tail_that_is_read_comes_from_memory_and_the_rest_by_splice() {
     let mut broker = Broker::start(&[]);
     let (client, mut connection) = (broker.client(), broker.connect());
-    let small = client.new_topic(1, &[]);
-    let mut size = 0;
-    // On a busy machine the reader may count as gone before the batch is written.
-    eventually("a small batch comes from memory", || {
-        connection.call(FETCH_VERSION, &fetch_all(&small).with_max_wait_ms(0));
-        let offset = client.produce(&small, 0, &Batch::of(["a"]));
-        let before = carried(&broker)[0];
-        let tail = connection.call(FETCH_VERSION, &small.fetch_request(&[(0, offset)]));
-        size += records(&tail).len();
-        carried(&broker)[0] - before == records(&tail).len()
-    });
+    let (topic, mut size) = (client.new_topic(1, &[]), 0);
+    for value in ["a".into(), "x".repeat(100_000)] {
+        // On a busy machine the reader may count as gone before the batch is written.
+        eventually("a batch comes from memory", || {
+            let offset = client.produce(&topic, 0, &Batch::of([&value]));
+            let before = carried(&broker)[0];
+            let tail = connection.call(FETCH_VERSION, &topic.fetch_request(&[(0, offset)]));
+            size += records(&tail).len();
+            carried(&broker)[0] - before == records(&tail).len()
+        });
+    }
 
     broker.restart();
-    assert_eq!(records(&broker.connect().call(FETCH_VERSION, &fetch_all(&small))).len(), size);
+    assert_eq!(records(&broker.connect().call(FETCH_VERSION, &fetch_all(&topic))).len(), size);
     assert_eq!(carried(&broker), only("splice", size));
 }
 

@@ -154,7 +154,10 @@ fn a_kept_journal_goes_when_its_log_is_deleted() {
         assert_eq!(rig.journals("kept-journal").len(), 1);
         rig.log.delete().await.unwrap();
         Replay::read(rig.root.path(), true).unwrap().finish(&rig.disk, |_| false).unwrap();
-        assert_eq!((rig.journals("kept-journal"), rig.journals("orphaned-journal")), (vec![], vec![]));
+        assert_eq!(
+            (rig.journals("kept-journal"), rig.journals("orphaned-journal")),
+            (vec![], vec![])
+        );
     });
 }
 

@@ -20,7 +20,8 @@ use super::format::{self, Record};
 use crate::error::{During, if_there_is_room};
 use crate::incarnation::Incarnation;
 use crate::layout::{
-    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, entries, file_at, offsets_of, parse_journal_name,
+    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, entries, file_at, offsets_of,
+    parse_journal_name,
 };
 use crate::{Disk, StorageError};
 
@@ -271,11 +272,7 @@ impl Replayed {
 
 /// Returns how many of the batches are in the file. Without room for the others it ends with a
 /// whole batch, so that recovery cuts nothing and they keep their positions.
-fn write_adjacent(
-    disk: &Disk,
-    path: &Path,
-    records: &[Record],
-) -> Result<usize, StorageError> {
+fn write_adjacent(disk: &Disk, path: &Path, records: &[Record]) -> Result<usize, StorageError> {
     let bytes: Vec<_> = records.iter().map(|record| &record.bytes[..]).collect();
     let write = || {
         let (file, bytes) = (fs::File::options().write(true).open(path)?, bytes.concat());

@@ -13,10 +13,8 @@ use super::Log;
 use crate::StorageError;
 use crate::error::During;
 use crate::segment::SegmentId;
-use crate::tail::{Limit, Span};
+use crate::tail::{Limit, MEMORY_REPLY_BYTES, Span};
 
-/// Above this, sending from the file costs less than copying from memory.
-const MEMORY_REPLY_BYTES: usize = 64 << 10;
 /// How long a written page is taken to stay in the page cache.
 const RESIDENT_MS: i64 = 5_000;
 
@@ -91,7 +89,7 @@ impl Log {
         }
     }
 
-    /// The common read, of a few small batches at the end.
+    /// The common read, of a few batches at the end.
     fn read_memory(&self, from: Offset, limit: Limit, now_ms: i64) -> Option<Records> {
         let mut state = self.state.borrow_mut();
         state.last_read_ms = state.last_read_ms.max(now_ms);
@@ -99,6 +97,7 @@ impl Log {
             return None;
         }
         let Span { segment, positions, until, .. } = state.tail.find(from, limit)?;
+        state.tail.note_read(until);
         let size = (positions.end - positions.start) as usize;
         if size > MEMORY_REPLY_BYTES {
             return None;

@@ -164,10 +164,10 @@ impl Log {
             self.note_written(&mut state, end, base, positions.end);
         }
         let in_segments = end.offset.min(state.written);
-        let charge = state.tail.note_stored(in_segments);
         let idle_ms =
             state.contents.active().summary.appended_ms.saturating_sub(state.last_read_ms);
         let is_kept = idle_ms < READER_GONE_MS;
+        let charge = state.tail.note_stored(in_segments, is_kept);
         state.in_segments = in_segments;
         drop(state);
         match is_kept {
