@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use fastrand::Rng;
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
 use kring::link;
 use kring_rules::link::{Call, Reply, Request, Update};
 use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch};
-use kring_wire::{RequestHead, decode};
+use kring_wire::{RequestHead, decode, read_fetch, read_produce};
 use uuid::Uuid;
 
 use super::messages::{self, Message};
@@ -40,6 +40,9 @@ fn check_kafka(message: &Message, version: i16, frame: Bytes) -> bool {
     // A frame takes a shortcut through the guard in flexible versions, and its parts do not.
     let parts = take_apart(message, version, frame.clone());
     assert_eq!(reframed.is_some(), parts.is_some(), "the frame and its parts get other verdicts");
+    if message.is_request {
+        check_in_place(message.key, version, &frame, parts.as_ref().map(|it| &*it.1));
+    }
     let Some(Some(reframed)) = reframed else { return parts.is_some() };
 
     let reframed = without_length(reframed);
@@ -48,6 +51,23 @@ fn check_kafka(message: &Message, version: i16, frame: Bytes) -> bool {
         assert_eq!(RequestHead::peek(&reframed), RequestHead::peek(&frame));
     }
     true
+}
+
+/// The broker reads these two with code of its own, which must take what the library takes.
+fn check_in_place(key: i16, version: i16, frame: &Bytes, expected_client_id: Option<&str>) {
+    let client_id = match ApiKey::try_from(key) {
+        Ok(ApiKey::Produce) => {
+            read_produce(frame, version, &mut Vec::new(), &mut Vec::new()).map(|it| it.client_id)
+        }
+        Ok(ApiKey::Fetch) => {
+            read_fetch(frame, version, |_, _| {}, |_, _| {}).map(|it| it.client_id)
+        }
+        _ => return,
+    };
+    // The library reads a Fetch's known tagged fields whatever their lengths say.
+    if expected_client_id.is_some() && (client_id.is_ok() || key == ApiKey::Produce as i16) {
+        assert_eq!(client_id.ok().as_deref(), expected_client_id);
+    }
 }
 
 /// The correlation id, the client id and the body.

@@ -195,6 +195,20 @@ fn a_batch_whose_offset_has_flipped_is_not_served_alone() {
 }
 
 #[test]
+fn a_batch_whose_offset_has_flipped_is_not_served_among_others() {
+    on_shard(async || {
+        let mut rig = Rig::new(LogSettings { index_interval_bytes: 0, ..LogSettings::default() });
+        rig.append(200, 0, 100).await;
+        rig.log.close().await.unwrap();
+        rig.reopen().await.unwrap();
+        let size = batch_at(0, 0, 100).header.size;
+        edit(&rig.files("log")[0], |file| file[16 * size + 7] ^= 32);
+        let read = rig.log.read(Offset(10)..Offset(100), usize::MAX, true, 0).await;
+        assert!(read.unwrap_err().is_damage());
+    });
+}
+
+#[test]
 fn a_start_notices_a_flipped_offset_in_the_last_batch_before_the_checkpoint() {
     on_shard(async || {
         for bit in [0, 1, 7] {

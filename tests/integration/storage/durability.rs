@@ -247,13 +247,14 @@ fn a_range_that_was_handed_out_never_shows_later_records() {
     on_shard(async || {
         for cut in [0, 2] {
             let rig = Rig::new(LogSettings::default());
-            rig.append(4, 0, 20_000).await;
+            // Too large to be served from memory.
+            rig.append(4, 0, 600_000).await;
             let original = fs::read(&rig.files("log")[0]).unwrap();
             let records = rig.log.read(Offset(2)..Offset(4), usize::MAX, true, 0).await.unwrap();
             let [Piece::File(range)] = &records.pieces[..] else { panic!("{records:?}") };
 
             rig.log.truncate(Offset(cut)).await.unwrap();
-            rig.append(4, 1, 20_000).await;
+            rig.append(4, 1, 600_000).await;
             if let Ok(bytes) = range.file.read_exact_at(range.position, range.length).await {
                 assert!(original.ends_with(&bytes));
             }
