@@ -197,7 +197,7 @@ fn a_batch_whose_offset_has_flipped_is_not_served_alone() {
 #[test]
 fn a_batch_whose_offset_has_flipped_is_not_served_among_others() {
     on_shard(async || {
-        let mut rig = Rig::new(LogSettings { index_interval_bytes: 0, ..LogSettings::default() });
+        let mut rig = Rig::new(segments_of(1 << 24));
         rig.append(200, 0, 100).await;
         rig.log.close().await.unwrap();
         rig.reopen().await.unwrap();
