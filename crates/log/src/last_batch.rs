@@ -1,6 +1,6 @@
-//! Checks the offsets of a log's last batches, when a checkpoint spares recovery from reading them.
+//! Checks the offsets of the last batches before a checkpoint, which recovery does not read.
 //!
-//! No checksum covers an offset, and no later batch contradicts the last one's. A consumer that got
+//! No checksum covers an offset, and no later batch in the file may contradict the last one's. A consumer that got
 //! a wrong one would skip what is written next.
 
 use std::os::unix::fs::FileExt;

@@ -63,9 +63,6 @@ pub fn recover(
         error!(log = ?directory, end = end.0, written = written.offset.0, "the log has lost its tail");
         recovered.lost_data = true;
     }
-    if recovered.damage.is_none() && recovered.bytes_since_checkpoint == 0 {
-        recovered.damage = last_batch::check(directory, &recovered.contents)?;
-    }
     Ok(recovered)
 }
 
@@ -90,6 +87,9 @@ fn run(mut recovery: Recovery, cut_at: Option<Offset>) -> Result<Recovered, Stor
     let first_base = recovery.files.keys().next().copied().unwrap_or(recovery.start);
     let mut contents = trusted.unwrap_or_else(|| Contents::empty_at(first_base));
     recovery.restore_indexes(&mut contents)?;
+    if cut_at.is_none() && recovery.damage.is_none() {
+        recovery.damage = last_batch::check(recovery.directory, &contents)?;
+    }
     let checkpointed = contents.end;
     let (bytes_since_checkpoint, ending) = recovery.replay(&mut contents, cut_at, replay_all)?;
     recovery.judge(ending, &contents, cut_at)?;

@@ -211,10 +211,12 @@ fn a_batch_whose_offset_has_flipped_is_not_served_among_others() {
 #[test]
 fn a_start_notices_a_flipped_offset_in_the_last_batch_before_the_checkpoint() {
     on_shard(async || {
-        for bit in [0, 1, 7] {
+        for (bit, later_batches) in [(0, 0), (1, 0), (7, 0), (0, 2), (7, 2)] {
             let mut rig = Rig::new(segments_of(1 << 20));
             rig.append(3, EPOCH, SIZE).await;
-            rig.log.close().await.unwrap();
+            rig.log.checkpoint().await.unwrap();
+            rig.acknowledge(later_batches, EPOCH, SIZE).await;
+            rig.kill().await;
             edit(&rig.files("log")[0], |file| file[2 * batch_bytes() + 7] ^= 1 << bit);
             rig.reopen().await.unwrap();
             assert!(rig.log.damage().is_some(), "bit {bit}");
