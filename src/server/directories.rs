@@ -181,10 +181,15 @@ impl Directories {
     }
 
     /// Call it once the logs are open.
-    pub fn finish_replays(&mut self) -> Result<(), ServeError> {
+    pub fn finish_replays(
+        &mut self,
+        is_open: impl Fn(PartitionId) -> bool,
+    ) -> Result<(), ServeError> {
         let finish = |last_run: &mut LastRun| {
             let is_listed = |id| last_run.written.as_ref().is_none_or(|it| it.contains_key(&id));
-            std::mem::take(&mut last_run.replay).finish(&self.disk, is_listed).err()
+            // A crash after a move's commit leaves the log listed in its former directory too.
+            let is_missing = |id| is_listed(id) && !(last_run.is_current && is_open(id));
+            std::mem::take(&mut last_run.replay).finish(&self.disk, is_missing).err()
         };
         let errors: Vec<_> = self.last_runs.values_mut().filter_map(finish).collect();
         errors.into_iter().try_for_each(|error| self.on_failed_start(error))

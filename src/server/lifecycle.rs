@@ -195,7 +195,7 @@ impl Broker {
                 Err(error) => self.directories.on_failed_start(error)?,
             }
         }
-        self.directories.finish_replays()?;
+        self.directories.finish_replays(|id| found.contains_key(&id))?;
         self.directories.offline_places().for_each(|place| self.publisher.start_without(place));
         let report = self.directories.report(&found);
         info!(logs = found.len(), may_have_lost_data = report.may_have_lost_data(), "recovered");

@@ -314,6 +314,13 @@ fn a_failed_sync_for_a_release_is_not_followed_by_an_acknowledgement() {
     });
 }
 
+async fn empty_journals_in_time(rig: &Rig) {
+    tokio::select! {
+        () = rig.storage.empty_journals() => {}
+        () = rig.until(|_| false) => {}
+    }
+}
+
 #[test]
 fn a_cut_holds_up_no_release() {
     on_shard(async || {
@@ -327,10 +334,18 @@ fn a_cut_holds_up_no_release() {
             rig.injector.heal();
         };
         tokio::join!(rig.log.truncate(Offset(2)), tick).0.unwrap();
-        tokio::select! {
-            () = rig.storage.empty_journals() => {}
-            () = rig.until(|_| false) => {}
-        }
+        empty_journals_in_time(&rig).await;
+    });
+}
+
+#[test]
+fn a_log_that_has_moved_holds_up_no_release_of_its_former_journal() {
+    on_shard(async || {
+        let rig = begun(LogSettings::default()).await;
+        rig.acknowledge(2, 0, 10).await;
+        take_over(&mut FutureLog::create(&rig.log, &other(&rig)).await.unwrap()).await.unwrap();
+        rig.acknowledge(2, 0, 10).await;
+        empty_journals_in_time(&rig).await;
     });
 }
 

@@ -86,7 +86,9 @@ impl Journal {
         let mut uses = Vec::with_capacity(ended.logs.len());
         for logs in ended.logs.chunks(WRITES_AT_ONCE) {
             let started = uses.len();
-            uses.extend(upgraded(logs).filter_map(|log| log.end_journal_use()));
+            // A log that has moved to another directory has taken all its batches along.
+            let here = upgraded(logs).filter(|log| log.uses_journal(&self));
+            uses.extend(here.filter_map(|log| log.end_journal_use()));
             self.progress(|_| !uses[started..].iter().any(JournalUse::is_being_written)).await?;
         }
         self.progress(|state| state.released == ended.from).await?;

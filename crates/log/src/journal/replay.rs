@@ -135,17 +135,17 @@ impl Replay {
     }
 
     /// Deletes the journals that no log needs, once all are open. A log that was not found may be
-    /// put back if it `is_listed` in the manifest, and was deleted or moved otherwise. A blocking call.
+    /// put back if it `is_missing`, and was deleted or moved otherwise. A blocking call.
     pub fn finish(
         self,
         disk: &Disk,
-        is_listed: impl Fn(PartitionId) -> bool,
+        is_missing: impl Fn(PartitionId) -> bool,
     ) -> Result<(), StorageError> {
         let mut orphaned = Vec::new();
         for (id, log) in &self.logs {
             for file in &log.files {
                 // The manifest lists a missing log only at the first start without it.
-                match is_listed(*id) || file.kind == ORPHANED_JOURNAL {
+                match is_missing(*id) || file.kind == ORPHANED_JOURNAL {
                     true => orphaned.push(&file.path),
                     false => file.leave(),
                 }
