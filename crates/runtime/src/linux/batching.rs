@@ -69,6 +69,10 @@ impl Stream {
     }
 
     pub fn note_readable(self: Rc<Self>) {
+        // The task may not have run since an earlier pass, and then takes both events for one.
+        if let Some(early) = &mut *self.early.borrow_mut() {
+            early.is_all = false;
+        }
         if self.wanted.get() > 0 {
             BATCH.with_borrow_mut(|batch| batch.readable.push(self));
         }

@@ -105,3 +105,26 @@ fn background_work_ends_with_the_wait_for_it() {
         assert!(released.await.is_err());
     });
 }
+
+#[test]
+fn bytes_that_arrive_before_a_task_has_taken_the_last_are_seen() {
+    let (mut peer, stream) = connected();
+    peer.set_nodelay(true).unwrap();
+    run(async move || {
+        let (socket, mut buffer) = (Socket::adopt(stream).unwrap(), BytesMut::with_capacity(8));
+        socket.expect_silence();
+        let mut late = Box::pin(socket.receive(&mut buffer, 8));
+        assert!(late.as_mut().now_or_never().is_none());
+        for byte in [b"a", b"b"] {
+            peer.write_all(byte).unwrap();
+            for _ in 0..10 {
+                next_pass().await;
+            }
+        }
+        late.await.unwrap();
+        while buffer.len() < 2 {
+            socket.receive(&mut buffer, 8).await.unwrap();
+        }
+        assert_eq!(buffer, "ab");
+    });
+}
