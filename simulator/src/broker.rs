@@ -58,7 +58,7 @@ impl Broker {
     /// `place` tells the hosts of two brokers with one id apart.
     pub fn start(id: i32, place: u8, settings: &Settings) -> Rc<Self> {
         let host = Host::new(&format!("broker-{place}"), Ipv4Addr::new(10, 0, 0, place).into());
-        let mount_points = &["/disk0", "/disk1"][..fastrand::usize(1..=2)];
+        let mount_points = &["/disk0", "/disk1"][..fastrand::usize(settings.fewest_disks..=2)];
         let own = [
             format!("broker.id={id}"),
             format!("listeners=PLAINTEXT://{}:{PORT}", host.address()),
@@ -93,7 +93,9 @@ impl Broker {
     /// Each run has its own number of shards.
     fn launch(self: &Rc<Self>) {
         let mut properties = self.properties.clone();
-        properties.push(format!("kring.shards={}", fastrand::usize(1..=3)));
+        if !properties.iter().any(|it| it.starts_with("kring.shards=")) {
+            properties.push(format!("kring.shards={}", fastrand::usize(1..=3)));
+        }
         let (config, _) = Config::load(None, &properties).expect("the settings are valid");
         let ((stop, stopped), (on_ready, ready)) = (oneshot::channel(), oneshot::channel());
         let (broker, hooks) = (Rc::clone(self), Hooks { faults: None, on_ready: Some(on_ready) });

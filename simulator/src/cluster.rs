@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kring::link::{self, Frames};
 use kring::store::zookeeper::model::Ensemble;
-use kring_client::{DEFAULT_REPLY_LIMIT, Stream};
+use kring_client::{MAX_REPLY_BYTES, Stream};
 use kring_rules::link::{Call, Reply, Request};
 use kring_rules::metadata::Image;
 use kring_runtime::control;
@@ -147,7 +147,7 @@ impl Cluster {
         let attempt = async {
             let mut stream = Frames::new(control::connect(self.any_broker().address()).await.ok()?);
             stream.send(link::encode_request(0, &Call::Operator(request))?).await.ok()?;
-            link::decode_reply(&stream.receive(DEFAULT_REPLY_LIMIT).await.ok()?)
+            link::decode_reply(&stream.receive(MAX_REPLY_BYTES).await.ok()?)
         };
         Some(control::timeout(Duration::from_secs(2), attempt).await.ok()??.1)
     }

@@ -11,6 +11,7 @@ pub struct Settings {
     pub brokers: i32,
     /// With `flush.messages=1`, a power cut destroys no copy.
     pub is_synced: bool,
+    pub fewest_disks: usize,
     /// What all brokers have in their files.
     pub properties: Vec<String>,
 }
@@ -25,10 +26,12 @@ impl Settings {
             ("zookeeper.connection.timeout.ms", STORE_TIMEOUT_MS),
             ("broker.session.timeout.ms", SESSION_TIMEOUT_MS),
             ("broker.heartbeat.interval.ms", 400),
+            ("kring.broker.silence.timeout.ms", any(&[800, SESSION_TIMEOUT_MS])),
             ("replica.lag.time.max.ms", 1000),
             ("replica.fetch.backoff.ms", any(&[50, 200])),
             ("replica.socket.timeout.ms", 2000),
             ("replica.fetch.max.bytes", any(&[300, 4000, 1 << 20])),
+            ("replica.fetch.response.max.bytes", any(&[1000, 10 << 20])),
             ("leader.imbalance.check.interval.seconds", any(&[2, 300])),
             ("default.replication.factor", 3),
             ("min.insync.replicas", min_insync_replicas),
@@ -68,7 +71,13 @@ impl Settings {
             None => any(&[3, 3, 4, 4, 5]),
         };
         let fixed = scenario.into_iter().flat_map(Scenario::settings).map(ToString::to_string);
-        Self { brokers, is_synced, properties: numbers.chain(texts).chain(fixed).collect() }
+        let fewest_disks = if scenario == Some(Scenario::SlowPartition) { 2 } else { 1 };
+        Self {
+            brokers,
+            is_synced,
+            fewest_disks,
+            properties: numbers.chain(texts).chain(fixed).collect(),
+        }
     }
 }
 

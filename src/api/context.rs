@@ -8,6 +8,7 @@ use std::sync::Arc;
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::acl::{Access, Principal};
 use kring_rules::link::BrokerIdentity;
+use kring_rules::replication::StreamRequest;
 use kring_wire::RequestHead;
 
 use super::access::Rule;
@@ -26,6 +27,8 @@ pub struct Caller {
     pub tenant: Tenant,
     /// The broker whose token it has shown.
     pub broker: Cell<Option<BrokerIdentity>>,
+    /// What that broker has asked the connection to become.
+    pub stream: Cell<Option<StreamRequest>>,
     pub(super) refusals: Refusals,
     /// The shard that got the whole of the last produces, and their number.
     streak: Cell<(Option<usize>, u32)>,
@@ -41,6 +44,7 @@ impl Caller {
             principal,
             tenant: Tenant::default(),
             broker: Cell::new(None),
+            stream: Cell::new(None),
             refusals: Refusals::default(),
             streak: Cell::default(),
         }
@@ -74,10 +78,14 @@ impl Caller {
         });
     }
 
-    /// The shard that gets all of this connection's records, if one does.
-    pub fn favourite_shard(&self) -> Option<usize> {
+    /// The shard that is to take the connection over from `current`: the one that gets all its
+    /// records, or the one that serves it as a stream.
+    pub fn next_shard(&self, current: &Shard) -> Option<usize> {
+        if let Some(request) = self.stream.get() {
+            return Some(request.shard % current.services.mailboxes.shards());
+        }
         let (shard, count) = self.streak.get();
-        shard.filter(|_| count >= PRODUCES_BEFORE_MOVING)
+        shard.filter(|&shard| count >= PRODUCES_BEFORE_MOVING && shard != current.index)
     }
 }
 

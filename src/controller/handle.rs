@@ -8,19 +8,20 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kring_config::Config;
-use kring_rules::controller::Input;
+use kring_rules::controller::{Input, Timing};
 use kring_rules::link::{
     BrokerIdentity, BrokerToken, Call, Command, ConditionReport, DeletedAcls, Incarnation,
     NewTopic, Outcome, Overview, Refusal, Reply, Request,
 };
 use kring_rules::metadata::{AclFilter, ClusterSecret, Operation, Overrides};
-use kring_rules::replication::{IsrAnswer, IsrProposal};
+use kring_rules::replication::{IsrAnswer, IsrProposal, StreamRequest};
 use kring_rules::{groups, transactions};
 use kring_runtime::clock;
 use kring_wire::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
 
+use super::contacts::Contacts;
 use crate::link;
 
 /// Senders wait when this many messages are queued.
@@ -60,6 +61,7 @@ struct Shared {
     cluster: ClusterId,
     secret: ClusterSecret,
     incarnation: Incarnation,
+    contacts: Contacts,
     controller: watch::Sender<Option<mpsc::Sender<Envelope>>>,
     requests: mpsc::Sender<PendingRequest>,
     proposals: mpsc::Sender<Proposal>,
@@ -78,6 +80,7 @@ impl ControlHandle {
         let (proposals, proposal_queue) = mpsc::channel(QUEUE_LENGTH);
         let (failures, failure_queue) = mpsc::unbounded_channel();
         let shared = Shared {
+            contacts: Contacts::new(Timing::of(&config).silence),
             config,
             cluster,
             secret,
@@ -179,11 +182,13 @@ impl ControlHandle {
     }
 
     /// Answers a link frame without its length prefix. `None` asks to close the connection.
-    /// `caller` is the broker that the connection has shown itself to be.
+    /// `caller` is the broker that the connection has shown itself to be, and `stream` is set if the
+    /// connection is to become one.
     pub async fn serve_link(
         &self,
         listener: &str,
         caller: &Cell<Option<BrokerIdentity>>,
+        stream: &Cell<Option<StreamRequest>>,
         frame: Bytes,
         may: impl Fn(Operation) -> bool,
     ) -> Option<Bytes> {
@@ -212,7 +217,11 @@ impl ControlHandle {
                 caller.set(token.verify(&self.0.secret));
                 caller.get().map_or(Reply::Denied(needed), |_| Reply::Authenticated)
             }
-            Call::Controller { .. } if caller.get().is_none() => return None,
+            Call::Controller { .. } | Call::Replicate(_) if caller.get().is_none() => return None,
+            Call::Replicate(request) => {
+                stream.set(Some(request));
+                Reply::Replicating
+            }
             Call::Controller { cluster, .. } if cluster != self.0.cluster => return None,
             Call::Controller { seen, request, .. } => self.ask_own_controller(seen, request).await,
         };
@@ -223,6 +232,10 @@ impl ControlHandle {
     pub fn token(&self, epoch: BrokerEpoch) -> BrokerToken {
         let identity = BrokerIdentity { broker: self.0.config.node_id, epoch };
         BrokerToken::new(&self.0.secret, self.0.cluster, identity)
+    }
+
+    pub fn contacts(&self) -> &Contacts {
+        &self.0.contacts
     }
 
     pub(super) fn secret(&self) -> &ClusterSecret {

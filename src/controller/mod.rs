@@ -1,5 +1,6 @@
 //! The control plane: carries out the effects of [`kring_rules::controller`] on the control thread.
 
+mod contacts;
 mod driver;
 mod error;
 mod handle;

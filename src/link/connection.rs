@@ -7,6 +7,7 @@ use kring_client::{self as client, LoginError, Stream};
 use kring_config::ClientSecurity;
 use kring_rules::link::{BrokerToken, Call, Reply};
 use kring_rules::metadata::Endpoint;
+use kring_rules::replication::StreamRequest;
 use kring_runtime::control;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
@@ -81,6 +82,14 @@ pub async fn authenticate(stream: &mut impl Stream, token: BrokerToken) -> Resul
     match exchange(stream, 0, &Call::Authenticate(token)).await? {
         Reply::Authenticated => Ok(()),
         _ => Err(LinkError::OtherSecret),
+    }
+}
+
+/// Makes a broker's connection a replication stream.
+pub async fn replicate(stream: &mut impl Stream, request: StreamRequest) -> Result<(), LinkError> {
+    match exchange(stream, 0, &Call::Replicate(request)).await? {
+        Reply::Replicating => Ok(()),
+        _ => Err(LinkError::Malformed),
     }
 }
 

@@ -54,15 +54,23 @@ impl AddAssign for Reading {
 /// One per shard.
 pub struct Meter {
     listeners: Vec<String>,
+    /// The place of the one between brokers.
+    replication_listener: Option<usize>,
     reading: RefCell<Reading>,
     /// Each listener's traffic in the readings taken so far.
     taken: RefCell<Vec<Traffic>>,
 }
 
 impl Meter {
-    pub fn new(listeners: Vec<String>) -> Self {
+    pub fn new(listeners: Vec<String>, between_brokers: &str) -> Self {
+        let replication_listener = listeners.iter().position(|name| name == between_brokers);
         let reading = Reading::empty(listeners.len());
-        Self { listeners, taken: reading.listeners.clone().into(), reading: reading.into() }
+        Self {
+            listeners,
+            replication_listener,
+            taken: reading.listeners.clone().into(),
+            reading: reading.into(),
+        }
     }
 
     pub fn count_replica(&self, id: PartitionId, flow: Flow, bytes: usize) {
@@ -74,6 +82,14 @@ impl Meter {
 
     pub fn count_listener(&self, listener: &str, flow: Flow, bytes: usize) {
         if let Some(place) = self.listeners.iter().position(|name| name == listener) {
+            self.reading.borrow_mut().listeners[place].add(flow, bytes as u64);
+        }
+    }
+
+    /// For both the replica and the listener.
+    pub fn count_replication(&self, id: PartitionId, flow: Flow, bytes: usize) {
+        self.count_replica(id, flow, bytes);
+        if let Some(place) = self.replication_listener {
             self.reading.borrow_mut().listeners[place].add(flow, bytes as u64);
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures_util::FutureExt;
 use kring_config::Config;
@@ -152,6 +152,7 @@ impl Broker {
             preferred_directories: PreferredDirectories::default(),
             max_open_files_per_shard: files_per_shard.clamp(1, MAX_OPEN_FILES_PER_SHARD as u64)
                 as usize,
+            subscriptions: AtomicU64::new(0),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
             move_throttle: Throttle::default(),

@@ -13,7 +13,7 @@ use kring_config::Config;
 use kring_log::{FoundLog, LogName, StorageError};
 use kring_rules::link::Load;
 use kring_rules::metadata::{Image, Overrides, Topic};
-use kring_rules::replication::{Found, ReplicaPosition};
+use kring_rules::replication::{Found, ReplicaPosition, leader_changes};
 use kring_runtime as runtime;
 use kring_runtime::control::{run_blocking, sleep};
 use kring_runtime::hash::HashMap;
@@ -172,6 +172,14 @@ impl Publisher {
         self.0.published.lock().await
     }
 
+    async fn hand_over(&self, current: &Image, next: &Arc<Image>) {
+        let (next, changes) = (Arc::clone(next), Arc::<[_]>::from(leader_changes(current, next)));
+        if !changes.is_empty() {
+            let mailboxes = &self.0.services.mailboxes;
+            mailboxes.call_all(move |shard| Rc::clone(shard).hand_over(next, changes)).await;
+        }
+    }
+
     async fn retire(&self, image: &Image) {
         let services = &self.0.services;
         let retired = self.0.locations.borrow_mut().retire(image, self.0.static_config.node_id);
@@ -180,7 +188,7 @@ impl Publisher {
             by_shard.push(location.shard, id);
         }
         let retire = |(shard, ids): (_, Vec<_>)| {
-            services.mailboxes.call(shard, move |shard| ready(shard.retire(&ids)))
+            services.mailboxes.call(shard, move |shard| Rc::clone(shard).retire(ids))
         };
         let started = join_all(by_shard.into_iter().map(retire)).await;
         self.0.deletions.borrow_mut().extend(started.into_iter().flatten());
@@ -273,11 +281,7 @@ impl Publisher {
 
     async fn distribute(&self, view: &View) {
         let (mailboxes, view) = (&self.0.services.mailboxes, view.clone());
-        let adopt = move |shard: &Rc<crate::shard::Shard>| {
-            shard.adopt(view);
-            ready(())
-        };
-        mailboxes.call_all(adopt).await;
+        mailboxes.call_all(move |shard| Rc::clone(shard).adopt(view)).await;
         (0..mailboxes.shards()).for_each(|shard| mailboxes.post(shard, |shard| shard.settle()));
     }
 }
@@ -287,6 +291,7 @@ impl LocalBroker for Publisher {
         let mut published = self.0.published.lock().await;
         let me = self.0.static_config.node_id;
         self.0.counters.send_modify(|counters| counters.on_image(&published.image, &image, me));
+        self.hand_over(&published.image, &image).await;
         self.retire(&image).await;
         self.free_names(&image).await;
         let directories = &self.0.services.log_directories;

@@ -45,7 +45,7 @@ impl Shard {
     /// Takes the appends, whose outcomes get the same places in `receipts`. Returns the shard that
     /// gets them all, if one does.
     pub async fn dispatch(
-        &self,
+        self: &Rc<Self>,
         appends: &mut Vec<Append>,
         receipts: &mut Receipts,
         refusals: &Refusals,
@@ -85,22 +85,28 @@ impl Shard {
     }
 
     fn append(
-        &self,
+        self: &Rc<Self>,
         Append { id, produced }: Append,
         ticket: Ticket,
         refusals: &Refusals,
         now_ms: i64,
     ) {
         let (header, acks) = (produced.batch.header, produced.acks);
-        let (error, log_start) = match self.partition(id) {
-            Ok(partition) => match partition.produce(produced, refusals, now_ms) {
-                Ok(appended) => return partition.acknowledge(appended, &header, acks, ticket),
-                Err(error) => (error, partition.log().start()),
-            },
-            Err(error) => (error, Offset::NONE),
+        let note_refusal = || refusals.note(RefusedTopic::Id(id.topic), id.index, &header);
+        let partition = match self.partition(id) {
+            Ok(partition) => partition,
+            Err(error) => {
+                note_refusal();
+                return ticket.refuse(error, Offset::NONE);
+            }
         };
-        refusals.note(RefusedTopic::Id(id.topic), id.index, &header);
-        ticket.refuse(error, log_start);
+        match partition.produce(produced, refusals, now_ms) {
+            Ok(appended) => partition.acknowledge(appended, &header, acks, ticket),
+            Err(error) => {
+                note_refusal();
+                partition.refuse(error, ticket);
+            }
+        }
     }
 
     /// Its task runs after those that the pass has woken, and so finds all that they have added.
@@ -118,7 +124,7 @@ impl Shard {
         }
     }
 
-    pub(super) fn receive_appends(&self, mut list: Vec<Forwarded>) {
+    pub(super) fn receive_appends(self: &Rc<Self>, mut list: Vec<Forwarded>) {
         self.prefetch(list.iter().map(|forwarded| &forwarded.append));
         for Forwarded { append, ticket, refusals, now_ms, time } in list.drain(..) {
             WorkTime::measure(time, || self.append(append, ticket, &refusals, now_ms));

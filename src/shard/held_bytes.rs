@@ -43,7 +43,7 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Requester {
     Client,
-    /// A follower, or a broker on the controller's link.
+    /// One that has shown its token.
     Broker,
 }
 

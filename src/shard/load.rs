@@ -15,7 +15,7 @@ pub struct ShardLoad {
 
 impl Shard {
     /// What has happened since the last call. Only an inventory looks at idle partitions.
-    pub fn take_load(&self, takes_inventory: bool) -> ShardLoad {
+    pub fn take_load(self: &Rc<Self>, takes_inventory: bool) -> ShardLoad {
         let reading = self.meter.take();
         self.requests.begin_second();
         let partitions: Vec<Rc<Partition>> = match takes_inventory {

@@ -66,6 +66,7 @@ impl Mailboxes {
             self.post(shard, |shard| {
                 shard.migration.held.set(None);
                 shard.migration.ended.notify();
+                shard.streams.admit_waiting();
             });
         }
     }
@@ -80,6 +81,10 @@ impl Shard {
         }
     }
 
+    pub(super) fn is_migrating(&self, id: PartitionId) -> bool {
+        self.migration.held.get() == Some(id)
+    }
+
     /// Where a partition's requests go. Post them before any `await`.
     pub(super) fn route(&self, id: PartitionId) -> usize {
         if self.services.mailboxes.shards() == 1 {
@@ -92,12 +97,12 @@ impl Shard {
     async fn let_go(self: Rc<Self>, id: PartitionId) -> Option<MovingPartition> {
         let deadline_ms = Timers::deadline_in(DEPARTURE_TIMEOUT_MS);
         let mut partition = self.partition(id).ok()?;
-        partition.pause_following();
+        partition.leave_streams();
         partition.log().flush_journalled();
         self.timers.before(deadline_ms, partition.log().left_journal()).await;
         loop {
-            // A raised log start resumes the following.
-            partition.pause_following();
+            // The end of a job, or of a back-off, subscribes again.
+            partition.leave_streams();
             self.partitions.borrow_mut().remove(&id);
             partition = match partition.depart() {
                 Ok(moving) => return Some(moving),
@@ -105,7 +110,7 @@ impl Shard {
             };
             self.partitions.borrow_mut().insert(id, Rc::clone(&partition));
             if Timers::now_ms() >= deadline_ms {
-                partition.resume_following();
+                partition.subscribe(self.index);
                 return None;
             }
             partition.log().flush_journalled();

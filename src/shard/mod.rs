@@ -1,4 +1,4 @@
-//! One core's share of the broker: its partitions, waiting requests and follower fetchers.
+//! One core's share of the broker: its partitions, waiting requests and replication streams.
 //!
 //! Nothing here is shared between threads. Shards reach each other only by posting jobs.
 
@@ -8,7 +8,7 @@ mod coordination;
 mod denials;
 mod directories;
 mod fetch;
-mod follower;
+mod handover;
 mod held_bytes;
 mod housekeeping;
 mod load;
@@ -18,12 +18,14 @@ mod partition;
 mod peers;
 mod reconcile;
 mod spares;
+mod streams;
 mod timers;
 mod view;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 pub use appends::Append;
 pub use budget::{Budget, Charge};
@@ -36,7 +38,7 @@ use kring_config::{Config, FetchPath};
 use kring_log::{Disk, ShardStorage, StorageSettings};
 use kring_rules::metadata::Image;
 use kring_rules::replication::Throttle;
-use kring_runtime::hash::HashMap;
+use kring_runtime::hash::{HashMap, HashSet};
 use kring_runtime::{self as runtime, Event, Pool, SendPath, Sender};
 use kring_wire::ids::{BrokerId, PartitionId};
 pub use mailbox::{ByShard, Inbox, Mailboxes};
@@ -69,6 +71,8 @@ pub struct Services {
     pub directory_events: mpsc::UnboundedSender<DirectoryEvent>,
     pub preferred_directories: PreferredDirectories,
     pub max_open_files_per_shard: usize,
+    /// Numbers this process's subscriptions to leaders.
+    pub subscriptions: AtomicU64,
     pub leader_throttle: Throttle,
     pub follower_throttle: Throttle,
     /// For moves between log directories.
@@ -96,9 +100,12 @@ pub struct Shard {
     is_stopping: Cell<bool>,
     storage: Rc<ShardStorage>,
     partitions: RefCell<HashMap<PartitionId, Rc<Partition>>>,
+    /// Those that are yet to be brought in line with the view.
+    outdated: RefCell<HashSet<PartitionId>>,
     sessions: RefCell<fetch::Sessions>,
     denial_log: denials::DenialLog,
-    fetchers: follower::Fetchers,
+    streams: streams::Streams,
+    handovers: handover::Handovers,
     peers: peers::Peers,
     migration: migration::Migration,
     /// Held by the partition that is being copied to another log directory.
@@ -128,7 +135,10 @@ impl Shard {
             held_bytes: HeldBytes::of_one_shard(&config),
             sender: Sender::new(forced),
             counters: ShardCounters::default(),
-            meter: Meter::new(config.listeners.iter().map(|it| it.name.clone()).collect()),
+            meter: Meter::new(
+                config.listeners.iter().map(|it| it.name.clone()).collect(),
+                &config.inter_broker_listener_name,
+            ),
             requests: RequestMeter::default(),
             spares: Spares::default(),
             outbox: appends::Outbox::default(),
@@ -138,9 +148,11 @@ impl Shard {
             is_stopping: Cell::new(false),
             storage: Rc::new(storage),
             partitions: RefCell::default(),
+            outdated: RefCell::default(),
             sessions: RefCell::new(fetch::Sessions::new(index, &config)),
             denial_log: denials::DenialLog::default(),
-            fetchers: follower::Fetchers::default(),
+            streams: streams::Streams::default(),
+            handovers: handover::Handovers::default(),
             peers: peers::Peers::default(),
             migration: migration::Migration::default(),
             move_turn: Mutex::new(()),
@@ -181,12 +193,20 @@ impl Shard {
         self.view_settled.until(|| self.is_ready()).await;
     }
 
+    pub async fn next_view(&self) {
+        let settled_views = self.settled_views.get();
+        self.view_settled.until(|| self.settled_views.get() != settled_views).await;
+    }
+
     pub fn is_ready(&self) -> bool {
         self.settled_views.get() > 0
     }
 
     /// A partition that the view places here may have left since the caller looked.
-    pub fn partition(&self, id: PartitionId) -> Result<Rc<Partition>, ResponseError> {
+    pub fn partition(self: &Rc<Self>, id: PartitionId) -> Result<Rc<Partition>, ResponseError> {
+        if !self.outdated.borrow().is_empty() {
+            self.reconcile(id);
+        }
         self.partitions.borrow().get(&id).cloned().ok_or(ResponseError::NotLeaderOrFollower)
     }
 

@@ -1,6 +1,6 @@
 //! A shard's connections to other brokers.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 
@@ -21,9 +21,7 @@ const CONNECTIONS_PER_BROKER: usize = 64;
 const REUSABLE_MS: u64 = 30_000;
 
 pub(super) struct PeerStream {
-    socket: Socket,
-    /// Set from the first bytes of a reply to the next request.
-    is_answered: Rc<Cell<bool>>,
+    pub socket: Socket,
 }
 
 impl PeerStream {
@@ -39,7 +37,6 @@ impl PeerStream {
 
 impl Stream for PeerStream {
     async fn send(&mut self, frame: Bytes) -> io::Result<()> {
-        self.is_answered.set(false);
         self.socket.send_all(&mut [frame], false).await?;
         self.socket.expect_silence();
         Ok(())
@@ -47,7 +44,6 @@ impl Stream for PeerStream {
 
     async fn receive(&mut self, limit: usize) -> io::Result<Bytes> {
         let length = self.receive_exactly(size_of::<u32>()).await?.get_u32() as usize;
-        self.is_answered.set(true);
         if length > limit {
             return Err(io::Error::other(format!("a reply of {length} bytes is above {limit}")));
         }
@@ -85,12 +81,8 @@ impl Peer {
 }
 
 impl Shard {
-    /// Connects to a broker's inter-broker listener. `is_answered` follows each exchange.
-    pub(super) async fn connect(
-        &self,
-        broker: BrokerId,
-        is_answered: Rc<Cell<bool>>,
-    ) -> io::Result<Connection<PeerStream>> {
+    /// Connects to a broker's inter-broker listener.
+    pub(super) async fn connect(&self, broker: BrokerId) -> io::Result<Connection<PeerStream>> {
         let view = self.view();
         let listener = &view.config.inter_broker_listener_name;
         let endpoint = view.image.brokers.get(&broker).and_then(|peer| peer.endpoint(listener));
@@ -107,14 +99,13 @@ impl Shard {
                         socket.secure(session, &self.services.handshakes).await?;
                     }
                     let client_id = format!("kring-broker-{}", self.broker());
-                    let stream = PeerStream { socket, is_answered: Rc::default() };
+                    let stream = PeerStream { socket };
                     let mut connection = Connection::new(stream, client_id);
                     connection.log_in(security.login.as_ref()).await.map_err(io::Error::other)?;
                     let token = self.control().token(view.own_epoch.unwrap_or(BrokerEpoch::NONE));
                     link::authenticate(connection.stream(), token)
                         .await
                         .map_err(io::Error::other)?;
-                    connection.stream().is_answered = is_answered;
                     return Ok(connection);
                 }
                 Err(error) => failure = error,
@@ -138,7 +129,7 @@ impl Shard {
                 self.image().brokers.get(&broker).map_or(BrokerEpoch::NONE, |it| it.epoch);
             let mut connection = match peer.take_idle(broker_epoch) {
                 Some(connection) => connection,
-                None => self.connect(broker, Rc::default()).await?,
+                None => self.connect(broker).await?,
             };
             let response = connection.call(version, request).await.map_err(io::Error::other)?;
             let since_ms = Timers::now_ms();

@@ -52,18 +52,20 @@ impl Shard {
     }
 
     /// Stops serving partitions that are no longer assigned here, and starts to delete their logs.
-    pub fn retire(self: &Rc<Self>, retired: &[PartitionId]) -> Vec<Deletion> {
-        let removed = retired.iter().filter_map(|id| self.partitions.borrow_mut().remove(id));
-        let start = |partition: Rc<Partition>| {
+    pub async fn retire(self: Rc<Self>, retired: Vec<PartitionId>) -> Vec<Deletion> {
+        let mut deletions = Vec::new();
+        for id in retired {
+            let Some(partition) = self.partitions.borrow_mut().remove(&id) else { continue };
             partition.stand_down();
             let (name, (sender, ended)) = (partition.log().stored().name, oneshot::channel());
             runtime::spawn_background(async move {
                 partition.shard().delete_log(&partition).await;
                 _ = sender.send(());
             });
-            Deletion { name, ended }
-        };
-        removed.map(start).collect()
+            deletions.push(Deletion { name, ended });
+            runtime::yield_if_needed().await;
+        }
+        deletions
     }
 
     async fn delete_log(&self, partition: &Partition) {
@@ -85,35 +87,36 @@ impl Shard {
         delete().await
     }
 
-    /// Serves under `view` from now on.
-    pub fn adopt(self: &Rc<Self>, view: View) {
+    /// Serves under `view` from now on. The partitions that it changes are brought in line a few at
+    /// a time, and one that a request needs goes first.
+    pub async fn adopt(self: Rc<Self>, view: View) {
         if self.is_stopping.get() {
             return;
         }
-        let view = Rc::new(view);
-        let former = self.view.replace(Rc::clone(&view));
-        let brokers_changed =
-            former.image.brokers != view.image.brokers || former.own_epoch != view.own_epoch;
-        for (id, topic) in view.topics.iter() {
-            let is_same = former.topics.get(id).is_some_and(|it| Arc::ptr_eq(it, topic));
-            if is_same && !brokers_changed {
-                continue;
-            }
-            for (index, location) in (0..).zip(&topic.locations) {
-                let Some(location) = location.filter(|location| location.shard == self.index)
-                else {
-                    continue;
-                };
-                let id = PartitionId { topic: *id, index };
-                match (self.partition(id), location.directory) {
-                    (Ok(partition), Some(_)) => partition.reconcile(),
-                    (Ok(partition), None) => partition.log().fail(StorageError::Closed),
-                    (Err(_), Some(directory)) => self.create(id, &topic.topic.name, directory),
-                    (Err(_), None) => {}
-                }
-            }
+        let former = self.view.replace(Rc::new(view));
+        let changed: Vec<_> = self.view().changed_since(&former, self.index).collect();
+        self.outdated.borrow_mut().extend(&changed);
+        for id in changed {
+            self.reconcile(id);
+            runtime::yield_if_needed().await;
         }
+        self.outdated.take();
         self.coordinators().show_image();
+    }
+
+    #[cold]
+    pub(super) fn reconcile(self: &Rc<Self>, id: PartitionId) {
+        if !self.outdated.borrow_mut().remove(&id) || self.is_stopping.get() {
+            return;
+        }
+        let (view, partition) = (self.view(), self.partitions.borrow().get(&id).cloned());
+        let Ok(topic) = view.topic(id.topic) else { return };
+        match (partition, topic.location(id.index).ok().and_then(|it| it.directory)) {
+            (Some(partition), Some(_)) => partition.reconcile(),
+            (Some(partition), None) => partition.log().fail(StorageError::Closed),
+            (None, Some(directory)) => self.create(id, &topic.topic.name, directory),
+            (None, None) => {}
+        }
     }
 
     fn create(self: &Rc<Self>, id: PartitionId, topic: &Arc<str>, directory: usize) {
@@ -127,7 +130,9 @@ impl Shard {
     /// Every shard has adopted the view, so requests that were waiting for one may try again.
     pub fn settle(&self) {
         self.settled_views.update(|views| views + 1);
+        self.handovers.end();
         self.view_settled.notify();
+        self.streams.admit_waiting();
     }
 
     /// Finishes the writes in flight and closes every log. Returns whether all of it is on disk.

@@ -53,6 +53,10 @@ impl Timers {
         Self::tick_of(clock::now()).saturating_add(delay_ms).saturating_add(u64::from(delay_ms > 0))
     }
 
+    pub fn deadline_after(delay: Duration) -> u64 {
+        Self::tick_of(clock::now() + delay) + 1
+    }
+
     fn tick_of(time: Instant) -> u64 {
         time.saturating_duration_since(*ORIGIN).as_millis() as u64
     }

@@ -67,6 +67,32 @@ impl View {
         self.topic(id.topic).or(Err(ResponseError::UnknownTopicOrPartition))?.location(id.index)
     }
 
+    /// The partitions of `shard` for which something may differ from the `former` view.
+    pub(super) fn changed_since(
+        &self,
+        former: &Self,
+        shard: usize,
+    ) -> impl Iterator<Item = PartitionId> {
+        let affects_all = former.image.brokers != self.image.brokers
+            || former.own_epoch != self.own_epoch
+            || !Arc::ptr_eq(&former.config, &self.config);
+        let topics = self.topics.iter().filter_map(move |(id, now)| {
+            match former.topics.get(id).filter(|_| !affects_all) {
+                Some(before) if Arc::ptr_eq(before, now) => None,
+                before => {
+                    Some((now, before.filter(|it| it.topic.overrides == now.topic.overrides)))
+                }
+            }
+        });
+        topics.flat_map(move |(now, before)| {
+            let is_here =
+                move |&place: &usize| now.locations[place].is_some_and(|it| it.shard == shard);
+            let differs = move |&place: &usize| before.is_none_or(|it| !it.agrees_with(now, place));
+            let places = (0..now.locations.len()).filter(is_here).filter(differs);
+            places.map(|place| PartitionId { topic: now.topic.id, index: place as i32 })
+        })
+    }
+
     /// Whether the controller has processed this process's registration, and not a former one's.
     pub(super) fn is_registered(&self) -> bool {
         let registered = self.image.brokers.get(&self.config.node_id).map(|broker| broker.epoch);
@@ -75,6 +101,13 @@ impl View {
 }
 
 impl TopicView {
+    /// A move's pace is kept outside its partition's state.
+    fn agrees_with(&self, other: &Self, place: usize) -> bool {
+        self.locations.get(place) == other.locations.get(place)
+            && self.topic.partitions.get(place) == other.topic.partitions.get(place)
+            && !other.topic.partitions[place].is_moving()
+    }
+
     pub fn state(&self, index: i32) -> Result<&PartitionState, ResponseError> {
         self.topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)
     }

@@ -7,7 +7,7 @@ use kafka_protocol::protocol::Request;
 use kring_wire::{DecodeError, EncodeError, decode_response, encode_request};
 
 /// Kafka's default for `socket.request.max.bytes`, and twice its default for `fetch.max.bytes`.
-pub const DEFAULT_REPLY_LIMIT: usize = 100 << 20;
+pub const MAX_REPLY_BYTES: usize = 100 << 20;
 
 pub trait Stream {
     /// Sends all of `frame`, which starts with its length prefix.
@@ -35,7 +35,6 @@ pub enum CallError {
 pub struct Connection<S> {
     stream: S,
     client_id: String,
-    reply_limit: usize,
     correlation_id: i32,
     /// Whether a call has started and not succeeded, which may have left half a frame on the stream.
     unfinished: bool,
@@ -43,18 +42,16 @@ pub struct Connection<S> {
 
 impl<S: Stream> Connection<S> {
     pub fn new(stream: S, client_id: impl Into<String>) -> Self {
-        let (client_id, reply_limit) = (client_id.into(), DEFAULT_REPLY_LIMIT);
-        Self { stream, client_id, reply_limit, correlation_id: 0, unfinished: false }
-    }
-
-    #[must_use]
-    pub fn with_reply_limit(self, reply_limit: usize) -> Self {
-        Self { reply_limit, ..self }
+        Self { stream, client_id: client_id.into(), correlation_id: 0, unfinished: false }
     }
 
     /// For frames that are not Kafka's.
     pub fn stream(&mut self) -> &mut S {
         &mut self.stream
+    }
+
+    pub fn into_stream(self) -> S {
+        self.stream
     }
 
     /// Sends `request` and waits for its reply. Once a call has been dropped, or has failed for any
@@ -72,7 +69,7 @@ impl<S: Stream> Connection<S> {
         self.correlation_id = sent.wrapping_add(1) & i32::MAX;
         self.unfinished = true;
         self.stream.send(frame).await?;
-        let reply = self.stream.receive(self.reply_limit).await?;
+        let reply = self.stream.receive(MAX_REPLY_BYTES).await?;
         // Checked first, because the reply to another request would rarely decode.
         if let Some(received) = reply.first_chunk().copied().map(i32::from_be_bytes)
             && received != sent
@@ -111,9 +108,8 @@ mod tests {
             Ok(())
         }
 
-        async fn receive(&mut self, limit: usize) -> io::Result<Bytes> {
+        async fn receive(&mut self, _limit: usize) -> io::Result<Bytes> {
             match self.reply.take() {
-                Some(reply) if reply.len() > limit => Err(io::ErrorKind::InvalidData.into()),
                 Some(reply) => Ok(reply),
                 None => std::future::pending().await,
             }
@@ -140,13 +136,11 @@ mod tests {
     }
 
     #[test]
-    fn a_foreign_short_or_oversized_reply_is_an_error() {
+    fn a_foreign_or_short_reply_is_an_error() {
         let foreign = call(&mut connect(|reply| Some([&[0, 0, 0, 9], &reply[4..]].concat())), 0);
         assert!(matches!(foreign, Some(Err(CallError::Correlation { sent: 0, received: 9 }))));
         let short = call(&mut connect(|reply| Some(reply[..3].to_vec())), 0);
         assert!(matches!(short, Some(Err(CallError::Decode(_)))));
-        let oversized = call(&mut connect(Some).with_reply_limit(5), 0);
-        assert!(matches!(oversized, Some(Err(CallError::Io(_)))));
     }
 
     #[test]

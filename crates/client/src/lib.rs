@@ -12,7 +12,7 @@ mod secret;
 pub mod tls;
 
 pub use blocking::Blocking;
-pub use connection::{CallError, Connection, DEFAULT_REPLY_LIMIT, Stream};
+pub use connection::{CallError, Connection, MAX_REPLY_BYTES, Stream};
 pub use file::read_bounded;
 pub use login::LoginError;
 pub use secret::Secret;

@@ -142,10 +142,12 @@ fn derive_mode(given: &Given, derived: &mut Values) {
         return;
     };
     derived.extend(address::zookeeper_connect(&connect.value).map(|value| (connect.key, value)));
-    if given.get("zookeeper.connection.timeout.ms").is_none()
-        && let Some(session) = given.get("zookeeper.session.timeout.ms")
-    {
-        derived.insert("zookeeper.connection.timeout.ms", session.value.clone());
+    for (follower, leader) in [
+        ("zookeeper.connection.timeout.ms", "zookeeper.session.timeout.ms"),
+        ("kring.broker.silence.timeout.ms", "broker.session.timeout.ms"),
+    ] {
+        let followed = given.get(leader).filter(|_| given.get(follower).is_none());
+        derived.extend(followed.map(|entry| (follower, entry.value.clone())));
     }
 }
 

@@ -6,7 +6,7 @@ use super::setting::{Change, Class, Key, Setting};
 use super::table::table;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
-const COMMAND: &str = "KRING_WRITE_DOCS=1 cargo test -p kring --lib config::reference";
+const COMMAND: &str = "KRING_WRITE_DOCS=1 cargo test -p kring-config reference";
 
 fn names<'a>(keys: impl IntoIterator<Item = &'a Key>) -> String {
     let mut names: Vec<_> = keys.into_iter().map(|key| format!("`{}`", key.name)).collect();

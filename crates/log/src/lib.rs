@@ -4,6 +4,7 @@ mod checkpoint;
 mod compaction;
 mod contents;
 mod damage_note;
+mod damaged_files;
 mod directory;
 mod disk;
 mod error;
@@ -24,6 +25,7 @@ mod shard_storage;
 mod tail;
 
 pub use compaction::{CompactionPolicy, compact};
+pub use damaged_files::DamagedFilesReader;
 pub use directory::{DirectoryError, LogDirectory, RunState};
 pub use disk::{Disk, Faults};
 pub use error::StorageError;

@@ -78,7 +78,7 @@ fn salvage_segment(
 }
 
 /// Where the next batch starts, if the header of the damaged one can still say so.
-fn skip_batch(file: &fs::File, position: u64) -> Option<u64> {
+pub(super) fn skip_batch(file: &fs::File, position: u64) -> Option<u64> {
     let mut header = [0; BATCH_HEADER_BYTES];
     file.read_exact_at(&mut header, position).ok()?;
     Some(position + BatchHeader::parse(&header).ok()?.size as u64)

@@ -25,7 +25,6 @@ const REPLICA_STATE_TAG: usize = 1;
 pub struct FetchFields {
     pub client_id: StrBytes,
     pub replica_id: i32,
-    pub replica_epoch: i64,
     pub max_wait_ms: i32,
     pub min_bytes: i32,
     pub max_bytes: i32,
@@ -50,7 +49,6 @@ pub fn read_fetch(
     let mut fields = FetchFields {
         client_id,
         replica_id: if has_replica_state { -1 } else { reader.i32()? },
-        replica_epoch: -1,
         max_wait_ms: reader.i32()?,
         min_bytes: reader.i32()?,
         max_bytes: reader.i32()?,
@@ -73,8 +71,8 @@ pub fn read_fetch(
     reader.tagged_fields(|tag, mut field| match tag {
         REPLICA_STATE_TAG if !has_replica_state => Err(malformed("a tag is not of this version")),
         REPLICA_STATE_TAG => {
-            (fields.replica_id, fields.replica_epoch) = (field.i32()?, field.i64()?);
-            Ok(())
+            fields.replica_id = field.i32()?;
+            field.i64().map(|_replica_epoch| ())
         }
         _ => Ok(()),
     })?;

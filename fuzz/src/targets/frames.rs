@@ -130,7 +130,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 fn link_seeds() -> Vec<Vec<u8>> {
     let (cluster, seen) = (ClusterId(Uuid::max()), ControllerEpoch(1));
-    let poll = Request::Poll { broker: BrokerId(1), epoch: BrokerEpoch(2), have: None };
+    let poll = Request::Poll {
+        broker: BrokerId(1),
+        epoch: BrokerEpoch(2),
+        have: None,
+        silent: Vec::new(),
+    };
     let admin = Request::Admin { commands: Vec::new(), validate_only: true };
     let calls = [
         Call::Identify,

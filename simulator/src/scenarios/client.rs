@@ -21,22 +21,30 @@ use kring_wire::BatchBuilder;
 use crate::broker::Broker;
 use crate::checkers::demand;
 use crate::fail;
+use crate::logs::StoredLog;
 
-const TOPIC: &str = "scenario";
 const TIMEOUT_MS: i32 = 5000;
 
 /// Its broker must stay up.
-pub struct Client(Connection<Frames>);
+pub struct Client {
+    connection: Connection<Frames>,
+    pub topic: &'static str,
+    pub acks: i16,
+}
 
 impl Client {
     pub async fn connect(broker: &Broker) -> Self {
         demand("a start", async || broker.is_ready()).await;
         let stream = control::connect(broker.address()).await.expect("a ready broker listens");
-        Self(Connection::new(Frames::new(stream), "scenario"))
+        Self {
+            connection: Connection::new(Frames::new(stream), "scenario"),
+            topic: "scenario",
+            acks: -1,
+        }
     }
 
     pub async fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
-        let response = self.0.call(version, request).await;
+        let response = self.connection.call(version, request).await;
         response.unwrap_or_else(|error| fail("progress", format_args!("a call fails: {error}")))
     }
 
@@ -49,7 +57,7 @@ impl Client {
             CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
         });
         let topic = CreatableTopic::default()
-            .with_name(topic_name())
+            .with_name(self.topic_name())
             .with_num_partitions(-1)
             .with_replication_factor(-1)
             .with_assignments(vec![assignment])
@@ -69,10 +77,11 @@ impl Client {
         let now_ms = clock::wall_clock().as_millis() as i64;
         (0..records).for_each(|_| batch.push(now_ms, None, None));
         let data = PartitionProduceData::default().with_records(Some(batch.finish().to_bytes()));
-        let topic =
-            TopicProduceData::default().with_name(topic_name()).with_partition_data(vec![data]);
+        let topic = TopicProduceData::default()
+            .with_name(self.topic_name())
+            .with_partition_data(vec![data]);
         let request = ProduceRequest::default()
-            .with_acks(-1)
+            .with_acks(self.acks)
             .with_timeout_ms(TIMEOUT_MS)
             .with_topic_data(vec![topic]);
         self.call(9, &request).await.responses[0].partition_responses[0].error_code.err()
@@ -86,15 +95,25 @@ impl Client {
 
     pub async fn delete_records(&mut self, before: i64) {
         let partition = DeleteRecordsPartition::default().with_offset(before);
-        let topic =
-            DeleteRecordsTopic::default().with_name(topic_name()).with_partitions(vec![partition]);
+        let topic = DeleteRecordsTopic::default()
+            .with_name(self.topic_name())
+            .with_partitions(vec![partition]);
         let request =
             DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
         let delete = async || self.call(2, &request).await.topics[0].partitions[0].error_code == 0;
         demand("deleting records", delete).await;
     }
-}
 
-fn topic_name() -> TopicName {
-    StrBytes::from_static_str(TOPIC).into()
+    /// The log of its topic on `broker`.
+    pub fn log_on(&self, broker: &Broker) -> StoredLog {
+        StoredLog::find(broker, &format!("{}-0", self.topic)).pop().expect("it has a replica")
+    }
+
+    pub fn frames(&mut self) -> &mut Frames {
+        self.connection.stream()
+    }
+
+    fn topic_name(&self) -> TopicName {
+        StrBytes::from_static_str(self.topic).into()
+    }
 }

@@ -7,6 +7,7 @@ mod damage;
 mod followers;
 mod requests;
 mod restarts;
+mod streams;
 
 use std::rc::Rc;
 
@@ -50,9 +51,12 @@ pub enum Scenario {
     DivergentStart,
     InterruptedCut,
     RefusedBatch,
-    ForgedFetch,
+    ForgedFollower,
     SmallBudget,
     Drain,
+    RolledBackWrite,
+    SlowLeader,
+    SlowPartition,
 }
 
 #[derive(PartialEq, Eq)]
@@ -88,6 +92,12 @@ impl Scenario {
                 &["log.segment.bytes=1048576", "kring.log.scrub.interval.ms=15000"]
             }
             Self::SmallBudget => &["queued.max.request.bytes=1"],
+            Self::SlowPartition => &[
+                "kring.shards=1",
+                "replica.fetch.max.bytes=300",
+                "replica.fetch.response.max.bytes=100000",
+                "replica.lag.time.max.ms=30000",
+            ],
             Self::Drain => &[
                 "kring.balancer.mode=continuous",
                 "kring.balancer.goals=replicas",
@@ -137,7 +147,10 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
         Scenario::DivergentStart => followers::divergent_start(cluster).await,
         Scenario::InterruptedCut => followers::interrupted_cut(cluster).await,
         Scenario::RefusedBatch => requests::refused_batch(cluster).await,
-        Scenario::ForgedFetch => requests::forged_fetch(cluster).await,
+        Scenario::ForgedFollower => streams::forged_follower(cluster).await,
+        Scenario::RolledBackWrite => streams::rolled_back_write(cluster).await,
+        Scenario::SlowLeader => streams::slow_leader(cluster).await,
+        Scenario::SlowPartition => streams::slow_partition(cluster).await,
         Scenario::SmallBudget => requests::small_budget(cluster).await,
     }
     Ending::Healed

@@ -11,7 +11,7 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
 use kring::link::Frames;
-use kring_client::{DEFAULT_REPLY_LIMIT, Stream};
+use kring_client::{MAX_REPLY_BYTES, Stream};
 use kring_runtime::{clock, control};
 use kring_wire::{decode_response, encode_request};
 
@@ -246,7 +246,7 @@ async fn exchange<R: Request>(
         stream.send(frame.expect("a request fits its version")).await?;
     }
     for correlation_id in 0..requests.len() as i32 {
-        let frame = stream.receive(DEFAULT_REPLY_LIMIT).await?;
+        let frame = stream.receive(MAX_REPLY_BYTES).await?;
         // A broker that dies in the middle of a response leaves it short.
         let (header, response) = decode_response(frame, version).map_err(std::io::Error::other)?;
         assert_eq!(header.correlation_id, correlation_id, "responses come in order");

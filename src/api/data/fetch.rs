@@ -8,9 +8,8 @@ use kafka_protocol::messages::fetch_response::{
 };
 use kafka_protocol::messages::{ApiKey, FetchRequest};
 use kafka_protocol::protocol::StrBytes;
-use kring_rules::link::BrokerIdentity;
 use kring_rules::metadata::{CLUSTER_NAME, QuotaKind, ResourceType};
-use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use kring_wire::ids::{BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 use kring_wire::{FetchFields, FetchResponseWriter, NamedTopic, RequestHead, read_fetch};
 use uuid::Uuid;
 
@@ -27,26 +26,22 @@ const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 16;
 const READ_COMMITTED: i8 = 1;
 /// No topic has a name this long, and a session may repeat a name for each of its partitions.
 const MAX_NAME_BYTES: usize = 512;
-const LONGEST_REFUSAL_PAUSE_MS: u64 = 500;
 
 impl Call {
     pub async fn fetch(self) -> Result<Box<Reply>, Fault> {
         self.admit(&API).await?;
         let Self { shard, caller, head, frame } = self;
         let mut fetch = shard.spares.take::<Fetch>();
-        let client_id = decode(&frame, head.version, &mut fetch)?;
+        let (client_id, claims_replica) = decode(&frame, head.version, &mut fetch)?;
         let context = Context::new(shard, caller, head, client_id, FetchRequest::RULE);
         (fetch.access, fetch.peer) = (context.access.clone(), Some(context.peer));
         limit(&mut fetch, context.shard.view().config.fetch_max_bytes as usize);
 
-        let is_consumer = matches!(fetch.reader, Reader::Consumer { .. });
-        let must_wait = is_consumer && !fit_quota(&mut fetch, &context);
-        let session_id = match check_follower(&fetch.reader, &context) {
-            Err(error) => {
-                Ok(kring_runtime::boxed(|| refuse_follower(&mut fetch, error, &context)).await)
-            }
-            Ok(()) if must_wait => Ok(0),
-            Ok(()) => context.shard.fetch(&mut fetch).await,
+        let must_wait = !claims_replica && !fit_quota(&mut fetch, &context);
+        let session_id = match (claims_replica, must_wait) {
+            (true, _) => Ok(refuse_replica(&mut fetch, &context)),
+            (_, true) => Ok(0),
+            _ => context.shard.fetch(&mut fetch).await,
         };
         // Or a consumer that asks on new connections would add to a debt that holds up all the others.
         let throttle_ms =
@@ -59,22 +54,13 @@ impl Call {
     }
 }
 
-/// A follower's fetch moves the watermark, so it must come from the process that it names. The
-/// errors are Kafka's, for a caller without the right and for one that is no replica.
-fn check_follower(reader: &Reader, context: &Context) -> Result<(), ResponseError> {
-    let Reader::Follower { broker, broker_epoch: epoch } = *reader else { return Ok(()) };
-    let permit = context.check(ResourceType::Cluster, CLUSTER_NAME);
-    permit.or(Err(ResponseError::TopicAuthorizationFailed))?;
-    match context.caller.broker.get() == Some(BrokerIdentity { broker, epoch }) {
-        true => Ok(()),
-        false => Err(ResponseError::NotLeaderOrFollower),
-    }
-}
-
-/// It gets no session, which could push out a real follower's. The pause is for a broker that lacks
-/// its right, since followers leave all waiting to their leader.
-async fn refuse_follower(fetch: &mut Fetch, error: ResponseError, context: &Context) -> i32 {
-    context.shard.timers.sleep(fetch.max_wait_ms.min(LONGEST_REFUSAL_PAUSE_MS)).await;
+/// Followers have streams, so this is a client. The errors are Kafka's, for a caller without the
+/// right and for one that is no replica. Returns the session's id.
+fn refuse_replica(fetch: &mut Fetch, context: &Context) -> i32 {
+    let error = match context.check(ResourceType::Cluster, CLUSTER_NAME) {
+        Ok(()) => ResponseError::NotLeaderOrFollower,
+        Err(_) => ResponseError::TopicAuthorizationFailed,
+    };
     let refuse =
         |Wanted { topic, index, .. }| PartitionAnswer { topic, index, outcome: Err(error) };
     fetch.answers.extend(fetch.wanted.drain(..).map(refuse));
@@ -93,8 +79,8 @@ fn limit(fetch: &mut Fetch, max_bytes: usize) {
     fetch.min_bytes = fetch.min_bytes.min(fetch.max_bytes);
 }
 
-/// Returns the client's id.
-fn decode(frame: &Bytes, version: i16, fetch: &mut Fetch) -> Result<StrBytes, Fault> {
+/// Returns the client's id, and whether it gives a replica's id too.
+fn decode(frame: &Bytes, version: i16, fetch: &mut Fetch) -> Result<(StrBytes, bool), Fault> {
     let size = |bytes: i32| bytes.max(0) as usize;
     fetch.names_topics_by_id = version >= FIRST_VERSION_WITH_TOPIC_IDS;
     let key = |topic: &NamedTopic| match fetch.names_topics_by_id {
@@ -106,7 +92,6 @@ fn decode(frame: &Bytes, version: i16, fetch: &mut Fetch) -> Result<StrBytes, Fa
             offset: Offset(partition.fetch_offset),
             leader_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
             last_epoch: LeaderEpoch::from_wire(partition.last_fetched_epoch),
-            log_start: Offset(partition.log_start_offset),
             max_bytes: size(partition.partition_max_bytes),
         };
         fetch.wanted.push(Wanted { topic: key(topic), index: partition.partition, position });
@@ -119,15 +104,12 @@ fn decode(frame: &Bytes, version: i16, fetch: &mut Fetch) -> Result<StrBytes, Fa
     if keys.any(|key| matches!(key, TopicKey::Name(name) if name.len() > MAX_NAME_BYTES)) {
         return Err(Fault::NameTooLong(MAX_NAME_BYTES));
     }
-    let FetchFields { client_id, replica_id, replica_epoch, isolation_level, rack, .. } = fields;
-    fetch.reader = match BrokerId::from_wire(replica_id) {
-        Some(broker) => Reader::Follower { broker, broker_epoch: BrokerEpoch(replica_epoch) },
-        None => Reader::Consumer { read_committed: isolation_level == READ_COMMITTED, rack },
-    };
+    let FetchFields { client_id, replica_id, isolation_level, rack, .. } = fields;
+    fetch.reader = Reader { read_committed: isolation_level == READ_COMMITTED, rack };
     (fetch.session_id, fetch.session_epoch) = (fields.session_id, fields.session_epoch);
     (fetch.min_bytes, fetch.max_bytes) = (size(fields.min_bytes), size(fields.max_bytes));
     fetch.max_wait_ms = fields.max_wait_ms.max(0) as u64;
-    Ok(client_id)
+    Ok((client_id, replica_id >= 0))
 }
 
 fn encode(
@@ -138,7 +120,7 @@ fn encode(
     session_id: Result<i32, ResponseError>,
     throttle_ms: impl FnOnce(usize) -> i32,
 ) -> Result<(), Fault> {
-    let lists_aborted = matches!(fetch.reader, Reader::Consumer { read_committed: true, .. });
+    let lists_aborted = fetch.reader.read_committed;
     let topics = || fetch.answers.chunk_by(|one, next| one.topic == next.topic);
     let (outcome, mut endpoints) = ((code_of(&session_id), session_id.unwrap_or(0)), Vec::new());
     let mut writer =
@@ -188,9 +170,6 @@ fn success(fetched: &Fetched, lists_aborted: bool) -> PartitionData {
         .with_preferred_read_replica(fetched.preferred_replica.unwrap_or(BrokerId::NONE).0.into());
     if let Some((epoch, end)) = fetched.diverging {
         data.diverging_epoch = EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
-    }
-    if fetched.is_out_of_range {
-        data.error_code = ResponseError::OffsetOutOfRange.code();
     }
     data
 }

@@ -1,6 +1,5 @@
 //! OffsetForLeaderEpoch, by which a consumer finds out whether the log was cut under it.
 
-use std::future::ready;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
@@ -26,10 +25,12 @@ impl Handler for OffsetForLeaderEpochRequest {
                 Ok((view.partition_named(&topic.topic, partition.partition)?, epochs))
             })
         });
-        let ends =
-            context.shard.with_partitions(requests.collect(), |partition, [asked, current]| {
-                ready(partition.find_end_of_epoch(asked, current))
-            });
+        let ends = context.shard.with_partitions(
+            requests.collect(),
+            |partition, [asked, current]| async move {
+                partition.find_end_of_epoch(asked, current).await
+            },
+        );
 
         let mut ends = ends.await.into_iter();
         let topics = self.topics.iter().map(|topic| {

@@ -50,9 +50,10 @@ pub(super) async fn follow_controller(
 /// `None` when the election changes first.
 async fn await_turn(node: &Node, watch: &mut dyn Watch) -> Result<Option<Takeover>, StoreError> {
     loop {
-        let image = node.image();
-        if let Some(takeover) = node.succession.borrow_mut().step(clock::now(), image.as_deref()) {
-            return Ok(Some(takeover));
+        let (image, silent) = (node.image(), node.handle.contacts().silent());
+        let takeover = node.succession.borrow_mut().step(clock::now(), image.as_deref(), &silent);
+        if takeover.is_some() {
+            return Ok(takeover);
         }
         let deadline = node.succession.borrow().deadline(image.as_deref());
         tokio::select! {

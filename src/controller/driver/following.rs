@@ -16,7 +16,8 @@ pub(super) async fn poll(node: Rc<Node>) {
     loop {
         let current = node.image();
         let have = current.as_ref().map(|image| image.version);
-        let request = Request::Poll { broker: node.config.node_id, epoch: node.epoch, have };
+        let (broker, silent) = (node.config.node_id, node.handle.contacts().silent());
+        let request = Request::Poll { broker, epoch: node.epoch, have, silent };
         let update = match node.attempt(request, node.timing.session).await {
             Some(Reply::Update(Update::Unchanged)) | None => continue,
             Some(Reply::Update(update)) => update,

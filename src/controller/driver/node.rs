@@ -77,7 +77,7 @@ impl Node {
         let timing = Timing::of(&config);
         let (failures, failure_queue) = mpsc::channel(1);
         let node = Self {
-            succession: Succession::new(clock::now(), config.node_id, timing.session).into(),
+            succession: Succession::new(clock::now(), config.node_id, timing).into(),
             loads: Loads::new(clock::now(), &config).into(),
             auto_balancer: RefCell::default(),
             settings: RefCell::new((Overrides::new(), config.clone())),

@@ -43,7 +43,7 @@ impl Frame {
     }
 }
 
-/// Only produces wait for the budget, so they cannot starve the fetches that release them.
+/// Only produces wait for the budget, so they cannot starve the requests that release them.
 pub fn is_produce(head: RequestHead) -> bool {
     head.api_key == ApiKey::Produce as i16
 }

@@ -16,7 +16,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
-use kring_rules::metadata::{CLUSTER_NAME, ResourceType};
+use kring_rules::metadata::{CLUSTER_NAME, Operation, ResourceType};
 use kring_runtime::{self as runtime, Detached, Event, Piece, Socket};
 use tracing::{debug, info};
 
@@ -57,6 +57,8 @@ enum End {
     Fault(#[from] Fault),
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
+    #[error("its broker has lost the right to replicate")]
+    Revoked,
 }
 
 struct Connection {
@@ -111,6 +113,14 @@ impl Arrival {
                 runtime::boxed(|| Admission { shard, socket, caller, unread }.admit()).await?
             }
         };
+        if let Some((follower, request)) = caller.broker.get().zip(caller.stream.get()) {
+            let stream = Rc::clone(&shard).serve_stream(socket, unread, follower, request);
+            return tokio::select! {
+                biased;
+                error = runtime::boxed(|| stream) => Err(error.into()),
+                () = until_revoked(&shard, &caller, session) => Err(End::Revoked),
+            };
+        }
         let connection = Connection {
             socket,
             session: Cell::new(session),
@@ -134,7 +144,7 @@ impl Arrival {
         };
         let next_shard = outcome.inspect_err(|_| connection.charge_remaining_time())?;
         permit.move_to(next_shard);
-        shard.counters.connections_moved.add(1);
+        shard.counters.connections_moved.add(connection.caller.stream.get().is_none().into());
         let caller = Caller::clone(&connection.caller);
         let standing = Standing::Admitted(connection.session.get());
         let arrival = Self {
@@ -149,12 +159,21 @@ impl Arrival {
     }
 }
 
+/// A stream makes no more requests, so its follower's rights are checked with each view.
+async fn until_revoked(shard: &Shard, caller: &Caller, session: Option<Session>) {
+    let (action, cluster) = (Operation::ClusterAction, ResourceType::Cluster);
+    while shard.authorize(&caller.access(shard), action, cluster, CLUSTER_NAME).is_ok()
+        && session.is_none_or(|session| session.check(shard, &caller.principal).is_ok())
+    {
+        shard.next_view().await;
+    }
+}
+
 impl Connection {
     /// Returns the shard to move to. However it ends, the earlier requests are answered first.
     async fn read_requests(&self, frames: &mut Frames<'_>) -> Result<usize, End> {
         let outcome = loop {
-            if let Some(shard) = self.caller.favourite_shard().filter(|&it| it != self.shard.index)
-            {
+            if let Some(shard) = self.caller.next_shard(&self.shard) {
                 break Ok(shard);
             }
             if let Err(end) = self.caller.tenant.timing(pin!(self.serve_next(frames))).await {
@@ -276,8 +295,8 @@ impl Connection {
         let may = |operation| {
             shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME).is_ok()
         };
-        let Caller { listener, broker, .. } = &*self.caller;
-        let reply = shard.control().serve_link(listener, broker, call.frame, may).await;
+        let Caller { listener, broker, stream, .. } = &*self.caller;
+        let reply = shard.control().serve_link(listener, broker, stream, call.frame, may).await;
         reply.ok_or(Fault::UnknownApi(call.head.api_key))
     }
 

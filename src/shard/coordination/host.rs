@@ -15,7 +15,7 @@ use kring_rules::coordinator::{Coordinator, Entry, Record, Step, Ticket};
 use kring_rules::metadata::Image;
 use kring_runtime::hash::HashMap;
 use kring_runtime::{self as runtime, Event};
-use kring_wire::ids::{LeaderEpoch, Offset, ProducerId};
+use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerId};
 use kring_wire::{Batch, BatchBuilder};
 use tokio::sync::oneshot;
 use tracing::error;
@@ -113,6 +113,7 @@ impl Coordinators<'_> {
             .partition_named(C::TOPIC, index)
             .or(Err(ResponseError::NotCoordinator))?;
         let outcome = self.shard.with_partition(id, async move |partition| {
+            partition.await_succession().await;
             let running: Rc<dyn Any> =
                 partition.coordinator().ok_or(ResponseError::NotCoordinator)?;
             let host = running.downcast::<Host<C>>().expect("a topic has one kind of coordinator");
@@ -131,11 +132,12 @@ impl Coordinators<'_> {
     }
 
     pub fn show_image(self) {
-        let image = self.shard.image();
-        for coordinator in
-            self.shard.partitions().iter().filter_map(|partition| partition.coordinator())
-        {
-            coordinator.on_image(&image);
+        let view = self.shard.view();
+        for topic in super::TOPICS.iter().flat_map(|name| view.topic_named(name)) {
+            let ids = (0..topic.locations.len() as i32)
+                .map(|index| PartitionId { topic: topic.topic.id, index });
+            let coordinators = ids.filter_map(|id| self.shard.partition(id).ok()?.coordinator());
+            coordinators.for_each(|coordinator| coordinator.on_image(&view.image));
         }
     }
 }

@@ -19,6 +19,7 @@ use super::{Partition, Shard};
 
 type Start = fn(&Rc<Partition>, LeaderEpoch) -> Option<Rc<dyn Running>>;
 
+const TOPICS: &[&str] = &[GroupCoordinator::TOPIC, TransactionCoordinator::TOPIC];
 const KINDS: &[Start] = &[Host::<GroupCoordinator>::start, Host::<TransactionCoordinator>::start];
 
 /// This broker's coordinators, as one shard reaches them.

@@ -10,33 +10,24 @@ use tokio::sync::mpsc;
 pub struct Interest {
     notices: mpsc::UnboundedSender<usize>,
     slot: usize,
-    is_follower: bool,
     is_armed: AtomicBool,
 }
 
 impl Interest {
-    pub(super) fn new(
-        notices: mpsc::UnboundedSender<usize>,
-        slot: usize,
-        is_follower: bool,
-    ) -> Self {
-        Self { notices, slot, is_follower, is_armed: AtomicBool::new(false) }
+    pub(super) fn new(notices: mpsc::UnboundedSender<usize>, slot: usize) -> Self {
+        Self { notices, slot, is_armed: AtomicBool::new(false) }
     }
 }
 
 #[derive(Default)]
-pub struct Watchers {
-    consumers: RefCell<Vec<Weak<Interest>>>,
-    followers: RefCell<Vec<Weak<Interest>>>,
-}
+pub struct Watchers(RefCell<Vec<Weak<Interest>>>);
 
 impl Watchers {
     pub fn watch(&self, interest: &Arc<Interest>) {
         if interest.is_armed.swap(true, Ordering::Relaxed) {
             return;
         }
-        let watchers = if interest.is_follower { &self.followers } else { &self.consumers };
-        let mut watchers = watchers.borrow_mut();
+        let mut watchers = self.0.borrow_mut();
         // Fetches that have ended go before the list grows, so an idle partition gathers none.
         if watchers.len() == watchers.capacity() {
             watchers.retain(|watcher| watcher.strong_count() > 0);
@@ -44,17 +35,10 @@ impl Watchers {
         watchers.push(Arc::downgrade(interest));
     }
 
-    pub fn notify(&self, only_followers: bool) {
-        fire(&self.followers);
-        if !only_followers {
-            fire(&self.consumers);
+    pub fn notify(&self) {
+        for interest in self.0.borrow_mut().drain(..).filter_map(|watcher| watcher.upgrade()) {
+            interest.is_armed.store(false, Ordering::Relaxed);
+            _ = interest.notices.send(interest.slot);
         }
-    }
-}
-
-fn fire(watchers: &RefCell<Vec<Weak<Interest>>>) {
-    for interest in watchers.borrow_mut().drain(..).filter_map(|watcher| watcher.upgrade()) {
-        interest.is_armed.store(false, Ordering::Relaxed);
-        _ = interest.notices.send(interest.slot);
     }
 }

@@ -16,8 +16,8 @@ use kafka_protocol::protocol::StrBytes;
 use kring_log::{AbortedTransaction, Records};
 use kring_rules::acl::Access;
 use kring_rules::link::Flow;
-use kring_rules::replication::{EpochEnd, RateLimit};
-use kring_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use kring_rules::replication::EpochEnd;
+use kring_wire::ids::{BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 pub(super) use sessions::Sessions;
 
 use super::{Reusable, empty_list};
@@ -50,33 +50,11 @@ impl Reusable for Fetch {
     }
 }
 
-#[derive(Clone, Debug)]
-pub enum Reader {
-    /// A consumer that can be sent to a follower has a rack, which may be empty.
-    Consumer {
-        read_committed: bool,
-        rack: Option<StrBytes>,
-    },
-    Follower {
-        broker: BrokerId,
-        broker_epoch: BrokerEpoch,
-    },
-}
-
-impl Default for Reader {
-    fn default() -> Self {
-        Self::Consumer { read_committed: false, rack: None }
-    }
-}
-
-impl Reader {
-    pub(super) fn may_use_follower(&self) -> bool {
-        matches!(self, Self::Consumer { rack: Some(_), .. })
-    }
-
-    fn is_follower(&self) -> bool {
-        matches!(self, Self::Follower { .. })
-    }
+#[derive(Clone, Debug, Default)]
+pub struct Reader {
+    pub read_committed: bool,
+    /// A consumer that can be sent to a follower has one, which may be empty.
+    pub rack: Option<StrBytes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -98,8 +76,6 @@ pub struct Position {
     pub leader_epoch: Option<LeaderEpoch>,
     /// The epoch of the batch before `offset`.
     pub last_epoch: Option<LeaderEpoch>,
-    /// A follower's own.
-    pub log_start: Offset,
     pub max_bytes: usize,
 }
 
@@ -120,11 +96,6 @@ pub struct Fetched {
     pub aborted: Vec<AbortedTransaction>,
     pub diverging: Option<EpochEnd>,
     pub preferred_replica: Option<BrokerId>,
-    /// Only a follower is told so together with the log's bounds.
-    pub is_out_of_range: bool,
     /// The reader may see more than `records`.
     pub(super) has_more: bool,
-    /// The rate against which `records` count, and when more may be read at it.
-    pub(super) rate_limit: Option<RateLimit>,
-    pub(super) retry_ms: Option<u64>,
 }

@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
-use kring_config::ReplicaSelector;
 use kring_rules::metadata::{Operation, ResourceType};
 use kring_runtime::{self as runtime, Piece};
 use tokio::sync::oneshot;
@@ -32,10 +31,9 @@ impl Shard {
             other_location => {
                 // A full fetch ends the session that it names, and starts the next one here.
                 if let (Some(location), id) = (other_location, fetch.session_id) {
-                    let (access, is_follower) = (fetch.access.clone(), fetch.reader.is_follower());
-                    mailboxes.post(location, move |shard| {
-                        shard.sessions.borrow_mut().end(id, &access, is_follower)
-                    });
+                    let access = fetch.access.clone();
+                    mailboxes
+                        .post(location, move |shard| shard.sessions.borrow_mut().end(id, &access));
                 }
                 self.fetch_here(fetch).await
             }
@@ -74,29 +72,23 @@ impl Shard {
             runtime::boxed(|| self.read_all(&mut session, fetch)).await;
         }
 
-        let now_ms = Timers::now_ms();
         session.answer(fetch.max_bytes, &mut fetch.answers);
-        for fetched in fetch.answers.iter().filter_map(|answer| answer.outcome.as_ref().ok()) {
-            if let Some(rate_limit) = fetched.rate_limit {
-                self.services.leader_throttle.charge(now_ms, fetched.records.size, rate_limit);
-                self.counters.leader_throttled_bytes.add(fetched.records.size);
-            }
-        }
-        Ok(self.sessions.borrow_mut().put_back(session, fetch.peer, now_ms))
+        Ok(self.sessions.borrow_mut().put_back(session, fetch.peer, Timers::now_ms()))
     }
 
     async fn poll(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
-        let mut deadline_ms = None;
-        // Consumers on a follower see a record only once that follower has the watermark.
-        let hurries_watermarks = session.is_follower
-            && self.view().config.replica_selector_class == ReplicaSelector::RackAware;
+        let (mut deadline_ms, mut has_caught_up) = (None, false);
         loop {
             let settled_views = self.settled_views.get();
             self.read_stale(session, fetch).await;
             let progress = session.progress();
+            if progress.is_early && !std::mem::replace(&mut has_caught_up, true) {
+                runtime::boxed(|| self.catch_up()).await;
+                session.retry_errors();
+                continue;
+            }
             if progress.is_urgent
                 || progress.bytes >= fetch.min_bytes
-                || (progress.watermark_moved && hurries_watermarks)
                 || session.len() == 0
                 || fetch.max_wait_ms == 0
                 || deadline_ms.is_some_and(|deadline_ms| Timers::now_ms() >= deadline_ms)
@@ -104,22 +96,19 @@ impl Shard {
                 return;
             }
             let deadline_ms =
-                *deadline_ms.get_or_insert_with(|| Timers::deadline_in(fetch.max_wait_ms));
-            let wake_ms = progress.retry_ms.map_or(deadline_ms, |it| it.min(deadline_ms));
-            let new_view = || progress.has_errors && self.settled_views.get() != settled_views;
-            let noticed = {
-                let held = session.bytes();
-                let (notice, view) =
-                    (pin!(session.changed()), pin!(self.view_settled.until(new_view)));
-                let change = self.held_bytes.during(Requester::Client, held, select(notice, view));
-                match self.timers.before(wake_ms, change).await {
-                    // Its memory is needed, and a fetch may always be answered early.
-                    Some(None) => return,
-                    change => matches!(change, Some(Some(Either::Left(_)))),
-                }
-            };
-            if !noticed {
-                session.retry_held_up();
+                deadline_ms.get_or_insert_with(|| Timers::deadline_in(fetch.max_wait_ms));
+            if let Some(hurried_ms) = self.handovers.end_of_poll(session.topics()) {
+                *deadline_ms = hurried_ms.min(*deadline_ms);
+            }
+            let is_promoted =
+                || self.settled_views.get() != settled_views && self.handovers.has_gained();
+            let held = session.bytes();
+            let (notice, promotion) =
+                (pin!(session.changed()), pin!(self.view_settled.until(is_promoted)));
+            let change = self.held_bytes.during(Requester::Client, held, select(notice, promotion));
+            // Its memory is needed, and a fetch may always be answered early.
+            if let Some(None) = self.timers.before(*deadline_ms, change).await {
+                return;
             }
         }
     }
@@ -127,9 +116,8 @@ impl Shard {
     async fn read_stale(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
         let view = self.view();
         session.take_notices();
-        let permit = |topic: &str| match fetch.reader {
-            Reader::Follower { .. } => Ok(()),
-            _ => self.authorize(&fetch.access, Operation::Read, ResourceType::Topic, topic),
+        let permit = |topic: &str| {
+            self.authorize(&fetch.access, Operation::Read, ResourceType::Topic, topic)
         };
         while let Some(read) = session.next_read(&view, permit) {
             session.reads.push(read);

@@ -28,7 +28,6 @@ pub(super) struct Session {
     /// 0 if the client has no session.
     pub id: i32,
     pub next_epoch: i32,
-    pub is_follower: bool,
     pub names_topics_by_id: bool,
     pub owner: Access,
     slots: Slab<Slot>,
@@ -73,18 +72,16 @@ pub(super) struct Progress {
     pub bytes: usize,
     /// The client has to act on something.
     pub is_urgent: bool,
-    pub watermark_moved: bool,
-    pub has_errors: bool,
-    pub retry_ms: Option<u64>,
+    /// It knows of a leader epoch that this broker does not.
+    pub is_early: bool,
 }
 
 impl Session {
-    pub fn new(is_follower: bool, names_topics_by_id: bool, owner: Access) -> Self {
+    pub fn new(names_topics_by_id: bool, owner: Access) -> Self {
         let (notifier, notices) = mpsc::unbounded_channel();
         Self {
             id: 0,
             next_epoch: 1,
-            is_follower,
             names_topics_by_id,
             owner,
             slots: Slab::new(),
@@ -100,6 +97,10 @@ impl Session {
 
     pub fn len(&self) -> usize {
         self.slots.len()
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
+        self.slots.iter().filter_map(|(_, slot)| slot.resolved)
     }
 
     /// The partitions that it has memory for, which forgetting them does not free.
@@ -149,7 +150,7 @@ impl Session {
             *name = name.to_string().into();
         }
         let slot = self.slots.vacant_key();
-        let interest = Arc::new(Interest::new(self.notifier.clone(), slot, self.is_follower));
+        let interest = Arc::new(Interest::new(self.notifier.clone(), slot));
         self.by_name.insert((topic.clone(), index), slot);
         let (resolved, is_stale, outcome, told) = (None, false, None, None);
         self.slots.insert(Slot {
@@ -183,11 +184,10 @@ impl Session {
         }
     }
 
-    /// Errors and throttled partitions end without any notice from a partition.
-    pub fn retry_held_up(&mut self) {
+    pub fn retry_errors(&mut self) {
         for place in 0..self.answered.len() {
             let slot = self.answered[place];
-            if !matches!(self.slots[slot].outcome, Some(Ok(Fetched { retry_ms: None, .. }))) {
+            if matches!(self.slots[slot].outcome, Some(Err(_))) {
                 self.mark_stale(slot);
             }
         }
@@ -221,20 +221,13 @@ impl Session {
         for slot in self.answered.iter().map(|&slot| &self.slots[slot]) {
             match slot.outcome.as_ref().expect("an answered slot has an outcome") {
                 Ok(fetched) => {
-                    let is_full = fetched.has_more && fetched.retry_ms.is_none();
-                    let floor = if is_full { slot.position.max_bytes } else { 0 };
+                    let floor = if fetched.has_more { slot.position.max_bytes } else { 0 };
                     progress.bytes = progress.bytes.saturating_add(fetched.records.size.max(floor));
                     progress.is_urgent |= fetched.redirects();
-                    progress.retry_ms = progress.retry_ms.or(fetched.retry_ms);
-                    if let Some(Ok([start, high_watermark, _])) = slot.told {
-                        progress.is_urgent |= self.is_follower && start != fetched.log_start;
-                        progress.watermark_moved |= high_watermark != fetched.high_watermark;
-                    }
                 }
-                // A follower is told once, and then waits here for the image that ends the error.
                 Err(error) => {
-                    progress.has_errors = true;
-                    progress.is_urgent |= !self.is_follower || slot.told != Some(Err(*error));
+                    progress.is_urgent = true;
+                    progress.is_early |= *error == ResponseError::UnknownLeaderEpoch;
                 }
             }
         }
@@ -284,7 +277,7 @@ impl Session {
                 Ok(it) => (it.records.size > 0, !it.has_more && !it.redirects()),
                 Err(_) => (false, false),
             };
-            answers.extend(slot.tell(outcome, self.is_follower));
+            answers.extend(slot.tell(outcome));
             if !has_records && !is_settled {
                 self.mark_stale(key);
             }
@@ -316,7 +309,7 @@ impl Slot {
         topic.location(self.index).map(|_| id)
     }
 
-    fn tell(&mut self, outcome: Outcome, is_follower: bool) -> Option<PartitionAnswer> {
+    fn tell(&mut self, outcome: Outcome) -> Option<PartitionAnswer> {
         let (told, is_news) = match &outcome {
             Ok(it) => (
                 Ok([it.log_start, it.high_watermark, it.last_stable_offset]),
@@ -324,7 +317,7 @@ impl Slot {
             ),
             Err(error) => {
                 self.resolved = None;
-                (Err(*error), !is_follower)
+                (Err(*error), true)
             }
         };
         let has_changed = self.told.replace(told) != Some(told);
@@ -336,6 +329,6 @@ impl Slot {
 impl Fetched {
     /// Whether the reader is told to go on somewhere else.
     fn redirects(&self) -> bool {
-        self.diverging.is_some() || self.preferred_replica.is_some() || self.is_out_of_range
+        self.diverging.is_some() || self.preferred_replica.is_some()
     }
 }

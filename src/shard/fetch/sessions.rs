@@ -15,7 +15,7 @@ use super::session::{KEPT_PARTITIONS, Session};
 /// Asks for a new session, and for none.
 const INITIAL_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;
-/// A consumer's session may take the place of one that was not used for this long.
+/// A session may take the place of one that was not used for this long.
 const EVICTABLE_AFTER_MS: u64 = 120_000;
 /// Over all of a shard's sessions. Past it a client is served without one.
 const MAX_PARTITIONS: usize = 250_000;
@@ -70,17 +70,15 @@ impl Sessions {
         now_ms: u64,
     ) -> Result<Box<Session>, ResponseError> {
         if !fetch.is_incremental() {
-            self.end(fetch.session_id, &fetch.access, fetch.reader.is_follower());
+            self.end(fetch.session_id, &fetch.access);
             let mut session = self.start(fetch);
-            if fetch.session_epoch == INITIAL_EPOCH
-                && self.make_room(fetch.wanted.len(), session.is_follower, now_ms)
-            {
+            if fetch.session_epoch == INITIAL_EPOCH && self.make_room(fetch.wanted.len(), now_ms) {
                 session.id = self.next_id();
             }
             return Ok(session);
         }
         let session = self
-            .owned(fetch.session_id, &fetch.access, fetch.reader.is_follower())
+            .owned(fetch.session_id, &fetch.access)
             .ok_or(ResponseError::FetchSessionIdNotFound)?;
         if session.next_epoch != fetch.session_epoch {
             return Err(ResponseError::InvalidFetchSessionEpoch);
@@ -94,17 +92,17 @@ impl Sessions {
     }
 
     fn start(&mut self, fetch: &Fetch) -> Box<Session> {
-        let (is_follower, by_id) = (fetch.reader.is_follower(), fetch.names_topics_by_id);
+        let by_id = fetch.names_topics_by_id;
         match fetch.peer.and_then(|peer| self.unnamed.remove(&peer)) {
             Some(mut last)
-                if (last.is_follower, last.names_topics_by_id) == (is_follower, by_id)
+                if last.names_topics_by_id == by_id
                     && last.owner == fetch.access
                     && last.has_exactly(&fetch.wanted) =>
             {
                 last.forget_client();
                 last
             }
-            _ => Box::new(Session::new(is_follower, by_id, fetch.access.clone())),
+            _ => Box::new(Session::new(by_id, fetch.access.clone())),
         }
     }
 
@@ -120,10 +118,7 @@ impl Sessions {
             self.unnamed.insert(peer, session);
             return 0;
         }
-        if id == 0
-            || session.len() == 0
-            || !self.make_room(session.room(), session.is_follower, now_ms)
-        {
+        if id == 0 || session.len() == 0 || !self.make_room(session.room(), now_ms) {
             return 0;
         }
         self.remove(id);
@@ -132,16 +127,16 @@ impl Sessions {
         id
     }
 
-    pub(super) fn end(&mut self, id: i32, caller: &Access, is_follower: bool) {
-        if self.owned(id, caller, is_follower).is_some() {
+    pub(super) fn end(&mut self, id: i32, caller: &Access) {
+        if self.owned(id, caller).is_some() {
             self.remove(id);
         }
     }
 
     /// Ids are easy to guess, and a session knows the names of its topics.
-    fn owned(&self, id: i32, caller: &Access, is_follower: bool) -> Option<&Session> {
+    fn owned(&self, id: i32, caller: &Access) -> Option<&Session> {
         let (session, _) = self.idle.peek(&id)?;
-        (session.owner == *caller && session.is_follower == is_follower).then_some(session)
+        (session.owner == *caller).then_some(session)
     }
 
     fn remove(&mut self, id: i32) -> Option<Box<Session>> {
@@ -150,7 +145,7 @@ impl Sessions {
         Some(session)
     }
 
-    fn make_room(&mut self, partitions: usize, is_follower: bool, now_ms: u64) -> bool {
+    fn make_room(&mut self, partitions: usize, now_ms: u64) -> bool {
         let Some(max_sessions) = self.max_sessions.filter(|_| partitions <= MAX_PARTITIONS) else {
             return false;
         };
@@ -158,9 +153,7 @@ impl Sessions {
             || self.idle_partitions + partitions > MAX_PARTITIONS
         {
             match self.idle.iter().next() {
-                Some((&id, (_, used_ms)))
-                    if is_follower || now_ms >= used_ms + EVICTABLE_AFTER_MS =>
-                {
+                Some((&id, (_, used_ms))) if now_ms >= used_ms + EVICTABLE_AFTER_MS => {
                     self.remove(id);
                 }
                 _ => return false,
@@ -188,25 +181,23 @@ mod tests {
         TopicKey::Name("t".into())
     }
 
-    fn session(id: i32, partitions: usize, is_follower: bool) -> Box<Session> {
-        let (offset, log_start) = (Offset(0), Offset(0));
-        let position =
-            Position { offset, leader_epoch: None, last_epoch: None, log_start, max_bytes: 0 };
+    fn session(id: i32, partitions: usize) -> Box<Session> {
+        let offset = Offset(0);
+        let position = Position { offset, leader_epoch: None, last_epoch: None, max_bytes: 0 };
         let wanted = (0..partitions as i32).map(|index| Wanted { topic: topic(), index, position });
-        let mut session = Session::new(is_follower, false, Access::default());
+        let mut session = Session::new(false, Access::default());
         session.id = id;
         session.update(wanted, empty());
         Box::new(session)
     }
 
     #[test]
-    fn a_full_cache_gives_way_to_a_follower_or_after_two_minutes() {
+    fn a_full_cache_gives_way_after_two_minutes() {
         let max_sessions = NonZeroUsize::new(1);
         let mut sessions = Sessions { max_sessions, ..Sessions::new(0, &Config::default()) };
-        assert_eq!(sessions.put_back(session(1, 1, false), None, 0), 1);
-        assert_eq!(sessions.put_back(session(2, 1, false), None, 119_999), 0);
-        assert_eq!(sessions.put_back(session(3, 1, false), None, 120_000), 3);
-        assert_eq!(sessions.put_back(session(4, 1, true), None, 120_000), 4);
+        assert_eq!(sessions.put_back(session(1, 1), None, 0), 1);
+        assert_eq!(sessions.put_back(session(2, 1), None, 119_999), 0);
+        assert_eq!(sessions.put_back(session(3, 1), None, 120_000), 3);
         assert_eq!(sessions.len(), 1);
     }
 
@@ -214,10 +205,10 @@ mod tests {
     fn forgotten_partitions_count_for_as_long_as_their_memory_is_kept() {
         let idle_partitions = MAX_PARTITIONS - 100;
         let mut sessions = Sessions { idle_partitions, ..Sessions::new(0, &Config::default()) };
-        let mut shrunk = session(1, 1000, false);
+        let mut shrunk = session(1, 1000);
         shrunk.update(empty(), (1..1000).map(|index| (topic(), index)));
         assert_eq!(sessions.put_back(shrunk, None, 0), 0);
-        assert_eq!(sessions.put_back(session(2, 101, false), None, 0), 0);
-        assert_eq!(sessions.put_back(session(3, 100, false), None, 0), 3);
+        assert_eq!(sessions.put_back(session(2, 101), None, 0), 0);
+        assert_eq!(sessions.put_back(session(3, 100), None, 0), 3);
     }
 }

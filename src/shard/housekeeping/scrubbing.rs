@@ -40,7 +40,7 @@ pub(super) async fn scrub_logs(shard: Rc<Shard>) {
 }
 
 /// The partition is held for one slice only, so that it can change shards.
-async fn scrub_slice(shard: &Shard, id: PartitionId, end: Offset) -> Option<()> {
+async fn scrub_slice(shard: &Rc<Shard>, id: PartitionId, end: Offset) -> Option<()> {
     let partition = shard.partition(id).ok().filter(|it| !it.is_offline() && !it.is_damaged())?;
     let (log, last) = (partition.log(), partition.log().scrubbed());
     let from = last.until.max(log.start());

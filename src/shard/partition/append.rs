@@ -114,6 +114,14 @@ impl Partition {
         self.await_offset(until, acks, ticket);
     }
 
+    /// A leader that hands over answers only when its role ends, so that the retry finds the next.
+    pub(in crate::shard) fn refuse(&self, error: ResponseError, ticket: Ticket) {
+        match self.replica.borrow().is_handing_over() {
+            true => self.commit_waiters.add(Offset(i64::MAX), ticket),
+            false => ticket.refuse(error, self.log.start()),
+        }
+    }
+
     fn admit(&self, produced: &Produced, refusals: &Refusals) -> Result<Admission, ResponseError> {
         let header = &produced.batch.header;
         self.check_writable(produced.acks)?;
@@ -142,7 +150,10 @@ impl Partition {
 
     fn check_writable(&self, acks: Acks) -> Result<(), ResponseError> {
         let is_under_min_isr = self.as_leader(|leader| leader.is_under_min_isr())?;
-        if self.replica.borrow().is_out_of_room() {
+        if self.replica.borrow().is_handing_over() {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
+        if self.replica.borrow().is_rolling_back() {
             return Err(ResponseError::KafkaStorageError);
         }
         if is_under_min_isr && acks == Acks::All {
@@ -162,7 +173,9 @@ impl Partition {
         batch.header.base_offset = base_offset;
         self.shard.counters.produced_bytes.add(batch.header.size);
         self.shard.meter.count_replica(self.id(), Flow::Produce, batch.header.size);
+        let sent = (!self.subscribers.borrow().is_empty()).then(|| batch.clone());
         self.log.append(batch, now_ms).or(Err(ResponseError::KafkaStorageError))?;
+        sent.inspect(|batch| self.subscribers.borrow().iter().for_each(|it| it.offer(self, batch)));
         self.on_append();
         Ok(base_offset)
     }

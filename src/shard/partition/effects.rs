@@ -24,10 +24,10 @@ impl Partition {
             }
             Effect::FailAppends(error) => self.fail_appends(error),
             Effect::WakeReaders => {
-                self.watchers.notify(false);
+                self.watchers.notify();
                 self.replicas_moved.notify();
             }
-            Effect::WakeFollowers => self.watchers.notify(true),
+            Effect::ReviewFollowers => self.review_followers(),
             Effect::ScheduleFlush { delay_ms } => {
                 self.step_after(self.shard.timers.sleep(delay_ms), || Input::FlushDue);
             }
@@ -41,9 +41,10 @@ impl Partition {
             Effect::LoadCoordinator(epoch) => self.load_coordinator(epoch),
             Effect::UnloadCoordinator => self.unload_coordinator(),
 
-            Effect::Follow(source) => self.shard.start_following(source, self),
-            Effect::StopFollowing(source) => self.shard.stop_following(source, self.id()),
-            Effect::Cut(_) => unreachable!("the fetcher awaits the cuts that its answers cause"),
+            Effect::Follow(_) => self.subscribe(self.shard.index),
+            Effect::StopFollowing => self.unsubscribe(),
+            Effect::Acknowledge => self.acknowledge_copies(),
+            Effect::Cut(cut) => runtime::spawn(this().cut(cut, None)),
             Effect::RaiseStart => runtime::spawn_background(this().raise_start()),
 
             Effect::Repair => runtime::spawn_background(this().repair()),

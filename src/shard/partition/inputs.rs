@@ -79,6 +79,8 @@ impl Partition {
         let has_grown = self.log.readable_end() != self.announced.get().end;
         if has_grown && self.replica.borrow().leader().is_some() {
             self.step(Input::Written { now_ms: Timers::now_ms() });
+        } else if has_grown {
+            self.on_copies_stored();
         }
         self.announce();
         if self.log.failure().is_some() || self.is_damaged() {

@@ -4,36 +4,40 @@
 mod append;
 mod effects;
 mod follow;
-mod handover;
 mod healing;
 mod inputs;
+mod migration;
 mod notices;
 mod offsets;
 mod read;
 mod receipts;
 mod refusals;
 mod relocation;
+mod replicate;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 pub use append::{Acks, Guard, Produced, Receipt};
-pub(super) use follow::CopyError;
-pub(super) use handover::MovingPartition;
 use kafka_protocol::ResponseError;
 use kring_log::{CopyProgress, Log, StorageError};
 use kring_rules::replication::{Input, Leader, Replica, ReplicaPosition};
 use kring_runtime::Event;
-use kring_wire::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
+use kring_wire::ids::{LeaderEpoch, Offset, PartitionId};
+pub(super) use migration::MovingPartition;
 pub use offsets::{OffsetQuery, Visibility};
 pub use receipts::{Outcome, Receipts, Ticket};
 pub use refusals::{Refusals, RefusedTopic};
+use smallvec::SmallVec;
 use tracing::error;
 
+use self::follow::Subscription;
+use self::healing::Reuse;
 use self::receipts::Waiters;
 use self::refusals::FirstBatches;
 use super::coordination::Running;
 use super::fetch::Watchers;
+use super::streams::Subscriber;
 use super::{Shard, Timers};
 
 pub struct Partition {
@@ -45,7 +49,11 @@ pub struct Partition {
     commit_waiters: Waiters,
     first_batches: FirstBatches,
     watchers: Watchers,
-    /// Signalled when a follower has fetched, or the role or the image has changed.
+    /// A leader's followers, one for each broker, and a follower's place at its leader.
+    subscribers: RefCell<SmallVec<[Rc<Subscriber>; 2]>>,
+    subscription: RefCell<Option<Subscription>>,
+    reuse: Cell<Reuse>,
+    /// Signalled when a follower has reported, or the subscription, the role or the image has changed.
     replicas_moved: Event,
     /// What the watchers were last told of.
     announced: Cell<Bounds>,
@@ -92,6 +100,9 @@ impl Partition {
             commit_waiters: Waiters::default(),
             first_batches: FirstBatches::default(),
             watchers: Watchers::default(),
+            subscribers: RefCell::default(),
+            subscription: RefCell::default(),
+            reuse: Cell::default(),
             replicas_moved: Event::default(),
             announced: Cell::new(Bounds::of(&log)),
             coordinator: RefCell::default(),
@@ -141,8 +152,7 @@ impl Partition {
     }
 
     pub(super) fn position(&self) -> Option<ReplicaPosition> {
-        let end = LogEnd { epoch: self.log.last_epoch(), offset: self.log.assigned_end() };
-        let committed = self.log.committed_end();
+        let (end, committed) = (self.log.end(), self.log.committed_end());
         (!self.is_offline()).then_some(ReplicaPosition { partition: self.id(), end, committed })
     }
 
@@ -161,7 +171,7 @@ impl Partition {
         }
     }
 
-    /// Passes on whatever has moved in the log to the appends and the fetches that wait.
+    /// Passes on whatever has moved in the log to the appends, the fetches and the followers.
     fn announce(&self) {
         let bounds = Bounds::of(&self.log);
         let former = self.announced.replace(bounds);
@@ -169,8 +179,10 @@ impl Partition {
             self.write_waiters.release_up_to(bounds.end);
             self.commit_waiters.release_up_to(bounds.high_watermark);
             self.first_batches.commit_up_to(bounds.high_watermark);
-            let only_followers_care = Bounds { end: bounds.end, ..former } == bounds;
-            self.watchers.notify(only_followers_care);
+            if (Bounds { end: bounds.end, ..former }) != bounds {
+                self.watchers.notify();
+            }
+            self.subscribers.borrow().iter().for_each(|it| it.on_log_change(self));
         }
     }
 

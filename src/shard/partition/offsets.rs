@@ -36,12 +36,20 @@ pub enum Visibility {
 }
 
 impl Partition {
+    /// For a client that may know of an election before this broker does.
+    async fn await_epoch(&self, named: Option<LeaderEpoch>) {
+        if self.serving_epoch(named, true) == Err(ResponseError::UnknownLeaderEpoch) {
+            self.shard.catch_up().await;
+        }
+    }
+
     pub async fn find_offset(
         &self,
         query: OffsetQuery,
         visibility: Visibility,
         leader_epoch: Option<LeaderEpoch>,
     ) -> Result<Option<TimestampedOffset>, ResponseError> {
+        self.await_epoch(leader_epoch).await;
         let is_client = visibility != Visibility::Everything;
         let epoch = self.serving_epoch(leader_epoch, !is_client)?;
         let end = match visibility {
@@ -73,11 +81,12 @@ impl Partition {
         }
     }
 
-    pub fn find_end_of_epoch(
+    pub async fn find_end_of_epoch(
         &self,
         asked: Option<LeaderEpoch>,
         leader_epoch: Option<LeaderEpoch>,
     ) -> Result<Option<EpochEnd>, ResponseError> {
+        self.await_epoch(leader_epoch).await;
         let current = self.serving_epoch(leader_epoch, false)?;
         Ok(asked.and_then(|asked| self.end_of_epoch(current, asked)))
     }

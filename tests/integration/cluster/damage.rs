@@ -81,6 +81,22 @@ fn a_running_leader_and_a_running_follower_heal_once_they_are_scrubbed() {
 }
 
 #[test]
+fn healing_copies_little_more_than_the_damaged_batch() {
+    let mut cluster = start(&["replica.fetch.max.bytes=1", "kring.log.scrub.interval.ms=10"]);
+    let [_, sound, damaged] = roles(&cluster);
+    let (topic, client) = (topic_on(&cluster, &[sound, damaged], &[]), cluster.client());
+    (0..100).for_each(|number| _ = client.produce(&topic, 0, &Batch::of([[number; 1000]])));
+    let batches = identical_logs(&cluster, &topic, 0, &[sound, damaged]);
+    cluster.broker(damaged).stop();
+    flip(&segment(cluster.broker(damaged), &topic, 0), 50_000);
+
+    cluster.broker(damaged).restart();
+    assert_eq!(identical_logs(&cluster, &topic, 0, &[sound, damaged]), batches);
+    let copied = cluster.broker(damaged).metric("kring_replicated_bytes_total", &[]);
+    assert!((1000.0..10_000.0).contains(&copied), "{copied} bytes were copied");
+}
+
+#[test]
 fn a_leader_whose_batch_a_follower_refuses_hands_over_and_heals() {
     // With this nothing is served from memory.
     let mut cluster = start(&["kring.fetch.path=splice"]);

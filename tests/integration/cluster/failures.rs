@@ -1,6 +1,6 @@
 //! No acknowledged record is lost, duplicated or reordered, whatever fails under a real producer.
 
-use super::replicas::roles;
+use super::replicas::{NO_FENCING_BY_TIME, roles};
 use super::writer::Writer;
 use crate::control::tree::Tree;
 use crate::harness::{Broker, Cluster, ZooKeeper};
@@ -68,6 +68,21 @@ fn freezing_a_leader_then_the_controller_past_the_zookeeper_timeout() {
         writer.wait_for_progress();
         cluster.broker(id).thaw();
         writer.wait_for_progress();
+        writer.wait_for_isr(&cluster, &ALL);
+    }
+    writer.verify(&cluster, &ALL);
+}
+
+#[test]
+fn a_frozen_leader_or_controller_is_found_out_by_its_silent_streams() {
+    let silence = "kring.broker.silence.timeout.ms=2000";
+    let mut cluster = Cluster::start(3, &[&NO_FENCING_BY_TIME[..], &[silence]].concat());
+    let mut writer = start_writing(&cluster);
+    for role in [1, 0] {
+        let id = roles(&cluster)[role];
+        cluster.broker(id).freeze();
+        writer.wait_for_progress();
+        cluster.broker(id).thaw();
         writer.wait_for_isr(&cluster, &ALL);
     }
     writer.verify(&cluster, &ALL);

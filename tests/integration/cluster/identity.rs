@@ -72,7 +72,10 @@ fn a_client_cannot_call_the_controller() {
     let (broker, epoch) = (BrokerId(0), BrokerEpoch(epoch_of(&cluster, 0)));
     let id = cluster.client().metadata(&[]).cluster_id.unwrap().parse().unwrap();
     let call = |request| Call::Controller { cluster: id, seen: ControllerEpoch(0), request };
-    for request in [Request::Poll { broker, epoch, have: None }, Request::Stop { broker, epoch }] {
+    for request in [
+        Request::Poll { broker, epoch, have: None, silent: Vec::new() },
+        Request::Stop { broker, epoch },
+    ] {
         let mut connection = cluster.brokers[0].connect();
         assert_eq!(call_link(&mut connection, &call(request.clone())), None);
 

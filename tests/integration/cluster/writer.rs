@@ -87,7 +87,7 @@ impl Writer {
                     "record {number} of partition {partition} was acknowledged as {told:?}"
                 );
             }
-            // A new leader shows the last records once its followers have fetched.
+            // A new leader shows the last records once its followers have subscribed.
             eventually("consumers see every record", || {
                 cluster.client().batches(&self.topic, partition) == batches
             });

@@ -63,7 +63,7 @@ fn each_kind_of_traffic_is_counted_to_the_byte() {
     let batches = |broker, kind| bytes(broker, kind) as f64 / size as f64;
     assert_eq!([batches(leader, "produce"), batches(leader, "consume")], [7.0, 7.0]);
     assert_eq!([batches(follower, "catch_up"), batches(follower, "produce")], [2.0, 0.0]);
-    // A fetch that a follower gives up may have been answered all the same.
+    // A batch may be sent for a subscription that the follower has just ended.
     assert!(batches(leader, "follower_fetch") >= 5.0 && batches(leader, "catch_up_fetch") >= 2.0);
 }
 

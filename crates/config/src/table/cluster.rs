@@ -21,6 +21,9 @@ area! { cluster, "Cluster and replication",
     broker_rack: Option<String> = broker("broker.rack", RACK);
     /// A broker whose heartbeats stop for this long loses its leaderships. Kafka's default is 9000.
     broker_session_timeout_ms: i32 = broker("broker.session.timeout.ms", int(1..)).default("6000");
+    /// So does one whose heartbeats and replication streams both stop for this long. When not set,
+    /// it follows a `broker.session.timeout.ms` that is.
+    broker_silence_timeout_ms: i32 = broker("kring.broker.silence.timeout.ms", int(1..)).default("1000");
     /// The longest time between a broker's heartbeats to the controller.
     broker_heartbeat_interval_ms: i32 =
         broker("broker.heartbeat.interval.ms", int(1..)).default("2000");
@@ -35,25 +38,21 @@ area! { cluster, "Cluster and replication",
 
     /// A follower that has not caught up for this long leaves the in-sync replicas.
     replica_lag_time_max_ms: i64 = broker("replica.lag.time.max.ms", long(1..)).default("30000");
-    /// The most bytes that a follower fetches from one partition at a time.
+    /// The most bytes of one partition that are on their way to a follower. One batch always may be.
     replica_fetch_max_bytes: i32 = broker("replica.fetch.max.bytes", int(0..)).default("1048576");
-    /// The bytes that a follower's fetch waits for.
-    replica_fetch_min_bytes: i32 = broker("replica.fetch.min.bytes", int(0..)).default("1");
-    /// How long a follower's fetch waits for them.
-    replica_fetch_wait_max_ms: i32 = broker("replica.fetch.wait.max.ms", int(0..)).default("500");
-    /// How long a follower rests after a failed fetch.
+    /// How long a follower rests after a failed connection or a bad batch.
     replica_fetch_backoff_ms: i32 = broker("replica.fetch.backoff.ms", int(0..)).default("1000");
-    /// The most bytes that a follower fetches in one request.
+    /// The [window](cluster.md#replication) of one stream to this follower, for all its partitions.
     replica_fetch_response_max_bytes: i32 =
         broker("replica.fetch.response.max.bytes", int(0..)).default("10485760");
-    /// How long a follower waits for its leader's reply.
+    /// A replication stream that is silent for this long is closed.
     replica_socket_timeout_ms: i32 = broker("replica.socket.timeout.ms", int(1..)).default("30000");
     /// Which replica a consumer reads from: the leader, or one in the consumer's `client.rack`.
     replica_selector_class: ReplicaSelector = broker("replica.selector.class", ReplicaSelector::RULE);
     /// The bytes a second that this broker sends for throttled replicas.
     leader_replication_throttled_rate: i64 = broker("leader.replication.throttled.rate", long(0..))
         .default(UNLIMITED).change(Change::Dynamic);
-    /// The bytes a second that this broker fetches for throttled replicas.
+    /// The bytes a second that this broker takes for throttled replicas.
     follower_replication_throttled_rate: i64 = broker("follower.replication.throttled.rate", long(0..))
         .default(UNLIMITED).change(Change::Dynamic);
 }

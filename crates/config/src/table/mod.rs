@@ -118,8 +118,6 @@ fn is_plain_path(path: &str) -> bool {
 pub const ORDERED: &[(&str, &str)] = &[
     ("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"),
     ("broker.heartbeat.interval.ms", "broker.session.timeout.ms"),
-    ("replica.fetch.wait.max.ms", "replica.socket.timeout.ms"),
-    ("replica.fetch.wait.max.ms", "replica.lag.time.max.ms"),
     ("group.min.session.timeout.ms", "group.max.session.timeout.ms"),
     ("group.consumer.min.session.timeout.ms", "group.consumer.session.timeout.ms"),
     ("group.consumer.session.timeout.ms", "group.consumer.max.session.timeout.ms"),

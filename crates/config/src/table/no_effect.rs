@@ -353,6 +353,10 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
         &[("queued.max.requests", Kind::Int)],
     ),
     (
+        "A leader sends batches to its followers at once, and waits for no fetch.",
+        &[("replica.fetch.min.bytes", Kind::Int), ("replica.fetch.wait.max.ms", Kind::Int)],
+    ),
+    (
         "It tunes a part of Kafka that is built differently here.",
         &[
             ("add.partitions.to.txn.retry.backoff.ms", Kind::Int),

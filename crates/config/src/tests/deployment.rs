@@ -117,3 +117,11 @@ fn standalone_the_internal_topics_have_one_replica_unless_set() {
     assert_eq!(replicas("offsets.topic.replication.factor=2"), 2);
     assert_eq!(replicas("broker.id=0\nzookeeper.connect=a:1"), 3);
 }
+
+#[test]
+fn a_session_timeout_that_is_set_is_the_only_one() {
+    let silence = |more| {
+        load(&format!("broker.id=0\nzookeeper.connect=a:1\n{more}")).broker_silence_timeout_ms
+    };
+    assert_eq!((silence(""), silence("broker.session.timeout.ms=6000")), (1000, 6000));
+}

@@ -115,7 +115,10 @@ fn a_bad_setting_names_line_key_and_what_is_allowed() {
         ("broker.rack=a ; left", "line 1: broker.rack must be a name of up to 255 bytes, without"),
         ("log.dirs=/a,/a/", "line 1: log.dirs must name each directory once"),
         ("node.id=1\nbroker.id=2", "line 2: broker.id is 2 but node.id is 1 (line 1)"),
-        ("replica.lag.time.max.ms=1", "line 1: replica.lag.time.max.ms must be at least replica."),
+        (
+            "broker.session.timeout.ms=1",
+            "line 1: broker.session.timeout.ms must be at least broker.",
+        ),
     ]);
 }
 

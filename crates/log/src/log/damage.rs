@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use kring_wire::Epochs;
 use kring_wire::ids::Offset;
+use kring_wire::{Batch, Epochs};
 use tracing::warn;
 
 use super::Log;
@@ -15,7 +15,7 @@ use crate::layout::{Created, DAMAGED_DIRECTORY};
 use crate::recovery::Recovered;
 use crate::salvage::salvage;
 use crate::scan::{Scanned, Scanner};
-use crate::{Disk, StorageError, StoredLog, damage_note};
+use crate::{DamagedFilesReader, Disk, StorageError, StoredLog, damage_note};
 
 type Replaced = (Recovered, Created);
 
@@ -175,6 +175,24 @@ impl Log {
         self.progress();
         self.tell_journal();
         self.failing_unless_shortage(result)
+    }
+
+    pub fn has_damaged_files(&self) -> bool {
+        self.state.borrow().damaged_files == DamagedFiles::Kept
+    }
+
+    /// Some sound batches of those files that continue this log, and the reader for the next call.
+    pub async fn read_damaged_files(
+        &self,
+        reader: Option<Box<DamagedFilesReader>>,
+    ) -> Result<(Vec<Batch>, Box<DamagedFilesReader>), StorageError> {
+        let (path, end) = (self.stored().path, self.end());
+        let read = move |_: &_| {
+            let mut reader =
+                reader.map_or_else(|| DamagedFilesReader::open(&path).map(Box::new), Ok)?;
+            Ok((reader.take_after(end)?, reader))
+        };
+        self.disk().run_in_background(read).await
     }
 
     /// Returns whether there were any. They are removed in the background.

@@ -31,7 +31,7 @@ pub use handover::MovingLog;
 pub(super) use journal::JournalUse;
 use kring_runtime::{Event, File};
 use kring_wire::Epochs;
-use kring_wire::ids::{LeaderEpoch, Offset, PartitionId};
+use kring_wire::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
 pub use read::Records;
 pub(super) use replace::Replacement;
 pub use retention::Retention;
@@ -146,6 +146,11 @@ impl Log {
     /// The offset that the next record gets.
     pub fn assigned_end(&self) -> Offset {
         self.state.borrow().contents.end
+    }
+
+    /// The same, with the last batch's epoch.
+    pub fn end(&self) -> LogEnd {
+        LogEnd { epoch: self.last_epoch(), offset: self.assigned_end() }
     }
 
     pub fn readable_end(&self) -> Offset {

@@ -113,7 +113,7 @@ impl Controller {
         loaded.controller = term.broker;
         let timing = (!term.standalone).then(|| Timing::of(&config));
         Self {
-            liveness: Liveness::new(now, timing.map(|timing| timing.session), &loaded),
+            liveness: Liveness::new(now, timing, &loaded),
             feed: Feed::new(loaded, timing.map(|timing| timing.heartbeat)),
             reports: Reports::default(),
             preferences: Preferences::default(),
@@ -192,8 +192,10 @@ impl Controller {
     }
 
     fn admit(&mut self, now: Instant, ticket: Ticket, request: Request, effects: &mut Vec<Effect>) {
-        if let Request::Poll { broker, epoch, have } = request {
-            self.liveness.on_heartbeat(now, self.feed.image(), broker, epoch, have);
+        if let Request::Poll { broker, epoch, have, silent } = request {
+            let image = self.feed.image();
+            self.liveness.on_heartbeat(now, image, broker, epoch, have);
+            silent.into_iter().for_each(|peer| self.liveness.on_silent_streams(now, image, peer));
             self.feed.poll(now, ticket, (broker, epoch), have, effects);
         } else if request == Request::LatestVersion {
             effects.push(Effect::Reply(ticket, Reply::Done(self.image().version)));

@@ -26,6 +26,7 @@ impl Draft<'_> {
                     edit.note_loss(broker, LossKind::Unreadable);
                 }
                 Condition::Emptied => edit.on_emptied(broker),
+                Condition::RolledBack => edit.raise_leader_epoch(),
                 Condition::AheadOfLeader { conflicts } => edit.on_follower_ahead(broker, conflicts),
             });
         }
@@ -57,7 +58,7 @@ impl Edit<'_> {
         if self.state.offline.contains(&broker) {
             self.state.offline.retain(|&replica| replica != broker);
             self.note_loss(broker, LossKind::Short);
-            // A fetch from before may still wait at the leader, and vouch for the old log.
+            // A subscription from before may still be at the leader, and vouch for the old log.
             self.raise_leader_epoch();
         }
     }

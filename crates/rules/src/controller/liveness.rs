@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kring_wire::ids::{BrokerEpoch, BrokerId};
 
+use super::Timing;
 use crate::metadata::{Change, Image, ImageVersion};
 
 pub(super) struct Verdict {
@@ -22,17 +23,20 @@ struct Session {
 }
 
 pub(super) struct Liveness {
-    timeout: Option<Duration>,
+    timing: Option<Timing>,
+    /// When the controller last ran on after being held up.
+    resumed_at: Instant,
     sessions: BTreeMap<BrokerId, Session>,
     suspects: BTreeSet<(BrokerId, BrokerEpoch)>,
     revived: BTreeSet<(BrokerId, BrokerEpoch)>,
 }
 
 impl Liveness {
-    pub fn new(now: Instant, timeout: Option<Duration>, image: &Image) -> Self {
+    pub fn new(now: Instant, timing: Option<Timing>, image: &Image) -> Self {
         let session = |id: &BrokerId| (*id, Session { heard_at: now, recorded_in: image.version });
         let sessions = image.brokers.keys().map(session).collect();
-        Self { timeout, sessions, suspects: BTreeSet::new(), revived: BTreeSet::new() }
+        let (suspects, revived) = Default::default();
+        Self { timing, resumed_at: now, sessions, suspects, revived }
     }
 
     pub fn on_heartbeat(
@@ -51,6 +55,17 @@ impl Liveness {
         // A heartbeat that has not seen the fence may be the last word of a dead broker.
         if stored.fenced && !stored.stopping && have >= Some(session.recorded_in) {
             self.revived.insert((broker, epoch));
+        }
+    }
+
+    /// A busy control thread misses heartbeats, and a busy shard leaves its streams silent. A broker
+    /// that does both has stopped.
+    pub fn on_silent_streams(&mut self, now: Instant, image: &Image, broker: BrokerId) {
+        if let Some(stored) = image.brokers.get(&broker).filter(|stored| !stored.fenced)
+            && let Some((session, timing)) = self.sessions.get(&broker).zip(self.timing)
+            && now >= session.heard_at.max(self.resumed_at) + timing.silence
+        {
+            self.suspect(broker, stored.epoch);
         }
     }
 
@@ -75,9 +90,11 @@ impl Liveness {
 
     /// A controller that overslept was itself frozen, and could not hear anybody.
     pub fn excuse_own_stall(&mut self, now: Instant, due: Option<Instant>) {
-        if let (Some(due), Some(timeout)) = (due, self.timeout)
-            && now > due + timeout / 4
-        {
+        let Some((due, timing)) = due.zip(self.timing) else { return };
+        if now > due + timing.silence / 4 {
+            self.resumed_at = now;
+        }
+        if now > due + timing.session / 4 {
             self.postpone(now);
         }
     }
@@ -105,7 +122,7 @@ impl Liveness {
 
     fn expiries(&self, image: &Image) -> impl Iterator<Item = (BrokerId, BrokerEpoch, Instant)> {
         image.brokers.iter().filter(|(_, broker)| !broker.fenced).filter_map(|(id, broker)| {
-            Some((*id, broker.epoch, self.sessions.get(id)?.heard_at + self.timeout?))
+            Some((*id, broker.epoch, self.sessions.get(id)?.heard_at + self.timing?.session))
         })
     }
 }

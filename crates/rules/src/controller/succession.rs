@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use kring_wire::ids::{BrokerId, ControllerEpoch};
 
+use super::Timing;
 use crate::metadata::{ControllerNode, Image};
 
 /// Between one successor's turn and the next: time enough for a takeover to be seen.
@@ -30,22 +31,35 @@ struct Watch {
     heard_at: Instant,
     /// When it last gave any sign of life.
     answered_at: Instant,
-    refused_at: Option<Instant>,
+    /// When it refused a connection, or was found to be silent on its streams too.
+    gone_at: Option<Instant>,
 }
 
 pub struct Succession {
     own: BrokerId,
     timeout: Duration,
+    silence: Duration,
     watch: Option<Watch>,
     stepped_at: Instant,
+    /// When this broker last ran on after being held up.
+    resumed_at: Instant,
     /// The epoch after this broker's own term. It deposes nobody until it has heard from that
     /// controller, or from a settled one. Otherwise the sides of a split would take turns for ever.
     deposed_by: Option<ControllerEpoch>,
 }
 
 impl Succession {
-    pub fn new(now: Instant, own: BrokerId, session_timeout: Duration) -> Self {
-        Self { own, timeout: session_timeout, watch: None, stepped_at: now, deposed_by: None }
+    pub fn new(now: Instant, own: BrokerId, timing: Timing) -> Self {
+        let Timing { session: timeout, silence, .. } = timing;
+        Self {
+            own,
+            timeout,
+            silence,
+            watch: None,
+            stepped_at: now,
+            resumed_at: now,
+            deposed_by: None,
+        }
     }
 
     /// The node as just read from the store.
@@ -57,7 +71,7 @@ impl Succession {
             _ => {
                 let (since, heard_at, answered_at) = (now, now, now);
                 self.watch =
-                    Some(Watch { controller, since, heard_at, answered_at, refused_at: None });
+                    Some(Watch { controller, since, heard_at, answered_at, gone_at: None });
             }
         }
     }
@@ -65,7 +79,7 @@ impl Succession {
     /// The controller of `epoch` has answered a poll, if only to say that it is busy.
     pub fn heard(&mut self, now: Instant, epoch: ControllerEpoch) {
         if let Some(watch) = self.watch_of(epoch) {
-            (watch.heard_at, watch.answered_at, watch.refused_at) = (now, now, None);
+            (watch.heard_at, watch.answered_at, watch.gone_at) = (now, now, None);
             let is_settled = now - watch.since >= self.timeout * SETTLED_AFTER_TIMEOUTS;
             self.deposed_by.take_if(|successor| *successor == epoch || is_settled);
         }
@@ -74,14 +88,14 @@ impl Succession {
     /// The controller lives, but says that it is not the controller.
     pub fn declined(&mut self, now: Instant, epoch: ControllerEpoch) {
         if let Some(watch) = self.watch_of(epoch) {
-            (watch.answered_at, watch.refused_at) = (now, None);
+            (watch.answered_at, watch.gone_at) = (now, None);
         }
     }
 
     /// The controller's address has refused a connection.
     pub fn refused(&mut self, now: Instant, epoch: ControllerEpoch) {
         if let Some(watch) = self.watch_of(epoch) {
-            watch.refused_at.get_or_insert(now);
+            watch.gone_at.get_or_insert(now);
         }
     }
 
@@ -92,11 +106,19 @@ impl Succession {
     }
 
     /// Call it after every input and at the [deadline](Self::deadline), but not during a term.
-    pub fn step(&mut self, now: Instant, image: Option<&Image>) -> Option<Takeover> {
-        let overslept = now > self.stepped_at + self.timeout / 2;
-        self.stepped_at = now;
+    /// `silent` are the brokers of which this one's streams hear nothing.
+    pub fn step(
+        &mut self,
+        now: Instant,
+        image: Option<&Image>,
+        silent: &[BrokerId],
+    ) -> Option<Takeover> {
+        let asleep = now.saturating_duration_since(std::mem::replace(&mut self.stepped_at, now));
+        if asleep > self.silence / 2 {
+            self.resumed_at = now;
+        }
         let watch = self.watch.as_mut()?;
-        if overslept {
+        if asleep > self.timeout / 2 {
             // This broker was frozen itself, which says nothing about the controller.
             (watch.heard_at, watch.answered_at) = (now, now);
         }
@@ -104,13 +126,17 @@ impl Succession {
         let Some(elected) = controller.elected.filter(|elected| *elected != self.own) else {
             return Some(Takeover { controller, suspect: None });
         };
-        let dead = watch.refused_at.is_some() || now >= watch.answered_at + self.timeout / 2;
+        if silent.contains(&elected) && now >= watch.answered_at.max(self.resumed_at) + self.silence
+        {
+            watch.gone_at.get_or_insert(now);
+        }
+        let dead = watch.gone_at.is_some() || now >= watch.answered_at + self.timeout / 2;
         (now >= self.turn(image)?)
             .then_some(Takeover { controller, suspect: dead.then_some(elected) })
     }
 
     pub fn deadline(&self, image: Option<&Image>) -> Instant {
-        let pulse = self.stepped_at + self.timeout / 4;
+        let pulse = self.stepped_at + self.silence / 8;
         self.turn(image).map_or(pulse, |turn| turn.min(pulse))
     }
 
@@ -118,7 +144,7 @@ impl Succession {
     fn turn(&self, image: Option<&Image>) -> Option<Instant> {
         let watch = self.watch.as_ref().filter(|_| self.deposed_by.is_none())?;
         let silent_at = watch.heard_at + self.timeout;
-        let given_up_at = watch.refused_at.map_or(silent_at, |refused| refused.min(silent_at));
+        let given_up_at = watch.gone_at.map_or(silent_at, |gone| gone.min(silent_at));
         Some(given_up_at + STAGGER * self.rank(watch.controller, image))
     }
 

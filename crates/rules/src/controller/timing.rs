@@ -11,7 +11,9 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 pub struct Timing {
     /// A broker that is silent for this long is fenced, or deposed.
     pub session: Duration,
-    /// How long a poll is parked. Two in a row may be lost before a session ends.
+    /// So is one that is silent for this long to its peers' streams too. It is at most `session`.
+    pub silence: Duration,
+    /// How long a poll is parked. Three in a row may be lost before a broker is fenced.
     pub heartbeat: Duration,
     /// A controller that is without its store for this long resigns.
     pub store_session: Duration,
@@ -22,10 +24,12 @@ impl Timing {
     pub fn of(config: &Config) -> Self {
         let millis = |value: i32| Duration::from_millis(value.unsigned_abs().into());
         let session = millis(config.broker_session_timeout_ms);
+        let silence = millis(config.broker_silence_timeout_ms).min(session);
         let rebalance = config.leader_imbalance_check_interval_seconds.unsigned_abs();
         Self {
             session,
-            heartbeat: millis(config.broker_heartbeat_interval_ms).min(session / 3),
+            silence,
+            heartbeat: millis(config.broker_heartbeat_interval_ms).min(silence / 4),
             store_session: millis(config.zookeeper_session_timeout_ms),
             rebalance: (config.auto_leader_rebalance_enable)
                 .then(|| Duration::from_secs(rebalance).min(LONGEST_PERIOD)),

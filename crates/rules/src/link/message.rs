@@ -17,7 +17,7 @@ use crate::balancer::status::Status;
 use crate::metadata::{
     AclFilter, Change, Endpoint, Image, ImageVersion, Operation, UserCredentials,
 };
-use crate::replication::{IsrAnswer, IsrProposal, RecoveryReport, ReplicaPosition};
+use crate::replication::{IsrAnswer, IsrProposal, RecoveryReport, ReplicaPosition, StreamRequest};
 
 /// Tells one run of a broker's process from every other.
 pub type Incarnation = Uuid;
@@ -32,8 +32,10 @@ pub enum Call {
     Controller { cluster: ClusterId, seen: ControllerEpoch, request: Request },
     /// From `kring balance`, on any listener. Any broker takes it to the controller.
     Operator(Request),
-    /// Makes the connection a broker's. Only then may it call the controller or fetch as a follower.
+    /// Makes the connection a broker's. Only then may it call the controller or replicate.
     Authenticate(BrokerToken),
+    /// After its reply, the connection is a stream from a leader to this follower.
+    Replicate(StreamRequest),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub enum Request {
         broker: BrokerId,
         epoch: BrokerEpoch,
         have: Option<ImageVersion>,
+        /// The brokers of which it hears nothing on any of its streams.
+        silent: Vec<BrokerId>,
     },
     Register(BrokerRegistration),
     /// Hands over every role before a clean stop.
@@ -93,9 +97,10 @@ impl Call {
         match self {
             Self::Operator(Request::Snapshot | Request::PlanStatus) => Operation::Describe,
             Self::Operator(_) => Operation::Alter,
-            Self::Identify | Self::Controller { .. } | Self::Authenticate(_) => {
-                Operation::ClusterAction
-            }
+            Self::Identify
+            | Self::Controller { .. }
+            | Self::Authenticate(_)
+            | Self::Replicate(_) => Operation::ClusterAction,
         }
     }
 }
@@ -155,6 +160,8 @@ pub enum Condition {
         /// The leader has committed records of its own in their place.
         conflicts: bool,
     },
+    /// It leads, and has rolled back batches that its followers may hold.
+    RolledBack,
 }
 
 /// A replica's position, taken while its partition had no leader in `leader_epoch`.
@@ -212,6 +219,7 @@ pub enum Reply {
     /// The operator lacks this right on the cluster, or the broker's token is false.
     Denied(Operation),
     Authenticated,
+    Replicating,
 }
 
 impl Reply {

@@ -1,77 +1,40 @@
 //! Whether a follower appends a batch that its leader has sent.
 
 use kring_wire::BatchHeader;
-use kring_wire::ids::{LeaderEpoch, LogEnd, Offset};
+use kring_wire::ids::LogEnd;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CopyVerdict {
-    Append,
-    /// It follows a gap, and no batch after it shows that its offset is right.
-    FetchAgain,
-    OutOfOrder,
-}
-
-/// Judges `batch`, from an answer in `epoch` to a fetch at `asked`, for a log that has `end`.
+/// Whether `batch` fits between a log's `end` and what comes `next` in the leader's log: the next
+/// batch's epoch and first offset, or else the leader's epoch and where its next message begins.
 ///
-/// No checksum covers the offset or the epoch, so the `next` batch vouches for them. One that
-/// follows a gap is fetched again for that, unless it came first: then the leader has checked it.
+/// No checksum covers a batch's offset or its epoch, and compaction leaves gaps. So only its
+/// neighbours can show that a bit has flipped.
 #[inline]
-pub fn judge_copy(
-    batch: &BatchHeader,
-    next: Option<&BatchHeader>,
-    epoch: LeaderEpoch,
-    asked: Offset,
-    end: LogEnd,
-) -> CopyVerdict {
-    if batch.base_offset > end.offset && end.offset > asked && next.is_none() {
-        return CopyVerdict::FetchAgain;
-    }
-    let is_contradicted = next.is_some_and(|next| {
-        next.base_offset < batch.next_offset() || next.leader_epoch < batch.leader_epoch
-    });
-    let fits = batch.base_offset >= end.offset && (end.epoch..=epoch).contains(&batch.leader_epoch);
-    if fits && !is_contradicted { CopyVerdict::Append } else { CopyVerdict::OutOfOrder }
+pub fn is_in_order(end: LogEnd, batch: &BatchHeader, next: LogEnd) -> bool {
+    end.offset <= batch.base_offset
+        && batch.next_offset() <= next.offset
+        && (end.epoch..=next.epoch).contains(&batch.leader_epoch)
 }
 
 #[cfg(test)]
 mod tests {
     use kring_wire::BatchBuilder;
+    use kring_wire::ids::{LeaderEpoch, Offset};
 
-    use super::CopyVerdict::{Append, FetchAgain, OutOfOrder};
     use super::*;
 
-    /// One record.
-    fn batch(offset: i64, epoch: i32) -> BatchHeader {
+    /// For a batch of one record, after offset 10 in epoch 2 and before offset 20 in epoch 3.
+    fn fits(offset: i64, epoch: i32) -> bool {
         let mut builder = BatchBuilder::new();
         builder.push(0, None, None);
         let (base_offset, leader_epoch) = (Offset(offset), LeaderEpoch(epoch));
-        BatchHeader { base_offset, leader_epoch, ..builder.finish().header }
-    }
-
-    /// The leader is in epoch 3, and the log ends at offset 10 in epoch 2.
-    fn judge(asked: i64, batch: BatchHeader, next: Option<BatchHeader>) -> CopyVerdict {
-        let end = LogEnd { epoch: LeaderEpoch(2), offset: Offset(10) };
-        judge_copy(&batch, next.as_ref(), LeaderEpoch(3), Offset(asked), end)
+        let batch = BatchHeader { base_offset, leader_epoch, ..builder.finish().header };
+        let at = |offset, epoch| LogEnd { epoch: LeaderEpoch(epoch), offset: Offset(offset) };
+        is_in_order(at(10, 2), &batch, at(20, 3))
     }
 
     #[test]
-    fn a_batch_must_fit_between_the_log_and_the_leaders_epoch() {
-        assert_eq!(judge(10, batch(10, 3), None), Append);
-        for misfit in [batch(9, 2), batch(10, 1), batch(10, 4)] {
-            assert_eq!(judge(10, misfit, None), OutOfOrder);
-        }
-    }
-
-    #[test]
-    fn a_batch_that_the_next_contradicts_is_refused() {
-        assert_eq!(judge(10, batch(50, 2), Some(batch(11, 2))), OutOfOrder);
-        assert_eq!(judge(10, batch(10, 3), Some(batch(11, 2))), OutOfOrder);
-    }
-
-    #[test]
-    fn a_last_batch_after_a_gap_is_fetched_again_unless_it_came_first() {
-        assert_eq!(judge(5, batch(20, 2), None), FetchAgain);
-        assert_eq!(judge(5, batch(20, 2), Some(batch(21, 2))), Append);
-        assert_eq!(judge(10, batch(20, 2), None), Append);
+    fn a_batch_must_fit_between_its_neighbours() {
+        assert!(fits(10, 2) && fits(19, 3));
+        assert_eq!([fits(9, 2), fits(20, 2), fits(10, 1), fits(10, 4)], [false; 4]);
     }
 }

@@ -7,6 +7,8 @@ use crate::metadata::{Image, PartitionState};
 
 /// How long a refused proposal is not made again.
 const REFUSAL_BACKOFF_MS: u64 = 100;
+/// A follower outside the ISR that is further behind than this is not waited for.
+const JOINING_LAG_MS: u64 = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub struct LeaderRules {
@@ -17,19 +19,22 @@ pub struct LeaderRules {
 #[derive(Clone, Copy, Debug)]
 pub struct LogEnds {
     pub high_watermark: Offset,
-    /// The end of what followers can fetch.
+    /// The end of what is written, or synced where `flush.messages` asks for that.
     pub readable: Offset,
     /// The offset that the next record gets.
     pub assigned: Offset,
 }
 
-/// A fetch that names the current leader epoch, and whose log does not diverge.
+/// What a follower has stored, in the current leader epoch and in a log that does not diverge.
 #[derive(Clone, Copy, Debug)]
-pub struct FollowerFetch {
+pub struct FollowerProgress {
     pub broker: BrokerId,
     pub broker_epoch: BrokerEpoch,
+    /// It can be beyond the leader's readable end.
     pub offset: Offset,
     pub log_start: Offset,
+    /// It copies in the lane of those that are in sync, so waiting for it holds up no producer.
+    pub is_tailing: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -57,27 +62,37 @@ struct Follower {
     joining: bool,
     /// Its broker epoch in the image, if it may join the ISR.
     registered: Option<BrokerEpoch>,
-    last_fetch: Option<Fetched>,
+    progress: Option<FollowerProgress>,
     /// When it last had everything that the leader had.
     caught_up_ms: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Fetched {
-    fetch: FollowerFetch,
-    at_ms: u64,
-    leader_end: Offset,
+    /// The leader's end at some time, and that time. Under load a follower is never at the end.
+    goal: Option<(Offset, u64)>,
 }
 
 impl Follower {
     fn end(&self) -> Option<Offset> {
-        self.last_fetch.map(|last| last.fetch.offset)
+        self.progress.map(|progress| progress.offset)
     }
 
-    /// What it fetched in an earlier life says nothing of its disk now (KIP-903).
+    fn has(&self, end: Offset) -> bool {
+        self.end() >= Some(end)
+    }
+
+    /// What it stored in an earlier life says nothing of its disk now (KIP-903).
     fn may_join(&self) -> bool {
-        self.registered.is_some()
-            && self.registered == self.last_fetch.map(|last| last.fetch.broker_epoch)
+        self.progress.is_some_and(|it| it.is_tailing && Some(it.broker_epoch) == self.registered)
+    }
+
+    fn advance(&mut self, now_ms: u64, progress: FollowerProgress, leader_end: Offset) {
+        self.progress = Some(progress);
+        if self.has(leader_end) {
+            (self.caught_up_ms, self.goal) = (Some(now_ms), None);
+            return;
+        }
+        let reached = self.goal.take_if(|(end, _)| progress.offset >= *end);
+        self.caught_up_ms = self.caught_up_ms.max(reached.map(|(_, at_ms)| at_ms));
+        self.goal.take_if(|(_, at_ms)| !self.in_isr && now_ms > *at_ms + JOINING_LAG_MS);
+        self.goal.get_or_insert((leader_end, now_ms));
     }
 }
 
@@ -132,7 +147,7 @@ impl Leader {
         let known = std::mem::take(&mut self.followers);
         for &id in state.replicas.iter().filter(|&&id| id != self.id) {
             let in_isr = state.isr.contains(&id);
-            // One that was taken out of the ISR has to fetch again before it is believed.
+            // One that was taken out of the ISR has to report again before it is believed.
             let known = known.iter().find(|it| it.id == id && (in_isr || !it.in_isr));
             let caught_up_ms = known.and_then(|known| known.caught_up_ms);
             self.followers.push(Follower {
@@ -140,15 +155,16 @@ impl Leader {
                 in_isr,
                 joining: false,
                 registered: None,
-                last_fetch: known.and_then(|known| known.last_fetch),
+                progress: known.and_then(|known| known.progress),
+                goal: known.and_then(|known| known.goal),
                 caught_up_ms: caught_up_ms.or(in_isr.then_some(now_ms)),
             });
         }
     }
 
     pub fn on_log_end(&mut self, now_ms: u64, end: Offset) {
-        // An idle follower does not fetch each partition, so its lag starts with the first new record.
-        for follower in self.followers.iter_mut().filter(|it| it.end() == Some(self.log_end)) {
+        // An idle follower reports nothing, so its lag starts with the first new record.
+        for follower in self.followers.iter_mut().filter(|it| it.has(self.log_end)) {
             follower.caught_up_ms = Some(now_ms);
         }
         self.log_end = end;
@@ -161,22 +177,15 @@ impl Leader {
         self.epoch_start = self.epoch_start.min(assigned);
     }
 
-    /// Records how far a follower has read, which may move the high watermark or grow the ISR.
-    pub fn on_follower_fetch(&mut self, now_ms: u64, fetch: FollowerFetch) -> Option<IsrProposal> {
-        let leader_end = self.log_end;
-        let follower = self.followers.iter_mut().find(|follower| follower.id == fetch.broker)?;
-        let last = follower.last_fetch;
+    /// Records what a follower has stored, which may move the high watermark or grow the ISR.
+    pub fn on_progress(&mut self, now_ms: u64, progress: FollowerProgress) -> Option<IsrProposal> {
+        let follower = self.followers.iter_mut().find(|follower| follower.id == progress.broker)?;
         // A process that has been replaced says nothing of the replica that is in the ISR now.
-        let newest = follower.registered.max(last.map(|last| last.fetch.broker_epoch));
-        if newest > Some(fetch.broker_epoch) {
+        let newest = follower.registered.max(follower.progress.map(|last| last.broker_epoch));
+        if newest > Some(progress.broker_epoch) {
             return None;
         }
-        if fetch.offset >= leader_end {
-            follower.caught_up_ms = Some(now_ms);
-        } else if let Some(last) = last.filter(|last| fetch.offset >= last.leader_end) {
-            follower.caught_up_ms = follower.caught_up_ms.max(Some(last.at_ms));
-        }
-        follower.last_fetch = Some(Fetched { fetch, at_ms: now_ms, leader_end });
+        follower.advance(now_ms, progress, self.log_end);
         self.review(now_ms)
     }
 
@@ -216,19 +225,19 @@ impl Leader {
 
     /// When `review` may next have something to do although nothing else has happened.
     pub fn next_review_ms(&self, now_ms: u64) -> Option<u64> {
-        let behind = self.followers.iter().filter(|it| it.end() != Some(self.log_end));
+        let behind = self.followers.iter().filter(|it| !it.has(self.log_end));
         let falls_out = behind.filter_map(|it| Some(it.caught_up_ms? + self.max_lag_ms + 1));
         falls_out.chain([self.propose_after_ms]).filter(|&at_ms| at_ms > now_ms).min()
     }
 
     fn keeps_up(&self, follower: &Follower, now_ms: u64) -> bool {
-        follower.end() == Some(self.log_end)
+        follower.has(self.log_end)
             || follower.caught_up_ms.is_some_and(|at_ms| now_ms <= at_ms + self.max_lag_ms)
     }
 
     /// An earlier leader may have committed anything below this epoch's start.
     fn is_ready_to_join(&self, follower: &Follower) -> bool {
-        follower.may_join() && follower.end() >= Some(self.high_watermark.max(self.epoch_start))
+        follower.may_join() && follower.has(self.high_watermark.max(self.epoch_start))
     }
 
     /// Both the stored and the proposed members must hold every committed record (KIP-497). One
@@ -251,6 +260,7 @@ impl Leader {
             return;
         }
         let ends = self.followers.iter().filter(|it| self.awaits(it, now_ms)).map(Follower::end);
+        // The followers may be ahead of the leader's own write.
         if let Some(end) = ends.fold(Some(self.log_end), Option::min) {
             self.high_watermark = self.high_watermark.max(end);
         }
@@ -279,8 +289,12 @@ impl Leader {
 
     /// The longest time since a follower in the ISR last had everything.
     pub fn in_sync_lag_ms(&self, now_ms: u64) -> u64 {
-        let behind = self.followers.iter().filter(|it| it.in_isr && it.end() != Some(self.log_end));
+        let behind = self.followers.iter().filter(|it| it.in_isr && !it.has(self.log_end));
         behind.filter_map(|it| now_ms.checked_sub(it.caught_up_ms?)).max().unwrap_or(0)
+    }
+
+    pub fn has_followers(&self) -> bool {
+        !self.followers.is_empty()
     }
 
     pub fn has_follower(&self, broker: BrokerId) -> bool {
@@ -294,16 +308,16 @@ impl Leader {
 
     /// The followers in the ISR that hold `offset`, each with its log's end.
     pub fn followers_holding(&self, offset: Offset) -> impl Iterator<Item = (BrokerId, Offset)> {
-        let fetches = self.followers.iter().filter(|it| it.in_isr).filter_map(|it| it.last_fetch);
-        fetches
-            .filter(move |last| (last.fetch.log_start..=last.fetch.offset).contains(&offset))
-            .map(|last| (last.fetch.broker, last.fetch.offset))
+        let members = self.followers.iter().filter(|it| it.in_isr).filter_map(|it| it.progress);
+        members
+            .filter(move |it| (it.log_start..=it.offset).contains(&offset))
+            .map(|it| (it.broker, it.offset))
     }
 
     /// The lowest log start among the live replicas, given the leader's own.
     pub fn low_watermark(&self, log_start: Offset) -> Offset {
         let live = self.followers.iter().filter(|follower| follower.registered.is_some());
-        let start = |it: &Follower| it.last_fetch.map_or(Offset(0), |last| last.fetch.log_start);
+        let start = |it: &Follower| it.progress.map_or(Offset(0), |it| it.log_start);
         live.map(start).fold(log_start, Offset::min)
     }
 }

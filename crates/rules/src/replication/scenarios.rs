@@ -3,7 +3,7 @@
 use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
-use super::{FollowerFetch, IsrAnswer, IsrProposal, Leader, LeaderRules, LogEnds};
+use super::{FollowerProgress, IsrAnswer, IsrProposal, Leader, LeaderRules, LogEnds};
 use crate::metadata::{Broker, Change, Image, PartitionState};
 
 const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid::nil()), index: 0 };
@@ -38,11 +38,17 @@ impl Scene {
         self.leader.on_log_end(self.now_ms, Offset(end));
     }
 
-    fn fetch(&mut self, broker: i32, offset: i64) -> Option<IsrProposal> {
+    fn store(&mut self, broker: i32, offset: i64) -> Option<IsrProposal> {
         let (broker, offset) = (BrokerId(broker), Offset(offset));
         let broker_epoch = self.image.brokers[&broker].epoch;
-        let fetch = FollowerFetch { broker, broker_epoch, offset, log_start: Offset(0) };
-        self.leader.on_follower_fetch(self.now_ms, fetch)
+        let progress = FollowerProgress {
+            broker,
+            broker_epoch,
+            offset,
+            log_start: Offset(0),
+            is_tailing: true,
+        };
+        self.leader.on_progress(self.now_ms, progress)
     }
 
     fn wait(&mut self, duration_ms: u64) -> Option<IsrProposal> {
@@ -86,16 +92,16 @@ fn members(proposal: &IsrProposal) -> Vec<i32> {
 #[test]
 fn the_watermark_is_the_lowest_end_in_the_isr() {
     let mut scene = Scene::elected_with_isr(&[1, 2, 3]);
-    scene.fetch(2, 10);
+    scene.store(2, 10);
     assert_eq!(scene.watermark(), 5);
-    scene.fetch(3, 8);
+    scene.store(3, 8);
     assert_eq!(scene.watermark(), 8);
 }
 
 #[test]
 fn a_lagging_follower_holds_the_watermark_until_its_removal_is_stored() {
     let mut scene = Scene::elected_with_isr(&[1, 2, 3]);
-    scene.fetch(2, 10);
+    scene.store(2, 10);
     assert_eq!(scene.wait(RULES.max_lag_ms), None);
     let proposal = scene.wait(1).unwrap();
     assert_eq!(members(&proposal), [1, 2]);
@@ -108,7 +114,7 @@ fn a_lagging_follower_holds_the_watermark_until_its_removal_is_stored() {
 #[test]
 fn an_idle_follower_starts_to_lag_with_the_next_record() {
     let mut scene = Scene::elected_with_isr(&[1, 2]);
-    scene.fetch(2, 10);
+    scene.store(2, 10);
     assert_eq!(scene.wait(60_000), None);
     scene.write_up_to(11);
     assert_eq!(scene.leader.next_review_ms(scene.now_ms), Some(60_001 + RULES.max_lag_ms));
@@ -118,16 +124,16 @@ fn an_idle_follower_starts_to_lag_with_the_next_record() {
 fn a_follower_joins_only_with_all_that_an_earlier_leader_may_have_committed() {
     let mut scene = Scene::elected_with_isr(&[1, 2, 3]);
     scene.store_isr(&[1, 2]);
-    assert_eq!(scene.fetch(3, 9), None);
-    assert_eq!(members(&scene.fetch(3, 10).unwrap()), [1, 2, 3]);
+    assert_eq!(scene.store(3, 9), None);
+    assert_eq!(members(&scene.store(3, 10).unwrap()), [1, 2, 3]);
 }
 
 #[test]
 fn a_proposed_member_holds_the_watermark_until_the_proposal_can_no_longer_be_stored() {
     let mut scene = Scene::elected_with_isr(&[1, 2]);
-    let proposal = scene.fetch(3, 10).unwrap();
+    let proposal = scene.store(3, 10).unwrap();
     scene.write_up_to(12);
-    scene.fetch(2, 12);
+    scene.store(2, 12);
     scene.answer(&proposal, IsrAnswer::Superseded);
     scene.wait(60_000);
     assert_eq!(scene.watermark(), 10);
@@ -139,27 +145,27 @@ fn a_proposed_member_holds_the_watermark_until_the_proposal_can_no_longer_be_sto
 #[test]
 fn a_refused_proposal_is_made_again_after_a_pause() {
     let mut scene = Scene::elected_with_isr(&[1, 2]);
-    let proposal = scene.fetch(3, 10).unwrap();
+    let proposal = scene.store(3, 10).unwrap();
     scene.answer(&proposal, IsrAnswer::Refused);
     assert_eq!(scene.wait(99), None);
     assert_eq!(scene.wait(1), Some(proposal));
 }
 
 #[test]
-fn what_a_follower_fetched_before_its_restart_does_not_get_it_into_the_isr() {
+fn what_a_follower_stored_before_its_restart_does_not_get_it_into_the_isr() {
     let mut scene = Scene::elected_with_isr(&[1, 2]);
-    let proposal = scene.fetch(3, 10).unwrap();
+    let proposal = scene.store(3, 10).unwrap();
     scene.restart(3);
     scene.answer(&proposal, IsrAnswer::Refused);
     assert_eq!(scene.wait(100), None);
-    assert!(scene.fetch(3, 10).unwrap().isr.contains(&(BrokerId(3), BrokerEpoch(1))));
+    assert!(scene.store(3, 10).unwrap().isr.contains(&(BrokerId(3), BrokerEpoch(1))));
 }
 
 #[test]
 fn the_watermark_stands_still_below_the_minimum() {
     let mut scene = Scene::elected_with_isr(&[1]);
     scene.write_up_to(12);
-    scene.fetch(2, 12);
+    scene.store(2, 12);
     assert_eq!(scene.watermark(), 5);
 
     scene.store_isr(&[1, 2]);
@@ -170,15 +176,15 @@ fn the_watermark_stands_still_below_the_minimum() {
 fn a_follower_that_holds_the_watermark_back_is_known_to_do_so() {
     let mut scene = Scene::elected_with_isr(&[1, 2]);
     let is_awaited = |scene: &Scene| scene.leader.waits_for(BrokerId(3), scene.now_ms);
-    scene.fetch(3, 0);
+    scene.store(3, 0);
     scene.write_up_to(20);
-    scene.fetch(2, 20);
+    scene.store(2, 20);
     assert!(!is_awaited(&scene));
 
-    // It has all that the leader had at its last fetch, but is still below the watermark.
-    assert!(scene.fetch(3, 10).is_none());
+    // It has all that the leader had at its last report, but is still below the watermark.
+    assert!(scene.store(3, 10).is_none());
     scene.write_up_to(30);
-    scene.fetch(2, 30);
+    scene.store(2, 30);
     assert!(is_awaited(&scene));
     assert_eq!(scene.leader.high_watermark(), Offset(20));
 
@@ -192,10 +198,16 @@ fn a_process_that_was_replaced_moves_no_watermark() {
     let mut scene = Scene::elected_with_isr(&[1, 2]);
     let (broker, broker_epoch) = (BrokerId(2), scene.image.brokers[&BrokerId(2)].epoch);
     scene.restart(2);
-    let fetch = FollowerFetch { broker, broker_epoch, offset: Offset(10), log_start: Offset(0) };
-    scene.leader.on_follower_fetch(0, fetch);
+    let progress = FollowerProgress {
+        broker,
+        broker_epoch,
+        offset: Offset(10),
+        log_start: Offset(0),
+        is_tailing: true,
+    };
+    scene.leader.on_progress(0, progress);
     assert_eq!(scene.watermark(), 5);
-    scene.fetch(2, 10);
+    scene.store(2, 10);
     assert_eq!(scene.watermark(), 10);
 }
 
@@ -205,6 +217,46 @@ fn a_rollback_lets_no_follower_join_without_what_an_earlier_leader_may_have_comm
     let ends = LogEnds { high_watermark: Offset(5), readable: Offset(5), assigned: Offset(10) };
     scene.leader = Leader::new(0, BrokerId(1), PARTITION, &scene.image, RULES, ends);
     scene.leader.on_rollback(Offset(10));
-    assert_eq!(scene.fetch(3, 5), None);
+    assert_eq!(scene.store(3, 5), None);
     assert!(!scene.leader.has_reached_epoch_start());
+}
+
+#[test]
+fn followers_that_are_ahead_of_the_leaders_write_commit_nothing_without_it() {
+    let mut scene = Scene::elected_with_isr(&[1, 2]);
+    scene.store(2, 12);
+    assert_eq!((scene.wait(60_000), scene.watermark()), (None, 10));
+    scene.write_up_to(12);
+    assert_eq!(scene.watermark(), 12);
+}
+
+#[test]
+fn a_follower_that_is_always_a_little_behind_stays_in_the_isr() {
+    let mut scene = Scene::elected_with_isr(&[1, 2]);
+    for end in 20..2000 {
+        scene.write_up_to(end);
+        assert_eq!((scene.store(2, end - 5), scene.wait(1)), (None, None));
+    }
+}
+
+#[test]
+fn an_outsider_that_takes_long_to_reach_an_old_end_is_not_waited_for() {
+    let mut scene = Scene::elected_with_isr(&[1, 2]);
+    for step in 0..20 {
+        scene.write_up_to(10 + step);
+        scene.store(2, 10 + step);
+        scene.store(3, step);
+        scene.wait(50);
+        assert!(!scene.leader.waits_for(BrokerId(3), scene.now_ms));
+    }
+}
+
+#[test]
+fn a_follower_joins_only_from_the_lane_of_those_in_sync() {
+    let mut scene = Scene::elected_with_isr(&[1, 2]);
+    let (broker, broker_epoch) = (BrokerId(3), scene.image.brokers[&BrokerId(3)].epoch);
+    let (offset, log_start) = (Offset(10), Offset(0));
+    let progress = FollowerProgress { broker, broker_epoch, offset, log_start, is_tailing: false };
+    assert_eq!(scene.leader.on_progress(0, progress), None);
+    assert!(!scene.leader.waits_for(broker, 0));
 }

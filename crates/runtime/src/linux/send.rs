@@ -43,7 +43,7 @@ impl Sender {
         self.sent_bytes[path as usize].get()
     }
 
-    fn count(&self, path: SendPath, bytes: usize) {
+    pub fn count(&self, path: SendPath, bytes: usize) {
         self.sent_bytes[path as usize].update(|sent| sent + bytes as u64);
     }
 

@@ -100,18 +100,21 @@ impl Sender {
         self.sent_bytes[path as usize].get()
     }
 
+    pub fn count(&self, path: SendPath, bytes: usize) {
+        self.sent_bytes[path as usize].update(|sent| sent + bytes as u64);
+    }
+
     pub async fn send(&self, socket: &Socket, pieces: &mut Vec<Piece>) -> io::Result<()> {
-        let count = |path: SendPath, bytes| self.sent_bytes[path as usize].update(|it| it + bytes);
         let mut buffers = Vec::new();
         for piece in pieces.drain(..) {
             match piece {
                 Piece::Framing(bytes) => buffers.push(bytes),
                 Piece::Memory(bytes) => {
-                    count(SendPath::Memory, bytes.len() as u64);
+                    self.count(SendPath::Memory, bytes.len());
                     buffers.push(bytes);
                 }
                 Piece::File(range) => {
-                    count(SendPath::Splice, range.length as u64);
+                    self.count(SendPath::Splice, range.length);
                     socket.send_all(&mut std::mem::take(&mut buffers), true).await?;
                     socket.send_range(range).await?;
                     yield_if_needed().await;

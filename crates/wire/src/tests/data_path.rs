@@ -122,7 +122,6 @@ fn a_fetch_is_read_as_the_library_reads_it() {
             let fields = FetchFields {
                 client_id,
                 replica_id: if version >= 15 { state.replica_id.0 } else { request.replica_id.0 },
-                replica_epoch: state.replica_epoch,
                 max_wait_ms: request.max_wait_ms,
                 min_bytes: request.min_bytes,
                 max_bytes: request.max_bytes,

@@ -17,7 +17,6 @@ pub use reply::PendingProduce;
 
 use self::checks::{refusal, validate};
 use self::reply::{Answer, Answers};
-use super::leader_hint::await_promotion;
 use crate::api::access::Ruled;
 use crate::api::{Api, Call, Context, Fault, transactions};
 use crate::shard::{
@@ -62,7 +61,7 @@ struct Produce<'a> {
     /// The size of the batches as they will be stored. Compressing anew can make them much larger.
     stored_bytes: usize,
     charge: Charge,
-    /// This broker does not lead one of the partitions, but could be elected.
+    /// This broker only follows one of the partitions, and may just have been elected.
     may_be_early: bool,
 }
 
@@ -116,7 +115,7 @@ impl Produce<'_> {
             self.check_topic(topic, permit, partitions.by_ref().take(*count)).await;
         }
         if self.may_be_early {
-            runtime::boxed(|| await_promotion(&self.context.shard)).await;
+            runtime::boxed(|| self.context.shard.catch_up()).await;
         }
         if self.appends.iter().any(|append| append.produced.batch.header.is_transactional()) {
             runtime::boxed(|| self.verify(transactional_id)).await;
@@ -187,8 +186,7 @@ impl Produce<'_> {
         let state = topic.state(index).map_err(refusal)?;
         let acks = self.acks.ok_or_else(|| refusal(ResponseError::InvalidRequiredAcks))?;
         topic.location(index).map_err(refusal)?;
-        let me = shard.broker();
-        self.may_be_early |= state.leader != Some(me) && state.isr.contains(&me);
+        self.may_be_early |= state.leader != Some(shard.broker());
         if self.stored_bytes > shard.view().config.socket_request_max_bytes as usize {
             return Err(refusal(ResponseError::RecordListTooLarge));
         }

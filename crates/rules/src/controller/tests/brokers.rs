@@ -47,7 +47,12 @@ fn only_a_heartbeat_that_has_seen_the_fence_lifts_it() {
     let mut cluster = Scenario::with_topic(2);
     let have = Some(cluster.controller.image().version);
     cluster.kill(&[1]);
-    cluster.ask(Request::Poll { broker: BrokerId(1), epoch: cluster.epoch(1), have });
+    cluster.ask(Request::Poll {
+        broker: BrokerId(1),
+        epoch: cluster.epoch(1),
+        have,
+        silent: Vec::new(),
+    });
     assert!(cluster.is_fenced(1));
     cluster.heartbeat(1);
     assert!(!cluster.is_fenced(1));
@@ -283,4 +288,23 @@ fn an_unregistered_broker_does_not_lower_the_minimum_of_the_others() {
     cluster.command(Command::Unregister(BrokerId(3))).unwrap();
     cluster.kill(&[2]);
     cluster.expect(Some(1), &[1], &[2]);
+}
+
+/// Every 100 ms, the `alive` send a heartbeat, and broker 2 says that broker 1's streams are silent.
+fn is_fenced_after_silent_streams(milliseconds: u64, alive: &[i32]) -> bool {
+    let mut cluster = Scenario::with_topic(2);
+    for _ in 0..milliseconds / 100 {
+        cluster.now += Duration::from_millis(100);
+        alive.iter().for_each(|&broker| _ = cluster.heartbeat(broker));
+        let (broker, epoch, silent) = (BrokerId(2), cluster.epoch(2), ids(&[1]));
+        cluster.ask(Request::Poll { broker, epoch, have: None, silent });
+    }
+    cluster.is_fenced(1)
+}
+
+#[test]
+fn a_broker_is_fenced_after_a_second_only_if_heartbeats_and_streams_both_stop() {
+    assert!(is_fenced_after_silent_streams(1000, &[OWN, 3]));
+    assert!(!is_fenced_after_silent_streams(900, &[OWN, 3]));
+    assert!(!is_fenced_after_silent_streams(10_000, &[OWN, 1, 3]));
 }

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use kring_config::Config;
 use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
 use uuid::Uuid;
 
 use super::scenario::Scenario;
-use crate::controller::{Claim, Claimant, Probe, Succession, Takeover, claim};
+use crate::controller::{Claim, Claimant, Probe, Succession, Takeover, Timing, claim};
 use crate::metadata::{ControllerNode, Image, NodeOwner};
 
 const TIMEOUT: Duration = Duration::from_secs(6);
@@ -40,7 +41,7 @@ fn an_old_node_is_replaced_only_if_it_has_these_directories_and_nobody_behind_it
 }
 
 fn watching(own: i32, start: Instant) -> Succession {
-    let mut succession = Succession::new(start, BrokerId(own), TIMEOUT);
+    let mut succession = Succession::new(start, BrokerId(own), Timing::of(&Config::default()));
     succession.observe(start, CONTROLLER);
     succession
 }
@@ -49,7 +50,7 @@ fn watching(own: i32, start: Instant) -> Succession {
 fn first_takeover(it: &mut Succession, start: Instant, image: &Image) -> Option<(u128, Takeover)> {
     let mut now = start;
     while now < start + Duration::from_secs(60) {
-        if let Some(takeover) = it.step(now, Some(image)) {
+        if let Some(takeover) = it.step(now, Some(image), &[]) {
             return Some(((now - start).as_millis(), takeover));
         }
         now = it.deadline(Some(image));
@@ -77,11 +78,11 @@ fn a_refusal_counts_neither_against_the_next_elected_nor_after_an_answer() {
     let mut succession = watching(1, start);
     succession.refused(start, EPOCH);
     succession.heard(start, EPOCH);
-    assert_eq!(succession.step(start, Some(&image)), None);
+    assert_eq!(succession.step(start, Some(&image), &[]), None);
 
     succession.observe(start, ControllerNode { epoch: EPOCH.next(), ..CONTROLLER });
     succession.refused(start, EPOCH);
-    assert_eq!(succession.step(start, Some(&image)), None);
+    assert_eq!(succession.step(start, Some(&image), &[]), None);
 }
 
 /// A broker that was elected, was deposed, and now sees the controller of this epoch.
@@ -107,7 +108,7 @@ fn a_deposed_broker_stands_again_after_hearing_its_successor_or_a_settled_contro
         let ((mut succession, epoch), now) = (deposed(start, epoch), start + timeouts * TIMEOUT);
         succession.heard(now, epoch);
         succession.refused(now, epoch);
-        assert_eq!(succession.step(now, Some(&image)).is_some(), stands);
+        assert_eq!(succession.step(now, Some(&image), &[]).is_some(), stands);
     }
 }
 
@@ -119,12 +120,22 @@ fn a_missing_node_or_ones_own_is_taken_at_once_even_after_being_deposed() {
             (watching(1, start), ControllerNode { elected, ..CONTROLLER });
         succession.term_ended();
         succession.observe(start, controller);
-        assert_eq!(succession.step(start, None), Some(Takeover { controller, suspect: None }));
+        assert_eq!(succession.step(start, None, &[]), Some(Takeover { controller, suspect: None }));
     }
 }
 
 #[test]
 fn a_broker_that_was_frozen_itself_does_not_depose_the_controller() {
     let start = Instant::now();
-    assert_eq!(watching(1, start).step(start + 10 * TIMEOUT, None), None);
+    assert_eq!(watching(1, start).step(start + 10 * TIMEOUT, None, &[]), None);
+}
+
+#[test]
+fn a_controller_that_is_silent_on_its_streams_too_is_replaced_sooner() {
+    let (image, start) = (Scenario::new(2).stored, Instant::now());
+    let (mut succession, mut now) = (watching(1, start), start);
+    while succession.step(now, Some(&image), &[BrokerId(0)]).is_none() {
+        now = succession.deadline(Some(&image));
+    }
+    assert_eq!(now - start, Duration::from_secs(1));
 }

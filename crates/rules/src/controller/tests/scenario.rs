@@ -207,8 +207,12 @@ impl Scenario {
     /// From a broker that has the latest image.
     pub fn heartbeat(&mut self, broker: i32) -> Ticket {
         let have = Some(self.controller.image().version);
-        let ticket =
-            self.send(Request::Poll { broker: BrokerId(broker), epoch: self.epoch(broker), have });
+        let ticket = self.send(Request::Poll {
+            broker: BrokerId(broker),
+            epoch: self.epoch(broker),
+            have,
+            silent: Vec::new(),
+        });
         self.store_all();
         ticket
     }

@@ -98,7 +98,12 @@ fn a_broker_catches_up_by_changes_or_by_a_whole_image_and_keeps_unchanged_topics
             Arc::new(postcard::from_bytes(&postcard::to_stdvec(&cluster.stored).unwrap()).unwrap());
         (0..commits).for_each(|_| drop(cluster.ask(PRODUCER_IDS)));
         let have = Some(old.version);
-        let poll = Request::Poll { broker: BrokerId(1), epoch: cluster.epoch(1), have };
+        let poll = Request::Poll {
+            broker: BrokerId(1),
+            epoch: cluster.epoch(1),
+            have,
+            silent: Vec::new(),
+        };
         let Reply::Update(update) = cluster.ask(poll) else { panic!("no update") };
         assert_eq!(matches!(update, Update::Changes { .. }), by_changes);
 

@@ -24,8 +24,8 @@ pub enum Effect {
     FailAppends(ResponseError),
     /// Have all waiting requests look at the replica again.
     WakeReaders,
-    /// The same for the fetches of followers alone.
-    WakeFollowers,
+    /// Dismiss the followers that it serves no longer, hear the others again, and admit new ones.
+    ReviewFollowers,
     ScheduleFlush {
         delay_ms: u64,
     },
@@ -39,9 +39,12 @@ pub enum Effect {
     LoadCoordinator(LeaderEpoch),
     UnloadCoordinator,
 
-    /// Fetch from there, or send the position again.
+    /// Subscribe there, at the log's end.
     Follow(Source),
-    StopFollowing(Source),
+    /// End the subscription, if there is one.
+    StopFollowing,
+    /// Tell the leader what is stored.
+    Acknowledge,
     Cut(Cut),
     /// Delete before `Replica::wanted_start` for as long as there is one.
     RaiseStart,

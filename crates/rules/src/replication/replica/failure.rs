@@ -13,15 +13,15 @@ impl Replica {
             if log.is_offline() {
                 effects.push(Effect::WakeRelocation);
             }
-            self.on_failure(failure, effects);
+            self.on_failure(failure, log, effects);
         }
         self.heal(log, effects);
     }
 
-    fn on_failure(&mut self, failure: Failure, effects: &mut Effects) {
+    fn on_failure(&mut self, failure: Failure, log: &LogStatus, effects: &mut Effects) {
         match failure {
             _ if self.is_stopped() => {}
-            Failure::Shortage { is_full_disk } => self.on_shortage(is_full_disk, effects),
+            Failure::Shortage { is_full_disk } => self.on_shortage(is_full_disk, log, effects),
             Failure::Damage => self.resign(effects),
             Failure::Disk => {
                 self.stop(effects);
@@ -36,16 +36,17 @@ impl Replica {
     }
 
     /// A job that is under way looks at the log again when it ends.
-    fn on_shortage(&mut self, is_full_disk: bool, effects: &mut Effects) {
+    fn on_shortage(&mut self, is_full_disk: bool, log: &LogStatus, effects: &mut Effects) {
         if !self.phase.is_steady() {
             return;
         }
+        self.spend_epoch_if_sent(log);
         self.phase.begin(Phase::OutOfRoom);
         effects.push(Effect::Log(Notice::OutOfRoom));
         if is_full_disk {
             effects.push(Effect::MakeRoom);
         }
-        effects.extend([Effect::UnloadCoordinator, Effect::Repair]);
+        effects.extend([Effect::StopFollowing, Effect::UnloadCoordinator, Effect::Repair]);
     }
 
     pub(super) fn on_repair_ended(&mut self, log: &LogStatus, effects: &mut Effects) {
@@ -59,6 +60,6 @@ impl Replica {
         }
         self.phase.end_job();
         self.heal(log, effects);
-        effects.push(Effect::Reconcile);
+        self.resume(effects);
     }
 }

@@ -1,9 +1,10 @@
-//! A replica that follows: where it fetches, what it takes from an answer, and where it cuts.
+//! A replica that follows: where it subscribes, what it takes from its leader, and where it cuts.
 
 use std::ops::Range;
 
 use kring_wire::ids::{BrokerId, LeaderEpoch, Offset};
 
+use super::leading::Overlap;
 use super::phase::Phase;
 use super::role::Assignment;
 use super::{Cut, Divergence, Effect, Effects, LogStatus, Metadata, Notice, Replica};
@@ -15,14 +16,13 @@ pub struct Following {
     pub epoch: LeaderEpoch,
 }
 
-/// Each source has one fetcher and one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub leader: BrokerId,
     pub lane: Lane,
 }
 
-/// Keeps bulk copying from delaying the fetches that acknowledgements wait for.
+/// Keeps bulk copying from delaying the batches that producers wait for. Each has its own streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     InSync,
@@ -38,7 +38,7 @@ pub enum Lane {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
     Unknown,
-    /// It is outside the ISR still, but the leader waits for it.
+    /// It is outside the ISR still, but has reached the watermark.
     CaughtUp,
     /// It knows records to be committed that the leader lacks. With `conflicts`, the leader has
     /// committed others in their place.
@@ -99,7 +99,7 @@ impl LogStart {
 }
 
 impl Replica {
-    /// The log start that a fetch tells the leader.
+    /// The log start that it tells the leader.
     #[inline]
     pub fn durable_start(&self) -> Offset {
         self.start.durable
@@ -122,6 +122,7 @@ impl Replica {
         if self.following() != Some(following) {
             self.resign(effects);
             self.phase.begin(|_| Phase::Following(following));
+            self.overlap = Overlap::Allowed;
             effects.push(Effect::Follow(source));
         }
         if assignment.is_in_isr {
@@ -162,10 +163,9 @@ impl Replica {
         }
     }
 
-    /// The leader learns of the new start from the next fetch.
     pub(super) fn on_raising_start_ended(&mut self, effects: &mut Effects) {
         self.start.raising = Raising::Idle;
-        effects.extend(self.following().map(|following| Effect::Follow(following.source)));
+        effects.push(Effect::Acknowledge);
     }
 
     /// The leader's log may start in the middle of a batch, which is copied whole.
@@ -208,7 +208,7 @@ impl Replica {
 
     fn cut(&mut self, following: Following, cut: Cut, effects: &mut Effects) {
         self.phase.begin(|_| Phase::Truncating(Some(following)));
-        effects.push(Effect::Cut(cut));
+        effects.extend([Effect::StopFollowing, Effect::Cut(cut)]);
     }
 
     pub(super) fn on_truncated(&mut self, log: &LogStatus, effects: &mut Effects) {
@@ -216,6 +216,12 @@ impl Replica {
         self.phase.end_job();
         self.start.on_rewritten(self.start.durable.min(log.start));
         self.on_log_fault(log, effects);
+        self.resume(effects);
+    }
+
+    /// After a job, which has ended the subscription.
+    pub(super) fn resume(&self, effects: &mut Effects) {
+        effects.extend(self.copying().map(|following| Effect::Follow(following.source)));
         effects.push(Effect::Reconcile);
     }
 }

@@ -5,7 +5,8 @@
 //! still be read is listed only while another complete replica can lead, so an only copy serves on.
 //! That one drops what is damaged once the operator has accepted the loss.
 //!
-//! A follower whose leader lacks committed records keeps them, and tells the controller too.
+//! A follower whose leader lacks committed records keeps them, and tells the controller too. So does
+//! a leader that needs a new epoch after a rollback.
 
 use kafka_protocol::ResponseError;
 use kring_wire::ids::{LeaderEpoch, Offset};
@@ -123,6 +124,7 @@ impl Replica {
         let is_complete = assignment.is_in_isr || assignment.is_eligible;
         match self.standing {
             _ if assignment.is_listed_offline => Some(Condition::Emptied),
+            _ if self.is_epoch_spent() && self.phase.is_steady() => Some(Condition::RolledBack),
             Standing::Ahead { conflicts } if is_complete || !assignment.awaits_acceptance => {
                 Some(Condition::AheadOfLeader { conflicts })
             }

@@ -6,7 +6,9 @@ use kring_wire::Epochs;
 use kring_wire::ids::{BrokerEpoch, LeaderEpoch, Offset};
 
 use crate::metadata::Image;
-use crate::replication::{EpochEnd, FollowerFetch, IsrAnswer, IsrProposal, LeaderRules, LogEnds};
+use crate::replication::{
+    EpochEnd, FollowerProgress, IsrAnswer, IsrProposal, LeaderRules, LogEnds,
+};
 
 pub enum Input<'a> {
     /// The image or the settings may have changed.
@@ -22,7 +24,9 @@ pub enum Input<'a> {
     /// A leader's readable end has moved.
     Written { now_ms: u64 },
     /// A follower has said how far its log reaches.
-    FollowerFetched { now_ms: u64, fetch: FollowerFetch },
+    FollowerStored { now_ms: u64, progress: FollowerProgress },
+    /// The next image has another leader.
+    HandOver,
     /// Ends `Effect::ProposeIsr`.
     IsrAnswered { now_ms: u64, proposal: &'a IsrProposal, answer: IsrAnswer },
     /// Ends `Effect::ScheduleReview`.
@@ -30,7 +34,7 @@ pub enum Input<'a> {
 
     /// The offsets of the first batch that a leader has sent for an empty log.
     FirstBatch(Range<Offset>),
-    /// All that the leader of `epoch` sent along with these bounds of its log is readable here.
+    /// The bounds that the leader of `epoch` has last sent, after it has accepted this log.
     Copied { epoch: LeaderEpoch, high_watermark: Offset, log_start: Offset },
     /// The leader cannot go on from this log's end.
     Diverged(Divergence<'a>),
@@ -75,7 +79,7 @@ impl Input<'_> {
             self,
             Self::Appended
                 | Self::Written { .. }
-                | Self::FollowerFetched { .. }
+                | Self::FollowerStored { .. }
                 | Self::Copied { .. }
                 | Self::ColdRead { .. }
         )

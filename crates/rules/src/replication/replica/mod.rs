@@ -28,6 +28,7 @@ use kring_wire::ids::{BrokerId, Offset, PartitionId};
 use self::flush::Flush;
 use self::following::{LogStart, Standing};
 use self::healing::{Damage, Reporting};
+use self::leading::Overlap;
 use self::moving::Relocation;
 use self::phase::Phase;
 use self::role::Assignment;
@@ -45,6 +46,7 @@ pub struct Replica {
     /// Absent until an image has the partition.
     assignment: Option<Assignment>,
     standing: Standing,
+    overlap: Overlap,
     start: LogStart,
     flush: Flush,
     damage: Damage,
@@ -67,6 +69,7 @@ impl Replica {
             phase: Phase::Opening,
             assignment: None,
             standing: Standing::Unknown,
+            overlap: Overlap::Allowed,
             start: LogStart::new(log_start),
             flush: Flush::default(),
             damage: Damage::default(),
@@ -97,9 +100,10 @@ impl Replica {
             Input::FlushDue => self.flush.on_due(effects),
 
             Input::Written { now_ms } => self.on_written(now_ms, log, effects),
-            Input::FollowerFetched { now_ms, fetch } => {
-                self.on_follower_fetch(now_ms, fetch, log, effects);
+            Input::FollowerStored { now_ms, progress } => {
+                self.on_progress(now_ms, progress, log, effects);
             }
+            Input::HandOver => self.hand_over(log, effects),
             Input::IsrAnswered { now_ms, proposal, answer } => {
                 self.on_isr_answer(now_ms, proposal, answer, log, effects);
             }
@@ -171,10 +175,10 @@ impl Replica {
         Some(following)
     }
 
-    /// Its producers' state is then ahead of its log, until that is rolled back.
+    /// Its producers' state is then ahead of its log, or its followers are.
     #[inline]
-    pub fn is_out_of_room(&self) -> bool {
-        matches!(self.phase, Phase::OutOfRoom(_))
+    pub fn is_rolling_back(&self) -> bool {
+        matches!(self.phase, Phase::OutOfRoom(_)) || self.is_epoch_spent()
     }
 
     /// Whether it is offline for good. A damaged log is offline too, but only until it is healed.

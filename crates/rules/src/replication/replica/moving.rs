@@ -62,7 +62,7 @@ impl Replica {
         self.phase.begin(Phase::Moving);
     }
 
-    /// Its timers and its fetcher have stayed behind.
+    /// Its timers and its subscription have stayed behind.
     pub(super) fn arrive(&mut self, effects: &mut Effects) {
         assert!(matches!(self.phase, Phase::Moving(_)), "only what has departed arrives");
         self.phase.end_job();
@@ -70,7 +70,6 @@ impl Replica {
             leadership.review_ms = None;
         }
         self.flush.on_due(effects);
-        effects.extend(self.following().map(|following| Effect::Follow(following.source)));
-        effects.push(Effect::Reconcile);
+        self.resume(effects);
     }
 }

@@ -11,7 +11,7 @@ use super::phase::Phase;
 use super::scene::{ME, OTHER, Scene};
 use super::{Cut, Effect, Failure, Input, Remedy, Source};
 use crate::metadata::Broker;
-use crate::replication::{FollowerFetch, IsrAnswer};
+use crate::replication::IsrAnswer;
 
 const SHORTAGE: Failure = Failure::Shortage { is_full_disk: true };
 
@@ -20,7 +20,7 @@ struct Shard {
     random: Rng,
     /// The effects that have begun, and wait for the input that ends them.
     jobs: Vec<Effect>,
-    fetcher: Option<Source>,
+    subscription: Option<Source>,
     has_coordinator: bool,
 }
 
@@ -31,7 +31,7 @@ fn rewrites_log(effect: &Effect) -> bool {
 impl Shard {
     fn new(seed: u64) -> Self {
         let (scene, random) = (Scene::opened(), Rng::with_seed(seed));
-        Self { scene, random, jobs: Vec::new(), fetcher: None, has_coordinator: false }
+        Self { scene, random, jobs: Vec::new(), subscription: None, has_coordinator: false }
     }
 
     fn run(&mut self, action: fn(&mut Self) -> Vec<Effect>) {
@@ -66,12 +66,7 @@ impl Shard {
         match random.u8(..5) {
             0 => scene.copied(offset + 2, random.i64(0..=offset)),
             1 => scene.diverge_at(offset),
-            2 => {
-                let (broker_epoch, offset) = (Broker::default().epoch, Offset(offset));
-                let fetch =
-                    FollowerFetch { broker: OTHER, broker_epoch, offset, log_start: offset };
-                scene.step(Input::FollowerFetched { now_ms, fetch })
-            }
+            2 => scene.follower_stores(offset),
             _ if matches!(scene.replica.phase, Phase::Leading(_) | Phase::Following(_)) => {
                 (scene.log.ends.assigned, scene.log.ends.readable) = (end + 3, end + 3);
                 [scene.step(Input::Appended), scene.step(Input::Written { now_ms })].concat()
@@ -100,7 +95,7 @@ impl Shard {
             use Effect::{ProposeIsr, ScheduleFlush, ScheduleReview};
             assert!(matches!(job, ScheduleFlush { .. } | ScheduleReview { .. } | ProposeIsr(_)));
         }
-        (self.fetcher, self.has_coordinator) = (None, false);
+        (self.subscription, self.has_coordinator) = (None, false);
         self.scene.step(Input::Arrive)
     }
 
@@ -156,9 +151,9 @@ impl Shard {
         self.check_loss(&effect);
         match effect {
             Effect::Follow(source) => {
-                assert!(self.fetcher.replace(source).is_none_or(|former| former == source));
+                assert!(self.subscription.replace(source).is_none_or(|former| former == source));
             }
-            Effect::StopFollowing(source) => assert_eq!(self.fetcher.take(), Some(source)),
+            Effect::StopFollowing => self.subscription = None,
             Effect::LoadCoordinator(_) => self.has_coordinator = true,
             Effect::UnloadCoordinator => self.has_coordinator = false,
             Effect::ProposeIsr(_) | Effect::ScheduleReview { .. } => self.jobs.push(effect),
@@ -198,7 +193,7 @@ impl Shard {
     fn check(&self) {
         let Scene { replica, log, .. } = &self.scene;
         let is_leading = matches!(replica.phase, Phase::Leading(_));
-        assert_eq!(self.fetcher, replica.following().map(|following| following.source));
+        assert_eq!(self.subscription, replica.copying().map(|following| following.source));
         assert_eq!(self.has_coordinator, is_leading);
         assert!(log.failure.is_none() || !(is_leading || replica.copying().is_some()));
         let rewrites = self.jobs.iter().filter(|job| rewrites_log(job)).count();

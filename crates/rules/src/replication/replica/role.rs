@@ -112,8 +112,10 @@ impl Replica {
 
     /// The appends that wait are left to the caller.
     pub(super) fn leave_role(&mut self, effects: &mut Effects) {
-        if let Role::Follower(following) = self.phase.take_role() {
-            effects.push(Effect::StopFollowing(following.source));
+        match self.phase.take_role() {
+            Role::Follower(_) => effects.push(Effect::StopFollowing),
+            Role::Leader(_) => effects.push(Effect::ReviewFollowers),
+            Role::None => {}
         }
         effects.extend([Effect::UnloadCoordinator, Effect::WakeReaders]);
     }

@@ -21,6 +21,14 @@ fn reported(effects: &[Effect]) -> Option<Condition> {
     })
 }
 
+/// The write of two records fails.
+fn roll_back(scene: &mut Scene) -> Vec<Effect> {
+    scene.log.ends.assigned = scene.log.ends.readable + 2;
+    scene.fail(FULL_DISK);
+    (scene.log.failure, scene.log.ends.assigned) = (None, scene.log.ends.readable);
+    scene.step(Input::RepairEnded)
+}
+
 #[test]
 fn a_replica_takes_no_role_until_its_broker_is_registered() {
     let mut scene = Scene::opened();
@@ -64,7 +72,7 @@ fn a_follower_tells_of_a_new_start_once_that_is_durable() {
     assert_eq!(scene.replica.durable_start(), Offset(0));
     scene.log.start = Offset(3);
     scene.step(Input::StartStored(Offset(3)));
-    assert_eq!(scene.step(Input::RaisingStartEnded), [follow(Lane::InSync)]);
+    assert_eq!(scene.step(Input::RaisingStartEnded), [Effect::Acknowledge]);
     assert_eq!(scene.replica.durable_start(), Offset(3));
 }
 
@@ -91,7 +99,7 @@ fn an_empty_log_starts_again_before_a_batch_that_straddles_its_start() {
     scene.cut(Cut::RestartAt(Offset(20)));
     assert_eq!(scene.step(Input::FirstBatch(Offset(20)..Offset(25))), []);
     let effects = scene.step(Input::FirstBatch(Offset(18)..Offset(25)));
-    assert_eq!(effects, [Effect::Cut(Cut::RestartAt(Offset(18)))]);
+    assert_eq!(effects, [Effect::StopFollowing, Effect::Cut(Cut::RestartAt(Offset(18)))]);
 }
 
 #[test]
@@ -114,6 +122,37 @@ fn a_leader_that_is_out_of_room_keeps_its_role_and_tries_until_there_is_some() {
     scene.log.failure = None;
     assert!(scene.step(Input::RepairEnded).contains(&Effect::LoadCoordinator(LeaderEpoch(1))));
     assert!(matches!(scene.replica.phase, Phase::Leading(_)));
+}
+
+#[test]
+fn a_leader_that_rolls_back_what_it_has_sent_appends_again_only_in_a_new_epoch() {
+    let mut scene = Scene::led_by(ME);
+    assert_eq!(reported(&roll_back(&mut scene)), Some(Condition::RolledBack));
+    assert!(scene.replica.leader().is_some() && scene.replica.is_rolling_back());
+    scene.elect(Some(ME));
+    assert!(!scene.replica.is_rolling_back());
+}
+
+#[test]
+fn a_disk_that_stays_full_costs_one_epoch() {
+    let mut scene = Scene::led_by(ME);
+    roll_back(&mut scene);
+    scene.elect(Some(ME));
+    scene.step(Input::Reported);
+    assert!(!scene.replica.may_send_unwritten());
+    assert_eq!(reported(&roll_back(&mut scene)), None);
+    scene.step(Input::Written { now_ms: 0 });
+    assert!(scene.replica.may_send_unwritten());
+}
+
+#[test]
+fn a_leader_that_hands_over_dismisses_its_followers_once_all_is_committed() {
+    let mut scene = Scene::led_by(ME);
+    assert_eq!(scene.step(Input::HandOver), []);
+    assert!(scene.replica.is_handing_over() && scene.replica.replicating_epoch().is_some());
+    let committed = [Effect::RaiseHighWatermark(Offset(10)), Effect::ReviewFollowers];
+    assert_eq!(scene.follower_stores(10), committed);
+    assert_eq!(scene.replica.replicating_epoch(), None);
 }
 
 #[test]

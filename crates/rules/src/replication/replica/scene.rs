@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Cut, Divergence, Effect, Failure, Input, LogStatus, Metadata, Replica};
 use crate::metadata::{Broker, Change, Image, PartitionState};
-use crate::replication::{LeaderRules, LogEnds};
+use crate::replication::{FollowerProgress, LeaderRules, LogEnds};
 
 pub const ME: BrokerId = BrokerId(1);
 pub const OTHER: BrokerId = BrokerId(2);
@@ -127,6 +127,13 @@ impl Scene {
     pub fn copied(&mut self, high_watermark: i64, log_start: i64) -> Vec<Effect> {
         let (high_watermark, log_start) = (Offset(high_watermark), Offset(log_start));
         self.step(Input::Copied { epoch: self.state().leader_epoch, high_watermark, log_start })
+    }
+
+    pub fn follower_stores(&mut self, end: i64) -> Vec<Effect> {
+        let (broker, broker_epoch, offset) = (OTHER, Broker::default().epoch, Offset(end));
+        let progress =
+            FollowerProgress { broker, broker_epoch, offset, log_start: offset, is_tailing: true };
+        self.step(Input::FollowerStored { now_ms: self.now_ms, progress })
     }
 
     /// The leader says that epoch 0 ends at `offset` in its log.

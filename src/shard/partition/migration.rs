@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use kring_log::MovingLog;
-use kring_rules::replication::{Following, Input, Replica};
+use kring_rules::replication::{Input, Replica};
 
 use super::Partition;
 use super::receipts::Waiters;
@@ -45,16 +45,10 @@ impl Partition {
         })
     }
 
-    pub(in crate::shard) fn pause_following(&self) {
-        if let Some(Following { source, .. }) = self.replica.borrow().following() {
-            self.shard.stop_following(source, self.id());
-        }
-    }
-
-    pub(in crate::shard) fn resume_following(self: &Rc<Self>) {
-        if let Some(Following { source, .. }) = self.replica.borrow().following() {
-            self.shard.start_following(source, self);
-        }
+    /// Streams are bound to their shard. Its followers subscribe again wherever it ends up.
+    pub(in crate::shard) fn leave_streams(&self) {
+        self.unsubscribe();
+        self.dismiss_followers();
     }
 }
 

@@ -1,0 +1,83 @@
+//! A change of leaders that clients hardly feel.
+//!
+//! Before a broker serves under an image with new leaders, the old ones commit what they have taken,
+//! and their followers stay with them for that. So no batch is lost or has to be cut. This only
+//! delays the image, which the network may do too, so no rule of safety depends on it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use kring_rules::metadata::Image;
+use kring_rules::replication::LeaderChange;
+use kring_runtime::hash::HashSet;
+use kring_wire::ids::TopicId;
+
+use super::{Partition, Shard, Timers};
+
+/// After this long the leaders change anyway, as after a failure.
+const TIMEOUT_MS: u64 = 250;
+/// A consumer asks a new leader for its partition only once its long poll there has ended. So for
+/// a while after an election, polls of that topic end soon.
+const HURRY_MS: u64 = 100;
+const HURRIED_POLL_MS: u64 = 2;
+
+#[derive(Default)]
+pub(super) struct Handovers {
+    /// Until every shard serves under it.
+    next_image: RefCell<Option<Arc<Image>>>,
+    /// The topics of which this broker has just come to lead more.
+    gained: RefCell<HashSet<TopicId>>,
+    hurries_until_ms: Cell<u64>,
+}
+
+impl Shard {
+    /// Returns when this shard is ready for `image`.
+    pub async fn hand_over(self: Rc<Self>, image: Arc<Image>, changes: Arc<[LeaderChange]>) {
+        self.handovers.begin(image, changes.iter().filter(|it| it.successor == self.broker()));
+        let planned = changes.iter().filter(|change| change.is_handover);
+        let partitions = planned.filter_map(|change| self.partition(change.partition).ok());
+        let handovers = join_all(partitions.map(Partition::hand_over));
+        self.timers.before(Timers::deadline_in(TIMEOUT_MS), handovers).await;
+    }
+
+    /// For telling a client where to go.
+    pub fn newest_image(&self) -> Arc<Image> {
+        self.handovers.next_image.borrow().clone().unwrap_or_else(|| self.image())
+    }
+
+    /// A client that follows a former leader's hint can be here before the image that makes this
+    /// broker the leader. Refusing it would cost it a back-off, so the broker first catches up.
+    pub async fn catch_up(&self) {
+        let caught_up = self.control().catch_up(Duration::from_millis(TIMEOUT_MS));
+        self.timers.before(Timers::deadline_in(TIMEOUT_MS), caught_up).await;
+    }
+}
+
+impl Handovers {
+    fn begin<'a>(&self, image: Arc<Image>, gains: impl Iterator<Item = &'a LeaderChange>) {
+        self.next_image.replace(Some(image));
+        if !self.has_gained() {
+            self.gained.take();
+        }
+        self.gained.borrow_mut().extend(gains.map(|change| change.partition.topic));
+    }
+
+    pub fn end(&self) {
+        if self.next_image.take().is_some() && !self.gained.borrow().is_empty() {
+            self.hurries_until_ms.set(Timers::now_ms() + HURRY_MS);
+        }
+    }
+
+    pub fn has_gained(&self) -> bool {
+        Timers::now_ms() < self.hurries_until_ms.get()
+    }
+
+    /// When a long poll of these topics should end, if that is to be soon.
+    pub fn end_of_poll(&self, mut topics: impl Iterator<Item = TopicId>) -> Option<u64> {
+        let is_hurried = self.has_gained() && topics.any(|id| self.gained.borrow().contains(&id));
+        is_hurried.then(|| Timers::now_ms() + HURRIED_POLL_MS)
+    }
+}
