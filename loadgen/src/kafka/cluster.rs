@@ -173,6 +173,10 @@ impl Cluster {
         Ok(())
     }
 
+    pub fn learn_broker(&self, id: i32, host: &str, port: i32) {
+        self.view.borrow_mut().brokers.insert(id, address(host, port));
+    }
+
     /// Takes the leader that an error reply names, and says whether that is news.
     pub fn learn_leader(&self, (topic, partition): Place, leader: i32, epoch: i32) -> bool {
         let view = &mut *self.view.borrow_mut();

@@ -33,7 +33,10 @@ fn newest(api: ApiKey) -> i16 {
         ApiKey::JoinGroup | ApiKey::OffsetCommit => 9,
         ApiKey::CreateTopics | ApiKey::ListOffsets | ApiKey::OffsetFetch => 7,
         ApiKey::DeleteTopics | ApiKey::SyncGroup => 5,
-        ApiKey::DescribeConfigs | ApiKey::Heartbeat | ApiKey::InitProducerId => 4,
+        ApiKey::DescribeConfigs
+        | ApiKey::Heartbeat
+        | ApiKey::InitProducerId
+        | ApiKey::OffsetForLeaderEpoch => 4,
         ApiKey::FindCoordinator => 3,
         ApiKey::ElectLeaders | ApiKey::LeaveGroup | ApiKey::SaslAuthenticate => 2,
         ApiKey::ConsumerGroupHeartbeat

@@ -133,11 +133,14 @@ impl Recipe {
         let replicas = size.brokers.min(3).to_string();
         let defaults = [
             ("auto.create.topics.enable", "false"),
-            ("broker.session.timeout.ms", "6000"),
             ("group.initial.rebalance.delay.ms", "250"),
             ("offsets.topic.replication.factor", &replicas),
         ];
         let mut settings = settings(defaults);
+        if size.product == Product::Kafka {
+            // That is kring's default, and setting it there would be its only timeout.
+            settings.insert("broker.session.timeout.ms".into(), "6000".into());
+        }
         let ours = |key: &str| PLACEMENT_KEYS.iter().any(|placing| key.starts_with(placing));
         settings.extend(
             given

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::OffsetCommitRequest;
 use kafka_protocol::protocol::{Decodable, decode_request_header_from_buffer};
-use kring_client::{Blocking, DEFAULT_REPLY_LIMIT};
+use kring_client::{Blocking, MAX_REPLY_BYTES};
 
 use crate::broker::Broker;
 
@@ -116,5 +116,5 @@ fn write_frame(stream: &mut TcpStream, frame: &[u8]) -> io::Result<()> {
 }
 
 fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    Blocking(stream).read_frame(DEFAULT_REPLY_LIMIT).map(Vec::from)
+    Blocking(stream).read_frame(MAX_REPLY_BYTES).map(Vec::from)
 }

@@ -1,7 +1,7 @@
 //! Fetches a consumer's partitions from their leaders, and verifies and times every record.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -10,7 +10,10 @@ use futures_util::stream::FuturesUnordered;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::{FetchRequest, TopicName};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::{FetchRequest, OffsetForLeaderEpochRequest, TopicName};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use uuid::Uuid;
@@ -38,6 +41,8 @@ pub struct Reader<'a> {
     member: Member,
     /// Of the partitions held.
     positions: RefCell<Offsets>,
+    /// The leader epoch in which each was last fetched.
+    epochs: RefCell<BTreeMap<usize, i32>>,
     assigned: Notify,
     /// `None` unless polls are committed.
     polls: Option<RefCell<Polls>>,
@@ -54,6 +59,7 @@ impl<'a> Reader<'a> {
             settings,
             member,
             positions: RefCell::default(),
+            epochs: RefCell::default(),
             assigned: Notify::new(),
             polls: commits.map(|it| Polls::new(it.max_poll_records, commit::window(it)).into()),
             polled: Notify::new(),
@@ -139,18 +145,52 @@ impl<'a> Reader<'a> {
             if wanted.is_empty() {
                 return Ok(());
             }
+            if !self.validate(&connection, &wanted).await? {
+                self.context.doubt_leaders();
+                sleep(network.retry_backoff).await;
+                continue;
+            }
             let request = self.request(&mut session, wanted, version);
             let reply = connection
                 .call(&request, network.request_timeout + self.settings.fetch_max_wait)
                 .await?;
             check(reply.error_code)?;
             session.answered(reply.session_id);
+            for node in &reply.node_endpoints {
+                self.context.cluster.learn_broker(node.node_id.0, &node.host, node.port);
+            }
             let partitions = reply.responses.into_iter().flat_map(|topic| topic.partitions);
             if !self.take_in(broker, partitions.collect(), &session.asked).await {
                 // Nothing came but errors, and asking again at once would bring the same.
                 sleep(network.retry_backoff).await;
             }
         }
+    }
+
+    /// Like Java, it asks the leader of a new epoch where the last has ended, before it fetches.
+    /// Only the round trip matters here, since the verification finds any loss.
+    async fn validate(&self, connection: &Connection, wanted: &Wanted) -> Result<bool> {
+        let ask = |(&partition, &(_, epoch)): (&usize, &(i64, i32))| {
+            let last = *self.epochs.borrow_mut().entry(partition).or_insert(epoch);
+            let asked = OffsetForLeaderPartition::default().with_partition(partition as i32);
+            (last < epoch).then(|| asked.with_current_leader_epoch(epoch).with_leader_epoch(last))
+        };
+        let partitions: Vec<_> = wanted.iter().filter_map(ask).collect();
+        if partitions.is_empty() {
+            return Ok(true);
+        }
+        let (count, name) =
+            (partitions.len(), self.context.cluster.view().topics[self.member.topic].name.clone());
+        let topic = OffsetForLeaderTopic::default().with_topic(name).with_partitions(partitions);
+        let request = OffsetForLeaderEpochRequest::default()
+            .with_replica_id((-1).into())
+            .with_topics(vec![topic]);
+        let reply = connection.call(&request, self.settings.network.request_timeout).await?;
+        let answers = reply.topics.iter().flat_map(|topic| &topic.partitions);
+        let answered = answers.filter(|it| it.error_code == 0).map(|it| it.partition as usize);
+        let validated: Vec<_> = answered.filter_map(|it| Some((it, wanted.get(&it)?.1))).collect();
+        self.epochs.borrow_mut().extend(validated.iter().copied());
+        Ok(validated.len() == count)
     }
 
     fn wanted_from(&self, broker: i32) -> Wanted {

@@ -96,6 +96,7 @@ impl Producer {
     }
 
     pub fn start(&mut self, at: Nanos, total_rate: Option<f64>) {
+        self.watch_leaders();
         let share = |total| total * self.topic().share / self.topic().producers as f64;
         self.schedule = Some(match total_rate.map(share) {
             Some(rate) => Schedule::new(at, rate, self.seat.phase, self.plan.workload.poisson),

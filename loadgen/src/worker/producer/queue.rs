@@ -10,6 +10,9 @@ use crate::input::clients::{Codec, ProducerSettings};
 use crate::kafka::batch::{self, Builder, Identity};
 use crate::measure::stamp::Stamp;
 
+/// Java's, by which a back-off is shorter or longer.
+const JITTER: f64 = 0.2;
+
 pub struct Record<'a> {
     pub producer: u32,
     pub due: Nanos,
@@ -39,14 +42,14 @@ struct Sealed {
     receipts: Receipts,
     attempts: usize,
     in_flight: bool,
+    /// The end of its back-off, which counts only while no later leader epoch is known.
     not_before: Nanos,
+    leader_epoch: Option<i32>,
 }
 
 pub enum Answer {
     Stored,
     Refused(ResponseError),
-    /// Refused by a former leader that named the new one.
-    Redirected(i32),
     /// The connection failed, so the batch may or may not be stored.
     Unknown,
 }
@@ -58,7 +61,6 @@ pub struct Queue {
     /// Of the next batch to be sealed.
     identity: Identity,
     in_flight: usize,
-    in_flight_to: i32,
     /// Whether the broker knows this epoch. Until then it may take any batch for the first.
     known: bool,
     renumber: bool,
@@ -74,7 +76,6 @@ impl Queue {
             next_sequence: 0,
             identity,
             in_flight: 0,
-            in_flight_to: -1,
             known: identity == Identity::NONE,
             renumber: false,
             last_size: (0, 0),
@@ -129,27 +130,36 @@ impl Queue {
         }
     }
 
-    /// When the next batch should go to `leader`, or `None` if it must wait for a reply.
-    pub fn ready_at(&self, leader: i32, linger: Nanos) -> Option<Nanos> {
+    /// When the next batch should go, or `None` if it must wait for a reply.
+    pub fn ready_at(
+        &self,
+        leader_epoch: Option<i32>,
+        linger: Nanos,
+        settings: &ProducerSettings,
+    ) -> Option<Nanos> {
         let waiting = self.sealed.iter().find(|batch| !batch.in_flight);
-        let retry = waiting.is_some_and(|batch| batch.attempts > 0);
-        if self.in_flight > 0 && (retry || !self.known || self.in_flight_to != leader) {
-            return None;
-        }
-        waiting
-            .map(|batch| batch.not_before)
-            .or(self.open.as_ref().map(|(_, receipts)| receipts.created() + linger))
+        let retry = waiting.filter(|batch| batch.attempts > 0);
+        // As in Java, a new batch goes to a new leader while others are in flight to the old one.
+        let must_wait = match retry {
+            _ if !self.known || settings.max_in_flight == 1 => self.in_flight > 0,
+            Some(_) => settings.idempotent && self.sealed[0].in_flight,
+            None => false,
+        };
+        let end_of_backoff =
+            |batch: &Sealed| if leader_epoch > batch.leader_epoch { 0 } else { batch.not_before };
+        let lingered = || self.open.as_ref().map(|(_, receipts)| receipts.created() + linger);
+        waiting.map(end_of_backoff).or_else(lingered).filter(|_| !must_wait)
     }
 
     /// Takes the next batch, lingering or not, if it fits `room`. Its first sequence names it.
     pub fn take(
         &mut self,
-        leader: i32,
+        leader_epoch: Option<i32>,
         now: Nanos,
         room: usize,
         settings: &ProducerSettings,
     ) -> Option<(u64, Bytes)> {
-        self.ready_at(leader, 0).filter(|ready| *ready <= now)?;
+        self.ready_at(leader_epoch, 0, settings).filter(|ready| *ready <= now)?;
         if self.sealed.len() == self.in_flight {
             self.seal(settings);
         }
@@ -164,7 +174,7 @@ impl Queue {
         batch.in_flight = true;
         batch.attempts += 1;
         self.in_flight += 1;
-        self.in_flight_to = leader;
+        batch.leader_epoch = leader_epoch;
         Some((batch.receipts.first_sequence, batch.bytes.clone()))
     }
 
@@ -194,17 +204,16 @@ impl Queue {
                 true
             }
             Answer::Refused(error) => error.is_retriable(),
-            Answer::Redirected(_) | Answer::Unknown => true,
+            Answer::Unknown => true,
         };
         let batch = &mut self.sealed[index];
         if !retry || batch.attempts > settings.retries {
             return self.sealed.remove(index).map(|batch| batch.receipts);
         }
         let backoff = nanos(settings.network.retry_backoff) << (batch.attempts - 1).min(10);
-        let backoff = backoff.min(nanos(settings.network.retry_backoff_max));
+        let backoff = (backoff as f64 * (1.0 + JITTER * (2.0 * fastrand::f64() - 1.0))) as Nanos;
         batch.in_flight = false;
-        let moved = matches!(answer, Answer::Redirected(leader) if *leader != self.in_flight_to);
-        batch.not_before = if moved { now } else { now + backoff };
+        batch.not_before = now + backoff.min(nanos(settings.network.retry_backoff_max));
         None
     }
 
@@ -241,6 +250,7 @@ impl Queue {
             attempts: 0,
             in_flight: false,
             not_before: 0,
+            leader_epoch: None,
         });
     }
 
@@ -317,7 +327,7 @@ mod tests {
             while queue.batches() > 0 {
                 now += SECOND;
                 let flight: Vec<_> =
-                    (0..5).map_while(|_| queue.take(1, now, usize::MAX, &settings)).collect();
+                    (0..5).map_while(|_| queue.take(Some(1), now, usize::MAX, &settings)).collect();
                 for (name, bytes) in flight {
                     let answer = match random.u8(..12) {
                         0 => Answer::Refused(ResponseError::NotEnoughReplicas),
@@ -344,14 +354,22 @@ mod tests {
     }
 
     #[test]
-    fn batches_overlap_only_after_the_first_is_stored_and_only_to_one_leader() {
+    fn batches_overlap_only_after_the_first_is_stored() {
         let (mut queue, settings) = filled(4);
-        let mut take =
-            |leader| queue.take(leader, SECOND, usize::MAX, &settings).map(|(name, _)| name);
-        assert_eq!([take(1), take(1)], [Some(0), None]);
+        let mut take = || queue.take(Some(1), SECOND, usize::MAX, &settings).map(|(name, _)| name);
+        assert_eq!([take(), take()], [Some(0), None]);
         queue.answer(0, &Answer::Stored, SECOND, &settings);
-        let mut take =
-            |leader| queue.take(leader, SECOND, usize::MAX, &settings).map(|(name, _)| name);
-        assert_eq!([take(1), take(1), take(2)], [Some(1), Some(2), None]);
+        let mut take = || queue.take(Some(1), SECOND, usize::MAX, &settings).map(|(name, _)| name);
+        assert_eq!([take(), take()], [Some(1), Some(2)]);
+    }
+
+    #[test]
+    fn only_a_later_leader_epoch_ends_a_backoff() {
+        let (mut queue, settings) = filled(1);
+        queue.take(Some(1), SECOND, usize::MAX, &settings);
+        queue.answer(0, &Answer::Refused(ResponseError::NotLeaderOrFollower), SECOND, &settings);
+        let backoff = queue.ready_at(Some(1), 0, &settings).unwrap() - SECOND;
+        assert!((SECOND * 8 / 100..=SECOND * 12 / 100).contains(&backoff));
+        assert_eq!(queue.ready_at(Some(2), 0, &settings), Some(0));
     }
 }

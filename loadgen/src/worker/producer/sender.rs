@@ -14,6 +14,7 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use super::queue::Answer;
 use super::{Context, Producer};
 use crate::clock::{self, MILLISECOND, NEVER, Nanos, nanos};
+use crate::kafka::cluster::PartitionView;
 use crate::kafka::connection::Connection;
 use crate::kafka::{check, millis};
 
@@ -94,7 +95,7 @@ impl Producer {
                 self.next_dispatch = self.next_dispatch.min(now + 10 * MILLISECOND);
                 continue;
             };
-            match queue.ready_at(leader, linger) {
+            match queue.ready_at(partition.leader_epoch, linger, settings) {
                 Some(ready) if ready > now => self.next_dispatch = self.next_dispatch.min(ready),
                 Some(_) if !leaders.contains(&leader) => leaders.push(leader),
                 _ => {}
@@ -172,8 +173,9 @@ impl Producer {
         let first = *first_drained;
         for &partition in self.occupied.range(first..).chain(self.occupied.range(..first)) {
             let queue = &mut self.queues[partition];
-            if topic.partitions[partition].leader != Some(broker)
-                || queue.ready_at(broker, 0).is_none_or(|ready| ready > now)
+            let PartitionView { leader, leader_epoch, .. } = topic.partitions[partition];
+            if leader != Some(broker)
+                || queue.ready_at(leader_epoch, 0, settings).is_none_or(|ready| ready > now)
             {
                 continue;
             }
@@ -182,7 +184,7 @@ impl Producer {
                 _ => settings.max_request_bytes.saturating_sub(bytes),
             };
             // As in Java, the first batch that does not fit ends the request.
-            let Some((name, batch)) = queue.take(broker, now, room, settings) else {
+            let Some((name, batch)) = queue.take(leader_epoch, now, room, settings) else {
                 *first_drained = partition;
                 break;
             };
@@ -217,6 +219,9 @@ impl Producer {
             self.context.doubt_leaders();
         }
         let unanswered = matches!(reply, Ok(None));
+        for node in reply.iter().flatten().flat_map(|reply| &reply.node_endpoints) {
+            self.context.cluster.learn_broker(node.node_id.0, &node.host, node.port);
+        }
         let topics = reply.ok().flatten().into_iter().flat_map(|reply| reply.responses);
         let mut replies: Vec<_> = topics.flat_map(|topic| topic.partition_responses).collect();
         replies.sort_unstable_by_key(|reply| reply.index);
@@ -254,17 +259,13 @@ impl Producer {
         if self.context.cluster.learn_leader((self.seat.topic, partition), leader, epoch) {
             self.context.leaders.send_replace(());
         }
-        if leader >= 0
-            && error == ResponseError::NotLeaderOrFollower
-            && self.leader_of(partition) == Some(leader)
-        {
-            return Answer::Redirected(leader);
-        }
         Answer::Refused(error)
     }
 
-    fn leader_of(&self, partition: usize) -> Option<i32> {
-        self.context.cluster.view().partition((self.seat.topic, partition)).leader
+    /// A back-off ends early when any reply names a later leader epoch.
+    pub(super) fn watch_leaders(&self) {
+        let mut leaders = self.context.leaders.subscribe();
+        self.after(async move { leaders.changed().await }, |this, _, _| this.watch_leaders());
     }
 
     /// Hands the outcome of `future` to `then`, and dispatches again.
