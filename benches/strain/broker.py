@@ -1,4 +1,4 @@
-"""A throw-away standalone broker on loopback, and kring-loadgen's runs against it."""
+"""A throw-away broker on loopback, standalone or one of a cluster, and kring-loadgen's runs against it."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from versus import machine, processes
+from versus import machine, processes, programs
 from versus.programs import PROJECT
 from versus.session import Launch, Session
 from versus.wire import Connection
@@ -29,6 +29,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     flags.add_argument("--binary", type=program, default=str(PROJECT / "target/release/kring"), help="the broker")
     flags.add_argument("--loadgen", type=program, help="the generator, if it is not beside the broker")
     flags.add_argument("--data-dir", type=Path, default=Path("/var/tmp"), help="where a folder is made, and removed")
+    flags.set_defaults(brokers=1)
     return flags
 
 
@@ -55,10 +56,13 @@ class Broker:
     def __init__(self, options: argparse.Namespace, settings: Fields, cpus: set[int], stack: ExitStack) -> None:
         self.loadgen, self.stack = options.loadgen or options.binary.with_name("kring-loadgen"), stack
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.data_dir)))
-        launch = Launch("kring", 1, self.directory, cpus, settings, options.binary)
+        if options.brokers > 1:
+            programs.install_peers()
+        homes = {"ZOOKEEPER_HOME": str(programs.ZOOKEEPER_HOME)}
+        launch = Launch("kring", options.brokers, self.directory, cpus, settings, options.binary, homes)
         session = stack.enter_context(closing(Session(self.loadgen, self.directory, "kring", cpus, launch)))
         session.start()
-        (self.process,) = session.brokers
+        self.cluster, self.process = session.brokers, session.brokers[0]
         self.port, self.http_port = self.process.port("listeners"), self.process.port("kring.http.listener")
 
     def get(self, path: str) -> str:

@@ -1,5 +1,7 @@
 """Overloads a broker that holds many connections and partitions. Exits 1 if it misses a target."""
 
+import os
+import subprocess
 import time
 from contextlib import ExitStack, suppress
 
@@ -19,6 +21,7 @@ NEVER_READING, STALLING = 1000, 500
 # "Normal" is up to twice the p99 from before, or this much more.
 NOISE_MS = 1
 RECOVERY_PROBES = 3
+BUSY_PROCESSES_PER_CPU = 2
 WAKE = b"the record that ends the long polls"
 
 
@@ -125,11 +128,32 @@ def still_holds(broker: Broker, pollers: list[Connection], each: int) -> bool:
     return judge(what, answered == len(pollers))
 
 
+def keeps_everyone(broker: Broker, meanwhile: str) -> bool:
+    logs = "".join((process.folder / "log").read_text(errors="replace") for process in broker.cluster)
+    fences, depositions = logs.count("fenced=true"), logs.count("no longer the controller")
+    return judge(f"{meanwhile}, {fences} brokers were fenced and {depositions} controllers deposed", not fences + depositions)
+
+
+def strain_cluster(broker: Broker, seconds: float, busy_seconds: float) -> bool:
+    """A broker that is only slow must not be taken for dead."""
+    with Connection(broker.port) as connection:
+        connection.insist(wire.create_topic(TOPICS[0], 1000, replicas=len(broker.cluster)))
+    held = [overload(broker, seconds), besiege(broker, seconds / 4), keeps_everyone(broker, "under overload")]
+    with ExitStack() as stack:
+        for _ in range(BUSY_PROCESSES_PER_CPU * len(os.sched_getaffinity(0))):
+            loop = ["timeout", str(busy_seconds + 60), "sh", "-c", "while :; do :; done"]
+            stack.callback(stack.enter_context(subprocess.Popen(loop)).terminate)
+        Run(broker, probe(busy_seconds)).measured()
+    return keeps_everyone(broker, f"with every CPU kept busy for {busy_seconds} s") and all(held)
+
+
 def main() -> int:
     flags = parser(__doc__)
     flags.add_argument("--connections", type=positive, default=5000, help="held throughout")
     flags.add_argument("--partitions", type=positive, default=10_000, help="held throughout")
     flags.add_argument("--seconds", type=positive, default=20, help="of the overload; other steps are in proportion")
+    flags.add_argument("--brokers", type=positive, help="with more than one, it checks that none is fenced")
+    flags.add_argument("--busy-seconds", type=positive, default=600, help="for which a cluster competes for the CPUs")
     options = flags.parse_args()
     max_connections, each = options.connections + SPARE_CONNECTIONS, -(-options.partitions // len(TOPICS))
     settings: Fields = {
@@ -137,6 +161,8 @@ def main() -> int:
         "max.connections.per.ip.overrides": f"{refusals.BARRED_ADDRESS}:0",
     }
     with running(options, settings, descriptors=max_connections * 8 // 3 + 32) as broker:
+        if options.brokers > 1:
+            return int(not strain_cluster(broker, options.seconds, options.busy_seconds))
         pollers = hold(broker, options.connections, each)
         print(
             f"      {broker.mebibytes():.0f} MiB resident and {broker.descriptors():,} descriptors at rest", flush=True

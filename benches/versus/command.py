@@ -15,7 +15,7 @@ from .options import Options, parse
 from .samples import Sample, Series, Store
 from .scenarios import STAGES, Measurement, Stage, Turn
 
-SHOWN = ("rate", "p99_ms", "cpu_us_per_record", "event_p99_ms", "gap_ms", "memory_mib")
+SHOWN = ("rate", "p99_ms", "cpu_us_per_record", "before_p99_ms", "event_p99_ms", "gap_ms", "memory_mib")
 
 
 class Comparison:
@@ -66,7 +66,7 @@ class Comparison:
 
     def run_stage(self, stage: Stage, pending: dict[Measurement, list[str]], store: Store, data_dir: Path) -> None:
         products = {product for some in pending.values() for product in some}
-        uses_tools = any({"kafka-tools", "producer-cpu"}.intersection(one.scenarios) for one in pending)
+        uses_tools = any({"kafka-tools", "producer-cpu", "handover"}.intersection(one.scenarios) for one in pending)
         if uses_tools or (self.options.launches and ("kafka" in products or stage.brokers > 1)):
             programs.install_peers()
         site = Site(self.options, store, data_dir, stage.brokers, self.options.java_home or programs.newest_java())

@@ -32,14 +32,14 @@ def command(contender: Contender, tool: str, *arguments: object) -> list[str]:
 
 @contextmanager
 def topic_for(contender: Contender, load: Load) -> Iterator[str]:
-    name, (host, _, port) = f"versus-{uuid.uuid4().hex}", contender.session.servers.partition(",")[0].rpartition(":")
-    with wire.Connection(int(port), host=host) as connection:
+    name = f"versus-{uuid.uuid4().hex}"
+    with wire.Connection.to(contender.session.servers) as connection:
         counts = load.count("partitionsPerTopic"), load.topic, load.count("replicationFactor")
         connection.insist(wire.create_topic(name, *counts))
     try:
         yield name
     finally:
-        with wire.Connection(int(port), host=host) as connection:
+        with wire.Connection.to(contender.session.servers) as connection:
             connection.insist(wire.delete_topic(name))
 
 

@@ -22,6 +22,12 @@ def install_peers() -> None:
         subprocess.run(command, check=True)
 
 
+def python_with_clients() -> Path:
+    if not (python := PEERS / "venv/bin/python").exists():
+        subprocess.run([PROJECT / "tests/peers/install", "--only", "python", PEERS], check=True)
+    return python
+
+
 def java_version(home: Path) -> int:
     release = (home / "release").read_text() if (home / "release").is_file() else ""
     found = re.search(r'JAVA_VERSION="(\d+)', release)

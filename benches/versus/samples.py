@@ -101,21 +101,23 @@ def event_figures(measured: Json) -> dict[str, float]:
     if not measured["events"]:
         return {}
     event = measured["events"][-1]
-    before, _, after = measured["phases"]
+    before, during, after = measured["phases"]
     figures = {
         "gap_ms": measured["longest_ack_gap_us"] / 1000,
         "event_seconds": event["duration_s"],
         "copy_mb_per_s": event["bytes_moved"] / 1e6 / event["duration_s"],
         "event_p99_ms": event["end_to_end_us"]["p99"] / 1000,
         "event_produce_p99_ms": event["produce_us"]["p99"] / 1000,
+        "during_p99_ms": during["end_to_end_us"]["p99"] / 1000,
         "before_p99_ms": before["end_to_end_us"]["p99"] / 1000,
     }
     ratios = {
         "p99_to_before": (event["end_to_end_us"]["p99"], before["end_to_end_us"]["p99"]),
         "p999_to_before": (event["end_to_end_us"]["p999"], before["end_to_end_us"]["p999"]),
+        "all_p99_to_before": (during["end_to_end_us"]["p99"], before["end_to_end_us"]["p99"]),
         "produce_p99_to_after": (event["produce_us"]["p99"], after["produce_us"]["p99"]),
     }
-    return figures | {name: during / steady for name, (during, steady) in ratios.items() if steady}
+    return figures | {name: disturbed / steady for name, (disturbed, steady) in ratios.items() if steady}
 
 
 def cost_figures(measured: Json, run: Json) -> dict[str, float]:

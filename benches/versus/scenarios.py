@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import footprint, kafka_tools, tls, wire, workloads
+from . import footprint, handover, kafka_tools, tls, wire, workloads
 from .contender import Contender
 from .options import Options
 from .samples import Sample, Store
@@ -178,6 +178,19 @@ THREE_BROKERS = [
         lambda turn: workloads.rebalance(turn.share_of("replicated", 0.5, KRINGS), turn.seconds),
         KRINGS,
     ),
+    Measurement(
+        "rebalance-unthrottled",
+        ("unthrottled",),
+        lambda turn: workloads.unthrottled(turn.replicated(turn.share_of("replicated", 0.5, KRINGS))),
+        KRINGS,
+    ),
+    *(
+        Measurement(name, ("handover",), lambda turn: turn.replicated(LOW_RATE), measure=measure)
+        for name, measure in (("handover-java", handover.with_java), ("handover-librdkafka", handover.with_librdkafka))
+    ),
+    Measurement("balancing", ("balancing",), lambda turn: workloads.balancing(LOW_RATE, turn.seconds), KRINGS),
+    Measurement("big-topic", ("big-topic",), lambda turn: workloads.beside_big_topic(LOW_RATE, turn.seconds), KRINGS),
+    Measurement("restarts", ("restarts",), lambda turn: workloads.rolling_restart(turn.light(), turn.seconds), KRINGS),
     Measurement("kafka-tools", ("kafka-tools",), Turn.replicated, measure=kafka_tools.measure),
     Measurement("wide", ("wide",), Turn.wide, tuned_for=CPU),
     Measurement("synced", ("synced",), lambda turn: workloads.syncing(turn.wide()), tuned_for="rate"),
@@ -217,6 +230,7 @@ OTHERS = [
     "shards",
     "endurance",
     "throttle",
+    "unthrottled",
     "failover-3000",
 ]
 USUAL = list(
@@ -230,8 +244,8 @@ ON_BOTH = ("small", "bulk")
 
 def obstacle(scenario: str, options: Options) -> str | None:
     """Why a scenario cannot run."""
-    if not options.launches and scenario in ("footprint", "rest", "growth", "shards", "tls"):
-        return "it needs the CPU and memory of a launched cluster"
+    if not options.launches and scenario in ("footprint", "rest", "growth", "shards", "tls", "balancing", "restarts"):
+        return "it needs a launched cluster"
     if not options.launches and scenario.startswith("failover") and not options.fault_command:
         return "it needs --fault-command"
     if scenario == "tls" and not shutil.which("openssl"):

@@ -66,6 +66,14 @@ def growth(name: str, base: str, figure: str, label: str) -> Figure:
     return Figure(name, figure, label, (Target(1.5, "kring", base),))
 
 
+def disturbance(name: str, limit: float) -> list[Figure]:
+    return [
+        Figure(name, "all_p99_to_before", "p99 meanwhile to the steady one, at {rate}/s", (Target(limit),)),
+        detail(name, "during_p99_ms", "p99 ms meanwhile"),
+        detail(name, "gap_ms", "longest wait ms"),
+    ]
+
+
 def at_rest(name: str, label: str) -> list[Figure]:
     return [Figure(name, "memory_mib", f"resident MiB {label}"), Figure(name, "core_percent", f"% of a core {label}")]
 
@@ -116,6 +124,17 @@ FIGURES = [
     Figure("rebalance-loaded", "p99_to_before", "p99 in the move to the steady one, at {rate}/s", (Target(1.2),)),
     Figure("rebalance-loaded", "p999_to_before", "the same for p99.9", (Target(2),)),
     detail("rebalance-loaded", "event_seconds", "seconds that the move takes"),
+    Figure("rebalance-unthrottled", "p99_to_before", "p99 in the move to the steady one, at {rate}/s", (Target(1.2),)),
+    Figure("rebalance-unthrottled", "p999_to_before", "the same for p99.9", (Target(2),)),
+    Figure("rebalance-unthrottled", "event_seconds", "seconds that the move takes"),
+    # One back-off, with its jitter, and the delivery itself.
+    *(Figure(name, "gap_ms", "longest delivery ms", (Target(150),)) for name in ("handover-java", "handover-librdkafka")),
+    detail("handover-java", "p99_ms", "p99 ms"),
+    detail("handover-librdkafka", "p99_ms", "p99 ms"),
+    detail("handover-librdkafka", "delayed", "records that back off when all leaders move"),
+    *disturbance("restarts", 1.5),
+    *disturbance("balancing", 1.5),
+    *disturbance("big-topic", 2),
     Figure("throttle", "copy_mb_per_s", f"MB/s copied under a throttle of {THROTTLE_MB_PER_S}"),
     Figure("kill", "gap_ms", "longest wait ms", (Target(0.2, "kafka"),)),
     Figure("freeze", "gap_ms", "longest wait ms", (Target(2000),)),

@@ -125,6 +125,17 @@ def delete_group(group: str) -> Request:
     return Request(42, 0, array([string(group)]))
 
 
+def elect_preferred(topic: str, partitions: int) -> Request:
+    return Request(43, 0, array([string(topic) + array(map(i32, range(partitions)))]) + i32(PATIENCE_SECONDS * 1000))
+
+
+def reassign(topic: str, replicas: list[list[int]]) -> Request:
+    """It has only flexible versions, in which a length counts one more and every structure ends with its tags."""
+    moves = (i32(index) + varint(len(some) + 1) + i32(*some) + b"\0" for index, some in enumerate(replicas))
+    named = varint(len(topic) + 1) + topic.encode() + varint(len(replicas) + 1) + b"".join(moves) + b"\0"
+    return Request(45, 0, b"\0" + i32(PATIENCE_SECONDS * 1000) + varint(2) + named + b"\0", error_at=5)
+
+
 def configure_brokers(settings: Mapping[str, object]) -> Request:
     """Sets the defaults of the cluster."""
     changes = array(string(key) + b"\0" + string(str(value)) for key, value in settings.items())
@@ -162,6 +173,12 @@ class Connection(socket.socket):
         except OSError:
             self.close()
             raise
+
+    @staticmethod
+    def to(servers: str) -> "Connection":
+        """To the first of them."""
+        host, _, port = servers.partition(",")[0].rpartition(":")
+        return Connection(int(port), host=host)
 
     def exactly(self, count: int) -> bytes:
         content = bytearray()

@@ -1,6 +1,8 @@
 """What each scenario offers, as the fields of kring-loadgen's workload and driver files."""
 
 import json
+import shlex
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,6 +12,7 @@ SMALL_BYTES, RECORD_BYTES, BATCH_BYTES = 100, 1024, 131_072
 # A batch of one small record.
 SMALL_BATCH_BYTES = 170
 FREEZE_SECONDS = 12
+BIG_TOPIC_PARTITIONS = 5000
 RETENTION_SECONDS = 10
 # Of a topic with many replicas, about this many roll in a second.
 ROLLS_PER_SECOND = 4
@@ -183,6 +186,35 @@ def rebalance(rate: float, seconds: float) -> Load:
     """One replica of each partition is copied anew. Live traffic takes up to a third of the throttle."""
     move = {"share": 1, "leaders": 0.33, "throttle": round(2 * rate * RECORD_BYTES)}
     return replicated(rate, seconds).having(events=[{"at": "40%", "reassign": move}])
+
+
+def unthrottled(load: Load) -> Load:
+    return load.having(events=[{"at": "40%", "reassign": {"share": 1, "leaders": 0.33}}])
+
+
+def rolling_restart(rate: float, seconds: float) -> Load:
+    """Leadership returns to each broker before the next stops."""
+    events: list[Fields] = []
+    for broker in (1, 2, 3):
+        events += [{"at": f"{broker * 22}%", "restart": {"broker": broker}}, {"at": f"{broker * 22 + 16}%", "elect": {}}]
+    return replicated(rate, 2 * seconds).having(events=events)
+
+
+def balancing(rate: float, seconds: float) -> Load:
+    """The replicas are spread evenly over the brokers, and the traffic is not."""
+    workload: Fields = {
+        "skew": {"brokers": 3, "topics": 30, "partitions": 300, "imbalance": "37%", "seed": 1},
+        "messageSize": RECORD_BYTES,
+        "consumerMode": "assigned",
+        "events": [{"at": "40%", "balance": {}}],
+    }
+    return Load(rate, seconds, workload, {"linger.ms": 0}, warmup=20)
+
+
+def beside_big_topic(rate: float, seconds: float) -> Load:
+    command = f"cd {shlex.quote(str(Path(__file__).parents[1]))} && {shlex.quote(sys.executable)} -m versus.big_topic"
+    events = [{"at": "20%", "exec": f"{command} create {BIG_TOPIC_PARTITIONS}"}, {"at": "70%", "exec": f"{command} delete"}]
+    return replicated(rate, 2 * seconds).having(events=events)
 
 
 def lingering(load: Load) -> Load:
