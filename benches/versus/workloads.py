@@ -203,7 +203,7 @@ def rolling_restart(rate: float, seconds: float) -> Load:
 def balancing(rate: float, seconds: float) -> Load:
     """The replicas are spread evenly over the brokers, and the traffic is not."""
     workload: Fields = {
-        "skew": {"brokers": 3, "topics": 30, "partitions": 300, "imbalance": "37%", "seed": 1},
+        "skew": {"brokers": 3, "topics": 30, "partitions": 300, "imbalance": "30%", "seed": 1},
         "messageSize": RECORD_BYTES,
         "consumerMode": "assigned",
         "events": [{"at": "40%", "balance": {}}],

@@ -27,6 +27,8 @@ pub(super) struct Subscription {
     watermarks: Option<Watermarks>,
     /// For each message that is not stored yet: the log's end after it, and its size.
     unstored: SmallVec<[(Offset, usize); 2]>,
+    /// While it catches up: the first of the leader's ends that it has been sent.
+    goal: Option<Offset>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,8 +52,8 @@ impl Partition {
         let window = self.shard.config().replica_fetch_max_bytes as usize;
         let stream = self.shard.stream_from(following.source, leader_shard);
         stream.subscribe(self, Subscribe { id, partition: self.id(), end, stored, window });
-        let (watermarks, unstored) = Default::default();
-        self.subscription.replace(Some(Subscription { id, stream, watermarks, unstored }));
+        let (watermarks, unstored, goal) = Default::default();
+        self.subscription.replace(Some(Subscription { id, stream, watermarks, unstored, goal }));
     }
 
     pub(in crate::shard) fn unsubscribe(&self) {
@@ -163,12 +165,22 @@ impl Partition {
     pub(super) fn on_copies_stored(self: &Rc<Self>) {
         self.acknowledge_copies();
         let heard = self.subscription.borrow().as_ref().and_then(|it| {
-            let is_news = |heard: &Watermarks| {
-                heard.high > self.log.high_watermark() || !it.stream.is_in_sync()
-            };
-            Some((it.id, it.watermarks.filter(is_news)?))
+            Some((it.id, it.watermarks.filter(|heard| heard.high > self.log.high_watermark())?))
         });
         heard.inspect(|&(id, watermarks)| self.track(id, watermarks));
+        self.note_if_caught_up();
+    }
+
+    pub(in crate::shard) fn on_leaders_end(self: &Rc<Self>, id: SubscriptionId) {
+        self.with_subscription(id, |it| it.goal = it.goal.or(Some(self.log.assigned_end())));
+        self.note_if_caught_up();
+    }
+
+    fn note_if_caught_up(self: &Rc<Self>) {
+        let is_reached =
+            |it: &&Subscription| it.goal.is_some_and(|it| it <= self.log.readable_end());
+        let epoch = self.subscription.borrow().as_ref().filter(is_reached).map(|it| it.id.epoch);
+        epoch.inspect(|&epoch| self.step(Input::CaughtUp(epoch)));
     }
 
     pub(super) fn acknowledge_copies(&self) {

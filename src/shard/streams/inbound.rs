@@ -38,6 +38,7 @@ pub(in crate::shard) struct Inbound {
     channel: Channel,
     partitions: RefCell<HashMap<SubscriptionId, Rc<Partition>>>,
     is_connected: Cell<bool>,
+    was_connected: Cell<bool>,
     /// What the leader was last told.
     window: Cell<usize>,
     /// A new subscription cuts a long back-off short.
@@ -67,8 +68,19 @@ impl Shard {
 
 impl Inbound {
     fn new(shard: Rc<Shard>, route: Route) -> Self {
-        let (channel, partitions, is_connected, window, has_newcomer, joined) = Default::default();
-        Self { shard, route, channel, partitions, is_connected, window, has_newcomer, joined }
+        let (channel, partitions, window, has_newcomer, joined) = Default::default();
+        let (is_connected, was_connected) = Default::default();
+        Self {
+            shard,
+            route,
+            channel,
+            partitions,
+            is_connected,
+            was_connected,
+            window,
+            has_newcomer,
+            joined,
+        }
     }
 
     pub fn is_in_sync(&self) -> bool {
@@ -123,8 +135,12 @@ impl Inbound {
         timers.before(retry_ms, self.joined.until(|| self.has_newcomer.get())).await;
     }
 
-    /// A leader that cannot be reached is silent too.
+    /// A leader that cannot be reached again is silent too. A first connection says less, since it
+    /// waits for the same thread as the leader's heartbeats.
     async fn while_unconnected<T>(&self, work: impl Future<Output = T>) -> T {
+        if !self.was_connected.get() {
+            return work.await;
+        }
         let ticks = async {
             loop {
                 self.channel.tick(&self.shard, self.route.source.leader).await;
@@ -169,6 +185,7 @@ impl Inbound {
         let partitions = self.partitions.take();
         partitions.values().for_each(|partition| partition.unsubscribe());
         self.is_connected.set(true);
+        self.was_connected.set(true);
         self.window.set(0);
         self.announce_window(self.rate_limit());
         partitions.values().for_each(|partition| partition.subscribe(self.route.leader_shard));
@@ -205,6 +222,7 @@ impl Inbound {
                         partition.copy(id, records, until, watermarks).await;
                     }
                 }
+                FromLeader::AtEnd(id) => _ = subscriber(id).inspect(|it| it.on_leaders_end(id)),
                 FromLeader::Ended(id, ending) => {
                     subscriber(id).inspect(|partition| partition.on_subscription_ended(ending));
                 }

@@ -84,7 +84,7 @@ impl Outbound {
         Self {
             follower,
             channel: Channel::default(),
-            credit: RefCell::new(Credit::new(request.is_in_sync)),
+            credit: RefCell::default(),
             pacer: (!request.is_in_sync).then(pacer),
             hurries_watermarks: request.is_in_sync && selector == ReplicaSelector::RackAware,
             subscribers: RefCell::default(),

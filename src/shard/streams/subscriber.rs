@@ -4,6 +4,7 @@
 //! and gets what is read from the log.
 
 use std::cell::{Cell, RefCell};
+use std::io;
 use std::rc::{Rc, Weak};
 
 use kring_log::Records;
@@ -11,7 +12,7 @@ use kring_rules::link::{BrokerIdentity, Flow};
 use kring_rules::replication::{
     Ending, FollowerProgress, FromLeader, RateLimit, Stored, Subscribe, SubscriptionId, Watermarks,
 };
-use kring_runtime::clock;
+use kring_runtime::{FileRange, Piece, clock};
 use kring_wire::Batch;
 use kring_wire::ids::{LogEnd, Offset};
 
@@ -140,8 +141,13 @@ impl Subscriber {
         rate_limit: Option<RateLimit>,
     ) {
         let (stream, started) = (&self.stream, clock::now());
-        let outcome =
-            partition.read_for_follower(self.request.id.epoch, self.sent.get(), room).await;
+        let (epoch, end) = (self.request.id.epoch, partition.log().readable_end());
+        let mut outcome = partition.read_for_follower(epoch, self.sent.get(), room).await;
+        if let Some(records) = outcome.as_mut().ok().filter(|_| stream.is_in_sync())
+            && load_cold(&mut records.pieces).await.is_err()
+        {
+            outcome = Err(Ending::Unreadable);
+        }
         stream.credit.borrow_mut().grant(room);
         stream.on_credit();
         if self.phase.get() == Phase::Closed {
@@ -153,6 +159,7 @@ impl Subscriber {
         };
         self.announce_records(&partition, size, until);
         stream.channel.put_pieces(pieces);
+        self.announce_end(end);
         if let Some(pacer) = stream.pacer.as_ref().filter(|_| size > 0) {
             pacer.borrow_mut().on_sent(started, size);
         }
@@ -200,6 +207,7 @@ impl Subscriber {
         self.partition.replace(Rc::downgrade(partition));
         self.phase.set(Phase::Idle);
         self.on_log_change(partition);
+        self.announce_end(partition.log().readable_end());
     }
 
     /// For a batch that has just been appended, and is not written yet.
@@ -256,6 +264,12 @@ impl Subscriber {
         }
     }
 
+    fn announce_end(&self, end: Offset) {
+        if !self.stream.is_in_sync() && self.sent.get() >= end {
+            self.stream.channel.put(&FromLeader::AtEnd(self.request.id));
+        }
+    }
+
     fn announce_records(&self, partition: &Partition, size: usize, until: Offset) {
         let (stream, id, watermarks) = (&self.stream, self.request.id, partition.watermarks());
         stream.channel.put(&FromLeader::Records { id, size, until, watermarks });
@@ -268,4 +282,14 @@ impl Subscriber {
             stream.shard.meter.count_replication(self.request.partition, flow, size);
         }
     }
+}
+
+/// A send that had to wait for the disk would hold up the stream's other partitions.
+async fn load_cold(pieces: &mut [Piece]) -> io::Result<()> {
+    for piece in pieces {
+        if let Piece::File(FileRange { file, position, length, resident: false }) = piece {
+            *piece = Piece::Memory(file.read_exact_at(*position, *length).await?);
+        }
+    }
+    Ok(())
 }

@@ -6,19 +6,13 @@ const RESERVE_WINDOWS: usize = 3;
 const SHARES_PER_WINDOW: usize = 64;
 
 /// Bytes are in flight until the follower has stored them.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Credit {
     window: usize,
     in_flight: usize,
-    has_reserve: bool,
 }
 
 impl Credit {
-    /// With a reserve, partitions that are slow on the follower leave credit for the others.
-    pub fn new(has_reserve: bool) -> Self {
-        Self { window: 0, in_flight: 0, has_reserve }
-    }
-
     pub fn set_window(&mut self, window: usize) {
         self.window = window.min(i32::MAX as usize);
     }
@@ -35,9 +29,7 @@ impl Credit {
     /// any size may be sent.
     #[inline]
     pub fn room(&self, own_window: usize, own_in_flight: usize) -> usize {
-        let has_share = self.has_reserve
-            && own_in_flight == 0
-            && self.in_flight < (1 + RESERVE_WINDOWS) * self.window;
+        let has_share = own_in_flight == 0 && self.in_flight < (1 + RESERVE_WINDOWS) * self.window;
         let share = if has_share { self.window.div_ceil(SHARES_PER_WINDOW) } else { 0 };
         let shared = self.window.saturating_sub(self.in_flight).max(share);
         own_window.saturating_sub(own_in_flight).min(shared)
@@ -70,15 +62,15 @@ mod tests {
         credit.in_flight()
     }
 
-    fn credit(has_reserve: bool) -> Credit {
-        let mut credit = Credit::new(has_reserve);
+    fn credit() -> Credit {
+        let mut credit = Credit::default();
         credit.set_window(6400);
         credit
     }
 
     #[test]
     fn slow_partitions_leave_credit_for_the_others() {
-        let mut credit = credit(true);
+        let mut credit = credit();
         assert_eq!(taken_by_stalled(&mut credit, 1), 1000);
         taken_by_stalled(&mut credit, 100);
         assert_eq!(credit.room(1000, 0), 100);
@@ -86,7 +78,6 @@ mod tests {
 
     #[test]
     fn what_is_in_flight_is_bounded() {
-        assert_eq!(taken_by_stalled(&mut credit(true), 10_000), 4 * 6400);
-        assert_eq!(taken_by_stalled(&mut credit(false), 10_000), 6400);
+        assert_eq!(taken_by_stalled(&mut credit(), 10_000), 4 * 6400);
     }
 }

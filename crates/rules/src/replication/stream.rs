@@ -75,6 +75,8 @@ pub enum FromLeader {
         until: Offset,
         watermarks: Watermarks,
     },
+    /// For one that catches up: what it has been sent reaches the leader's end.
+    AtEnd(SubscriptionId),
     Ended(SubscriptionId, Ending),
 }
 

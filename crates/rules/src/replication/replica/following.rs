@@ -151,13 +151,18 @@ impl Replica {
         log: &LogStatus,
         effects: &mut Effects,
     ) {
-        let Some(following) = self.copying().filter(|it| it.epoch == epoch) else { return };
+        if self.copying().is_none_or(|it| it.epoch != epoch) {
+            return;
+        }
         let committed = high_watermark.min(log.ends.readable).max(log.ends.high_watermark);
         if committed > log.ends.high_watermark {
             effects.push(Effect::RaiseHighWatermark(committed));
         }
         self.start.on_leaders(log_start, committed, effects);
-        if log.ends.readable >= high_watermark && following.source.lane != Lane::InSync {
+    }
+
+    pub(super) fn on_caught_up(&mut self, epoch: LeaderEpoch, effects: &mut Effects) {
+        if self.copying().is_some_and(|it| it.epoch == epoch && it.source.lane != Lane::InSync) {
             self.standing = Standing::CaughtUp;
             effects.push(Effect::Reconcile);
         }

@@ -106,7 +106,7 @@ impl Replica {
             true if assignment.is_listed_offline => {
                 return assignment.leader.map(|_| Action::Heal(Remedy::StartAfresh));
             }
-            true => condition_of_damaged(assignment, log)?,
+            true => condition_of_damaged(assignment, log).or(self.condition_of_epoch())?,
             false => self.condition_of_sound(assignment).filter(|_| !log.is_offline())?,
         };
         let (broker, partition, partition_epoch) =
@@ -124,12 +124,15 @@ impl Replica {
         let is_complete = assignment.is_in_isr || assignment.is_eligible;
         match self.standing {
             _ if assignment.is_listed_offline => Some(Condition::Emptied),
-            _ if self.is_epoch_spent() && self.phase.is_steady() => Some(Condition::RolledBack),
             Standing::Ahead { conflicts } if is_complete || !assignment.awaits_acceptance => {
                 Some(Condition::AheadOfLeader { conflicts })
             }
-            _ => None,
+            _ => self.condition_of_epoch(),
         }
+    }
+
+    fn condition_of_epoch(&self) -> Option<Condition> {
+        (self.is_epoch_spent() && self.phase.is_steady()).then_some(Condition::RolledBack)
     }
 
     pub(super) fn on_reported(&mut self, log: &LogStatus, effects: &mut Effects) {

@@ -36,6 +36,8 @@ pub enum Input<'a> {
     FirstBatch(Range<Offset>),
     /// The bounds that the leader of `epoch` has last sent, after it has accepted this log.
     Copied { epoch: LeaderEpoch, high_watermark: Offset, log_start: Offset },
+    /// The log has stored all that the leader of this epoch had a moment ago.
+    CaughtUp(LeaderEpoch),
     /// The leader cannot go on from this log's end.
     Diverged(Divergence<'a>),
     /// Ends `Effect::Cut`, whether or not that has succeeded.

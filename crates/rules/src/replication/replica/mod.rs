@@ -113,6 +113,7 @@ impl Replica {
             Input::Copied { epoch, high_watermark, log_start } => {
                 self.on_copied(epoch, high_watermark, log_start, log, effects);
             }
+            Input::CaughtUp(epoch) => self.on_caught_up(epoch, effects),
             Input::Diverged(divergence) => self.on_divergence(&divergence, log, effects),
             Input::Truncated => self.on_truncated(log, effects),
             Input::StartStored(start) => self.start.on_stored(start, log),

@@ -63,7 +63,8 @@ impl Shard {
         let (scene, random) = (&mut self.scene, &mut self.random);
         let (now_ms, end) = (scene.now_ms, scene.log.ends.readable);
         let offset = random.i64(0..=end.0);
-        match random.u8(..5) {
+        match random.u8(..6) {
+            5 => scene.step(Input::CaughtUp(scene.state().leader_epoch)),
             0 => scene.copied(offset + 2, random.i64(0..=offset)),
             1 => scene.diverge_at(offset),
             2 => scene.follower_stores(offset),

@@ -52,8 +52,9 @@ fn waiting_appends_outlast_a_new_epoch_but_not_a_new_leader() {
 fn a_follower_that_has_caught_up_changes_lanes_before_it_is_in_the_isr() {
     let mut scene = Scene::led_by(OTHER);
     assert!(scene.publish(|state| state.isr = vec![OTHER]).contains(&follow(Lane::CatchUp)));
-    assert!(!scene.copied(11, 0).contains(&follow(Lane::InSync)));
-    assert!(scene.copied(10, 0).contains(&follow(Lane::InSync)));
+    assert!(!scene.copied(10, 0).contains(&follow(Lane::InSync)), "the leader may be far ahead");
+    assert_eq!(scene.step(Input::CaughtUp(LeaderEpoch(0))), []);
+    assert!(scene.step(Input::CaughtUp(LeaderEpoch(1))).contains(&follow(Lane::InSync)));
     assert!(scene.elect(Some(OTHER)).contains(&follow(Lane::CatchUp)));
 }
 
@@ -131,6 +132,14 @@ fn a_leader_that_rolls_back_what_it_has_sent_appends_again_only_in_a_new_epoch()
     assert!(scene.replica.leader().is_some() && scene.replica.is_rolling_back());
     scene.elect(Some(ME));
     assert!(!scene.replica.is_rolling_back());
+}
+
+#[test]
+fn a_leader_that_goes_on_with_a_damaged_log_asks_for_a_new_epoch_too() {
+    let mut scene = Scene::led_by(ME);
+    scene.publish(|state| (state.isr, state.awaits_acceptance) = (vec![ME], true));
+    assert_eq!(reported(&scene.damage()), None);
+    assert_eq!(reported(&roll_back(&mut scene)), Some(Condition::RolledBack));
 }
 
 #[test]
