@@ -15,7 +15,7 @@ use super::index::{Index, IndexDigest};
 pub struct SegmentId(u64);
 
 impl SegmentId {
-    fn next() -> Self {
+    pub(crate) fn next() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }

@@ -41,8 +41,14 @@ impl Partition {
             Effect::LoadCoordinator(epoch) => self.load_coordinator(epoch),
             Effect::UnloadCoordinator => self.unload_coordinator(),
 
-            Effect::Follow(_) => self.subscribe(self.shard.index),
-            Effect::StopFollowing => self.unsubscribe(),
+            Effect::Follow(_) => {
+                self.log.set_follower(true);
+                self.subscribe(self.shard.index);
+            }
+            Effect::StopFollowing => {
+                self.log.set_follower(false);
+                self.unsubscribe();
+            }
             Effect::Acknowledge => self.acknowledge_copies(),
             Effect::Cut(cut) => runtime::spawn(this().cut(cut, None)),
             Effect::RaiseStart => runtime::spawn_background(this().raise_start()),

@@ -21,6 +21,7 @@ mod state;
 mod switchover;
 mod sync;
 mod write;
+mod writeback;
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::path::PathBuf;

@@ -7,6 +7,7 @@ use kring_wire::ids::Offset;
 use super::LogSettings;
 use super::health::Health;
 use super::journal::JournalState;
+use super::writeback::Writeback;
 use crate::contents::Contents;
 use crate::recovery::Recovered;
 use crate::tail::Tail;
@@ -36,6 +37,7 @@ pub(super) struct State {
     pub segment_sync_wanted: Offset,
     pub tail: Tail,
     pub last_read_ms: i64,
+    pub writeback: Writeback,
     pub journal: JournalState,
     pub checkpointed: Offset,
     pub bytes_since_checkpoint: u64,
@@ -155,6 +157,7 @@ impl State {
             segment_sync_wanted: checkpointed,
             tail: Tail::default(),
             last_read_ms: 0,
+            writeback: Writeback::default(),
             journal: JournalState::at(contents.end),
             checkpointed,
             bytes_since_checkpoint: recovered.bytes_since_checkpoint,

@@ -27,8 +27,6 @@ const SMALL_SYNCED_BATCH_BYTES: usize = 64 << 10;
 const WRITE_BEHIND_BYTES: usize = 64 << 10;
 /// A log that nobody has read for so long keeps nothing in memory that its segments have.
 const READER_GONE_MS: i64 = 5_000;
-/// Writeback is started in steps of this size, so that dirty pages never pile up into a stall.
-const WRITEBACK_BYTES: u64 = 8 << 20;
 /// About the most that recovery has to read of one log.
 const CHECKPOINT_BYTES: u64 = 256 << 20;
 
@@ -175,10 +173,7 @@ impl Log {
             false => self.evict_before(in_segments),
         }
 
-        let [from, until] = [positions.start, positions.end].map(|it| it - it % WRITEBACK_BYTES);
-        if from < until {
-            self.start_writeback(file, from, (until - from) as u32);
-        }
+        self.write_back(id, file, positions, is_kept);
         Ok(())
     }
 
@@ -192,16 +187,6 @@ impl Log {
         self.storage.keep_file(id, file.clone());
         self.state.borrow_mut().directory = Directory::Unsynced;
         Ok(file)
-    }
-
-    /// Skipped when the disk is already behind; the kernel then writes the pages in its own time.
-    fn start_writeback(&self, file: File, position: u64, length: u32) {
-        let storage = Rc::clone(&self.storage);
-        runtime::spawn_background(async move {
-            if let Ok(_slot) = storage.sync_slots.try_acquire() {
-                file.start_writeback(position, length).await;
-            }
-        });
     }
 }
 

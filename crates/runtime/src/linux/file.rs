@@ -116,6 +116,15 @@ impl File {
         drop(unsafe { ring::submit(entry, self.clone()) }.await);
     }
 
+    /// Drops the clean pages among the first `length` bytes, or among all, from the page cache.
+    pub async fn uncache(&self, length: Option<u64>) {
+        // The entry has 32 bits for it, in which 0 means all.
+        let length = length.and_then(|it| u32::try_from(it).ok()).unwrap_or(0);
+        let entry = opcode::Fadvise::new(self.target(), length.into(), libc::POSIX_FADV_DONTNEED);
+        // SAFETY: the entry names only the file.
+        drop(unsafe { ring::submit(entry.build(), self.clone()) }.await);
+    }
+
     /// Moves references to the file's pages into a pipe; a kernel worker waits for the disk.
     pub(super) async fn splice_into(
         &self,

@@ -91,6 +91,8 @@ impl File {
     /// It promises nothing, and a power cut keeps unsynced bytes at random anyway.
     pub async fn start_writeback(&self, _position: u64, _length: u32) {}
 
+    pub async fn uncache(&self, _length: Option<u64>) {}
+
     /// `sent`, with what has been written over it since.
     pub(super) fn overlay(&self, position: u64, sent: &[u8]) -> Bytes {
         let mut bytes = sent.to_vec();
