@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use kring_rules::metadata::Image;
 use kring_rules::replication::LeaderChange;
 use kring_runtime::hash::HashSet;
-use kring_wire::ids::TopicId;
+use kring_wire::ids::{BrokerId, PartitionId, TopicId};
 
 use super::{Partition, Shard, Timers};
 
@@ -30,13 +30,15 @@ pub(super) struct Handovers {
     next_image: RefCell<Option<Arc<Image>>>,
     /// The topics of which this broker has just come to lead more.
     gained: RefCell<HashSet<TopicId>>,
+    /// The partitions that other brokers have just come to lead.
+    elsewhere: RefCell<HashSet<PartitionId>>,
     hurries_until_ms: Cell<u64>,
 }
 
 impl Shard {
     /// Returns when this shard is ready for `image`.
     pub async fn hand_over(self: Rc<Self>, image: Arc<Image>, changes: Arc<[LeaderChange]>) {
-        self.handovers.begin(image, changes.iter().filter(|it| it.successor == self.broker()));
+        self.handovers.begin(image, &changes, self.broker());
         let planned = changes.iter().filter(|change| change.is_handover);
         let partitions = planned.filter_map(|change| self.partition(change.partition).ok());
         let handovers = join_all(partitions.map(Partition::hand_over));
@@ -48,6 +50,11 @@ impl Shard {
         self.handovers.next_image.borrow().clone().unwrap_or_else(|| self.image())
     }
 
+    /// Then a client that comes here for it is late, and not early.
+    pub fn has_just_heard_of_leader(&self, id: PartitionId) -> bool {
+        self.handovers.is_recent() && self.handovers.elsewhere.borrow().contains(&id)
+    }
+
     /// A client that follows a former leader's hint can be here before the image that makes this
     /// broker the leader. Refusing it would cost it a back-off, so the broker first catches up.
     pub async fn catch_up(&self) {
@@ -57,22 +64,30 @@ impl Shard {
 }
 
 impl Handovers {
-    fn begin<'a>(&self, image: Arc<Image>, gains: impl Iterator<Item = &'a LeaderChange>) {
-        self.next_image.replace(Some(image));
-        if !self.has_gained() {
-            self.gained.take();
+    fn begin(&self, image: Arc<Image>, changes: &[LeaderChange], me: BrokerId) {
+        if !self.is_recent() {
+            drop((self.gained.take(), self.elsewhere.take()));
         }
-        self.gained.borrow_mut().extend(gains.map(|change| change.partition.topic));
+        self.next_image.replace(Some(image));
+        let (gains, others): (Vec<&LeaderChange>, _) =
+            changes.iter().partition(|it| it.successor == me);
+        self.gained.borrow_mut().extend(gains.iter().map(|change| change.partition.topic));
+        self.elsewhere.borrow_mut().extend(others.iter().map(|change| change.partition));
     }
 
     pub fn end(&self) {
-        if self.next_image.take().is_some() && !self.gained.borrow().is_empty() {
+        if self.next_image.take().is_some() {
             self.hurries_until_ms.set(Timers::now_ms() + HURRY_MS);
         }
     }
 
+    /// Whether leaders are changing, or just have.
+    fn is_recent(&self) -> bool {
+        self.next_image.borrow().is_some() || Timers::now_ms() < self.hurries_until_ms.get()
+    }
+
     pub fn has_gained(&self) -> bool {
-        Timers::now_ms() < self.hurries_until_ms.get()
+        Timers::now_ms() < self.hurries_until_ms.get() && !self.gained.borrow().is_empty()
     }
 
     /// When a long poll of these topics should end, if that is to be soon.

@@ -186,7 +186,9 @@ impl Produce<'_> {
         let state = topic.state(index).map_err(refusal)?;
         let acks = self.acks.ok_or_else(|| refusal(ResponseError::InvalidRequiredAcks))?;
         topic.location(index).map_err(refusal)?;
-        self.may_be_early |= state.leader != Some(shard.broker());
+        let id = PartitionId { topic: topic.topic.id, index };
+        self.may_be_early |=
+            state.leader != Some(shard.broker()) && !shard.has_just_heard_of_leader(id);
         if self.stored_bytes > shard.view().config.socket_request_max_bytes as usize {
             return Err(refusal(ResponseError::RecordListTooLarge));
         }
@@ -196,7 +198,6 @@ impl Produce<'_> {
         self.charge.add(batch.header.size.saturating_sub(records.len()));
         let starts_at_zero = batch.header.is_transactional()
             && self.context.version >= FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION;
-        let id = PartitionId { topic: topic.topic.id, index };
         Ok(Append { id, produced: Produced { batch, acks, guard: None, starts_at_zero } })
     }
 
