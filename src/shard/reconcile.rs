@@ -11,12 +11,14 @@ use kring_wire::ids::PartitionId;
 use tokio::sync::oneshot;
 use tracing::{error, warn};
 
-use super::{DirectoryEvent, Partition, Shard, View};
+use super::{DirectoryEvent, Partition, Shard, Timers, View};
 
 /// A deletion waits out a short lack of space or descriptors. It cannot be skipped, since a new log
 /// may take the name.
 const DELETE_ATTEMPTS: u32 = 50;
 const DELETE_BACKOFF_MS: u64 = 100;
+/// Beside live traffic, so many logs are made or dropped in one tick of the wheel.
+const LOGS_PER_TICK: usize = 16;
 
 /// No new log may take the name before this has ended.
 pub struct Deletion {
@@ -53,7 +55,7 @@ impl Shard {
 
     /// Stops serving partitions that are no longer assigned here, and starts to delete their logs.
     pub async fn retire(self: Rc<Self>, retired: Vec<PartitionId>) -> Vec<Deletion> {
-        let mut deletions = Vec::new();
+        let (mut deletions, live_bytes) = (Vec::new(), self.live_bytes());
         for id in retired {
             let Some(partition) = self.partitions.borrow_mut().remove(&id) else { continue };
             partition.stand_down();
@@ -63,9 +65,17 @@ impl Shard {
                 _ = sender.send(());
             });
             deletions.push(Deletion { name, ended });
-            runtime::yield_if_needed().await;
+            self.give_way(deletions.len(), live_bytes).await;
         }
         deletions
+    }
+
+    /// Each log starts tasks and disk calls of its own, which a mere yield would let pile up.
+    async fn give_way(&self, logs: usize, live_bytes_at_start: u64) {
+        if logs.is_multiple_of(LOGS_PER_TICK) && self.live_bytes() != live_bytes_at_start {
+            self.timers.sleep_until(Timers::now_ms() + 1).await;
+        }
+        runtime::yield_if_needed().await;
     }
 
     async fn delete_log(&self, partition: &Partition) {
@@ -96,9 +106,16 @@ impl Shard {
         let former = self.view.replace(Rc::new(view));
         let changed: Vec<_> = self.view().changed_since(&former, self.index).collect();
         self.outdated.borrow_mut().extend(&changed);
-        for id in changed {
+        let (known, new): (Vec<_>, _) =
+            changed.into_iter().partition(|id| self.partitions.borrow().contains_key(id));
+        let live_bytes = self.live_bytes();
+        for id in known {
             self.reconcile(id);
             runtime::yield_if_needed().await;
+        }
+        for (count, id) in (1..).zip(new) {
+            self.reconcile(id);
+            self.give_way(count, live_bytes).await;
         }
         self.outdated.take();
         self.coordinators().show_image();

@@ -61,7 +61,10 @@ impl Partition {
                 false => subscriber.dismiss(self),
             }
         }
-        self.shard.streams.admit_waiting();
+        // A view that is being adopted admits them all at its end.
+        if self.leader_epoch().is_some() && self.shard.outdated.borrow().is_empty() {
+            self.shard.streams.admit_waiting();
+        }
         self.replicas_moved.notify();
     }
 

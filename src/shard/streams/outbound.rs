@@ -35,6 +35,8 @@ pub(super) struct Outbound {
     pub subscribers: RefCell<HashMap<SubscriptionId, Rc<Subscriber>>>,
     /// Those that have come before their image, or during a move between shards.
     waiting: RefCell<Vec<Rc<Subscriber>>>,
+    /// It stays set while they are looked at.
+    has_waiting: Cell<bool>,
     may_admit: Cell<bool>,
     /// Those whose next batches have to be read from the log, in the order of their turns.
     queue: RefCell<VecDeque<Rc<Subscriber>>>,
@@ -72,7 +74,8 @@ impl Shard {
         if request.is_in_sync { serve.await } else { runtime::in_background(serve).await }
     }
 
-    fn live_bytes(&self) -> u64 {
+    /// Of producers, and of followers in sync.
+    pub(in crate::shard) fn live_bytes(&self) -> u64 {
         self.counters.produced_bytes.get() + self.streams.in_sync_bytes.get()
     }
 }
@@ -89,6 +92,7 @@ impl Outbound {
             hurries_watermarks: request.is_in_sync && selector == ReplicaSelector::RackAware,
             subscribers: RefCell::default(),
             waiting: RefCell::default(),
+            has_waiting: Cell::new(false),
             may_admit: Cell::new(false),
             queue: RefCell::default(),
             uninformed: RefCell::default(),
@@ -136,11 +140,12 @@ impl Outbound {
     fn admit(&self, subscriber: Rc<Subscriber>) {
         if subscriber.must_wait() {
             self.waiting.borrow_mut().push(subscriber);
+            self.has_waiting.set(true);
         }
     }
 
     pub fn admit_soon(&self) {
-        if !self.waiting.borrow().is_empty() {
+        if self.has_waiting.get() {
             self.may_admit.set(true);
             self.wake();
         }
@@ -176,7 +181,11 @@ impl Outbound {
         let mut throttled = Vec::new();
         loop {
             if self.may_admit.take() {
-                self.waiting.take().into_iter().for_each(|subscriber| self.admit(subscriber));
+                for subscriber in self.waiting.take() {
+                    self.admit(subscriber);
+                    runtime::yield_after(0).await;
+                }
+                self.has_waiting.set(!self.waiting.borrow().is_empty());
             }
             let rest_ms = self.take_turns(&mut throttled).await;
             let now_ms = Timers::now_ms();

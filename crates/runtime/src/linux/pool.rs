@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 /// Such a thread gets about a tenth of the time of a shard that wants the same CPU.
 const BACKGROUND_NICENESS: i32 = 10;
+const NICENESS_PER_HALVING: i32 = 3;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -23,8 +24,10 @@ impl Pool {
     }
 
     /// For work that comes in bursts, in which its many threads would crowd out a shard.
+    /// Together they get what one background thread would.
     pub fn start_in_background(name: &str, threads: usize) -> io::Result<Self> {
-        Self::start_with(name, threads, BACKGROUND_NICENESS)
+        let halvings = threads.ilog2() as i32;
+        Self::start_with(name, threads, BACKGROUND_NICENESS + NICENESS_PER_HALVING * halvings)
     }
 
     fn start_with(name: &str, threads: usize, niceness: i32) -> io::Result<Self> {
