@@ -50,16 +50,23 @@ impl Shard {
         self.handovers.next_image.borrow().clone().unwrap_or_else(|| self.image())
     }
 
-    /// Then a client that comes here for it is late, and not early.
-    pub fn has_just_heard_of_leader(&self, id: PartitionId) -> bool {
-        self.handovers.is_recent() && self.handovers.elsewhere.borrow().contains(&id)
+    /// Whether a client that comes here for a partition may know of an election before this broker.
+    /// Right after one that this broker knows of, the client is late instead.
+    pub fn may_be_elected(&self, id: PartitionId, leader: Option<BrokerId>) -> bool {
+        leader != Some(self.broker())
+            && !(self.handovers.is_recent() && self.handovers.elsewhere.borrow().contains(&id))
     }
 
     /// A client that follows a former leader's hint can be here before the image that makes this
     /// broker the leader. Refusing it would cost it a back-off, so the broker first catches up.
-    pub async fn catch_up(&self) {
-        let caught_up = self.control().catch_up(Duration::from_millis(TIMEOUT_MS));
-        self.timers.before(Timers::deadline_in(TIMEOUT_MS), caught_up).await;
+    /// It waits no longer once a view `suffices`, and returns whether that is so.
+    pub async fn catch_up(&self, suffices: impl Fn() -> bool) -> bool {
+        tokio::select! {
+            biased;
+            () = self.view_settled.until(suffices) => true,
+            () = self.control().catch_up(Duration::from_millis(TIMEOUT_MS)) => false,
+            () = self.timers.sleep(TIMEOUT_MS) => false,
+        }
     }
 }
 

@@ -82,8 +82,9 @@ impl Shard {
             let settled_views = self.settled_views.get();
             self.read_stale(session, fetch).await;
             let progress = session.progress();
-            if progress.is_early && !std::mem::replace(&mut has_caught_up, true) {
-                runtime::boxed(|| self.catch_up()).await;
+            if progress.is_early && !has_caught_up {
+                let has_new_view = || self.settled_views.get() != settled_views;
+                has_caught_up = !runtime::boxed(|| self.catch_up(has_new_view)).await;
                 session.retry_errors();
                 continue;
             }

@@ -63,6 +63,11 @@ impl Partition {
         }
     }
 
+    pub(in crate::shard) fn on_stream_lost(&self) {
+        self.subscription.borrow_mut().iter_mut().for_each(|it| it.watermarks = None);
+        self.replicas_moved.notify();
+    }
+
     /// Whether a leader sends it batches as they are appended.
     pub(super) fn is_tailing(&self) -> bool {
         let subscription = self.subscription.borrow();

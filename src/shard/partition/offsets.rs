@@ -38,8 +38,9 @@ pub enum Visibility {
 impl Partition {
     /// For a client that may know of an election before this broker does.
     async fn await_epoch(&self, named: Option<LeaderEpoch>) {
-        if self.serving_epoch(named, true) == Err(ResponseError::UnknownLeaderEpoch) {
-            self.shard.catch_up().await;
+        let is_known = || self.serving_epoch(named, true) != Err(ResponseError::UnknownLeaderEpoch);
+        if !is_known() {
+            self.shard.catch_up(is_known).await;
         }
     }
 

@@ -131,7 +131,7 @@ impl Partition {
     pub(in crate::shard) async fn await_succession(&self) {
         self.replicas_moved.until(|| !self.replica.borrow().is_handing_over()).await;
         if self.replica.borrow().following().is_some() {
-            self.shard.catch_up().await;
+            self.shard.catch_up(|| self.leader_epoch().is_some()).await;
         }
     }
 }

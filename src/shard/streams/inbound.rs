@@ -169,6 +169,7 @@ impl Inbound {
             outcome = self.keep_alive() => outcome,
         };
         self.is_connected.set(false);
+        self.partitions.borrow().values().for_each(|partition| partition.on_stream_lost());
         self.has_newcomer.set(false);
         outcome
     }

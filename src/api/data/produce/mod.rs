@@ -115,7 +115,11 @@ impl Produce<'_> {
             self.check_topic(topic, permit, partitions.by_ref().take(*count)).await;
         }
         if self.may_be_early {
-            runtime::boxed(|| self.context.shard.catch_up()).await;
+            let shard = &self.context.shard;
+            let leader = |id| shard.image().partition(id).and_then(|state| state.leader);
+            let suffices =
+                || !self.appends.iter().any(|it| shard.may_be_elected(it.id, leader(it.id)));
+            runtime::boxed(|| shard.catch_up(suffices)).await;
         }
         if self.appends.iter().any(|append| append.produced.batch.header.is_transactional()) {
             runtime::boxed(|| self.verify(transactional_id)).await;
@@ -187,8 +191,7 @@ impl Produce<'_> {
         let acks = self.acks.ok_or_else(|| refusal(ResponseError::InvalidRequiredAcks))?;
         topic.location(index).map_err(refusal)?;
         let id = PartitionId { topic: topic.topic.id, index };
-        self.may_be_early |=
-            state.leader != Some(shard.broker()) && !shard.has_just_heard_of_leader(id);
+        self.may_be_early |= shard.may_be_elected(id, state.leader);
         if self.stored_bytes > shard.view().config.socket_request_max_bytes as usize {
             return Err(refusal(ResponseError::RecordListTooLarge));
         }
