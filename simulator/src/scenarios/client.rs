@@ -2,6 +2,9 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::error::ParseResponseErrorCode;
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
@@ -10,7 +13,8 @@ use kafka_protocol::messages::delete_records_request::{
 };
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteRecordsRequest, ProduceRequest, TopicName,
+    AlterPartitionReassignmentsRequest, CreateTopicsRequest, DeleteRecordsRequest, ProduceRequest,
+    TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use kring::link::Frames;
@@ -102,6 +106,19 @@ impl Client {
             DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
         let delete = async || self.call(2, &request).await.topics[0].partitions[0].error_code == 0;
         demand("deleting records", delete).await;
+    }
+
+    /// Returns once the controller has taken the request.
+    pub async fn move_to(&mut self, broker: &Broker) {
+        let partition =
+            ReassignablePartition::default().with_replicas(Some(vec![broker.id.into()]));
+        let topic = ReassignableTopic::default()
+            .with_name(self.topic_name())
+            .with_partitions(vec![partition]);
+        let request = AlterPartitionReassignmentsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(TIMEOUT_MS);
+        demand("moving a replica", async || self.call(0, &request).await.error_code == 0).await;
     }
 
     /// The log of its topic on `broker`.

@@ -57,6 +57,7 @@ pub enum Scenario {
     RolledBackWrite,
     SlowLeader,
     SlowPartition,
+    Handover,
 }
 
 #[derive(PartialEq, Eq)]
@@ -92,7 +93,7 @@ impl Scenario {
                 &["log.segment.bytes=1048576", "kring.log.scrub.interval.ms=15000"]
             }
             Self::SmallBudget => &["queued.max.request.bytes=1"],
-            Self::SlowPartition => &[
+            Self::SlowPartition | Self::Handover => &[
                 "kring.shards=1",
                 "replica.fetch.max.bytes=300",
                 "replica.fetch.response.max.bytes=100000",
@@ -149,6 +150,7 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
         Scenario::RefusedBatch => requests::refused_batch(cluster).await,
         Scenario::ForgedFollower => streams::forged_follower(cluster).await,
         Scenario::RolledBackWrite => streams::rolled_back_write(cluster).await,
+        Scenario::Handover => streams::handover(cluster).await,
         Scenario::SlowLeader => streams::slow_leader(cluster).await,
         Scenario::SlowPartition => streams::slow_partition(cluster).await,
         Scenario::SmallBudget => requests::small_budget(cluster).await,

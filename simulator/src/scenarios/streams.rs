@@ -16,6 +16,8 @@ use crate::logs::end_of;
 const STALL: Duration = Duration::from_millis(800);
 /// Well above a write on a sound disk.
 const PATIENCE: Duration = Duration::from_millis(400);
+/// Well within the time that a handover may take.
+const SHORT_STALL: Duration = Duration::from_millis(100);
 
 /// Broker 1 leads and broker 2 follows, and both have a record.
 async fn replicated(cluster: &Cluster, topic: &'static str) -> Client {
@@ -88,5 +90,21 @@ pub async fn slow_partition(cluster: &Cluster) {
         }
         drop(away);
         return cluster.settle().await;
+    }
+}
+
+/// The successor lacks records that were written with `acks=1` when it is elected.
+pub async fn handover(cluster: &Cluster) {
+    let (successor, mut client) = (cluster.broker(2), replicated(cluster, "scenario").await);
+    successor.volumes.iter().for_each(|volume| volume.stall(SHORT_STALL));
+    client.acks = 1;
+    for _ in 0..3 {
+        // Each batch fills the follower's window.
+        client.write(50).await;
+    }
+    client.move_to(successor).await;
+    cluster.settle().await;
+    if end_of(&client.log_on(successor).batches()) < 151 {
+        fail("durability", format_args!("a handover has lost records"));
     }
 }

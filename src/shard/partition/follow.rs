@@ -173,7 +173,6 @@ impl Partition {
             Some((it.id, it.watermarks.filter(|heard| heard.high > self.log.high_watermark())?))
         });
         heard.inspect(|&(id, watermarks)| self.track(id, watermarks));
-        self.note_if_caught_up();
     }
 
     pub(in crate::shard) fn on_leaders_end(self: &Rc<Self>, id: SubscriptionId) {
@@ -181,11 +180,11 @@ impl Partition {
         self.note_if_caught_up();
     }
 
-    fn note_if_caught_up(self: &Rc<Self>) {
-        let is_reached =
-            |it: &&Subscription| it.goal.is_some_and(|it| it <= self.log.readable_end());
-        let epoch = self.subscription.borrow().as_ref().filter(is_reached).map(|it| it.id.epoch);
-        epoch.inspect(|&epoch| self.step(Input::CaughtUp(epoch)));
+    pub(super) fn note_if_caught_up(self: &Rc<Self>) {
+        let reached = self.subscription.borrow_mut().as_mut().and_then(|it| {
+            it.goal.take_if(|goal| *goal <= self.log.readable_end()).and(Some(it.id.epoch))
+        });
+        reached.inspect(|&epoch| self.step(Input::CaughtUp(epoch)));
     }
 
     pub(super) fn acknowledge_copies(&self) {

@@ -83,6 +83,8 @@ impl Partition {
             self.on_copies_stored();
         }
         self.announce();
+        // These come last, since they can reconcile the replica, and that reports a change again.
+        self.note_if_caught_up();
         if self.log.failure().is_some() || self.is_damaged() {
             self.step(Input::LogFault);
         }
