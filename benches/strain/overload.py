@@ -131,7 +131,9 @@ def still_holds(broker: Broker, pollers: list[Connection], each: int) -> bool:
 def keeps_everyone(broker: Broker, meanwhile: str) -> bool:
     logs = "".join((process.folder / "log").read_text(errors="replace") for process in broker.cluster)
     fences, depositions = logs.count("fenced=true"), logs.count("no longer the controller")
-    return judge(f"{meanwhile}, {fences} brokers were fenced and {depositions} controllers deposed", not fences + depositions)
+    return judge(
+        f"{meanwhile}, {fences} brokers were fenced and {depositions} controllers deposed", not fences + depositions
+    )
 
 
 def strain_cluster(broker: Broker, seconds: float, busy_seconds: float) -> bool:

@@ -27,13 +27,17 @@ def lead_from(contender: Contender, topic: str, partitions: int, turn: int) -> N
         connection.call(wire.elect_preferred(topic, partitions))
 
 
-def measure(contender: Contender, load: Load, command: Callable[[str], list[str]], read: Callable[[str], Figures]) -> Sample:
+def measure(
+    contender: Contender, load: Load, command: Callable[[str], list[str]], read: Callable[[str], Figures]
+) -> Sample:
     partitions = load.count("partitionsPerTopic")
     try:
         with kafka_tools.topic_for(contender, load) as topic:
             lead_from(contender, topic, partitions, 0)
             contender.site.await_quiet()
-            with subprocess.Popen(command(topic), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as client:
+            with subprocess.Popen(
+                command(topic), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            ) as client:
                 time.sleep(WARMUP_SHARE * load.seconds)
                 for turn in range(1, MOVES + 1):
                     time.sleep(load.seconds / (MOVES + 1))

@@ -83,7 +83,11 @@ class Session:
         path = Path(f"{stem}.{number}.json")
         arguments = [*load.write(name, stem), f"--output={path}", f"--cpus={cpu_list(self.cpus)}"]
         assert self.process.stdin and self.process.stdout
-        print(json.dumps([*arguments, "--allow-exec", *self.target_flags(stem, load)]), file=self.process.stdin, flush=True)
+        print(
+            json.dumps([*arguments, "--allow-exec", *self.target_flags(stem, load)]),
+            file=self.process.stdin,
+            flush=True,
+        )
         if int(self.process.stdout.readline() or USAGE_ERROR) == USAGE_ERROR:
             log = self.log.read_text(errors="replace")
             raise ChildProcessError(f"kring-loadgen cannot run {name}: {log[log.rfind('error: ') :].strip()}")

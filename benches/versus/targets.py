@@ -128,7 +128,10 @@ FIGURES = [
     Figure("rebalance-unthrottled", "p999_to_before", "the same for p99.9", (Target(2),)),
     Figure("rebalance-unthrottled", "event_seconds", "seconds that the move takes"),
     # One back-off, with its jitter, and the delivery itself.
-    *(Figure(name, "gap_ms", "longest delivery ms", (Target(150),)) for name in ("handover-java", "handover-librdkafka")),
+    *(
+        Figure(name, "gap_ms", "longest delivery ms", (Target(150),))
+        for name in ("handover-java", "handover-librdkafka")
+    ),
     detail("handover-java", "p99_ms", "p99 ms"),
     detail("handover-librdkafka", "p99_ms", "p99 ms"),
     detail("handover-librdkafka", "delayed", "records that back off when all leaders move"),

@@ -196,7 +196,10 @@ def rolling_restart(rate: float, seconds: float) -> Load:
     """Leadership returns to each broker before the next stops."""
     events: list[Fields] = []
     for broker in (1, 2, 3):
-        events += [{"at": f"{broker * 22}%", "restart": {"broker": broker}}, {"at": f"{broker * 22 + 16}%", "elect": {}}]
+        events += [
+            {"at": f"{broker * 22}%", "restart": {"broker": broker}},
+            {"at": f"{broker * 22 + 16}%", "elect": {}},
+        ]
     return replicated(rate, 2 * seconds).having(events=events)
 
 
@@ -213,7 +216,10 @@ def balancing(rate: float, seconds: float) -> Load:
 
 def beside_big_topic(rate: float, seconds: float) -> Load:
     command = f"cd {shlex.quote(str(Path(__file__).parents[1]))} && {shlex.quote(sys.executable)} -m versus.big_topic"
-    events = [{"at": "20%", "exec": f"{command} create {BIG_TOPIC_PARTITIONS}"}, {"at": "70%", "exec": f"{command} delete"}]
+    events = [
+        {"at": "20%", "exec": f"{command} create {BIG_TOPIC_PARTITIONS}"},
+        {"at": "70%", "exec": f"{command} delete"},
+    ]
     return replicated(rate, 2 * seconds).having(events=events)
 
 

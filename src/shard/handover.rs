@@ -18,7 +18,9 @@ use kring_wire::ids::{BrokerId, PartitionId, TopicId};
 use super::{Partition, Shard, Timers};
 
 /// After this long the leaders change anyway, as after a failure.
-const TIMEOUT_MS: u64 = 250;
+const TIMEOUT_MS: u64 = 1000;
+/// The longest that a request waits for the controller's newest image.
+const CATCH_UP_MS: u64 = 250;
 /// A consumer asks a new leader for its partition only once its long poll there has ended. So for
 /// a while after an election, polls of that topic end soon.
 const HURRY_MS: u64 = 100;
@@ -64,8 +66,8 @@ impl Shard {
         tokio::select! {
             biased;
             () = self.view_settled.until(suffices) => true,
-            () = self.control().catch_up(Duration::from_millis(TIMEOUT_MS)) => false,
-            () = self.timers.sleep(TIMEOUT_MS) => false,
+            () = self.control().catch_up(Duration::from_millis(CATCH_UP_MS)) => false,
+            () = self.timers.sleep(CATCH_UP_MS) => false,
         }
     }
 }

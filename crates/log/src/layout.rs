@@ -292,6 +292,7 @@ impl StoredLog {
     pub async fn delete(&self, disk: &Disk) -> Result<(), StorageError> {
         let stored = self.clone();
         let delete = move |disk: &Disk| {
+            disk.manifest_of(stored.log_directory()).inspect(|it| it.begin_deletion(stored.id));
             disk.delete_directory(&stored.path).inspect(|()| stored.leave_manifest(disk))
         };
         disk.run_in_background(delete).await

@@ -47,6 +47,8 @@ const SCRUBBED_MS: usize = 6;
 const SCRUBBED_UNTIL: usize = 7;
 
 const IN_USE: u64 = 1 << 32;
+/// In place of the written end.
+const DELETING: LogEnd = LogEnd { offset: Offset::NONE, ..LogEnd::EMPTY };
 const ASSIGNED: u64 = 1 << 33;
 
 pub struct Manifest {
@@ -155,8 +157,10 @@ impl Manifest {
         self.is_new
     }
 
+    /// Of the logs that must be there.
     pub fn written_ends(self: &Arc<Self>) -> BTreeMap<PartitionId, Option<LogEnd>> {
-        self.entries().into_iter().map(|(id, entry)| (id, entry.written())).collect()
+        let ends = self.entries().into_iter().map(|(id, entry)| (id, entry.written()));
+        ends.filter(|(_, end)| *end != Some(DELETING)).collect()
     }
 
     fn entries(self: &Arc<Self>) -> BTreeMap<PartitionId, Entry> {
@@ -195,6 +199,11 @@ impl Manifest {
         places.free.extend((from..to).rev());
         places.count = to;
         Ok(())
+    }
+
+    /// A crash from now on may leave the log missing, and that is no loss.
+    pub(super) fn begin_deletion(self: &Arc<Self>, id: PartitionId) {
+        self.places().used.get(&id).inspect(|&&place| self.entry_at(place).set_written(DELETING));
     }
 
     /// Nobody may use the log's entry any more.

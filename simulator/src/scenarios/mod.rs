@@ -90,7 +90,12 @@ impl Scenario {
                 &["min.insync.replicas=1", "log.flush.offset.checkpoint.interval.ms=300"]
             }
             Self::ShiftedBatch => {
-                &["log.segment.bytes=1048576", "kring.log.scrub.interval.ms=15000"]
+                // A start checks the batches after the last index entry, and would find most.
+                &[
+                    "log.segment.bytes=1048576",
+                    "log.index.interval.bytes=1",
+                    "kring.log.scrub.interval.ms=15000",
+                ]
             }
             Self::SmallBudget => &["queued.max.request.bytes=1"],
             Self::SlowPartition | Self::Handover => &[

@@ -3,7 +3,7 @@
 use std::fs;
 use std::rc::Rc;
 
-use kring_log::{FutureLog, Log, LogSettings, Replay, StorageError};
+use kring_log::{Disk, FutureLog, Log, LogSettings, Manifest, Replay, StorageError};
 use kring_wire::ids::{LeaderEpoch, Offset};
 
 use super::injector::{Fault, Operation};
@@ -158,6 +158,27 @@ fn a_kept_journal_goes_when_its_log_is_deleted() {
             (rig.journals("kept-journal"), rig.journals("orphaned-journal")),
             (vec![], vec![])
         );
+    });
+}
+
+#[test]
+fn a_log_is_not_missed_after_a_crash_in_its_deletion() {
+    on_shard(async || {
+        let rig = journalled(LogSettings::default()).await;
+        rig.log.settled().await.unwrap();
+        let expected_after_kill = || {
+            let copy = rig.injector.after_kill(rig.root.path());
+            let manifest = Manifest::open(&Disk::start(None).unwrap(), copy.path(), BOOT_ID, false);
+            manifest.unwrap().unwrap().written_ends().len()
+        };
+        assert_eq!(expected_after_kill(), 1);
+        rig.injector.inject(Operation::Sync, "", Fault::Hold);
+        let crash = async {
+            rig.until_held().await;
+            assert_eq!(expected_after_kill(), 0);
+            rig.injector.heal();
+        };
+        tokio::join!(rig.log.delete(), crash).0.unwrap();
     });
 }
 
