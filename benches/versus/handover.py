@@ -47,7 +47,7 @@ def measure(
                 raise ChildProcessError(f"the client ended with {client.returncode}")
     except OSError as error:
         return Sample(contender.product, {}, failure=str(error))
-    return Sample(contender.product, {"rate": load.rate, **read(output)})
+    return Sample(contender.product, {"rate": load.rate, "seconds": load.seconds, **read(output)})
 
 
 def with_librdkafka(contender: Contender, _name: str, load: Load, _number: int) -> Sample:
