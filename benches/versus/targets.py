@@ -66,10 +66,19 @@ def growth(name: str, base: str, figure: str, label: str) -> Figure:
     return Figure(name, figure, label, (Target(1.5, "kring", base),))
 
 
+def loaded_move(name: str) -> list[Figure]:
+    return [
+        Figure(name, "before_p99_ms", "p99 ms before the move, at {rate}/s"),
+        Figure(name, "p99_to_before", "p99 in the move to that", (Target(1.2),)),
+        Figure(name, "p999_to_before", "the same for p99.9", (Target(2),)),
+        Figure(name, "event_seconds", "seconds that the move takes"),
+    ]
+
+
 def disturbance(name: str, limit: float) -> list[Figure]:
     return [
         Figure(name, "all_p99_to_before", "p99 meanwhile to the steady one, at {rate}/s", (Target(limit),)),
-        detail(name, "during_p99_ms", "p99 ms meanwhile"),
+        Figure(name, "during_p99_ms", "p99 ms meanwhile"),
         detail(name, "gap_ms", "longest wait ms"),
     ]
 
@@ -121,12 +130,8 @@ FIGURES = [
     Figure("rebalance", "event_p99_ms", "p99 ms in the move at {rate}/s", (Target(0.33, "kafka"),)),
     detail("rebalance", "p99_to_before", "the same, to its steady p99"),
     Figure("rebalance", "event_seconds", "seconds that the move takes"),
-    Figure("rebalance-loaded", "p99_to_before", "p99 in the move to the steady one, at {rate}/s", (Target(1.2),)),
-    Figure("rebalance-loaded", "p999_to_before", "the same for p99.9", (Target(2),)),
-    detail("rebalance-loaded", "event_seconds", "seconds that the move takes"),
-    Figure("rebalance-unthrottled", "p99_to_before", "p99 in the move to the steady one, at {rate}/s", (Target(1.2),)),
-    Figure("rebalance-unthrottled", "p999_to_before", "the same for p99.9", (Target(2),)),
-    Figure("rebalance-unthrottled", "event_seconds", "seconds that the move takes"),
+    *loaded_move("rebalance-loaded"),
+    *loaded_move("rebalance-unthrottled"),
     # One back-off, with its jitter, and the delivery itself.
     *(
         Figure(name, "gap_ms", "longest delivery ms", (Target(150),))
