@@ -53,16 +53,16 @@ def judge(what: str, holds: bool) -> bool:
 class Broker:
     """`stack` ends its processes and connections."""
 
-    def __init__(self, options: argparse.Namespace, settings: Fields, cpus: set[int], stack: ExitStack) -> None:
+    def __init__(self, options: argparse.Namespace, settings: Fields, cpus: set[int], brokers: int, stack: ExitStack) -> None:
         self.loadgen, self.stack = options.loadgen or options.binary.with_name("kring-loadgen"), stack
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.data_dir)))
-        if options.brokers > 1:
+        if brokers > 1:
             programs.install_peers()
         homes = {"ZOOKEEPER_HOME": str(programs.ZOOKEEPER_HOME)}
-        launch = Launch("kring", options.brokers, self.directory, cpus, settings, options.binary, homes)
-        session = stack.enter_context(closing(Session(self.loadgen, self.directory, "kring", cpus, launch)))
-        session.start()
-        self.cluster, self.process = session.brokers, session.brokers[0]
+        launch = Launch("kring", brokers, self.directory, cpus, settings, options.binary, homes)
+        self.session = stack.enter_context(closing(Session(self.loadgen, self.directory, "kring", cpus, launch)))
+        self.session.start()
+        self.cluster, self.process = self.session.brokers, self.session.brokers[0]
         self.port, self.http_port = self.process.port("listeners"), self.process.port("kring.http.listener")
 
     def get(self, path: str) -> str:
@@ -115,7 +115,7 @@ class Run:
 
 @contextmanager
 def running(
-    options: argparse.Namespace, settings: Fields, descriptors: int = 0, cpus: set[int] | None = None
+    options: argparse.Namespace, settings: Fields, descriptors: int = 0, cpus: set[int] | None = None, brokers: int = 0
 ) -> Iterator[Broker]:
     settings = SETTINGS | settings
     _, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -128,6 +128,6 @@ def running(
     print(f"{options.binary} with {settings['kring.shards']} shards on {machine.describe()}", flush=True)
     try:
         with ExitStack() as stack:
-            yield Broker(options, settings, cpus or os.sched_getaffinity(0), stack)
+            yield Broker(options, settings, cpus or os.sched_getaffinity(0), brokers or options.brokers, stack)
     except OSError as error:
         sys.exit(f"error: {error}")

@@ -68,9 +68,9 @@ def batch(records: Iterable[tuple[bytes, bytes]], compressed: bool = False) -> b
     return i64(0) + blob(struct.pack(">ibI", 0, 2, crc) + checked)
 
 
-def produce(topic: str, partitions: Iterable[int], records: bytes) -> Request:
+def produce(topic: str, partitions: Iterable[int], records: bytes, acks: int = 1) -> Request:
     data = array([string(topic) + array(i32(index) + blob(records) for index in partitions)])
-    return Request(0, 3, NULL + struct.pack(">hi", 1, 60_000) + data, error_at=-22)
+    return Request(0, 3, NULL + struct.pack(">hi", acks, 60_000) + data, error_at=-22)
 
 
 def fetch(topics: Mapping[str, Iterable[int]], offset: int, wait_ms: int = 0) -> Request:
@@ -201,7 +201,7 @@ class Connection(socket.socket):
         return self.reply()
 
     def greet(self) -> "Connection":
-        """Shows that the broker has accepted it, so that the next does not overrun the listen backlog."""
+        """Shows that the broker has accepted it."""
         self.call(Request(18, 0, b""))
         return self
 

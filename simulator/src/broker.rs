@@ -58,6 +58,9 @@ impl Broker {
     /// `place` tells the hosts of two brokers with one id apart.
     pub fn start(id: i32, place: u8, settings: &Settings) -> Rc<Self> {
         let host = Host::new(&format!("broker-{place}"), Ipv4Addr::new(10, 0, 0, place).into());
+        // So few that the shards keep closing and opening their segments.
+        let has_few = !settings.properties.iter().any(|it| it.starts_with("kring.shards="));
+        host.limit_descriptors(if has_few && crate::one_in(4) { 1024 } else { 1 << 20 });
         let mount_points = &["/disk0", "/disk1"][..fastrand::usize(settings.fewest_disks..=2)];
         let own = [
             format!("broker.id={id}"),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 
 use crate::scenarios::Scenario;
-use crate::{messages, seed};
+use crate::{messages, scale, seed};
 
 /// So many seeds reach every rare path. Fewer are not expected to.
 const SEEDS_FOR_ALL_PATHS: usize = 300;
@@ -37,8 +37,14 @@ struct Args {
     /// Start no seed after one has failed
     #[arg(long)]
     fail_fast: bool,
+    /// Run no seed, but count what a record costs with 2, 8 and 64 shards
+    #[arg(long)]
+    scale: bool,
     #[arg(long, hide = true)]
     in_process: bool,
+    /// Shards, and batches in a request.
+    #[arg(long, hide = true, num_args = 2)]
+    count: Vec<usize>,
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
@@ -60,6 +66,12 @@ struct Tally {
 
 pub fn main() -> ExitCode {
     let args = Args::parse();
+    if let [shards, batches] = args.count[..] {
+        scale::count(shards, batches);
+    }
+    if args.scale {
+        return scale::compare();
+    }
     if args.trace || args.in_process {
         seed::run(args.seeds.start, args.trace);
     }

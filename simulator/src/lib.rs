@@ -8,6 +8,7 @@ mod cluster;
 mod faults;
 mod logs;
 mod messages;
+mod scale;
 mod scenarios;
 mod seed;
 mod settings;

@@ -48,6 +48,7 @@ const LOGGED_PATHS: &[&str] = &[
 const OTHER_PATHS: &[&str] = &[
     "disk: a crash between two calls of a job",
     "disk: a torn write",
+    "disk: one sync for many logs",
     "store: an eligible replica was elected",
     "store: a restored tree was refused",
 ];

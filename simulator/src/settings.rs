@@ -17,6 +17,15 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The defaults, under which nothing moves by itself.
+    pub fn plain(brokers: i32, shards: usize) -> Self {
+        let fixed = ["zookeeper.connect=zookeeper:2181", "kring.http.listener=", "kring.cpus=0"];
+        let sized =
+            [format!("kring.shards={shards}"), format!("kring.memory.bytes={}", 4_u64 << 30)];
+        let properties = fixed.into_iter().map(String::from).chain(sized).collect();
+        Self { brokers, is_synced: false, fewest_disks: 1, properties }
+    }
+
     pub fn random(scenario: Option<Scenario>) -> Self {
         let is_synced = scenario.is_some_and(Scenario::needs_syncs) || one_in(3);
         let min_insync_replicas = if scenario == Some(Scenario::EmptyDirectory) { 1 } else { 2 };
@@ -41,6 +50,7 @@ impl Settings {
             ("transaction.state.log.segment.bytes", 3000),
             ("log.segment.bytes", any(&[1500, 4000, 1 << 20])),
             ("kring.journal.bytes", any(&[32_768, 32_768, 131_072])),
+            ("kring.memory.bytes", any(&[16 << 20, 4 << 30])),
             ("log.index.interval.bytes", any(&[100, 4096])),
             ("log.retention.check.interval.ms", 500),
             ("log.cleaner.backoff.ms", 500),

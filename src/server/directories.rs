@@ -111,7 +111,8 @@ impl Locked {
         self.online.values().try_for_each(|directory| directory.check_cluster(cluster))?;
         let (boot_id, mut last_runs) = (boot_id(), BTreeMap::new());
         for (place, directory) in self.online.clone() {
-            let claimed = directory.claim(&disk, cluster, broker);
+            let allowed = disk.allow_group_syncs(directory.path());
+            let claimed = allowed.and_then(|()| directory.claim(&disk, cluster, broker));
             match claimed.and_then(|()| LastRun::take(&directory, &disk, &boot_id, registered)) {
                 Ok(last_run) => drop(last_runs.insert(place, last_run)),
                 Err(error) => self.take_offline(place, error)?,
@@ -162,11 +163,11 @@ impl Directories {
         (0..self.paths().len()).filter(|place| !self.locked.online.contains_key(place))
     }
 
-    pub fn find_logs(&mut self) -> Result<Vec<FoundLog>, ServeError> {
+    pub async fn find_logs(&mut self) -> Result<Vec<FoundLog>, ServeError> {
         loop {
             let online = |place| self.locked.online.get(&place).map(|directory| directory.path());
             let paths: Vec<_> = (0..self.paths().len()).map(online).collect();
-            match find_logs(&self.disk, &paths, |place| self.last_runs[&place].is_current) {
+            match find_logs(&self.disk, &paths, |place| self.last_runs[&place].is_current).await {
                 Err(DirectoryError::Storage(error)) => self.on_failed_start(error)?,
                 outcome => {
                     return Ok(outcome?.into_iter().map(|it| self.with_journalled(it)).collect());

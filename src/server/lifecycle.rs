@@ -5,14 +5,17 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use kring_config::Config;
 use kring_log::{Disk, Faults, StorageError};
 use kring_rules::metadata::Endpoint;
 use kring_rules::replication::{RecoveryReport, Throttle};
-use kring_runtime::control::{Listener as HttpListener, TaskSet, block_on, join};
-use kring_runtime::{self as runtime, Pool, Thread, UringUnavailable};
+use kring_runtime::control::{Listener as HttpListener, TaskSet, block_on, join, sleep};
+use kring_runtime::{
+    self as runtime, Acceptors, DescriptorBudget, Pipes, Pool, Thread, UringUnavailable,
+};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, info};
 
@@ -20,16 +23,21 @@ use super::connection_limits::ConnectionLimits;
 use super::directories::{Directories, Locked};
 use super::listeners::{self, Listener};
 use super::publisher::Publisher;
+use super::resources::{self, Resources};
 use super::{ServeError, http};
 use crate::controller::{ControlPlane, Membership, Registration};
 use crate::security::QuotaManager;
 use crate::security::sasl::Authenticator;
 use crate::shard::{
-    DirectoryEvent, DirectoryStatus, Inbox, Mailboxes, PreferredDirectories, Services, Shard, View,
+    DirectoryEvent, DirectoryStatus, Inbox, Mailboxes, PreferredDirectories, Services, Shard,
+    ShardLimits, View,
 };
 
-const WORKER_THREADS: usize = 2;
-const MAX_OPEN_FILES_PER_SHARD: usize = 16_384;
+/// Anybody who can connect may ask for a handshake, so those must not crowd out a shard.
+const HANDSHAKE_NICENESS: i32 = 13;
+/// While it starts, a shard has 192 KiB more of locked memory.
+const SHARDS_STARTED_AT_ONCE: usize = 4;
+const PIPE_IDLE_TIME: Duration = Duration::from_secs(2);
 
 /// What a test may put into a broker.
 #[derive(Default)]
@@ -45,10 +53,11 @@ pub fn serve(
     hooks: Hooks,
     stop: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
+    resources::confine(&config)?;
     block_on(run(Arc::new(config), hooks, stop))?
 }
 
-/// Like [`serve`], for a caller that is on a control thread already.
+/// Like [`serve`], for a caller that is on a control thread already, and keeps its CPUs.
 pub async fn run(
     config: Arc<Config>,
     hooks: Hooks,
@@ -59,7 +68,8 @@ pub async fn run(
     if stop.as_mut().now_or_never().is_some() {
         return Ok(());
     }
-    check_host(&config)?;
+    runtime::probe_io_uring()?;
+    let resources = Resources::plan(&config, runtime::raise_descriptor_limit())?;
     let listeners = listeners::bind_all(&config)?;
     let http = http::bind(&config)?;
     let locked = Locked::take(&config)?;
@@ -68,7 +78,7 @@ pub async fn run(
         () = &mut stop => return Ok(()),
     };
 
-    let mut broker = Broker::start(config, locked, &control, hooks.faults).await?;
+    let mut broker = Broker::start(config, resources, locked, &control, hooks.faults).await?;
     let outcome = async {
         let endpoints: Vec<_> =
             listeners.iter().map(|listener| listener.advertised.clone()).collect();
@@ -93,24 +103,16 @@ pub async fn run(
     outcome.and(broker.stop().await)
 }
 
-fn check_host(config: &Config) -> Result<(), ServeError> {
-    runtime::probe_io_uring()?;
-    let allowed = runtime::allowed_cpus()?;
-    match config.cpus.iter().take(config.shards).enumerate().find(|(_, cpu)| !allowed.contains(cpu))
-    {
-        Some((shard, &cpu)) => Err(ServeError::Pin { shard, cpu }),
-        None => Ok(()),
-    }
-}
-
 struct Broker {
     config: Arc<Config>,
+    resources: Resources,
     directories: Directories,
     services: Arc<Services>,
     publisher: Publisher,
     shard_threads: Vec<Thread<()>>,
     directory_events: mpsc::UnboundedReceiver<DirectoryEvent>,
-    /// Listeners and HTTP; dropping it ends them.
+    acceptors: Vec<Acceptors>,
+    /// HTTP and periodic work; dropping it ends them.
     tasks: TaskSet<()>,
     limits: ConnectionLimits,
     is_ready: Arc<AtomicBool>,
@@ -119,13 +121,14 @@ struct Broker {
 impl Broker {
     async fn start(
         config: Arc<Config>,
+        resources: Resources,
         locked: Locked,
         control: &ControlPlane,
         faults: Option<Arc<dyn Faults>>,
     ) -> Result<Self, ServeError> {
-        let descriptors = runtime::raise_descriptor_limit();
+        let Resources { threads, descriptors } = &resources;
         let limits = ConnectionLimits::new(&config, descriptors)?;
-        let disk = Disk::start(faults)?;
+        let disk = Disk::start(resources.disk(), faults)?;
         let directories = locked.begin_run(
             disk.clone(),
             control.cluster_id(),
@@ -134,14 +137,16 @@ impl Broker {
         )?;
         let (mailboxes, inboxes) = Mailboxes::new(config.shards);
         let (event_sender, directory_events) = mpsc::unbounded_channel();
-        // The other half of the descriptors is for connections, and for replies on their way.
-        let files_per_shard = descriptors / 2 / config.shards as u64;
         let services = Arc::new(Services {
             mailboxes,
             control: control.handle(),
             disk,
-            workers: Pool::start("worker", WORKER_THREADS)?,
-            handshakes: Pool::start_in_background("handshake", WORKER_THREADS)?,
+            workers: Pool::start("worker", threads.computing, 0)?,
+            handshakes: Pool::start("handshake", threads.computing, HANDSHAKE_NICENESS)?,
+            pipes: Pipes::new(descriptors.pipes),
+            streams: DescriptorBudget::new(descriptors.streams),
+            calls: DescriptorBudget::new(descriptors.calls),
+            common_held_bytes: Arc::new(config.common_held_bytes().into()),
             authenticator: Authenticator::new(control.secret().salt_seed(), config.security()),
             log_directories: directories
                 .paths()
@@ -150,8 +155,11 @@ impl Broker {
                 .collect(),
             directory_events: event_sender,
             preferred_directories: PreferredDirectories::default(),
-            max_open_files_per_shard: files_per_shard.clamp(1, MAX_OPEN_FILES_PER_SHARD as u64)
-                as usize,
+            limits: ShardLimits {
+                kept_files: descriptors.kept_files_per_shard,
+                files_per_read: descriptors.reply_files.div_ceil(4 * config.shards),
+                concurrent_syncs: threads.kernel_workers.div_ceil(2),
+            },
             subscriptions: AtomicU64::new(0),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
@@ -159,17 +167,19 @@ impl Broker {
             quota_manager: QuotaManager::new(&config),
         });
         let view = View::before_first_image(Arc::clone(&config), control.cluster_id());
-        let shard_threads = start_shards(&services, &view, inboxes)
+        let shard_threads = start_shards(&services, &resources, &view, inboxes)
             .await
             .inspect_err(|_| services.mailboxes.close())?;
         Ok(Self {
-            publisher: Publisher::new(Arc::clone(&services), view),
+            publisher: Publisher::new(Arc::clone(&services), view, control.brokers()),
             limits,
             config,
+            resources,
             directories,
             services,
             shard_threads,
             directory_events,
+            acceptors: Vec::new(),
             tasks: TaskSet::new(),
             is_ready: Arc::default(),
         })
@@ -183,14 +193,14 @@ impl Broker {
                 limits: self.limits.clone(),
                 is_ready: Arc::clone(&self.is_ready),
             };
-            self.tasks.spawn(http::start(socket, status)?);
+            self.tasks.spawn(http::start(socket, status, self.resources.descriptors.http)?);
         }
         Ok(())
     }
 
     async fn recover(&mut self) -> Result<RecoveryReport, ServeError> {
         let mut found = BTreeMap::new();
-        for opened in self.publisher.open_logs(self.directories.find_logs()?).await {
+        for opened in self.publisher.open_logs(self.directories.find_logs().await?).await {
             match opened {
                 Ok(log) => found.extend([log]),
                 Err(error) => self.directories.on_failed_start(error)?,
@@ -205,12 +215,17 @@ impl Broker {
 
     fn listen(&mut self, listeners: Vec<Listener>) -> Result<(), ServeError> {
         for listener in listeners {
-            self.tasks.spawn(listener.start(
-                &self.config,
-                self.services.mailboxes.clone(),
-                self.limits.clone(),
-            )?);
+            let (mailboxes, limits) = (self.services.mailboxes.clone(), self.limits.clone());
+            let threads = self.resources.threads.acceptors;
+            self.acceptors.push(listener.start(&self.config, threads, mailboxes, limits)?);
         }
+        let pipes = self.services.pipes.clone();
+        self.tasks.spawn(async move {
+            loop {
+                sleep(PIPE_IDLE_TIME).await;
+                pipes.close_unused();
+            }
+        });
         self.tasks.spawn(self.publisher.clone().level_shards());
         self.tasks.spawn(self.publisher.clone().measure_disks());
         Ok(())
@@ -281,6 +296,7 @@ impl Broker {
 
     async fn stop(mut self) -> Result<(), ServeError> {
         let still = self.publisher.hold_still().await;
+        self.acceptors.clear();
         self.tasks.shutdown().await;
         drop(still);
         let flushed = self.services.mailboxes.call_all(|shard| Rc::clone(shard).stop()).await;
@@ -302,31 +318,32 @@ impl Broker {
 
 async fn start_shards(
     services: &Arc<Services>,
+    resources: &Resources,
     view: &View,
     inboxes: Vec<Inbox>,
 ) -> Result<Vec<Thread<()>>, ServeError> {
-    let mut starting = Vec::new();
-    for ((index, inbox), &cpu) in
-        inboxes.into_iter().enumerate().zip(view.config.cpus.iter().cycle())
-    {
+    let start = |(index, inbox)| {
         let (services, view) = (Arc::clone(services), view.clone());
-        let (sender, started) = oneshot::channel();
-        let thread = runtime::start_executor(format!("shard-{index}"), Some(cpu), move || {
+        let ((sender, started), settings) =
+            (oneshot::channel(), resources.executor(&view.config, index));
+        let thread = runtime::start_executor(format!("shard-{index}"), settings, move || {
             _ = sender.send(());
             Shard::run(index, services, view, inbox)
         });
-        starting.push((thread?, started));
-    }
-    let mut threads = Vec::new();
-    for (thread, started) in starting {
-        if started.await.is_err() {
-            let cause = join(thread).await.and_then(Result::err);
-            return Err(UringUnavailable::diagnose(
-                cause.unwrap_or(std::io::ErrorKind::Other.into()),
-            )
-            .into());
+        thread.map(|thread| (thread, started))
+    };
+    let (mut unstarted, mut threads) = (inboxes.into_iter().enumerate().map(start), Vec::new());
+    while unstarted.len() > 0 {
+        let starting: Vec<_> = unstarted.by_ref().take(SHARDS_STARTED_AT_ONCE).collect();
+        for started in starting {
+            let (thread, started) = started?;
+            if started.await.is_err() {
+                let cause = join(thread).await.and_then(Result::err);
+                let cause = cause.unwrap_or(std::io::ErrorKind::Other.into());
+                return Err(UringUnavailable::diagnose(cause).into());
+            }
+            threads.push(thread);
         }
-        threads.push(thread);
     }
     Ok(threads)
 }

@@ -2,22 +2,23 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use kring_config::Config;
 use kring_rules::metadata::Endpoint;
-use kring_runtime::{ListenOptions, clock, control, look_up};
+use kring_runtime::{Acceptors, ListenOptions, control, look_up};
 use tracing::{info, warn};
 
 use super::ServeError;
 use super::connection::{Arrival, Standing};
-use super::connection_limits::ConnectionLimits;
+use super::connection_limits::{Audience, ConnectionLimits};
 use crate::api::Caller;
-use crate::shard::Mailboxes;
+use crate::shard::{Mailboxes, Timers};
 
 /// Without descriptors `accept` fails at once, and would spin.
 pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
-const REFUSAL_WARNING_INTERVAL: Duration = Duration::from_secs(10);
+const REFUSAL_WARNING_MS: u64 = 10_000;
 
 pub struct Listener {
     socket: control::Listener,
@@ -70,42 +71,40 @@ impl Listener {
     pub fn start(
         self,
         config: &Config,
+        threads: usize,
         mailboxes: Mailboxes,
         limits: ConnectionLimits,
-    ) -> io::Result<impl Future<Output = ()> + use<>> {
+    ) -> io::Result<Acceptors> {
         let Self { socket, advertised: Endpoint { listener: name, host, port } } = self;
         info!(listener = name, address = %socket.address()?, advertised = %format_args!("{host}:{port}"), "listening");
-        let is_for_brokers =
-            config.listeners.len() > 1 && name == config.inter_broker_listener_name;
-        Ok(async move {
-            let mut quiet_until = clock::now();
-            loop {
-                let accepted = socket.accept_detached().await;
-                let Ok((stream, peer)) =
-                    accepted.inspect_err(|error| warn!(listener = name, "cannot accept: {error}"))
-                else {
-                    control::sleep(ACCEPT_BACKOFF).await;
-                    continue;
-                };
-                if !is_for_brokers {
-                    limits.pace().await;
-                }
-                let permit = limits.take(peer.ip().to_canonical(), is_for_brokers);
-                if let Err(full) = &permit
-                    && clock::now() >= quiet_until
-                {
-                    quiet_until = clock::now() + REFUSAL_WARNING_INTERVAL;
-                    warn!(listener = name, %peer, "refusing connections: {full}");
-                }
-                if let Ok(permit) = permit {
-                    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                    let (shard, caller) = (permit.shard, Caller::new(name.as_str().into(), peer));
-                    let standing = Standing::New;
-                    let arrival =
-                        Arrival { stream, standing, caller, permit, unread: Default::default() };
+        let audience = match name == config.inter_broker_listener_name {
+            true if config.listeners.len() > 1 => Audience::Brokers,
+            true => Audience::Both,
+            false => Audience::Clients,
+        };
+        let quiet_until_ms = AtomicU64::new(0);
+        Acceptors::start(socket, threads, move |accepted| {
+            let Ok((stream, peer)) =
+                accepted.inspect_err(|error| warn!(listener = name, "cannot accept: {error}"))
+            else {
+                return ACCEPT_BACKOFF;
+            };
+            let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+            match limits.take(peer.ip(), audience) {
+                Ok(permit) => {
+                    let (shard, caller) = (permit.shard(), Caller::new(name.as_str().into(), peer));
+                    let (standing, unread) = (Standing::New, Default::default());
+                    let arrival = Arrival { stream, standing, caller, permit, unread };
                     mailboxes.post(shard, |shard| arrival.serve_on(shard));
                 }
+                Err(full) if Timers::now_ms() >= quiet_until_ms.load(Ordering::Relaxed) => {
+                    quiet_until_ms
+                        .store(Timers::deadline_in(REFUSAL_WARNING_MS), Ordering::Relaxed);
+                    warn!(listener = name, %peer, "refusing connections: {full}");
+                }
+                Err(_) => {}
             }
+            if audience == Audience::Brokers { Duration::ZERO } else { limits.pace() }
         })
     }
 }

@@ -10,7 +10,7 @@ use kring_rules::link::{Capacity, Load};
 use kring_runtime::{clock, control, fs};
 
 use crate::metrics::Reading;
-use crate::shard::Services;
+use crate::shard::{Services, ShardLoad};
 
 pub struct Measured {
     /// When the shards were read.
@@ -23,7 +23,18 @@ pub async fn measure(services: &Services, config: &Config, takes_inventory: bool
     let shards =
         services.mailboxes.call_all(move |shard| ready(shard.take_load(takes_inventory))).await;
     let at = clock::now();
-    let (mut load, mut reading) = (Load::default(), Reading::empty(config.listeners.len()));
+    // This grows with the shards and their partitions, and must not hold up a heartbeat.
+    let listeners = config.listeners.len();
+    let (mut load, reading) = control::run_blocking(move || add_up(shards, listeners)).await;
+    if takes_inventory {
+        let used_bytes: u64 = load.sizes.iter().map(|(_, bytes)| bytes).sum();
+        load.capacity = Some(capacity(services, config, used_bytes).await);
+    }
+    Measured { at, load, reading }
+}
+
+fn add_up(shards: Vec<ShardLoad>, listeners: usize) -> (Load, Reading) {
+    let (mut load, mut reading) = (Load::default(), Reading::empty(listeners));
     for shard in shards {
         reading += shard.reading;
         load.sizes.extend(shard.sizes);
@@ -33,11 +44,7 @@ pub async fn measure(services: &Services, config: &Config, takes_inventory: bool
     load.listeners.clone_from(&reading.listeners);
     load.produces = reading.produce_us.len();
     load.produce_p99_us = reading.produce_us.value_at_quantile(0.99);
-    if takes_inventory {
-        let used_bytes: u64 = load.sizes.iter().map(|(_, bytes)| bytes).sum();
-        load.capacity = Some(capacity(services, config, used_bytes).await);
-    }
-    Measured { at, load, reading }
+    (load, reading)
 }
 
 async fn capacity(services: &Services, config: &Config, used_bytes: u64) -> Capacity {

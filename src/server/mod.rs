@@ -10,6 +10,7 @@ mod listeners;
 mod load;
 mod placement;
 mod publisher;
+mod resources;
 
 use std::io;
 
@@ -30,6 +31,16 @@ pub enum ServeError {
         "cannot pin shard {shard} to CPU {cpu}, which kring.cpus names; this process may not use it"
     )]
     Pin { shard: usize, cpu: usize },
+    #[error(
+        "{shards} shards need {needed} threads, but `ulimit -u` or the cgroup's pids.max allows \
+         {limit}; raise that, or lower kring.shards"
+    )]
+    Threads { shards: usize, limit: usize, needed: usize },
+    #[error(
+        "{shards} shards need about {needed} descriptors, but `ulimit -Hn` allows {limit}; raise \
+         that, or lower kring.shards"
+    )]
+    Descriptors { shards: usize, limit: usize, needed: usize },
     #[error("cannot look up {host}, which max.connections.per.ip.overrides names: {cause}")]
     UnknownHost { host: String, cause: io::Error },
     #[error("cannot start a thread: {0}")]

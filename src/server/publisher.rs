@@ -47,8 +47,10 @@ struct Shared {
 }
 
 impl Publisher {
-    pub fn new(services: Arc<Services>, view: View) -> Self {
-        let locations = Locations::new(services.mailboxes.shards(), services.log_directories.len());
+    pub fn new(services: Arc<Services>, view: View, brokers: usize) -> Self {
+        let mut locations =
+            Locations::new(services.mailboxes.shards(), services.log_directories.len());
+        locations.brokers = view.config.zookeeper_connect.is_some().then_some(brokers);
         Self(Rc::new(Shared {
             services,
             static_config: Arc::clone(&view.config),
@@ -218,6 +220,7 @@ impl Publisher {
     fn next_view(&self, former: &View, image: Arc<Image>, own_epoch: Option<BrokerEpoch>) -> View {
         let config = self.config_under(former, &image);
         self.0.locations.borrow_mut().disks.set_cordoned(|place| config.is_cordoned(place));
+        self.0.locations.borrow_mut().brokers.iter_mut().for_each(|it| *it = image.brokers.len());
         let same_config = Arc::ptr_eq(&config, &former.config);
         let view_of = |topic: &Arc<Topic>| match former.topics.get(&topic.id) {
             Some(known) if same_config && Arc::ptr_eq(&known.topic, topic) => Arc::clone(known),

@@ -1,8 +1,8 @@
 //! A shard's budget for the bytes of produces that are being read or served.
 //!
-//! Bytes are charged as they arrive, so a length that a client only claims takes nothing from the
-//! others. When the budget is spent, frames wait in line. One of those that are half read may be
-//! finished, so that they cannot wait for each other for ever.
+//! While it is under half spent, bytes are charged as they arrive, so a length that a client only
+//! claims takes nothing from the others. From there on a frame waits in line, and then reserves all
+//! that it lacks. So those that are being read can always be finished, each at its client's pace.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -19,45 +19,38 @@ const SLOW_SHARE: usize = 4;
 pub struct Budget {
     limit: usize,
     used: Cell<usize>,
-    overdraft_is_taken: Cell<bool>,
-    /// Wakes the first of each line.
+    /// The part of that in half-read frames which have reserved nothing.
+    unreserved: Cell<usize>,
+    first_in_line: Mutex<()>,
+    in_line: Cell<usize>,
     freed: Event,
-    starting: Line,
-    finishing: Line,
     slow_after_ms: u64,
     held_by_slow: Cell<usize>,
     contested: Event,
-}
-
-#[derive(Default)]
-struct Line {
-    first: Mutex<()>,
-    length: Cell<usize>,
 }
 
 /// One request's share, given back when it is dropped.
 pub struct Charge {
     budget: Rc<Budget>,
     bytes: usize,
-    has_overdraft: bool,
+    unreserved: usize,
 }
 
 /// A part of a sum, which lasts for one wait, however that ends.
 struct Part<'a> {
     sum: &'a Cell<usize>,
     amount: usize,
-    ended: Option<&'a Event>,
 }
 
 impl Budget {
     pub(super) fn of_one_shard(config: &Config) -> Self {
         Self {
-            limit: config.shard_budget_bytes(),
+            limit: config.shard_memory().produces,
             used: Cell::new(0),
-            overdraft_is_taken: Cell::new(false),
+            unreserved: Cell::new(0),
+            first_in_line: Mutex::new(()),
+            in_line: Cell::new(0),
             freed: Event::default(),
-            starting: Line::default(),
-            finishing: Line::default(),
             slow_after_ms: config.slow_client_ms as u64,
             held_by_slow: Cell::new(0),
             contested: Event::default(),
@@ -65,35 +58,35 @@ impl Budget {
     }
 
     pub fn open_charge(self: &Rc<Self>) -> Charge {
-        Charge { budget: Rc::clone(self), bytes: 0, has_overdraft: false }
+        Charge { budget: Rc::clone(self), bytes: 0, unreserved: 0 }
     }
 
     pub(super) fn used(&self) -> usize {
         self.used.get()
     }
 
-    fn has_room(&self) -> bool {
-        self.used.get() < self.limit
+    /// Whether a frame needs a turn.
+    pub fn is_tight(&self) -> bool {
+        self.used.get() >= self.limit.div_ceil(2) || self.in_line.get() > 0
     }
 
-    /// Waits until a new frame may be started. Those that were started go first.
-    pub async fn room(&self) {
-        let may_start = || self.has_room() && self.finishing.length.get() == 0;
-        if !may_start() || self.starting.length.get() > 0 {
-            kring_runtime::boxed(|| self.wait_in(&self.starting, may_start)).await;
+    /// Frames without a reservation may be waiting in line themselves, so they cannot block it.
+    fn has_room(&self) -> bool {
+        self.used.get() - self.unreserved.get().saturating_sub(self.limit / 2) < self.limit
+    }
+
+    /// Waits in line for room. The caller takes it before it yields.
+    pub async fn turn(&self) {
+        if self.in_line.get() > 0 || !self.has_room() {
+            let _place = Part::of(&self.in_line, 1);
+            self.alert_slow_clients();
+            let _first = self.first_in_line.lock().await;
+            self.freed.until(|| self.has_room()).await;
         }
     }
 
-    async fn wait_in(&self, line: &Line, may_go: impl FnMut() -> bool) {
-        let _place = Part::of(&line.length, 1, Some(&self.freed));
-        self.alert_slow_clients();
-        let _first = line.first.lock().await;
-        self.freed.until(may_go).await;
-    }
-
     fn is_contested(&self) -> bool {
-        self.held_by_slow.get() > self.limit / SLOW_SHARE
-            && self.starting.length.get() + self.finishing.length.get() > 0
+        self.held_by_slow.get() > self.limit / SLOW_SHARE && self.in_line.get() > 0
     }
 
     fn alert_slow_clients(&self) {
@@ -102,63 +95,66 @@ impl Budget {
         }
     }
 
-    /// Resolves when a client that has held up `bytes` since `since_ms` has to go: once it is slow
-    /// and others wait for what the slow ones hold, and after `timeout_ms` in any case.
-    pub async fn outstayed(&self, timers: &Timers, bytes: usize, since_ms: u64, timeout_ms: u64) {
-        let slow_ms = since_ms + self.slow_after_ms.min(timeout_ms);
+    pub fn slow_after_ms(&self) -> u64 {
+        self.slow_after_ms
+    }
+
+    /// Resolves when a client that holds up `bytes` has to go: from `slow_ms` on if others wait for
+    /// what the slow ones hold, and at `deadline_ms` in any case.
+    pub async fn outstayed(&self, timers: &Timers, bytes: usize, slow_ms: u64, deadline_ms: u64) {
         if Timers::now_ms() < slow_ms {
-            timers.sleep_until(slow_ms).await;
+            timers.sleep_until(slow_ms.min(deadline_ms)).await;
         }
-        let _held = Part::of(&self.held_by_slow, bytes.min(self.limit), None);
+        let _held = Part::of(&self.held_by_slow, bytes.min(self.limit));
         self.alert_slow_clients();
-        timers.before(since_ms + timeout_ms, self.contested.until(|| self.is_contested())).await;
+        timers.before(deadline_ms, self.contested.until(|| self.is_contested())).await;
     }
 }
 
 impl Charge {
-    /// Waits until more of this frame may be read, and says whether it had to.
-    pub async fn room(&mut self) -> bool {
-        let budget = &self.budget;
-        if self.has_overdraft || budget.has_room() {
-            return false;
-        }
-        let may_go = || budget.has_room() || !budget.overdraft_is_taken.get();
-        kring_runtime::boxed(|| budget.wait_in(&budget.finishing, may_go)).await;
-        self.has_overdraft = !budget.has_room();
-        budget.overdraft_is_taken.update(|taken| taken || self.has_overdraft);
-        true
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
+    /// For a frame that is whole, or that reserves its rest by this.
     pub fn add(&mut self, bytes: usize) {
         self.bytes += bytes;
         self.budget.used.update(|used| used + bytes);
+        self.budget.unreserved.update(|all| all - std::mem::take(&mut self.unreserved));
     }
 
-    /// The bytes that wait for this frame. Behind the overdraft, all do.
-    pub fn held_up(&self) -> usize {
-        if self.has_overdraft { usize::MAX } else { self.bytes }
+    /// For a part of a frame whose rest is not reserved.
+    pub fn add_part(&mut self, bytes: usize) {
+        (self.bytes, self.unreserved) = (self.bytes + bytes, self.unreserved + bytes);
+        self.budget.used.update(|used| used + bytes);
+        self.budget.unreserved.update(|all| all + bytes);
+    }
+
+    pub fn shrink_to(&mut self, bytes: usize) {
+        self.add(0);
+        let freed = self.bytes.saturating_sub(bytes);
+        self.bytes -= freed;
+        self.budget.used.update(|used| used - freed);
+        self.budget.freed.notify();
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.used.update(|used| used - self.bytes);
-        self.budget.overdraft_is_taken.update(|taken| taken && !self.has_overdraft);
-        self.budget.freed.notify();
+        self.shrink_to(0);
     }
 }
 
 impl<'a> Part<'a> {
-    fn of(sum: &'a Cell<usize>, amount: usize, ended: Option<&'a Event>) -> Self {
+    fn of(sum: &'a Cell<usize>, amount: usize) -> Self {
         sum.update(|sum| sum + amount);
-        Self { sum, amount, ended }
+        Self { sum, amount }
     }
 }
 
 impl Drop for Part<'_> {
     fn drop(&mut self) {
         self.sum.update(|sum| sum - self.amount);
-        self.ended.into_iter().for_each(Event::notify);
     }
 }
 
@@ -170,29 +166,33 @@ mod tests {
 
     use super::*;
 
-    fn charge(budget: &Rc<Budget>, bytes: usize) -> Charge {
-        let mut charge = budget.open_charge();
-        charge.add(bytes);
-        charge
+    fn budget() -> Rc<Budget> {
+        Rc::new(Budget { limit: 10, ..Budget::of_one_shard(&Config::default()) })
     }
 
     #[test]
-    fn half_read_frames_go_first_and_new_ones_in_the_order_of_their_coming() {
-        let budget = Rc::new(Budget { limit: 10, ..Budget::of_one_shard(&Config::default()) });
-        let (mut overdrawn, mut half_read) = (charge(&budget, 10), charge(&budget, 1));
-        assert!(overdrawn.room().now_or_never().is_some());
-        let (mut first, mut second) = (pin!(budget.room()), pin!(budget.room()));
-        let mut finishing = pin!(half_read.room());
-        assert_eq!(first.as_mut().now_or_never(), None);
-        assert_eq!(second.as_mut().now_or_never(), None);
-        assert_eq!(finishing.as_mut().now_or_never(), None);
+    fn frames_get_their_turns_in_the_order_of_their_coming() {
+        let budget = budget();
+        let mut all = budget.open_charge();
+        all.add(10);
+        let (mut first, mut second) = (pin!(budget.turn()), pin!(budget.turn()));
+        assert_eq!((first.as_mut().now_or_never(), second.as_mut().now_or_never()), (None, None));
 
-        drop(overdrawn);
-        assert_eq!(first.as_mut().now_or_never(), None);
-        assert_eq!(finishing.now_or_never(), Some(true));
-        assert_eq!(budget.room().now_or_never(), None);
-        assert_eq!(second.as_mut().now_or_never(), None);
+        drop(all);
+        assert_eq!((budget.turn().now_or_never(), second.as_mut().now_or_never()), (None, None));
         assert_eq!((first.now_or_never(), second.now_or_never()), (Some(()), Some(())));
-        assert_eq!(budget.room().now_or_never(), Some(()));
+        assert!(!budget.is_tight());
+    }
+
+    #[test]
+    fn half_read_frames_leave_half_of_it_for_finishing_them() {
+        let budget = budget();
+        let mut frames = [(); 4].map(|()| budget.open_charge());
+        frames.iter_mut().for_each(|frame| frame.add_part(3));
+        assert_eq!((budget.is_tight(), budget.turn().now_or_never()), (true, Some(())));
+        frames[0].add(2);
+        assert_eq!(budget.turn().now_or_never(), None);
+        frames[0].shrink_to(1);
+        assert_eq!(budget.turn().now_or_never(), Some(()));
     }
 }

@@ -8,10 +8,12 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
 
 use kring_config::Config;
-use kring_runtime::{self as runtime, Piece};
+use kring_runtime::{DescriptorBudget, Piece};
 use slab::Slab;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -26,6 +28,10 @@ const SMALL_REPLY_ITEMS: usize = 256;
 
 pub struct HeldBytes {
     limit: usize,
+    /// What is left of the bytes that any shard may hold beyond its limit, and all of those.
+    common: Arc<AtomicUsize>,
+    all_common: usize,
+    borrowed: Cell<usize>,
     slow_after_ms: u64,
     total: Cell<usize>,
     entries: RefCell<Slab<Entry>>,
@@ -77,9 +83,12 @@ impl ReplySize {
 }
 
 impl HeldBytes {
-    pub(super) fn of_one_shard(config: &Config) -> Self {
+    pub(super) fn of_one_shard(config: &Config, common: Arc<AtomicUsize>) -> Self {
         Self {
             limit: config.max_held_bytes_per_shard,
+            common,
+            all_common: config.common_held_bytes(),
+            borrowed: Cell::new(0),
             slow_after_ms: config.slow_client_ms as u64,
             total: Cell::new(0),
             entries: RefCell::default(),
@@ -122,7 +131,7 @@ impl HeldBytes {
             match Pin::new(&mut work).poll(context) {
                 Poll::Ready(output) => return Poll::Ready(Some(output)),
                 Poll::Pending if bytes <= ALLOWANCE_BYTES || guard.is_some() => {}
-                Poll::Pending if bytes > self.limit => return Poll::Ready(None),
+                Poll::Pending if bytes > self.limit + self.all_common => return Poll::Ready(None),
                 Poll::Pending => {
                     let since_ms = since_ms.unwrap_or_else(Timers::now_ms);
                     let waker = context.waker().clone();
@@ -136,7 +145,7 @@ impl HeldBytes {
     /// The same for sending a reply. A slow client also gives way when descriptors run short.
     pub async fn during_send<F: Future + Unpin>(
         &self,
-        timers: &Timers,
+        (timers, reply_files): (&Timers, &DescriptorBudget),
         requester: Requester,
         ReplySize { own_bytes, cached_bytes, has_files }: ReplySize,
         mut send: F,
@@ -154,7 +163,7 @@ impl HeldBytes {
                 .await
             {
                 Some(outcome) => return outcome,
-                None if gives_way && runtime::descriptors_are_short() => return None,
+                None if gives_way && reply_files.is_short() => return None,
                 None => bytes = own_bytes + cached_bytes,
             }
         }
@@ -169,13 +178,23 @@ impl HeldBytes {
             let goes_first = entry.requester == Requester::Client && entry.bytes > 0;
             (goes_first, (entry.bytes as u64).saturating_mul(age_ms))
         };
-        while self.total.get() > self.limit
+        while !self.settle()
             && let Some((_, costliest)) = entries.iter_mut().max_by_key(|(_, entry)| cost(entry))
         {
             self.total.set(self.total.get() - std::mem::take(&mut costliest.bytes));
             costliest.waker.wake_by_ref();
         }
         EntryGuard { held_bytes: self, key }
+    }
+
+    /// Borrows what the total exceeds the limit by, or gives back. Returns false if it cannot.
+    fn settle(&self) -> bool {
+        let (had, needed) = (self.borrowed.get(), self.total.get().saturating_sub(self.limit));
+        let exchange = |left: usize| (left + had).checked_sub(needed);
+        let is_settled = had == needed
+            || self.common.fetch_update(Ordering::Relaxed, Ordering::Relaxed, exchange).is_ok();
+        self.borrowed.set(if is_settled { needed } else { had });
+        is_settled
     }
 }
 
@@ -192,6 +211,7 @@ impl Drop for EntryGuard<'_> {
     fn drop(&mut self) {
         let entry = self.held_bytes.entries.borrow_mut().remove(self.key);
         self.held_bytes.total.update(|total| total - entry.bytes);
+        self.held_bytes.settle();
     }
 }
 
@@ -206,7 +226,32 @@ mod tests {
     const LIMIT: usize = 1 << 30;
 
     fn held_bytes() -> HeldBytes {
-        HeldBytes { limit: LIMIT, ..HeldBytes::of_one_shard(&Config::default()) }
+        with_common(&Arc::default())
+    }
+
+    fn with_common(common: &Arc<AtomicUsize>) -> HeldBytes {
+        let (all_common, common) = (common.load(Ordering::Relaxed), Arc::clone(common));
+        HeldBytes {
+            limit: LIMIT,
+            all_common,
+            ..HeldBytes::of_one_shard(&Config::default(), common)
+        }
+    }
+
+    #[test]
+    fn what_one_shard_has_borrowed_no_other_gets_until_it_is_back() {
+        let common = Arc::new(AtomicUsize::new(100));
+        let shards = [with_common(&common), with_common(&common)];
+        let wait = |shard: usize| {
+            let mut wait =
+                Box::pin(shards[shard].during(Requester::Client, LIMIT + 60, pending::<()>()));
+            (0..2).all(|_| wait.as_mut().now_or_never().is_none()).then_some(wait)
+        };
+        let first = wait(0);
+        assert!(first.is_some() && wait(1).is_none());
+        drop(first);
+        assert!(wait(1).is_some());
+        assert_eq!(common.load(Ordering::Relaxed), 100);
     }
 
     #[test]

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 use futures_util::future::{Either, join_all};
 use kafka_protocol::ResponseError;
-use kring_runtime as runtime;
+use kring_runtime::{self as runtime, mailbox};
 use kring_wire::ids::PartitionId;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::appends::Forwarded;
 use super::{Partition, Shard};
@@ -22,10 +22,10 @@ enum Mail {
     Close,
 }
 
-pub struct Inbox(mpsc::UnboundedReceiver<Mail>);
+pub struct Inbox(mailbox::Receiver<Mail>);
 
 #[derive(Clone)]
-pub struct Mailboxes(Vec<mpsc::UnboundedSender<Mail>>);
+pub struct Mailboxes(Vec<mailbox::Sender<Mail>>);
 
 impl Inbox {
     pub(super) async fn serve(mut self, shard: &Rc<Shard>) {
@@ -42,8 +42,7 @@ impl Inbox {
 
 impl Mailboxes {
     pub fn new(shards: usize) -> (Self, Vec<Inbox>) {
-        let (senders, receivers): (_, Vec<_>) =
-            (0..shards).map(|_| mpsc::unbounded_channel()).unzip();
+        let (senders, receivers): (_, Vec<_>) = (0..shards).map(|_| mailbox::new()).unzip();
         (Self(senders), receivers.into_iter().map(Inbox).collect())
     }
 

@@ -25,7 +25,7 @@ mod view;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub use appends::Append;
 pub use budget::{Budget, Charge};
@@ -39,8 +39,9 @@ use kring_log::{Disk, ShardStorage, StorageSettings};
 use kring_rules::metadata::Image;
 use kring_rules::replication::Throttle;
 use kring_runtime::hash::{HashMap, HashSet};
-use kring_runtime::{self as runtime, Event, Pool, SendPath, Sender};
+use kring_runtime::{self as runtime, DescriptorBudget, Event, Pipes, Pool, SendPath, Sender};
 use kring_wire::ids::{BrokerId, PartitionId};
+pub use load::ShardLoad;
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
     Acks, Guard, OffsetQuery, Outcome, Partition, Produced, Receipt, Receipts, Refusals,
@@ -66,11 +67,17 @@ pub struct Services {
     pub workers: Pool,
     /// For TLS handshakes, which anybody who can connect may ask for.
     pub handshakes: Pool,
+    pub pipes: Pipes,
+    /// For connections to other brokers.
+    pub streams: DescriptorBudget,
+    pub calls: DescriptorBudget,
+    /// What is left for shards that hold more than their own part.
+    pub common_held_bytes: Arc<AtomicUsize>,
     pub authenticator: Authenticator,
     pub log_directories: Vec<DirectoryStatus>,
     pub directory_events: mpsc::UnboundedSender<DirectoryEvent>,
     pub preferred_directories: PreferredDirectories,
-    pub max_open_files_per_shard: usize,
+    pub limits: ShardLimits,
     /// Numbers this process's subscriptions to leaders.
     pub subscriptions: AtomicU64,
     pub leader_throttle: Throttle,
@@ -79,6 +86,14 @@ pub struct Services {
     pub move_throttle: Throttle,
     /// Touched only for clients that have a quota.
     pub quota_manager: QuotaManager,
+}
+
+/// Each shard's part of the descriptors and threads.
+pub struct ShardLimits {
+    pub kept_files: usize,
+    /// A reply keeps its files open, so one read for a fetch takes no more.
+    pub files_per_read: usize,
+    pub concurrent_syncs: usize,
 }
 
 pub struct Shard {
@@ -122,8 +137,12 @@ impl Shard {
             FetchPath::Sendfile => Some(SendPath::Sendfile),
             FetchPath::Copy => Some(SendPath::Copy),
         };
+        let memory = config.shard_memory();
         let settings = StorageSettings {
-            max_open_files: services.max_open_files_per_shard,
+            max_open_files: services.limits.kept_files,
+            concurrent_syncs: services.limits.concurrent_syncs,
+            index_bytes: memory.indexes,
+            tail_bytes: memory.tails,
             journal_bytes: config.journal_bytes,
             reads_memory: forced.is_none(),
         };
@@ -132,15 +151,15 @@ impl Shard {
             index,
             timers: Timers::start(),
             budget: Rc::new(Budget::of_one_shard(&config)),
-            held_bytes: HeldBytes::of_one_shard(&config),
-            sender: Sender::new(forced),
+            held_bytes: HeldBytes::of_one_shard(&config, Arc::clone(&services.common_held_bytes)),
+            sender: Sender::new(forced, services.pipes.clone(), memory.copies),
             counters: ShardCounters::default(),
             meter: Meter::new(
                 config.listeners.iter().map(|it| it.name.clone()).collect(),
                 &config.inter_broker_listener_name,
             ),
             requests: RequestMeter::default(),
-            spares: Spares::default(),
+            spares: Spares::new(memory.spares),
             outbox: appends::Outbox::default(),
             view: RefCell::new(Rc::new(view)),
             view_settled: Event::default(),

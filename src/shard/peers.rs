@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::protocol::Request;
 use kring_client::{Connection, Stream};
 use kring_runtime::hash::HashMap;
-use kring_runtime::{Socket, look_up};
+use kring_runtime::{DescriptorSlot, Socket, look_up};
 use kring_wire::ids::{BrokerEpoch, BrokerId};
 use tokio::sync::Semaphore;
 
@@ -22,6 +22,7 @@ const REUSABLE_MS: u64 = 30_000;
 
 pub(super) struct PeerStream {
     pub socket: Socket,
+    _slot: DescriptorSlot,
 }
 
 impl PeerStream {
@@ -81,8 +82,25 @@ impl Peer {
 }
 
 impl Shard {
+    /// Gives the descriptors of idle connections back. It never ends.
+    pub(super) async fn close_idle_connections(self: Rc<Self>) {
+        loop {
+            self.timers.sleep(REUSABLE_MS).await;
+            let is_recent = |idle: &Idle| Timers::now_ms() < idle.since_ms + REUSABLE_MS;
+            self.peers
+                .0
+                .borrow()
+                .values()
+                .for_each(|peer| peer.idle.borrow_mut().retain(is_recent));
+        }
+    }
+
     /// Connects to a broker's inter-broker listener.
-    pub(super) async fn connect(&self, broker: BrokerId) -> io::Result<Connection<PeerStream>> {
+    pub(super) async fn connect(
+        &self,
+        broker: BrokerId,
+        slot: DescriptorSlot,
+    ) -> io::Result<Connection<PeerStream>> {
         let view = self.view();
         let listener = &view.config.inter_broker_listener_name;
         let endpoint = view.image.brokers.get(&broker).and_then(|peer| peer.endpoint(listener));
@@ -99,7 +117,7 @@ impl Shard {
                         socket.secure(session, &self.services.handshakes).await?;
                     }
                     let client_id = format!("kring-broker-{}", self.broker());
-                    let stream = PeerStream { socket };
+                    let stream = PeerStream { socket, _slot: slot };
                     let mut connection = Connection::new(stream, client_id);
                     connection.log_in(security.login.as_ref()).await.map_err(io::Error::other)?;
                     let token = self.control().token(view.own_epoch.unwrap_or(BrokerEpoch::NONE));
@@ -129,11 +147,13 @@ impl Shard {
                 self.image().brokers.get(&broker).map_or(BrokerEpoch::NONE, |it| it.epoch);
             let mut connection = match peer.take_idle(broker_epoch) {
                 Some(connection) => connection,
-                None => self.connect(broker).await?,
+                None => self.connect(broker, self.services.calls.take().await).await?,
             };
             let response = connection.call(version, request).await.map_err(io::Error::other)?;
             let since_ms = Timers::now_ms();
-            peer.idle.borrow_mut().push(Idle { connection, broker_epoch, since_ms });
+            if !self.services.calls.is_short() {
+                peer.idle.borrow_mut().push(Idle { connection, broker_epoch, since_ms });
+            }
             Ok(response)
         };
         let timed = self.timers.before(Timers::deadline_in(timeout_ms), exchange).await;

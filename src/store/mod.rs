@@ -10,7 +10,7 @@ mod orders;
 mod sequence_mark;
 pub mod zookeeper;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -101,8 +101,8 @@ pub trait ClusterStore {
     /// Makes it if the store has none.
     async fn secret(&self) -> Result<ClusterSecret, StoreError>;
 
-    /// A broker as the controller last knew it.
-    async fn stored_broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError>;
+    /// The brokers as the controller last knew them.
+    async fn stored_brokers(&self) -> Result<BTreeMap<BrokerId, Broker>, StoreError>;
 
     // The controller's state. Under a void fence these fail with `StoreError::Deposed`.
 

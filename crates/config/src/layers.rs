@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Host;
 use super::security::Security;
 use super::setting::{Change, Key, Setting};
 use super::table::{Config, TopicConfig, table};
@@ -12,8 +13,6 @@ pub type Overrides = BTreeMap<String, String>;
 
 /// Checked values, by key.
 pub type Values = BTreeMap<&'static str, String>;
-
-const DEFAULT_SHARD_BUDGET_BYTES: usize = 128 << 20;
 
 /// Where a value comes from, numbered as DescribeConfigs sends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +33,7 @@ pub struct Layers {
     /// What the start worked out from several keys or from the machine. It outranks `given`.
     pub derived: Arc<Values>,
     pub security: Arc<Security>,
+    pub host: Arc<Host>,
 }
 
 pub struct Candidate<'a> {
@@ -122,12 +122,8 @@ impl Config {
         self.layers.given.contains_key(key)
     }
 
-    /// One shard's part of `queued.max.request.bytes`. It can be less than one request.
-    pub fn shard_budget_bytes(&self) -> usize {
-        match usize::try_from(self.queued_max_request_bytes) {
-            Ok(0) | Err(_) => DEFAULT_SHARD_BUDGET_BYTES,
-            Ok(bytes) => bytes.div_ceil(self.shards),
-        }
+    pub fn host(&self) -> &Host {
+        &self.layers.host
     }
 }
 

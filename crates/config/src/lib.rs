@@ -10,10 +10,12 @@ mod describe;
 mod environment;
 mod field;
 mod given;
+mod host;
 mod kraft;
 mod layers;
 mod listeners;
 mod load;
+mod memory;
 mod overrides;
 pub mod pattern;
 mod problem;
@@ -31,7 +33,9 @@ mod zookeeper;
 pub use address::{Address, Listener};
 pub use cordon::Cordon;
 pub use describe::{Described, Synonym};
+pub use host::Host;
 pub use layers::{Overrides, Source};
+pub use memory::ShardMemory;
 pub use overrides::{
     InvalidOverride, ineffective_override, is_broker_list, is_topic_list, validate_broker_override,
     validate_topic_override,

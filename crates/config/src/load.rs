@@ -11,9 +11,13 @@ use super::problem::{ConfigError, Place, Warning, printable};
 use super::rule::items;
 use super::security::Security;
 use super::table::{Config, ORDERED, table};
-use super::values::{MAX_CPUS, cpu_list};
-use super::{address, authorization, cordon, environment, kraft, listeners, zookeeper};
+use super::values::cpu_list;
+use super::{
+    Host, address, authorization, cordon, environment, kraft, listeners, memory, zookeeper,
+};
 
+const SESSIONS_PER_SHARD: usize = 500;
+const LEAST_SESSIONS: usize = 1000;
 const STANDALONE_NODE_ID: &str = "1";
 const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
 pub(super) const TEMPORARY: &str = "log.dirs is not set, so the data is kept in /tmp/kafka-logs, \
@@ -54,13 +58,14 @@ impl Config {
         let layout = listeners::derive(&given, file.is_some(), &mut derived)?;
         derive_directories(&given, file, &mut derived, &mut warnings)?;
         authorization::warn_if_unused(&given, &mut warnings);
-        derive_cpus(&given, &mut derived);
+        let host = Arc::new(Host::read());
+        derive_sizes(&given, &host, &mut derived);
         derive_mode(&given, &mut derived);
 
         let (values, derived) = (Arc::new(given.values()), Arc::new(derived));
         let security = Arc::new(Security::read(&given, &layout, &mut warnings)?);
         zookeeper::check_exposure(&given, &security)?;
-        let layers = Layers { given: values, derived, security, ..Layers::default() };
+        let layers = Layers { given: values, derived, security, host, ..Layers::default() };
         check_order(&given, &layers)?;
         check_somebody_may_connect(&given)?;
         let config = Self::from_layers(layers);
@@ -116,21 +121,19 @@ fn derive_directories(
     Ok(())
 }
 
-fn derive_cpus(given: &Given, derived: &mut Values) {
+fn derive_sizes(given: &Given, host: &Host, derived: &mut Values) {
     let listed = given.get("kring.cpus").and_then(|entry| cpu_list(&entry.value));
-    let cpus = listed.unwrap_or_else(allowed_cpus);
-    if given.get("kring.shards").is_none() {
-        derived.insert("kring.shards", cpus.len().to_string());
-    }
+    let cpus = listed.as_ref().unwrap_or(&host.cpus);
     derived.insert("kring.cpus", cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
-}
-
-fn allowed_cpus() -> Vec<usize> {
-    match rustix::thread::sched_getaffinity(None) {
-        Ok(allowed) => (0..MAX_CPUS).filter(|cpu| allowed.is_set(*cpu)).collect(),
-        // The machine has more CPUs than the mask can name.
-        Err(_) => (0..MAX_CPUS).collect(),
-    }
+    let set = given.get("kring.shards").and_then(|entry| entry.value.parse().ok());
+    let shards = set.unwrap_or(cpus.len().min(host.quota_cpus.unwrap_or(usize::MAX)));
+    let sessions = (SESSIONS_PER_SHARD * shards).max(LEAST_SESSIONS);
+    let counts =
+        [("kring.shards", shards), ("max.incremental.fetch.session.cache.slots", sessions)];
+    let unset = counts.into_iter().filter(|(key, _)| given.get(key).is_none());
+    derived.extend(unset.map(|(key, count)| (key, count.to_string())));
+    let directories = given.get("log.dirs").map_or(1, |entry| items(&entry.value).count());
+    memory::derive(given, host, (shards, directories), derived);
 }
 
 fn derive_mode(given: &Given, derived: &mut Values) {
@@ -178,4 +181,20 @@ fn check_order(given: &Given, layers: &Layers) -> Result<(), ConfigError> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_follow_the_cpu_quota_and_the_budget_the_memory_limit() {
+        let mut host = Host::read();
+        (host.cpus, host.quota_cpus, host.memory_bytes) = ((0..128).collect(), Some(6), 1 << 30);
+        let mut derived = Values::new();
+        derive_sizes(&Given::check(Vec::new(), &mut Vec::new()).unwrap(), &host, &mut derived);
+        let keys =
+            ["kring.shards", "kring.memory.bytes", "max.incremental.fetch.session.cache.slots"];
+        assert_eq!(keys.map(|key| derived[key].as_str()), ["6", "536870912", "3000"]);
+    }
 }

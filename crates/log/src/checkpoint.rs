@@ -2,8 +2,9 @@
 //!
 //! The file is `KRCP`, the format version and a CRC-32C of the rest (both big-endian `u32`), and
 //! then [`Checkpoint`] in the postcard encoding. Changing any type inside it needs a new version.
+//! A log's first checkpoint, at offset 0, has nothing to say and may be an empty file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kring_runtime::fs;
@@ -11,13 +12,14 @@ use kring_wire::Epochs;
 use kring_wire::ids::Offset;
 use serde::{Deserialize, Serialize};
 
-use super::Disk;
 use super::contents::Contents;
+use super::disk::Priority;
 use super::error::{During, StorageError};
 use super::index::Index;
-use super::layout::{CHECKPOINT, ensure_segment, entries, file_at, parse_file_name};
+use super::layout::{CHECKPOINT, TEMPORARY, ensure_segment, entries, file_at, parse_file_name};
 use super::producers::Producers;
 use super::segment::{Segment, Summary};
+use super::{Disk, StoredLog};
 
 const MAGIC: [u8; 4] = *b"KRCP";
 const VERSION: u32 = 1;
@@ -62,29 +64,73 @@ impl Checkpoint {
         Contents { segments, start, end, epochs, producers }
     }
 
+    /// Being empty, it cannot be torn, and so needs no sync of its own.
+    pub fn ensure_first(directory: &Path) -> Result<(), StorageError> {
+        let path = file_at(directory, Offset(0), CHECKPOINT);
+        fs::File::options().append(true).create(true).open(&path).map(drop).during("create", &path)
+    }
+
     pub fn load(directory: &Path, end: Offset) -> Result<Self, StorageError> {
         let path = file_at(directory, end, CHECKPOINT);
-        decode(&path, &fs::read(&path).during("read", &path)?)
+        match fs::read(&path).during("read", &path)? {
+            file if file.is_empty() && end == Offset(0) => {
+                Ok(Self::of(&Contents::empty_at(end), end))
+            }
+            file => decode(&path, &file),
+        }
     }
 
     /// Makes this the log's latest checkpoint; its segments must be synced already. Returns the
     /// segments as stored.
     pub fn store(mut self, disk: &Disk, directory: &Path) -> Result<Vec<Summary>, StorageError> {
+        self.draft(disk, directory)?.iter().try_for_each(|path| disk.sync(path))?;
+        disk.rename(&self.draft_path(directory), &file_at(directory, self.end, CHECKPOINT))?;
+        self.remove_others(disk, directory)?;
+        Ok(self.segments)
+    }
+
+    /// The same for one of many, which share their syncs. After a failure either checkpoint may be
+    /// the latest, so it must not commit a replacement.
+    pub async fn store_together(
+        mut self,
+        disk: &Disk,
+        log: &StoredLog,
+    ) -> Result<Vec<Summary>, StorageError> {
+        let sync = |paths| disk.sync_together(log.log_directory(), paths, Priority::Normal);
+        let directory = Arc::clone(&log.path);
+        let draft = move |disk: &Disk| self.draft(disk, &directory).map(|it| (self, directory, it));
+        let (this, directory, unsynced) = disk.run(draft).await?;
+        sync(unsynced).await?;
+        let commit = move |disk: &Disk| {
+            let path = file_at(&directory, this.end, CHECKPOINT);
+            disk.rename_unsynced(&this.draft_path(&directory), &path)?;
+            this.remove_others(disk, &directory).map(|()| this.segments)
+        };
+        let segments = disk.run(commit).await?;
+        sync(vec![log.path.to_path_buf()]).await.map(|()| segments)
+    }
+
+    /// Writes it under another name, and returns the files to be synced before it gets its own.
+    fn draft(&mut self, disk: &Disk, directory: &Path) -> Result<Vec<PathBuf>, StorageError> {
+        let mut unsynced = Vec::new();
         for (place, index) in &self.indexes {
             let is_active = place + 1 == self.segments.len();
             let summary = &mut self.segments[*place];
             summary.index = index.digest();
             index.store(disk, directory, summary.base)?;
             if is_active && summary.size > QUICK_TO_INDEX_BYTES {
-                index.sync(disk, directory, summary.base)?;
+                unsynced.extend(index.filled_files(directory, summary.base));
             }
         }
         if let Some(active) = self.segments.last().filter(|active| active.size == 0) {
             ensure_segment(directory, active.base)?;
         }
-        disk.replace(&file_at(directory, self.end, CHECKPOINT), &encode(&self))?;
-        self.remove_others(disk, directory)?;
-        Ok(self.segments)
+        disk.overwrite_unsynced(unsynced.push_mut(self.draft_path(directory)), &encode(self))?;
+        Ok(unsynced)
+    }
+
+    fn draft_path(&self, directory: &Path) -> PathBuf {
+        file_at(directory, self.end, CHECKPOINT).with_added_extension(TEMPORARY)
     }
 
     /// One earlier checkpoint is kept, from which a truncation finds the producers' state.

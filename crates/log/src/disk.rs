@@ -6,13 +6,32 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::{Buf, Bytes};
 use kring_runtime::fs::{self, OpenOptions};
-use kring_runtime::{File, Pool};
+use kring_runtime::{DescriptorBudget, File, Pool};
 
 use super::error::{During, StorageError};
+use super::group_sync::GroupSync;
 use super::layout::{TEMPORARY, discarded_name, remove_in_place};
 use super::manifest::Manifest;
 
-const WORKER_THREADS: usize = 8;
+/// A burst of many threads must not crowd out a shard.
+const CREATOR_NICENESS: i32 = 19;
+const SWEEPER_NICENESS: i32 = 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct DiskSettings {
+    /// The most for blocking calls, and as many for making and deleting logs.
+    pub threads: usize,
+    /// The most that the shards have open together.
+    pub files: usize,
+    /// How many of those may be kept open by replies.
+    pub reply_files: usize,
+}
+
+impl Default for DiskSettings {
+    fn default() -> Self {
+        Self { threads: 8, files: 512, reply_files: 64 }
+    }
+}
 
 /// Lets a test fail, shorten or hold up I/O. The methods run on a worker thread, and may block.
 pub trait Faults: Send + Sync {
@@ -24,34 +43,57 @@ pub trait Faults: Send + Sync {
     fn before_change(&self, path: &Path) -> io::Result<()>;
 }
 
+/// Of the threads that do a job. Jobs of one priority start in order.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Priority {
+    Normal,
+    Background,
+}
+
 #[derive(Clone)]
-pub struct Disk {
+pub struct Disk(Arc<Shared>);
+
+struct Shared {
     workers: Pool,
     creators: Pool,
     sweeper: Pool,
+    files: DescriptorBudget,
+    reply_files: DescriptorBudget,
     faults: Option<Arc<dyn Faults>>,
-    manifests: Arc<Mutex<Vec<Arc<Manifest>>>>,
+    manifests: Mutex<Vec<Arc<Manifest>>>,
+    group_syncs: Mutex<Vec<Arc<GroupSync>>>,
     /// The log directories whose format has no journal.
-    outdated: Arc<Mutex<Vec<PathBuf>>>,
+    outdated: Mutex<Vec<PathBuf>>,
 }
 
 /// What a shard calls.
 impl Disk {
-    pub fn start(faults: Option<Arc<dyn Faults>>) -> io::Result<Self> {
-        Ok(Self {
-            workers: Pool::start("disk", WORKER_THREADS)?,
-            creators: Pool::start_in_background("creator", WORKER_THREADS)?,
-            sweeper: Pool::start_in_background("sweeper", 1)?,
+    pub fn start(settings: DiskSettings, faults: Option<Arc<dyn Faults>>) -> io::Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            workers: Pool::start("disk", settings.threads, 0)?,
+            creators: Pool::start("creator", settings.threads, CREATOR_NICENESS)?,
+            sweeper: Pool::start("sweeper", settings.threads.div_ceil(8), SWEEPER_NICENESS)?,
+            files: DescriptorBudget::new(settings.files),
+            reply_files: DescriptorBudget::new(settings.reply_files),
             faults,
-            manifests: Arc::default(),
-            outdated: Arc::default(),
-        })
+            manifests: Mutex::default(),
+            group_syncs: Mutex::default(),
+            outdated: Mutex::default(),
+        })))
+    }
+
+    pub(super) fn files(&self) -> &DescriptorBudget {
+        &self.0.files
+    }
+
+    pub fn reply_files(&self) -> &DescriptorBudget {
+        &self.0.reply_files
     }
 
     /// Runs `job`, which may make blocking calls, on a worker thread.
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce(&Self) -> T + Send + 'static) -> T {
         let disk = self.clone();
-        self.workers.run(move || job(&disk)).await
+        self.0.workers.run(move || job(&disk)).await
     }
 
     /// Like [`Self::run`], for making and deleting logs, which a reassignment does by the hundred.
@@ -60,12 +102,35 @@ impl Disk {
         job: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
         let disk = self.clone();
-        self.creators.run(move || job(&disk)).await
+        self.0.creators.run(move || job(&disk)).await
+    }
+
+    /// Syncs files and directories that are in `log_directory`, perhaps together with many others.
+    pub(super) async fn sync_together(
+        &self,
+        log_directory: &Path,
+        paths: Vec<PathBuf>,
+        priority: Priority,
+    ) -> Result<(), StorageError> {
+        let pool =
+            if priority == Priority::Background { &self.0.creators } else { &self.0.workers };
+        let disk = self.clone();
+        let Some(group) = self.group_sync_in(log_directory) else {
+            return pool.run(move || paths.iter().try_for_each(|path| disk.sync(path))).await;
+        };
+        let outcome = group.request(paths);
+        drop(pool.run(move || group.serve(&disk)));
+        outcome.await.expect("every request is served")
+    }
+
+    fn group_sync_in(&self, log_directory: &Path) -> Option<Arc<GroupSync>> {
+        let groups = self.0.group_syncs.lock().unwrap_or_else(PoisonError::into_inner);
+        groups.iter().find(|group| group.is_in(log_directory)).cloned()
     }
 
     /// Removes a directory in the background, on a thread that nothing else waits for.
     pub(super) fn discard(&self, directory: PathBuf) {
-        drop(self.sweeper.run(move || {
+        drop(self.0.sweeper.run(move || {
             if let Err(error) = fs::remove_dir_all(&directory)
                 && error.kind() != io::ErrorKind::NotFound
             {
@@ -83,7 +148,7 @@ impl Disk {
         buffers: &mut Vec<Bytes>,
     ) -> Result<(), StorageError> {
         while !buffers.is_empty() {
-            let result = match &self.faults {
+            let result = match &self.0.faults {
                 None => file.write_at(position, buffers).await,
                 Some(_) => Box::pin(self.write_faultily(file, path(), position, buffers)).await,
             };
@@ -112,18 +177,19 @@ impl Disk {
     }
 
     pub(super) async fn sync_directory(&self, path: &Path) -> Result<(), StorageError> {
-        self.sync_open(&File::open_directory(path).await.during("open", path)?, path).await
+        let directory = File::open_directory(path, self.files()).await.during("open", path)?;
+        self.sync_open(&directory, path).await
     }
 
     pub(super) fn allows_journals(&self, log_directory: &Path) -> bool {
-        let outdated = self.outdated.lock().unwrap_or_else(PoisonError::into_inner);
+        let outdated = self.0.outdated.lock().unwrap_or_else(PoisonError::into_inner);
         !outdated.iter().any(|path| path == log_directory)
     }
 
     pub(super) async fn sync_open(&self, file: &File, path: &Path) -> Result<(), StorageError> {
-        if let Some(faults) = self.faults.clone() {
+        if let Some(faults) = self.0.faults.clone() {
             let owned = path.to_owned();
-            self.workers.run(move || faults.before_sync(&owned)).await.during_sync(path)?;
+            self.0.workers.run(move || faults.before_sync(&owned)).await.during_sync(path)?;
         }
         file.sync().await.during_sync(path)
     }
@@ -132,15 +198,22 @@ impl Disk {
 /// What a worker thread calls.
 impl Disk {
     pub(super) fn use_manifest(&self, manifest: Arc<Manifest>) {
-        self.manifests.lock().unwrap_or_else(PoisonError::into_inner).push(manifest);
+        self.0.manifests.lock().unwrap_or_else(PoisonError::into_inner).push(manifest);
+    }
+
+    /// Call it before anything is written there.
+    pub fn allow_group_syncs(&self, log_directory: &Path) -> Result<(), StorageError> {
+        let group = Arc::new(GroupSync::open(log_directory)?);
+        self.0.group_syncs.lock().unwrap_or_else(PoisonError::into_inner).push(group);
+        Ok(())
     }
 
     pub(super) fn forbid_journals(&self, log_directory: &Path) {
-        self.outdated.lock().unwrap_or_else(PoisonError::into_inner).push(log_directory.into());
+        self.0.outdated.lock().unwrap_or_else(PoisonError::into_inner).push(log_directory.into());
     }
 
     pub fn manifest_of(&self, log_directory: &Path) -> Option<Arc<Manifest>> {
-        let manifests = self.manifests.lock().unwrap_or_else(PoisonError::into_inner);
+        let manifests = self.0.manifests.lock().unwrap_or_else(PoisonError::into_inner);
         manifests.iter().rfind(|manifest| manifest.is_in(log_directory)).cloned()
     }
 
@@ -157,9 +230,7 @@ impl Disk {
     }
 
     fn sync_opened(&self, file: &fs::File, path: &Path) -> Result<(), StorageError> {
-        if let Some(faults) = &self.faults {
-            faults.before_sync(path).during_sync(path)?;
-        }
+        self.before_sync(path)?;
         file.sync_all().during_sync(path)
     }
 
@@ -179,7 +250,8 @@ impl Disk {
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
             file.write_all(contents)?;
-            file.set_len(contents.len() as u64)
+            let length = contents.len() as u64;
+            if file.metadata()?.len() > length { file.set_len(length) } else { Ok(()) }
         };
         write().during("write", path)
     }
@@ -231,11 +303,15 @@ impl Disk {
     }
 
     pub(super) fn before_write(&self, path: &Path, length: usize) -> io::Result<usize> {
-        self.faults.as_ref().map_or(Ok(length), |faults| faults.before_write(path, length))
+        self.0.faults.as_ref().map_or(Ok(length), |faults| faults.before_write(path, length))
+    }
+
+    pub(super) fn before_sync(&self, path: &Path) -> Result<(), StorageError> {
+        self.0.faults.as_ref().map_or(Ok(()), |faults| faults.before_sync(path)).during_sync(path)
     }
 
     fn before_change(&self, path: &Path) -> io::Result<()> {
-        self.faults.as_ref().map_or(Ok(()), |faults| faults.before_change(path))
+        self.0.faults.as_ref().map_or(Ok(()), |faults| faults.before_change(path))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A log's incarnation: a random id, which says which records of the journals are its own.
 //!
-//! A log takes a new one before it is cut, and so does one that is made anew or moved. That voids
+//! A log takes a new one before it is cut, and so does one that is first written or moved. That voids
 //! its records in every journal at once, so a replay brings nothing back. The id is the name of an
 //! empty file, because deleting that needs no room.
 
@@ -18,9 +18,11 @@ pub struct Incarnation(pub(crate) u64);
 impl Incarnation {
     /// A power cut during a renewal can leave two.
     pub(crate) fn find_all(directory: &Path) -> Result<Vec<Self>, StorageError> {
-        let parse =
-            |name: &str| parse_id_name(name).filter(|it| it.1 == INCARNATION).map(|it| it.0);
-        Ok(entries(directory)?.iter().filter_map(|(name, _)| parse(name)).map(Self).collect())
+        Ok(entries(directory)?.iter().filter_map(|(name, _)| Self::parse(name)).collect())
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        parse_id_name(name).filter(|it| it.1 == INCARNATION).map(|it| Self(it.0))
     }
 
     /// The caller syncs the directory. Without room for one, the log uses no journal.

@@ -1,6 +1,6 @@
 //! A segment's sparse offset and time indexes, in Kafka's file formats.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kring_runtime::fs;
 use kring_wire::ids::Offset;
@@ -110,10 +110,10 @@ impl Index {
         Ok(())
     }
 
-    pub fn sync(&self, disk: &Disk, directory: &Path, base: Offset) -> Result<(), StorageError> {
+    pub fn filled_files(&self, directory: &Path, base: Offset) -> impl Iterator<Item = PathBuf> {
         let files = [(OFFSET_INDEX, self.offsets.len()), (TIME_INDEX, self.times.len())];
-        let mut filled = files.into_iter().filter(|&(_, entries)| entries > 0);
-        filled.try_for_each(|(extension, _)| disk.sync(&file_at(directory, base, extension)))
+        let filled = files.into_iter().filter(|&(_, entries)| entries > 0);
+        filled.map(move |(extension, _)| file_at(directory, base, extension))
     }
 
     /// Returns nothing if the files are missing or do not start with what `digest` describes.

@@ -8,12 +8,10 @@ use kring_wire::ids::{LogEnd, MAX_PARTITIONS, Offset, PartitionId, TopicId};
 use tracing::{error, warn};
 use uuid::Uuid;
 
-use super::checkpoint::Checkpoint;
-use super::contents::Contents;
+use super::Disk;
+use super::disk::Priority;
 use super::error::{During, StorageError, if_there_is_room};
-use super::incarnation::Incarnation;
 use super::manifest::Entry;
-use super::{Disk, checkpoint};
 
 pub(super) const LOG: &str = "log";
 pub(super) const OFFSET_INDEX: &str = "index";
@@ -27,7 +25,7 @@ pub(super) const JOURNAL: &str = "journal";
 pub(super) const KEPT_JOURNAL: &str = "kept-journal";
 /// It has batches of a log that is missing.
 pub(super) const ORPHANED_JOURNAL: &str = "orphaned-journal";
-const TOPIC_ID_FILE: &str = "partition.metadata";
+pub(super) const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETED_SUFFIX: &str = "-delete";
 /// In a log directory, what kring neither uses nor deletes.
 const SET_ASIDE_DIRECTORY: &str = "set-aside";
@@ -155,12 +153,6 @@ pub struct StoredLog {
     pub path: Arc<Path>,
 }
 
-/// A full disk may have had no room for either.
-pub(super) struct Created {
-    pub entry: Option<Entry>,
-    pub incarnation: Option<Incarnation>,
-}
-
 impl StoredLog {
     pub fn new(log_directory: &Path, topic: Arc<str>, id: PartitionId) -> Self {
         assert!(!topic.contains('/'), "the controller checks topic names");
@@ -172,58 +164,85 @@ impl StoredLog {
         self.path.parent().expect("a log is in a log directory")
     }
 
-    /// Lists the logs in a log directory, and clears away interrupted creations and deletions.
-    /// Whatever else is there is left alone.
-    pub(super) fn find_all(disk: &Disk, log_directory: &Path) -> Result<Vec<Self>, StorageError> {
-        let mut found = Vec::new();
-        for (name, entry) in entries(log_directory)? {
-            let path = entry.path();
-            if !fs::is_dir(&path) {
-                continue;
+    /// The log at an entry of a log directory. It clears away an interrupted creation or deletion,
+    /// and leaves whatever else is there alone.
+    pub(super) fn find(
+        disk: &Disk,
+        name: &str,
+        path: PathBuf,
+    ) -> Result<Option<Self>, StorageError> {
+        if let Some(name) = LogName::parse(name) {
+            match read_topic_id(&path) {
+                Ok(Some(topic)) => {
+                    let id = PartitionId { topic, index: name.index };
+                    return Ok(Some(Self { id, name, path: path.into() }));
+                }
+                _ if !fs::is_dir(&path) => {}
+                unread => unread.and_then(|_| examine_unidentified(&path))?,
             }
-            if is_discarded_name(&name) {
-                disk.discard(path);
-            } else if name == SET_ASIDE_DIRECTORY {
-                // Only an empty one can be removed, which a crash may have left.
-                if entries(&path)?.iter().filter(|it| fs::remove_dir(it.1.path()).is_err()).count()
-                    > 0
-                {
-                    warn!(?path, "logs that were set aside take up room until you delete them");
-                }
-            } else if let Some(name) = LogName::parse(&name) {
-                match read_topic_id(&path)? {
-                    Some(topic) => {
-                        let id = PartitionId { topic, index: name.index };
-                        found.push(Self { id, name, path: path.into() });
-                    }
-                    None => examine_unidentified(&path)?,
-                }
+        } else if is_discarded_name(name) && fs::is_dir(&path) {
+            disk.discard(path);
+        } else if name == SET_ASIDE_DIRECTORY && fs::is_dir(&path) {
+            // Only an empty one can be removed, which a crash may have left.
+            if entries(&path)?.iter().filter(|it| fs::remove_dir(it.1.path()).is_err()).count() > 0
+            {
+                warn!(?path, "logs that were set aside take up room until you delete them");
             }
         }
-        Ok(found)
+        Ok(None)
     }
 
-    /// The topic id is written last, so a directory that has one is whole.
-    pub(super) fn create(&self, disk: &Disk) -> Result<Created, StorageError> {
-        if fs::exists(&self.path).during("examine", &self.path)? && !is_unfinished(&self.path)? {
-            let to = self.move_aside(disk)?;
-            warn!(?to, "set aside a directory that had the name of a new log");
+    /// Durably makes the directory, and returns its entry in the manifest, if there is one.
+    pub(super) fn create(&self, disk: &Disk) -> Result<Option<Entry>, StorageError> {
+        let entry = self.create_unsynced(disk)?;
+        self.created_paths().iter().try_for_each(|path| disk.sync(path))?;
+        Ok(entry.inspect(|entry| entry.set_unsynced(false)))
+    }
+
+    /// The directory gets nothing but its topic id, since each further file would cost a third as
+    /// much again. It must be synced before it gets more.
+    pub(super) fn create_unsynced(&self, disk: &Disk) -> Result<Option<Entry>, StorageError> {
+        match fs::create_dir(&self.path) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => self.clear(disk)?,
+            created => created.during("create", &self.path)?,
         }
-        fs::create_dir_all(&self.path).during("create", &self.path)?;
-        ensure_segment(&self.path, Offset(0))?;
-        let empty = Checkpoint::of(&Contents::empty_at(Offset(0)), Offset(0));
-        disk.overwrite(&file_at(&self.path, Offset(0), CHECKPOINT), &checkpoint::encode(&empty))?;
         let entry = self.enter(disk)?;
         if let Some(entry) = &entry {
             entry.limit_high_watermark(disk, Offset(0))?;
             entry.set_written(LogEnd::EMPTY);
             entry.set_assigned();
+            entry.set_unsynced(true);
             entry.restart_scrubbing();
         }
-        self.write_topic_id(disk)?;
-        let incarnation = Incarnation::renew(disk, &self.path)?;
-        disk.sync(self.log_directory())?;
-        Ok(Created { entry, incarnation })
+        disk.overwrite_unsynced(&self.path.join(TOPIC_ID_FILE), &self.topic_id_text())?;
+        Ok(entry)
+    }
+
+    /// Puts an empty directory in the place of what has the name.
+    fn clear(&self, disk: &Disk) -> Result<(), StorageError> {
+        if is_unfinished(&self.path)? {
+            fs::remove_dir_all(&self.path).during("delete", &self.path)?;
+        } else {
+            let to = self.move_aside(disk)?;
+            warn!(?to, "set aside a directory that had the name of a new log");
+        }
+        fs::create_dir(&self.path).during("create", &self.path)
+    }
+
+    /// Syncs what [`Self::create_unsynced`] has made.
+    pub(super) async fn sync_created(
+        &self,
+        disk: &Disk,
+        entry: Option<&Entry>,
+    ) -> Result<(), StorageError> {
+        disk.sync_together(self.log_directory(), self.created_paths(), Priority::Background)
+            .await?;
+        entry.inspect(|entry| entry.set_unsynced(false));
+        Ok(())
+    }
+
+    fn created_paths(&self) -> Vec<PathBuf> {
+        vec![self.path.join(TOPIC_ID_FILE), self.path.to_path_buf(), self.log_directory().into()]
     }
 
     /// Its entry in the manifest, which is added if need be.
@@ -235,16 +254,22 @@ impl StoredLog {
         disk.manifest_of(self.log_directory()).inspect(|manifest| manifest.remove(self.id));
     }
 
-    /// The checksum keeps a flipped bit from making this the log of a deleted topic.
     pub(super) fn write_topic_id(&self, disk: &Disk) -> Result<(), StorageError> {
+        disk.overwrite(&self.path.join(TOPIC_ID_FILE), &self.topic_id_text())
+    }
+
+    /// The checksum keeps a flipped bit from making this the log of a deleted topic.
+    fn topic_id_text(&self) -> Vec<u8> {
         let id = self.id.topic.to_string();
-        let text = format!("version: 0\ntopic_id: {id}\nchecksum: {}", checksum_of(&id));
-        disk.overwrite(&self.path.join(TOPIC_ID_FILE), text.as_bytes())
+        format!("version: 0\ntopic_id: {id}\nchecksum: {}", checksum_of(&id)).into()
     }
 
     /// Durably puts an empty log in this one's place, with the old directory inside if there is
     /// room for both. Returns whether it is. A crash on the way leaves the old one set aside.
-    pub(super) fn replace_with_empty(&self, disk: &Disk) -> Result<(Created, bool), StorageError> {
+    pub(super) fn replace_with_empty(
+        &self,
+        disk: &Disk,
+    ) -> Result<(Option<Entry>, bool), StorageError> {
         let aside = match fs::exists(&self.path).during("examine", &self.path)? {
             true => if_there_is_room(self.move_aside(disk))?,
             false => None,
@@ -321,7 +346,7 @@ pub(super) fn is_log(directory: &Path) -> Result<bool, StorageError> {
     Ok(entries(directory)?.iter().any(|(name, _)| is_own(name)))
 }
 
-/// Whether a directory has nothing but what [`StoredLog::create`] makes.
+/// Whether a directory has nothing but what comes before a log's first batch.
 fn is_unfinished(directory: &Path) -> Result<bool, StorageError> {
     let is_made = |(name, entry): &(String, fs::DirEntry)| match parse_file_name(name) {
         Some((Offset(0), LOG)) => entry.metadata().is_ok_and(|file| file.len() == 0),

@@ -50,6 +50,7 @@ const IN_USE: u64 = 1 << 32;
 /// In place of the written end.
 const DELETING: LogEnd = LogEnd { offset: Offset::NONE, ..LogEnd::EMPTY };
 const ASSIGNED: u64 = 1 << 33;
+const UNSYNCED: u64 = 1 << 34;
 
 pub struct Manifest {
     path: PathBuf,
@@ -299,6 +300,16 @@ impl Entry {
 
     pub(super) fn set_assigned(&self) {
         self.store(PARTITION, self.load(PARTITION) | ASSIGNED);
+    }
+
+    /// Whether the log's directory is so new that it may be in the page cache only.
+    pub(super) fn is_unsynced(&self) -> bool {
+        self.load(PARTITION) & UNSYNCED != 0
+    }
+
+    pub(super) fn set_unsynced(&self, is_unsynced: bool) {
+        let others = self.load(PARTITION) & !UNSYNCED;
+        self.store(PARTITION, if is_unsynced { others | UNSYNCED } else { others });
     }
 
     pub(super) fn scrubbed(&self) -> Scrubbed {

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use futures_util::future::join_all;
 use kring_runtime::fs;
 use kring_wire::ids::{Offset, PartitionId};
 use tracing::warn;
@@ -17,6 +18,7 @@ use super::layout::{LOG, entries, parse_file_name};
 use super::{DirectoryError, Disk, Journalled, StoredLog};
 
 const FUTURE_SUFFIX: &str = "-future";
+const NAMES_PER_JOB: usize = 128;
 const MARK_FILE: &str = "supersedes";
 
 /// A log that a start has found. Its directories are places in `log.dirs`.
@@ -32,7 +34,7 @@ pub struct FoundLog {
 
 /// Lists the logs in the order of their ids, and clears away what interrupted moves have left.
 /// A directory that is offline is `None`. One `is_current` if the broker's last run has used it.
-pub fn find_logs(
+pub async fn find_logs(
     disk: &Disk,
     log_directories: &[Option<&Path>],
     is_current: impl Fn(usize) -> bool,
@@ -40,8 +42,13 @@ pub fn find_logs(
     let online =
         || log_directories.iter().enumerate().filter_map(|(at, path)| Some((at, (*path)?)));
     let (mut logs, mut losers) = (BTreeMap::<_, FoundLog>::new(), Vec::new());
+    let (mut marked, mut futures) = (Vec::new(), Vec::new());
     for (directory, path) in online() {
-        for stored in StoredLog::find_all(disk, path)? {
+        let names: Vec<_> = entries(path)?.into_iter().map(|(name, _)| name).collect();
+        let future = |name: &String| Some((parse_future_name(name)?, directory, path.join(name)));
+        futures.extend(names.iter().filter_map(future));
+        for (stored, is_marked) in find_among(disk, path, &names).await? {
+            marked.extend(is_marked.then_some((stored.id, directory)));
             let journalled = Journalled::default();
             let mut found = FoundLog { stored, directory, destination: None, journalled };
             if let Some(mut other) = logs.remove(&found.stored.id) {
@@ -56,20 +63,35 @@ pub fn find_logs(
     losers.iter().try_for_each(|loser| loser.give_way_to(&logs[&loser.id].stored, disk))?;
     // An original may still be in a directory that is offline.
     if log_directories.iter().all(Option::is_some) {
-        let mut marked = logs.values().filter(|found| found.stored.is_marked());
-        marked.try_for_each(|found| found.stored.remove_mark(disk))?;
+        let mut winners = marked.iter().filter(|(id, place)| logs[id].directory == *place);
+        winners.try_for_each(|(id, _)| logs[id].stored.remove_mark(disk))?;
     }
 
-    for (directory, path) in online() {
-        for (name, entry) in entries(path)? {
-            let Some(id) = parse_future_name(&name) else { continue };
-            if let Some(found) = logs.get_mut(&id) {
-                found.destination = Some(directory);
-            }
-            disk.delete_directory(&entry.path())?;
+    for (id, directory, path) in futures {
+        if let Some(found) = logs.get_mut(&id) {
+            found.destination = Some(directory);
         }
+        disk.delete_directory(&path)?;
     }
     Ok(logs.into_values().collect())
+}
+
+/// Each log, and whether it is marked. Every one takes reads of its own, so many threads share them.
+async fn find_among(
+    disk: &Disk,
+    log_directory: &Path,
+    names: &[String],
+) -> Result<Vec<(StoredLog, bool)>, StorageError> {
+    let jobs = names.chunks(NAMES_PER_JOB).map(|names| {
+        let (log_directory, names) = (log_directory.to_owned(), names.to_vec());
+        disk.run(move |disk| {
+            let find = |name: &String| StoredLog::find(disk, name, log_directory.join(name));
+            let found = names.iter().filter_map(|name| find(name).transpose());
+            found.map(|it| it.map(|log| (log.is_marked(), log))).collect::<Result<Vec<_>, _>>()
+        })
+    });
+    let found: Vec<_> = join_all(jobs).await.into_iter().collect::<Result<_, _>>()?;
+    Ok(found.into_iter().flatten().map(|(is_marked, log)| (log, is_marked)).collect())
 }
 
 /// Of two logs of one partition.

@@ -225,3 +225,27 @@ impl Producer {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kring_wire::BatchBuilder;
+
+    use super::*;
+
+    #[test]
+    fn a_full_table_refuses_new_producers_only() {
+        let mut builder = BatchBuilder::new().producer(ProducerId(0), ProducerEpoch(0), 0);
+        builder.push(0, None, None);
+        let (first, mut producers) = (builder.finish().header, Producers::default());
+        let of = |id| BatchHeader { producer_id: ProducerId(id as i64), ..first };
+        (1..MAX_PRODUCERS).for_each(|id| producers.observe(&of(id), None, 0));
+        assert_eq!(producers.admit(&first), Ok(Admission::Unknown));
+
+        producers.observe(&first, None, 0);
+        assert_eq!(producers.admit(&of(MAX_PRODUCERS)), Err(ResponseError::PolicyViolation));
+        assert_eq!(
+            producers.admit(&BatchHeader { base_sequence: 1, ..first }),
+            Ok(Admission::Next)
+        );
+    }
+}

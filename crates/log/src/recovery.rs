@@ -215,6 +215,10 @@ impl<'a> Recovery<'a> {
         cut_at: Option<Offset>,
     ) -> Result<Option<Contents>, StorageError> {
         if self.checkpoints.is_empty() {
+            // A log gets its first with its first batch.
+            if self.files.iter().all(|(&base, file)| base == Offset(0) && file.size == 0) {
+                return Ok(Some(Contents::empty_at(Offset(0))));
+            }
             error!(log = ?self.directory, "the checkpoint is missing; rebuilding it from the log");
             self.lost_data = true;
         }

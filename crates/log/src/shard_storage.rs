@@ -2,33 +2,49 @@
 //! memory for their tails.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use hashlink::LruCache;
 use kring_runtime::hash::RandomState;
 use kring_runtime::{Event, File};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::index::Index;
 use super::journal::Journal;
 use super::segment::SegmentId;
-use super::tail::TailCache;
+use super::tail::{TailCache, WRITE_BYTES};
 use super::{Disk, Log, StorageError};
 
-const INDEX_CACHE_BYTES: usize = 32 << 20;
 /// Covers the cache's own cost, so that empty indexes are not kept without limit.
 const INDEX_OVERHEAD_BYTES: usize = 256;
-/// Well below the ring's kernel workers, so that a write never queues behind syncs.
-const CONCURRENT_SYNCS: usize = 32;
+/// The kernel starts no further worker while one runs, so a journal's write waits for those before it.
+const LARGE_WRITES_BYTES: usize = 4 * WRITE_BYTES;
 
 #[derive(Clone, Copy, Debug)]
 pub struct StorageSettings {
     pub max_open_files: usize,
     pub journal_bytes: usize,
+    pub index_bytes: usize,
+    pub tail_bytes: usize,
+    /// Well below the ring's kernel workers, so that a write never queues behind syncs.
+    pub concurrent_syncs: usize,
     /// Whether reads are served from memory where that has their batches.
     pub reads_memory: bool,
+}
+
+impl Default for StorageSettings {
+    fn default() -> Self {
+        Self {
+            max_open_files: 256,
+            journal_bytes: 32 << 20,
+            index_bytes: 32 << 20,
+            tail_bytes: 16 << 20,
+            concurrent_syncs: 32,
+            reads_memory: true,
+        }
+    }
 }
 
 pub struct ShardStorage {
@@ -36,7 +52,8 @@ pub struct ShardStorage {
     pub(super) settings: StorageSettings,
     pub(super) tails: TailCache,
     pub(super) sync_slots: Semaphore,
-    /// One for each log directory.
+    /// One of each for each log directory.
+    large_writes: RefCell<Vec<(PathBuf, Arc<Semaphore>)>>,
     journals: RefCell<Vec<Rc<Journal>>>,
     /// Signalled when a journal stops being idle.
     journalled: Rc<Event>,
@@ -57,8 +74,9 @@ impl ShardStorage {
         Self {
             disk,
             settings,
-            tails: TailCache::default(),
-            sync_slots: Semaphore::new(CONCURRENT_SYNCS),
+            tails: TailCache::new(settings.tail_bytes),
+            sync_slots: Semaphore::new(settings.concurrent_syncs),
+            large_writes: RefCell::default(),
             journals: RefCell::default(),
             journalled: Rc::default(),
             files: RefCell::new(files),
@@ -82,6 +100,20 @@ impl ShardStorage {
             let journal = self.disk.allows_journals(directory).then(start)?;
             Some(Rc::clone(journals.push_mut(journal)))
         })
+    }
+
+    pub(super) async fn turn_for_large_write(
+        &self,
+        directory: &Path,
+        bytes: usize,
+    ) -> OwnedSemaphorePermit {
+        let turns = {
+            let mut all = self.large_writes.borrow_mut();
+            let found = all.iter().find(|(path, _)| path == directory).map(|it| Arc::clone(&it.1));
+            let new = || (directory.into(), Arc::new(Semaphore::new(LARGE_WRITES_BYTES)));
+            found.unwrap_or_else(|| Arc::clone(&all.push_mut(new()).1))
+        };
+        turns.acquire_many_owned(bytes.min(WRITE_BYTES) as u32).await.expect("it is never closed")
     }
 
     /// Waits until [`Self::write_behind`] has something to do.
@@ -138,7 +170,7 @@ impl ShardStorage {
         let mut indexes = self.indexes.borrow_mut();
         self.index_bytes.update(|bytes| bytes + index.bytes() + INDEX_OVERHEAD_BYTES);
         self.uncharge(indexes.insert(segment, index));
-        while self.index_bytes.get() > INDEX_CACHE_BYTES && indexes.len() > 1 {
+        while self.index_bytes.get() > self.settings.index_bytes && indexes.len() > 1 {
             self.uncharge(indexes.remove_lru().map(|(_, index)| index));
         }
     }
@@ -154,5 +186,25 @@ impl ShardStorage {
     pub(super) fn forget(&self, segment: SegmentId) {
         self.files.borrow_mut().remove(&segment);
         self.uncharge(self.indexes.borrow_mut().remove(&segment));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DiskSettings;
+
+    #[test]
+    fn the_least_used_index_is_dropped_past_the_limit() {
+        let index = Arc::new(Index::default());
+        let index_bytes = 3 * (index.bytes() + INDEX_OVERHEAD_BYTES);
+        let disk = Disk::start(DiskSettings::default(), None).unwrap();
+        let storage =
+            ShardStorage::new(disk, StorageSettings { index_bytes, ..Default::default() });
+        let segments = [(); 4].map(|()| SegmentId::next());
+        segments[..3].iter().for_each(|&id| storage.keep_index(id, Arc::clone(&index)));
+        assert!(storage.index(segments[0]).is_some());
+        storage.keep_index(segments[3], index);
+        assert_eq!(segments.map(|id| storage.index(id).is_some()), [true, false, true, true]);
     }
 }

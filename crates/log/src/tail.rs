@@ -13,12 +13,13 @@ use kring_wire::{Batch, BatchHeader};
 
 use super::Log;
 
-const CACHE_BYTES: usize = 16 << 20;
 /// A batch that is only in its file is charged this fraction of its size, which limits what the
-/// tail takes to be resident in the page cache to 256 MiB a shard.
+/// tail takes to be resident in the page cache to so many times its own memory.
 const FILE_BYTES_PER_CHARGED_BYTE: usize = 16;
 /// Small batches are copied into buffers of a size in this range, by how busy their log is.
 const BUFFER_BYTES: Range<usize> = 512..32 << 10;
+/// A write takes no further chunk once it has this much, since others queue behind it in the kernel.
+pub const WRITE_BYTES: usize = 2 << 20;
 /// In chunks.
 const NEAR_END: usize = 8;
 /// Above this, sending from the file costs less than copying from memory.
@@ -55,6 +56,12 @@ pub struct Write {
     pub positions: Range<u64>,
     pub end: LogEnd,
     pub buffers: Vec<Bytes>,
+}
+
+impl Write {
+    pub fn size(&self) -> usize {
+        (self.positions.end - self.positions.start) as usize
+    }
 }
 
 /// What a read may return.
@@ -178,6 +185,9 @@ impl Tail {
             (write.positions.end, write.end) = (chunk.positions.end, chunk.end);
             write.buffers.push(chunk.bytes.clone());
             write.buffers.extend((!chunk.body.is_empty()).then(|| chunk.body.clone()));
+            if write.size() >= WRITE_BYTES {
+                break;
+            }
         }
         self.last_write_bytes = std::mem::take(&mut self.added_bytes);
         Some(write)
@@ -297,19 +307,23 @@ impl Tail {
 }
 
 /// Shares one budget between the stored chunks of a shard's logs, dropping the oldest first.
-#[derive(Default)]
 pub struct TailCache {
+    limit: usize,
     /// For each write: its log, its end, and its charge.
     writes: RefCell<VecDeque<(Weak<Log>, Offset, usize)>>,
     charged: Cell<usize>,
 }
 
 impl TailCache {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, writes: RefCell::default(), charged: Cell::new(0) }
+    }
+
     pub fn keep(&self, log: Weak<Log>, end: Offset, charge: usize) {
         let mut writes = self.writes.borrow_mut();
         writes.push_back((log, end, charge));
         self.charged.update(|charged| charged + charge);
-        while self.charged.get() > CACHE_BYTES
+        while self.charged.get() > self.limit
             && let Some((log, end, charge)) = writes.pop_front()
         {
             self.charged.update(|charged| charged - charge);

@@ -9,8 +9,8 @@ pub struct UringUnavailable {
     advice: &'static str,
 }
 
-const MEMLOCK: &str = "the locked-memory limit is too low; raise it to 1 MiB a shard or more with \
-    `ulimit -l`, LimitMEMLOCK= under systemd, or --ulimit memlock= in a container";
+const MEMLOCK: &str = "the locked-memory limit, which all of a user's processes share, is too low; \
+    raise it with `ulimit -l`, LimitMEMLOCK= under systemd, or --ulimit memlock= in a container";
 
 impl UringUnavailable {
     pub fn for_locked_memory() -> Self {

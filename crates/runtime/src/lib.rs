@@ -5,6 +5,7 @@
 //! under `--cfg simulation`, which, unlike a feature, no other crate can switch on.
 
 mod background;
+mod descriptors;
 mod diagnosis;
 mod event;
 #[cfg(not(simulation))]
@@ -15,6 +16,7 @@ mod simulated;
 pub mod wheel;
 
 pub use background::in_background;
+pub use descriptors::{DescriptorBudget, DescriptorSlot};
 pub use diagnosis::UringUnavailable;
 pub use event::Event;
 #[cfg(not(simulation))]
@@ -22,6 +24,25 @@ pub use linux::*;
 pub use piece::{FileRange, Piece, SendPath};
 #[cfg(simulation)]
 pub use simulated::*;
+
+/// What an executor takes from its host.
+#[derive(Clone, Debug)]
+pub struct ExecutorSettings {
+    /// The one that its thread is pinned to.
+    pub cpu: Option<usize>,
+    /// Where the kernel's workers run its file operations. If empty, on the starting thread's CPUs.
+    pub worker_cpus: Vec<usize>,
+    /// The most of those for files, and as many for pipes.
+    pub kernel_workers: u32,
+    /// Of its ring, which counts as locked memory from Linux 6.14 on.
+    pub ring_entries: u32,
+}
+
+impl Default for ExecutorSettings {
+    fn default() -> Self {
+        Self { cpu: None, worker_cpus: Vec::new(), kernel_workers: 64, ring_entries: 256 }
+    }
+}
 
 /// How often, and for how long, an executor was kept from its sockets and timers.
 #[derive(Clone, Copy, Debug, Default)]

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::File;
+use crate::{DescriptorSlot, File};
 
 #[derive(Clone, Debug)]
 pub enum Piece {
@@ -20,6 +20,8 @@ pub struct FileRange {
     pub length: usize,
     /// Written so recently that it is taken to be in the page cache.
     pub resident: bool,
+    /// Counts the file for as long as a reply keeps it open.
+    pub slot: Option<DescriptorSlot>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

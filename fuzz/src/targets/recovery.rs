@@ -57,6 +57,8 @@ pub fn check(input: &[u8]) -> bool {
         let directory = scratch_directory();
         let stored = stored_in(directory.path());
         fs::create_dir(&stored.path).unwrap();
+        // A start opens only logs that have this file, which it has read by then.
+        fs::write(stored.path.join("partition.metadata"), "").unwrap();
         for ((kind, offset), contents) in &files {
             let name = format!("{offset:020}.{}", EXTENSIONS[*kind]);
             fs::write(stored.path.join(name), contents).unwrap();
@@ -135,8 +137,12 @@ fn check_replay(recovered: &View, before: &Files, after: &Files) {
 }
 
 fn storage_on(disk: Disk) -> Rc<ShardStorage> {
-    let settings =
-        StorageSettings { max_open_files: MAX_FILES, journal_bytes: 1 << 16, reads_memory: false };
+    let settings = StorageSettings {
+        max_open_files: MAX_FILES,
+        journal_bytes: 1 << 16,
+        reads_memory: false,
+        ..Default::default()
+    };
     Rc::new(ShardStorage::new(disk, settings))
 }
 
@@ -204,13 +210,14 @@ fn stored_in(directory: &Path) -> StoredLog {
 /// One executor serves every input, because starting it would cost more than the input does.
 fn on_a_shard<T: Send + 'static>(work: impl AsyncFnOnce(Disk) -> T + Send + 'static) -> T {
     static JOBS: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
-        let ((sender, jobs), disk) = (mpsc::channel::<Job>(), Disk::start(None).unwrap());
+        let ((sender, jobs), disk) =
+            (mpsc::channel::<Job>(), Disk::start(Default::default(), None).unwrap());
         let serve = async move || {
             for job in jobs {
                 job(disk.clone()).await;
             }
         };
-        runtime::start_executor("shard".into(), None, serve).unwrap();
+        runtime::start_executor("shard".into(), Default::default(), serve).unwrap();
         sender
     });
     let (sender, outcome) = mpsc::channel();

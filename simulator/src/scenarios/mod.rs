@@ -9,6 +9,7 @@ mod requests;
 mod restarts;
 mod streams;
 
+pub use client::Client;
 use std::rc::Rc;
 
 use clap::ValueEnum;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kring_config::Security;
 use kring_rules::controller::Input;
+use kring_rules::link::BrokerToken;
 use kring_rules::metadata::Endpoint;
 use kring_runtime::clock;
 use kring_runtime::control::{AbortHandle, TaskSet, sleep};
@@ -81,7 +82,8 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
             let link = broker.endpoint(&node.config.inter_broker_listener_name);
             if let Some(link) = link.filter(|_| !guarded && id != node.config.node_id) {
                 let (link, security) = (link.clone(), node.config.security().clone());
-                let task = tasks.spawn(guard(id, broker.epoch, link, security, events.clone()));
+                let (guarded, token) = ((id, broker.epoch), node.handle.token(node.epoch));
+                let task = tasks.spawn(guard(guarded, link, security, token, events.clone()));
                 if let Some((_, old)) = guards.insert(id, (broker.epoch, task)) {
                     old.abort();
                 }
@@ -100,17 +102,19 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
 
 /// Holds an idle connection. When it breaks and the next is refused, the process is gone.
 async fn guard(
-    broker: BrokerId,
-    epoch: BrokerEpoch,
+    (broker, epoch): (BrokerId, BrokerEpoch),
     link: Endpoint,
     security: Arc<Security>,
+    token: BrokerToken,
     events: Sender<Envelope>,
 ) -> Infallible {
     let (mut pause, mut reported) = (SHORTEST_PAUSE, false);
     loop {
         match Connection::open(&link, &security.inter_broker).await {
-            Ok(connection) => {
+            Ok(mut connection) => {
                 let opened = clock::now();
+                // Otherwise it would count against the limits for clients.
+                _ = connection.authenticate(token.clone()).await;
                 connection.broken().await;
                 reported = false;
                 if clock::since(opened) > LONGEST_PAUSE {

@@ -70,6 +70,7 @@ pub struct ControlPlane {
     handle: ControlHandle,
     queues: Queues,
     last_run: Option<BrokerEpoch>,
+    brokers: usize,
 }
 
 impl ControlPlane {
@@ -79,11 +80,11 @@ impl ControlPlane {
         directories: Vec<PathBuf>,
         known_cluster: Option<ClusterId>,
     ) -> Result<Self, ControlError> {
-        let FirstSession { store, secret, last_run } =
+        let FirstSession { store, secret, brokers } =
             sessions::open_first(&config, &directories, known_cluster).await?;
         let (handle, queues) = ControlHandle::new(config.clone(), store.cluster_id(), secret);
-        let last_run = last_run.as_ref().map(Broker::epoch_in_directories);
-        Ok(Self { config, directories, store, handle, queues, last_run })
+        let last_run = brokers.get(&config.node_id).map(Broker::epoch_in_directories);
+        Ok(Self { config, directories, store, handle, queues, last_run, brokers: brokers.len() })
     }
 
     pub fn cluster_id(&self) -> ClusterId {
@@ -93,6 +94,11 @@ impl ControlPlane {
     /// The epoch that this broker's last run has left in its directories, if it had one.
     pub fn last_run(&self) -> Option<BrokerEpoch> {
         self.last_run
+    }
+
+    /// How many the store knew of.
+    pub fn brokers(&self) -> usize {
+        self.brokers
     }
 
     pub fn secret(&self) -> &ClusterSecret {

@@ -16,6 +16,8 @@ use super::{LocalBroker, balancing};
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The sizes of idle replicas, and the disks' free space, are read this often.
 const INVENTORY_INTERVAL: Duration = Duration::from_secs(10);
+/// Or less often, so that this takes about a thousandth of a core however many replicas there are.
+const INVENTORY_INTERVAL_PER_REPLICA: Duration = Duration::from_micros(600);
 
 pub(super) async fn report(node: Rc<Node>, local: impl LocalBroker) {
     let origin = clock::now();
@@ -23,10 +25,11 @@ pub(super) async fn report(node: Rc<Node>, local: impl LocalBroker) {
     loop {
         let now = clock::now();
         let takes_inventory = now >= inventory_due;
-        if takes_inventory {
-            inventory_due = now + INVENTORY_INTERVAL;
-        }
         let (read_at, load) = local.load(takes_inventory).await;
+        if takes_inventory {
+            let interval = INVENTORY_INTERVAL_PER_REPLICA * load.sizes.len() as u32;
+            inventory_due = now + interval.max(INVENTORY_INTERVAL);
+        }
         let until_us = ((read_at - origin).as_micros() as u64).max(from_us + 1);
         let (broker, epoch) = (node.config.node_id, node.epoch);
         let report = LoadReport { broker, epoch, from_us, until_us, load };

@@ -1,5 +1,6 @@
 //! Keeps this broker in a session with the store, and registered there.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use kring_config::Config;
 use kring_rules::metadata::{Broker, ClusterSecret, Revision};
 use kring_runtime::clock;
 use kring_runtime::control::sleep;
-use kring_wire::ids::{BrokerEpoch, ClusterId};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId};
 use tracing::{info, warn};
 
 use super::node::Node;
@@ -23,8 +24,8 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub(super) struct FirstSession {
     pub store: Rc<dyn ClusterStore>,
     pub secret: ClusterSecret,
-    /// This broker, as the controller last knew it.
-    pub last_run: Option<Broker>,
+    /// As the controller last knew them.
+    pub brokers: BTreeMap<BrokerId, Broker>,
 }
 
 /// Tries until `zookeeper.connection.timeout.ms` has passed.
@@ -39,9 +40,8 @@ pub(super) async fn open_first(
     let attempt = async || {
         let store = open(config, directories, known_cluster, &seen).await?;
         store.prepare(config).await?;
-        let (secret, last_run) =
-            (store.secret().await?, store.stored_broker(config.node_id).await?);
-        Ok(FirstSession { store, secret, last_run })
+        let (secret, brokers) = (store.secret().await?, store.stored_brokers().await?);
+        Ok(FirstSession { store, secret, brokers })
     };
     loop {
         match attempt().await {

@@ -10,6 +10,7 @@ use kafka_protocol::messages::ApiKey;
 use kring_runtime::{self as runtime, Socket};
 use kring_wire::RequestHead;
 
+use super::pace::Pace;
 use crate::shard::{Charge, Requester, Shard, Timers};
 
 /// Small frames are cut out of a buffer of this size; a larger one gets its own.
@@ -17,12 +18,10 @@ const CHUNK_BYTES: usize = 8 << 10;
 const LEAST_READ_BYTES: usize = 1 << 10;
 /// Beyond this a frame's buffer grows with what arrives, not with what its length claims.
 const TRUSTED_BYTES: usize = 2 << 20;
+/// Many frames may get their bytes at once, and each read is a step that a small request waits for.
+const READ_BYTES: usize = 256 << 10;
 /// Stands for the reply, and for the state that a request needs while it waits.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
-/// A client's time starts anew whenever this much, or this part of a larger frame, has arrived.
-const LEAST_STRIDE_BYTES: usize = 64 << 10;
-const STRIDES_PER_FRAME: usize = 16;
-const STRIDE_TIMEOUT_MS: u64 = 60_000;
 
 const LENGTH_BYTES: usize = 4;
 /// The API key, the version and the correlation id.
@@ -88,24 +87,37 @@ impl Frames<'_> {
         Ok(String::from_utf8_lossy(&rest[..id_bytes.min(rest.len())]).into_owned())
     }
 
-    /// Reads the frame that was peeked at.
-    pub async fn take(&mut self, head: RequestHead, length: usize) -> io::Result<Frame> {
+    /// Reads the frame that was peeked at. A produce waits for the budget, or until `is_light` says
+    /// that its connection may have so many bytes regardless.
+    pub async fn take(
+        &mut self,
+        head: RequestHead,
+        length: usize,
+        is_light: impl AsyncFn(usize),
+    ) -> io::Result<Frame> {
         self.unread.advance(LENGTH_BYTES);
         let mut charge = self.shard.budget.open_charge();
-        if is_produce(head) {
-            // It is not idle while it waits in line.
-            self.active_ms.set(Timers::now_ms());
-            self.shard.budget.room().await;
-            charge.add(REQUEST_OVERHEAD_BYTES + self.unread.len().min(length));
-        }
-        let bytes = if self.unread.len() >= length {
-            self.unread.split_to(length).freeze()
+        let bytes = if self.unread.len() < length {
+            let charge = is_produce(head).then_some(&mut charge);
+            runtime::boxed(|| self.read_rest(length, charge, is_light)).await?
         } else {
-            runtime::boxed(|| self.read_rest(length, is_produce(head).then_some(&mut charge)))
-                .await?
+            if is_produce(head) {
+                if self.shard.budget.is_tight() {
+                    runtime::boxed(|| self.wait_for_budget(length, &is_light)).await;
+                }
+                charge.add(REQUEST_OVERHEAD_BYTES + length);
+            }
+            self.unread.split_to(length).freeze()
         };
         self.active_ms.set(Timers::now_ms());
         Ok(Frame { head, bytes, charge })
+    }
+
+    async fn wait_for_budget(&self, length: usize, is_light: impl AsyncFn(usize)) {
+        // It is not idle while it waits in line.
+        self.active_ms.set(Timers::now_ms());
+        let light = is_light(REQUEST_OVERHEAD_BYTES + length);
+        select(pin!(light), pin!(self.shard.budget.turn())).await;
     }
 
     pub async fn until_next_begins(&mut self) -> io::Result<()> {
@@ -129,33 +141,42 @@ impl Frames<'_> {
         &mut self,
         length: usize,
         mut charge: Option<&mut Charge>,
+        is_light: impl AsyncFn(usize),
     ) -> io::Result<Bytes> {
-        let wanted = length + LENGTH_BYTES + HEAD_BYTES;
-        let mut frame = BytesMut::with_capacity(wanted.min(TRUSTED_BYTES));
-        frame.extend_from_slice(&self.unread);
-        self.unread.clear();
-        let stride = LEAST_STRIDE_BYTES.max(length / STRIDES_PER_FRAME);
-        let (mut since_ms, mut stride_end) = (Timers::now_ms(), stride);
-        // A client that trickles does not get to wait in line, where its time would not run.
-        let mut admitted = frame.len() + CHUNK_BYTES;
-        while frame.len() < length {
-            let mut has_waited = false;
-            if let Some(charge) = charge.as_mut().filter(|_| frame.len() >= admitted) {
-                has_waited = charge.room().await;
-                admitted = frame.len() + CHUNK_BYTES;
+        let (Shard { budget, timers, .. }, wanted) =
+            (self.shard, length + LENGTH_BYTES + HEAD_BYTES);
+        let mut pace = Pace::new(length, budget.slow_after_ms(), Timers::now_ms());
+        // A client that has sent next to nothing gets neither a buffer nor a place in line.
+        let start = self.fill(length.min(CHUNK_BYTES / 2));
+        timers.before(pace.deadline_ms, start).await.ok_or_else(too_slow)??;
+        let mut frame = BytesMut::from(&self.unread.split()[..]);
+        let (mut charged, mut is_reserved) = (0, false);
+        loop {
+            if let Some(charge) = charge.as_mut().filter(|_| !is_reserved) {
+                is_reserved = budget.is_tight();
+                if is_reserved && (charged == 0 || frame.len() < length) {
+                    self.wait_for_budget(length, &is_light).await;
+                    pace = Pace::new(length, budget.slow_after_ms(), Timers::now_ms());
+                }
+                match is_reserved || frame.len() >= length {
+                    true => charge.add(REQUEST_OVERHEAD_BYTES + length - charged),
+                    false => charge.add_part(frame.len() - charged),
+                }
+                charged = frame.len();
             }
-            if has_waited || frame.len() >= stride_end {
-                (since_ms, stride_end) = (Timers::now_ms(), frame.len() + stride);
+            if frame.len() >= length {
+                break;
             }
             let missing = wanted - frame.len();
-            if frame.len() == frame.capacity() {
-                frame.reserve(missing.min(frame.len()));
+            if frame.capacity() - frame.len() < missing.min(CHUNK_BYTES) {
+                frame.reserve(missing.min(frame.len().max(TRUSTED_BYTES)));
             }
-            let limit = missing.min(TRUSTED_BYTES);
-            match &mut charge {
-                Some(charge) => self.receive_charged(&mut frame, limit, since_ms, charge).await?,
-                None => self.receive_held(&mut frame, limit, since_ms).await?,
-            }
+            let limit = missing.min(READ_BYTES);
+            let received = match &charge {
+                Some(charge) => self.receive_charged(&mut frame, limit, &pace, charge).await?,
+                None => self.receive_held(&mut frame, limit, &pace).await?,
+            };
+            pace.note(received, Timers::now_ms());
         }
         self.unread.extend_from_slice(&frame[length..]);
         frame.truncate(length);
@@ -166,35 +187,34 @@ impl Frames<'_> {
         &self,
         frame: &mut BytesMut,
         limit: usize,
-        since_ms: u64,
-        charge: &mut Charge,
-    ) -> io::Result<()> {
+        pace: &Pace,
+        charge: &Charge,
+    ) -> io::Result<usize> {
         let Shard { budget, timers, .. } = self.shard;
-        let outstayed = budget.outstayed(timers, charge.held_up(), since_ms, STRIDE_TIMEOUT_MS);
-        match select(pin!(self.socket.receive(frame, limit)), pin!(outstayed)).await {
-            Either::Left((received, _)) => charge.add(received?),
+        let outstayed = budget.outstayed(timers, charge.bytes(), pace.slow_ms, pace.deadline_ms);
+        let received = match select(pin!(self.socket.receive(frame, limit)), pin!(outstayed)).await
+        {
+            Either::Left((received, _)) => received?,
             Either::Right(_) => return Err(too_slow()),
-        }
+        };
         runtime::yield_if_needed().await;
-        Ok(())
+        Ok(received)
     }
 
     async fn receive_held(
         &self,
         frame: &mut BytesMut,
         limit: usize,
-        since_ms: u64,
-    ) -> io::Result<()> {
+        pace: &Pace,
+    ) -> io::Result<usize> {
         let Shard { held_bytes, timers, .. } = self.shard;
         let held = frame.len();
         let receive = pin!(async {
             runtime::yield_if_needed().await;
-            self.socket.receive(frame, limit).await.map(drop)
+            self.socket.receive(frame, limit).await
         });
-        let received = timers.before(
-            since_ms + STRIDE_TIMEOUT_MS,
-            held_bytes.during(Requester::Client, held, receive),
-        );
+        let received =
+            timers.before(pace.deadline_ms, held_bytes.during(Requester::Client, held, receive));
         received.await.ok_or_else(too_slow)?.ok_or_else(evicted)?
     }
 }

@@ -4,6 +4,7 @@
 mod admission;
 mod frames;
 mod newcomer;
+mod pace;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -23,13 +24,15 @@ use tracing::{debug, info};
 use self::admission::{Admission, Rejection, Session};
 use self::frames::{Frame, Frames, evicted, too_slow};
 use self::newcomer::History;
-use super::connection_limits::ConnectionPermit;
+use super::connection_limits::{ConnectionPermit, Full};
 use crate::api::{Call, Caller, Fault, PendingProduce, Reply};
 use crate::link;
 use crate::metrics::{Stage, Stopwatch};
 use crate::shard::{ReplySize, Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
+/// A connection may always have so much in produces, so a small one waits for no other client.
+const LIGHT_BYTES: usize = 32 << 10;
 /// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
 const UNREAD_REPLIES_TIMEOUT_MS: u64 = 30_000;
 
@@ -59,12 +62,15 @@ enum End {
     Idle,
     #[error("its broker has lost the right to replicate")]
     Revoked,
+    #[error(transparent)]
+    Full(#[from] Full),
 }
 
 struct Connection {
     shard: Rc<Shard>,
     socket: Rc<Socket>,
     caller: Rc<Caller>,
+    permit: RefCell<ConnectionPermit>,
     session: Cell<Option<Session>>,
     history: Cell<History>,
     /// Produces that wait for their outcome, oldest first.
@@ -99,7 +105,7 @@ impl Arrival {
 
     /// Returns `Ok` when the connection has gone on to another shard.
     async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
-        let Self { stream, standing, mut caller, mut permit, mut unread } = self;
+        let Self { stream, standing, mut caller, permit, mut unread } = self;
         let socket = Rc::new(Socket::adopt(stream)?);
         // A connection changes shards only for its produces.
         let history =
@@ -123,6 +129,7 @@ impl Arrival {
         }
         let connection = Connection {
             socket,
+            permit: RefCell::new(permit),
             session: Cell::new(session),
             history: Cell::new(history),
             caller: Rc::new(caller),
@@ -140,20 +147,16 @@ impl Arrival {
             biased;
             next_shard = connection.read_requests(&mut frames) => next_shard,
             end = connection.send_pipelined_replies() => Err(end),
-            () = connection.idle() => Err(End::Idle),
+            end = connection.idle() => Err(end),
         };
         let next_shard = outcome.inspect_err(|_| connection.charge_remaining_time())?;
+        let (stream, unread) = (socket.detach().await?, frames.unread);
+        let Connection { shard, caller, permit, session, .. } = connection;
+        let (caller, mut permit) = (Caller::clone(&caller), permit.into_inner());
         permit.move_to(next_shard);
-        shard.counters.connections_moved.add(connection.caller.stream.get().is_none().into());
-        let caller = Caller::clone(&connection.caller);
-        let standing = Standing::Admitted(connection.session.get());
-        let arrival = Self {
-            stream: socket.detach().await?,
-            standing,
-            caller,
-            permit,
-            unread: frames.unread,
-        };
+        shard.counters.connections_moved.add(caller.stream.get().is_none().into());
+        let standing = Standing::Admitted(session.get());
+        let arrival = Self { stream, standing, caller, permit, unread };
         shard.services.mailboxes.post(next_shard, |shard| arrival.serve_on(shard));
         Ok(())
     }
@@ -196,6 +199,11 @@ impl Connection {
             }
         }
         let (head, length) = frames.peek().await?;
+        if let Some(full) = self.permit.borrow().exceeded()
+            && !link::is_link_key(head.api_key)
+        {
+            return Err(full.into());
+        }
         let history = self.history.replace(self.history.get().after(head));
         if history != self.history.get() {
             runtime::boxed(|| {
@@ -203,7 +211,8 @@ impl Connection {
             })
             .await?;
         }
-        let frame = frames.take(head, length).await?;
+        let frame =
+            frames.take(head, length, async |bytes| self.until_light_with(bytes).await).await?;
         if let Some(session) = self.session.get() {
             if frame.head.api_key == ApiKey::SaslHandshake as i16 && session.is_renewable() {
                 self.until_unanswered_below(1).await;
@@ -227,6 +236,12 @@ impl Connection {
 
     async fn until_unanswered_below(&self, count: usize) {
         self.answered.until(|| self.unanswered.get() < count).await;
+    }
+
+    async fn until_light_with(&self, bytes: usize) {
+        let charged =
+            || self.pipeline.borrow().iter().map(|it| it.0.charged_bytes()).sum::<usize>();
+        self.answered.until(|| bytes <= LIGHT_BYTES && charged() + bytes <= LIGHT_BYTES).await;
     }
 
     async fn serve(&self, frame: Frame) -> Result<(), End> {
@@ -297,6 +312,9 @@ impl Connection {
         };
         let Caller { listener, broker, stream, .. } = &*self.caller;
         let reply = shard.control().serve_link(listener, broker, stream, call.frame, may).await;
+        if broker.get().is_some() {
+            self.permit.borrow_mut().give_to_broker();
+        }
         reply.ok_or(Fault::UnknownApi(call.head.api_key))
     }
 
@@ -304,6 +322,10 @@ impl Connection {
     fn poll_pipeline(&self, context: &mut Context<'_>) -> Poll<(PendingProduce, Stopwatch)> {
         let mut pipeline = self.pipeline.borrow_mut();
         let oldest = pipeline.pop_front_if(|(it, _)| it.poll(&self.shard, context).is_ready());
+        if oldest.is_none() && pipeline.front().is_some_and(|(it, _)| it.is_stalled()) {
+            // Those behind it give their memory back too.
+            pipeline.iter_mut().skip(1).for_each(|(it, _)| _ = it.poll(&self.shard, context));
+        }
         oldest.map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -333,7 +355,9 @@ impl Connection {
             let Shard { budget, timers, .. } = &*self.shard;
             let outstayed = async {
                 let now_ms = Timers::now_ms();
-                budget.outstayed(timers, usize::MAX, now_ms, UNREAD_REPLIES_TIMEOUT_MS).await;
+                let deadline_ms = now_ms + UNREAD_REPLIES_TIMEOUT_MS;
+                let slow_ms = now_ms + budget.slow_after_ms();
+                budget.outstayed(timers, usize::MAX, slow_ms, deadline_ms).await;
             };
             let sent = match select(pin!(self.send(reply)), pin!(outstayed)).await {
                 Either::Left((sent, _)) => sent,
@@ -352,8 +376,9 @@ impl Connection {
         self.active_ms.set(Timers::now_ms());
         let (Shard { held_bytes, timers, spares, .. }, pieces) = (&*self.shard, reply.pieces());
         let (requester, size) = (self.caller.requester(), ReplySize::of(pieces));
+        let limits = (timers, self.shard.services.disk.reply_files());
         let sent =
-            held_bytes.during_send(timers, requester, size, pin!(self.transmit(pieces))).await;
+            held_bytes.during_send(limits, requester, size, pin!(self.transmit(pieces))).await;
         spares.give_back(reply);
         sent.ok_or_else(evicted)?
     }
@@ -369,7 +394,13 @@ impl Connection {
     }
 
     /// A client that does not read its reply counts as idle too.
-    async fn idle(&self) {
+    async fn idle(&self) -> End {
+        if self.permit.borrow().exceeded().is_some() {
+            self.shard.timers.sleep(self.shard.config().authentication_timeout_ms as u64).await;
+            if let Some(full) = self.permit.borrow().exceeded() {
+                return full.into();
+            }
+        }
         let limit_ms =
             u64::try_from(self.shard.config().connections_max_idle_ms).unwrap_or(u64::MAX);
         loop {
@@ -380,7 +411,7 @@ impl Connection {
             if self.is_serving.get() || !self.pipeline.borrow().is_empty() {
                 self.active_ms.set(Timers::now_ms());
             } else if Timers::now_ms() - self.active_ms.get() > limit_ms {
-                return;
+                return End::Idle;
             }
         }
     }

@@ -18,7 +18,6 @@ use tracing::{debug, warn};
 
 use crate::server::listeners::ACCEPT_BACKOFF;
 
-const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// From the accept to the reply's last byte. It is Prometheus's default for a scrape too.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +27,7 @@ struct HttpConnection {
     has_asked: Rc<Cell<bool>>,
 }
 
-pub async fn serve(listener: Listener, routes: Router) {
+pub async fn serve(listener: Listener, routes: Router, max_connections: usize) {
     let (mut tasks, mut connections) = (JoinSet::new(), VecDeque::new());
     loop {
         let accepted = listener.accept().await;
@@ -39,7 +38,7 @@ pub async fn serve(listener: Listener, routes: Router) {
             continue;
         };
         while tasks.try_join_next().is_some() {}
-        make_room(&mut connections);
+        make_room(&mut connections, max_connections);
         let has_asked = Rc::default();
         let task = tasks.spawn_local(answer(stream, routes.clone(), Rc::clone(&has_asked)));
         connections.push_back(HttpConnection { task, has_asked });
@@ -48,9 +47,9 @@ pub async fn serve(listener: Listener, routes: Router) {
 }
 
 /// A newcomer is never turned away, or connections that say nothing could fail the health checks.
-fn make_room(connections: &mut VecDeque<HttpConnection>) {
+fn make_room(connections: &mut VecDeque<HttpConnection>, max_connections: usize) {
     connections.retain(|connection| !connection.task.is_finished());
-    if connections.len() == MAX_CONNECTIONS {
+    if connections.len() == max_connections {
         let oldest_silent = connections.iter().position(|connection| !connection.has_asked.get());
         connections
             .remove(oldest_silent.unwrap_or(0))

@@ -73,7 +73,11 @@ pub fn bind(config: &Config) -> Result<Option<Listener>, ServeError> {
     }
 }
 
-pub fn start(socket: Listener, status: Status) -> std::io::Result<impl Future<Output = ()>> {
+pub fn start(
+    socket: Listener,
+    status: Status,
+    max_connections: usize,
+) -> std::io::Result<impl Future<Output = ()>> {
     info!(address = %socket.address()?, "serving HTTP");
     let routes = Router::new()
         .route("/", get(status_page))
@@ -82,7 +86,7 @@ pub fn start(socket: Listener, status: Status) -> std::io::Result<impl Future<Ou
         .route("/readyz", get(readiness))
         .fallback((StatusCode::NOT_FOUND, "the pages are /, /metrics, /healthz and /readyz\n"))
         .with_state(Site { status, scraping: Arc::default(), page: Arc::default() });
-    Ok(connections::serve(socket, routes))
+    Ok(connections::serve(socket, routes, max_connections))
 }
 
 async fn readiness(State(site): State<Site>) -> impl IntoResponse {
@@ -148,7 +152,7 @@ impl Status {
             view,
             lags,
             counters: self.counters.borrow().clone(),
-            connections: self.limits.counts().collect(),
+            connections: self.limits.by_shard(),
             offline_directories: directories.iter().filter(|it| it.is_offline()).count(),
         }
     }
@@ -161,7 +165,7 @@ impl Status {
         };
         let ((shards, sampled), overview, view, lags) =
             tokio::join!(sample, self.overview(), self.view(), self.lags());
-        let (connections, is_ready) = (self.limits.counts().collect(), self.is_ready());
+        let (connections, is_ready) = (self.limits.by_shard(), self.is_ready());
         Page { view, is_ready, overview, shards, sampled, connections, lags }
     }
 

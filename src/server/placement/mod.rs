@@ -1,4 +1,7 @@
 //! Gives each local replica a shard and a log directory. Nothing on disk depends on the shard.
+//!
+//! In a cluster a partition has the same *home* shard on every broker. So a shard has one stream
+//! from each other broker, and not one from each shard of those.
 
 mod disk_loads;
 mod shard_balancer;
@@ -20,6 +23,8 @@ pub struct Locations {
     locations: HashMap<PartitionId, Location>,
     shards: Vec<ShardUse>,
     pub disks: DiskLoads,
+    /// How many the cluster has. Absent on a standalone broker.
+    pub brokers: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +39,7 @@ impl Locations {
             locations: HashMap::default(),
             shards: vec![ShardUse::default(); shards],
             disks: DiskLoads::new(directories),
+            brokers: None,
         }
     }
 
@@ -118,9 +124,8 @@ impl Locations {
         directory: Option<usize>,
         siblings: &mut [usize],
     ) -> Location {
-        let shard = (0..self.shards.len())
-            .min_by_key(|&it| (siblings[it], self.shards[it]))
-            .expect("there is a shard");
+        let emptiest = || (0..self.shards.len()).min_by_key(|&it| (siblings[it], self.shards[it]));
+        let shard = self.home_unless_busy(id).or_else(emptiest).expect("there is a shard");
         let busiest = self.shards.iter().map(|load| load.traffic_steps).max().unwrap_or(0);
         siblings[shard] += 1;
         let load = &mut self.shards[shard];
@@ -133,6 +138,12 @@ impl Locations {
         let location = Location { shard, directory };
         self.locations.insert(id, location);
         location
+    }
+
+    fn home_unless_busy(&self, id: PartitionId) -> Option<usize> {
+        let home = home_shard(id, self.shards.len(), self.brokers?);
+        let idlest = self.shards.iter().map(|load| load.traffic_steps).min()?;
+        (self.shards[home].traffic_steps <= idlest + idlest / 2 + 1).then_some(home)
     }
 
     /// Forgets the partitions that `image` does not assign here, and returns them.
@@ -185,6 +196,18 @@ impl Locations {
     }
 }
 
+/// A topic's partitions go to the shards in turn, and so do its leaders to the brokers. Where the
+/// two counts have a common divisor, a broker's leaders would always meet the same few shards, so
+/// the turn then shifts by one whenever the pattern repeats.
+fn home_shard(id: PartitionId, shards: usize, brokers: usize) -> usize {
+    let divides_both = |it: &usize| shards.is_multiple_of(*it) && brokers.is_multiple_of(*it);
+    let divisor = (1..=shards.min(brokers)).rfind(divides_both).unwrap_or(1);
+    let (index, period) = (id.index as usize, shards * brokers.max(1) / divisor);
+    // The controller takes the first broker from the id's low bits.
+    let first = (id.topic.0.as_u128() >> 96) as usize;
+    (first + index + index / period % divisor) % shards
+}
+
 #[cfg(test)]
 mod tests {
     use kring_rules::metadata::PartitionState;
@@ -219,6 +242,23 @@ mod tests {
         let mut leaders = [shards[0], shards[3], shards[6]];
         leaders.sort_unstable();
         assert_eq!(leaders, [0, 1, 2]);
+    }
+
+    #[test]
+    fn home_shards_spread_a_topic_and_each_brokers_leaders_evenly() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (shards, brokers) in (1..=24).flat_map(|shards| (1..=8).map(move |it| (shards, it))) {
+            let (topic, count) = (TopicId::random(), random.i32(1..400));
+            let spread = |first: i32, step: usize| {
+                let mut counts = vec![0; shards];
+                for index in (first..count).step_by(step) {
+                    counts[home_shard(PartitionId { topic, index }, shards, brokers)] += 1;
+                }
+                counts.iter().max().unwrap() - counts.iter().min().unwrap()
+            };
+            let even = spread(0, 1) <= 1 && (0..brokers as i32).all(|it| spread(it, brokers) <= 1);
+            assert!(even, "{count} partitions, {shards} shards, {brokers} brokers");
+        }
     }
 
     #[test]

@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use tokio::sync::mpsc;
+use kring_runtime::mailbox;
 
 /// A session's interest in one partition. It fires once for each time that it is armed.
 pub struct Interest {
-    notices: mpsc::UnboundedSender<usize>,
+    notices: mailbox::Sender<usize>,
     slot: usize,
     is_armed: AtomicBool,
 }
 
 impl Interest {
-    pub(super) fn new(notices: mpsc::UnboundedSender<usize>, slot: usize) -> Self {
+    pub(super) fn new(notices: mailbox::Sender<usize>, slot: usize) -> Self {
         Self { notices, slot, is_armed: AtomicBool::new(false) }
     }
 }

@@ -7,15 +7,15 @@ use std::rc::Rc;
 use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
 use kring_rules::metadata::{Operation, ResourceType};
-use kring_runtime::{self as runtime, Piece};
+use kring_runtime as runtime;
 use tokio::sync::oneshot;
 
 use super::session::{Found, KEPT_PARTITIONS, Outcome, Read, Session};
 use super::{Fetch, Fetched, Reader};
 use crate::shard::{ByShard, Requester, Shard, Timers};
 
-/// A reply keeps its files open, so it may have only one for this many that a shard may have.
-const FILES_PER_FILE_IN_REPLY: usize = 8;
+/// Keeps a client from asking again at once, when replies keep too many files open to read for it.
+const FILE_SHORTAGE_PAUSE_MS: u64 = 10;
 
 impl Shard {
     /// Fills in the answers, and returns the session's id.
@@ -88,10 +88,14 @@ impl Shard {
                 session.retry_errors();
                 continue;
             }
+            if progress.lacks_files && !progress.has_records {
+                return self.timers.sleep(FILE_SHORTAGE_PAUSE_MS.min(fetch.max_wait_ms)).await;
+            }
             if progress.is_urgent
                 || progress.bytes >= fetch.min_bytes
                 || session.len() == 0
                 || fetch.max_wait_ms == 0
+                || (progress.has_files && self.services.disk.reply_files().is_short())
                 || deadline_ms.is_some_and(|deadline_ms| Timers::now_ms() >= deadline_ms)
             {
                 return;
@@ -107,8 +111,12 @@ impl Shard {
             let (notice, promotion) =
                 (pin!(session.changed()), pin!(self.view_settled.until(is_promoted)));
             let change = self.held_bytes.during(Requester::Client, held, select(notice, promotion));
+            // Others may come to need its files.
+            let look_ms =
+                progress.has_files.then(|| Timers::now_ms() + self.budget.slow_after_ms());
+            let wake_ms = look_ms.unwrap_or(u64::MAX).min(*deadline_ms);
             // Its memory is needed, and a fetch may always be answered early.
-            if let Some(None) = self.timers.before(*deadline_ms, change).await {
+            if let Some(None) = self.timers.before(wake_ms, change).await {
                 return;
             }
         }
@@ -172,9 +180,7 @@ impl Shard {
         mut max_bytes: usize,
         mut record: impl FnMut(usize, Outcome),
     ) {
-        let mut max_files =
-            self.services.max_open_files_per_shard.div_ceil(FILES_PER_FILE_IN_REPLY);
-        let mut bytes = 0;
+        let (mut max_files, mut bytes) = (self.services.limits.files_per_read, 0);
         for (partition, Read { slot, position, interest, .. }) in reads.drain(..) {
             let room = position.max_bytes.min(max_bytes.saturating_sub(bytes));
             let outcome = match partition {
@@ -184,9 +190,7 @@ impl Shard {
                 Err(error) => Err(error),
             };
             bytes += outcome.as_ref().map_or(0, |fetched| fetched.records.size);
-            if let Ok(Fetched { records, .. }) = &outcome
-                && matches!(records.pieces.first(), Some(Piece::File(_)))
-            {
+            if outcome.as_ref().is_ok_and(Fetched::has_file) {
                 max_files = max_files.saturating_sub(1);
                 max_bytes = if max_files == 0 { 0 } else { max_bytes };
             }

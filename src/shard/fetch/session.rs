@@ -7,16 +7,20 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kring_log::Records;
 use kring_rules::acl::Access;
+use kring_runtime::Piece;
 use kring_runtime::hash::HashMap;
+use kring_runtime::mailbox;
 use kring_wire::ids::{Offset, PartitionId, TopicId};
 use slab::Slab;
-use tokio::sync::mpsc;
 
 use super::{Fetched, Interest, PartitionAnswer, Position, TopicKey, Wanted};
 use crate::shard::{Partition, View};
 
 /// Between two fetches, a list keeps room for no more than this.
 pub(super) const KEPT_PARTITIONS: usize = 64;
+
+pub(super) const BYTES_PER_PARTITION: usize =
+    size_of::<Slot>() + size_of::<Interest>() + size_of::<TopicKey>();
 
 pub(super) type Outcome = Result<Fetched, ResponseError>;
 /// A read of this shard's, whose partition cannot leave it meanwhile.
@@ -39,8 +43,8 @@ pub(super) struct Session {
     /// Empty between two rounds of reading, and kept only for their memory.
     pub reads: Vec<Read>,
     pub found: Vec<Found>,
-    notifier: mpsc::UnboundedSender<usize>,
-    notices: mpsc::UnboundedReceiver<usize>,
+    notifier: mailbox::Sender<usize>,
+    notices: mailbox::Receiver<usize>,
 }
 
 struct Slot {
@@ -74,11 +78,15 @@ pub(super) struct Progress {
     pub is_urgent: bool,
     /// It knows of a leader epoch that this broker does not.
     pub is_early: bool,
+    pub has_records: bool,
+    pub has_files: bool,
+    /// A read had to be left out, since replies keep too many files open.
+    pub lacks_files: bool,
 }
 
 impl Session {
     pub fn new(names_topics_by_id: bool, owner: Access) -> Self {
-        let (notifier, notices) = mpsc::unbounded_channel();
+        let (notifier, notices) = mailbox::new();
         Self {
             id: 0,
             next_epoch: 1,
@@ -109,7 +117,7 @@ impl Session {
     }
 
     pub fn bytes(&self) -> usize {
-        self.room() * (size_of::<Slot>() + size_of::<Interest>() + size_of::<TopicKey>())
+        self.room() * BYTES_PER_PARTITION
     }
 
     /// Whether a fetch without a session can use this one, which has served the like of it.
@@ -224,6 +232,9 @@ impl Session {
                     let floor = if fetched.has_more { slot.position.max_bytes } else { 0 };
                     progress.bytes = progress.bytes.saturating_add(fetched.records.size.max(floor));
                     progress.is_urgent |= fetched.redirects();
+                    progress.has_records |= fetched.records.size > 0;
+                    progress.has_files |= fetched.has_file();
+                    progress.lacks_files |= fetched.lacks_file;
                 }
                 Err(error) => {
                     progress.is_urgent = true;
@@ -327,6 +338,10 @@ impl Slot {
 }
 
 impl Fetched {
+    pub(super) fn has_file(&self) -> bool {
+        matches!(self.records.pieces.first(), Some(Piece::File(_)))
+    }
+
     /// Whether the reader is told to go on somewhere else.
     fn redirects(&self) -> bool {
         self.diverging.is_some() || self.preferred_replica.is_some()

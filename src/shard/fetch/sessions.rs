@@ -10,15 +10,13 @@ use kring_rules::acl::Access;
 use kring_runtime::hash::RandomState;
 
 use super::Fetch;
-use super::session::{KEPT_PARTITIONS, Session};
+use super::session::{BYTES_PER_PARTITION, KEPT_PARTITIONS, Session};
 
 /// Asks for a new session, and for none.
 const INITIAL_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;
 /// A session may take the place of one that was not used for this long.
 const EVICTABLE_AFTER_MS: u64 = 120_000;
-/// Over all of a shard's sessions. Past it a client is served without one.
-const MAX_PARTITIONS: usize = 250_000;
 /// A client without a session mostly sends the same fetch again. So the state of its last one is
 /// kept, for so many connections, if it is small.
 const KEPT_CONNECTIONS: usize = 128;
@@ -28,6 +26,8 @@ pub(in crate::shard) struct Sessions {
     shard: i32,
     shards: i32,
     max_sessions: Option<NonZeroUsize>,
+    /// Over all of them. Past it a client is served without one.
+    max_partitions: usize,
     idle: LruCache<i32, (Box<Session>, u64), RandomState>,
     idle_partitions: usize,
     unnamed: LruCache<SocketAddr, Box<Session>, RandomState>,
@@ -52,6 +52,7 @@ impl Sessions {
             shard: shard as i32,
             shards: config.shards as i32,
             max_sessions: NonZeroUsize::new(slots.div_ceil(config.shards)),
+            max_partitions: config.shard_memory().sessions / BYTES_PER_PARTITION,
             idle: LruCache::with_hasher(usize::MAX, RandomState::default()),
             unnamed: LruCache::with_hasher(KEPT_CONNECTIONS, RandomState::default()),
             idle_partitions: 0,
@@ -146,11 +147,12 @@ impl Sessions {
     }
 
     fn make_room(&mut self, partitions: usize, now_ms: u64) -> bool {
-        let Some(max_sessions) = self.max_sessions.filter(|_| partitions <= MAX_PARTITIONS) else {
+        let Some(max_sessions) = self.max_sessions.filter(|_| partitions <= self.max_partitions)
+        else {
             return false;
         };
         while self.idle.len() >= max_sessions.get()
-            || self.idle_partitions + partitions > MAX_PARTITIONS
+            || self.idle_partitions + partitions > self.max_partitions
         {
             match self.idle.iter().next() {
                 Some((&id, (_, used_ms))) if now_ms >= used_ms + EVICTABLE_AFTER_MS => {
@@ -202,9 +204,18 @@ mod tests {
     }
 
     #[test]
+    fn the_last_fetch_is_kept_for_so_many_connections_if_it_is_small() {
+        let mut sessions = Sessions::new(0, &Config::default());
+        let peer = |port| Some(SocketAddr::from(([127, 0, 0, 1], port)));
+        sessions.put_back(session(0, KEPT_PARTITIONS + 1), peer(0), 0);
+        assert_eq!(sessions.unnamed.len(), 0);
+        (0..200).for_each(|port| _ = sessions.put_back(session(0, KEPT_PARTITIONS), peer(port), 0));
+        assert!(sessions.unnamed.iter().map(|(peer, _)| peer.port()).eq(200 - 128..200));
+    }
+
+    #[test]
     fn forgotten_partitions_count_for_as_long_as_their_memory_is_kept() {
-        let idle_partitions = MAX_PARTITIONS - 100;
-        let mut sessions = Sessions { idle_partitions, ..Sessions::new(0, &Config::default()) };
+        let mut sessions = Sessions { max_partitions: 100, ..Sessions::new(0, &Config::default()) };
         let mut shrunk = session(1, 1000);
         shrunk.update(empty(), (1..1000).map(|index| (topic(), index)));
         assert_eq!(sessions.put_back(shrunk, None, 0), 0);

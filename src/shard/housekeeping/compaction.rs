@@ -37,13 +37,18 @@ pub(super) async fn compact_logs(shard: Rc<Shard>) {
 
 /// The dirtiest first. Each has its turn before any has a second.
 async fn due_for_compaction(shard: &Shard) -> Vec<PartitionId> {
-    let mut due = Vec::new();
-    for partition in shard.partitions() {
+    let (view, mut due) = (shard.view(), Vec::new());
+    let compacted = view.topics.values().filter(|topic| topic.config.cleanup_policy.compact);
+    let ids = compacted.flat_map(|it| {
+        (0..it.locations.len() as i32).map(|index| PartitionId { topic: it.topic.id, index })
+    });
+    for id in ids {
+        let Some(partition) = shard.partitions.borrow().get(&id).cloned() else { continue };
         let urgency = |policy| partition.log().compaction_urgency(&policy, wall_clock_ms());
         if let Some(urgency) = compaction_policy(shard, partition.id()).and_then(urgency) {
             due.push((urgency, partition.id()));
         }
-        runtime::yield_if_needed().await;
+        runtime::yield_after(0).await;
     }
     due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
     due.into_iter().map(|(_, id)| id).collect()

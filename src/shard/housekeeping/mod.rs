@@ -22,6 +22,7 @@ pub(super) fn start(shard: &Rc<Shard>) {
     let expiry_interval_ms = config.producer_id_expiration_check_interval_ms.into();
     every(shard, expiry_interval_ms, "producer expiry", expire_producers);
     runtime::spawn_background(write_behind(Rc::clone(shard)));
+    runtime::spawn_background(Rc::clone(shard).close_idle_connections());
     runtime::spawn_background(scrubbing::scrub_logs(Rc::clone(shard)));
     if config.log_cleaner_enable {
         runtime::spawn_background(compaction::compact_logs(Rc::clone(shard)));
@@ -56,7 +57,7 @@ fn every(
                     Err(error) if partition.log().failure().is_none() => {
                         warn!(partition = %partition.log().stored().name, "{name} failed: {error}");
                     }
-                    _ => runtime::yield_if_needed().await,
+                    _ => runtime::yield_after(0).await,
                 }
             }
         }

@@ -65,7 +65,7 @@ impl Refusals {
         refusals.push_back((clock::now(), refused));
     }
 
-    /// When a batch that comes before this one was last refused.
+    /// When a batch that comes before this one was last refused, unless that is too long ago.
     fn latest_before(
         &self,
         topic: [RefusedTopic; 2],
@@ -78,7 +78,8 @@ impl Refusals {
                 && refused.producer == (batch.producer_id, batch.producer_epoch)
                 && refused.sequence < batch.base_sequence
         };
-        self.lock().iter().rfind(|(_, refused)| comes_before(refused)).map(|(time, _)| *time)
+        let latest = self.lock().iter().rfind(|(_, refused)| comes_before(refused)).map(|it| it.0);
+        latest.filter(|&time| clock::since(time) < LIFETIME)
     }
 
     fn lock(&self) -> MutexGuard<'_, VecDeque<(Instant, Refused)>> {
@@ -97,7 +98,7 @@ impl Partition {
             // Outside the ISR, a replica never sees the batches that the leader deletes meanwhile.
             let has_seen_all = self.log.start() == Offset(0)
                 || self.first_batches.in_sync_since.get().is_some_and(|since| since <= refused_at);
-            has_seen_all && clock::since(refused_at) < LIFETIME.min(expiry)
+            has_seen_all && clock::since(refused_at) < expiry
         })
     }
 }
@@ -129,5 +130,27 @@ impl FirstBatches {
         for (batch, refusals) in self.uncommitted.take() {
             refusals.note(RefusedTopic::Id(id.topic), id.index, &batch);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kring_wire::BatchBuilder;
+
+    use super::*;
+
+    #[test]
+    fn the_oldest_refusals_are_forgotten_past_their_number_and_their_time() {
+        let mut builder = BatchBuilder::new().producer(ProducerId(1), ProducerEpoch(0), 0);
+        builder.push(0, None, None);
+        let (first, refusals, topic) =
+            (builder.finish().header, Refusals::default(), RefusedTopic::named("t"));
+        (0..=4096).for_each(|index| refusals.note(topic, index, &first));
+        let second = BatchHeader { base_sequence: 1, ..first };
+        let is_known = |index| refusals.latest_before([topic; 2], index, &second).is_some();
+        assert_eq!([0, 1, 2].map(is_known), [false, true, true]);
+
+        refusals.lock()[0].0 -= LIFETIME;
+        assert_eq!([1, 2].map(is_known), [false, true]);
     }
 }

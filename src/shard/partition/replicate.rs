@@ -9,8 +9,8 @@ use kring_wire::ids::{BrokerId, LeaderEpoch, LogEnd, Offset};
 
 use super::Partition;
 use super::read::Misfit;
-use crate::shard::Timers;
 use crate::shard::streams::Subscriber;
+use crate::shard::{Timers, wall_clock_ms};
 
 impl Partition {
     /// It stays waiting unless this replica leads it in its epoch.
@@ -102,8 +102,11 @@ impl Partition {
         from: Offset,
         max_bytes: usize,
     ) -> Result<Records, Ending> {
-        match self.read(epoch, from..self.log.readable_end(), max_bytes, true).await {
-            Ok(records) if records.until > from => Ok(records),
+        let read = async |offsets| {
+            self.log.read(offsets, max_bytes, true, wall_clock_ms()).await.map(Some)
+        };
+        match self.read(epoch, from..self.log.readable_end(), max_bytes, read).await {
+            Ok(Some(records)) if records.until > from => Ok(records),
             Err(ResponseError::OffsetOutOfRange) => Err(self.out_of_range()),
             _ => Err(Ending::Unreadable),
         }

@@ -16,6 +16,7 @@ use tracing::warn;
 
 use super::channel::{Channel, Receiver};
 use crate::link;
+use crate::shard::peers::PeerStream;
 use crate::shard::{Partition, Shard, Timers, View};
 
 const FIRST_BACKOFF_MS: u64 = 10;
@@ -157,15 +158,16 @@ impl Inbound {
     async fn connect_and_copy(&self, backoff_ms: &mut u64) -> io::Result<()> {
         let deadline_ms = Timers::deadline_in(self.shard.config().replica_socket_timeout_ms as u64);
         let connecting = self.shard.timers.before(deadline_ms, runtime::boxed(|| self.connect()));
-        let socket = self.while_unconnected(connecting).await.ok_or(io::ErrorKind::TimedOut)??;
+        let stream = self.while_unconnected(connecting).await.ok_or(io::ErrorKind::TimedOut)??;
+        let socket = &stream.socket;
         *backoff_ms = FIRST_BACKOFF_MS;
         self.channel.clear();
         self.channel.note_heard();
         self.subscribe_anew();
         let outcome = tokio::select! {
             biased;
-            Err(error) = self.receive(&socket) => Err(error),
-            Err(error) = self.channel.send(&self.shard, &socket) => Err(error),
+            Err(error) = self.receive(socket) => Err(error),
+            Err(error) = self.channel.send(&self.shard, socket) => Err(error),
             outcome = self.keep_alive() => outcome,
         };
         self.is_connected.set(false);
@@ -174,12 +176,15 @@ impl Inbound {
         outcome
     }
 
-    async fn connect(&self) -> io::Result<Socket> {
+    async fn connect(&self) -> io::Result<PeerStream> {
         let request =
             StreamRequest { shard: self.route.leader_shard, is_in_sync: self.is_in_sync() };
-        let mut stream = self.shard.connect(self.route.source.leader).await?.into_stream();
+        let too_many =
+            || io::Error::other("streams have used up their descriptors; raise `ulimit -n`");
+        let slot = self.shard.services.streams.try_take().ok_or_else(too_many)?;
+        let mut stream = self.shard.connect(self.route.source.leader, slot).await?.into_stream();
         link::replicate(&mut stream, request).await.map_err(io::Error::other)?;
-        Ok(stream.socket)
+        Ok(stream)
     }
 
     fn subscribe_anew(&self) {

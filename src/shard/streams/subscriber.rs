@@ -287,7 +287,7 @@ impl Subscriber {
 /// A send that had to wait for the disk would hold up the stream's other partitions.
 async fn load_cold(pieces: &mut [Piece]) -> io::Result<()> {
     for piece in pieces {
-        if let Piece::File(FileRange { file, position, length, resident: false }) = piece {
+        if let Piece::File(FileRange { file, position, length, resident: false, .. }) = piece {
             *piece = Piece::Memory(file.read_exact_at(*position, *length).await?);
         }
     }

@@ -133,8 +133,8 @@ impl MetadataDatabase {
         self.require_cluster().map(|cluster| (cluster.sequence, cluster.history))
     }
 
-    pub fn broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
-        Ok(self.require_cluster()?.brokers.remove(&id))
+    pub fn brokers(&self) -> Result<BTreeMap<BrokerId, Broker>, StoreError> {
+        Ok(self.require_cluster()?.brokers)
     }
 
     /// Blocks until the `changes` that have led to `image` are durable.

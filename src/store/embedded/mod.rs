@@ -79,7 +79,7 @@ impl ClusterStore for EmbeddedStore {
     }
 
     async fn register(&self, _: &ClaimState, own: &Member) -> Result<(), StoreError> {
-        let last_epoch = self.database.broker(own.id)?.map(|stored| stored.epoch);
+        let last_epoch = self.database.brokers()?.remove(&own.id).map(|stored| stored.epoch);
         let owner = NodeOwner {
             epoch: last_epoch.unwrap_or_default().next(),
             incarnation: Some(own.incarnation),
@@ -121,8 +121,8 @@ impl ClusterStore for EmbeddedStore {
         self.database.secret()
     }
 
-    async fn stored_broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
-        self.database.broker(id)
+    async fn stored_brokers(&self) -> Result<BTreeMap<BrokerId, Broker>, StoreError> {
+        self.database.brokers()
     }
 
     fn batch_bytes(&self) -> usize {

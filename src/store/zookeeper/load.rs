@@ -1,5 +1,6 @@
 //! Reads the whole tree for a new controller. Its election has fenced every other writer.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use kring_rules::metadata::{Balancing, Broker, History, Image, PartitionState, Resource, Topic};
@@ -42,17 +43,16 @@ impl Session {
         Ok((self.parse_number(nodes::SEQUENCE, sequence.as_ref())?, history.unwrap_or_default()))
     }
 
-    pub async fn stored_broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
-        let path = format!("{}/{id}", nodes::BROKER_RECORDS);
-        let [node] = self.read([&path]).await?;
-        node.map(|node| self.parse(&path, Some(&node))).transpose()
+    pub async fn stored_brokers(&self) -> Result<BTreeMap<BrokerId, Broker>, StoreError> {
+        let parse = |(name, path, node): (String, String, Option<_>)| {
+            let id = name.parse().map_err(|error| self.damage(&path, error))?;
+            Ok((BrokerId(id), self.parse(&path, node.as_ref())?))
+        };
+        self.read_children(nodes::BROKER_RECORDS).await?.into_iter().map(parse).collect()
     }
 
     async fn load_brokers(&self, image: &mut Image) -> Result<(), StoreError> {
-        for (name, path, node) in self.read_children(nodes::BROKER_RECORDS).await? {
-            let id = name.parse().map_err(|error| self.damage(&path, error))?;
-            image.brokers.insert(BrokerId(id), self.parse(&path, node.as_ref())?);
-        }
+        image.brokers = self.stored_brokers().await?;
         for (name, path, node) in
             self.read_children(&nodes::accepted(nodes::BROKER_CONFIGS)).await?
         {

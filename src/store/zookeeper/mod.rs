@@ -15,7 +15,7 @@ mod watch;
 mod write;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -129,8 +129,8 @@ impl ClusterStore for ZooKeeperStore {
         self.session.secret().await
     }
 
-    async fn stored_broker(&self, id: BrokerId) -> Result<Option<Broker>, StoreError> {
-        self.session.stored_broker(id).await
+    async fn stored_brokers(&self) -> Result<BTreeMap<BrokerId, Broker>, StoreError> {
+        self.session.stored_brokers().await
     }
 
     fn batch_bytes(&self) -> usize {

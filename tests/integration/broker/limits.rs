@@ -2,26 +2,29 @@
 
 use std::thread;
 
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{DescribeTopicPartitionsRequest, MetadataRequest};
+
 use super::{FETCH_VERSION, PRODUCE_VERSION, outcome};
-use crate::harness::{Batch, Broker, Codec, Connection, LATEST, Topic, eventually, frame};
+use crate::harness::{Batch, Broker, Codec, Connection, LATEST, Topic, eventually, frame, text};
 
 /// A busy machine can make any client slow.
 const PATIENT: &str = "kring.slow.client.ms=600000";
 
 #[test]
 fn lengths_that_are_only_claimed_take_nothing_from_the_budget() {
-    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=1000000"]);
+    let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=1000000", PATIENT]);
     let topic = broker.client().new_topic(1, &[]);
     let mut liars: Vec<_> = (0..50).map(|_| broker.connect()).collect();
-    let head_of_a_produce =
-        [&100_000_000_i32.to_be_bytes()[..], &[0, 0, 0, 9, 0, 0, 0, 1]].concat();
-    liars.iter_mut().for_each(|liar| liar.write(&head_of_a_produce));
-    eventually("all are being read", || broker.metric("kring_request_bytes", &[]) > 50_000.0);
+    let start_of_a_produce =
+        [&100_000_000_i32.to_be_bytes()[..], &[0, 0, 0, 9, 0, 0, 0, 1], &[0; 5000]].concat();
+    liars.iter_mut().for_each(|liar| liar.write(&start_of_a_produce));
+    eventually("all are being read", || broker.metric("kring_request_bytes", &[]) > 250_000.0);
     assert_eq!(broker.client().produce(&topic, 0, &Batch::of(["x".repeat(500_000)])), 0);
 }
 
 #[test]
-fn a_spent_budget_stops_produces_but_not_other_requests() {
+fn a_spent_budget_stops_large_produces_but_no_small_one_and_no_other_request() {
     let broker = Broker::start(&["kring.shards=1", "queued.max.request.bytes=100000", PATIENT]);
     let topic = broker.client().new_topic(1, &[]);
     let (mut hog, mut other) = (broker.connect(), broker.connect());
@@ -35,12 +38,18 @@ fn a_spent_budget_stops_produces_but_not_other_requests() {
     eventually("the budget is spent", || broker.metric("kring_request_bytes", &[]) > 300_000.0);
 
     let others_reply =
-        other.send(PRODUCE_VERSION, &topic.produce_request(0, Batch::of(["a"]).encode()));
+        other.send(PRODUCE_VERSION, &topic.produce_request(0, Batch::of([[0; 40_000]]).encode()));
     assert!(other.is_silent_for(std::time::Duration::from_millis(100)));
-    assert_eq!(broker.client().offset(&topic, 0, LATEST), 0);
+    // Together these are above what a connection may always have, so they take turns.
+    let (mut bystander, small) =
+        (broker.connect(), topic.produce_request(0, Batch::of([[0; 16_000]]).encode()));
+    for (offset, reply) in (0..).zip([(); 5].map(|()| bystander.send(PRODUCE_VERSION, &small))) {
+        assert_eq!(outcome(&bystander.receive(reply)), (0, offset));
+    }
+    assert_eq!(broker.client().offset(&topic, 0, LATEST), 5);
     hog.write(last);
-    assert_eq!(outcome(&hog.receive(hogs_reply)), (0, 0));
-    assert_eq!(outcome(&other.receive(others_reply)), (0, 1));
+    assert_eq!(outcome(&hog.receive(hogs_reply)), (0, 5));
+    assert_eq!(outcome(&other.receive(others_reply)), (0, 6));
 }
 
 #[test]
@@ -144,4 +153,75 @@ fn a_fetch_with_a_huge_topic_name_closes_its_connection() {
     let mut connection = broker.connect();
     _ = connection.send(FETCH_VERSION, &topic.fetch_request(&[(0, 0)]));
     assert!(connection.gets_closed());
+}
+
+#[test]
+fn a_fetch_gets_no_more_than_the_broker_allows_whatever_it_asks_for() {
+    let broker = Broker::start(&["fetch.max.bytes=2500"]);
+    let topic = broker.client().new_topic(1, &[]);
+    (0..5).for_each(|_| _ = broker.client().produce(&topic, 0, &Batch::of([[0; 1000]])));
+    let request = topic.fetch_request(&[(0, 0)]).with_max_bytes(i32::MAX);
+    let reply = broker.connect().call(FETCH_VERSION, &request);
+    assert_eq!(
+        Batch::read_all(reply.responses[0].partitions[0].records.as_ref().unwrap()).len(),
+        2
+    );
+}
+
+#[test]
+fn a_description_of_partitions_ends_at_the_brokers_limit_with_a_cursor() {
+    let broker = Broker::start(&["max.request.partition.size.limit=3"]);
+    broker.client().new_topic(5, &[]);
+    let request = DescribeTopicPartitionsRequest::default().with_response_partition_limit(100);
+    let reply = broker.connect().call(0, &request);
+    assert_eq!(
+        (reply.topics[0].partitions.len(), reply.next_cursor.unwrap().partition_index),
+        (3, 3)
+    );
+}
+
+#[test]
+fn one_request_for_metadata_creates_a_hundred_topics_at_most() {
+    let broker = Broker::start(&[]);
+    let name = |number| Some(text(&format!("t{number}")).into());
+    let topics = (0..130).map(|number| MetadataRequestTopic::default().with_name(name(number)));
+    let request = MetadataRequest::default().with_topics(Some(topics.collect()));
+    for expected in [100, 130] {
+        broker.connect().call(12, &request.clone().with_allow_auto_topic_creation(true));
+        let all = MetadataRequest::default().with_topics(None);
+        assert_eq!(broker.connect().call(12, &all).topics.len(), expected);
+    }
+}
+
+#[test]
+fn only_the_thousand_busiest_topics_get_a_label() {
+    let broker = Broker::start(&["num.partitions=1"]);
+    let names: Vec<_> = (0..1001).map(|number| format!("t{number}")).collect();
+    let mut connection = broker.connect();
+    for some in names.chunks(100) {
+        let named = |it: &String| MetadataRequestTopic::default().with_name(Some(text(it).into()));
+        let request =
+            MetadataRequest::default().with_topics(Some(some.iter().map(named).collect()));
+        connection.call(12, &request.with_allow_auto_topic_creation(true));
+    }
+    let produce = |name: &String| {
+        let batch = Batch::of([if name == "t500" { "" } else { "more" }]).encode();
+        Topic { name: name.clone(), ..Topic::unknown() }.produce_request(0, batch)
+    };
+    for some in names.chunks(100) {
+        let replies: Vec<_> =
+            some.iter().map(|it| connection.send(PRODUCE_VERSION, &produce(it))).collect();
+        replies.into_iter().for_each(|it| assert_eq!(outcome(&connection.receive(it)), (0, 0)));
+    }
+    eventually("one is left out", || broker.metric("kring_topics_omitted", &[]) == 1.0);
+    let has_label =
+        |name| broker.find_metric("kring_topic_bytes_total", &[("topic", name)]).is_some();
+    assert_eq!(["t499", "t500", "t1000"].map(has_label), [true, false, true]);
+}
+
+#[test]
+fn a_chroot_that_is_too_long_stops_the_start() {
+    let connect = format!("zookeeper.connect=127.0.0.1:1/{}", "x".repeat(128));
+    let refusal = Broker::new(&["broker.id=1", &connect]).program().finish().stderr;
+    assert!(refusal.contains("a chroot has at most 128 bytes"), "{refusal}");
 }

@@ -8,6 +8,7 @@ mod disk_faults;
 mod fetch_paths;
 mod full_disk;
 mod hogs;
+mod hosts;
 mod limits;
 mod losses;
 mod maintenance;

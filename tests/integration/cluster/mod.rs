@@ -8,6 +8,7 @@ mod damage;
 mod disks;
 mod failures;
 mod identity;
+mod limits;
 mod listeners;
 mod losses;
 mod moves;

@@ -18,7 +18,8 @@ pub struct Broker {
     executable: PathBuf,
     settings: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
-    descriptors: Option<u32>,
+    /// Commands that set up the process, each of which runs the rest of the line.
+    launchers: Vec<String>,
     earlier_logs: String,
     directory: TempDir,
     port: Port,
@@ -41,7 +42,7 @@ impl Broker {
             executable: env!("CARGO_BIN_EXE_kring").into(),
             settings: BTreeMap::new(),
             environment: BTreeMap::new(),
-            descriptors: None,
+            launchers: Vec::new(),
             earlier_logs: String::new(),
             directory: scratch_directory(),
             port: Port::reserve(),
@@ -72,21 +73,29 @@ impl Broker {
         self.executable = path.into();
     }
 
-    /// Sets `ulimit -n` from the next start on.
-    pub fn limit_descriptors(&mut self, count: u32) {
-        self.descriptors = Some(count);
+    /// Sets a limit from the next start on, by its name for `prlimit`, such as `nofile`.
+    pub fn limit(&mut self, resource: &str, value: u64) {
+        self.launchers.extend(["prlimit".into(), format!("--{resource}={value}")]);
+    }
+
+    /// From the next start on it has an ordinary user's limits, and its threads are counted alone.
+    /// Call it before [`Self::limit`].
+    pub fn run_unprivileged(&mut self) {
+        let own_user = format!("--ruid={}", 200_000 + u32::from(self.port.number()));
+        let words = match rustix::process::geteuid().is_root() {
+            true => vec!["setpriv", &own_user, "--bounding-set=-ipc_lock,-sys_resource,-sys_admin"],
+            false => vec!["unshare", "--map-current-user"],
+        };
+        self.launchers.extend(words.into_iter().map(String::from));
     }
 
     /// The `kring serve` command line, for a start that is meant to fail: call `finish` on it.
     pub fn program(&self) -> Program {
-        let limited = |count| {
-            let script = format!("ulimit -n {count} && exec \"$0\" \"$@\"");
-            Program::new("kring", "sh").args(["-c", &script]).arg(&self.executable)
+        let mut program = match &self.launchers[..] {
+            [] => Program::new("kring", &self.executable),
+            [first, rest @ ..] => Program::new("kring", first).args(rest).arg(&self.executable),
         };
-        let mut program = self
-            .descriptors
-            .map_or_else(|| Program::new("kring", &self.executable), limited)
-            .named(&format!("kring at {}", self.address()));
+        program = program.named(&format!("kring at {}", self.address()));
         program = program.current_dir(self.directory.path()).arg("serve");
         for (key, value) in &self.settings {
             program = program.arg("--override").arg(format!("{key}={value}"));

@@ -219,7 +219,8 @@ fn a_crash_at_any_point_leaves_the_log_as_it_was_or_as_it_was_to_be() {
 #[test]
 fn a_crash_while_a_log_is_deleted_leaves_all_of_it_or_nothing() {
     on_shard(async || {
-        let (rig, disk) = (Rig::new(segments_of(400)), Disk::start(None).unwrap());
+        let (rig, disk) =
+            (Rig::new(segments_of(400)), Disk::start(Default::default(), None).unwrap());
         rig.append(5, 0, 100).await;
         rig.log.checkpoint().await.unwrap();
         rig.injector.record_torn_points(0);
@@ -228,7 +229,8 @@ fn a_crash_while_a_log_is_deleted_leaves_all_of_it_or_nothing() {
 
         let mut counts = Vec::new();
         for point in rig.injector.crash_points().into_iter().chain(rig.injector.torn_points()) {
-            if *counts.push_mut(find_logs(&disk, &[Some(point.path())], |_| true).unwrap().len())
+            if *counts
+                .push_mut(find_logs(&disk, &[Some(point.path())], |_| true).await.unwrap().len())
                 > 0
             {
                 assert_eq!(Rig::open(point, segments_of(400)).await.offsets().await, up_to(5));

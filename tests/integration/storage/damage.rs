@@ -276,7 +276,7 @@ fn a_crash_while_a_log_starts_afresh_keeps_its_damaged_files() {
         rig.log.start_afresh().await.unwrap();
 
         for point in rig.injector.crash_points().into_iter().chain(rig.injector.torn_points()) {
-            find_logs(&rig.disk, &[Some(point.path())], |_| true).unwrap();
+            find_logs(&rig.disk, &[Some(point.path())], |_| true).await.unwrap();
             let is_swept = |path: &PathBuf| !path.to_str().unwrap().contains("-delete");
             rig.until(|_| files_under(point.path()).keys().all(is_swept)).await;
             assert!(files_under(point.path()).into_values().any(|contents| contents == last));

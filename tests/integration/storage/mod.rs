@@ -5,6 +5,7 @@ mod damage;
 mod durability;
 pub mod injector;
 pub mod journal;
+mod many_logs;
 mod model;
 mod moves;
 mod no_room;

@@ -202,10 +202,11 @@ fn two_logs_of_one_partition_that_no_move_explains_are_refused_untouched() {
             rig.append(1, 0, 100).await;
         }
         let found = find_logs(
-            &Disk::start(None).unwrap(),
+            &Disk::start(Default::default(), None).unwrap(),
             &rigs.each_ref().map(|it| Some(it.root.path())),
             |_| true,
-        );
+        )
+        .await;
         assert!(matches!(found, Err(DirectoryError::DuplicateLog(..))));
         assert!(rigs.iter().all(|rig| rig.files("log").len() == 1));
     });
@@ -220,7 +221,7 @@ fn a_copy_gives_way_to_an_original_that_was_used_while_it_was_away_and_is_kept()
             copy.append(3, 0, 100).await;
             fs::write(copy.log.stored().path.join("supersedes"), "").unwrap();
             let paths = rigs.each_ref().map(|it| Some(it.root.path()));
-            let found = find_logs(&copy.disk, &paths, |place| place == 0 || is_copy_current);
+            let found = find_logs(&copy.disk, &paths, |place| place == 0 || is_copy_current).await;
             assert_eq!(found.unwrap()[0].directory, 0);
             assert_eq!(names(&copy.root.path().join("set-aside")).len(), 1);
         }

@@ -168,7 +168,12 @@ fn a_log_is_not_missed_after_a_crash_in_its_deletion() {
         rig.log.settled().await.unwrap();
         let expected_after_kill = || {
             let copy = rig.injector.after_kill(rig.root.path());
-            let manifest = Manifest::open(&Disk::start(None).unwrap(), copy.path(), BOOT_ID, false);
+            let manifest = Manifest::open(
+                &Disk::start(Default::default(), None).unwrap(),
+                copy.path(),
+                BOOT_ID,
+                false,
+            );
             manifest.unwrap().unwrap().written_ends().len()
         };
         assert_eq!(expected_after_kill(), 1);

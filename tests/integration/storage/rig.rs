@@ -27,7 +27,12 @@ const OPEN_FILES: usize = 2;
 pub const JOURNAL_BYTES: usize = 128 << 10;
 
 pub fn on_shard(test: impl AsyncFnOnce() + Send + 'static) {
-    let shard = runtime::start_executor("test".into(), None, move || async move { test().await });
+    let shard =
+        runtime::start_executor(
+            "test".into(),
+            Default::default(),
+            move || async move { test().await },
+        );
     shard.unwrap().join().expect("the test panicked on its shard").unwrap();
 }
 
@@ -62,7 +67,7 @@ pub fn storage_on(disk: &Disk) -> Rc<ShardStorage> {
     let settings = StorageSettings {
         max_open_files: OPEN_FILES,
         journal_bytes: JOURNAL_BYTES,
-        reads_memory: true,
+        ..Default::default()
     };
     Rc::new(ShardStorage::new(disk.clone(), settings))
 }
@@ -82,7 +87,7 @@ async fn open_log(
 impl Rig {
     pub fn new(settings: LogSettings) -> Self {
         let (root, injector) = (scratch_directory(), Injector::new());
-        let disk = Disk::start(Some(injector.clone())).unwrap();
+        let disk = Disk::start(Default::default(), Some(injector.clone())).unwrap();
         Manifest::open(&disk, root.path(), BOOT_ID, false).unwrap();
         let storage = storage_on(&disk);
         let log = Log::create(Rc::clone(&storage), stored_in(root.path(), 0));
@@ -99,7 +104,7 @@ impl Rig {
     pub async fn open_in_boot(boot_id: &str, root: TempDir, settings: LogSettings) -> Self {
         let injector = Injector::new();
         injector.take_as_synced(root.path());
-        let disk = Disk::start(Some(injector.clone())).unwrap();
+        let disk = Disk::start(Default::default(), Some(injector.clone())).unwrap();
         Manifest::open(&disk, root.path(), boot_id, false).unwrap();
         let mut stored = stored_in(root.path(), 0);
         if let other = root.path().join("other")
@@ -107,6 +112,7 @@ impl Rig {
         {
             Manifest::open(&disk, &other, boot_id, false).unwrap();
             stored = find_logs(&disk, &[Some(root.path()), Some(&other)], |_| true)
+                .await
                 .unwrap()
                 .remove(0)
                 .stored;

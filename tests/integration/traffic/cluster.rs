@@ -96,7 +96,7 @@ fn leaders_and_followers_change_shards_while_produces_wait_for_them() {
     );
     let [leader, follower] = roles(&cluster);
     let topic = topic_on(&cluster, [leader, follower], PARTITIONS);
-    let (broker, hot) = (&cluster.brokers[leader as usize], every_other(0));
+    let (broker, hot) = (&cluster.brokers[leader as usize], with_home(0));
     let count =
         keep_busy(broker, &topic, &hot, || cluster.brokers.iter().all(|it| moves(it) >= 3.0));
     for &index in &hot {
@@ -106,11 +106,11 @@ fn leaders_and_followers_change_shards_while_produces_wait_for_them() {
     // Nothing is acknowledged now, so whatever moves has produces waiting on it.
     cluster.broker(follower).freeze();
     let broker = &cluster.brokers[leader as usize];
-    let mut writer = Numberer::new(broker, &topic, &every_other(1));
+    let mut writer = Numberer::new(broker, &topic, &with_home(1));
     eventually("a partition moves under waiting produces", || {
         writer.send();
         std::thread::sleep(std::time::Duration::from_millis(200));
-        broker.log().lines().any(is_move_of_odd_partition)
+        broker.log().lines().any(is_move_from_other_home)
     });
     cluster.broker(follower).thaw();
     writer.await_replies(0);
@@ -141,6 +141,11 @@ fn in_continuous_mode_a_new_topic_goes_to_the_lighter_broker() {
     );
 }
 
-fn is_move_of_odd_partition(line: &str) -> bool {
-    every_other(1).iter().any(|index| line.contains(&format!("shard partition=t-{index} ")))
+/// With two brokers of two shards, the partitions that start on the first one's shard, or the other.
+fn with_home(shard: i32) -> Vec<i32> {
+    (0..PARTITIONS).filter(|index| (index + index / 2) % 2 == shard).collect()
+}
+
+fn is_move_from_other_home(line: &str) -> bool {
+    with_home(1).iter().any(|index| line.contains(&format!("shard partition=t-{index} ")))
 }

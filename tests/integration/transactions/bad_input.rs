@@ -27,6 +27,13 @@ fn the_transaction_log_joins_no_transaction_and_takes_no_marker() {
 }
 
 #[test]
+fn an_overlong_transactional_id_is_refused() {
+    let broker = Broker::start(&PROMPT);
+    let initialize = |bytes| Producer::named(&broker.client(), &"x".repeat(bytes)).initialize(4);
+    assert_eq!([32_767, 32_768].map(initialize), [Ok(()), Err(InvalidRequest)]);
+}
+
+#[test]
 fn an_overlong_pattern_is_not_compiled() {
     let pattern = Some(text(&"a".repeat(4097)));
     let request = ListTransactionsRequest::default().with_transactional_id_pattern(pattern);

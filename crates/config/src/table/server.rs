@@ -15,13 +15,19 @@ area! { server, "The broker",
     log_dir_move_bytes_per_second: i64 = broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0..))
         .default(UNLIMITED).change(Change::Dynamic);
     /// The number of shards, each a thread that owns partitions and connections. By default one
-    /// for each entry of `kring.cpus`; more are allowed.
+    /// for each entry of `kring.cpus`, but no more than the cgroup's `cpu.max` pays for. More may
+    /// be set.
     shards: usize = broker("kring.shards", int(1..=1024));
-    /// The CPUs to which the shards are pinned, in turn. By default all that the process may use.
+    /// The CPUs on which all of the broker's threads run, and to which the shards are pinned in
+    /// turn. By default all that the process may use, [in a good order](hosts.md#cpus).
     cpus: Vec<usize> = broker("kring.cpus", CPU_LIST);
+    /// The memory for requests, replies and caches, which is [divided](limits.md#memory) among the
+    /// shards. By default half of the cgroup's `memory.max` or of the host's, and at most 4 GiB.
+    memory_bytes: usize = broker("kring.memory.bytes", long(16_777_216..));
     /// The most that a shard's journal takes in each log directory, and so about the most memory
-    /// for batches that are not in their segments yet.
-    journal_bytes: usize = broker("kring.journal.bytes", int(32_768..)).default("33554432");
+    /// for batches that are not in their segments yet. By default 32 MiB, or its part of
+    /// `kring.memory.bytes` if that is less.
+    journal_bytes: usize = broker("kring.journal.bytes", int(32_768..));
     /// Forces one way of sending fetched records, for measuring.
     fetch_path: FetchPath = broker("kring.fetch.path", FetchPath::RULE).default("auto");
     /// A batch that inflates beyond this is refused.
@@ -45,8 +51,8 @@ area! { server, "The broker",
     inter_broker_listener_name: String = broker("inter.broker.listener.name", TEXT);
     /// A larger request closes its connection.
     socket_request_max_bytes: i32 = broker("socket.request.max.bytes", int(1..)).default("104857600");
-    /// How many connections may wait to be accepted.
-    socket_listen_backlog_size: i32 = broker("socket.listen.backlog.size", int(1..)).default("50");
+    /// How many connections may wait to be accepted. Kafka's default is 50.
+    socket_listen_backlog_size: i32 = broker("socket.listen.backlog.size", int(1..)).default("4096");
     /// A fixed send buffer for each connection. Not set, or at -1, the kernel sizes it as needed;
     /// Kafka's default is 102400.
     socket_send_buffer_bytes: Option<usize> = broker("socket.send.buffer.bytes", int(-1..));
@@ -55,10 +61,11 @@ area! { server, "The broker",
     socket_receive_buffer_bytes: Option<usize> = broker("socket.receive.buffer.bytes", int(-1..));
     /// A connection that is idle for this long is closed; a negative value means never.
     connections_max_idle_ms: i64 = broker("connections.max.idle.ms", long(..)).default("600000");
-    /// The most connections that the broker holds at once. With several listeners, the inter-broker
-    /// listener may exceed it.
+    /// The most connections that the broker holds at once. Other brokers may exceed it, and with
+    /// several listeners so may all on the inter-broker listener.
     max_connections: i32 = broker("max.connections", int(0..)).default("2147483647");
-    /// The most connections from one address. 0 admits only the addresses that have an override.
+    /// The most connections from one address, not counting those of other brokers. 0 admits only
+    /// the addresses that have an override.
     max_connections_per_ip: i32 = broker("max.connections.per.ip", int(0..)).default("2147483647");
     /// Other limits for some addresses. Names are looked up once, at the start.
     max_connections_per_ip_overrides: Vec<ConnectionOverride> =
@@ -68,20 +75,22 @@ area! { server, "The broker",
     max_connection_creation_rate: i32 =
         broker("max.connection.creation.rate", int(0..)).default("2147483647");
     /// The memory for produces in progress, split evenly over the shards. A shard that has spent
-    /// its part stops reading them. -1 means 128 MiB for each shard.
+    /// its part reads only small ones. -1 means 128 MiB for each shard, or its part of
+    /// `kring.memory.bytes` if that is less.
     queued_max_request_bytes: i64 = broker("queued.max.request.bytes", long(-1..)).default("-1");
     /// A shard's memory for other requests that wait, and for replies that clients have yet to
     /// take. Past it, the costliest long poll is answered or the costliest connection closed.
-    max_held_bytes_per_shard: usize =
-        broker("kring.max.held.bytes.per.shard", long(1_048_576..)).default("134217728");
+    /// By default 128 MiB, or its part of `kring.memory.bytes` if that is less.
+    max_held_bytes_per_shard: usize = broker("kring.max.held.bytes.per.shard", long(1_048_576..));
     /// A client that keeps the broker waiting for this long is slow, and is closed if it holds
     /// memory or descriptors that others need.
     slow_client_ms: i32 = broker("kring.slow.client.ms", int(1..)).default("1000");
     /// The most record bytes in one fetch reply. The first batch is sent even if it is larger.
     fetch_max_bytes: i32 = broker("fetch.max.bytes", int(1024..)).default("57671680");
-    /// The most incremental fetch sessions that are kept.
+    /// The most incremental fetch sessions that are kept. By default 500 for each shard, and at
+    /// least 1,000.
     max_incremental_fetch_session_cache_slots: i32 =
-        broker("max.incremental.fetch.session.cache.slots", int(0..)).default("1000");
+        broker("max.incremental.fetch.session.cache.slots", int(0..));
     /// The most partitions in one reply to DescribeTopicPartitions.
     max_request_partition_size_limit: i32 =
         broker("max.request.partition.size.limit", int(1..)).default("2000");
@@ -109,9 +118,9 @@ area! { server, "The broker",
     log_cleaner_enable: bool = broker("log.cleaner.enable", BOOLEAN).default("true");
     /// How long compaction rests when it finds nothing to do.
     log_cleaner_backoff_ms: i64 = broker("log.cleaner.backoff.ms", long(0..)).default("15000");
-    /// The memory in which compaction remembers keys, for the whole broker.
-    log_cleaner_dedupe_buffer_size: i64 =
-        broker("log.cleaner.dedupe.buffer.size", long(1..)).default("134217728");
+    /// The memory in which compaction remembers keys, for the whole broker. By default 128 MiB, or
+    /// its part of `kring.memory.bytes` if that is less.
+    log_cleaner_dedupe_buffer_size: i64 = broker("log.cleaner.dedupe.buffer.size", long(1..));
     /// A partition forgets an idempotent producer that has been silent for this long.
     producer_id_expiration_ms: i32 = broker("producer.id.expiration.ms", int(1..)).default("86400000");
     /// How often silent producers are looked for.

@@ -79,9 +79,9 @@ fn the_id_and_the_directories_have_two_keys_each() {
 fn shards_follow_the_cpus_and_split_the_budget() {
     let config = load("kring.cpus=0-2, 8\nqueued.max.request.bytes=4000");
     assert_eq!((&config.cpus[..], config.shards), (&[0, 1, 2, 8][..], 4));
-    assert_eq!(config.shard_budget_bytes(), 1000);
-    let config = load("kring.cpus=0\nkring.shards=4");
-    assert_eq!((config.shards, config.shard_budget_bytes()), (4, 128 << 20));
+    assert_eq!(config.shard_memory().produces, 1000);
+    let config = load("kring.cpus=0\nkring.shards=4\nkring.memory.bytes=4000000000");
+    assert_eq!((config.shards, config.shard_memory().produces), (4, 128 << 20));
 }
 
 #[test]

@@ -27,8 +27,8 @@ pub fn new_path(directory: &Path, base: Offset) -> PathBuf {
 }
 
 impl Output {
-    pub async fn create(path: PathBuf, base: Offset) -> Result<Self, StorageError> {
-        let file = File::open_or_create(&path).await.during("create", &path)?;
+    pub async fn create(disk: &Disk, path: PathBuf, base: Offset) -> Result<Self, StorageError> {
+        let file = File::open_or_create(&path, disk.files()).await.during("create", &path)?;
         Ok(Self { path, segment: Segment::empty_at(base), file })
     }
 

@@ -110,7 +110,7 @@ impl Pass<'_> {
     ) -> Result<(Filter, Option<Replacement>), StorageError> {
         let (base, end) = (group[0].summary.base, group[group.len() - 1].end);
         let index_interval_bytes = self.log.settings().index_interval_bytes;
-        let mut output = Output::create(path, base).await?;
+        let mut output = Output::create(self.log.disk(), path, base).await?;
         let mut offsets = base.max(self.start)..end;
         while let Some(slice) = self.read(&mut offsets).await? {
             filter = self.work(filter, slice, Filter::sift).await?;

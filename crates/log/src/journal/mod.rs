@@ -237,7 +237,8 @@ impl Journal {
     }
 
     async fn create(&self) -> Result<File, StorageError> {
-        let file = File::open_or_create(&self.path).await.during("create", &self.path)?;
+        let creating = File::open_or_create(&self.path, self.disk.files());
+        let file = creating.await.during("create", &self.path)?;
         let header = &mut vec![format::encode_header(self.state.borrow().released)];
         self.disk.write_all(&file, || self.path.clone(), 0, header).await?;
         self.file.replace(Some(file.clone()));

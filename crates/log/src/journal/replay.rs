@@ -20,8 +20,8 @@ use super::format::{self, Record};
 use crate::error::{During, if_there_is_room};
 use crate::incarnation::Incarnation;
 use crate::layout::{
-    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, entries, file_at, offsets_of,
-    parse_journal_name,
+    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, TOPIC_ID_FILE, entries, file_at,
+    offsets_of, parse_journal_name,
 };
 use crate::{Disk, StorageError};
 
@@ -57,6 +57,8 @@ pub(crate) struct Replayed {
     /// The log has lost what comes before some of its batches, so the journal still has a use.
     pub has_gap: bool,
     pub incarnation: Option<Incarnation>,
+    /// The log has no file but its topic id, as before its first batch.
+    pub is_bare: bool,
 }
 
 /// The frames of one file that were not released.
@@ -182,20 +184,23 @@ impl Journalled {
         directory: &Path,
         written: Option<LogEnd>,
     ) -> Result<Replayed, StorageError> {
-        let incarnations = Incarnation::find_all(directory)?;
+        let names = entries(directory)?;
+        let incarnations: Vec<_> =
+            names.iter().filter_map(|it| Incarnation::parse(&it.0)).collect();
         let mut records = self.records;
         records.retain(|record| incarnations.contains(&record.destination.incarnation));
         let mut replayed = Replayed {
             unwritten: Vec::new(),
             has_gap: false,
             incarnation: incarnations.first().copied(),
+            is_bare: names.iter().all(|(name, _)| name == TOPIC_ID_FILE),
         };
-        let is_renewed = !records.is_empty() || incarnations.is_empty();
+        let is_renewed = !records.is_empty() || (incarnations.is_empty() && !replayed.is_bare);
 
         // The start that kept a journal has also lowered the manifest's end to the log's.
         let written = written.filter(|_| self.files.iter().all(|file| file.kind == JOURNAL));
 
-        let first = first_replayed(directory)?;
+        let first = if records.is_empty() { Offset(0) } else { first_replayed(directory)? };
         records.retain(|record| record.header.base_offset >= first);
         records.sort_by_key(|record| record.header.base_offset);
         if let Some(last) = records.last() {

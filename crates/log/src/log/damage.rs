@@ -11,13 +11,15 @@ use super::health::Health;
 use super::journal::Standing;
 use super::state::{DamagedFiles, Phase, State};
 use crate::incarnation::Incarnation;
-use crate::layout::{Created, DAMAGED_DIRECTORY};
+use crate::layout::DAMAGED_DIRECTORY;
+use crate::manifest::Entry;
 use crate::recovery::Recovered;
 use crate::salvage::salvage;
 use crate::scan::{Scanned, Scanner};
 use crate::{DamagedFilesReader, Disk, StorageError, StoredLog, damage_note};
 
-type Replaced = (Recovered, Created);
+/// A full disk may have had no room for the last two.
+type Replaced = (Recovered, Option<Entry>, Option<Incarnation>);
 
 /// The batches of one segment that are to be checked.
 struct BatchRange {
@@ -121,8 +123,8 @@ impl Log {
     /// [`Log::discard_damaged_files`]. After a shortage it can be tried again.
     pub async fn start_afresh(&self) -> Result<(), StorageError> {
         self.replace_damaged(false, |disk, stored| {
-            let (created, has_damaged_files) = stored.replace_with_empty(disk)?;
-            Ok((Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) }, created))
+            let (entry, has_damaged_files) = stored.replace_with_empty(disk)?;
+            Ok((Recovered { has_damaged_files, ..Recovered::empty_at(Offset(0)) }, entry, None))
         })
         .await
     }
@@ -132,7 +134,7 @@ impl Log {
         self.replace_damaged(true, |disk, stored| {
             let (recovered, entry) = (salvage(disk, &stored.path)?, stored.enter(disk)?);
             let incarnation = Incarnation::find_all(&stored.path)?.pop();
-            Ok((recovered, Created { entry, incarnation }))
+            Ok((recovered, entry, incarnation))
         })
         .await
     }
@@ -161,7 +163,7 @@ impl Log {
             entry.map_or(Ok(()), |entry| entry.prepare_cut(disk, Offset(0)))?;
             job(disk, stored)
         });
-        let result = replaced.await.and_then(|(recovered, Created { entry, incarnation })| {
+        let result = replaced.await.and_then(|(recovered, entry, incarnation)| {
             let mut state = self.state.borrow_mut();
             state.health.check_unless_damage()?;
             let new = State::new(recovered, state.settings);

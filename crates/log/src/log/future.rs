@@ -224,7 +224,9 @@ impl<'a> FutureLog<'a> {
         if self.open.as_ref().is_none_or(|open| open.base != base) {
             self.sync_open().await?;
             let path = self.segment_path(base);
-            let file = File::open_or_create(&path).await.during("create", &path)?;
+            let file = File::open_or_create(&path, self.log.disk().files())
+                .await
+                .during("create", &path)?;
             self.open = Some(OpenCopy { base, file, unsynced_bytes: 0 });
         }
         Ok(self.open.as_mut().expect("it was found or opened"))

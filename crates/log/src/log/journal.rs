@@ -9,7 +9,8 @@ use super::Log;
 use super::state::{Directory, Phase, State};
 use crate::incarnation::Incarnation;
 use crate::journal::{Destination, Journal, Progress, Record};
-use crate::layout::{Created, entries, parse_journal_name};
+use crate::layout::{entries, parse_journal_name};
+use crate::manifest::Entry;
 use crate::tail::Place;
 use crate::{Disk, StorageError};
 
@@ -229,10 +230,10 @@ impl Log {
         Some(JournalUse { log: self.this.clone(), incarnation, until, promised })
     }
 
-    pub(super) fn adopt_created(&self, Created { entry, incarnation }: Created) {
+    pub(super) fn adopt_created(&self, entry: Option<Entry>) {
         self.entry.replace(entry);
         let mut state = self.state.borrow_mut();
-        (state.directory, state.journal.standing) = (Directory::Synced, incarnation.into());
+        (state.directory, state.journal.standing) = (Directory::Synced, Standing::Outside);
     }
 
     /// Voids all that the journals hold of the log, which must be in its segments.

@@ -77,7 +77,7 @@ impl Log {
             Checkpoint::of(&state.contents, state.high_watermark)
         };
         replacement.inspect(|replacement| replacement.amend(&mut checkpoint));
-        let (end, path) = (checkpoint.end, self.stored().path);
+        let (end, log) = (checkpoint.end, self.stored());
         self.state.borrow_mut().flush_counted_from = end;
         let stored = async {
             // A sync that began before the write would have to be done again.
@@ -87,7 +87,10 @@ impl Log {
                 state.directory != Directory::Missing && state.segments_synced >= end
             };
             self.wait_for(is_synced).await?;
-            self.storage.disk.run(move |disk| checkpoint.store(disk, &path)).await
+            match self.is_closing.get() {
+                true => checkpoint.store_together(self.disk(), &log).await,
+                false => self.disk().run(move |disk| checkpoint.store(disk, &log.path)).await,
+            }
         };
         match stored.await {
             Ok(segments) => {
@@ -260,8 +263,10 @@ impl Log {
     /// reads no batch. Nothing may be appended.
     pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
         let result = async {
-            self.repair().await?;
-            self.checkpoint().await
+            let _maintenance = self.maintenance.lock().await;
+            self.roll_back().await?;
+            self.is_closing.set(true);
+            self.checkpoint_if_stale().await
         };
         let result = result.await;
         self.fail(StorageError::Closed);

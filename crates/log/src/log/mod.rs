@@ -86,6 +86,8 @@ pub struct Log {
     observer: OnceCell<Box<dyn Fn()>>,
     /// Lets one checkpoint, truncation or deletion run at a time.
     maintenance: Mutex<()>,
+    /// Then so are all others, with which it shares its syncs.
+    is_closing: Cell<bool>,
 }
 
 impl Log {
@@ -106,6 +108,7 @@ impl Log {
             changed: Event::default(),
             observer: OnceCell::new(),
             maintenance: Mutex::new(()),
+            is_closing: Cell::new(false),
         });
         log.enter_journal();
         log
@@ -255,7 +258,7 @@ impl Log {
             return Ok(file);
         }
         let path = self.segment_path(base);
-        let file = File::open(&path)
+        let file = File::open(&path, self.disk().files())
             .await
             .during("open", &path)
             .map_err(StorageError::absence_as_damage)?;

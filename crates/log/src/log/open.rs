@@ -29,6 +29,10 @@ impl Log {
         let found = stored.clone();
         let (state, entry, lost_data) =
             storage.disk.run(move |disk| load(disk, &found, journalled)).await?;
+        // `kill -9` may have come between the directory's making and its sync.
+        if entry.as_ref().map_or(state.contents.end == Offset(0), Entry::is_unsynced) {
+            Box::pin(stored.sync_created(&storage.disk, entry.as_ref())).await?;
+        }
         Ok((Self::new(storage, stored, state, entry), lost_data))
     }
 
@@ -92,6 +96,9 @@ fn recover(
     replayed: &Replayed,
 ) -> Result<Recovered, StorageError> {
     let written = entry.and_then(Entry::written).filter(|_| replayed.unwritten.is_empty());
+    if replayed.is_bare && written.is_none_or(|written| written.offset == Offset(0)) {
+        return Ok(Recovered::empty_at(Offset(0)));
+    }
     let mut recovered = recovery::recover(disk, path, written)?;
     match &recovered.damage {
         Some(damage) => damage_note::write(disk, path, damage)?,

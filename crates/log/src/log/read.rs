@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
-use kring_runtime::{FileRange, Piece};
+use kring_runtime::{DescriptorSlot, FileRange, Piece, boxed};
 use kring_wire::ids::Offset;
 use kring_wire::{Batch, BatchError};
 use smallvec::SmallVec;
@@ -39,6 +39,7 @@ impl Records {
 impl Log {
     /// Reads from the batch that holds `offsets.start`, up to `offsets.end` or the readable end.
     /// With `at_least_one`, the first batch is returned even if it is above `max_bytes`.
+    /// A read from a file waits until replies may keep one more open.
     pub async fn read(
         &self,
         offsets: Range<Offset>,
@@ -46,16 +47,46 @@ impl Log {
         at_least_one: bool,
         now_ms: i64,
     ) -> Result<Records, StorageError> {
-        let limit = || Limit {
-            until: offsets.end.min(self.readable_end()),
-            bytes: max_bytes,
-            first_batch_is_exempt: at_least_one,
-        };
+        let slot = async || Some(self.disk().reply_files().take().await);
+        let records = self.read_with(offsets, (max_bytes, at_least_one), now_ms, slot).await?;
+        Ok(records.expect("it has waited"))
+    }
+
+    /// The same, but it gives nothing instead of waiting. That is for a reader that holds other
+    /// files meanwhile, since two such could wait for each other.
+    pub async fn try_read(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        at_least_one: bool,
+        now_ms: i64,
+    ) -> Result<Option<Records>, StorageError> {
+        let slot = async || self.disk().reply_files().try_take();
+        self.read_with(offsets, (max_bytes, at_least_one), now_ms, slot).await
+    }
+
+    async fn read_with(
+        &self,
+        offsets: Range<Offset>,
+        (bytes, first_batch_is_exempt): (usize, bool),
+        now_ms: i64,
+        take_slot: impl AsyncFnOnce() -> Option<DescriptorSlot>,
+    ) -> Result<Option<Records>, StorageError> {
+        let limit =
+            || Limit { until: offsets.end.min(self.readable_end()), bytes, first_batch_is_exempt };
         if let Some(records) = self.read_memory(offsets.start, limit(), now_ms) {
-            return Ok(records);
+            return Ok(Some(records));
         }
-        let read = async || self.read_files(offsets.start, limit(), now_ms).await;
-        Box::pin(self.consistently(read)).await
+        let read_files = async || {
+            let Some(slot) = take_slot().await else { return Ok(None) };
+            let read = async || self.read_files(offsets.start, limit(), now_ms).await;
+            let mut records = self.consistently(read).await?;
+            if let Some(Piece::File(range)) = records.pieces.first_mut() {
+                range.slot = Some(slot);
+            }
+            Ok(Some(records))
+        };
+        boxed(read_files).await
     }
 
     /// Like [`Log::read`] for the broker's own use: at least one batch, in memory and checked.
@@ -65,7 +96,12 @@ impl Log {
         max_bytes: usize,
     ) -> Result<Vec<Batch>, StorageError> {
         self.consistently(async || {
-            let records = self.read(offsets.clone(), max_bytes, true, 0).await?;
+            let until = offsets.end.min(self.readable_end());
+            let limit = Limit { until, bytes: max_bytes, first_batch_is_exempt: true };
+            let records = match self.read_memory(offsets.start, limit, 0) {
+                Some(records) => records,
+                None => Box::pin(self.read_files(offsets.start, limit, 0)).await?,
+            };
             load_batches(&self.stored().path, records).await
         })
         .await
@@ -158,7 +194,8 @@ impl Log {
         };
         if start < stored {
             let (file, length) = (self.segment_file(id, base).await?, (stored - start) as usize);
-            pieces.insert(0, Piece::File(FileRange { file, position: start, length, resident }));
+            let range = FileRange { file, position: start, length, resident, slot: None };
+            pieces.insert(0, Piece::File(range));
         }
         Ok(pieces)
     }

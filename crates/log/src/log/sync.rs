@@ -1,6 +1,7 @@
 //! Syncing. Where the journal has all that is not durable yet, its one sync serves every log.
 //! Otherwise the segments are synced, and one sync serves all that was in them when it began.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use kring_runtime as runtime;
@@ -9,6 +10,7 @@ use kring_wire::ids::Offset;
 use super::Log;
 use super::state::{Directory, State};
 use crate::StorageError;
+use crate::disk::Priority;
 use crate::segment::SegmentId;
 
 impl Log {
@@ -67,22 +69,23 @@ impl Log {
     }
 
     async fn sync_segments(&self) -> Result<(), StorageError> {
-        let _slot = self.storage.sync_slots.acquire().await;
+        // Retention could take a segment away, but not while the closing checkpoint has the lock.
+        let is_closing = self.is_closing.get();
+        let _slot = if is_closing { None } else { self.storage.sync_slots.acquire().await.ok() };
         let (target, segments, directory) = {
             let mut state = self.state.borrow_mut();
             let directory = std::mem::replace(&mut state.directory, Directory::Synced);
             (state.in_segments, state.unsynced_segments(), directory)
         };
-        let disk = &self.storage.disk;
-        for (id, base) in segments {
-            match self.segment_file(id, base).await {
-                Ok(file) => disk.sync_open(&file, &self.segment_path(base)).await?,
-                Err(error) if self.has_segment(id, base) => return Err(error),
-                Err(_) => {}
-            }
-        }
-        if directory == Directory::Unsynced {
-            disk.sync_directory(&self.stored().path).await?;
+        let (disk, stored) = (self.disk(), self.stored());
+        let directory = (directory == Directory::Unsynced).then_some(&*stored.path);
+        if is_closing {
+            let segments = segments.iter().map(|&(_, base)| self.segment_path(base));
+            let paths = segments.chain(directory.map(Path::to_owned)).collect();
+            let syncing = disk.sync_together(stored.log_directory(), paths, Priority::Normal);
+            syncing.await.map_err(StorageError::absence_as_damage)?;
+        } else {
+            self.sync_each(segments, directory).await?;
         }
         let mut state = self.state.borrow_mut();
         state.health.check()?;
@@ -91,6 +94,24 @@ impl Log {
         self.progress();
         self.tell_journal();
         Ok(())
+    }
+
+    async fn sync_each(
+        &self,
+        segments: Vec<(SegmentId, Offset)>,
+        directory: Option<&Path>,
+    ) -> Result<(), StorageError> {
+        for (id, base) in segments {
+            match self.segment_file(id, base).await {
+                Ok(file) => self.disk().sync_open(&file, &self.segment_path(base)).await?,
+                Err(error) if self.has_segment(id, base) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        match directory {
+            Some(directory) => self.disk().sync_directory(directory).await,
+            None => Ok(()),
+        }
     }
 }
 

@@ -13,11 +13,13 @@ use kring_wire::{Batch, BatchHeader};
 use super::Log;
 use super::journal::Standing;
 use super::state::{CheckpointState, Directory, Phase, State};
-use crate::StorageError;
+use crate::checkpoint::Checkpoint;
 use crate::error::During;
+use crate::incarnation::Incarnation;
 use crate::manifest::Entry;
 use crate::segment::SegmentId;
 use crate::tail::{Place, Write};
+use crate::{Disk, StorageError};
 
 /// Above this, copying a batch twice costs more than a write of its own.
 const SMALL_BATCH_BYTES: usize = 16 << 10;
@@ -25,6 +27,8 @@ const SMALL_BATCH_BYTES: usize = 16 << 10;
 const SMALL_SYNCED_BATCH_BYTES: usize = 64 << 10;
 /// A log writes its journalled batches without being asked once they take this much.
 const WRITE_BEHIND_BYTES: usize = 64 << 10;
+/// Such writes take turns, so that smaller ones never queue behind many.
+const LARGE_WRITE_BYTES: usize = 128 << 10;
 /// A log that nobody has read for so long keeps nothing in memory that its segments have.
 const READER_GONE_MS: i64 = 5_000;
 /// About the most that recovery has to read of one log.
@@ -118,9 +122,7 @@ impl Log {
 
     async fn write_what_is_wanted(&self) -> Result<(), StorageError> {
         if self.state.borrow().directory == Directory::Missing {
-            let stored = self.stored();
-            let creation = self.storage.disk.run_in_background(move |disk| stored.create(disk));
-            self.adopt_created(creation.await?);
+            Box::pin(self.create_directory()).await?;
         }
         while self.state.borrow().has_something_to_write() {
             let write = self.state.borrow_mut().next_write();
@@ -131,6 +133,28 @@ impl Log {
             self.start_syncer();
             self.progress();
             self.tell_journal();
+        }
+        Ok(())
+    }
+
+    async fn create_directory(&self) -> Result<(), StorageError> {
+        let stored = self.stored();
+        let entry = self.disk().run_in_background(move |disk| stored.create_unsynced(disk)).await?;
+        self.stored().sync_created(self.disk(), entry.as_ref()).await?;
+        self.adopt_created(entry);
+        Ok(())
+    }
+
+    /// Gives a log what it needs from its first batch on. The segment's first sync covers these names.
+    async fn prepare_first_write(&self) -> Result<(), StorageError> {
+        let path = self.stored().path;
+        let is_outside = self.state.borrow().journal.standing == Standing::Outside;
+        let prepare = move |_: &Disk| {
+            Checkpoint::ensure_first(&path)?;
+            if is_outside { Incarnation::create(&path) } else { Ok(None) }
+        };
+        if let Some(incarnation) = self.disk().run(prepare).await? {
+            self.state.borrow_mut().journal.standing = Standing::Current(incarnation);
         }
         Ok(())
     }
@@ -148,10 +172,16 @@ impl Log {
     }
 
     async fn write(&self, write: Write) -> Result<(), StorageError> {
+        let _turn = match write.size() {
+            ..=LARGE_WRITE_BYTES => None,
+            bytes => {
+                Some(self.storage.turn_for_large_write(self.stored().log_directory(), bytes).await)
+            }
+        };
         let Write { segment: base, positions, end, mut buffers } = write;
         let id = self.state.borrow().contents.segment_at(base).id;
         let file = match positions.start {
-            0 => self.create_segment(id, base).await?,
+            0 => Box::pin(self.create_segment(id, base)).await?,
             _ => self.segment_file(id, base).await?,
         };
         let path = || self.segment_path(base);
@@ -182,8 +212,12 @@ impl Log {
     }
 
     async fn create_segment(&self, id: SegmentId, base: Offset) -> Result<File, StorageError> {
+        if base == Offset(0) {
+            self.prepare_first_write().await?;
+        }
         let path = self.segment_path(base);
-        let file = File::open_or_create(&path).await.during("create", &path)?;
+        let file =
+            File::open_or_create(&path, self.disk().files()).await.during("create", &path)?;
         self.storage.keep_file(id, file.clone());
         self.state.borrow_mut().directory = Directory::Unsynced;
         Ok(file)

@@ -149,6 +149,15 @@ mod tests {
     }
 
     #[test]
+    fn only_so_many_steps_are_under_way_however_many_brokers_have_room() {
+        let apart: Vec<_> = (0..=128).map(|it| step(&[2 * it], &[2 * it + 1], 0)).collect();
+        assert_eq!(
+            [127, 128].map(|count| has_room(&apart[..count], &apart[128], 1)),
+            [true, false]
+        );
+    }
+
+    #[test]
     fn hops_reach_any_target_one_replica_at_a_time_with_no_spare_copy() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut replicas = || {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 pub use tokio::net::TcpStream as Stream;
@@ -11,12 +11,15 @@ use tokio::task::{JoinSet, LocalSet};
 pub use tokio::time::error::Elapsed;
 pub use tokio::time::{sleep, timeout};
 
-use super::{Detached, Thread};
+use super::Thread;
 use crate::ListenOptions;
 
 /// Makes this thread a control thread until `main` ends. Blocking calls under way are left behind.
 pub fn block_on<F: Future>(main: F) -> io::Result<F::Output> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().thread_keep_alive(Duration::MAX).build()?;
+    // tokio panics if it has no thread for blocking calls when the host allows no more.
+    drop(runtime.spawn_blocking(|| ()));
     let output = LocalSet::new().block_on(&runtime, main);
     runtime.shutdown_background();
     Ok(output)
@@ -91,7 +94,7 @@ pub async fn connect(address: SocketAddr) -> io::Result<Stream> {
     Ok(stream)
 }
 
-pub struct Listener(tokio::net::TcpListener);
+pub struct Listener(pub(super) tokio::net::TcpListener);
 
 impl Listener {
     /// IPv6's unspecified address takes IPv4 too.
@@ -119,11 +122,5 @@ impl Listener {
 
     pub async fn accept(&self) -> io::Result<(Stream, SocketAddr)> {
         self.0.accept().await
-    }
-
-    /// Accepts a connection that a shard is to adopt.
-    pub async fn accept_detached(&self) -> io::Result<(Detached, SocketAddr)> {
-        let (stream, peer) = self.accept().await?;
-        Ok((stream.into_std()?.into(), peer))
     }
 }

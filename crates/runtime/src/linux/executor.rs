@@ -9,16 +9,15 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use glommio::{Latency, Shares, TaskQueueHandle};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::batching;
 use super::reactor::Reactor;
+use super::scheduler::{self, NEVER};
 use super::tasks::{self, Tasks};
+use super::{allowed_cpus, batching, confine_to, stand_in};
+use crate::ExecutorSettings;
 
-/// glommio's preemption timer must never fire; the queues' slices take its place.
-const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 const FOREGROUND_SHARES: usize = 1000;
 const BACKGROUND_SHARES: usize = 100;
 const FOREGROUND_SLICE: Duration = Duration::from_micros(500);
@@ -27,8 +26,6 @@ const BACKGROUND_SLICE: Duration = Duration::from_micros(100);
 const BYTES_BETWEEN_LOOKS: usize = 32 << 10;
 const BYTES_PER_STEP: usize = 1 << 10;
 const BYTES_PER_POLL: usize = 1 << 10;
-/// glommio's own file API is not used, so its registered buffers are kept to the minimum.
-const IO_MEMORY_BYTES: usize = 64 << 10;
 
 /// An executor's thread. It ends with an error if its rings cannot be made.
 pub type Thread<T> = JoinHandle<io::Result<T>>;
@@ -56,23 +53,20 @@ fn with<T>(job: impl FnOnce(&Executor) -> T) -> T {
     EXECUTOR.with(|executor| job(executor.get().expect("tasks run on an executor")))
 }
 
-/// Starts a thread, pinned to `cpu` if one is given, that runs the future which `main` makes.
+/// Starts a thread that runs the future which `main` makes.
 pub fn start_executor<F: Future<Output: Send> + 'static>(
     name: String,
-    cpu: Option<usize>,
+    mut settings: ExecutorSettings,
     main: impl FnOnce() -> F + Send + 'static,
 ) -> io::Result<Thread<F::Output>> {
+    stand_in::start()?;
+    if settings.worker_cpus.is_empty() {
+        settings.worker_cpus = allowed_cpus()?;
+    }
     thread::Builder::new().name(name).spawn(move || {
-        // The kernel sizes a thread's io_uring workers when its first ring is made, and glommio's
-        // placement would read the whole CPU topology: so the rings come first, then the pinning.
-        let executor = LocalExecutorBuilder::new(Placement::Unbound)
-            .io_memory(IO_MEMORY_BYTES)
-            .preempt_timer(NEVER)
-            .make()?;
-        let reactor = Reactor::install()?;
-        if let Some(cpu) = cpu {
-            pin_to(cpu)?;
-        }
+        // This comes first, since memory is taken from the NUMA node that first touches it.
+        settings.cpu.map(|cpu| confine_to(&[cpu])).transpose()?;
+        let (executor, reactor) = (scheduler::make()?, Reactor::install(&settings)?);
         Ok(executor.run(async move {
             EXECUTOR.with(|installed| _ = installed.get_or_init(|| Executor::new(reactor)));
             let mut main = with(|it| spawn_into(it.foreground, async move { main().await }));
@@ -89,20 +83,6 @@ pub fn start_executor<F: Future<Output: Send> + 'static>(
             output
         }))
     })
-}
-
-fn pin_to(cpu: usize) -> io::Result<()> {
-    let mut cpus = CpuSet::new();
-    if cpu < CpuSet::MAX_CPU {
-        cpus.set(cpu);
-    }
-    Ok(sched_setaffinity(None, &cpus)?)
-}
-
-/// The CPUs on which this process may run.
-pub fn allowed_cpus() -> io::Result<Vec<usize>> {
-    let allowed = sched_getaffinity(None)?;
-    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
 }
 
 pub fn thread_cpu_time() -> Duration {

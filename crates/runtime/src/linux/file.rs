@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,49 +11,61 @@ use std::sync::Arc;
 use bytes::Bytes;
 use io_uring::opcode;
 use io_uring::types::{Fd, FsyncFlags};
+use rustix::buffer::spare_capacity;
+use rustix::fs::{Mode, OFlags};
+use rustix::pipe::{SpliceFlags, splice};
 
-use super::{ring, spawn};
+use super::{ring, spawn, stand_in};
+use crate::{DescriptorBudget, DescriptorSlot, boxed};
+
+const MODE: Mode = Mode::from_raw_mode(0o644);
 
 /// An open file. It stays readable after its name is deleted or given to another file.
 #[derive(Clone, Debug)]
-pub struct File(Arc<OwnedFd>);
+pub struct File(Arc<(OwnedFd, DescriptorSlot)>);
 
 impl File {
     /// The most buffers that one write takes.
     pub const MAX_BUFFERS: usize = libc::UIO_MAXIOV as usize;
 
-    pub async fn open(path: &Path) -> io::Result<Self> {
-        Self::open_with(path, libc::O_RDWR).await
+    /// Like the next two, it waits until `budget` has room.
+    pub async fn open(path: &Path, budget: &DescriptorBudget) -> io::Result<Self> {
+        Self::open_with(path, OFlags::RDWR, budget).await
     }
 
-    pub async fn open_or_create(path: &Path) -> io::Result<Self> {
-        Self::open_with(path, libc::O_RDWR | libc::O_CREAT).await
+    pub async fn open_or_create(path: &Path, budget: &DescriptorBudget) -> io::Result<Self> {
+        Self::open_with(path, OFlags::RDWR | OFlags::CREATE, budget).await
     }
 
-    pub async fn open_directory(path: &Path) -> io::Result<Self> {
-        Self::open_with(path, libc::O_RDONLY | libc::O_DIRECTORY).await
+    pub async fn open_directory(path: &Path, budget: &DescriptorBudget) -> io::Result<Self> {
+        Self::open_with(path, OFlags::RDONLY | OFlags::DIRECTORY, budget).await
     }
 
-    async fn open_with(path: &Path, flags: i32) -> io::Result<Self> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
+    async fn open_with(path: &Path, flags: OFlags, budget: &DescriptorBudget) -> io::Result<Self> {
+        let (path, flags) = (CString::new(path.as_os_str().as_bytes())?, flags | OFlags::CLOEXEC);
+        let slot = budget.take().await;
         let entry = opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr())
-            .flags(flags | libc::O_CLOEXEC)
-            .mode(0o644)
+            .flags(flags.bits() as i32)
+            .mode(MODE.bits())
             .build();
         // SAFETY: the entry points into the path's heap buffer.
         let opening = unsafe { ring::submit(entry, path) };
         // A task of its own takes the descriptor, which would leak if the caller gave up.
         let (sender, opened) = tokio::sync::oneshot::channel();
         spawn(async move {
+            let (result, path) = opening.await;
             // SAFETY: the kernel has just made this descriptor, and nobody else knows it.
-            let own = |descriptor| unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) };
-            drop(sender.send(opening.await.0.map(own)));
+            let mut result = result.map(|it| unsafe { OwnedFd::from_raw_fd(it as RawFd) });
+            if stand_in::is_needed(&result) {
+                result = stand_in::run(move || rustix::fs::open(path, flags, MODE)).await;
+            }
+            drop(sender.send(result.map(|descriptor| Self(Arc::new((descriptor, slot))))));
         });
-        Ok(Self(Arc::new(opened.await.map_err(io::Error::other)??)))
+        opened.await.map_err(io::Error::other)?
     }
 
     fn target(&self) -> Fd {
-        Fd(self.0.as_raw_fd())
+        Fd(self.as_fd().as_raw_fd())
     }
 
     /// One write of the first buffers, which may be short. If it is given up, they are gone.
@@ -75,7 +87,15 @@ impl File {
         // SAFETY: the vectors and the buffers' bytes are on the heap, and are lent with the file.
         let (result, lent) = unsafe { ring::submit(entry, lent) }.await;
         *buffers = lent.0;
-        result
+        if !stand_in::is_needed(&result) {
+            return result;
+        }
+        let (file, buffers) = (self.clone(), buffers.clone());
+        let write = move || {
+            let slices: Vec<_> = buffers.iter().map(|it| IoSlice::new(it)).collect();
+            rustix::io::pwritev(file, &slices, position)
+        };
+        boxed(|| stand_in::run(write)).await
     }
 
     pub async fn read_exact_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
@@ -90,10 +110,19 @@ impl File {
             // SAFETY: the buffer's heap allocation has room for `wanted` more bytes.
             let (result, lent) = unsafe { ring::submit(entry, (buffer, self.clone())) }.await;
             buffer = lent.0;
-            match result? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            if stand_in::is_needed(&result) {
+                let (file, at) = (lent.1, position + filled as u64);
+                let read = move || {
+                    rustix::io::pread(file, spare_capacity(&mut buffer), at).map(|_| buffer)
+                };
+                buffer = boxed(|| stand_in::run(read)).await?;
+                buffer.truncate(length);
+            } else {
                 // SAFETY: the kernel has initialised that many bytes.
-                read => unsafe { buffer.set_len(filled + read) },
+                unsafe { buffer.set_len(filled + result?) };
+            }
+            if buffer.len() == filled {
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
         Ok(buffer.into())
@@ -103,7 +132,11 @@ impl File {
     pub async fn sync(&self) -> io::Result<()> {
         let entry = opcode::Fsync::new(self.target()).flags(FsyncFlags::DATASYNC).build();
         // SAFETY: the entry names only the file.
-        unsafe { ring::submit(entry, self.clone()) }.await.0.map(drop)
+        let (result, file) = unsafe { ring::submit(entry, self.clone()) }.await;
+        match stand_in::is_needed(&result) {
+            true => boxed(|| stand_in::run(|| rustix::fs::fdatasync(file))).await,
+            false => result.map(drop),
+        }
     }
 
     /// Starts writing a range to disk. It promises nothing, and leaves errors for the next sync.
@@ -136,12 +169,19 @@ impl File {
             opcode::Splice::new(self.target(), position as i64, Fd(pipe.as_raw_fd()), -1, length)
                 .build();
         // SAFETY: the entry names only the file and the pipe.
-        unsafe { ring::submit(entry, (self.clone(), Arc::clone(pipe))) }.await.0
+        let filling = unsafe { ring::submit(entry, (self.clone(), Arc::clone(pipe))) };
+        let (result, (file, pipe)) = filling.await;
+        if !stand_in::is_needed(&result) {
+            return result;
+        }
+        let (mut position, flags) = (position, SpliceFlags::empty());
+        let fill = move || splice(file, Some(&mut position), pipe, None, length as usize, flags);
+        boxed(|| stand_in::run(fill)).await
     }
 }
 
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.0.0.as_fd()
     }
 }

@@ -10,6 +10,15 @@ use std::path::Path;
 
 use crate::Space;
 
+/// From so many files on, [`sync_file_system`] costs less than a sync of each.
+pub const FILES_WORTH_A_FILE_SYSTEM_SYNC: usize = 128;
+
+/// Syncs all that is on this file's file system. It fails if any write there has failed since
+/// `file` was opened or last passed here, whoever has made that write.
+pub fn sync_file_system(file: &File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(file)?)
+}
+
 /// False for a path that cannot be examined, too.
 pub fn is_dir(path: impl AsRef<Path>) -> bool {
     path.as_ref().is_dir()

@@ -1,12 +1,11 @@
 //! What the broker needs of its host, and knows about it.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::fd::AsRawFd;
 use std::{fs, io};
 
 use io_uring::IoUring;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::UringUnavailable;
 
@@ -24,16 +23,22 @@ pub fn probe_io_uring() -> Result<(), UringUnavailable> {
         .map_err(UringUnavailable::diagnose)
 }
 
+/// The CPUs on which this thread may run.
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
+    let allowed = sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
+}
+
+/// Keeps this thread on `cpus`, and with it the threads that it starts from now on.
+pub fn confine_to(cpus: &[usize]) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
+    Ok(sched_setaffinity(None, &set)?)
+}
+
 /// Returns how many descriptors the process may now have.
 pub fn raise_descriptor_limit() -> u64 {
     raise(Resource::Nofile)
-}
-
-/// Whether over 15/16 are in use, which a new one shows, since it gets the lowest free number.
-pub fn descriptors_are_short() -> bool {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let lowest_free = eventfd(0, EventfdFlags::CLOEXEC).map(|it| it.as_raw_fd() as u64);
-    lowest_free.unwrap_or(u64::MAX) > limit / 16 * 15
 }
 
 fn raise(resource: Resource) -> u64 {

@@ -18,6 +18,7 @@ use super::ring::{self, Ring};
 use super::tasks::{self, Tasks};
 use super::watch::Watch;
 use super::{batching, clock};
+use crate::ExecutorSettings;
 
 thread_local! {
     static ALARM: RefCell<Option<(Instant, Waker)>> = const { RefCell::new(None) };
@@ -50,9 +51,9 @@ pub(super) struct Reactor {
 }
 
 impl Reactor {
-    pub fn install() -> io::Result<Self> {
+    pub fn install(settings: &ExecutorSettings) -> io::Result<Self> {
         let (doorbell, woken) = Doorbell::new()?;
-        let (ring, doorbell) = (ring::install()?, Arc::new(doorbell));
+        let (ring, doorbell) = (ring::install(settings)?, Arc::new(doorbell));
         tasks::install(Arc::clone(&doorbell));
         clock::begin_pass(Instant::now());
         Ok(Self { ring, doorbell, rung: Watch::new(libc::POLLIN), woken })

@@ -7,20 +7,21 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use rustix::event::{PollFd, PollFlags, poll};
 use slab::Slab;
 
 use super::watch::Signal;
+use crate::ExecutorSettings;
 
-const SUBMISSION_ENTRIES: u32 = 256;
-const COMPLETION_ENTRIES: u32 = 2048;
-/// Kernel workers for operations that block. Syncs and splices are limited to fewer, so that a
-/// write always finds one.
-const KERNEL_WORKERS: u32 = 64;
+const COMPLETIONS_PER_ENTRY: u32 = 4;
+/// An executor counts as busy after so many sleeps in a row that were this short.
+const SHORT_SLEEPS_WHEN_BUSY: u32 = 16;
+const SHORT_SLEEP: Duration = Duration::from_millis(5);
 /// The key of an entry whose completion says nothing of interest.
 const UNHEEDED: u64 = u64::MAX;
 
@@ -32,6 +33,7 @@ pub(super) struct Ring {
     uring: RefCell<IoUring>,
     slots: RefCell<Slab<Slot>>,
     submitted: Cell<u64>,
+    short_sleeps: Cell<u32>,
 }
 
 enum Slot {
@@ -44,16 +46,25 @@ enum Slot {
     Watching(Rc<Signal>),
 }
 
-pub(super) fn install() -> io::Result<Rc<Ring>> {
+pub(super) fn install(settings: &ExecutorSettings) -> io::Result<Rc<Ring>> {
     let mut builder = IoUring::builder();
-    builder.setup_cqsize(COMPLETION_ENTRIES);
+    builder.setup_cqsize(COMPLETIONS_PER_ENTRY * settings.ring_entries);
     let plain = builder.clone();
     // From Linux 6.1 on, completions can wait for the next pass and need not interrupt a task.
     builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag();
-    let uring = builder.build(SUBMISSION_ENTRIES).or_else(|_| plain.build(SUBMISSION_ENTRIES))?;
-    uring.submitter().register_iowq_max_workers(&mut [KERNEL_WORKERS; 2])?;
-    let ring =
-        Ring { uring: RefCell::new(uring), slots: RefCell::default(), submitted: Cell::new(0) };
+    let entries = settings.ring_entries;
+    let uring = builder.build(entries).or_else(|_| plain.build(entries))?;
+    uring.submitter().register_iowq_max_workers(&mut [settings.kernel_workers; 2])?;
+    // SAFETY: zeros are the empty set, and a CPU beyond its size makes `CPU_SET` panic.
+    let cpus = unsafe {
+        let mut cpus = mem::zeroed();
+        settings.worker_cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut cpus));
+        cpus
+    };
+    // The workers do not inherit their thread's CPUs.
+    uring.submitter().register_iowq_aff(&cpus)?;
+    let (slots, submitted, short_sleeps) = Default::default();
+    let ring = Ring { uring: RefCell::new(uring), slots, submitted, short_sleeps };
     Ok(RING.with(|installed| Rc::clone(installed.get_or_init(|| Rc::new(ring)))))
 }
 
@@ -109,15 +120,41 @@ impl Ring {
 
     /// Submits what is queued, waits at most `timeout` for a first completion, and reaps them all.
     pub fn enter(&self, timeout: Option<Duration>) {
+        if timeout == Some(Duration::ZERO) || self.uring.borrow().params().is_feature_no_iowait() {
+            _ = self.wait_in_ring(timeout);
+        } else {
+            self.wait_with_little_iowait(timeout);
+        }
+    }
+
+    /// Before Linux 6.15, a sleep in the ring counts as a wait for the disk. One beside it does not,
+    /// but takes two more system calls, which only a busy executor would feel.
+    fn wait_with_little_iowait(&self, timeout: Option<Duration>) {
+        let started = Instant::now();
+        if self.short_sleeps.get() >= SHORT_SLEEPS_WHEN_BUSY {
+            self.wait_in_ring(timeout);
+        } else if self.wait_in_ring(Some(Duration::ZERO)) == 0 {
+            let limit = timeout.and_then(|it| it.try_into().ok());
+            // SAFETY: the ring outlives the call.
+            let ring = unsafe { BorrowedFd::borrow_raw(self.uring.borrow().as_raw_fd()) };
+            _ = poll(&mut [PollFd::new(&ring, PollFlags::IN)], limit.as_ref());
+            self.wait_in_ring(Some(Duration::ZERO));
+        }
+        let is_short = started.elapsed() < SHORT_SLEEP;
+        self.short_sleeps.update(|count| if is_short { count.saturating_add(1) } else { 0 });
+    }
+
+    /// Returns the number of completions.
+    fn wait_in_ring(&self, timeout: Option<Duration>) -> usize {
         let mut uring = self.uring.borrow_mut();
         let limit = timeout.map(Timespec::from);
         let arguments = limit.iter().fold(SubmitArgs::new(), SubmitArgs::timespec);
-        // Without this, the host counts an idle shard as waiting for its disk.
         let mut flags = EnterFlags::empty();
         flags.set(EnterFlags::NO_IOWAIT, uring.params().is_feature_no_iowait());
         let wanted = usize::from(timeout != Some(Duration::ZERO));
         check(uring.submitter().submit_with_args_and_flags(wanted, &arguments, flags));
-        uring.completion().filter(|it| it.user_data() != UNHEEDED).for_each(|it| self.reap(&it));
+        let completions = uring.completion().filter(|it| it.user_data() != UNHEEDED);
+        completions.map(|it| self.reap(&it)).count()
     }
 
     fn reap(&self, completion: &cqueue::Entry) {

@@ -11,8 +11,6 @@ use super::pipe::{Pipe, Pipes};
 use super::{File, Socket, yield_if_needed};
 use crate::{FileRange, Piece, SendPath};
 
-/// A copy keeps its chunk until the client takes it, so chunks shrink as copies pile up.
-const ALL_CHUNKS_BYTES: usize = 8 << 20;
 const LEAST_CHUNK_BYTES: usize = 16 << 10;
 const COPY_CHUNK_BYTES: usize = 256 << 10;
 
@@ -20,6 +18,8 @@ const COPY_CHUNK_BYTES: usize = 256 << 10;
 pub struct Sender {
     forced: Option<SendPath>,
     pipes: Pipes,
+    /// A copy keeps its chunk until the client takes it, so chunks shrink as copies pile up.
+    all_chunks_bytes: usize,
     /// Shared by every copy under way.
     copies: Rc<()>,
     /// Empty. A send takes it, so that it allocates none.
@@ -28,10 +28,11 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(forced: Option<SendPath>) -> Self {
+    pub fn new(forced: Option<SendPath>, pipes: Pipes, all_chunks_bytes: usize) -> Self {
         Self {
             forced,
-            pipes: Pipes::default(),
+            pipes,
+            all_chunks_bytes,
             copies: Rc::default(),
             buffers: Cell::default(),
             sent_bytes: Default::default(),
@@ -124,14 +125,17 @@ impl Sender {
     async fn copy(&self, socket: &Socket, mut range: FileRange) -> io::Result<()> {
         let copies = Rc::clone(&self.copies);
         while range.length > 0 {
-            let share = ALL_CHUNKS_BYTES / Rc::strong_count(&copies);
-            let length = range.length.min(share.clamp(LEAST_CHUNK_BYTES, COPY_CHUNK_BYTES));
+            let length = range.length.min(self.chunk_bytes(Rc::strong_count(&copies) - 1));
             let chunk = range.file.read_exact_at(range.position, length).await?;
             range.advance(length);
             socket.send_all(&mut [chunk], range.length > 0).await?;
             self.count(SendPath::Copy, length);
         }
         Ok(())
+    }
+
+    fn chunk_bytes(&self, copies: usize) -> usize {
+        (self.all_chunks_bytes / copies).clamp(LEAST_CHUNK_BYTES, COPY_CHUNK_BYTES)
     }
 }
 
@@ -145,4 +149,16 @@ impl FileRange {
 /// Nothing moves when the file was truncated under the range.
 fn some_progress(bytes: usize) -> io::Result<usize> {
     if bytes == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_shrink_as_copies_pile_up() {
+        let sender = Sender::new(None, Pipes::new(0), 8 << 20);
+        let kibibytes = [1, 32, 64, 512, 5000].map(|copies| sender.chunk_bytes(copies) >> 10);
+        assert_eq!(kibibytes, [256, 256, 128, 16, 16]);
+    }
 }

@@ -36,7 +36,7 @@ mod tests {
 
     #[test]
     fn a_task_that_blocks_is_a_stall_whether_it_then_yields_or_waits() {
-        let executor = start_executor("stalls".into(), None, async || {
+        let executor = start_executor("stalls".into(), Default::default(), async || {
             thread::sleep(2 * SHORTEST_STALL);
             yield_if_needed().await;
             let yielded = stalls();

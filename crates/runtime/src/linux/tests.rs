@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::*;
 
 fn run<F: Future<Output = ()> + 'static>(main: impl FnOnce() -> F + Send + 'static) {
-    start_executor("test".into(), None, main).unwrap().join().unwrap().unwrap();
+    start_executor("test".into(), Default::default(), main).unwrap().join().unwrap().unwrap();
 }
 
 fn connected() -> (TcpStream, TcpStream) {
@@ -24,7 +24,7 @@ fn connected() -> (TcpStream, TcpStream) {
 #[test]
 fn two_executors_wake_each_other_however_their_sleeps_fall() {
     let ((there, mut asked), (back, mut answered)) = (mpsc::channel(1), mpsc::channel(1));
-    let echo = start_executor("echo".into(), None, async move || {
+    let echo = start_executor("echo".into(), Default::default(), async move || {
         while let Some(number) = asked.recv().await {
             back.send(number).await.unwrap();
         }

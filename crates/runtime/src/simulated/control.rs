@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::clock::{self, Action, Timer};
 use super::network::{self, Endpoint};
 use super::scheduler::{self, TaskId};
-use super::{Detached, Thread, executor, look_up};
+use super::{Thread, executor, look_up};
 use crate::ListenOptions;
 
 /// A simulated process is given its control thread by `Host::start`, and must not block it.
@@ -154,7 +154,7 @@ pub async fn connect(address: SocketAddr) -> io::Result<Stream> {
 }
 
 #[derive(Debug)]
-pub struct Stream(Endpoint);
+pub struct Stream(pub(super) Endpoint);
 
 impl AsyncRead for Stream {
     fn poll_read(
@@ -204,9 +204,5 @@ impl Listener {
     pub async fn accept(&self) -> io::Result<(Stream, SocketAddr)> {
         let (endpoint, peer) = poll_fn(|context| self.0.poll_accept(context)).await;
         Ok((Stream(endpoint), peer))
-    }
-
-    pub async fn accept_detached(&self) -> io::Result<(Detached, SocketAddr)> {
-        self.accept().await.map(|(stream, peer)| (Detached(stream.0), peer))
     }
 }

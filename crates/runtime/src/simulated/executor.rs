@@ -13,7 +13,7 @@ use super::clock::{self, Action, Timer};
 use super::control::{run_blocking, sleep};
 use super::scheduler::{self, QueueId};
 use super::{one_in, volume};
-use crate::Stalls;
+use crate::{ExecutorSettings, Stalls};
 
 thread_local! {
     static ALARMS: RefCell<BTreeMap<QueueId, Timer>> = const { RefCell::new(BTreeMap::new()) };
@@ -23,7 +23,7 @@ pub struct Thread<T>(pub(super) oneshot::Receiver<T>);
 
 pub fn start_executor<F: Future<Output: Send> + 'static>(
     _name: String,
-    _cpu: Option<usize>,
+    _settings: ExecutorSettings,
     main: impl FnOnce() -> F + Send + 'static,
 ) -> io::Result<Thread<F::Output>> {
     let thread = scheduler::Thread::start(scheduler::Thread::current().process, true);
@@ -93,12 +93,8 @@ pub fn submissions() -> u64 {
 pub struct Pool(());
 
 impl Pool {
-    pub fn start(_name: &str, _threads: usize) -> io::Result<Self> {
+    pub fn start(_name: &str, _most_threads: usize, _niceness: i32) -> io::Result<Self> {
         Ok(Self(()))
-    }
-
-    pub fn start_in_background(name: &str, threads: usize) -> io::Result<Self> {
-        Self::start(name, threads)
     }
 
     pub fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
@@ -10,7 +9,8 @@ use tokio::sync::oneshot;
 use super::host::Process;
 use super::inode::{InodeId, Tree};
 use super::volume::{Call, Volume};
-use super::{clock, fs};
+use super::{clock, counts, fs};
+use crate::{DescriptorBudget, DescriptorSlot};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Handle {
@@ -19,7 +19,10 @@ pub(super) struct Handle {
 }
 
 #[derive(Clone, Debug)]
-pub struct File(Arc<Handle>);
+pub struct File {
+    handle: Handle,
+    _slot: DescriptorSlot,
+}
 
 /// Like a ring's entry, it takes effect later, in any order, and even if its caller has given up.
 async fn submit<T: 'static>(
@@ -27,6 +30,7 @@ async fn submit<T: 'static>(
     call: Call,
     job: impl FnOnce(&mut Tree, usize) -> io::Result<T> + 'static,
 ) -> io::Result<T> {
+    counts::add(|counts| &mut counts.file_operations);
     let (process, (sender, completion)) = (Process::current(), oneshot::channel());
     clock::after(volume.stall_left(call) + call.latency(), move || {
         let room = if call == Call::Change { volume.room() } else { 0 };
@@ -39,27 +43,28 @@ impl File {
     /// Far fewer than the kernel takes, so that small writes meet the limit too.
     pub const MAX_BUFFERS: usize = 4;
 
-    pub async fn open(path: &Path) -> io::Result<Self> {
-        Self::open_with(path, Call::Read).await
+    pub async fn open(path: &Path, budget: &DescriptorBudget) -> io::Result<Self> {
+        Self::open_with(path, Call::Read, budget).await
     }
 
-    pub async fn open_or_create(path: &Path) -> io::Result<Self> {
-        Self::open_with(path, Call::Change).await
+    pub async fn open_or_create(path: &Path, budget: &DescriptorBudget) -> io::Result<Self> {
+        Self::open_with(path, Call::Change, budget).await
     }
 
-    pub async fn open_directory(path: &Path) -> io::Result<Self> {
-        Self::open(path).await
+    pub async fn open_directory(path: &Path, budget: &DescriptorBudget) -> io::Result<Self> {
+        Self::open(path, budget).await
     }
 
-    async fn open_with(path: &Path, call: Call) -> io::Result<Self> {
+    async fn open_with(path: &Path, call: Call, budget: &DescriptorBudget) -> io::Result<Self> {
+        let _slot = budget.take().await;
         let (volume, path) = Volume::of(path).map(|(volume, path)| (volume, path.to_owned()))?;
         let open = move |tree: &mut Tree, room| tree.open(&path, call == Call::Change, room > 0);
-        Ok(Self(Arc::new(Handle { volume, inode: submit(volume, call, open).await? })))
+        Ok(Self { handle: Handle { volume, inode: submit(volume, call, open).await? }, _slot })
     }
 
     #[expect(clippy::ptr_arg, reason = "the real one lends the buffers to the kernel")]
     pub async fn write_at(&self, position: u64, buffers: &mut Vec<Bytes>) -> io::Result<usize> {
-        let Handle { volume, inode } = *self.0;
+        let Handle { volume, inode } = self.handle;
         let bytes = buffers[..buffers.len().min(Self::MAX_BUFFERS)].concat();
         let write = move |tree: &mut Tree, room| {
             tree.inode(inode).write_within(room, position as usize, &bytes)
@@ -68,7 +73,7 @@ impl File {
     }
 
     pub async fn read_exact_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
-        let (Handle { volume, inode }, start) = (*self.0, position as usize);
+        let (Handle { volume, inode }, start) = (self.handle, position as usize);
         let read =
             move |tree: &mut Tree, _| match tree.inode(inode).bytes.get(start..start + length) {
                 Some(bytes) => Ok(Bytes::copy_from_slice(bytes)),
@@ -79,7 +84,7 @@ impl File {
 
     /// What is appended while it is under way is not synced.
     pub async fn sync(&self) -> io::Result<()> {
-        let Handle { volume, inode } = *self.0;
+        let Handle { volume, inode } = self.handle;
         let length = volume.with_tree(|tree| tree.inode(inode).bytes.len());
         let sync = move |tree: &mut Tree, _| {
             tree.sync(inode, length);
@@ -96,8 +101,8 @@ impl File {
     /// `sent`, with what has been written over it since.
     pub(super) fn overlay(&self, position: u64, sent: &[u8]) -> Bytes {
         let mut bytes = sent.to_vec();
-        self.0.volume.with_tree(|tree| {
-            let current = tree.bytes_of(self.0.inode).iter().skip(position as usize);
+        self.handle.volume.with_tree(|tree| {
+            let current = tree.bytes_of(self.handle.inode).iter().skip(position as usize);
             bytes.iter_mut().zip(current).for_each(|(sent, current)| *sent = *current);
         });
         bytes.into()

@@ -58,6 +58,17 @@ pub fn is_dir(path: impl AsRef<Path>) -> bool {
     call(path, Call::Examine, look).unwrap_or(false)
 }
 
+/// So few that small clusters get there too.
+pub const FILES_WORTH_A_FILE_SYSTEM_SYNC: usize = 5;
+
+pub fn sync_file_system(file: &File) -> io::Result<()> {
+    super::trace::reached("disk: one sync for many logs");
+    file.handle.volume.call(Call::Sync, |tree| {
+        tree.sync_all();
+        Ok(())
+    })
+}
+
 pub fn space(path: &Path) -> io::Result<Space> {
     Ok(Volume::of(path)?.0.space())
 }

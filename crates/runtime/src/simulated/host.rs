@@ -19,6 +19,7 @@ struct HostState {
     address: IpAddr,
     power_cuts: u32,
     has_power: bool,
+    descriptors: u64,
 }
 
 struct ProcessState {
@@ -43,7 +44,8 @@ thread_local! {
 impl Host {
     pub fn new(name: &str, address: IpAddr) -> Self {
         HOSTS.with_borrow_mut(|hosts| {
-            hosts.push(HostState { name: name.into(), address, power_cuts: 0, has_power: true });
+            let (name, descriptors) = (name.into(), 1 << 20);
+            hosts.push(HostState { name, address, power_cuts: 0, has_power: true, descriptors });
             Self(hosts.len() - 1)
         })
     }
@@ -70,6 +72,10 @@ impl Host {
 
     pub fn has_power(self) -> bool {
         self.with(|host| host.has_power)
+    }
+
+    pub fn limit_descriptors(self, count: u64) {
+        self.with(|host| host.descriptors = count);
     }
 
     /// Boots the host if need be, and starts a process that ends with `main`.
@@ -162,11 +168,10 @@ pub fn probe_io_uring() -> Result<(), UringUnavailable> {
     Ok(())
 }
 
-/// At times so few that the shards keep closing and opening their segments.
 pub fn raise_descriptor_limit() -> u64 {
-    if super::one_in(4) { 256 } else { 1 << 20 }
+    Host::current().with(|host| host.descriptors)
 }
 
-pub fn descriptors_are_short() -> bool {
-    false
+pub fn confine_to(_cpus: &[usize]) -> io::Result<()> {
+    Ok(())
 }

@@ -3,11 +3,13 @@
 
 pub mod clock;
 pub mod control;
+mod counts;
 mod executor;
 mod file;
 pub mod fs;
 mod host;
 mod inode;
+pub mod mailbox;
 mod network;
 mod scheduler;
 pub mod simulation;
@@ -21,9 +23,9 @@ pub use executor::{
 };
 pub use file::{File, Mapping};
 pub use host::{
-    allowed_cpus, boot_id, descriptors_are_short, look_up, probe_io_uring, raise_descriptor_limit,
+    allowed_cpus, boot_id, confine_to, look_up, probe_io_uring, raise_descriptor_limit,
 };
-pub use socket::{Detached, Sender, Socket};
+pub use socket::{Acceptors, Detached, Pipes, Sender, Socket};
 
 /// Hash tables whose order is the same in every run.
 pub mod hash {

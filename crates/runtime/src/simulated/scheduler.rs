@@ -11,7 +11,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use super::host::Process;
-use super::{clock, one_in, trace};
+use super::{clock, counts, one_in, trace};
 
 /// What one poll costs. It lets timers fire while tasks keep each other busy.
 const STEP: Duration = Duration::from_micros(2);
@@ -58,6 +58,7 @@ struct Scheduler {
 
 thread_local! {
     static SCHEDULER: RefCell<Scheduler> = RefCell::default();
+    static CORES: Cell<u32> = const { Cell::new(1) };
     static RUNNING: Cell<Option<Thread>> = const { Cell::new(None) };
 }
 
@@ -73,6 +74,9 @@ impl Wake for TaskId {
 
 impl Scheduler {
     fn wake(&mut self, id: TaskId) {
+        if let Some(task) = &self.tasks[id.0] {
+            self.count_waking(self.queues[task.queue.0].thread);
+        }
         if let Some(task) = &mut self.tasks[id.0]
             && !std::mem::replace(&mut task.is_woken, true)
         {
@@ -80,6 +84,19 @@ impl Scheduler {
             self.queues[queue.0].woken.push_back(id);
             self.list(queue);
         }
+    }
+
+    fn count_waking(&self, thread: Thread) {
+        if thread.shard().is_some_and(|shard| Some(shard) != running_shard()) {
+            counts::add(|counts| &mut counts.messages);
+            if self.is_idle(thread) {
+                counts::add(|counts| &mut counts.wake_ups);
+            }
+        }
+    }
+
+    fn is_idle(&self, thread: Thread) -> bool {
+        [thread.foreground, thread.background].iter().all(|it| self.queues[it.0].woken.is_empty())
     }
 
     fn list(&mut self, id: QueueId) {
@@ -140,6 +157,10 @@ impl Thread {
         RUNNING.get().expect("a simulated task is running")
     }
 
+    fn shard(self) -> Option<QueueId> {
+        (self.foreground != self.background).then_some(self.foreground)
+    }
+
     pub fn cpu_time(self) -> Duration {
         STEP * SCHEDULER.with_borrow(|scheduler| scheduler.queues[self.foreground.0].steps)
     }
@@ -158,6 +179,11 @@ impl Thread {
 /// The process whose task is being polled, unless a timer is firing.
 pub(super) fn running_process() -> Option<Process> {
     RUNNING.get().map(|thread| thread.process)
+}
+
+/// Names the shard whose task is being polled.
+pub(super) fn running_shard() -> Option<QueueId> {
+    RUNNING.get()?.shard()
 }
 
 pub(super) fn spawn(queue: QueueId, future: impl Future<Output = ()> + 'static) -> TaskId {
@@ -197,6 +223,11 @@ pub(super) fn resume(process: Process) {
     });
 }
 
+/// Steps still run one after another, but take only the time that they would on so many cores.
+pub fn set_cores(cores: u32) {
+    CORES.set(cores);
+}
+
 /// Polls one task, or moves on to the next timer. Returns false if there is neither.
 pub(super) fn step() -> bool {
     let Some((thread, id)) = SCHEDULER.with_borrow_mut(Scheduler::choose) else {
@@ -205,8 +236,11 @@ pub(super) fn step() -> bool {
     trace::digest((id.0, clock::elapsed()));
     RUNNING.set(Some(thread));
     poll(id);
+    if SCHEDULER.with_borrow(|scheduler| scheduler.is_idle(thread)) {
+        counts::add(|counts| &mut counts.sleeps);
+    }
     RUNNING.set(None);
-    clock::advance(STEP);
+    clock::advance(STEP / CORES.get());
     true
 }
 

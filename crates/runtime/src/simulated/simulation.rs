@@ -9,9 +9,11 @@ use tokio::runtime::{Builder, RngSeed};
 use tokio::task::coop::unconstrained;
 
 pub use super::clock::elapsed;
+pub use super::counts::{Counts, counts};
 pub use super::host::{Host, Process};
 pub use super::network::{Link, connections_opened, is_reachable, reset_connections, set_link};
 use super::scheduler;
+pub use super::scheduler::set_cores;
 pub use super::trace::{paths_reached, print_trace, reached, trace, trace_digest};
 pub use super::volume::{Backup, Health, Volume};
 

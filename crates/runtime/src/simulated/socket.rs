@@ -4,14 +4,50 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
+use super::control::{Listener, TaskSet, sleep};
 use super::network::{self, Endpoint, EndpointId};
-use super::{Pool, yield_if_needed};
+use super::{Pool, counts, yield_if_needed};
 use crate::{FileRange, Piece, SendPath};
 
 pub struct Detached(pub(super) Endpoint);
+
+/// One task stands for all the threads.
+pub struct Acceptors {
+    _task: TaskSet<()>,
+}
+
+impl Acceptors {
+    pub fn start(
+        listener: Listener,
+        _threads: usize,
+        admit: impl Fn(io::Result<(Detached, SocketAddr)>) -> Duration + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let mut _task = TaskSet::new();
+        _task.spawn(async move {
+            loop {
+                let accepted = listener.accept().await;
+                sleep(admit(accepted.map(|(stream, peer)| (Detached(stream.0), peer)))).await;
+            }
+        });
+        Ok(Self { _task })
+    }
+}
+
+/// Simulated sends need none.
+#[derive(Clone)]
+pub struct Pipes;
+
+impl Pipes {
+    pub fn new(_most: usize) -> Self {
+        Self
+    }
+
+    pub fn close_unused(&self) {}
+}
 
 pub struct Socket {
     id: EndpointId,
@@ -25,6 +61,7 @@ impl Socket {
     }
 
     pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        counts::add(|counts| &mut counts.connections);
         Self::adopt(Detached(network::connect(address).await?))
     }
 
@@ -43,6 +80,7 @@ impl Socket {
     pub async fn receive(&self, buffer: &mut BytesMut, limit: usize) -> io::Result<usize> {
         let room = (buffer.capacity() - buffer.len()).min(limit);
         assert!(room > 0, "a read has room for a byte");
+        counts::add(|counts| &mut counts.socket_calls);
         let mut take = |bytes: &[u8]| buffer.extend_from_slice(bytes);
         match poll_fn(|context| self.id.poll_receive(context, room, &mut take)).await? {
             0 => Err(io::ErrorKind::UnexpectedEof.into()),
@@ -64,6 +102,7 @@ impl Socket {
         let mut bytes = Bytes::from(buffers.concat());
         while !bytes.is_empty() {
             let room = self.room().await?;
+            counts::add(|counts| &mut counts.socket_calls);
             self.id.send(bytes.split_to(room.min(bytes.len())), None);
         }
         Ok(())
@@ -75,6 +114,7 @@ impl Socket {
             let length = self.room().await?.min(range.length);
             let bytes = range.file.read_exact_at(range.position, length).await?;
             self.room().await?;
+            counts::add(|counts| &mut counts.socket_calls);
             self.id.send(bytes, Some(range.clone()));
             (range.position, range.length) =
                 (range.position + length as u64, range.length - length);
@@ -92,7 +132,7 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(_forced: Option<SendPath>) -> Self {
+    pub fn new(_forced: Option<SendPath>, _pipes: Pipes, _all_chunks_bytes: usize) -> Self {
         Self { sent_bytes: Default::default() }
     }
 

@@ -18,12 +18,12 @@ use uuid::Uuid;
 
 use crate::api::data::leader_hint::leader_hint;
 use crate::api::{Context, Fault, Reply};
-use crate::shard::{
-    Charge, Outcome, Receipts, RefusedTopic, Reusable, Shard, Sleep, Timers, empty_list,
-};
+use crate::shard::{Charge, Outcome, Receipts, RefusedTopic, Reusable, Shard, Sleep, Timers};
 
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
+/// A produce that waits for followers looks this often whether others need its share of the budget.
+const STALLED_MS: u64 = 50;
 
 /// All that the reply needs, and nothing of the request's buffer.
 #[derive(Default)]
@@ -55,30 +55,38 @@ pub struct PendingProduce {
     wants_reply: bool,
     throttle_ms: i32,
     dispatched: Instant,
-    _charge: Charge,
+    charge: Charge,
+    /// Its records are written, and so take no memory any more.
+    is_stalled: bool,
 }
 
 /// As in Kafka, a request's timeout is for the followers: the leader's own write is always awaited.
 enum Wait {
     Unlimited,
     Until { deadline_ms: u64 },
-    Timer(Sleep),
-    OwnWrites(LocalBoxFuture<'static, ()>),
+    Timer { timer: Sleep, deadline_ms: u64 },
+    OwnWrites { writes: LocalBoxFuture<'static, ()>, deadline_ms: u64 },
+    Over,
 }
 
 impl Reusable for Answers {
     fn empty(&mut self) -> usize {
         self.names.clear();
+        self.topics.clear();
+        self.partitions.clear();
         self.receipts.abandon();
-        let receipts = self.partitions.capacity() * Receipts::BYTES_PER_APPEND;
-        self.names.capacity()
-            + empty_list(&mut self.topics)
-            + empty_list(&mut self.partitions)
-            + receipts
+        self.bytes()
     }
 }
 
 impl Answers {
+    fn bytes(&self) -> usize {
+        let per_partition = size_of::<Answer>() + Receipts::BYTES_PER_APPEND;
+        self.names.capacity()
+            + self.topics.capacity() * size_of::<Topic>()
+            + self.partitions.capacity() * per_partition
+    }
+
     pub fn add_topic(&mut self, NamedTopic { name, id }: &NamedTopic, partitions: usize) {
         self.names.push_str(name);
         self.topics.push(Topic { name_bytes: name.len(), id: *id, partitions });
@@ -139,7 +147,24 @@ impl PendingProduce {
             _ => Wait::Unlimited,
         };
         let (wants_reply, dispatched) = (acks != 0, clock::recent());
-        Self { head, answers, wait, wants_reply, throttle_ms, dispatched, _charge: charge }
+        Self {
+            head,
+            answers,
+            wait,
+            wants_reply,
+            throttle_ms,
+            dispatched,
+            charge,
+            is_stalled: false,
+        }
+    }
+
+    pub fn charged_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
     }
 
     /// Ready when it can be answered.
@@ -147,12 +172,33 @@ impl PendingProduce {
         while self.answers.receipts.poll(context).is_pending() {
             self.wait = match &mut self.wait {
                 Wait::Unlimited => return Poll::Pending,
-                Wait::Until { deadline_ms } => Wait::Timer(shard.timers.sleep_until(*deadline_ms)),
-                Wait::Timer(timer) => {
-                    task::ready!(Pin::new(timer).poll(context));
-                    Wait::OwnWrites(self.own_writes(Rc::clone(shard)))
+                &mut Wait::Until { deadline_ms } => {
+                    let look_ms =
+                        if self.is_stalled { u64::MAX } else { Timers::now_ms() + STALLED_MS };
+                    let timer = shard.timers.sleep_until(look_ms.min(deadline_ms));
+                    Wait::Timer { timer, deadline_ms }
                 }
-                Wait::OwnWrites(writes) => return writes.poll_unpin(context),
+                &mut Wait::Timer { ref mut timer, deadline_ms } => {
+                    task::ready!(Pin::new(timer).poll(context));
+                    match Timers::now_ms() >= deadline_ms || shard.budget.is_tight() {
+                        true => Wait::OwnWrites {
+                            writes: self.own_writes(Rc::clone(shard)),
+                            deadline_ms,
+                        },
+                        false => Wait::Until { deadline_ms },
+                    }
+                }
+                &mut Wait::OwnWrites { ref mut writes, deadline_ms } => {
+                    task::ready!(writes.poll_unpin(context));
+                    self.charge.shrink_to(self.answers.bytes());
+                    self.is_stalled = true;
+                    if Timers::now_ms() >= deadline_ms {
+                        Wait::Over
+                    } else {
+                        Wait::Until { deadline_ms }
+                    }
+                }
+                Wait::Over => break,
             };
         }
         Poll::Ready(())

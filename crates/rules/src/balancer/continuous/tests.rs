@@ -148,3 +148,16 @@ fn a_drain_overrides_the_cool_down_but_not_the_budget_or_the_throttle() {
     let refusal = Job::new(snapshot, &image, &settings, 2 * MINUTE_MS).run().unwrap_err();
     assert!(refusal.contains("with 0 bytes"), "{refusal}");
 }
+
+#[test]
+fn only_so_many_partitions_move_within_an_hour() {
+    let (settings, mut snapshot, mut image) =
+        (settings(&[("goals", "ingress")]), cluster(3, 2, 12), image());
+    let partitions = (0..3998).map(|index| PartitionId { topic: TopicId(Uuid::max()), index });
+    let earlier =
+        Round { run: Uuid::nil(), ended_ms: 0, bytes: 0, partitions: partitions.collect() };
+    image.apply(&Change::Balancing(BalancingChange::Rounds([earlier].into())));
+    let moves = [1, 2, 61]
+        .map(|minute| round(&mut snapshot, &mut image, &settings, minute * MINUTE_MS).len());
+    assert_eq!(moves, [2, 0, 2]);
+}

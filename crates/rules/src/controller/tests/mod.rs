@@ -2,6 +2,7 @@
 
 mod brokers;
 mod damage;
+mod limits;
 mod losses;
 mod member;
 mod moves;

@@ -216,3 +216,9 @@ fn any_plan_ends_as_planned_and_in_order_whichever_writes_its_controllers_die_af
         assert_eq!(balancing.rounds.iter().map(|it| it.bytes).collect::<Vec<_>>(), [run.bytes]);
     }
 }
+
+#[test]
+fn a_plan_of_too_many_moves_is_refused() {
+    let reply = Scenario::with_topic(2).ask(start(vec![step("t", 0, &[1], &[2]); 100_001]));
+    assert!(matches!(&reply, Reply::PlanRefused(it) if it.contains("at most 100000 moves")));
+}
