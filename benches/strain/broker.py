@@ -53,7 +53,9 @@ def judge(what: str, holds: bool) -> bool:
 class Broker:
     """`stack` ends its processes and connections."""
 
-    def __init__(self, options: argparse.Namespace, settings: Fields, cpus: set[int], brokers: int, stack: ExitStack) -> None:
+    def __init__(
+        self, options: argparse.Namespace, settings: Fields, cpus: set[int], brokers: int, stack: ExitStack
+    ) -> None:
         self.loadgen, self.stack = options.loadgen or options.binary.with_name("kring-loadgen"), stack
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.data_dir)))
         if brokers > 1:

@@ -15,7 +15,7 @@ from .broker import Broker, Run, judge, running
 
 MAX_WAIT_MS = 100
 SECONDS = 30
-TOPIC, PARTITIONS = "crowd", 8
+TOPIC, BYSTANDERS_TOPIC, PARTITIONS = "crowd", "bystander", 8
 TICK_SECONDS = 0.1
 
 
@@ -74,7 +74,9 @@ def beside_slow_producers(options: argparse.Namespace) -> bool:
         taken = broker.metric("kring_produced_bytes_total") / 900_000
     cut_off = sum(producer.is_cut_off for producer in producers)
     what = f"beside 700 producers of 900 KB at 100 KB/s, it waited {wait_ms:.0f} ms"
-    return judge(f"{what}; {taken:,.0f} of their requests were taken, {cut_off} cut off", wait_ms <= MAX_WAIT_MS and not cut_off)
+    return judge(
+        f"{what}; {taken:,.0f} of their requests were taken, {cut_off} cut off", wait_ms <= MAX_WAIT_MS and not cut_off
+    )
 
 
 def beside_stalled_frames(options: argparse.Namespace) -> bool:
@@ -89,15 +91,18 @@ def beside_a_frozen_follower(options: argparse.Namespace) -> bool:
     """Without ZooKeeper no ISR shrinks, so the crowd's produces wait until they time out."""
     with running(options, {}, brokers=3) as broker:
         connection, leader, follower = broker.connect(), broker.cluster[0], broker.cluster[1]
-        connection.insist(wire.create_topic(TOPIC, PARTITIONS, replicas=3))
-        connection.insist(wire.reassign(TOPIC, [[1, 2, 3]] * PARTITIONS))
-        for index in range(PARTITIONS):
-            connection.call(wire.elect_preferred(TOPIC, PARTITIONS))
-            connection.insist(wire.produce(TOPIC, [index], wire.batch([(b"", b"")]), acks=-1))
+        for topic in (TOPIC, BYSTANDERS_TOPIC):
+            connection.insist(wire.create_topic(topic, PARTITIONS, replicas=3))
+            connection.insist(wire.reassign(topic, [[1, 2, 3]] * PARTITIONS))
+            for index in range(PARTITIONS):
+                connection.call(wire.elect_preferred(topic, PARTITIONS))
+                connection.insist(wire.produce(topic, [index], wire.batch([(b"", b"")]), acks=-1))
         each = frames(900_000, list(range(PARTITIONS)), acks=-1)
         producers = [Producer(broker, each[it % PARTITIONS], limit_bytes=5 * len(each[0])) for it in range(100)]
-        frozen = [process for process in broker.session.processes if process == follower or process not in broker.cluster]
-        small = wire.produce(TOPIC, [0], wire.batch([(b"", bytes(100))]))
+        frozen = [
+            process for process in broker.session.processes if process == follower or process not in broker.cluster
+        ]
+        small = wire.produce(BYSTANDERS_TOPIC, range(2), wire.batch([(b"", bytes(100))]))
         bystanders, waits = [broker.connect() for _ in range(4)], []
         for process in frozen:
             broker.stack.callback(os.kill, process.pid, signal.SIGCONT)

@@ -58,7 +58,9 @@ def write(connection: Connection) -> None:
 
 def measure(options: argparse.Namespace) -> bool:
     with ExitStack() as stack:
-        broker = Standalone(options.binary, Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.data_dir))), stack)
+        broker = Standalone(
+            options.binary, Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.data_dir))), stack
+        )
         connection = broker.start()
         for topic in TOPICS:
             connection.insist(wire.create_topic(topic, EACH))
@@ -83,5 +85,7 @@ def measure(options: argparse.Namespace) -> bool:
         started = time.monotonic()
         broker.child.terminate()
         status, seconds = broker.child.wait(), time.monotonic() - started
-        held.append(judge(f"SIGTERM after a record for each of 30,000 took {seconds:.1f} s", seconds <= 5 and not status))
+        held.append(
+            judge(f"SIGTERM after a record for each of 30,000 took {seconds:.1f} s", seconds <= 5 and not status)
+        )
     return all(held)

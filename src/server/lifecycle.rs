@@ -69,7 +69,8 @@ pub async fn run(
         return Ok(());
     }
     runtime::probe_io_uring()?;
-    let resources = Resources::plan(&config, runtime::raise_descriptor_limit())?;
+    let descriptor_limit = runtime::raise_descriptor_limit();
+    let mut resources = Resources::plan(&config, descriptor_limit)?;
     let listeners = listeners::bind_all(&config)?;
     let http = http::bind(&config)?;
     let locked = Locked::take(&config)?;
@@ -78,6 +79,7 @@ pub async fn run(
         () = &mut stop => return Ok(()),
     };
 
+    resources.fit_cluster(&config, descriptor_limit, control.brokers());
     let mut broker = Broker::start(config, resources, locked, &control, hooks.faults).await?;
     let outcome = async {
         let endpoints: Vec<_> =

@@ -26,6 +26,7 @@ const DESCRIPTORS_PER_POOL_THREAD: usize = 2;
 /// What compaction and a move between directories each keep open.
 const LONG_HELD_FILES_PER_SHARD: usize = 2;
 const MOST_KEPT_FILES_PER_SHARD: usize = 16_384;
+const LEAST_STREAMS_PER_SHARD: usize = 4;
 const LEAST_CLIENTS: usize = 16;
 
 #[derive(Debug)]
@@ -68,7 +69,7 @@ impl Resources {
         let limit = descriptor_limit.min(i32::MAX as u64) as usize;
         let plan = |limit| {
             let threads = Threads::plan(config, config.host().max_threads, limit)?;
-            Ok(Descriptors::plan(config, &threads, limit)
+            Ok(Descriptors::plan(config, &threads, limit, LEAST_STREAMS_PER_SHARD)
                 .map(|descriptors| Self { threads, descriptors }))
         };
         plan(limit)?.ok_or_else(|| {
@@ -76,6 +77,16 @@ impl Resources {
             let needed = higher.find(|&it| matches!(plan(it), Ok::<_, ServeError>(Some(_))));
             ServeError::Descriptors { shards: config.shards, limit, needed: needed.unwrap_or(0) }
         })
+    }
+
+    /// Makes room for a stream from each of so many brokers to each shard, if the limit allows.
+    pub fn fit_cluster(&mut self, config: &Config, descriptor_limit: u64, brokers: usize) {
+        let limit = descriptor_limit.min(i32::MAX as u64) as usize;
+        // The two beyond that are for catching up.
+        let plan = |per_shard| Descriptors::plan(config, &self.threads, limit, per_shard);
+        if let Some(descriptors) = (LEAST_STREAMS_PER_SHARD..=brokers + 1).rev().find_map(plan) {
+            self.descriptors = descriptors;
+        }
     }
 
     pub fn disk(&self) -> DiskSettings {
@@ -129,10 +140,15 @@ impl Threads {
 
 impl Descriptors {
     /// Gives nothing if `limit` is too low.
-    fn plan(config: &Config, threads: &Threads, limit: usize) -> Option<Self> {
+    fn plan(
+        config: &Config,
+        threads: &Threads,
+        limit: usize,
+        streams_per_shard: usize,
+    ) -> Option<Self> {
         let (shards, directories) = (config.shards, config.log_dirs.len());
         let (streams, calls) = match config.zookeeper_connect {
-            Some(_) => ((limit / 16).max(4 * shards), (limit / 64).max(8)),
+            Some(_) => ((limit / 16).max(streams_per_shard * shards), (limit / 64).max(8)),
             None => (0, 0),
         };
         let has_own_listener = config.listeners.len() > 1;
@@ -188,6 +204,18 @@ mod tests {
         assert_eq!(plan(64, Some(256)), [1, 4, 7, 7]);
         let refusal = Threads::plan(&config(128, false), Some(256), 1 << 20).unwrap_err();
         assert!(refusal.to_string().contains("128 shards need 276 threads"), "{refusal}");
+    }
+
+    #[test]
+    fn streams_get_more_descriptors_in_a_larger_cluster_as_far_as_there_are_any() {
+        let streams = |brokers| {
+            let config = config(32, true);
+            let mut resources = Resources::plan(&config, 2048).unwrap();
+            resources.fit_cluster(&config, 2048, brokers);
+            (resources.descriptors.streams, resources.descriptors.calls)
+        };
+        assert_eq!([1, 3, 6].map(streams), [(128, 32), (128, 32), (224, 32)]);
+        assert!((512..1024).contains(&streams(1000).0));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
 
 use kring_config::Config;
-use kring_runtime::{DescriptorBudget, Piece};
+use kring_runtime::Piece;
 use slab::Slab;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -142,12 +142,14 @@ impl HeldBytes {
         })
     }
 
-    /// The same for sending a reply. A slow client also gives way when descriptors run short.
+    /// The same for sending a reply. A client with files in it also gives way if, after a wait,
+    /// `blocks_others` says so.
     pub async fn during_send<F: Future + Unpin>(
         &self,
-        (timers, reply_files): (&Timers, &DescriptorBudget),
+        timers: &Timers,
         requester: Requester,
         ReplySize { own_bytes, cached_bytes, has_files }: ReplySize,
+        mut blocks_others: impl FnMut() -> bool,
         mut send: F,
     ) -> Option<F::Output> {
         let mut bytes = own_bytes;
@@ -163,7 +165,7 @@ impl HeldBytes {
                 .await
             {
                 Some(outcome) => return outcome,
-                None if gives_way && reply_files.is_short() => return None,
+                None if gives_way && blocks_others() => return None,
                 None => bytes = own_bytes + cached_bytes,
             }
         }

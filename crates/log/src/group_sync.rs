@@ -17,6 +17,7 @@ use super::{Disk, StorageError};
 /// For one log directory.
 pub(super) struct GroupSync {
     directory: PathBuf,
+    device: u64,
     /// Open from the start, since it hears only of failures from then on. It hears of each once,
     /// and not whose it was, so after one it is given up.
     file_system: Mutex<Option<fs::File>>,
@@ -37,7 +38,8 @@ struct Request {
 impl GroupSync {
     pub fn open(directory: &Path) -> Result<Self, StorageError> {
         let file_system = Mutex::new(Some(fs::File::open(directory).during("open", directory)?));
-        Ok(Self { directory: directory.into(), file_system, queue: Mutex::default() })
+        let device = fs::device(directory).during("examine", directory)?;
+        Ok(Self { directory: directory.into(), device, file_system, queue: Mutex::default() })
     }
 
     pub fn is_in(&self, directory: &Path) -> bool {
@@ -62,6 +64,9 @@ impl GroupSync {
 
         let is_synced = is_many && self.sync_file_system();
         for Request { paths, reply } in requests {
+            // A log's directory may be a link to another disk.
+            let is_here = |path: &PathBuf| fs::device(path).is_ok_and(|it| it == self.device);
+            let is_synced = is_synced && paths.first().is_some_and(is_here);
             let settle = |path: &PathBuf| match is_synced {
                 true => disk.before_sync(path),
                 false => disk.sync(path),

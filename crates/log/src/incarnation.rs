@@ -34,11 +34,15 @@ impl Incarnation {
 
     /// The batches that the journals hold must be in their segments, and synced if so promised.
     pub(crate) fn renew(disk: &Disk, directory: &Path) -> Result<Option<Self>, StorageError> {
-        for Self(id) in Self::find_all(directory)? {
-            disk.remove_if_present(&with_id(directory, id, INCARNATION))?;
-        }
+        Self::remove_all(disk, directory)?;
         let new = Self::create(directory)?;
         disk.sync(directory).map(|()| new)
+    }
+
+    /// The caller syncs the directory.
+    pub(crate) fn remove_all(disk: &Disk, directory: &Path) -> Result<(), StorageError> {
+        let remove = |Self(id)| disk.remove_if_present(&with_id(directory, id, INCARNATION));
+        Self::find_all(directory)?.into_iter().try_for_each(remove)
     }
 
     pub fn file_name(self) -> String {

@@ -25,7 +25,7 @@ pub(super) const JOURNAL: &str = "journal";
 pub(super) const KEPT_JOURNAL: &str = "kept-journal";
 /// It has batches of a log that is missing.
 pub(super) const ORPHANED_JOURNAL: &str = "orphaned-journal";
-pub(super) const TOPIC_ID_FILE: &str = "partition.metadata";
+const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETED_SUFFIX: &str = "-delete";
 /// In a log directory, what kring neither uses nor deletes.
 const SET_ASIDE_DIRECTORY: &str = "set-aside";
@@ -212,6 +212,7 @@ impl StoredLog {
             entry.set_written(LogEnd::EMPTY);
             entry.set_assigned();
             entry.set_unsynced(true);
+            entry.set_has_files(false);
             entry.restart_scrubbing();
         }
         disk.overwrite_unsynced(&self.path.join(TOPIC_ID_FILE), &self.topic_id_text())?;
@@ -338,6 +339,11 @@ fn read_topic_id(directory: &Path) -> Result<Option<TopicId>, StorageError> {
 
 fn checksum_of(text: &str) -> String {
     format!("{:08x}", crc_fast::crc32_iscsi(text.as_bytes()))
+}
+
+/// Whether a log gets a file of this name only with its first batch, or later.
+pub(super) fn is_sign_of_use(name: &str) -> bool {
+    parse_file_name(name).is_some() || name.ends_with(INCARNATION)
 }
 
 /// Whether a directory has any of a log's own files.

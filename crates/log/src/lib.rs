@@ -33,7 +33,7 @@ pub use error::StorageError;
 pub use journal::{Journalled, Record, Replay, live_records};
 pub use layout::{LogName, StoredLog};
 pub use log::{
-    CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention,
+    CopyProgress, FutureLog, Log, LogSettings, MoveError, MovingLog, Records, Retention, Shortage,
     Switchover, TimestampedOffset,
 };
 pub use manifest::{Manifest, Scrubbed};

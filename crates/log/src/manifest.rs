@@ -51,6 +51,7 @@ const IN_USE: u64 = 1 << 32;
 const DELETING: LogEnd = LogEnd { offset: Offset::NONE, ..LogEnd::EMPTY };
 const ASSIGNED: u64 = 1 << 33;
 const UNSYNCED: u64 = 1 << 34;
+const HAS_FILES: u64 = 1 << 35;
 
 pub struct Manifest {
     path: PathBuf,
@@ -227,7 +228,7 @@ impl Manifest {
 
     /// Durably forgets which logs the cluster has assigned here, since its store may be another now.
     pub fn forget_assignments(self: &Arc<Self>, disk: &Disk) -> Result<(), StorageError> {
-        let forget = |entry: &Entry| entry.store(PARTITION, entry.load(PARTITION) & !ASSIGNED);
+        let forget = |entry: &Entry| entry.set_flag(ASSIGNED, false);
         self.entries().values().for_each(forget);
         self.sync(disk)
     }
@@ -299,7 +300,7 @@ impl Entry {
     }
 
     pub(super) fn set_assigned(&self) {
-        self.store(PARTITION, self.load(PARTITION) | ASSIGNED);
+        self.set_flag(ASSIGNED, true);
     }
 
     /// Whether the log's directory is so new that it may be in the page cache only.
@@ -308,8 +309,21 @@ impl Entry {
     }
 
     pub(super) fn set_unsynced(&self, is_unsynced: bool) {
-        let others = self.load(PARTITION) & !UNSYNCED;
-        self.store(PARTITION, if is_unsynced { others | UNSYNCED } else { others });
+        self.set_flag(UNSYNCED, is_unsynced);
+    }
+
+    /// Whether a segment was synced. Unlike the written end, this holds after a power cut.
+    pub(super) fn has_files(&self) -> bool {
+        self.load(PARTITION) & HAS_FILES != 0
+    }
+
+    pub(super) fn set_has_files(&self, has_files: bool) {
+        self.set_flag(HAS_FILES, has_files);
+    }
+
+    fn set_flag(&self, flag: u64, is_set: bool) {
+        let others = self.load(PARTITION) & !flag;
+        self.store(PARTITION, if is_set { others | flag } else { others });
     }
 
     pub(super) fn scrubbed(&self) -> Scrubbed {

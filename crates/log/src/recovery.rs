@@ -18,7 +18,7 @@ use super::contents::Contents;
 use super::error::{During, StorageError, if_there_is_room};
 use super::layout::{
     CHECKPOINT, CLEANED, DAMAGED_DIRECTORY, LOG, OFFSET_INDEX, TEMPORARY, TIME_INDEX, entries,
-    file_at, parse_file_name, remove_segment,
+    file_at, is_sign_of_use, parse_file_name, remove_segment,
 };
 use super::scan::{Scanned, Scanner, load_index};
 use super::segment::Segment;
@@ -150,6 +150,7 @@ struct Recovery<'a> {
     files: BTreeMap<Offset, SegmentFile>,
     index_files: BTreeSet<PathBuf>,
     checkpoints: BTreeSet<Offset>,
+    is_unused: bool,
     /// These three come from the latest checkpoint, also when replay starts from an earlier one.
     start: Offset,
     high_watermark: Offset,
@@ -169,6 +170,7 @@ impl<'a> Recovery<'a> {
             files: BTreeMap::new(),
             index_files: BTreeSet::new(),
             checkpoints: BTreeSet::new(),
+            is_unused: true,
             start: Offset(0),
             high_watermark: Offset(0),
             flushed_end: None,
@@ -178,6 +180,7 @@ impl<'a> Recovery<'a> {
             has_damaged_files: false,
         };
         for (name, entry) in entries(directory)? {
+            recovery.is_unused &= !is_sign_of_use(&name);
             match parse_file_name(&name) {
                 Some((base, LOG)) => recovery.note_segment(base)?,
                 Some((_, OFFSET_INDEX | TIME_INDEX)) => {
@@ -216,7 +219,7 @@ impl<'a> Recovery<'a> {
     ) -> Result<Option<Contents>, StorageError> {
         if self.checkpoints.is_empty() {
             // A log gets its first with its first batch.
-            if self.files.iter().all(|(&base, file)| base == Offset(0) && file.size == 0) {
+            if self.is_unused {
                 return Ok(Some(Contents::empty_at(Offset(0))));
             }
             error!(log = ?self.directory, "the checkpoint is missing; rebuilding it from the log");

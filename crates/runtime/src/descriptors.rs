@@ -32,8 +32,8 @@ impl DescriptorBudget {
         Some(DescriptorSlot { _permit: Arc::new(permit) })
     }
 
-    /// Whether three quarters are taken.
+    /// Whether half are taken.
     pub fn is_short(&self) -> bool {
-        self.slots.available_permits() <= self.size / 4
+        self.slots.available_permits() <= self.size / 2
     }
 }

@@ -34,7 +34,7 @@ pub struct ExecutorSettings {
     pub worker_cpus: Vec<usize>,
     /// The most of those for files, and as many for pipes.
     pub kernel_workers: u32,
-    /// Of its ring, which counts as locked memory from Linux 6.14 on.
+    /// Of its ring, which recent kernels count as locked memory.
     pub ring_entries: u32,
 }
 

@@ -107,6 +107,11 @@ impl Arrival {
     async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
         let Self { stream, standing, mut caller, permit, mut unread } = self;
         let socket = Rc::new(Socket::adopt(stream)?);
+        // A broker speaks at once, so silent clients need not keep it from its trial.
+        if let Some(full) = permit.exceeded() {
+            let deadline_ms = Timers::deadline_in(shard.budget.slow_after_ms());
+            shard.timers.before(deadline_ms, socket.until_first_bytes()).await.ok_or(full)?;
+        }
         // A connection changes shards only for its produces.
         let history =
             if matches!(standing, Standing::New) { History::Nothing } else { History::Produce };
@@ -376,9 +381,15 @@ impl Connection {
         self.active_ms.set(Timers::now_ms());
         let (Shard { held_bytes, timers, spares, .. }, pieces) = (&*self.shard, reply.pieces());
         let (requester, size) = (self.caller.requester(), ReplySize::of(pieces));
-        let limits = (timers, self.shard.services.disk.reply_files());
-        let sent =
-            held_bytes.during_send(limits, requester, size, pin!(self.transmit(pieces))).await;
+        let mut sent_bytes = self.socket.sent_bytes();
+        let blocks_others = || {
+            let is_stalled =
+                std::mem::replace(&mut sent_bytes, self.socket.sent_bytes()) == sent_bytes;
+            is_stalled && self.shard.services.disk.reply_files().is_short()
+        };
+        let sent = held_bytes
+            .during_send(timers, requester, size, blocks_others, pin!(self.transmit(pieces)))
+            .await;
         spares.give_back(reply);
         sent.ok_or_else(evicted)?
     }

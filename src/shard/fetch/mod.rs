@@ -98,6 +98,4 @@ pub struct Fetched {
     pub preferred_replica: Option<BrokerId>,
     /// The reader may see more than `records`.
     pub(super) has_more: bool,
-    /// It was not read, since replies keep too many files open.
-    pub(super) lacks_file: bool,
 }

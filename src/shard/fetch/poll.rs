@@ -14,9 +14,6 @@ use super::session::{Found, KEPT_PARTITIONS, Outcome, Read, Session};
 use super::{Fetch, Fetched, Reader};
 use crate::shard::{ByShard, Requester, Shard, Timers};
 
-/// Keeps a client from asking again at once, when replies keep too many files open to read for it.
-const FILE_SHORTAGE_PAUSE_MS: u64 = 10;
-
 impl Shard {
     /// Fills in the answers, and returns the session's id.
     pub async fn fetch(self: &Rc<Self>, fetch: &mut Fetch) -> Result<i32, ResponseError> {
@@ -88,14 +85,10 @@ impl Shard {
                 session.retry_errors();
                 continue;
             }
-            if progress.lacks_files && !progress.has_records {
-                return self.timers.sleep(FILE_SHORTAGE_PAUSE_MS.min(fetch.max_wait_ms)).await;
-            }
             if progress.is_urgent
                 || progress.bytes >= fetch.min_bytes
                 || session.len() == 0
                 || fetch.max_wait_ms == 0
-                || (progress.has_files && self.services.disk.reply_files().is_short())
                 || deadline_ms.is_some_and(|deadline_ms| Timers::now_ms() >= deadline_ms)
             {
                 return;
@@ -111,12 +104,8 @@ impl Shard {
             let (notice, promotion) =
                 (pin!(session.changed()), pin!(self.view_settled.until(is_promoted)));
             let change = self.held_bytes.during(Requester::Client, held, select(notice, promotion));
-            // Others may come to need its files.
-            let look_ms =
-                progress.has_files.then(|| Timers::now_ms() + self.budget.slow_after_ms());
-            let wake_ms = look_ms.unwrap_or(u64::MAX).min(*deadline_ms);
             // Its memory is needed, and a fetch may always be answered early.
-            if let Some(None) = self.timers.before(wake_ms, change).await {
+            if let Some(None) = self.timers.before(*deadline_ms, change).await {
                 return;
             }
         }
@@ -181,11 +170,11 @@ impl Shard {
         mut record: impl FnMut(usize, Outcome),
     ) {
         let (mut max_files, mut bytes) = (self.services.limits.files_per_read, 0);
-        for (partition, Read { slot, position, interest, .. }) in reads.drain(..) {
+        for (partition, Read { slot, position, interest, shortage, .. }) in reads.drain(..) {
             let room = position.max_bytes.min(max_bytes.saturating_sub(bytes));
             let outcome = match partition {
                 Ok(partition) => {
-                    partition.fetch(reader, position, &interest, room, bytes == 0).await
+                    partition.fetch(reader, position, &interest, room, bytes == 0, shortage).await
                 }
                 Err(error) => Err(error),
             };

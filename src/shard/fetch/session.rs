@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kring_log::Records;
+use kring_log::{Records, Shortage};
 use kring_rules::acl::Access;
 use kring_runtime::Piece;
 use kring_runtime::hash::HashMap;
@@ -68,6 +68,7 @@ pub(super) struct Read {
     pub id: PartitionId,
     pub position: Position,
     pub interest: Arc<Interest>,
+    pub shortage: Shortage,
 }
 
 /// What the outcomes so far amount to.
@@ -78,10 +79,6 @@ pub(super) struct Progress {
     pub is_urgent: bool,
     /// It knows of a leader epoch that this broker does not.
     pub is_early: bool,
-    pub has_records: bool,
-    pub has_files: bool,
-    /// A read had to be left out, since replies keep too many files open.
-    pub lacks_files: bool,
 }
 
 impl Session {
@@ -213,7 +210,10 @@ impl Session {
             match slot.locate(view, &permit) {
                 Ok(id) => {
                     let (position, interest) = (slot.position, Arc::clone(&slot.interest));
-                    return Some(Read { slot: key, id, position, interest });
+                    // One copy keeps the reader going, and takes little memory.
+                    let shortage =
+                        if self.reads.is_empty() { Shortage::Copy } else { Shortage::Skip };
+                    return Some(Read { slot: key, id, position, interest, shortage });
                 }
                 Err(error) => slot.outcome = Some(Err(error)),
             }
@@ -232,9 +232,6 @@ impl Session {
                     let floor = if fetched.has_more { slot.position.max_bytes } else { 0 };
                     progress.bytes = progress.bytes.saturating_add(fetched.records.size.max(floor));
                     progress.is_urgent |= fetched.redirects();
-                    progress.has_records |= fetched.records.size > 0;
-                    progress.has_files |= fetched.has_file();
-                    progress.lacks_files |= fetched.lacks_file;
                 }
                 Err(error) => {
                     progress.is_urgent = true;
@@ -260,7 +257,13 @@ impl Session {
                     let position = Position { max_bytes, ..slot.position };
                     let (id, interest) =
                         (slot.locate(view, |_| Ok(())).ok()?, Arc::clone(&slot.interest));
-                    return Some(Read { slot: key, id, position, interest });
+                    return Some(Read {
+                        slot: key,
+                        id,
+                        position,
+                        interest,
+                        shortage: Shortage::Skip,
+                    });
                 }
             }
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kring_config::ReplicaSelector;
-use kring_log::{Records, StorageError};
+use kring_log::{Records, Shortage};
 use kring_rules::link::Flow;
 use kring_rules::replication::{EpochEnd, check_leader_epoch, divergence, end_of_epoch};
 use kring_wire::ids::{BrokerId, LeaderEpoch, Offset};
@@ -31,6 +31,7 @@ impl Partition {
         interest: &Arc<Interest>,
         max_bytes: usize,
         at_least_one: bool,
+        shortage: Shortage,
     ) -> Result<Fetched, ResponseError> {
         self.watchers.watch(interest);
         let epoch = self.serving_epoch(position.leader_epoch, reader.rack.is_some())?;
@@ -50,13 +51,8 @@ impl Partition {
             return Ok(fetched);
         }
 
-        let read = async |offsets| {
-            self.log.try_read(offsets, max_bytes, at_least_one, wall_clock_ms()).await
-        };
-        let Some(records) = self.read(epoch, position.offset..until, max_bytes, read).await? else {
-            return Ok(Fetched { has_more: true, lacks_file: true, ..fetched });
-        };
-        fetched.records = records;
+        fetched.records =
+            self.read(epoch, position.offset..until, max_bytes, at_least_one, shortage).await?;
         fetched.has_more = fetched.records.until < until;
         let flow = self.leader_epoch().map_or(Flow::ConsumeFromFollower, |_| Flow::Consume);
         fetched.counts_as = Some((self.id(), flow));
@@ -72,14 +68,16 @@ impl Partition {
         epoch: LeaderEpoch,
         Range { start: from, mut end }: Range<Offset>,
         max_bytes: usize,
-        read: impl AsyncFnOnce(Range<Offset>) -> Result<Option<Records>, StorageError>,
-    ) -> Result<Option<Records>, ResponseError> {
+        at_least_one: bool,
+        shortage: Shortage,
+    ) -> Result<Records, ResponseError> {
         // Not every client looks at checksums, so a log that is known to be damaged does it for them.
         if self.is_damaged() {
             end = kring_runtime::boxed(|| self.verify(from, max_bytes)).await?.min(end);
         }
-        let records = read(from..end).await.map_err(|error| self.read_failed(&error))?;
-        records.iter().for_each(|records| self.note_if_cold(from, records));
+        let read = self.log.read_or(shortage, from..end, max_bytes, at_least_one, wall_clock_ms());
+        let records = read.await.map_err(|error| self.read_failed(&error))?;
+        self.note_if_cold(from, &records);
         // A replica that lost its role during the read may have cut what was read.
         self.serving_epoch(Some(epoch), true)?;
         // If the start has passed the reader meanwhile, the records would follow a gap.

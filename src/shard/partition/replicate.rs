@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
-use kring_log::Records;
+use kring_log::{Records, Shortage};
 use kring_rules::replication::{Ending, Input, Watermarks};
 use kring_wire::ids::{BrokerId, LeaderEpoch, LogEnd, Offset};
 
 use super::Partition;
 use super::read::Misfit;
+use crate::shard::Timers;
 use crate::shard::streams::Subscriber;
-use crate::shard::{Timers, wall_clock_ms};
 
 impl Partition {
     /// It stays waiting unless this replica leads it in its epoch.
@@ -102,11 +102,11 @@ impl Partition {
         from: Offset,
         max_bytes: usize,
     ) -> Result<Records, Ending> {
-        let read = async |offsets| {
-            self.log.read(offsets, max_bytes, true, wall_clock_ms()).await.map(Some)
-        };
-        match self.read(epoch, from..self.log.readable_end(), max_bytes, read).await {
-            Ok(Some(records)) if records.until > from => Ok(records),
+        match self
+            .read(epoch, from..self.log.readable_end(), max_bytes, true, Shortage::CopyEarly)
+            .await
+        {
+            Ok(records) if records.until > from => Ok(records),
             Err(ResponseError::OffsetOutOfRange) => Err(self.out_of_range()),
             _ => Err(Ending::Unreadable),
         }

@@ -91,3 +91,12 @@ fn a_shard_makes_64_calls_of_one_kind_to_a_broker_at_a_time() {
     // The table is read in pieces, and has the link to the controller too.
     assert!(calls() < 100);
 }
+
+#[test]
+fn a_silent_connection_on_trial_is_closed_long_before_the_time_for_a_login() {
+    let mut cluster =
+        Cluster::start(0, &["max.connections=0", "kring.authentication.timeout.ms=3600000"]);
+    let broker = cluster.add_broker();
+    broker.restart();
+    assert!(broker.connect().gets_closed());
+}

@@ -3,12 +3,14 @@
 use std::rc::Rc;
 
 use futures_util::future::join_all;
-use kring_log::{Disk, Journalled, Log, LogSettings, ShardStorage, StorageSettings, find_logs};
+use kring_log::{
+    Disk, Journalled, Log, LogSettings, ShardStorage, Shortage, StorageSettings, find_logs,
+};
 use kring_runtime::Piece;
 use kring_wire::ids::Offset;
 
 use super::injector::{Fault, Operation};
-use super::rig::{Rig, batch_at, on_shard, storage_on, stored_in};
+use super::rig::{Rig, batch_at, files_in, on_shard, storage_on, stored_in};
 
 const LOGS: i32 = 300;
 
@@ -99,5 +101,46 @@ fn the_oldest_batches_leave_memory_past_the_limit() {
             in_memory.extend(matches!(records.pieces[..], [Piece::Memory(_)]).then_some(offset));
         }
         assert_eq!(in_memory, [16, 17, 18, 19]);
+    });
+}
+
+#[test]
+fn a_log_without_its_files_is_not_taken_for_a_new_one_after_a_power_cut() {
+    on_shard(async || {
+        for (removed, keeps_manifest) in
+            [(&["log", "checkpoint"][..], false), (&["log", "checkpoint", "incarnation"], true)]
+        {
+            let rig = Rig::new(LogSettings { flush_messages: 1, ..LogSettings::default() });
+            rig.append(1, 0, 10).await;
+            rig.kill().await;
+            let copy = rig.injector.after_kill(rig.root.path());
+            let files = removed.iter().flat_map(|kind| files_in(&copy.path().join("t-0"), kind));
+            files.for_each(|file| std::fs::remove_file(file).unwrap());
+            if !keeps_manifest {
+                std::fs::remove_file(copy.path().join("kring.manifest")).unwrap();
+            }
+            assert!(Rig::open(copy, LogSettings::default()).await.lost_data, "{removed:?}");
+        }
+    });
+}
+
+#[test]
+fn reads_go_on_from_memory_when_replies_keep_too_many_files_open() {
+    on_shard(async || {
+        let rig = Rig::new(LogSettings::default());
+        rig.append(1, 0, 600_000).await;
+        let read = async |shortage| {
+            rig.log.read_or(shortage, Offset(0)..Offset(1), 0, true, 0).await.unwrap()
+        };
+        let mut replies = Vec::new();
+        for (shortage, files) in [(Shortage::CopyEarly, 31), (Shortage::Copy, 64)] {
+            while let records = read(shortage).await
+                && matches!(records.pieces[..], [Piece::File(_)])
+            {
+                replies.push(records);
+            }
+            assert_eq!((replies.len(), read(shortage).await.size), (files, replies[0].size));
+        }
+        assert_eq!(read(Shortage::Skip).await.size, 0);
     });
 }

@@ -227,3 +227,14 @@ fn a_copy_gives_way_to_an_original_that_was_used_while_it_was_away_and_is_kept()
         }
     });
 }
+
+#[test]
+fn the_copy_of_an_empty_log_has_the_checkpoint_that_a_first_write_would_make() {
+    on_shard(async || {
+        let rig = Rig::new(LogSettings::default());
+        rig.log.settled().await.unwrap();
+        take_over(&mut FutureLog::create(&rig.log, &other(&rig)).await.unwrap()).await.unwrap();
+        assert!(names(&rig.log.stored().path).iter().any(|name| name.ends_with(".checkpoint")));
+        assert!(!rig.after_power_cut().await.lost_data);
+    });
+}

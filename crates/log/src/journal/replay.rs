@@ -20,7 +20,7 @@ use super::format::{self, Record};
 use crate::error::{During, if_there_is_room};
 use crate::incarnation::Incarnation;
 use crate::layout::{
-    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, TOPIC_ID_FILE, entries, file_at,
+    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, entries, file_at, is_sign_of_use,
     offsets_of, parse_journal_name,
 };
 use crate::{Disk, StorageError};
@@ -57,8 +57,10 @@ pub(crate) struct Replayed {
     /// The log has lost what comes before some of its batches, so the journal still has a use.
     pub has_gap: bool,
     pub incarnation: Option<Incarnation>,
-    /// The log has no file but its topic id, as before its first batch.
-    pub is_bare: bool,
+    /// The log looks as it does before its first batch.
+    pub is_unused: bool,
+    /// With its topic id.
+    pub files: usize,
 }
 
 /// The frames of one file that were not released.
@@ -193,9 +195,10 @@ impl Journalled {
             unwritten: Vec::new(),
             has_gap: false,
             incarnation: incarnations.first().copied(),
-            is_bare: names.iter().all(|(name, _)| name == TOPIC_ID_FILE),
+            is_unused: !names.iter().any(|(name, _)| is_sign_of_use(name)),
+            files: names.len(),
         };
-        let is_renewed = !records.is_empty() || (incarnations.is_empty() && !replayed.is_bare);
+        let is_renewed = !records.is_empty() || (incarnations.is_empty() && !replayed.is_unused);
 
         // The start that kept a journal has also lowered the manifest's end to the log's.
         let written = written.filter(|_| self.files.iter().all(|file| file.kind == JOURNAL));

@@ -14,6 +14,7 @@ use kring_wire::ids::Offset;
 
 use super::Log;
 use super::replace::backdate;
+use crate::checkpoint::Checkpoint;
 use crate::error::During;
 use crate::incarnation::Incarnation;
 use crate::index::IndexDigest;
@@ -257,6 +258,13 @@ impl<'a> FutureLog<'a> {
             if let Some((end, CHECKPOINT)) = parse_file_name(&name) {
                 self.copy_file(end, CHECKPOINT).await?;
             }
+        }
+        // The log's first write may make this one at any moment.
+        if self.log.state.borrow().checkpointed == Offset(0) {
+            self.has_unsynced_names = true;
+            let path = self.stored.path.clone();
+            let making = self.log.disk().run(move |_| Checkpoint::ensure_first(&path));
+            making.await.map_err(MoveError::Copy)?;
         }
         Ok(())
     }

@@ -245,8 +245,15 @@ impl Log {
         if is_promised {
             self.sync_files().await?;
         }
-        let path = self.stored().path;
-        let incarnation = self.disk().run(move |disk| Incarnation::renew(disk, &path)).await?;
+        let (path, is_empty) = (self.stored().path, self.state.borrow().written == Offset(0));
+        // An empty log gets one with its first checkpoint, so one without that shows a loss.
+        let renew = move |disk: &Disk| match is_empty {
+            true => {
+                Incarnation::remove_all(disk, &path).and_then(|()| disk.sync(&path)).map(|()| None)
+            }
+            false => Incarnation::renew(disk, &path),
+        };
+        let incarnation = self.disk().run(renew).await?;
         let mut state = self.state.borrow_mut();
         (state.journal.standing, state.journal.promised) = (incarnation.into(), Offset(0));
         drop(state);

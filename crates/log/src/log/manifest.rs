@@ -35,6 +35,7 @@ impl Log {
         self.with_entry(|entry| {
             entry.written().inspect(|&end| copy.set_written(end));
             copy.set_scrubbed(entry.scrubbed());
+            copy.set_has_files(entry.has_files());
         });
     }
 
@@ -51,6 +52,7 @@ impl Log {
                 let epoch = state.contents.epochs.last();
                 entry.set_written(LogEnd { epoch, offset: state.written });
                 entry.set_high_watermark(self.committed_end());
+                entry.set_has_files(state.segments_synced > Offset(0));
             }
         });
     }

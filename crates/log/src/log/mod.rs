@@ -33,7 +33,7 @@ pub(super) use journal::JournalUse;
 use kring_runtime::{Event, File};
 use kring_wire::Epochs;
 use kring_wire::ids::{LeaderEpoch, LogEnd, Offset, PartitionId};
-pub use read::Records;
+pub use read::{Records, Shortage};
 pub(super) use replace::Replacement;
 pub use retention::Retention;
 pub use search::TimestampedOffset;

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use kring_runtime::clock;
 use kring_wire::ids::Offset;
+use tracing::error;
 
 use super::health::Health;
 use super::journal::Standing;
@@ -96,10 +97,18 @@ fn recover(
     replayed: &Replayed,
 ) -> Result<Recovered, StorageError> {
     let written = entry.and_then(Entry::written).filter(|_| replayed.unwritten.is_empty());
-    if replayed.is_bare && written.is_none_or(|written| written.offset == Offset(0)) {
+    let has_lost_files = replayed.is_unused && entry.is_some_and(Entry::has_files);
+    if has_lost_files {
+        error!(log = ?path, "the log has lost all its files");
+    } else if replayed.is_unused
+        && replayed.files == 1
+        && written.is_none_or(|written| written.offset == Offset(0))
+    {
+        // A broker can have very many such logs, which are not worth a second look.
         return Ok(Recovered::empty_at(Offset(0)));
     }
     let mut recovered = recovery::recover(disk, path, written)?;
+    recovered.lost_data |= has_lost_files;
     match &recovered.damage {
         Some(damage) => damage_note::write(disk, path, damage)?,
         None => recovered.damage = damage_note::read(path)?,

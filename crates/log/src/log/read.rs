@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
-use kring_runtime::{DescriptorSlot, FileRange, Piece, boxed};
+use kring_runtime::{FileRange, Piece};
 use kring_wire::ids::Offset;
 use kring_wire::{Batch, BatchError};
 use smallvec::SmallVec;
@@ -30,6 +30,18 @@ pub struct Records {
     pub until: Offset,
 }
 
+/// What a read does when replies keep too many files open.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shortage {
+    /// It gives nothing.
+    Skip,
+    /// It copies the records into memory.
+    Copy,
+    /// The same once half of those files are open. That is for a reader that cannot be closed if
+    /// it stops taking its records.
+    CopyEarly,
+}
+
 impl Records {
     pub(super) fn none(until: Offset) -> Self {
         Self { until, ..Self::default() }
@@ -39,7 +51,6 @@ impl Records {
 impl Log {
     /// Reads from the batch that holds `offsets.start`, up to `offsets.end` or the readable end.
     /// With `at_least_one`, the first batch is returned even if it is above `max_bytes`.
-    /// A read from a file waits until replies may keep one more open.
     pub async fn read(
         &self,
         offsets: Range<Offset>,
@@ -47,46 +58,45 @@ impl Log {
         at_least_one: bool,
         now_ms: i64,
     ) -> Result<Records, StorageError> {
-        let slot = async || Some(self.disk().reply_files().take().await);
-        let records = self.read_with(offsets, (max_bytes, at_least_one), now_ms, slot).await?;
-        Ok(records.expect("it has waited"))
+        self.read_or(Shortage::CopyEarly, offsets, max_bytes, at_least_one, now_ms).await
     }
 
-    /// The same, but it gives nothing instead of waiting. That is for a reader that holds other
-    /// files meanwhile, since two such could wait for each other.
-    pub async fn try_read(
+    /// No read waits for replies to close their files, since those may be waiting for it.
+    pub async fn read_or(
         &self,
+        shortage: Shortage,
         offsets: Range<Offset>,
         max_bytes: usize,
         at_least_one: bool,
         now_ms: i64,
-    ) -> Result<Option<Records>, StorageError> {
-        let slot = async || self.disk().reply_files().try_take();
-        self.read_with(offsets, (max_bytes, at_least_one), now_ms, slot).await
-    }
-
-    async fn read_with(
-        &self,
-        offsets: Range<Offset>,
-        (bytes, first_batch_is_exempt): (usize, bool),
-        now_ms: i64,
-        take_slot: impl AsyncFnOnce() -> Option<DescriptorSlot>,
-    ) -> Result<Option<Records>, StorageError> {
-        let limit =
-            || Limit { until: offsets.end.min(self.readable_end()), bytes, first_batch_is_exempt };
-        if let Some(records) = self.read_memory(offsets.start, limit(), now_ms) {
-            return Ok(Some(records));
-        }
-        let read_files = async || {
-            let Some(slot) = take_slot().await else { return Ok(None) };
-            let read = async || self.read_files(offsets.start, limit(), now_ms).await;
-            let mut records = self.consistently(read).await?;
-            if let Some(Piece::File(range)) = records.pieces.first_mut() {
-                range.slot = Some(slot);
-            }
-            Ok(Some(records))
+    ) -> Result<Records, StorageError> {
+        let limit = || Limit {
+            until: offsets.end.min(self.readable_end()),
+            bytes: max_bytes,
+            first_batch_is_exempt: at_least_one,
         };
-        boxed(read_files).await
+        if let Some(records) = self.read_memory(offsets.start, limit(), now_ms) {
+            return Ok(records);
+        }
+        let budget = self.disk().reply_files();
+        let slot =
+            budget.try_take().filter(|_| shortage != Shortage::CopyEarly || !budget.is_short());
+        if slot.is_none() && shortage == Shortage::Skip {
+            return Ok(Records::none(offsets.start));
+        }
+        let read = async || {
+            let mut records = self.read_files(offsets.start, limit(), now_ms).await?;
+            match records.pieces.first_mut() {
+                Some(Piece::File(range)) if slot.is_some() => range.slot.clone_from(&slot),
+                Some(piece @ Piece::File(_)) => {
+                    let bytes = load(piece.clone()).await.during("read", &self.stored().path)?;
+                    *piece = Piece::Memory(bytes);
+                }
+                _ => {}
+            }
+            Ok(records)
+        };
+        Box::pin(self.consistently(read)).await
     }
 
     /// Like [`Log::read`] for the broker's own use: at least one batch, in memory and checked.
@@ -96,12 +106,7 @@ impl Log {
         max_bytes: usize,
     ) -> Result<Vec<Batch>, StorageError> {
         self.consistently(async || {
-            let until = offsets.end.min(self.readable_end());
-            let limit = Limit { until, bytes: max_bytes, first_batch_is_exempt: true };
-            let records = match self.read_memory(offsets.start, limit, 0) {
-                Some(records) => records,
-                None => Box::pin(self.read_files(offsets.start, limit, 0)).await?,
-            };
+            let records = self.read(offsets.clone(), max_bytes, true, 0).await?;
             load_batches(&self.stored().path, records).await
         })
         .await

@@ -91,6 +91,7 @@ impl Log {
         state.health.check()?;
         (state.segments_synced, state.synced) = (target, state.synced.max(target));
         drop(state);
+        self.with_entry(|entry| entry.set_has_files(true));
         self.progress();
         self.tell_journal();
         Ok(())

@@ -146,11 +146,14 @@ impl Log {
     }
 
     /// Gives a log what it needs from its first batch on. The segment's first sync covers these names.
-    async fn prepare_first_write(&self) -> Result<(), StorageError> {
-        let path = self.stored().path;
+    async fn prepare_segment(&self, base: Offset) -> Result<(), StorageError> {
+        let (path, is_first) = (self.stored().path, base == Offset(0));
         let is_outside = self.state.borrow().journal.standing == Standing::Outside;
+        if !(is_first || is_outside) {
+            return Ok(());
+        }
         let prepare = move |_: &Disk| {
-            Checkpoint::ensure_first(&path)?;
+            is_first.then(|| Checkpoint::ensure_first(&path)).transpose()?;
             if is_outside { Incarnation::create(&path) } else { Ok(None) }
         };
         if let Some(incarnation) = self.disk().run(prepare).await? {
@@ -212,9 +215,7 @@ impl Log {
     }
 
     async fn create_segment(&self, id: SegmentId, base: Offset) -> Result<File, StorageError> {
-        if base == Offset(0) {
-            self.prepare_first_write().await?;
-        }
+        self.prepare_segment(base).await?;
         let path = self.segment_path(base);
         let file =
             File::open_or_create(&path, self.disk().files()).await.during("create", &path)?;

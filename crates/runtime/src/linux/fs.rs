@@ -24,6 +24,11 @@ pub fn is_dir(path: impl AsRef<Path>) -> bool {
     path.as_ref().is_dir()
 }
 
+/// The same for all paths on one file system.
+pub fn device(path: &Path) -> io::Result<u64> {
+    Ok(rustix::fs::stat(path)?.st_dev)
+}
+
 pub fn space(path: &Path) -> io::Result<Space> {
     let (device, space) = (rustix::fs::stat(path)?.st_dev, rustix::fs::statvfs(path)?);
     let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);

@@ -28,6 +28,7 @@ pub struct Socket {
     drained: Cell<bool>,
     /// The stream's end may come with its last bytes, and then has no event of its own.
     is_ending: Cell<bool>,
+    sent_bytes: Cell<u64>,
     farewell: Cell<Farewell>,
     tls: RefCell<Option<Box<Tls>>>,
 }
@@ -72,6 +73,7 @@ impl Socket {
             stream,
             drained: Cell::new(false),
             is_ending: Cell::new(false),
+            sent_bytes: Cell::new(0),
             farewell: Cell::new(farewell),
             tls: RefCell::default(),
         })
@@ -218,6 +220,17 @@ impl Socket {
         self.drained.set(true);
     }
 
+    /// Of a new connection. It also resolves when the peer has gone.
+    pub async fn until_first_bytes(&self) {
+        self.expect_silence();
+        self.until_readable().await;
+    }
+
+    /// It rises while a large send makes progress.
+    pub fn sent_bytes(&self) -> u64 {
+        self.sent_bytes.get()
+    }
+
     /// Resolves when the peer has gone, unless it has sent something that is still unread.
     pub async fn hung_up(&self) {
         loop {
@@ -290,7 +303,9 @@ impl Socket {
                 Err(error) if should_wait(&error) => {
                     _ = self.stream.writable.next(self.raw()).await
                 }
-                result => return result,
+                result => {
+                    return result.inspect(|&sent| self.sent_bytes.update(|all| all + sent as u64));
+                }
             }
         }
     }

@@ -69,6 +69,10 @@ pub fn sync_file_system(file: &File) -> io::Result<()> {
     })
 }
 
+pub fn device(path: &Path) -> io::Result<u64> {
+    metadata(path).and(space(path)).map(|space| space.device)
+}
+
 pub fn space(path: &Path) -> io::Result<Space> {
     Ok(Volume::of(path)?.0.space())
 }

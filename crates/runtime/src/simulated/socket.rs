@@ -53,11 +53,16 @@ pub struct Socket {
     id: EndpointId,
     /// Absent once it is detached.
     owned: Cell<Option<Endpoint>>,
+    sent_bytes: Cell<u64>,
 }
 
 impl Socket {
     pub fn adopt(connection: Detached) -> io::Result<Self> {
-        Ok(Self { id: connection.0.id(), owned: Cell::new(Some(connection.0)) })
+        Ok(Self {
+            id: connection.0.id(),
+            owned: Cell::new(Some(connection.0)),
+            sent_bytes: Cell::new(0),
+        })
     }
 
     pub async fn connect(address: SocketAddr) -> io::Result<Self> {
@@ -94,6 +99,14 @@ impl Socket {
     /// The real one may still hold bytes that were sent.
     pub async fn flush(&self) {}
 
+    pub async fn until_first_bytes(&self) {
+        _ = poll_fn(|context| self.id.poll_receive(context, 0, |_| {})).await;
+    }
+
+    pub fn sent_bytes(&self) -> u64 {
+        self.sent_bytes.get()
+    }
+
     pub async fn hung_up(&self) {
         poll_fn(|context| self.id.poll_hung_up(context)).await;
     }
@@ -103,6 +116,7 @@ impl Socket {
         while !bytes.is_empty() {
             let room = self.room().await?;
             counts::add(|counts| &mut counts.socket_calls);
+            self.sent_bytes.update(|all| all + room.min(bytes.len()) as u64);
             self.id.send(bytes.split_to(room.min(bytes.len())), None);
         }
         Ok(())
@@ -115,6 +129,7 @@ impl Socket {
             let bytes = range.file.read_exact_at(range.position, length).await?;
             self.room().await?;
             counts::add(|counts| &mut counts.socket_calls);
+            self.sent_bytes.update(|all| all + length as u64);
             self.id.send(bytes, Some(range.clone()));
             (range.position, range.length) =
                 (range.position + length as u64, range.length - length);
