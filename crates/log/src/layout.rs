@@ -341,11 +341,6 @@ fn checksum_of(text: &str) -> String {
     format!("{:08x}", crc_fast::crc32_iscsi(text.as_bytes()))
 }
 
-/// Whether a log gets a file of this name only with its first batch, or later.
-pub(super) fn is_sign_of_use(name: &str) -> bool {
-    parse_file_name(name).is_some() || name.ends_with(INCARNATION)
-}
-
 /// Whether a directory has any of a log's own files.
 pub(super) fn is_log(directory: &Path) -> Result<bool, StorageError> {
     let is_own = |name: &str| name == TOPIC_ID_FILE || parse_file_name(name).is_some();

@@ -16,9 +16,10 @@ use tracing::{error, warn};
 use super::checkpoint::Checkpoint;
 use super::contents::Contents;
 use super::error::{During, StorageError, if_there_is_room};
+use super::incarnation::Incarnation;
 use super::layout::{
     CHECKPOINT, CLEANED, DAMAGED_DIRECTORY, LOG, OFFSET_INDEX, TEMPORARY, TIME_INDEX, entries,
-    file_at, is_sign_of_use, parse_file_name, remove_segment,
+    file_at, parse_file_name, remove_segment,
 };
 use super::scan::{Scanned, Scanner, load_index};
 use super::segment::Segment;
@@ -180,7 +181,8 @@ impl<'a> Recovery<'a> {
             has_damaged_files: false,
         };
         for (name, entry) in entries(directory)? {
-            recovery.is_unused &= !is_sign_of_use(&name);
+            recovery.is_unused &=
+                parse_file_name(&name).is_none() && Incarnation::parse(&name).is_none();
             match parse_file_name(&name) {
                 Some((base, LOG)) => recovery.note_segment(base)?,
                 Some((_, OFFSET_INDEX | TIME_INDEX)) => {

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 use kring_log::{
-    Disk, Journalled, Log, LogSettings, ShardStorage, Shortage, StorageSettings, find_logs,
+    Disk, Journalled, Log, LogSettings, Manifest, ShardStorage, Shortage, StorageSettings,
+    find_logs,
 };
 use kring_runtime::Piece;
 use kring_wire::ids::Offset;
@@ -119,7 +120,12 @@ fn a_log_without_its_files_is_not_taken_for_a_new_one_after_a_power_cut() {
             if !keeps_manifest {
                 std::fs::remove_file(copy.path().join("kring.manifest")).unwrap();
             }
-            assert!(Rig::open(copy, LogSettings::default()).await.lost_data, "{removed:?}");
+            let disk = Disk::start(Default::default(), None).unwrap();
+            Manifest::open(&disk, copy.path(), "later", false).unwrap();
+            let opened =
+                Log::open(storage_on(&disk), stored_in(copy.path(), 0), Journalled::default());
+            let (log, lost_data) = opened.await.unwrap();
+            assert_eq!((lost_data, log.failure().is_some()), (true, keeps_manifest));
         }
     });
 }

@@ -20,8 +20,8 @@ use super::format::{self, Record};
 use crate::error::{During, if_there_is_room};
 use crate::incarnation::Incarnation;
 use crate::layout::{
-    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, entries, file_at, is_sign_of_use,
-    offsets_of, parse_journal_name,
+    CHECKPOINT, JOURNAL, KEPT_JOURNAL, LOG, ORPHANED_JOURNAL, entries, file_at, offsets_of,
+    parse_file_name, parse_journal_name,
 };
 use crate::{Disk, StorageError};
 
@@ -57,9 +57,9 @@ pub(crate) struct Replayed {
     /// The log has lost what comes before some of its batches, so the journal still has a use.
     pub has_gap: bool,
     pub incarnation: Option<Incarnation>,
-    /// The log looks as it does before its first batch.
-    pub is_unused: bool,
-    /// With its topic id.
+    /// It has no segment, index or checkpoint, as before its first batch.
+    pub is_empty: bool,
+    /// All in its directory.
     pub files: usize,
 }
 
@@ -195,10 +195,10 @@ impl Journalled {
             unwritten: Vec::new(),
             has_gap: false,
             incarnation: incarnations.first().copied(),
-            is_unused: !names.iter().any(|(name, _)| is_sign_of_use(name)),
+            is_empty: names.iter().all(|(name, _)| parse_file_name(name).is_none()),
             files: names.len(),
         };
-        let is_renewed = !records.is_empty() || (incarnations.is_empty() && !replayed.is_unused);
+        let is_renewed = !records.is_empty() || (incarnations.is_empty() && !replayed.is_empty);
 
         // The start that kept a journal has also lowered the manifest's end to the log's.
         let written = written.filter(|_| self.files.iter().all(|file| file.kind == JOURNAL));

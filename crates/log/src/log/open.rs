@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use kring_runtime::clock;
 use kring_wire::ids::Offset;
-use tracing::error;
 
 use super::health::Health;
 use super::journal::Standing;
@@ -97,18 +96,14 @@ fn recover(
     replayed: &Replayed,
 ) -> Result<Recovered, StorageError> {
     let written = entry.and_then(Entry::written).filter(|_| replayed.unwritten.is_empty());
-    let has_lost_files = replayed.is_unused && entry.is_some_and(Entry::has_files);
-    if has_lost_files {
-        error!(log = ?path, "the log has lost all its files");
-    } else if replayed.is_unused
-        && replayed.files == 1
-        && written.is_none_or(|written| written.offset == Offset(0))
-    {
-        // A broker can have very many such logs, which are not worth a second look.
+    if replayed.is_empty && entry.is_some_and(Entry::has_files) {
+        return Err(StorageError::damaged(path, "all its segments and checkpoints are missing"));
+    }
+    // A broker can have very many logs with only their topic id, which need no second look.
+    if replayed.is_empty && replayed.files == 1 && written.is_none_or(|it| it.offset == Offset(0)) {
         return Ok(Recovered::empty_at(Offset(0)));
     }
     let mut recovered = recovery::recover(disk, path, written)?;
-    recovered.lost_data |= has_lost_files;
     match &recovered.damage {
         Some(damage) => damage_note::write(disk, path, damage)?,
         None => recovered.damage = damage_note::read(path)?,
