@@ -109,7 +109,8 @@ impl Segment {
             summary.max_timestamp_offset = batch.last_offset();
         }
         summary.size += batch.size as u64;
-        summary.appended_ms = now_ms;
+        // A produce that has had to wait brings an earlier reading of the clock.
+        summary.appended_ms = summary.appended_ms.max(now_ms);
 
         if position <= self.unindexed_until {
             return position;
@@ -132,5 +133,21 @@ impl Summary {
             ..0 => self.appended_ms,
             timestamp => timestamp.min(self.appended_ms),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kring_wire::BatchBuilder;
+
+    use super::*;
+
+    #[test]
+    fn a_batch_that_has_waited_does_not_make_its_segment_older() {
+        let (mut segment, mut builder) = (Segment::empty_at(Offset(0)), BatchBuilder::new());
+        builder.push(5000, None, None);
+        let batch = builder.finish().header;
+        [2000, 1000].into_iter().for_each(|now_ms| _ = segment.push(&batch, 4096, now_ms));
+        assert_eq!(segment.summary.retained_since_ms(), 2000);
     }
 }
