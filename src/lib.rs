@@ -19,13 +19,13 @@ pub mod shard;
 pub mod controller;
 
 #[doc(hidden)]
+pub mod store;
+
+#[doc(hidden)]
 pub mod link;
 
 #[doc(hidden)]
 pub mod security;
-
-#[doc(hidden)]
-pub mod store;
 
 #[doc(hidden)]
 pub mod metrics;

@@ -110,6 +110,8 @@ class Session:
         flags = {
             "launch": f"{launch.product}:{launch.brokers}",
             "broker-config": config,
+            # The released build, which is among the contenders, has no other.
+            "store": "zookeeper",
             "broker-binary": launch.binary,
             "data-dir": launch.data_dir,
             "broker-cpus": cpu_list(launch.cpus),

@@ -7,21 +7,25 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use crate::scenarios::Scenario;
+use crate::store::StoreKind;
 use crate::{messages, scale, seed};
 
 /// So many seeds reach every rare path. Fewer are not expected to.
-const SEEDS_FOR_ALL_PATHS: usize = 300;
+const SEEDS_FOR_ALL_PATHS: usize = 600;
 
 /// Runs whole kring brokers under seeded faults, and exits with 0 if every seed passes.
 #[derive(Parser)]
 #[command(name = "tests/simulate")]
 struct Args {
     /// One seed, or those from A up to, but not including, B
-    #[arg(long, value_name = "N | A..B", default_value = "0..300", value_parser = parse_seeds)]
+    #[arg(long, value_name = "N | A..B", default_value = "0..600", value_parser = parse_seeds)]
     seeds: Range<u64>,
+    /// Run every seed on this store, and not on each in turn
+    #[arg(long, value_enum)]
+    store: Option<StoreKind>,
     /// Of those, run only the seeds that play this scenario
     #[arg(long, value_name = "NAME", hide_possible_values = true)]
     scenario: Option<Scenario>,
@@ -45,6 +49,12 @@ struct Args {
     /// Shards, and batches in a request.
     #[arg(long, hide = true, num_args = 2)]
     count: Vec<usize>,
+}
+
+impl Args {
+    fn store_of(&self, seed: u64) -> StoreKind {
+        self.store.unwrap_or(StoreKind::of(seed))
+    }
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
@@ -73,10 +83,12 @@ pub fn main() -> ExitCode {
         return scale::compare();
     }
     if args.trace || args.in_process {
-        seed::run(args.seeds.start, args.trace);
+        seed::run(args.seeds.start, args.store_of(args.seeds.start), args.trace);
     }
     let (tally, started) = (Mutex::new(Tally::default()), Instant::now());
-    let is_wanted = |&seed: &u64| args.scenario.is_none_or(|it| Scenario::of(seed) == Some(it));
+    let is_wanted = |&seed: &u64| {
+        args.scenario.is_none_or(|it| Scenario::of(seed, args.store_of(seed)) == Some(it))
+    };
     let seeds = Mutex::new(args.seeds.clone().filter(is_wanted));
     let next_seed = || {
         let is_late = args.seconds.is_some_and(|it| started.elapsed() > Duration::from_secs(it));
@@ -85,15 +97,19 @@ pub fn main() -> ExitCode {
     };
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| std::iter::from_fn(next_seed).for_each(|seed| run(seed, &tally)));
+            scope.spawn(|| {
+                std::iter::from_fn(next_seed)
+                    .for_each(|seed| run(seed, args.store_of(seed), &tally))
+            });
         }
     });
-    let has_passed = tally.into_inner().unwrap().report(args.digest);
+    let has_passed = tally.into_inner().unwrap().report(&args);
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn run(seed: u64, tally: &Mutex<Tally>) {
+fn run(seed: u64, store: StoreKind, tally: &Mutex<Tally>) {
     let mut command = Command::new("/proc/self/exe");
+    command.args(["--store", &name_of(store)]);
     let output = command.args(["--in-process", "--seeds", &seed.to_string()]).output();
     let output = output.expect("the simulator can start itself");
     let mut tally = tally.lock().unwrap();
@@ -115,11 +131,15 @@ fn run(seed: u64, tally: &Mutex<Tally>) {
     }
 }
 
+fn name_of(store: StoreKind) -> String {
+    store.to_possible_value().expect("none is hidden").get_name().into()
+}
+
 impl Tally {
-    fn report(mut self, with_digest: bool) -> bool {
+    fn report(mut self, args: &Args) -> bool {
         let seeds = self.digests.len();
         if seeds >= SEEDS_FOR_ALL_PATHS {
-            messages::rare_paths()
+            messages::rare_paths(args.store)
                 .for_each(|path| _ = self.reached.entry(path.into()).or_default());
         }
         println!(" seeds  rare path");
@@ -127,9 +147,11 @@ impl Tally {
         let missed = self.reached.values().filter(|&&count| count == 0).count();
         println!("{seeds} seeds, {} failed; {missed} rare paths were missed", self.failures);
         if self.failures > 0 {
-            println!("tests/simulate --seeds N --trace shows what happened in seed N");
+            let store =
+                args.store.map(|it| format!(" --store {}", name_of(it))).unwrap_or_default();
+            println!("tests/simulate{store} --seeds N --trace shows what happened in seed N");
         }
-        if with_digest {
+        if args.digest {
             let digest = self.digests.values().fold(0, |all: u64, one| all.rotate_left(1) ^ one);
             println!("digest {digest:016x}");
         }

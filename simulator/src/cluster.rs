@@ -1,28 +1,28 @@
-//! The brokers, ZooKeeper and the clients together.
+//! The brokers, their store and the clients together.
 
 use std::cell::{Cell, OnceCell};
-use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use kring::link::{self, Frames};
-use kring::store::zookeeper::model::Ensemble;
 use kring_client::{MAX_REPLY_BYTES, Stream};
 use kring_rules::link::{Call, Reply, Request};
 use kring_rules::metadata::Image;
 use kring_runtime::control;
 use kring_runtime::simulation::{self, Host};
 
-use crate::broker::Broker;
+use crate::node::Node;
 use crate::settings::Settings;
+use crate::store::Store;
 use crate::workload::{BrokerSite, Site, Workload};
 use crate::{checkers, sleep_ms};
 
 pub struct Cluster {
     pub settings: Settings,
-    pub brokers: Vec<Rc<Broker>>,
-    pub store: Ensemble,
-    pub store_host: Host,
+    pub brokers: Vec<Rc<Node>>,
+    /// The brokers, and then the nodes that are only controllers.
+    pub nodes: Vec<Rc<Node>>,
+    pub store: Store,
     workload: OnceCell<Workload>,
     /// A fault has destroyed copies, and they are not known to be in sync again.
     pub lacks_a_copy: Cell<bool>,
@@ -37,13 +37,13 @@ impl Cluster {
     /// The clients run in the caller's process, whose host no fault cuts off.
     pub async fn start(settings: Settings) -> Rc<Self> {
         simulation::trace(format_args!("{}", settings.properties.join(" ")));
-        let store_host = Host::new("zookeeper", Ipv4Addr::new(10, 0, 1, 1).into());
+        let controllers = settings.voters.iter().copied().filter(|&id| id > settings.brokers);
+        let ids = (1..=settings.brokers).chain(controllers);
+        let nodes: Vec<_> = ids.map(|id| Node::start(id, id as u8, &settings)).collect();
         let cluster = Rc::new(Self {
-            store: Ensemble::start(store_host),
-            store_host,
-            brokers: (1..=settings.brokers)
-                .map(|it| Broker::start(it, it as u8, &settings))
-                .collect(),
+            store: Store::start(&nodes),
+            brokers: nodes.iter().filter(|node| node.is_broker()).cloned().collect(),
+            nodes,
             settings,
             workload: OnceCell::new(),
             lacks_a_copy: Cell::new(false),
@@ -52,7 +52,7 @@ impl Cluster {
             is_store_restored: Cell::new(false),
         });
         checkers::demand("the first start", async || cluster.is_ready()).await;
-        let site = |broker: &Rc<Broker>| BrokerSite {
+        let site = |broker: &Rc<Node>| BrokerSite {
             id: broker.id,
             address: broker.address(),
             log_dirs: broker.volumes.iter().map(|volume| volume.mount_point()).collect(),
@@ -68,33 +68,37 @@ impl Cluster {
 
     /// What is stored at this moment.
     pub fn image(&self) -> Image {
-        self.store.image("/").expect("the stored tree is sound")
+        self.store.image()
     }
 
-    pub fn broker(&self, id: i32) -> &Rc<Broker> {
+    pub fn broker(&self, id: i32) -> &Rc<Node> {
         &self.brokers[id as usize - 1]
     }
 
-    pub fn broker_on(&self, host: Host) -> Option<&Rc<Broker>> {
-        self.brokers.iter().find(|broker| broker.host == host)
+    pub fn node_on(&self, host: Host) -> Option<&Rc<Node>> {
+        self.nodes.iter().find(|node| node.host == host)
     }
 
-    pub fn others<'a>(&'a self, one: &'a Broker) -> impl Iterator<Item = &'a Rc<Broker>> {
+    pub fn other_nodes<'a>(&'a self, one: &'a Node) -> impl Iterator<Item = &'a Rc<Node>> {
+        self.nodes.iter().filter(|other| other.id != one.id)
+    }
+
+    /// The other brokers.
+    pub fn others<'a>(&'a self, one: &'a Node) -> impl Iterator<Item = &'a Rc<Node>> {
         self.brokers.iter().filter(|other| other.id != one.id)
     }
 
-    pub fn any_broker(&self) -> &Rc<Broker> {
+    pub fn any_broker(&self) -> &Rc<Node> {
         self.broker(fastrand::i32(1..=self.settings.brokers))
     }
 
-    pub fn controller(&self) -> Option<&Rc<Broker>> {
-        let node: serde_json::Value =
-            serde_json::from_slice(&self.store.read("/controller")?).ok()?;
-        Some(self.broker(node["brokerid"].as_i64()? as i32))
+    pub fn controller(&self) -> Option<&Rc<Node>> {
+        let id = self.store.election().0?;
+        self.nodes.iter().find(|node| node.id == id)
     }
 
     pub fn is_ready(&self) -> bool {
-        self.brokers.iter().all(|broker| broker.is_ready())
+        self.nodes.iter().all(|node| node.is_ready())
     }
 
     /// By the store, and by every broker's own word.

@@ -1,17 +1,18 @@
-//! Whole brokers, their clients and ZooKeeper on the runtime's simulated back end.
+//! Whole brokers, their clients and their store on the runtime's simulated back end.
 #![cfg(simulation)]
 
-mod broker;
 mod checkers;
 mod cli;
 mod cluster;
 mod faults;
 mod logs;
 mod messages;
+mod node;
 mod scale;
 mod scenarios;
 mod seed;
 mod settings;
+mod store;
 mod workload;
 
 use std::ops::Range;

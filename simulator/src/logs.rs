@@ -6,7 +6,7 @@ use kring_log::{Record, live_records};
 use kring_runtime::simulation::{self, Volume};
 use kring_wire::{BATCH_HEADER_BYTES, BatchHeader};
 
-use crate::broker::Broker;
+use crate::node::Node;
 
 /// A partition's directory on one disk.
 pub struct StoredLog {
@@ -16,11 +16,11 @@ pub struct StoredLog {
 
 impl StoredLog {
     /// `name` is `<topic>-<index>`. During a move between disks there can be two.
-    pub fn find(broker: &Broker, name: &str) -> Vec<Self> {
+    pub fn find(broker: &Node, name: &str) -> Vec<Self> {
         Self::all(broker).into_iter().filter(|log| log.directory == Path::new(name)).collect()
     }
 
-    pub fn all(broker: &Broker) -> Vec<Self> {
+    pub fn all(broker: &Node) -> Vec<Self> {
         let is_log =
             |name: &String| name.rsplit('-').next().is_some_and(|it| it.parse::<u8>().is_ok());
         let on = |&volume: &Volume| {

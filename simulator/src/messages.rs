@@ -5,9 +5,14 @@ use std::io;
 
 use kring_runtime::simulation::{self, Host, Process};
 use tokio::sync::oneshot;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
-pub const ELECTED: &str = "this broker is now the controller";
-pub const RESIGNED: &str = "this broker is no longer the controller";
+use crate::store::StoreKind;
+
+pub const ELECTED: &str = "is now the controller";
+pub const RESIGNED: &str = "is no longer the controller";
 pub const LOADED: &str = "loaded the cluster's state";
 pub const TRUNCATING: &str = "cutting where the leader's log differs";
 pub const DAMAGED: &str = "the replica needs a sound copy";
@@ -23,7 +28,6 @@ const LOGGED_PATHS: &[&str] = &[
     "a checkpoint has to wait",
     "a log directory is offline",
     "a move to another log directory is given up",
-    "a new ZooKeeper session has begun",
     "batches go straight to their segments for now",
     "cutting a torn tail",
     "going on with the sound part of a damaged log",
@@ -39,9 +43,22 @@ const LOGGED_PATHS: &[&str] = &[
     "set aside a log that the cluster does not know",
     "starting again at the leader's start",
     "taking writes again",
-    "the controller has ZooKeeper again",
     "the log has lost its tail",
     "these replicas are missing here, or have lost records",
+];
+
+const ZOOKEEPER_PATHS: &[&str] =
+    &["a new ZooKeeper session has begun", "the controller has ZooKeeper again"];
+
+const QUORUM_PATHS: &[&str] = &[
+    "a controller has become a voter",
+    "a voter has been removed",
+    "a voter with a new store has caught up",
+    "another voter has taken over the quorum",
+    "the controller has the quorum again",
+    "the quorum's disk is full",
+    "the quorum's leader seems to be gone",
+    "this voter has been sent a snapshot",
 ];
 
 /// These are reported by the runtime or by the simulator itself.
@@ -50,15 +67,22 @@ const OTHER_PATHS: &[&str] = &[
     "disk: a torn write",
     "disk: one sync for many logs",
     "store: an eligible replica was elected",
-    "store: a restored tree was refused",
+    "store: a restored store was refused",
 ];
 
 thread_local! {
     static AWAITED: RefCell<Vec<(&'static str, oneshot::Sender<Host>)>> = RefCell::default();
 }
 
-pub fn rare_paths() -> impl Iterator<Item = &'static str> {
-    LOGGED_PATHS.iter().chain(OTHER_PATHS).chain(crate::workload::paths::ALL).copied()
+/// Those of one store, or of both.
+fn logged_paths(store: Option<StoreKind>) -> impl Iterator<Item = &'static &'static str> {
+    let own = [(StoreKind::Zookeeper, ZOOKEEPER_PATHS), (StoreKind::Quorum, QUORUM_PATHS)];
+    let own = own.into_iter().filter(move |(kind, _)| store.is_none_or(|it| it == *kind));
+    LOGGED_PATHS.iter().chain(own.flat_map(|(_, paths)| paths))
+}
+
+pub fn rare_paths(store: Option<StoreKind>) -> impl Iterator<Item = &'static str> {
+    logged_paths(store).chain(OTHER_PATHS).chain(crate::workload::paths::ALL).copied()
 }
 
 pub fn capture() {
@@ -67,10 +91,16 @@ pub fn capture() {
         .with_ansi(false)
         .with_target(false)
         .with_writer(|| Line)
+        .finish()
+        .with(
+            Targets::new()
+                .with_default(LevelFilter::INFO)
+                .with_target("openraft", LevelFilter::OFF),
+        )
         .init();
 }
 
-/// Resolves to the host of the next broker that logs `part`, counting from this call.
+/// Resolves to the host of the next node that logs `part`, counting from this call.
 pub fn next(part: &'static str) -> impl Future<Output = Host> {
     let (sender, logged) = oneshot::channel();
     AWAITED.with_borrow_mut(|awaited| awaited.push((part, sender)));
@@ -86,8 +116,7 @@ impl io::Write for Line {
         // A process that was killed in this step fails all its calls, which nobody would hear of.
         if Process::current().is_alive() {
             simulation::trace(format_args!("{}", line.trim()));
-            LOGGED_PATHS
-                .iter()
+            logged_paths(None)
                 .filter(|&it| line.contains(it))
                 .for_each(|it| simulation::reached(it));
             AWAITED.with_borrow_mut(|awaited| {

@@ -19,8 +19,8 @@ use kring_runtime::simulation::{self, Counts, Host};
 use kring_runtime::{clock, control};
 use kring_wire::{Batch, BatchBuilder};
 
-use crate::broker::Broker;
 use crate::checkers::demand;
+use crate::node::Node;
 use crate::scenarios::Client;
 use crate::settings::Settings;
 use crate::{fail, sleep_ms};
@@ -94,7 +94,7 @@ async fn start(shards: usize, batches: usize) -> Rc<Cell<usize>> {
     let store = Ensemble::start(Host::new("zookeeper", Ipv4Addr::new(10, 0, 1, 1).into()));
     let settings = Settings::plain(BROKERS as i32, shards);
     let brokers: Vec<_> =
-        (1..=BROKERS as u8).map(|id| Broker::start(id.into(), id, &settings)).collect();
+        (1..=BROKERS as u8).map(|id| Node::start(id.into(), id, &settings)).collect();
     demand("the first start", async || brokers.iter().all(|it| it.is_ready())).await;
     let topic = CreatableTopic::default()
         .with_name(TOPIC)

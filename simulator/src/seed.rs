@@ -8,9 +8,10 @@ use kring_runtime::simulation;
 use crate::cluster::Cluster;
 use crate::scenarios::{self, Ending, Scenario};
 use crate::settings::Settings;
+use crate::store::StoreKind;
 use crate::{checkers, faults, messages};
 
-pub fn run(seed: u64, prints_trace: bool) -> ! {
+pub fn run(seed: u64, store: StoreKind, prints_trace: bool) -> ! {
     if prints_trace {
         simulation::print_trace();
     }
@@ -21,7 +22,7 @@ pub fn run(seed: u64, prints_trace: bool) -> ! {
         print_panic(panic);
         end(1);
     }));
-    if let Err(stuck) = simulation::run(seed, simulate(seed)) {
+    if let Err(stuck) = simulation::run(seed, simulate(seed, store)) {
         fail("progress", format_args!("{stuck}"));
     }
     end(0)
@@ -39,9 +40,9 @@ fn end(status: i32) -> ! {
     simulation::exit(status)
 }
 
-async fn simulate(seed: u64) {
-    let scenario = Scenario::of(seed);
-    let cluster = Cluster::start(Settings::random(scenario)).await;
+async fn simulate(seed: u64, store: StoreKind) {
+    let scenario = Scenario::of(seed, store);
+    let cluster = Cluster::start(Settings::random(store, scenario)).await;
     checkers::start(&cluster);
     // A scenario starts from a sound cluster, so its seed only waits a little.
     faults::inflict(&cluster, Duration::from_secs(if scenario.is_some() { 0 } else { 10 })).await;

@@ -1,14 +1,21 @@
 //! What a seed decides about its cluster.
 
+use std::net::Ipv4Addr;
+
 use crate::one_in;
 use crate::scenarios::Scenario;
+use crate::store::StoreKind;
 use crate::workload::BROKER_SETTINGS;
 
 pub const STORE_TIMEOUT_MS: u64 = 2000;
 pub const SESSION_TIMEOUT_MS: u64 = 1200;
+pub const QUORUM_TIMEOUT_MS: u64 = 600;
+pub const CONTROLLER_PORT: u16 = 9093;
 
 pub struct Settings {
     pub brokers: i32,
+    /// The ids of the quorum's controllers, which may be those of brokers too. None with ZooKeeper.
+    pub voters: &'static [i32],
     /// With `flush.messages=1`, a power cut destroys no copy.
     pub is_synced: bool,
     pub fewest_disks: usize,
@@ -23,16 +30,14 @@ impl Settings {
         let sized =
             [format!("kring.shards={shards}"), format!("kring.memory.bytes={}", 4_u64 << 30)];
         let properties = fixed.into_iter().map(String::from).chain(sized).collect();
-        Self { brokers, is_synced: false, fewest_disks: 1, properties }
+        Self { brokers, voters: &[], is_synced: false, fewest_disks: 1, properties }
     }
 
-    pub fn random(scenario: Option<Scenario>) -> Self {
+    pub fn random(store: StoreKind, scenario: Option<Scenario>) -> Self {
         let is_synced = scenario.is_some_and(Scenario::needs_syncs) || one_in(3);
         let min_insync_replicas = if scenario == Some(Scenario::EmptyDirectory) { 1 } else { 2 };
         let scrubs_often = scenario.is_some_and(Scenario::needs_scrubbing) || one_in(3);
         let numbers = [
-            ("zookeeper.session.timeout.ms", STORE_TIMEOUT_MS),
-            ("zookeeper.connection.timeout.ms", STORE_TIMEOUT_MS),
             ("broker.session.timeout.ms", SESSION_TIMEOUT_MS),
             ("broker.heartbeat.interval.ms", 400),
             ("kring.broker.silence.timeout.ms", any(&[800, SESSION_TIMEOUT_MS])),
@@ -66,7 +71,6 @@ impl Settings {
             _ => None,
         };
         let texts = [
-            ("zookeeper.connect", "zookeeper:2181"),
             ("kring.http.listener", ""),
             ("kring.cpus", "0,1,2"),
             // Simulated shards are hardly busy, and are to trade partitions all the same.
@@ -82,13 +86,55 @@ impl Settings {
         };
         let fixed = scenario.into_iter().flat_map(Scenario::settings).map(ToString::to_string);
         let fewest_disks = if scenario == Some(Scenario::SlowPartition) { 2 } else { 1 };
+        let voters: &[i32] = match (store, scenario) {
+            (StoreKind::Zookeeper, _) => &[],
+            // Most scenarios stop two brokers of three, and need a controller meanwhile.
+            (_, Some(_)) => &[101, 102, 103],
+            _ if brokers == 5 && one_in(2) => &[1, 2, 3, 4, 5],
+            _ => any(&[&[1, 2, 3][..], &[1, 2, 3], &[101, 102, 103], &[1, 2, 101, 102], &[101]]),
+        };
         Self {
             brokers,
+            voters,
             is_synced,
             fewest_disks,
-            properties: numbers.chain(texts).chain(fixed).collect(),
+            properties: numbers.chain(texts).chain(store_properties(voters)).chain(fixed).collect(),
         }
     }
+}
+
+pub fn address_of(place: u8) -> Ipv4Addr {
+    Ipv4Addr::new(10, 0, 0, place)
+}
+
+fn store_properties(voters: &[i32]) -> Vec<String> {
+    if voters.is_empty() {
+        return vec![
+            "zookeeper.connect=zookeeper:2181".into(),
+            format!("zookeeper.session.timeout.ms={STORE_TIMEOUT_MS}"),
+            format!("zookeeper.connection.timeout.ms={STORE_TIMEOUT_MS}"),
+        ];
+    }
+    let is_static = voters.len() == 1 || one_in(2);
+    let entry = |&id: &i32| {
+        let prefix = if is_static { format!("{id}@") } else { String::new() };
+        format!("{prefix}{}:{CONTROLLER_PORT}", address_of(id as u8))
+    };
+    let (key, list) = (
+        if is_static { "voters" } else { "bootstrap.servers" },
+        voters.iter().map(entry).collect::<Vec<_>>().join(","),
+    );
+    vec![
+        "controller.listener.names=CONTROLLER".into(),
+        format!("controller.quorum.{key}={list}"),
+        format!("controller.quorum.auto.join.enable={}", !is_static && one_in(2)),
+        format!("controller.quorum.fetch.timeout.ms={QUORUM_TIMEOUT_MS}"),
+        format!("initial.broker.registration.timeout.ms={STORE_TIMEOUT_MS}"),
+        format!(
+            "metadata.log.max.record.bytes.between.snapshots={}",
+            any(&[3000, 20_000, 20 << 20])
+        ),
+    ]
 }
 
 fn any<T: Copy>(choices: &[T]) -> T {

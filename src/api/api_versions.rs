@@ -11,10 +11,12 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kring_wire::encode_response;
 
 use super::{Api, Context, Fault, Handler};
+use crate::shard::Shard;
 
 /// Each feature with the level that is served, and the API without which it is not.
-pub(super) const FEATURES: [(&str, i16, ApiKey); 2] = [
+pub(super) const FEATURES: [(&str, i16, ApiKey); 3] = [
     ("group.version", 1, ApiKey::ConsumerGroupHeartbeat),
+    ("kraft.version", 1, ApiKey::AddRaftVoter),
     ("transaction.version", 2, ApiKey::EndTxn),
 ];
 
@@ -27,14 +29,17 @@ impl Handler for ApiVersionsRequest {
             return ApiVersionsResponse::default()
                 .with_error_code(ResponseError::InvalidRequest.code());
         }
-        let mut response = ApiVersionsResponse::default().with_api_keys(advertised());
+        let mut response = ApiVersionsResponse::default().with_api_keys(advertised(&context.shard));
         if context.version < 3 {
             return response;
         }
         response.finalized_features_epoch = 0;
-        for (name, level, _) in
-            FEATURES.iter().filter(|it| Api::all().any(|api| api.key == it.2 as i16))
-        {
+        // A controller speaks for the cluster.
+        let is_served = |key: ApiKey| {
+            context.shard.is_controller
+                || Api::served_by(&context.shard).any(|api| api.key == key as i16)
+        };
+        for (name, level, _) in FEATURES.iter().filter(|it| is_served(it.2)) {
             // Before version 4, clients cannot read a range that starts at 0.
             if context.version >= 4 {
                 let supported = SupportedFeatureKey::default().with_name((*name).into());
@@ -50,14 +55,14 @@ impl Handler for ApiVersionsRequest {
 }
 
 /// A version that is too new is answered in version 0, which tells the client what to ask in.
-pub(super) fn refuse_version(correlation_id: i32) -> Result<Bytes, Fault> {
+pub(super) fn refuse_version(shard: &Shard, correlation_id: i32) -> Result<Bytes, Fault> {
     let response = ApiVersionsResponse::default()
         .with_error_code(ResponseError::UnsupportedVersion.code())
-        .with_api_keys(advertised());
+        .with_api_keys(advertised(shard));
     Ok(encode_response(correlation_id, 0, &response)?)
 }
 
-fn advertised() -> Vec<ApiVersion> {
+fn advertised(shard: &Shard) -> Vec<ApiVersion> {
     let entry = |api: &Api| {
         // As in Kafka: librdkafka stops compressing unless Produce is advertised from version 0.
         let lowest = if api.key == ApiKey::Produce as i16 { 0 } else { *api.versions.start() };
@@ -66,7 +71,7 @@ fn advertised() -> Vec<ApiVersion> {
             .with_min_version(lowest)
             .with_max_version(*api.versions.end())
     };
-    let mut entries: Vec<_> = Api::all().map(entry).collect();
+    let mut entries: Vec<_> = Api::served_by(shard).map(entry).collect();
     entries.sort_by_key(|entry| entry.api_key);
     entries
 }

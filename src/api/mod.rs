@@ -7,6 +7,7 @@ mod context;
 mod data;
 mod describe;
 mod groups;
+mod quorum;
 #[cfg(test)]
 mod reference;
 mod reply;
@@ -25,6 +26,7 @@ pub use data::PendingProduce;
 use futures_util::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use kring_config::Store;
 use kring_wire::{DecodeError, EncodeError, RequestHead, decode_request, encode_response};
 pub use reply::Reply;
 
@@ -41,7 +43,38 @@ const TABLES: &[&[Api]] = &[
     groups::APIS,
     transactions::APIS,
     security::APIS,
+    quorum::APIS,
 ];
+
+/// What a controller listener serves: all that needs no partition and no coordinator, as in Kafka.
+const ON_CONTROLLERS: &[ApiKey] = {
+    use ApiKey::*;
+    &[
+        AddRaftVoter,
+        AlterClientQuotas,
+        AlterConfigs,
+        AlterPartitionReassignments,
+        AlterUserScramCredentials,
+        ApiVersions,
+        CreateAcls,
+        CreatePartitions,
+        CreateTopics,
+        DeleteAcls,
+        DeleteTopics,
+        DescribeAcls,
+        DescribeCluster,
+        DescribeConfigs,
+        DescribeQuorum,
+        DescribeUserScramCredentials,
+        ElectLeaders,
+        IncrementalAlterConfigs,
+        ListPartitionReassignments,
+        RemoveRaftVoter,
+        SaslAuthenticate,
+        SaslHandshake,
+        UnregisterBroker,
+    ]
+};
 
 /// A request that is answered by closing its connection, as Kafka does.
 #[derive(Debug, thiserror::Error)]
@@ -96,25 +129,36 @@ impl Api {
     fn all() -> impl Iterator<Item = &'static Self> {
         TABLES.iter().copied().flatten()
     }
+
+    fn served_by(shard: &Shard) -> impl Iterator<Item = &'static Self> {
+        let has_quorum = shard.view().config.store() == Store::Quorum;
+        Self::all().filter(move |api| match shard.is_controller {
+            true => ON_CONTROLLERS.iter().any(|&key| key as i16 == api.key),
+            false => has_quorum || quorum::APIS.iter().all(|it| it.key != api.key),
+        })
+    }
 }
 
 impl Call {
     /// For any request but a produce or a fetch.
     pub async fn answer(self) -> Result<Bytes, Fault> {
         let RequestHead { api_key: key, version, correlation_id } = self.head;
-        let api = Api::all().find(|api| api.key == key);
+        let api = Api::served_by(&self.shard).find(|api| api.key == key);
         let (api, start) =
             api.and_then(|api| Some((api, api.start?))).ok_or(Fault::UnknownApi(key))?;
         if key != ApiKey::ApiVersions as i16 {
             self.admit(api).await?;
         } else if !api.versions.contains(&version) {
-            return api_versions::refuse_version(correlation_id);
+            return api_versions::refuse_version(&self.shard, correlation_id);
         }
         start(self).await
     }
 
     async fn admit(&self, api: &Api) -> Result<(), Fault> {
         let RequestHead { api_key: key, version, .. } = self.head;
+        if self.shard.is_controller && api.start.is_none() {
+            return Err(Fault::UnknownApi(key));
+        }
         if !api.versions.contains(&version) {
             return Err(Fault::UnsupportedVersion { key, version });
         }

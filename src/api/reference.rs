@@ -4,8 +4,8 @@ use std::{env, fs};
 
 use kafka_protocol::messages::ApiKey::{self, *};
 
-use super::Api;
 use super::api_versions::FEATURES;
+use super::{Api, ON_CONTROLLERS};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/apis.md");
 const COMMAND: &str = "KRING_WRITE_DOCS=1 cargo test -p kring --lib api::reference";
@@ -19,9 +19,9 @@ fn purpose(api: ApiKey) -> &'static str {
         _ if mentions(&["Quotas"]) => "Quotas",
         _ if mentions(&["Share"]) => "Share groups",
         _ if mentions(&["Telemetry"]) => "Clients' metrics",
-        _ if mentions(&["Quorum", "Vote", "Registration"]) => "KRaft",
+        _ if mentions(&["Quorum", "Vote", "Registration"]) => "Kafka's own nodes",
         AlterPartition | AllocateProducerIds | AssignReplicasToDirs | BrokerHeartbeat
-        | Envelope | FetchSnapshot => "KRaft",
+        | Envelope | FetchSnapshot => "Kafka's own nodes",
         UpdateFeatures => "Changing feature levels",
         _ => "Other",
     }
@@ -32,9 +32,13 @@ fn served_table() -> String {
         let versions = &Api::all().find(|api| api.key == key as i16)?.versions;
         let (oldest, newest) = (versions.start(), versions.end());
         let later = if newest > oldest { format!("-{newest}") } else { String::new() };
-        Some(format!("| {} | {key:?} | {oldest}{later} |\n", key as i16))
+        let also = if ON_CONTROLLERS.contains(&key) { "yes" } else { "" };
+        Some(format!("| {} | {key:?} | {oldest}{later} | {also} |\n", key as i16))
     });
-    format!("| Key | API | Versions |\n|---|---|---|\n{}", rows.collect::<String>())
+    format!(
+        "| Key | API | Versions | Also on a controller |\n|---|---|---|---|\n{}",
+        rows.collect::<String>()
+    )
 }
 
 fn feature_table() -> String {

@@ -12,6 +12,7 @@ pub(super) trait Throttled {
     fn set_throttle_ms(&mut self, _millis: i32) {}
 }
 
+impl Throttled for DescribeQuorumResponse {}
 impl Throttled for SaslAuthenticateResponse {}
 impl Throttled for SaslHandshakeResponse {}
 impl Throttled for WriteTxnMarkersResponse {}
@@ -41,6 +42,7 @@ throttled! {
     ListPartitionReassignmentsResponse ListTransactionsResponse MetadataResponse
     OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse OffsetForLeaderEpochResponse
     SyncGroupResponse TxnOffsetCommitResponse UnregisterBrokerResponse
+    AddRaftVoterResponse RemoveRaftVoterResponse
 }
 
 impl Context {

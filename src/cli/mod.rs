@@ -28,7 +28,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Runs a broker
+    /// Runs a broker, a controller, or both
     Serve(Settings),
     /// Checks the settings, and prints those in force
     CheckConfig(Settings),

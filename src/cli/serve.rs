@@ -6,7 +6,7 @@ use std::{env, panic, process};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, warn};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::check_config::Settings;
@@ -33,7 +33,11 @@ pub fn run(settings: &Settings) -> Result<(), Box<dyn Error>> {
 fn start_logging() -> Result<(), String> {
     let levels = match env::var(LEVEL_VARIABLE) {
         Ok(levels) => levels.parse().map_err(|error| format!("{LEVEL_VARIABLE}: {error}"))?,
-        Err(_) => Targets::new().with_target("kring", Level::INFO).with_default(Level::ERROR),
+        // openraft calls every message that a stopped voter does not get an error.
+        Err(_) => Targets::new()
+            .with_target("kring", Level::INFO)
+            .with_target("openraft", LevelFilter::OFF)
+            .with_default(Level::ERROR),
     };
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)

@@ -36,8 +36,8 @@ pub enum ControlError {
     )]
     Denied { reason: String },
     #[error(
-        "the controller has another cluster secret: /kring/secret has changed while brokers were \
-         running; stop all brokers, and then start them"
+        "the controller has another cluster secret: the one in the store has changed while brokers \
+         were running; stop all brokers, and then start them"
     )]
     OtherSecret,
     #[error("the inter-broker listener {listener} is not among the advertised listeners")]

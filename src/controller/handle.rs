@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use kring_config::Config;
 use kring_rules::controller::{Input, Timing};
 use kring_rules::link::{
     BrokerIdentity, BrokerToken, Call, Command, ConditionReport, DeletedAcls, Incarnation,
-    NewTopic, Outcome, Overview, Refusal, Reply, Request,
+    NewTopic, Outcome, Overview, QuorumRequest, Refusal, Reply, Request,
 };
 use kring_rules::metadata::{AclFilter, ClusterSecret, Operation, Overrides};
 use kring_rules::replication::{IsrAnswer, IsrProposal, StreamRequest};
@@ -23,6 +23,7 @@ use tracing::warn;
 
 use super::contacts::Contacts;
 use crate::link;
+use crate::store::quorum::QuorumCall;
 
 /// Senders wait when this many messages are queued.
 pub(super) const QUEUE_LENGTH: usize = 1024;
@@ -56,13 +57,30 @@ pub(super) struct Queues {
 #[derive(Clone)]
 pub struct ControlHandle(Arc<Shared>);
 
-struct Shared {
-    config: Arc<Config>,
-    cluster: ClusterId,
-    secret: ClusterSecret,
-    incarnation: Incarnation,
+/// What a node's broker and its controller have in common.
+pub struct Process {
+    pub incarnation: Incarnation,
+    /// A controller listens before it knows them, since it takes the quorum to find out.
+    cluster: OnceLock<(ClusterId, ClusterSecret)>,
     contacts: Contacts,
     controller: watch::Sender<Option<mpsc::Sender<Envelope>>>,
+}
+
+impl Process {
+    pub fn new(config: &Config) -> Arc<Self> {
+        Arc::new(Self {
+            incarnation: Incarnation::new_v4(),
+            cluster: OnceLock::new(),
+            contacts: Contacts::new(Timing::of(config).silence),
+            controller: watch::Sender::new(None),
+        })
+    }
+}
+
+struct Shared {
+    config: Arc<Config>,
+    process: Arc<Process>,
+    voter: Option<mpsc::Sender<QuorumCall>>,
     requests: mpsc::Sender<PendingRequest>,
     proposals: mpsc::Sender<Proposal>,
     failures: mpsc::UnboundedSender<Vec<PartitionId>>,
@@ -73,19 +91,16 @@ struct Shared {
 impl ControlHandle {
     pub(super) fn new(
         config: Arc<Config>,
-        cluster: ClusterId,
-        secret: ClusterSecret,
+        process: Arc<Process>,
+        voter: Option<mpsc::Sender<QuorumCall>>,
     ) -> (Self, Queues) {
         let (requests, request_queue) = mpsc::channel(QUEUE_LENGTH);
         let (proposals, proposal_queue) = mpsc::channel(QUEUE_LENGTH);
         let (failures, failure_queue) = mpsc::unbounded_channel();
         let shared = Shared {
-            contacts: Contacts::new(Timing::of(&config).silence),
             config,
-            cluster,
-            secret,
-            incarnation: Incarnation::new_v4(),
-            controller: watch::Sender::new(None),
+            process,
+            voter,
             requests,
             proposals,
             failures,
@@ -171,6 +186,10 @@ impl ControlHandle {
         }
     }
 
+    pub async fn ask_quorum(&self, request: QuorumRequest, time_limit: Duration) -> Option<Reply> {
+        self.send(Request::Quorum(request), time_limit).await
+    }
+
     /// Takes this broker's replicas out of service until it restarts.
     pub fn replicas_failed(&self, partitions: Vec<PartitionId>) {
         let _ = self.0.failures.send(partitions);
@@ -193,28 +212,36 @@ impl ControlHandle {
         may: impl Fn(Operation) -> bool,
     ) -> Option<Bytes> {
         let config = &self.0.config;
-        let is_peer =
-            config.zookeeper_connect.is_some() && listener == config.inter_broker_listener_name;
+        let is_peer = config.is_clustered() && listener == config.inter_broker_listener_name;
+        let (cluster, secret) = self.0.process.cluster.get().map(|it| (it.0, &it.1)).unzip();
         match link::bulk_of(&frame)? {
             link::Bulk::ForController if caller.get().is_none() => return None,
             link::Bulk::Plan { correlation } if !may(Operation::Alter) => {
                 return link::encode_reply(correlation, &Reply::Denied(Operation::Alter));
+            }
+            link::Bulk::ForQuorum { correlation } if !may(Operation::ClusterAction) => {
+                return link::encode_reply(correlation, &Reply::Denied(Operation::ClusterAction));
             }
             _ => {}
         }
         let (correlation, call) = link::decode_request(&frame)?;
         let (needed, is_allowed) = (call.needs(), may(call.needs()));
         let reply = match call {
-            Call::Operator(_) if !is_allowed => Reply::Denied(needed),
+            Call::Operator(_) | Call::Quorum(_) if !is_allowed => Reply::Denied(needed),
             Call::Operator(request) if request.is_for_operators() => {
                 self.send(request, SHORT_TIMEOUT).await.unwrap_or(Reply::Unavailable)
             }
             Call::Operator(_) => return None,
             _ if !is_peer || !is_allowed => return None,
-            Call::Identify => Reply::Identity(self.0.incarnation),
-            Call::Authenticate(token) if token.cluster != self.0.cluster => return None,
+            Call::Quorum(question) => {
+                let (reply, answer) = oneshot::channel();
+                self.0.voter.as_ref()?.send((question, reply)).await.ok()?;
+                Reply::Quorum(answer.await.ok()?)
+            }
+            Call::Identify => Reply::Identity(self.incarnation()),
+            Call::Authenticate(token) if Some(token.cluster) != cluster => return None,
             Call::Authenticate(token) => {
-                caller.set(token.verify(&self.0.secret));
+                caller.set(token.verify(secret?));
                 caller.get().map_or(Reply::Denied(needed), |_| Reply::Authenticated)
             }
             Call::Controller { .. } | Call::Replicate(_) if caller.get().is_none() => return None,
@@ -222,7 +249,7 @@ impl ControlHandle {
                 stream.set(Some(request));
                 Reply::Replicating
             }
-            Call::Controller { cluster, .. } if cluster != self.0.cluster => return None,
+            Call::Controller { cluster: named, .. } if Some(named) != cluster => return None,
             Call::Controller { seen, request, .. } => self.ask_own_controller(seen, request).await,
         };
         link::encode_reply(correlation, &reply)
@@ -231,29 +258,38 @@ impl ControlHandle {
     /// What this process shows to other brokers.
     pub fn token(&self, epoch: BrokerEpoch) -> BrokerToken {
         let identity = BrokerIdentity { broker: self.0.config.node_id, epoch };
-        BrokerToken::new(&self.0.secret, self.0.cluster, identity)
+        BrokerToken::new(self.secret(), self.cluster(), identity)
     }
 
     pub fn contacts(&self) -> &Contacts {
-        &self.0.contacts
+        &self.0.process.contacts
+    }
+
+    /// Call it once the store has been opened, and before anything that needs these.
+    pub(super) fn enter(&self, cluster: ClusterId, secret: ClusterSecret) {
+        self.0.process.cluster.get_or_init(|| (cluster, secret));
+    }
+
+    fn entered(&self) -> &(ClusterId, ClusterSecret) {
+        self.0.process.cluster.get().expect("the store has been opened")
     }
 
     pub(super) fn secret(&self) -> &ClusterSecret {
-        &self.0.secret
+        &self.entered().1
     }
 
     pub(super) fn cluster(&self) -> ClusterId {
-        self.0.cluster
+        self.entered().0
     }
 
     pub(super) fn incarnation(&self) -> Incarnation {
-        self.0.incarnation
+        self.0.process.incarnation
     }
 
     /// Directs requests to a new term, until the receiver is dropped.
     pub(super) fn open_inbox(&self) -> (mpsc::Sender<Envelope>, mpsc::Receiver<Envelope>) {
         let (sender, receiver) = mpsc::channel(QUEUE_LENGTH);
-        self.0.controller.send_replace(Some(sender.clone()));
+        self.0.process.controller.send_replace(Some(sender.clone()));
         (sender, receiver)
     }
 
@@ -262,7 +298,9 @@ impl ControlHandle {
         seen: ControllerEpoch,
         request: Request,
     ) -> Reply {
-        let Some(inbox) = self.0.controller.borrow().clone() else { return Reply::NotController };
+        let Some(inbox) = self.0.process.controller.borrow().clone() else {
+            return Reply::NotController;
+        };
         let (reply, answer) = oneshot::channel();
         let _ = inbox.send(Envelope::Request { seen, request, reply }).await;
         answer.await.unwrap_or(Reply::NotController)

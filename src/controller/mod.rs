@@ -5,6 +5,6 @@ mod driver;
 mod error;
 mod handle;
 
-pub use driver::{ControlPlane, LocalBroker, Membership, Registration};
+pub use driver::{ControlPlane, ControllerPlane, LocalBroker, Membership, Registration};
 pub use error::ControlError;
-pub use handle::ControlHandle;
+pub use handle::{ControlHandle, Process};

@@ -8,12 +8,13 @@ use serde::Serialize;
 /// Far above Kafka's own keys.
 const API_KEY: i16 = 30_000;
 /// Rises with any change to the messages, since postcard bodies do not describe themselves.
-const VERSION: i16 = 3;
+const VERSION: i16 = 4;
 const NULL_CLIENT_ID: i16 = -1;
 const LENGTH_BYTES: usize = 4;
 const SMALL_REQUEST_BYTES: usize = 8 << 10;
-/// How postcard begins a [`Call::Controller`], and a [`Call::Operator`] with a plan.
+/// How postcard begins a [`Call::Controller`], a [`Call::Quorum`], and a [`Call::Operator`] with a plan.
 const CONTROLLER_TAG: &[u8] = &[1];
+const QUORUM_TAG: &[u8] = &[5];
 const PLAN_TAGS: &[u8] = &[2, 10];
 
 /// A registration with the most partitions that a cluster may have fits in this.
@@ -30,6 +31,7 @@ pub fn is_link_key(api_key: i16) -> bool {
 pub enum Bulk {
     Small,
     ForController,
+    ForQuorum { correlation: i32 },
     Plan { correlation: i32 },
 }
 
@@ -38,6 +40,9 @@ pub fn bulk_of(frame: &[u8]) -> Option<Bulk> {
     match split_request(frame)? {
         (_, body) if body.len() <= SMALL_REQUEST_BYTES => Some(Bulk::Small),
         (_, body) if body.starts_with(CONTROLLER_TAG) => Some(Bulk::ForController),
+        (correlation, body) if body.starts_with(QUORUM_TAG) => {
+            Some(Bulk::ForQuorum { correlation })
+        }
         (correlation, body) => body.starts_with(PLAN_TAGS).then_some(Bulk::Plan { correlation }),
     }
 }
@@ -120,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_plan_and_a_call_to_the_controller_may_be_large() {
+    fn only_a_plan_and_a_call_to_the_controller_or_the_quorum_may_be_large() {
         let bulk = |call: &Call, padding| {
             let frame = encode_request(5, call).unwrap();
             bulk_of(&[&frame[LENGTH_BYTES..], &vec![0; padding]].concat())
@@ -131,6 +136,8 @@ mod tests {
         assert!(calls.iter().all(|call| bulk(call, 0) == Some(Bulk::Small)));
         let expected = [Some(Bulk::ForController), Some(Bulk::Plan { correlation: 5 }), None, None];
         assert_eq!(calls.map(|call| bulk(&call, SMALL_REQUEST_BYTES)), expected);
+        let for_quorum = bulk(&Call::Quorum(Bytes::new()), SMALL_REQUEST_BYTES);
+        assert_eq!(for_quorum, Some(Bulk::ForQuorum { correlation: 5 }));
     }
 
     #[test]

@@ -81,7 +81,7 @@ impl ConnectionLimits {
             let addresses = look_up(host, 0).map_err(unknown)?.into_iter();
             overrides.extend(addresses.map(|address| (address.ip().to_canonical(), *limit)));
         }
-        let has_peers = config.zookeeper_connect.is_some();
+        let has_peers = config.is_clustered();
         Ok(Self(Arc::new(Shared {
             counts: Mutex::new(Counts { by_shard: vec![0; config.shards], ..Counts::default() }),
             max_connections: config.max_connections as usize,

@@ -14,17 +14,20 @@ use kring_log::{
 };
 use kring_rules::replication::{Found, RecoveredDirectory, RecoveredLog, RecoveryReport, Shutdown};
 use kring_runtime::fs;
-use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, LogEnd, PartitionId};
+use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId, DirectoryId, LogEnd, PartitionId};
 use tracing::{error, warn};
 
 use super::ServeError;
-use crate::store::SequenceMark;
+use crate::store::{ExpectedCluster, SequenceMark};
 
 /// Directories that are locked, but not written to yet.
 pub struct Locked {
     paths: Vec<PathBuf>,
     /// By their places in `log.dirs`.
     online: BTreeMap<usize, Arc<LogDirectory>>,
+    /// The controller's, which may be one of those.
+    pub metadata: Option<Arc<LogDirectory>>,
+    pub expected: ExpectedCluster,
 }
 
 pub struct Directories {
@@ -53,25 +56,37 @@ struct LastRun {
 impl Locked {
     pub fn take(config: &Config) -> Result<Self, ServeError> {
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone());
-        let paths: Vec<_> = config.log_dirs.iter().map(absolute).collect();
+        let paths: Vec<_> =
+            config.log_dirs.iter().filter(|_| config.has_broker()).map(absolute).collect();
+        let metadata_path =
+            config.has_controller().then(|| absolute(&config.metadata_directory().into()));
         // Those that exist go first, so that none is made when another is refused.
         let (existing, new): (Vec<_>, Vec<_>) =
             (0..paths.len()).partition(|&it| fs::exists(&paths[it]).unwrap_or(false));
-        let (mut locked, mut failures) = (Self { paths, online: BTreeMap::new() }, Vec::new());
+        let (online, expected) = (BTreeMap::new(), ExpectedCluster::Any);
+        let (mut locked, mut failures) =
+            (Self { paths, online, metadata: None, expected }, Vec::new());
         for place in existing.into_iter().chain(new) {
             match LogDirectory::lock(&locked.paths[place], config.node_id) {
                 Ok(directory) => drop(locked.online.insert(place, Arc::new(directory))),
-                Err(DirectoryError::Storage(error)) if is_unusable(&error) => {
+                Err(DirectoryError::Storage(error))
+                    if is_unusable(&error)
+                        && metadata_path.as_ref() != Some(&locked.paths[place]) =>
+                {
                     failures.push((place, error));
                 }
                 Err(refusal) => return Err(refusal.into()),
             }
         }
-        if let Some(cluster) = locked.cluster() {
-            locked.online.values().try_for_each(|directory| directory.check_cluster(cluster))?;
+        if let Some(path) = metadata_path {
+            let shared = locked.online.values().find(|directory| directory.path() == path).cloned();
+            let lock = || LogDirectory::lock(&path, config.node_id).map(Arc::new);
+            locked.metadata = Some(shared.map_or_else(lock, Ok)?);
         }
+        locked.expected = locked.find_cluster(config)?;
         // A standalone broker would found a new cluster, although its store may be on that disk.
-        let is_unidentified = config.zookeeper_connect.is_none() && locked.cluster().is_none();
+        let is_unidentified =
+            !config.is_clustered() && !matches!(locked.expected, ExpectedCluster::Used(_));
         for (place, error) in failures {
             if is_unidentified {
                 return Err(error.into());
@@ -81,8 +96,36 @@ impl Locked {
         Ok(locked)
     }
 
-    pub fn cluster(&self) -> Option<ClusterId> {
-        self.online.values().find_map(|directory| directory.cluster())
+    fn find_cluster(&self, config: &Config) -> Result<ExpectedCluster, DirectoryError> {
+        let all = || self.online.values().chain(&self.metadata);
+        let used = all().filter(|directory| !directory.is_new()).find_map(|it| it.cluster());
+        let expected = match (used, config.cluster_id.or_else(|| all().find_map(|it| it.cluster())))
+        {
+            (Some(used), named) => {
+                if config.cluster_id.is_some() && named != Some(used) {
+                    warn!(
+                        "kring.cluster.id has no effect. The directories belong to cluster {used}."
+                    );
+                }
+                ExpectedCluster::Used(used)
+            }
+            (None, named) => named.map_or(ExpectedCluster::Any, ExpectedCluster::Named),
+        };
+        expected
+            .id()
+            .into_iter()
+            .try_for_each(|id| all().try_for_each(|it| it.check_cluster(id)))?;
+        Ok(expected)
+    }
+
+    /// The one by which Kafka's tools know the node.
+    pub fn first_id(&self) -> DirectoryId {
+        self.metadata.iter().chain(self.online.values()).next().expect("one is online").id()
+    }
+
+    /// The controller's directory, unless the broker gives that its identity.
+    pub fn unshared_metadata(&self) -> Option<Arc<LogDirectory>> {
+        self.metadata.clone().filter(|own| self.online.values().all(|it| !Arc::ptr_eq(it, own)))
     }
 
     pub fn online_paths(&self) -> Vec<PathBuf> {

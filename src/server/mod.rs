@@ -1,7 +1,9 @@
 //! The process: start-up, shutdown, listeners, connections and HTTP.
 
+mod broker;
 mod connection;
 mod connection_limits;
+mod controller;
 mod counters;
 mod directories;
 mod http;
@@ -11,6 +13,7 @@ mod load;
 mod placement;
 mod publisher;
 mod resources;
+mod shards;
 
 use std::io;
 

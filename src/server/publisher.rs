@@ -50,7 +50,7 @@ impl Publisher {
     pub fn new(services: Arc<Services>, view: View, brokers: usize) -> Self {
         let mut locations =
             Locations::new(services.mailboxes.shards(), services.log_directories.len());
-        locations.brokers = view.config.zookeeper_connect.is_some().then_some(brokers);
+        locations.brokers = view.config.is_clustered().then_some(brokers);
         Self(Rc::new(Shared {
             services,
             static_config: Arc::clone(&view.config),

@@ -1,6 +1,6 @@
 //! Divides the threads and descriptors that the host allows among their uses.
 
-use kring_config::Config;
+use kring_config::{Config, MAX_VOTERS, Store};
 use kring_log::DiskSettings;
 use kring_runtime::ExecutorSettings;
 
@@ -20,6 +20,11 @@ const ALL_RING_ENTRIES: usize = 4096;
 const DESCRIPTORS_PER_SHARD: usize = 7;
 /// Standard streams, the control thread's own, the store and the controller's link.
 const OTHER_DESCRIPTORS: usize = 24;
+/// A watch on each voter, and for a leader two more connections to most.
+const QUORUM_DESCRIPTORS: usize = 2 * MAX_VOTERS;
+/// For the controller of a node that has a broker too.
+const CONTROLLER_THREADS: usize = 10;
+const LEAST_CONTROLLER_DESCRIPTORS: usize = 192;
 /// Its lock, its manifest, and the one through which its file system is synced.
 const DESCRIPTORS_PER_DIRECTORY: usize = 3;
 const DESCRIPTORS_PER_POOL_THREAD: usize = 2;
@@ -67,6 +72,8 @@ pub struct Descriptors {
 impl Resources {
     pub fn plan(config: &Config, descriptor_limit: u64) -> Result<Self, ServeError> {
         let limit = descriptor_limit.min(i32::MAX as u64) as usize;
+        let limit =
+            if config.is_controller() { controller_descriptors(config, limit) } else { limit };
         let plan = |limit| {
             let threads = Threads::plan(config, config.host().max_threads, limit)?;
             Ok(Descriptors::plan(config, &threads, limit, LEAST_STREAMS_PER_SHARD)
@@ -98,6 +105,8 @@ impl Resources {
         let (host, cpu) = (config.host(), config.cpus[shard % config.cpus.len()]);
         // Under a quota the CPUs are shared, and the brokers of all containers would pick the same.
         let is_pinned = host.quota_cpus.is_none() || config.is_set("kring.cpus");
+        // A controller is seldom busy, and should not have to wait for the broker's first shard.
+        let is_pinned = is_pinned && !config.is_controller();
         let is_near = |&other: &usize| !is_pinned || host.share_a_numa_node(cpu, other);
         ExecutorSettings {
             cpu: is_pinned.then_some(cpu),
@@ -105,6 +114,14 @@ impl Resources {
             kernel_workers: self.threads.kernel_workers as u32,
             ring_entries: 1 << (ALL_RING_ENTRIES / config.shards).clamp(64, 256).ilog2(),
         }
+    }
+}
+
+fn controller_descriptors(config: &Config, limit: usize) -> usize {
+    match (config.has_controller(), config.has_broker()) {
+        (false, _) => 0,
+        (true, true) => (limit / 8).max(LEAST_CONTROLLER_DESCRIPTORS),
+        (true, false) => limit,
     }
 }
 
@@ -121,8 +138,11 @@ pub fn confine(config: &Config) -> Result<(), ServeError> {
 impl Threads {
     fn plan(config: &Config, limit: Option<u64>, descriptors: usize) -> Result<Self, ServeError> {
         let (shards, acceptors) = (config.shards, config.shards.div_ceil(SHARDS_PER_ACCEPTOR));
-        let needed =
-            THREADS_PER_SHARD * shards + OTHER_THREADS + acceptors * config.listeners.len();
+        let is_combined = config.has_controller() && !config.is_controller();
+        let needed = THREADS_PER_SHARD * shards
+            + OTHER_THREADS
+            + acceptors * config.listeners.len()
+            + if is_combined { CONTROLLER_THREADS } else { 0 };
         let limit = limit.map_or(usize::MAX, |limit| limit as usize);
         let spare =
             limit.checked_sub(needed).ok_or(ServeError::Threads { shards, limit, needed })?;
@@ -147,15 +167,17 @@ impl Descriptors {
         streams_per_shard: usize,
     ) -> Option<Self> {
         let (shards, directories) = (config.shards, config.log_dirs.len());
-        let (streams, calls) = match config.zookeeper_connect {
-            Some(_) => ((limit / 16).max(streams_per_shard * shards), (limit / 64).max(8)),
-            None => (0, 0),
+        let (streams, calls) = match config.is_clustered() {
+            true => ((limit / 16).max(streams_per_shard * shards), (limit / 64).max(8)),
+            false => (0, 0),
         };
         let has_own_listener = config.listeners.len() > 1;
         let from_brokers = (streams + calls).max(if has_own_listener { limit / 32 } else { 0 });
         let (http, pipes) = ((limit / 64).clamp(4, 64), (limit / 64).min(8 * shards).min(64));
         let pool_threads = 2 * threads.disk + threads.disk.div_ceil(8) + threads.computing;
         let own = OTHER_DESCRIPTORS
+            + if config.store() == Store::Quorum { QUORUM_DESCRIPTORS } else { 0 }
+            + if config.is_controller() { 0 } else { controller_descriptors(config, limit) }
             + DESCRIPTORS_PER_SHARD * shards
             + DESCRIPTORS_PER_DIRECTORY * directories
             + DESCRIPTORS_PER_POOL_THREAD * pool_threads

@@ -98,6 +98,8 @@ pub struct ShardLimits {
 
 pub struct Shard {
     pub index: usize,
+    /// It serves the controller listeners, and has no partitions.
+    pub is_controller: bool,
     pub services: Arc<Services>,
     pub timers: Timers,
     pub budget: Rc<Budget>,
@@ -149,6 +151,7 @@ impl Shard {
         let storage = ShardStorage::new(services.disk.clone(), settings);
         let shard = Rc::new(Self {
             index,
+            is_controller: config.is_controller(),
             timers: Timers::start(),
             budget: Rc::new(Budget::of_one_shard(&config)),
             held_bytes: HeldBytes::of_one_shard(&config, Arc::clone(&services.common_held_bytes)),

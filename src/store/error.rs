@@ -4,7 +4,6 @@ use std::io;
 use std::path::PathBuf;
 
 use kring_config::OPEN_TREE_ADVICE;
-use kring_wire::ids::ClusterId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -14,17 +13,39 @@ pub enum StoreError {
     File { path: PathBuf, source: io::Error },
     #[error(
         "the log directories belong to cluster {cluster}, but hold no metadata store ({}); \
-         restore it, or set zookeeper.connect if this broker is part of a cluster",
+         restore it, or name its quorum or its ZooKeeper if this broker is part of a cluster",
         path.display()
     )]
-    Missing { path: PathBuf, cluster: ClusterId },
+    Missing { path: PathBuf, cluster: String },
     #[error("the log directories belong to cluster {local}, but {place} holds cluster {stored}")]
-    ForeignCluster { place: String, local: ClusterId, stored: ClusterId },
+    ForeignCluster { place: String, local: String, stored: String },
     #[error(
         "the log directories belong to cluster {cluster}, but {place} holds no cluster; \
          check zookeeper.connect and its chroot"
     )]
-    NoCluster { place: String, cluster: ClusterId },
+    NoCluster { place: String, cluster: String },
+    #[error(
+        "this node was formatted for cluster {local}, or has that as CLUSTER_ID, but {place} holds \
+         cluster {stored}"
+    )]
+    OtherCluster { place: String, local: String, stored: String },
+    #[error(
+        "the directories belong to cluster {cluster}, but no voter has its store; restore one as \
+         metadata.backup"
+    )]
+    NoVoterLeft { cluster: String },
+    #[error(
+        "{} belongs to another quorum than the one that is running; to join that, move it away",
+        path.display()
+    )]
+    ForeignQuorum { path: PathBuf },
+    #[error(
+        "there are two stores, {} and {}; move away the one that is not to be used",
+        store.display(), other.display()
+    )]
+    TwoStores { store: PathBuf, other: PathBuf },
+    #[error("cannot reach the quorum's leader: {reason}")]
+    NoQuorum { reason: String },
     #[error("{place} is owned by Apache Kafka brokers; give kring a chroot of its own")]
     OwnedByKafka { place: String },
     #[error("{place} has format version {found}, and this build reads version {known}")]
@@ -53,6 +74,6 @@ pub enum StoreError {
     Interrupted { service: &'static str, reason: String },
     #[error("{service} failed: {reason}")]
     Rejected { service: &'static str, reason: String },
-    #[error("another controller was elected, or its ZooKeeper timeout passed")]
+    #[error("another controller was elected, or this one was without its store for too long")]
     Deposed,
 }

@@ -1,22 +1,29 @@
 //! The cluster's store: the controller's state, the brokers' membership, and the election.
 //!
-//! A cluster keeps them in ZooKeeper, and a standalone broker in a file of its own. The control
-//! plane sees only [`ClusterStore`].
+//! A cluster keeps them in a quorum of its own or in ZooKeeper, and a standalone broker in a file.
+//! The control plane sees only [`ClusterStore`].
 
 mod embedded;
 mod error;
+mod expected;
 mod membership;
 mod orders;
+pub mod quorum;
 mod sequence_mark;
+mod stored_cluster;
 pub mod zookeeper;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use error::StoreError;
-use kring_config::Config;
+pub use expected::ExpectedCluster;
+use kring_config::{Config, Store};
+use kring_rules::link::{QuorumRequest, Reply};
 use kring_rules::metadata::{
     Batch, Broker, ClusterSecret, ControllerNode, Endpoint, History, Image,
 };
@@ -25,17 +32,32 @@ pub use membership::{ClaimState, Fence, Member};
 pub use orders::{AdminOrder, ConfigOrder, Instruction, PartitionOrder};
 pub use sequence_mark::SequenceMark;
 
-/// Begins a session with the store that `config` names. An empty store founds a cluster, unless
-/// the log `directories` already belong to one.
-pub async fn open(
-    config: &Config,
-    directories: &[PathBuf],
-    known_cluster: Option<ClusterId>,
-) -> Result<Rc<dyn ClusterStore>, StoreError> {
-    Ok(match config.zookeeper_connect {
-        Some(_) => Rc::new(zookeeper::ZooKeeperStore::open(config, known_cluster).await?),
-        None => Rc::new(embedded::EmbeddedStore::open(directories, known_cluster)?),
-    })
+/// What it takes to reach the store that `config` names.
+pub struct Connector {
+    pub config: Arc<Config>,
+    /// The log directories that are online.
+    pub directories: Vec<PathBuf>,
+    /// Set if the store is a quorum.
+    pub quorum: Option<Rc<quorum::Client>>,
+}
+
+impl Connector {
+    /// Begins a session. An empty store founds a cluster, unless the directories have been used.
+    pub async fn open(
+        &self,
+        expected: ExpectedCluster,
+    ) -> Result<Rc<dyn ClusterStore>, StoreError> {
+        let config = &*self.config;
+        Ok(match (&self.quorum, config.store()) {
+            (Some(client), _) => {
+                Rc::new(quorum::QuorumStore::open(config, client, expected).await?)
+            }
+            (None, Store::ZooKeeper) => {
+                Rc::new(zookeeper::ZooKeeperStore::open(config, expected).await?)
+            }
+            (None, _) => Rc::new(embedded::EmbeddedStore::open(&self.directories, expected)?),
+        })
+    }
 }
 
 /// One broker's session with the store. Its registration and its office as the controller last
@@ -43,6 +65,9 @@ pub async fn open(
 #[async_trait(?Send)]
 pub trait ClusterStore {
     // The session.
+
+    /// For the log.
+    fn name(&self) -> &'static str;
 
     fn cluster_id(&self) -> ClusterId;
 
@@ -60,6 +85,11 @@ pub trait ClusterStore {
 
     /// Waits until the session is connected, or is not.
     async fn until_connected(&self, connected: bool);
+
+    /// Waits until the store's own nodes are known to have stopped, so that no call can succeed.
+    async fn until_stopped(&self) {
+        pending().await
+    }
 
     async fn watch(&self, subject: Subject) -> Result<Box<dyn Watch>, StoreError>;
 
@@ -132,6 +162,11 @@ pub trait ClusterStore {
     async fn config_orders(&self, _: &Fence, _: Changed) -> Result<Vec<ConfigOrder>, StoreError> {
         Ok(Vec::new())
     }
+
+    /// No client can ask this of a store that is no quorum.
+    async fn administer_quorum(&self, _: QuorumRequest) -> Reply {
+        Reply::Unavailable
+    }
 }
 
 #[derive(Debug)]
@@ -163,4 +198,13 @@ pub enum Changed {
     Paths(BTreeSet<String>),
     /// Changes go unseen while a session reconnects.
     Anything,
+}
+
+struct NoOtherWriter;
+
+#[async_trait(?Send)]
+impl Watch for NoOtherWriter {
+    async fn changed(&mut self) -> Result<Changed, StoreError> {
+        pending().await
+    }
 }

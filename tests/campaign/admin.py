@@ -1,17 +1,24 @@
 """Single requests to a broker of the caller's choice, which no client library offers."""
 
+import struct
 from typing import Any, NamedTuple
 
-from kafka.protocol.admin import AlterPartitionReassignmentsRequest, CreateTopicsRequest, ElectLeadersRequest
+from kafka.protocol.admin import (
+    AlterPartitionReassignmentsRequest,
+    CreateTopicsRequest,
+    DescribeQuorumRequest,
+    ElectLeadersRequest,
+)
 from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
-from versus.wire import Connection
+from versus.wire import Connection, Request, i32
 
 from .shape import INTERNAL_TOPICS, PARTITIONS_PER_TOPIC, REPLICAS, TOPICS, topic_and_index
 
 TOPIC_ALREADY_EXISTS = 36
 LATEST_OFFSET = -1
 PREFERRED_ELECTION = 0
+ADD_RAFT_VOTER, REMOVE_RAFT_VOTER = 80, 81
 
 
 class State(NamedTuple):
@@ -25,6 +32,14 @@ class View(NamedTuple):
     controller: int
     brokers: list[int]
     partitions: dict[str, State]
+
+
+class Quorum(NamedTuple):
+    # Each node's directory id.
+    voters: dict[int, bytes]
+    observers: dict[int, bytes]
+    # No change is under way, and every voter has the last one.
+    is_settled: bool
 
 
 class Admin:
@@ -89,6 +104,33 @@ class Admin:
         )
         results = self.call(request).replica_election_results
         return sum(not it.error_code for topic in results for it in topic.partition_result)
+
+    def quorum(self) -> Quorum:
+        topic = DescribeQuorumRequest.TopicData
+        topics = [topic(topic_name="__cluster_metadata", partitions=[topic.PartitionData(partition_index=0)])]
+        status = self.call(DescribeQuorumRequest(version=2, topics=topics)).topics[0].partitions[0]
+        if status.error_code:
+            raise TimeoutError("the quorum has no leader")
+        voters, observers = (
+            {it.replica_id: it.replica_directory_id.bytes for it in nodes}
+            for nodes in (status.current_voters, status.observers)
+        )
+        is_copied = all(it.log_end_offset == status.high_watermark for it in status.current_voters)
+        return Quorum(voters, observers, is_copied and len(voters) == len(status.current_voters))
+
+    def add_voter(self, number: int, directory: bytes) -> int:
+        no_listeners = b"\1"
+        return self.change_voters(ADD_RAFT_VOTER, i32(self.timeout_ms, number) + directory + no_listeners)
+
+    def remove_voter(self, number: int, directory: bytes) -> int:
+        return self.change_voters(REMOVE_RAFT_VOTER, i32(number) + directory)
+
+    def change_voters(self, key: int, fields: bytes) -> int:
+        """Returns the error code. The client library lacks these requests."""
+        no_tags = no_cluster_id = b"\0"
+        with Connection(self.port, host=self.host, timeout_seconds=self.timeout_seconds) as connection:
+            connection.sendall(Request(key, 0, no_tags + no_cluster_id + fields + no_tags).frame())
+            return int(struct.unpack_from(">9xh", connection.frame())[0])
 
 
 def by_topic(values: dict[str, Any]) -> dict[str, list[tuple[int, Any]]]:

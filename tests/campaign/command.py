@@ -16,7 +16,7 @@ from versus.programs import PROJECT
 from .checker import find_anomalies, grouped
 from .history import History
 from .sandbox import Job, conduct, obstacle_to
-from .shape import Shape
+from .shape import STORES
 from .tally import Tally
 
 EXAMPLES_OF_A_KIND = 3
@@ -46,12 +46,15 @@ def parse_options() -> argparse.Namespace:
     product = parser.add_mutually_exclusive_group().add_argument
     product("--binary", type=Path, default=PROJECT / "target/release/kring", help="the kring to test")
     product("--kafka", action="store_true", help="test Apache Kafka instead")
+    add("--store", choices=STORES, help="give every seed this one, and not each in turn")
     add("--output", type=Path, default=PROJECT / "target/campaign", help="where a failed seed's files stay")
     add("--keep", action="store_true", help="keep the files of the seeds that pass, too")
     add("--if-allowed", action="store_true", help="succeed without a run if this user may not make namespaces")
     options = parser.parse_args()
     if options.seconds not in SECONDS:
         parser.error(f"--seconds must be {SECONDS[0]} to {SECONDS[-1]}")
+    if options.kafka and options.store:
+        parser.error("--store is for kring; Kafka has its own controllers")
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if not options.kafka and not (options.binary.is_file() and os.access(options.binary, os.X_OK)):
@@ -70,14 +73,15 @@ def findings(history: History) -> list[str]:
 def run_seed(seed: int, options: argparse.Namespace, has_loop_devices: bool) -> bool:
     directory = Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=options.output)).resolve()
     binary = None if options.kafka else str(options.binary.resolve())
-    failure = conduct(Job(seed, options.seconds, binary, has_loop_devices, str(directory)))
+    job = Job(seed, options.seconds, binary, options.store, has_loop_devices, str(directory))
+    failure = conduct(job)
     history = History()
     history.catch_up(directory / "history")
     tally, problems = Tally.of(history), failure.splitlines() if failure else findings(history)
     if not problems and tally.proves_too_little():
         problems = ["too few records or elections to prove anything"]
 
-    heading = f"seed {seed} ({Shape.of(seed)}) {'FAILED' if problems else 'passed'}: {tally}"
+    heading = f"seed {seed} ({job.shape}) {'FAILED' if problems else 'passed'}: {tally}"
     if problems or options.keep:
         report = [heading, *problems, f"its files are in {directory}"]
     else:

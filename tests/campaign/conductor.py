@@ -21,8 +21,8 @@ from .disks import FileSystem, Folder
 from .history import Healed, History, Stalled
 from .plan import Strike, is_destructive, rounds
 from .sandbox import Job
-from .servers import Cluster, Kafka, Kring
-from .shape import PLAIN, TOPICS, Shape, partitions_of
+from .servers import Cluster, Kafka, KringOnQuorum, KringOnZooKeeper
+from .shape import PLAIN, QUORUM, TOPICS, partitions_of
 from .stage import NoProgress, Stage
 from .system import run
 
@@ -36,8 +36,10 @@ def build_cluster(job: Job, directory: Path) -> Cluster:
     scratch.mkdir()
     # In memory, where a sync costs nothing and disturbs no other seed.
     run("mount", "--no-mtab", "--types", "tmpfs", "scratch", scratch)
-    arguments = (Shape.of(job.seed), directory, scratch, FileSystem if job.has_loop_devices else Folder)
-    return Kring(Path(job.binary), *arguments) if job.binary else Kafka(*arguments)
+    arguments = (job.shape, directory, scratch, FileSystem if job.has_loop_devices else Folder)
+    if not job.binary:
+        return Kafka(*arguments)
+    return (KringOnQuorum if job.shape.store == QUORUM else KringOnZooKeeper)(Path(job.binary), *arguments)
 
 
 def set_up(stage: Stage) -> None:
@@ -95,7 +97,8 @@ def play(stage: Stage, strikes: list[Strike]) -> None:
 
 def inflict_faults(stage: Stage, job: Job) -> None:
     end, lacks_copies = monotonic() + job.seconds, False
-    for number, strikes in enumerate(rounds(job.seed, stage.cluster.shape.is_synced)):
+    changes_voters = isinstance(stage.cluster, KringOnQuorum)
+    for number, strikes in enumerate(rounds(job.seed, stage.cluster.shape.is_synced, changes_voters)):
         if lacks_copies and is_destructive(strikes):
             stage.wait_until_whole()
         stage.pause_until(monotonic() + CALM_SECONDS)

@@ -16,7 +16,7 @@ Fault = Callable[[Stage, Random], Steps]
 
 
 def duration(random: Random) -> float:
-    """Shorter than any timeout, between the controller's and ZooKeeper's, or longer than all."""
+    """Shorter than any timeout, between the controller's and the store's, or longer than all."""
     return random.choice((0.3, 1, 2, 3.5, 3.5, 5, 6.5)) * random.uniform(1, 1.3)
 
 

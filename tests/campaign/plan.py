@@ -1,10 +1,11 @@
 """The rounds of faults that follow from a seed, within what the settings promise to survive."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from random import Random
 from typing import NamedTuple
 
-from . import faults
+from . import faults, voters
 from .faults import Fault
 
 MOST_FAULTS_IN_A_ROUND = 3
@@ -35,6 +36,8 @@ DESTRUCTIVE: tuple[Fault, ...] = (
     faults.cancel_moves,
 )
 IN_EVERY_ROUND: tuple[Fault, ...] = (faults.move_replicas, faults.churn_clients)
+# The quorum can do without one vote. Each of these lasts until the vote is back.
+OF_VOTERS: tuple[Fault, ...] = (voters.wipe_voter, voters.replace_voter)
 
 
 class Strike(NamedTuple):
@@ -48,10 +51,11 @@ def is_destructive(strikes: list[Strike]) -> bool:
     return any(strike.fault in DESTRUCTIVE for strike in strikes)
 
 
-def rounds(seed: int, is_synced: bool) -> Iterator[list[Strike]]:
+def rounds(seed: int, is_synced: bool, changes_voters: bool) -> Iterator[list[Strike]]:
     """Deals from a shuffled deck, so that every fault comes before any comes again."""
     random = Random(f"plan {seed}")
     allowed = [fault for fault in HARMLESS + DESTRUCTIVE if is_synced or fault is not faults.cut_all_power]
+    of_voters = cycle([*OF_VOTERS, None] if changes_voters else [None])
     while True:
         deck = random.sample(allowed, len(allowed))
         while deck:
@@ -60,5 +64,5 @@ def rounds(seed: int, is_synced: bool) -> Iterator[list[Strike]]:
                 if fault in HARMLESS or set(hand).isdisjoint(DESTRUCTIVE):
                     hand.append(fault)
                     deck.remove(fault)
-            hand += IN_EVERY_ROUND
+            hand += filter(None, (*IN_EVERY_ROUND, next(of_voters)))
             yield [Strike(fault, random.uniform(0, SPREAD_SECONDS), random.getrandbits(64)) for fault in hand]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .disks import FileSystem
 from .network import Network
+from .shape import QUORUM, Shape
 from .system import run
 
 
@@ -18,8 +19,15 @@ class Job(NamedTuple):
     seconds: float
     # Absent for Apache Kafka.
     binary: str | None
+    store: str | None
     has_loop_devices: bool
     directory: str
+
+    @property
+    def shape(self) -> Shape:
+        return (
+            Shape.of(self.seed, self.store) if self.binary else Shape.of(self.seed, QUORUM)._replace(is_combined=False)
+        )
 
 
 def sandboxed(module: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The brokers and their quorum: kring with ZooKeeper, or Apache Kafka with its controllers."""
+"""The brokers and their quorum: kring with its controllers or ZooKeeper, or Apache Kafka with its controllers."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ from .network import Host, Network
 from .shape import MIN_INSYNC_REPLICAS, PARTITIONS_PER_TOPIC, REPLICAS, Shape
 from .system import Process, run
 
-BROKER_PORT = 9092
+BROKER_PORT, CONTROLLER_PORT = 9092, 9093
 QUORUM_SIZE = 3
 SESSION_SECONDS = 2
 # A server that starts during a fault waits it out.
@@ -85,19 +85,20 @@ class Cluster:
         self.directory = directory
         self.scratch = scratch
         self.network = Network(scratch)
-        self.quorum_hosts = [self.network.add_host(f"quorum-{number}") for number in range(QUORUM_SIZE)]
-        self.quorum = [
-            Server(host, self.prepare_member(number, host), directory) for number, host in enumerate(self.quorum_hosts)
-        ]
+        broker_hosts = [self.network.add_host(f"broker-{number}") for number in range(shape.brokers)]
+        apart = [self.network.add_host(f"quorum-{number}") for number in range(0 if shape.is_combined else QUORUM_SIZE)]
+        self.quorum_hosts = apart or broker_hosts[:QUORUM_SIZE]
+        self.first_controller_id = 100 if apart else 0
+        members = [Server(host, self.prepare_member(number, host), directory) for number, host in enumerate(apart)]
         self.brokers: list[Broker] = []
-        for number in range(shape.brokers):
-            host = self.network.add_host(f"broker-{number}")
+        for number, host in enumerate(broker_hosts):
             disk = make_disk(scratch / host.name)
             settings = self.broker_settings(number, host) | {"log.dirs": disk.data}
             command = self.broker_command(write_properties(directory / f"{host.name}.properties", settings))
             self.brokers.append(Broker(number, host, command, directory, disk))
             self.format(self.brokers[-1])
-        self.servers = [*self.quorum, *self.brokers]
+        self.quorum: Sequence[Server] = members or self.brokers[:QUORUM_SIZE]
+        self.servers = [*members, *self.brokers]
         self.addresses = [(broker.host.address, BROKER_PORT) for broker in self.brokers]
         self.bootstrap = ",".join(f"{address}:{port}" for address, port in self.addresses)
 
@@ -146,6 +147,61 @@ class Kring(Cluster):
         self.binary = binary
         super().__init__(shape, directory, scratch, make_disk)
 
+    def broker_settings(self, number: int, host: Host) -> dict[str, object]:
+        # By default the first shards of all brokers would share one CPU.
+        cpus = sorted(os.sched_getaffinity(0))
+        return super().broker_settings(number, host) | {
+            "kring.cpus": ",".join(map(str, Random().sample(cpus, len(cpus)))),
+            "kring.shards": self.shape.shards,
+            "kring.http.listener": "",
+        }
+
+    def broker_command(self, properties: Path) -> list[object]:
+        return [self.binary, "serve", properties]
+
+
+class KringOnQuorum(Kring):
+    """Combined nodes list their voters. Separate controllers have only `bootstrap.servers`."""
+
+    def metadata_directory(self, host: Host) -> Path:
+        """A broker's is on its disk, and loses power with it."""
+        return self.scratch / host.name / "metadata"
+
+    def quorum_settings(self) -> dict[str, object]:
+        addresses = [f"{host.address}:{CONTROLLER_PORT}" for host in self.quorum_hosts]
+        voters = [f"{number}@{address}" for number, address in enumerate(addresses)]
+        key, listed = ("voters", voters) if self.shape.is_combined else ("bootstrap.servers", addresses)
+        return {
+            "controller.listener.names": "CONTROLLER",
+            f"controller.quorum.{key}": ",".join(listed),
+            "controller.quorum.fetch.timeout.ms": SESSION_SECONDS * 600,
+            "metadata.log.max.record.bytes.between.snapshots": 50_000,
+        }
+
+    def prepare_member(self, number: int, host: Host) -> list[object]:
+        settings = {
+            **COMMON_SETTINGS,
+            **self.quorum_settings(),
+            "process.roles": "controller",
+            "node.id": self.first_controller_id + number,
+            "listeners": f"CONTROLLER://{host.address}:{CONTROLLER_PORT}",
+            "log.dirs": self.metadata_directory(host),
+            "kring.http.listener": "",
+        }
+        return self.broker_command(write_properties(self.directory / f"{host.name}.properties", settings))
+
+    def broker_settings(self, number: int, host: Host) -> dict[str, object]:
+        settings = super().broker_settings(number, host) | self.quorum_settings()
+        if host not in self.quorum_hosts:
+            return settings | {"process.roles": "broker", "initial.broker.registration.timeout.ms": START_PATIENCE_MS}
+        return settings | {
+            "process.roles": "broker,controller",
+            "listeners": f"{settings['listeners']},CONTROLLER://{host.address}:{CONTROLLER_PORT}",
+            "metadata.log.dir": self.metadata_directory(host),
+        }
+
+
+class KringOnZooKeeper(Kring):
     def prepare_member(self, number: int, host: Host) -> list[object]:
         data = self.scratch / host.name
         data.mkdir()
@@ -169,29 +225,21 @@ class Kring(Cluster):
         return self.java("zookeeper/lib", "-Dzookeeper.jmx.log4j.disable=true", main_class, properties)
 
     def broker_settings(self, number: int, host: Host) -> dict[str, object]:
-        # By default the first shards of all brokers would share one CPU.
-        cpus = sorted(os.sched_getaffinity(0))
         return super().broker_settings(number, host) | {
-            "kring.cpus": ",".join(map(str, Random().sample(cpus, len(cpus)))),
             "zookeeper.connect": ",".join(f"{member.address}:2181" for member in self.quorum_hosts),
             "zookeeper.session.timeout.ms": 2 * SESSION_SECONDS * 1000,
             "zookeeper.connection.timeout.ms": START_PATIENCE_MS,
-            "kring.shards": self.shape.shards,
-            "kring.http.listener": "",
         }
-
-    def broker_command(self, properties: Path) -> list[object]:
-        return [self.binary, "serve", properties]
 
 
 class Kafka(Cluster):
     least_segment_bytes = 1 << 20
     cluster_id = "a3JpbmctZmF1bHQtdGVzdA"
-    first_controller_id = 100
 
     def quorum_settings(self) -> dict[str, object]:
         voters = (
-            f"{number}@{it.address}:9093" for number, it in enumerate(self.quorum_hosts, self.first_controller_id)
+            f"{number}@{it.address}:{CONTROLLER_PORT}"
+            for number, it in enumerate(self.quorum_hosts, self.first_controller_id)
         )
         return {
             "controller.listener.names": "CONTROLLER",
@@ -206,7 +254,7 @@ class Kafka(Cluster):
             **self.quorum_settings(),
             "process.roles": "controller",
             "node.id": self.first_controller_id + number,
-            "listeners": f"CONTROLLER://{host.address}:9093",
+            "listeners": f"CONTROLLER://{host.address}:{CONTROLLER_PORT}",
             "log.dirs": self.scratch / host.name,
         }
         properties = write_properties(self.directory / f"{host.name}.properties", settings)

@@ -94,7 +94,7 @@ class Stage:
         return [(observer.admin, view) for observer in self.observers if (view := observer.view)]
 
     def controller(self, random: Random) -> Broker:
-        """As one of the brokers has it. Kafka names any broker."""
+        """As one of the brokers has it. Where the controllers are apart, they name any broker."""
         named = [view.controller for _, view in self.responsive() if view.controller >= 0]
         return self.cluster.brokers[random.choice(named)] if named else random.choice(self.cluster.brokers)
 

@@ -4,12 +4,12 @@ from itertools import islice
 from unittest import TestCase
 
 from .faults import cut_all_power
-from .plan import DESTRUCTIVE, HARMLESS, IN_EVERY_ROUND, Strike, rounds
+from .plan import DESTRUCTIVE, HARMLESS, IN_EVERY_ROUND, OF_VOTERS, Strike, rounds
 from .shape import Shape
 
 
 def plan(seed: int, is_synced: bool) -> list[list[Strike]]:
-    return list(islice(rounds(seed, is_synced), 20))
+    return list(islice(rounds(seed, is_synced, changes_voters=True), 20))
 
 
 class Plans(TestCase):
@@ -20,7 +20,8 @@ class Plans(TestCase):
     def test_every_fault_comes_and_a_round_destroys_one_copy_at_most(self) -> None:
         for seed in range(100):
             faults = [[strike.fault for strike in strikes] for strikes in plan(seed, True)]
-            self.assertEqual(set().union(*faults), {*HARMLESS, *DESTRUCTIVE, *IN_EVERY_ROUND})
+            self.assertEqual(set().union(*faults), {*HARMLESS, *DESTRUCTIVE, *IN_EVERY_ROUND, *OF_VOTERS})
+            self.assertEqual(max(sum(fault in OF_VOTERS for fault in own) for own in faults), 1)
             self.assertEqual(max(sum(fault in DESTRUCTIVE for fault in own) for own in faults), 1)
 
     def test_only_synced_logs_lose_all_power(self) -> None:

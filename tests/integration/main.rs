@@ -12,6 +12,7 @@ mod harness;
 mod http;
 mod packaging;
 mod planning;
+mod quorum;
 mod settings;
 mod storage;
 mod tenants;

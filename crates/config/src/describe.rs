@@ -48,7 +48,7 @@ impl Config {
                 setting.broker_keys.first().into_iter().flat_map(|key| self.synonyms(setting, key));
             let candidates = own.into_iter().chain(inherited);
             let value = self.layers.topic_value(setting, overrides);
-            Described { read_only: false, ..described(setting, key, value, candidates) }
+            Described { read_only: false, ..self.described(setting, key, value, candidates) }
         };
         // Kafka too hides its internal keys.
         let public = |it: &&Setting| !it.first_key().name.starts_with("internal.");
@@ -64,7 +64,7 @@ impl Config {
             let value = layers.derived.get(key.name).cloned().or(own.map(|own| own.value.into()));
             let has_default = setting.class == Class::Served || setting.topic_key.is_some();
             (is_set || (has_default && !RATES.contains(&key.name)))
-                .then(|| described(setting, key, value, self.synonyms(setting, key)))
+                .then(|| self.described(setting, key, value, self.synonyms(setting, key)))
         });
         listed.collect()
     }
@@ -74,7 +74,7 @@ impl Config {
         let listed = self.layers.cluster_default.iter().filter_map(|(name, value)| {
             let (setting, key) = table().broker_key(name)?;
             let only = Candidate { key, value, source: Source::DynamicDefault };
-            Some(described(setting, key, Some(value.clone()), std::iter::once(only)))
+            Some(self.described(setting, key, Some(value.clone()), std::iter::once(only)))
         });
         listed.collect()
     }
@@ -87,18 +87,25 @@ impl Config {
         };
         for setting in table().settings().filter(is_shown) {
             let Some(value) = self.layers.broker_value(setting) else { continue };
-            let name = setting.broker_keys[0].name;
+            let first = self.layers.candidates(&setting.broker_keys).next();
             // The key that decided is shown too, in its own unit.
-            if let Some(first) = self.layers.candidates(&setting.broker_keys).next()
-                && first.key.scaled(first.value) == value
-            {
+            if let Some(first) = first.filter(|first| first.key.scaled(first.value) == value) {
                 values.insert(first.key.name, first.value.to_owned());
+                if self.is_provided(&first) {
+                    continue;
+                }
             }
-            values.insert(name, value);
+            values.insert(setting.broker_keys[0].name, value);
         }
         values.extend(self.layers.derived.iter().map(|(name, value)| (*name, value.clone())));
         let own = self.security().listener_settings();
         values.extend(own.map(|(name, value)| (name.as_str(), value.clone())));
+        for (name, reference) in &*self.layers.references {
+            // The text around a reference may be a secret too.
+            let listed = values.keys().copied().find(|it| it.eq_ignore_ascii_case(name));
+            let own = name.starts_with("config.providers.").then_some(name.as_str());
+            values.extend(listed.or(own).map(|name| (name, reference.clone())));
+        }
         let line =
             |(name, value): (&&str, &String)| format!("{name}={}\n", properties::escape(value));
         values.iter().map(line).collect()
@@ -117,30 +124,41 @@ impl Config {
             .skip_while(|it| it.key.name != key.name)
             .filter(|it| it.source != Source::Default || !RATES.contains(&it.key.name))
     }
-}
 
-fn described<'a>(
-    setting: &Setting,
-    key: &Key,
-    value: Option<String>,
-    candidates: impl Iterator<Item = Candidate<'a>>,
-) -> Described {
-    let kind = key.rule.kind();
-    let sensitive = kind == Kind::Password;
-    let synonym = |Candidate { key, value, source }| Synonym {
-        name: key.name,
-        value: (!sensitive).then(|| value.to_owned()),
-        source,
-    };
-    let synonyms: Vec<_> = candidates.map(synonym).collect();
-    Described {
-        name: key.name,
-        value: value.filter(|_| !sensitive),
-        source: synonyms.first().map_or(Source::Default, |first| first.source),
-        read_only: !setting.is_dynamic(key),
-        sensitive,
-        kind,
-        documentation: setting.description,
-        synonyms,
+    fn is_provided(&self, candidate: &Candidate) -> bool {
+        candidate.source == Source::Static
+            && self.layers.references.contains_key(candidate.key.name)
+    }
+
+    fn described<'a>(
+        &self,
+        setting: &'static Setting,
+        key: &Key,
+        value: Option<String>,
+        candidates: impl Iterator<Item = Candidate<'a>>,
+    ) -> Described {
+        let kind = key.rule.kind();
+        let is_secret = |it: &Candidate| kind == Kind::Password || self.is_provided(it);
+        let synonym = |it: Candidate| Synonym {
+            name: it.key.name,
+            value: (!is_secret(&it)).then(|| it.value.to_owned()),
+            source: it.source,
+        };
+        let synonyms: Vec<_> = candidates.map(synonym).collect();
+        let source = synonyms.first().map_or(Source::Default, |first| first.source);
+        // It may follow a key in another unit, which is not among the synonyms.
+        let follows_secret = matches!(source, Source::Static | Source::Default)
+            && self.layers.candidates(&setting.broker_keys).any(|it| is_secret(&it));
+        let sensitive = kind == Kind::Password || follows_secret;
+        Described {
+            name: key.name,
+            value: value.filter(|_| !sensitive),
+            source,
+            read_only: !setting.is_dynamic(key),
+            sensitive,
+            kind,
+            documentation: setting.description,
+            synonyms,
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kring_wire::ids::BrokerId;
+use kring_wire::ids::{BrokerId, ClusterId};
 
 use super::rule::items;
 
@@ -21,7 +21,7 @@ macro_rules! parsed {
     )*};
 }
 
-parsed!(bool, i16, i32, i64, usize, f64, String, PathBuf);
+parsed!(bool, i16, i32, i64, usize, f64, String, PathBuf, ClusterId);
 
 impl Field for BrokerId {
     fn read(text: &str) -> Option<Self> {

@@ -1,13 +1,15 @@
 //! What the user wrote: in the file, the environment and the command line, checked key by key.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
 use kring_client::{Secret, properties, read_bounded};
 
 use super::layers::Values;
-use super::problem::{ConfigError, Place, Warning, printable};
+use super::problem::{ConfigError, Mistakes, Place, Warning, printable};
+use super::providers::{self, References};
 use super::rule::{Kind, MAX_VALUE_BYTES, QUOTES};
 use super::setting::{Class, Key, Setting};
 use super::table::table;
@@ -26,6 +28,8 @@ pub struct Entry {
     pub value: String,
     pub secret: Secret,
     pub place: Place,
+    /// A provider gave the value, which no message may quote.
+    pub is_provided: bool,
 }
 
 /// The known keys that are set, with checked values.
@@ -34,6 +38,7 @@ pub struct Given {
     entries: BTreeMap<&'static str, Entry>,
     /// By what stands between `listener.name.` and the key, in lower case.
     for_listeners: Vec<(String, Entry)>,
+    pub references: References,
 }
 
 pub fn read_file(file: &Path) -> Result<Vec<Written>, ConfigError> {
@@ -65,18 +70,33 @@ pub fn read_override(argument: &str) -> Result<Written, ConfigError> {
 }
 
 impl Given {
-    pub fn check(written: Vec<Written>, warnings: &mut Vec<Warning>) -> Result<Self, ConfigError> {
-        let mut given = Self::default();
-        for written in keep_last(written, warnings) {
-            if let Some((setting, key)) = table().broker_key(&written.key) {
-                given.entries.insert(key.name, Entry::check(setting, key, written, warnings)?);
-            } else if let Some((scope, setting, key)) = listener_key(&written.key) {
-                given.for_listeners.push((scope, Entry::check(setting, key, written, warnings)?));
-            } else {
-                warnings.push(check_unknown(&written)?);
-            }
+    pub fn check(
+        written: Vec<Written>,
+        variables: &[(OsString, OsString)],
+        warnings: &mut Vec<Warning>,
+        mistakes: &mut Mistakes,
+    ) -> Self {
+        let (written, references) =
+            providers::resolve(keep_last(written, warnings), variables, mistakes);
+        let mut given = Self { references, ..Self::default() };
+        for written in written {
+            mistakes.note_for(&written.key.clone(), given.add(written, warnings));
         }
-        Ok(given)
+        given
+    }
+
+    fn add(&mut self, written: Written, warnings: &mut Vec<Warning>) -> Result<(), ConfigError> {
+        let is_provided = self.references.contains_key(&written.key);
+        if let Some((setting, key)) = table().broker_key(&written.key) {
+            let entry = Entry::check(setting, key, written, is_provided, warnings)?;
+            self.entries.insert(key.name, entry);
+        } else if let Some((scope, setting, key)) = listener_key(&written.key) {
+            let entry = Entry::check(setting, key, written, is_provided, warnings)?;
+            self.for_listeners.push((scope, entry));
+        } else {
+            warnings.push(check_unknown(&written)?);
+        }
+        Ok(())
     }
 
     /// The key's entry, unless it is missing or empty.
@@ -116,17 +136,27 @@ impl Entry {
         setting: &Setting,
         key: &Key,
         written: Written,
+        is_provided: bool,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, ConfigError> {
-        let value = check_known(setting, key, &written, warnings)?;
+        let value = check_known(setting, key, &written, is_provided, warnings)?;
         let is_secret = key.rule.kind() == Kind::Password;
         let secret = Secret::new(if is_secret { written.value.trim() } else { "" });
-        Ok(Self { key: key.name, value, secret, place: written.place })
+        let is_provided = is_provided && !is_secret;
+        Ok(Self { key: key.name, value, secret, place: written.place, is_provided })
     }
 
     /// An error that begins with the place and the key.
     pub fn error(&self, complaint: impl AsRef<str>) -> ConfigError {
-        self.place.error(format!("{} {}", self.key, complaint.as_ref()))
+        self.place.error(format!("{} {}", self.key, self.discreet(complaint.as_ref())))
+    }
+
+    /// A complaint may quote the value, unless that is a password.
+    pub fn discreet<'a>(&self, complaint: &'a str) -> &'a str {
+        match self.is_provided {
+            true => "cannot be used as its provider gives it; write the value out to see why",
+            false => complaint,
+        }
     }
 }
 
@@ -153,6 +183,7 @@ fn check_known(
     setting: &Setting,
     key: &Key,
     written: &Written,
+    is_provided: bool,
     warnings: &mut Vec<Warning>,
 ) -> Result<String, ConfigError> {
     let (name, place, reason) = (key.name, &written.place, setting.description);
@@ -161,8 +192,11 @@ fn check_known(
     }
     let value = key.rule.check(&written.value).map_err(|_| {
         let (allowed, value) = (key.rule.allowed(), written.value.trim());
-        let hint = hint(value);
-        place.error(format!("{name} must be {allowed}, not \"{}\"{hint}", printable(value)))
+        let found = match is_provided {
+            true => "what its provider gives".to_owned(),
+            false => format!("\"{}\"{}", printable(value), hint(value)),
+        };
+        place.error(format!("{name} must be {allowed}, not {found}"))
     })?;
     if setting.refuses(&value) {
         let default = setting.keys().find_map(|key| key.default).filter(|it| !it.is_empty());

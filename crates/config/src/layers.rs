@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Host;
+use super::providers::References;
+use super::roles::Roles;
 use super::security::Security;
 use super::setting::{Change, Key, Setting};
 use super::table::{Config, TopicConfig, table};
@@ -34,6 +36,9 @@ pub struct Layers {
     pub derived: Arc<Values>,
     pub security: Arc<Security>,
     pub host: Arc<Host>,
+    pub references: Arc<References>,
+    pub roles: Roles,
+    pub is_controller: bool,
 }
 
 pub struct Candidate<'a> {
@@ -94,7 +99,7 @@ fn usable(overrides: &Overrides, per_broker: bool) -> Values {
 
 impl Config {
     pub(super) fn from_layers(layers: Layers) -> Self {
-        Self::read(|setting| layers.broker_value(setting), layers.clone())
+        Self::read(|setting| layers.broker_value(setting), layers.clone()).narrow_to_role()
     }
 
     /// These settings under the overrides made at run time, which replace any earlier ones.

@@ -11,7 +11,6 @@ mod environment;
 mod field;
 mod given;
 mod host;
-mod kraft;
 mod layers;
 mod listeners;
 mod load;
@@ -19,8 +18,10 @@ mod memory;
 mod overrides;
 pub mod pattern;
 mod problem;
+mod providers;
 #[cfg(test)]
 mod reference;
+mod roles;
 mod rule;
 mod security;
 mod setting;
@@ -41,6 +42,7 @@ pub use overrides::{
     validate_topic_override,
 };
 pub use problem::{ConfigError, Warning};
+pub use roles::{MAX_VOTERS, StaticVoter, Store};
 pub use rule::Kind;
 pub use security::{ClientSecurity, ListenerSecurity, SaslListener, Security, TlsListener};
 pub use table::{Config, TopicConfig};

@@ -7,18 +7,20 @@ use std::sync::Arc;
 
 use super::given::{self, Given};
 use super::layers::{Layers, Values};
-use super::problem::{ConfigError, Place, Warning, printable};
+use super::problem::{ConfigError, Mistakes, Place, Warning, printable};
+use super::roles::{self, Roles, Store};
 use super::rule::items;
 use super::security::Security;
 use super::table::{Config, ORDERED, table};
 use super::values::cpu_list;
-use super::{
-    Host, address, authorization, cordon, environment, kraft, listeners, memory, zookeeper,
-};
+use super::{Host, address, authorization, cordon, environment, listeners, memory, zookeeper};
 
+/// Parts of the names of the keys that decide what a node is and where it listens.
+const DEPLOYMENT: &[&str] =
+    &["node.id", "broker.id", "zookeeper.connect", "roles", "voters", "bootstrap", "listener"];
+const SECURITY: &[&str] = &["ssl.", "sasl.", "scram.", "auth.login"];
 const SESSIONS_PER_SHARD: usize = 500;
 const LEAST_SESSIONS: usize = 1000;
-const STANDALONE_NODE_ID: &str = "1";
 const DIRECTORY_WITHOUT_FILE: &str = "./kring-data";
 pub(super) const TEMPORARY: &str = "log.dirs is not set, so the data is kept in /tmp/kafka-logs, \
     which a reboot or the system's cleaning of /tmp may delete";
@@ -38,56 +40,64 @@ impl Config {
         file: Option<&Path>,
         overrides: &[String],
     ) -> Result<(Self, Vec<Warning>), ConfigError> {
+        let variables: Vec<_> = variables.into_iter().collect();
+        let (mut warnings, mut mistakes) = (Vec::new(), Mistakes::default());
         let mut written = file.map(given::read_file).transpose()?.unwrap_or_default();
-        written.extend(environment::read(variables)?);
-        let mut warnings = Vec::new();
+        written.extend(environment::read(&variables, &mut mistakes));
         if let Some(file) = file.filter(|_| written.is_empty()) {
             let message = "the file has no settings, so Kafka's defaults apply".to_owned();
             warnings.push(Place::Line(file.into(), 1).warning(message));
         }
-        for argument in overrides {
-            written.push(given::read_override(argument)?);
-        }
-        let given = Given::check(written, &mut warnings)?;
-
-        let mut derived = Values::new();
-        let node_id = node_id(&given)?;
-        kraft::check(&given, &node_id)?;
-        zookeeper::check(&given)?;
-        derived.extend([("node.id", node_id.clone()), ("broker.id", node_id)]);
-        let layout = listeners::derive(&given, file.is_some(), &mut derived)?;
-        derive_directories(&given, file, &mut derived, &mut warnings)?;
-        authorization::warn_if_unused(&given, &mut warnings);
-        let host = Arc::new(Host::read());
-        derive_sizes(&given, &host, &mut derived);
-        derive_mode(&given, &mut derived);
-
-        let (values, derived) = (Arc::new(given.values()), Arc::new(derived));
-        let security = Arc::new(Security::read(&given, &layout, &mut warnings)?);
-        zookeeper::check_exposure(&given, &security)?;
-        let layers = Layers { given: values, derived, security, host, ..Layers::default() };
-        check_order(&given, &layers)?;
-        check_somebody_may_connect(&given)?;
-        let config = Self::from_layers(layers);
-        cordon::check(&given, &config)?;
-        Ok((config, warnings))
+        written.extend(overrides.iter().filter_map(|it| mistakes.note(given::read_override(it))));
+        written.extend(environment::listeners(&written));
+        let given = Given::check(written, &variables, &mut warnings, &mut mistakes);
+        let config = assemble(&given, file, &mut warnings, &mut mistakes);
+        mistakes.finish()?;
+        Ok((config.expect("only a mistake leaves no settings"), warnings))
     }
 }
 
-fn node_id(given: &Given) -> Result<String, ConfigError> {
-    let set = |key| given.get(key).filter(|entry| entry.value != "-1");
-    match (set("node.id"), set("broker.id"), given.get("zookeeper.connect")) {
-        (Some(node), Some(broker), _) if node.value != broker.value => Err(broker.error(format!(
-            "is {} but node.id is {} ({}); they are one setting, so remove either",
-            broker.value, node.value, node.place
-        ))),
-        (Some(id), ..) | (_, Some(id), _) => Ok(id.value.clone()),
-        (None, None, Some(zookeeper)) => Err(zookeeper.error(
-            "makes this broker part of a cluster, where ids are not generated: \
-             set broker.id to a number from 0 up that no other broker has",
-        )),
-        (None, None, None) => Ok(STANDALONE_NODE_ID.to_owned()),
+fn assemble(
+    given: &Given,
+    file: Option<&Path>,
+    warnings: &mut Vec<Warning>,
+    mistakes: &mut Mistakes,
+) -> Option<Config> {
+    let (mut derived, host) = (Values::new(), Arc::new(Host::read()));
+    let node = mistakes.check(DEPLOYMENT, || roles::read(given, warnings));
+    let (roles, id) = node.clone().unwrap_or_else(|| (roles::presume(given), String::new()));
+    derived.extend([("node.id", id.clone()), ("broker.id", id)]);
+    mistakes.check(&["zookeeper."], || zookeeper::check(given));
+    let layout = mistakes
+        .check(DEPLOYMENT, || listeners::derive(given, roles, file.is_some(), &mut derived));
+    mistakes.note(derive_directories(given, file, &mut derived, warnings));
+    authorization::warn_if_unused(given, warnings);
+    derive_sizes(given, &host, &mut derived);
+    derive_mode(given, roles, &mut derived);
+
+    let security = (layout.as_ref())
+        .and_then(|layout| mistakes.check(SECURITY, || Security::read(given, layout, warnings)));
+    let security = Arc::new(security.unwrap_or_default());
+    mistakes.check(&["zookeeper."], || zookeeper::check_exposure(given, &security));
+    let layers = Layers {
+        given: Arc::new(given.values()),
+        derived: Arc::new(derived),
+        references: Arc::new(given.references.clone()),
+        is_controller: roles.lacks_broker,
+        roles,
+        security,
+        host,
+        ..Layers::default()
+    };
+    for &(lower, upper) in ORDERED {
+        mistakes.check(&[lower, upper], || check_order(given, &layers, lower, upper));
     }
+    mistakes.check(&["max.connections.per.ip"], || check_somebody_may_connect(given));
+    let config = node.and(layout).map(|_| Config::from_layers(layers))?;
+    if config.has_broker() {
+        mistakes.check(&["log.dir"], || cordon::check(given, &config));
+    }
+    Some(config)
 }
 
 fn derive_directories(
@@ -136,15 +146,15 @@ fn derive_sizes(given: &Given, host: &Host, derived: &mut Values) {
     memory::derive(given, host, (shards, directories), derived);
 }
 
-fn derive_mode(given: &Given, derived: &mut Values) {
-    let Some(connect) = given.get("zookeeper.connect") else {
+fn derive_mode(given: &Given, roles: Roles, derived: &mut Values) {
+    if roles.store == Store::Standalone {
         let defaults = table().settings().filter_map(|setting| {
             Some((setting.first_key().name, setting.standalone_default?.to_owned()))
         });
-        derived.extend(defaults.filter(|(key, _)| given.get(key).is_none()));
-        return;
-    };
-    derived.extend(address::zookeeper_connect(&connect.value).map(|value| (connect.key, value)));
+        return derived.extend(defaults.filter(|(key, _)| given.get(key).is_none()));
+    }
+    let connect = given.get("zookeeper.connect");
+    derived.extend(connect.and_then(|it| Some((it.key, address::zookeeper_connect(&it.value)?))));
     for (follower, leader) in [
         ("zookeeper.connection.timeout.ms", "zookeeper.session.timeout.ms"),
         ("kring.broker.silence.timeout.ms", "broker.session.timeout.ms"),
@@ -164,23 +174,23 @@ fn check_somebody_may_connect(given: &Given) -> Result<(), ConfigError> {
     }
 }
 
-fn check_order(given: &Given, layers: &Layers) -> Result<(), ConfigError> {
+fn check_order(
+    given: &Given,
+    layers: &Layers,
+    lower: &str,
+    upper: &str,
+) -> Result<(), ConfigError> {
     let number = |key| layers.broker_value(table().broker_key(key)?.0)?.parse::<i64>().ok();
-    for (lower, upper) in ORDERED {
-        let Some((low, high)) = number(lower).zip(number(upper)).filter(|(low, high)| low > high)
-        else {
-            continue;
-        };
-        if let Some(entry) = given.get(lower) {
-            return Err(entry.error(format!("must be at most {upper}, which is {high}, not {low}")));
-        }
-        if let Some(entry) = given.get(upper) {
-            return Err(
-                entry.error(format!("must be at least {lower}, which is {low}, not {high}"))
-            );
-        }
+    let Some((low, high)) = number(lower).zip(number(upper)).filter(|(low, high)| low > high)
+    else {
+        return Ok(());
+    };
+    let too_high = format!("must be at most {upper}, which is {high}, not {low}");
+    let too_low = format!("must be at least {lower}, which is {low}, not {high}");
+    match (given.get(lower), given.get(upper)) {
+        (Some(entry), _) => Err(entry.error(too_high)),
+        (None, entry) => entry.map_or(Ok(()), |entry| Err(entry.error(too_low))),
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -192,7 +202,7 @@ mod tests {
         let mut host = Host::read();
         (host.cpus, host.quota_cpus, host.memory_bytes) = ((0..128).collect(), Some(6), 1 << 30);
         let mut derived = Values::new();
-        derive_sizes(&Given::check(Vec::new(), &mut Vec::new()).unwrap(), &host, &mut derived);
+        derive_sizes(&Given::default(), &host, &mut derived);
         let keys =
             ["kring.shards", "kring.memory.bytes", "max.incremental.fetch.session.cache.slots"];
         assert_eq!(keys.map(|key| derived[key].as_str()), ["6", "536870912", "3000"]);

@@ -6,6 +6,8 @@ use std::{fmt, io};
 
 /// Longer than any real key or list of listeners, short enough to keep a message readable.
 const MAX_QUOTED_CHARACTERS: usize = 300;
+/// A file that is no configuration at all has a mistake on every line.
+const MAX_LISTED_MISTAKES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
@@ -31,6 +33,61 @@ pub enum ConfigError {
     Unreadable { file: PathBuf, cause: io::Error },
     #[error("{place}: {message}")]
     Invalid { place: Place, message: String },
+    #[error("the settings have {} mistakes:{}", .0.len(), listing(.0))]
+    Several(Vec<ConfigError>),
+}
+
+fn listing(errors: &[ConfigError]) -> String {
+    let lines = errors.iter().take(MAX_LISTED_MISTAKES).map(|error| format!("\n  {error}"));
+    lines.chain((errors.len() > MAX_LISTED_MISTAKES).then(|| "\n  ...".to_owned())).collect()
+}
+
+/// Gathers the reasons not to start, so that one message has them all.
+#[derive(Default)]
+pub struct Mistakes {
+    errors: Vec<ConfigError>,
+    refused_keys: Vec<String>,
+}
+
+impl Mistakes {
+    pub fn note<T>(&mut self, outcome: Result<T, ConfigError>) -> Option<T> {
+        match outcome {
+            Ok(value) => return Some(value),
+            Err(ConfigError::Several(errors)) => self.errors.extend(errors),
+            Err(error) => self.errors.push(error),
+        }
+        None
+    }
+
+    /// The same for the value of one key, which from then on counts as not set.
+    pub fn note_for<T>(&mut self, key: &str, outcome: Result<T, ConfigError>) -> Option<T> {
+        self.refused_keys.extend(outcome.is_err().then(|| key.to_owned()));
+        self.note(outcome)
+    }
+
+    /// Runs a check of several keys, unless a refused key has one of `words` in its name: the check
+    /// would then only complain that it is missing.
+    pub fn check<T>(
+        &mut self,
+        words: &[&str],
+        check: impl FnOnce() -> Result<T, ConfigError>,
+    ) -> Option<T> {
+        let is_needed = |key: &String| words.iter().any(|word| key.contains(word));
+        (!self.refused_keys.iter().any(is_needed)).then(check).and_then(|it| self.note(it))
+    }
+
+    /// Fails if there is any, and lists them in the order in which they were written.
+    pub fn finish(mut self) -> Result<(), ConfigError> {
+        self.errors.sort_by_key(|error| match error {
+            ConfigError::Invalid { place: Place::Line(_, line), .. } => *line,
+            _ => usize::MAX,
+        });
+        self.errors.dedup_by_key(|error| error.to_string());
+        match self.errors.len() {
+            0 | 1 => self.errors.pop().map_or(Ok(()), Err),
+            _ => Err(ConfigError::Several(self.errors)),
+        }
+    }
 }
 
 /// Something that does not stop the start. It never holds a value.

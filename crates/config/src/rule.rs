@@ -49,7 +49,6 @@ pub enum Rule {
 
 pub const BOOLEAN: Rule = Rule::Boolean;
 pub const TEXT: Rule = Rule::Any(Kind::String);
-pub const LIST: Rule = Rule::Any(Kind::List);
 pub const CLASS: Rule = Rule::Any(Kind::Class);
 pub const RATIO: Rule = Rule::Fraction { min: 0.0, max: 1.0 };
 

@@ -12,7 +12,7 @@ pub struct Setting {
     pub broker_keys: Vec<Key>,
     pub class: Class,
     pub change: Change,
-    /// Replaces the default when there is no `zookeeper.connect`.
+    /// Replaces the default on a standalone broker.
     pub standalone_default: Option<&'static str>,
     /// It has no effect, but what it is for holds at every value, so it may be set at run time.
     pub is_harmless: bool,

@@ -30,7 +30,7 @@ pub fn check(given: &Given) -> Result<(), ConfigError> {
     let Some(asking) = set_acl.or(user).or(password) else { return Ok(()) };
     match user.zip(password) {
         _ if given.get("zookeeper.connect").is_none() => {
-            Err(asking.error("needs zookeeper.connect; a standalone broker has no tree to secure"))
+            Err(asking.error("needs zookeeper.connect; without it there is no tree to secure"))
         }
         None => Err(asking.error(format!("needs both {USER} and {PASSWORD}"))),
         Some((user, _)) if user.value.contains(':') => Err(user.error("must not have a colon")),

@@ -15,8 +15,8 @@ const IDENTITY_FILE: &str = "meta.properties";
 const RUN_STATE_FILE: &str = "kring.state";
 const FORMAT_KEY: &str = "kring.format.version";
 const FORMAT_VERSION: u32 = 3;
-const KAFKA_FILES: [&str; 3] =
-    ["recovery-point-offset-checkpoint", "replication-offset-checkpoint", "bootstrap.checkpoint"];
+const KAFKA_FILES: [&str; 2] =
+    ["recovery-point-offset-checkpoint", "replication-offset-checkpoint"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DirectoryError {
@@ -58,9 +58,9 @@ impl RunState {
 pub struct LogDirectory {
     path: PathBuf,
     id: DirectoryId,
-    /// Absent until the directory is first used.
+    /// Absent until the directory is formatted or first used.
     cluster: Option<ClusterId>,
-    /// That of its identity file, if it has one.
+    /// That of its identity file, if kring has written one.
     format_version: Option<u32>,
     /// The lock is on the directory itself, so that taking it changes nothing.
     _lock: fs::File,
@@ -87,31 +87,46 @@ impl LogDirectory {
 
     fn identify(&mut self, identity: &Properties, broker: BrokerId) -> Result<(), DirectoryError> {
         let file = self.path.join(IDENTITY_FILE);
-        if !identity.contains_key(FORMAT_KEY) {
+        if identity.contains_key(FORMAT_KEY) {
+            let version = field(identity, FORMAT_KEY, &file)?;
+            if version > FORMAT_VERSION {
+                return Err(StorageError::NewerFormat { path: file, version }.into());
+            }
+            self.format_version = Some(version);
+        } else if !identity.contains_key("node.id")
+            || self.has_kafkas_files()?
+            || self.has_logs()?
+        {
+            // Only one that `kafka-storage.sh format` has just made is taken.
             return Err(DirectoryError::WrittenByKafka(self.path.clone()));
         }
-        let version = field(identity, FORMAT_KEY, &file)?;
-        if version > FORMAT_VERSION {
-            return Err(StorageError::NewerFormat { path: file, version }.into());
-        }
         self.check_owner("broker", BrokerId(field(identity, "node.id", &file)?), broker)?;
-        self.format_version = Some(version);
-        self.id = field(identity, "directory.id", &file)?;
+        if self.format_version.is_some() || identity.contains_key("directory.id") {
+            self.id = field(identity, "directory.id", &file)?;
+        }
         self.cluster = Some(field(identity, "cluster.id", &file)?);
         Ok(())
     }
 
     fn check_unused(&self) -> Result<(), DirectoryError> {
-        let entries = entries(&self.path)?;
-        if entries.iter().any(|(name, _)| KAFKA_FILES.contains(&name.as_str())) {
-            return Err(DirectoryError::WrittenByKafka(self.path.clone()));
+        match (self.has_kafkas_files()?, self.has_logs()?) {
+            (true, _) => Err(DirectoryError::WrittenByKafka(self.path.clone())),
+            (_, true) => Err(DirectoryError::Unidentified(self.path.clone())),
+            _ => Ok(()),
         }
-        for (_, entry) in entries.iter().filter(|(name, _)| LogName::parse(name).is_some()) {
+    }
+
+    fn has_kafkas_files(&self) -> Result<bool, StorageError> {
+        Ok(entries(&self.path)?.iter().any(|(name, _)| KAFKA_FILES.contains(&name.as_str())))
+    }
+
+    fn has_logs(&self) -> Result<bool, StorageError> {
+        for (_, entry) in entries(&self.path)?.iter().filter(|it| LogName::parse(&it.0).is_some()) {
             if fs::is_dir(entry.path()) && is_log(&entry.path())? {
-                return Err(DirectoryError::Unidentified(self.path.clone()));
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     fn check_owner<T>(&self, kind: &'static str, owner: T, this: T) -> Result<(), DirectoryError>
@@ -211,7 +226,8 @@ fn read_properties(path: &Path) -> Result<Option<Properties>, StorageError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         result => result.during("read", path)?,
     };
-    let text = String::from_utf8_lossy(&contents);
+    // Java puts a backslash before the signs in a cluster id, and no value has one of its own.
+    let text = String::from_utf8_lossy(&contents).replace('\\', "");
     let pairs = text.lines().filter_map(|line| line.split_once('='));
     Ok(Some(pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()))
 }

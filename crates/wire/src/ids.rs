@@ -125,7 +125,69 @@ uuid! {
     /// Given to a log directory when it is first used, so that a wiped disk is recognised.
     DirectoryId
 }
-uuid! { ClusterId }
+
+/// Kafka's tools make a UUID in base64, but take any text.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ClusterId([u8; Self::MAX_BYTES]);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a cluster id is 1 to 64 ASCII letters, digits and signs, without quotes or backslashes")]
+pub struct MalformedClusterId;
+
+impl ClusterId {
+    const MAX_BYTES: usize = 64;
+
+    pub fn random() -> Self {
+        DirectoryId::random().0.into()
+    }
+}
+
+impl From<Uuid> for ClusterId {
+    fn from(id: Uuid) -> Self {
+        URL_SAFE_NO_PAD.encode(id).parse().expect("base64 is short ASCII")
+    }
+}
+
+impl FromStr for ClusterId {
+    type Err = MalformedClusterId;
+
+    fn from_str(text: &str) -> Result<Self, MalformedClusterId> {
+        let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\\\"'".contains(&byte);
+        if !(1..=Self::MAX_BYTES).contains(&text.len()) || !text.bytes().all(is_plain) {
+            return Err(MalformedClusterId);
+        }
+        let mut padded = [0; Self::MAX_BYTES];
+        padded[..text.len()].copy_from_slice(text.as_bytes());
+        Ok(Self(padded))
+    }
+}
+
+impl TryFrom<String> for ClusterId {
+    type Error = MalformedClusterId;
+
+    fn try_from(text: String) -> Result<Self, MalformedClusterId> {
+        text.parse()
+    }
+}
+
+impl From<ClusterId> for String {
+    fn from(id: ClusterId) -> Self {
+        id.0.into_iter().take_while(|&byte| byte != 0).map(char::from).collect()
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&String::from(*self))
+    }
+}
+
+impl fmt::Debug for ClusterId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {

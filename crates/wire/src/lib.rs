@@ -1,6 +1,7 @@
 //! Kafka's wire format: frames, guarded decoding, record batches and their compression.
 
 mod batch;
+mod bootstrap;
 mod builder;
 mod compression;
 mod epochs;
@@ -20,6 +21,7 @@ mod varint;
 mod writer;
 
 pub use batch::{Batch, BatchError, Marker};
+pub use bootstrap::{Bootstrap, BootstrapUser};
 pub use builder::BatchBuilder;
 pub use compression::Codec;
 pub use epochs::Epochs;

@@ -178,7 +178,7 @@ impl Subject for TransactionCoordinator {
 
 /// With the topic `t`, of two partitions.
 pub(super) fn image() -> Image {
-    let (mut image, id) = (Image::empty(ClusterId(Uuid::max())), TopicId(Uuid::max()));
+    let (mut image, id) = (Image::empty(ClusterId::from(Uuid::max())), TopicId(Uuid::max()));
     let partitions = vec![PartitionState::default(); 2];
     let topic = Topic { id, name: "t".into(), partitions, overrides: Default::default() };
     image.topic_ids.insert(topic.name.clone(), id);

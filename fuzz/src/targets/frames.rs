@@ -129,7 +129,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn link_seeds() -> Vec<Vec<u8>> {
-    let (cluster, seen) = (ClusterId(Uuid::max()), ControllerEpoch(1));
+    let (cluster, seen) = (ClusterId::from(Uuid::max()), ControllerEpoch(1));
     let poll = Request::Poll {
         broker: BrokerId(1),
         epoch: BrokerEpoch(2),
@@ -139,6 +139,7 @@ fn link_seeds() -> Vec<Vec<u8>> {
     let admin = Request::Admin { commands: Vec::new(), validate_only: true };
     let calls = [
         Call::Identify,
+        Call::Quorum(Bytes::from_static(b"opaque")),
         Call::Operator(Request::PlanStatus),
         Call::Controller { cluster, seen, request: poll },
         Call::Controller { cluster, seen, request: admin },

@@ -32,7 +32,7 @@ pub fn check(input: &[u8]) -> bool {
 /// Only PLAIN can be passed without computing a proof, and only with the password.
 fn serve(stored: &Credentials, mechanism: Mechanism, input: &[u8]) -> bool {
     let users = BTreeMap::from([(USER.to_owned(), Secret::new(PASSWORD))]);
-    let authenticator = Authenticator::new(SEED.into(), &Security::default());
+    let authenticator = Authenticator::new(SEED.into(), &Security::default().inter_broker);
     let mut exchange = Exchange::start(mechanism, &users);
     let mut nonce = None;
     for message in parts(input) {

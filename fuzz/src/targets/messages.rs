@@ -83,6 +83,9 @@ pub static REQUESTS: &[Message] = &[
     request::<ConsumerGroupDescribeRequest>(),
     request::<ListConfigResourcesRequest>(),
     request::<DescribeTopicPartitionsRequest>(),
+    request::<DescribeQuorumRequest>(),
+    request::<AddRaftVoterRequest>(),
+    request::<RemoveRaftVoterRequest>(),
 ];
 
 /// Those that one broker reads from another.

@@ -13,15 +13,18 @@ use crate::input::events::{Action, Event};
 use crate::input::security::PROTOCOLS;
 use crate::input::values::MAX_DURATION;
 use crate::input::workload::{Overrides, Rate, Workload};
-use crate::input::{properties, text};
+use crate::input::{properties, samples, text};
 use crate::launch::cpus::Cpus;
-use crate::launch::recipe::{Homes, Product, Recipe, Size, is_for_another_listener};
+use crate::launch::recipe::{Homes, Product, Recipe, Size, Store, is_for_another_listener};
 use crate::plan::Part;
 use crate::plan::content::room_for_record;
 
 pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<(Job, Vec<Target>)> {
     let Arguments { rate, search_p99, warmup, duration, backlog, .. } = *arguments;
-    let (path, contents) = read_or(arguments.workload.as_deref(), Workload::DEFAULT)?;
+    let (path, contents) = match arguments.workload.as_deref() {
+        Some(path) => (path, samples::read(path)?),
+        None => read_or(None, Workload::DEFAULT)?,
+    };
     let workload = Workload::parse(
         path,
         &contents,
@@ -85,6 +88,10 @@ fn targets(
     warnings.extend(unused.iter().map(|one| {
         format!("{} is ignored: the launched brokers' listener is {protocol}", one.title())
     }));
+    let store = arguments.store.unwrap_or_default();
+    if homes.zookeeper.is_some() && store != Store::Zookeeper {
+        warnings.push("--zookeeper-home is ignored without --store zookeeper".into());
+    }
     let sizes = if arguments.launch.is_empty() {
         &[Size { product: Product::Kring, brokers: 1 }]
     } else {
@@ -93,7 +100,8 @@ fn targets(
     sizes
         .iter()
         .map(|size| {
-            Recipe::new(*size, &workload.events, &homes, &given, protocol).map(Target::Launch)
+            Recipe::new((*size, store), &workload.events, &homes, &given, protocol)
+                .map(Target::Launch)
         })
         .collect()
 }

@@ -15,7 +15,7 @@ use crate::conductor::{Job, Target, conduct};
 use crate::input::driver::MAX_REPLICAS;
 use crate::input::values;
 use crate::kafka::connection;
-use crate::launch::recipe::Size;
+use crate::launch::recipe::{Size, Store};
 use crate::output::html;
 use crate::plan::Part;
 use crate::results::Outcome;
@@ -23,8 +23,9 @@ use crate::worker::pin;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A workload file of the OpenMessaging Benchmark
-    #[arg(value_name = "WORKLOAD.yaml")]
+    /// A workload file of the OpenMessaging Benchmark, or one that is built in: balance, failover,
+    /// group-churn, million, reassignment or steady-replication
+    #[arg(value_name = "WORKLOAD")]
     pub workload: Option<PathBuf>,
     /// A driver file of that benchmark, with the settings of clients and topics
     #[arg(long, value_name = "DRIVER.yaml")]
@@ -35,6 +36,9 @@ pub struct Arguments {
     /// Start a throw-away cluster; repeat it to run on several in turn
     #[arg(long, value_name = "kring:N|kafka:N", value_parser = Size::parse)]
     pub launch: Vec<Size>,
+    /// Where several launched krings keep their metadata [default: quorum]
+    #[arg(long, value_enum, ignore_case = true, requires = "launch")]
+    pub store: Option<Store>,
     /// Records a second; 0 searches for the highest, and 10000000 is flat out
     #[arg(long, value_name = "N", value_parser = values::rate)]
     pub rate: Option<f64>,
@@ -71,7 +75,7 @@ pub struct Arguments {
     /// The Kafka to launch [default: $KAFKA_HOME]
     #[arg(long, value_name = "DIR")]
     pub kafka_home: Option<PathBuf>,
-    /// The ZooKeeper for several launched krings [default: $ZOOKEEPER_HOME]
+    /// The ZooKeeper of --store zookeeper [default: $ZOOKEEPER_HOME]
     #[arg(long, value_name = "DIR")]
     pub zookeeper_home: Option<PathBuf>,
     /// Where a launched cluster gets a folder of its own [default: the temporary directory]

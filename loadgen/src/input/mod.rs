@@ -8,6 +8,7 @@ mod layout;
 pub mod properties;
 mod reader;
 pub mod records;
+pub mod samples;
 pub mod security;
 pub mod skew;
 pub mod snapshot;

@@ -41,7 +41,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(60);
 /// With less free disk than this a run is stopped.
 const DISK_RESERVE_BYTES: u64 = 256 << 20;
-/// ZooKeeper or Kafka's controller, among the brokers, whose ids begin at 1.
+/// The controller or ZooKeeper, among the brokers, whose ids begin at 1.
 const KEEPER: i32 = 0;
 /// The plain listener, the secure one and HTTP.
 const PORTS_PER_BROKER: usize = 3;
@@ -236,11 +236,10 @@ impl Launched {
     }
 
     async fn start_keeper(&self) -> Result<()> {
-        let kafka = self.recipe.size.product == Product::Kafka;
-        let name = if kafka { "controller" } else { "ZooKeeper" };
+        let name = self.recipe.keeper_name();
         let mut node = Node::new(name.into(), self.root.path(), self.ports[0], &self.cpus.others)?;
         node.configure(&self.recipe.keeper_settings(node.port, &node.data()))?;
-        if kafka {
+        if self.recipe.size.product == Product::Kafka {
             self.format(&node).await?;
         }
         node.start(&self.recipe.keeper_command(&node.settings_file()))?;

@@ -13,7 +13,7 @@ use crate::input::properties::Property;
 use crate::input::security::{PLAINTEXT, PROTOCOLS};
 
 pub const MAX_BROKERS: usize = 64;
-const KAFKA_CONTROLLER_ID: i32 = 1000;
+const CONTROLLER_ID: i32 = 1000;
 /// The options of Kafka's own start script.
 const KAFKA_HEAP: &str = "-Xmx1G -Xms1G";
 const KAFKA_PERFORMANCE: &str = "-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
@@ -45,6 +45,16 @@ pub type Settings = BTreeMap<String, String>;
 pub enum Product {
     Kring,
     Kafka,
+}
+
+/// Where several launched krings keep their metadata.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Store {
+    /// One more kring, as the controller
+    #[default]
+    Quorum,
+    /// One ZooKeeper server
+    Zookeeper,
 }
 
 /// What `--launch` names.
@@ -106,7 +116,7 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn new(
-        size: Size,
+        (size, store): (Size, Store),
         events: &[Event],
         homes: &Homes,
         given: &[Property],
@@ -120,7 +130,7 @@ impl Recipe {
         let (broker, zookeeper) = match size.product {
             Product::Kafka => (class_path("Kafka", homes.kafka.as_deref(), "libs")?, None),
             Product::Kring => {
-                let zookeeper = (most_brokers > 1)
+                let zookeeper = (most_brokers > 1 && store == Store::Zookeeper)
                     .then(|| class_path("ZooKeeper", homes.zookeeper.as_deref(), "lib"));
                 (find_kring(homes.kring.as_deref())?.into(), zookeeper.transpose()?)
             }
@@ -159,9 +169,13 @@ impl Recipe {
         })
     }
 
-    /// Whether the metadata has a process of its own: ZooKeeper, or Kafka's controller.
+    /// Whether the metadata has a process of its own: a controller, or ZooKeeper.
     pub fn has_keeper(&self) -> bool {
         self.most_brokers > 1
+    }
+
+    pub fn keeper_name(&self) -> &'static str {
+        if self.zookeeper.is_some() { "ZooKeeper" } else { "controller" }
     }
 
     /// Whether clients have a listener beside the plain one, which the brokers and the launch use.
@@ -184,14 +198,16 @@ impl Recipe {
             Product::Kring => {
                 let http = format!("127.0.0.1:{http}");
                 all.extend(settings([("broker.id", &id_text), ("kring.http.listener", &http)]));
-                if self.has_keeper() {
+                if self.zookeeper.is_some() {
                     all.insert("zookeeper.connect".into(), format!("127.0.0.1:{keeper_port}"));
                     // This ZooKeeper listens on loopback, and goes with the run.
                     all.entry("zookeeper.set.acl".into()).or_insert_with(|| "false".into());
+                } else if self.has_keeper() {
+                    all.extend(quorum(id, "broker", CONTROLLER_ID, keeper_port));
                 }
             }
             Product::Kafka if self.has_keeper() => {
-                all.extend(quorum(id, "broker", KAFKA_CONTROLLER_ID, keeper_port))
+                all.extend(quorum(id, "broker", CONTROLLER_ID, keeper_port))
             }
             Product::Kafka => {
                 all.extend(quorum(id, "broker,controller", id, keeper_port));
@@ -206,7 +222,7 @@ impl Recipe {
 
     pub fn keeper_settings(&self, port: u16, data: &Path) -> Settings {
         let data = data.to_string_lossy();
-        if self.size.product == Product::Kring {
+        if self.zookeeper.is_some() {
             let port = port.to_string();
             return settings([
                 ("dataDir", &data),
@@ -218,11 +234,14 @@ impl Recipe {
             ]);
         }
         let mut all = self.settings.clone();
-        all.extend(quorum(KAFKA_CONTROLLER_ID, "controller", KAFKA_CONTROLLER_ID, port));
+        all.extend(quorum(CONTROLLER_ID, "controller", CONTROLLER_ID, port));
         all.extend(settings([
             ("listeners", &format!("CONTROLLER://127.0.0.1:{port}")),
             ("log.dirs", &data),
         ]));
+        if self.size.product == Product::Kring {
+            all.insert("kring.http.listener".into(), String::new());
+        }
         all
     }
 
@@ -256,6 +275,7 @@ impl Recipe {
                 &["org.apache.zookeeper.server.ZooKeeperServerMain"],
                 file,
             ),
+            None if self.size.product == Product::Kring => self.broker_command(file),
             None => java("-Xmx512M", &self.broker, &["kafka.Kafka"], file),
         }
     }

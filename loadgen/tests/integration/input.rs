@@ -111,7 +111,7 @@ fn what_cannot_work_is_refused_before_the_load() {
 }
 
 #[test]
-fn the_ready_workloads_are_read_without_a_warning() {
+fn each_sample_workload_is_built_in_and_is_read_without_a_warning() {
     let lab = Lab::new();
     let files: Vec<_> = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("workloads")
@@ -121,13 +121,15 @@ fn the_ready_workloads_are_read_without_a_warning() {
         .collect();
     assert!(files.len() >= 4);
     for file in files {
-        lab.write("w.yaml", std::fs::read(file.path()).unwrap());
+        let name = file.path().file_stem().unwrap().to_str().unwrap().to_owned();
         // The workload is read before the driver.
-        let finished = lab.command("run w.yaml --duration 5s --driver missing.yaml");
-        assert!(
-            finished.output.starts_with("error: cannot read missing.yaml"),
-            "{}",
-            finished.output
-        );
+        let command = format!("run {name} --duration 5s --driver missing.yaml");
+        let output = lab.command(&command).output;
+        assert!(output.starts_with("error: cannot read missing.yaml"), "{output}");
+        lab.command("run --help").expect(0, &name);
+        lab.command("run missing").expect(2, &name);
+
+        lab.write(&name, "partitionsPerTopic: many");
+        lab.command(&command).expect(2, &format!("{name}:1: partitionsPerTopic"));
     }
 }

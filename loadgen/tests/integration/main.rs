@@ -1,6 +1,7 @@
 //! Runs the real `kring-loadgen` against real brokers.
 
 mod broker;
+mod clusters;
 mod completions;
 mod input;
 mod lab;

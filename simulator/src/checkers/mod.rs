@@ -13,8 +13,8 @@ use kring::store::StoreError;
 use kring_runtime::{clock, control};
 pub use replicas::holds_acknowledged_records;
 
-use crate::broker::Broker;
 use crate::cluster::Cluster;
+use crate::node::Node;
 use crate::{fail, sleep_ms};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -47,8 +47,8 @@ pub async fn demand(what: impl Display, mut condition: impl AsyncFnMut() -> bool
     }
 }
 
-/// A broker gives up only if its disks fail, or if it cannot reach ZooKeeper to start.
-pub fn exit_has_a_cause(broker: &Broker, error: &ServeError) {
+/// A node gives up only if its disks fail, or if it cannot reach the store to start.
+pub fn exit_has_a_cause(broker: &Node, error: &ServeError) {
     if broker.expects_refusal.get().is_some_and(|is_expected| is_expected(error)) {
         return broker.refusals.update(|refusals| refusals + 1);
     }
@@ -61,11 +61,13 @@ pub fn exit_has_a_cause(broker: &Broker, error: &ServeError) {
             broker.has_bad_disk.get()
         }
         ServeError::Control(ControlError::Store(
-            StoreError::Unreachable { .. } | StoreError::Interrupted { .. },
+            StoreError::Unreachable { .. }
+            | StoreError::NoQuorum { .. }
+            | StoreError::Interrupted { .. },
         )) => true,
         _ => false,
     };
     if !has_cause {
-        fail("exit", format_args!("broker {} has given up: {error}", broker.id));
+        fail("exit", format_args!("node {} has given up: {error}", broker.id));
     }
 }

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use kring_wire::BatchHeader;
 
 use super::store::{State, States};
-use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::logs::{StoredLog, end_of};
+use crate::node::Node;
 use crate::{fail, sleep_ms};
 
 pub async fn watch(cluster: Rc<Cluster>, states: States) {
@@ -23,7 +23,7 @@ fn acknowledged_end(cluster: &Cluster, name: &str) -> Option<i64> {
     ends.find(|((topic, index), _)| name == format!("{topic}-{index}")).map(|(_, end)| end)
 }
 
-fn batches(broker: &Broker, name: &str) -> Vec<BatchHeader> {
+fn batches(broker: &Node, name: &str) -> Vec<BatchHeader> {
     let logs = StoredLog::find(broker, name);
     logs.iter().map(StoredLog::batches).max_by_key(|batches| end_of(batches)).unwrap_or_default()
 }
@@ -55,7 +55,7 @@ pub fn completeness(cluster: &Cluster, name: &str, state: &State) {
 }
 
 /// For a scenario that excuses other losses: the topic that keeps everything is whole on `broker`.
-pub fn holds_acknowledged_records(cluster: &Cluster, broker: &Broker) {
+pub fn holds_acknowledged_records(cluster: &Cluster, broker: &Node) {
     for ((topic, index), end) in cluster.workload().acknowledged_offsets() {
         let (id, name) = (broker.id, format!("{topic}-{index}"));
         let found = end_of(&batches(broker, &name));
@@ -73,7 +73,7 @@ pub fn are_all_equal(cluster: &Cluster) -> Result<(), String> {
         for (index, state) in topic.partitions.iter().enumerate() {
             let name = format!("{}-{index}", topic.name);
             let is_assigned =
-                |broker: &&Rc<Broker>| state.replicas.iter().any(|it| it.0 == broker.id);
+                |broker: &&Rc<Node>| state.replicas.iter().any(|it| it.0 == broker.id);
             let (replicas, others): (Vec<_>, Vec<_>) =
                 cluster.brokers.iter().partition(is_assigned);
             if let Some(other) = others.iter().find(|it| has_log(it, &name)) {
@@ -89,7 +89,7 @@ pub fn are_all_equal(cluster: &Cluster) -> Result<(), String> {
     Ok(())
 }
 
-fn has_log(broker: &Broker, name: &str) -> bool {
+fn has_log(broker: &Node, name: &str) -> bool {
     broker.volumes.iter().any(|volume| !volume.list(Path::new(name)).is_empty())
 }
 

@@ -7,16 +7,17 @@ use std::rc::Rc;
 
 use kring_runtime::{control, simulation};
 
+use super::disks::any_volume;
 use super::last;
 use super::processes::{crash_all, crash_in_disk_call};
-use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::logs::StoredLog;
+use crate::node::Node;
 use crate::workload::Operation;
 use crate::{one_in, sleep_ms};
 
 /// Says whether `victim` may lose its copies now.
-fn begin(cluster: &Cluster, victim: &Broker) -> bool {
+fn begin(cluster: &Cluster, victim: &Node) -> bool {
     if cluster.lacks_a_copy.replace(true) {
         simulation::trace(format_args!("that is left out, since copies are missing already"));
         return false;
@@ -26,7 +27,7 @@ fn begin(cluster: &Cluster, victim: &Broker) -> bool {
     true
 }
 
-pub async fn destroy(cluster: &Rc<Cluster>, victim: &Rc<Broker>, fault: impl Future<Output = ()>) {
+pub async fn destroy(cluster: &Rc<Cluster>, victim: &Rc<Node>, fault: impl Future<Output = ()>) {
     if !begin(cluster, victim) {
         return;
     }
@@ -42,11 +43,13 @@ pub async fn destroy(cluster: &Rc<Cluster>, victim: &Rc<Broker>, fault: impl Fut
     });
 }
 
-pub async fn cut_power(cluster: &Rc<Cluster>, victim: &Rc<Broker>) {
+pub async fn cut_power(cluster: &Rc<Cluster>, victim: &Rc<Node>) {
     let cut = async {
         match fastrand::bool() {
             true => last(victim.cut_power()).await,
-            false => last(crash_in_disk_call(victim, Broker::cut_power).await).await,
+            false => {
+                last(crash_in_disk_call(victim, any_volume(victim), Node::cut_power).await).await
+            }
         }
     };
     if cluster.settings.is_synced { cut.await } else { destroy(cluster, victim, cut).await }
@@ -60,13 +63,13 @@ pub async fn black_out(cluster: &Cluster) {
         }
         cluster.excuse_losses();
     }
-    crash_all(cluster, Broker::cut_power).await;
+    crash_all(cluster, Node::cut_power).await;
 }
 
 /// The broker comes back with an empty disk, a short log, a log less, a damaged journal, or files
 /// from a backup.
-pub async fn lose_files(victim: &Rc<Broker>) {
-    let volume = *fastrand::choice(&victim.volumes).expect("a broker has a disk");
+pub async fn lose_files(victim: &Rc<Node>) {
+    let volume = any_volume(victim);
     let backup = volume.backup();
     let mut hold = if fastrand::bool() { victim.kill() } else { victim.stop().await };
     let log = fastrand::choice(StoredLog::all(victim));
@@ -93,7 +96,7 @@ pub async fn lose_files(victim: &Rc<Broker>) {
 }
 
 /// A bit flips under a running broker. It may never notice, so no other copy is destroyed after it.
-pub async fn damage(cluster: &Cluster, victim: &Rc<Broker>) {
+pub async fn damage(cluster: &Cluster, victim: &Rc<Node>) {
     let Some(log) = fastrand::choice(StoredLog::all(victim)) else { return };
     if !begin(cluster, victim) {
         return;
@@ -111,7 +114,7 @@ pub async fn damage(cluster: &Cluster, victim: &Rc<Broker>) {
 }
 
 /// Cancelling a move destroys the copies that it has added.
-pub async fn cancel_move(cluster: &Rc<Cluster>, victim: &Rc<Broker>) {
+pub async fn cancel_move(cluster: &Rc<Cluster>, victim: &Rc<Node>) {
     let workload = cluster.workload();
     workload.operate(Operation::ThrottledReassign).await;
     sleep_ms(0..1500).await;

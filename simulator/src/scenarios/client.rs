@@ -22,10 +22,10 @@ use kring_client::Connection;
 use kring_runtime::{clock, control};
 use kring_wire::BatchBuilder;
 
-use crate::broker::Broker;
 use crate::checkers::demand;
 use crate::fail;
 use crate::logs::StoredLog;
+use crate::node::Node;
 
 const TIMEOUT_MS: i32 = 5000;
 
@@ -37,7 +37,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn connect(broker: &Broker) -> Self {
+    pub async fn connect(broker: &Node) -> Self {
         demand("a start", async || broker.is_ready()).await;
         let stream = control::connect(broker.address()).await.expect("a ready broker listens");
         Self {
@@ -53,7 +53,7 @@ impl Client {
     }
 
     /// It has one partition, which any one replica may lead and write to.
-    pub async fn create_topic(&mut self, replicas: &[&Broker]) {
+    pub async fn create_topic(&mut self, replicas: &[&Node]) {
         let assignment = CreatableReplicaAssignment::default()
             .with_broker_ids(replicas.iter().map(|broker| broker.id.into()).collect());
         let configs = [("min.insync.replicas", "1"), ("unclean.leader.election.enable", "true")];
@@ -109,7 +109,7 @@ impl Client {
     }
 
     /// Returns once the controller has taken the request.
-    pub async fn move_to(&mut self, broker: &Broker) {
+    pub async fn move_to(&mut self, broker: &Node) {
         let partition =
             ReassignablePartition::default().with_replicas(Some(vec![broker.id.into()]));
         let topic = ReassignableTopic::default()
@@ -122,7 +122,7 @@ impl Client {
     }
 
     /// The log of its topic on `broker`.
-    pub fn log_on(&self, broker: &Broker) -> StoredLog {
+    pub fn log_on(&self, broker: &Node) -> StoredLog {
         StoredLog::find(broker, &format!("{}-0", self.topic)).pop().expect("it has a replica")
     }
 

@@ -1,30 +1,30 @@
 //! Scenarios about who is a member, and who is the controller.
 
-use std::cell::Cell;
+use std::any::Any;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use kring::controller::ControlError;
 use kring::server::ServeError;
-use kring::store::zookeeper::model::OperationKind;
 use kring_runtime::control::{sleep, timeout};
 use kring_runtime::simulation::{self, Link};
 
 use super::write_some;
-use crate::broker::Broker;
 use crate::checkers::demand;
 use crate::cluster::Cluster;
 use crate::faults::Outage;
 use crate::logs::StoredLog;
+use crate::node::Node;
 use crate::settings::{SESSION_TIMEOUT_MS, STORE_TIMEOUT_MS};
+use crate::store::Store;
 use crate::workload::Operation;
 use crate::{fail, messages, sleep_ms};
 
 /// Identity: a live broker keeps its id against a second process, which gives up.
 pub async fn impostor(cluster: &Cluster) {
     let owner = cluster.any_broker();
-    let (impostor, starts) = (Broker::start(owner.id, 99, &cluster.settings), owner.starts.get());
+    let (impostor, starts) = (Node::start(owner.id, 99, &cluster.settings), owner.starts.get());
     if fastrand::bool() {
         // A firewall makes the owner look dead.
         simulation::set_link(impostor.host, owner.host, Link::Refusing);
@@ -38,38 +38,47 @@ pub async fn impostor(cluster: &Cluster) {
     std::mem::forget(impostor.kill());
 }
 
-/// Succession: brokers that reach ZooKeeper, but not each other, do not take turns as controller.
+/// Succession: candidates that reach the store, but not each other, do not take turns as controller.
 pub async fn standoff(cluster: &Cluster) {
-    let elections = Rc::new(Cell::new(0));
-    let counted = Rc::clone(&elections);
-    cluster.store.observe(move |committed| {
-        let mut created = committed.operations.iter().filter(|it| it.kind == OperationKind::Create);
-        counted.update(|count| count + usize::from(created.any(|it| it.path == "/controller")));
-    });
-    let cut_off =
-        |one: &Rc<Broker>| Outage::between(one.host, cluster.others(one).map(|it| it.host));
-    let outages: Vec<_> = cluster.brokers.iter().map(cut_off).collect();
+    cluster.settle().await;
+    let cut_off = |one: &Rc<Node>| Outage::between(one.host, cluster.others(one).map(|it| it.host));
+    let outages: Vec<_> = match &cluster.store {
+        Store::ZooKeeper(..) => cluster.brokers.iter().map(cut_off).collect(),
+        Store::Quorum(quorum) => {
+            let leader = cluster.controller().expect("all are in sync");
+            let rival =
+                quorum.voters.iter().find(|it| it.id != leader.id).expect("there are three");
+            vec![Outage::between(leader.host, [rival.host])]
+        }
+    };
+    let (_, before) = cluster.store.election();
     // The last of three has taken its turn by then, and none may have another for three timeouts.
     sleep(Duration::from_millis(4 * SESSION_TIMEOUT_MS)).await;
-    if elections.get() >= cluster.brokers.len() {
-        fail("succession", format_args!("{} controllers were elected", elections.get()));
+    let elections = cluster.store.election().1 - before;
+    if elections >= 3 {
+        fail("succession", format_args!("{elections} controllers were elected"));
     }
     drop(outages);
 }
 
-/// Isolation: a controller without ZooKeeper resigns when its timeout has passed.
+/// Isolation: a controller without its store resigns when its timeout has passed.
 pub async fn isolation(cluster: &Cluster) {
     sleep_ms(1000..2000).await;
     demand("an election", async || cluster.controller().is_some()).await;
     sleep_ms(200..400).await;
     let resigned = messages::next(messages::RESIGNED);
-    cluster.store.stop();
+    let _outage: Box<dyn Any> = match &cluster.store {
+        Store::ZooKeeper(..) => cluster.store.stop(),
+        Store::Quorum(_) => {
+            let leader = cluster.controller().expect("it is elected");
+            Box::new(Outage::between(leader.host, cluster.store.hosts()))
+        }
+    };
     // ZooKeeper's client gives the session up only later, which would end the term too.
     let resigned = timeout(Duration::from_millis(STORE_TIMEOUT_MS * 6 / 5), resigned);
     if tokio::join!(resigned, cluster.workload().operate(Operation::Reassign)).0.is_err() {
         fail("isolation", format_args!("the controller has not resigned"));
     }
-    cluster.store.resume();
 }
 
 /// Deposition: a controller that is replaced while it reads the tree makes no use of what it has
@@ -78,7 +87,7 @@ pub async fn deposition(cluster: &Cluster) {
     cluster.settle().await;
     let elected = messages::next(messages::ELECTED);
     cluster.controller().expect("all are in sync").kill();
-    let deposed = cluster.broker_on(elected.await).expect("a controller is a broker");
+    let deposed = cluster.node_on(elected.await).expect("a controller is a node");
     let process = deposed.process().expect("it has just logged");
     sleep(Duration::from_micros(fastrand::u64(..2000))).await;
     process.freeze();
@@ -95,18 +104,17 @@ pub async fn deposition(cluster: &Cluster) {
 
 /// A broker stops when it is told to, although nobody can take its partitions.
 pub async fn stop_without_store(cluster: &Cluster) {
-    cluster.store.stop();
+    let _outage = cluster.store.stop();
     cluster.any_broker().stop().await;
-    cluster.store.resume();
 }
 
-/// Restoration: a tree from a backup never admits a broker that has seen more, however many writes
+/// Restoration: a store from a backup never admits a broker that has seen more, however many writes
 /// it gets, and that broker keeps its logs.
 pub async fn restored_store(cluster: &Cluster) {
     write_some(cluster).await;
     let absent = cluster.any_broker();
     let hold = absent.stop().await;
-    let backup = cluster.store.backup();
+    let restore = cluster.store.back_up();
     cluster.workload().operate(Operation::RecreateTopic).await;
     sleep_ms(500..1000).await;
     let mut others = Vec::new();
@@ -116,23 +124,23 @@ pub async fn restored_store(cluster: &Cluster) {
             |it: &_| matches!(it, ServeError::Control(ControlError::StoreTooOld { .. }));
         other.expects_refusal.set(Some(is_too_old));
     }
-    let names = |broker: &Rc<Broker>| StoredLog::all(broker).into_iter().map(|log| log.directory);
+    let names = |broker: &Rc<Node>| StoredLog::all(broker).into_iter().map(|log| log.directory);
     let logs = || cluster.others(absent).flat_map(names).collect::<Vec<PathBuf>>();
     let (before, sequence) = (logs(), cluster.image().version.sequence);
     cluster.excuse_losses();
     cluster.is_store_restored.set(true);
-    cluster.store.restore(&backup);
+    restore();
     drop((hold, others));
-    // Each restart of the broker that knows no better adds writes to the tree.
+    // Each restart of the broker that knows no better adds writes to the store.
     while cluster.image().version.sequence <= sequence {
         demand("a start", async || absent.is_ready()).await;
         absent.kill();
     }
     sleep_ms(1500..2500).await;
     if cluster.others(absent).any(|other| other.is_ready()) || logs() != before {
-        fail("restoration", format_args!("a broker has followed a tree from a backup"));
+        fail("restoration", format_args!("a broker has followed a store from a backup"));
     }
     if cluster.others(absent).all(|other| other.refusals.get() > 0) {
-        simulation::reached("store: a restored tree was refused");
+        simulation::reached("store: a restored store was refused");
     }
 }

@@ -11,11 +11,11 @@ use super::{
     PARTITION, acknowledged_batches, any_follower, expect_everywhere, has_damage_note, leader,
     log_on, state, write_more, write_some,
 };
-use crate::broker::Broker;
 use crate::checkers::demand;
 use crate::cluster::Cluster;
 use crate::faults::Outage;
 use crate::logs::{StoredLog, end_of};
+use crate::node::Node;
 use crate::{fail, messages, milliseconds, one_in, sleep_ms};
 
 /// The followers are away when their leader finds damage, and it restarts before they are back.
@@ -118,7 +118,7 @@ pub async fn damaged_follower(cluster: &Rc<Cluster>) {
     let hold = follower.stop().await;
     remove_oldest_segment(follower);
     let (observed, id) = (Rc::clone(cluster), follower.id);
-    cluster.store.observe(move |_| {
+    cluster.store.observe(move || {
         if has_damage_note(observed.broker(id)) && state(&observed).isr.contains(&BrokerId(id)) {
             fail("completeness", format_args!("broker {id} has joined an ISR with a damaged log"));
         }
@@ -156,7 +156,7 @@ pub async fn shifted_batch(cluster: &Cluster) {
 }
 
 /// What a broker that is away will tell the controller comes late, and in any order.
-async fn slow_down_reports(cluster: &Cluster, broker: &Broker) -> Outage {
+async fn slow_down_reports(cluster: &Cluster, broker: &Node) -> Outage {
     demand("an election", async || cluster.controller().is_some_and(|it| it.id != broker.id)).await;
     let (mut outage, controller) =
         (Outage::default(), cluster.controller().expect("it is elected"));
@@ -171,7 +171,7 @@ async fn fill_a_segment(cluster: &Cluster) {
     }
 }
 
-fn remove_oldest_segment(broker: &Broker) {
+fn remove_oldest_segment(broker: &Node) {
     let log = log_on(broker);
     log.remove(&log.segments()[0]);
 }

@@ -9,8 +9,8 @@ use kring_runtime::simulation::{self, Health};
 
 use super::client::Client;
 use super::{any_follower, write_some};
-use crate::broker::Hold;
 use crate::cluster::Cluster;
+use crate::node::Hold;
 use crate::{fail, messages, sleep_ms};
 
 /// Each attempt to repair a log may cost a connection, and each log has two attempts a second.

@@ -8,6 +8,7 @@ mod followers;
 mod requests;
 mod restarts;
 mod streams;
+mod voters;
 
 pub use client::Client;
 use std::rc::Rc;
@@ -17,11 +18,12 @@ use kring_rules::metadata::PartitionState;
 use kring_runtime::simulation;
 use kring_wire::BatchHeader;
 
-use crate::broker::Broker;
 use crate::checkers::demand;
 use crate::cluster::Cluster;
 use crate::fail;
 use crate::logs::StoredLog;
+use crate::node::Node;
+use crate::store::StoreKind;
 
 /// A partition of the topic that keeps everything.
 const PARTITION: &str = "plain-0";
@@ -59,6 +61,8 @@ pub enum Scenario {
     SlowLeader,
     SlowPartition,
     Handover,
+    EmptyVoters,
+    VoterBlackouts,
 }
 
 #[derive(PartialEq, Eq)]
@@ -70,9 +74,12 @@ pub enum Ending {
 
 impl Scenario {
     /// Every fourth seed has one, and they take turns.
-    pub fn of(seed: u64) -> Option<Self> {
+    pub fn of(seed: u64, store: StoreKind) -> Option<Self> {
         let all = Self::value_variants();
-        (seed % 4 == 3).then(|| all[(seed / 4 % all.len() as u64) as usize])
+        let scenario = (seed % 4 == 3).then(|| all[(seed / 8 % all.len() as u64) as usize]);
+        scenario.filter(|it| {
+            store == StoreKind::Quorum || !matches!(it, Self::EmptyVoters | Self::VoterBlackouts)
+        })
     }
 
     pub fn needs_scrubbing(self) -> bool {
@@ -123,10 +130,10 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
     simulation::trace(format_args!("scenario: {scenario:?}"));
     match scenario {
         Scenario::ShortenedTail => {
-            restarts::crash_leader(cluster, Broker::kill, StoredLog::shorten).await
+            restarts::crash_leader(cluster, Node::kill, StoredLog::shorten).await
         }
         Scenario::FlippedOffset => {
-            restarts::crash_leader(cluster, Broker::kill, StoredLog::flip_bit_in_last_offset).await;
+            restarts::crash_leader(cluster, Node::kill, StoredLog::flip_bit_in_last_offset).await;
         }
         Scenario::OlderBackup => restarts::older_backup(cluster).await,
         Scenario::EmptyDirectory => restarts::empty_directory(cluster).await,
@@ -136,13 +143,15 @@ pub async fn play(cluster: &Rc<Cluster>, scenario: Scenario) -> Ending {
         }
         Scenario::DamagedOnlyCopy => damage::only_copy(cluster).await,
         Scenario::Drain => balancing::drain_and_refill(cluster).await,
+        Scenario::EmptyVoters => voters::empty_voters(cluster).await,
+        Scenario::VoterBlackouts => voters::blackouts(cluster).await,
         Scenario::Impostor => controller::impostor(cluster).await,
         Scenario::Standoff => controller::standoff(cluster).await,
         Scenario::Isolation => controller::isolation(cluster).await,
         Scenario::Deposition => controller::deposition(cluster).await,
         Scenario::StopWithoutStore => controller::stop_without_store(cluster).await,
-        Scenario::KilledLeader => restarts::crash_leader(cluster, Broker::kill, |_| {}).await,
-        Scenario::PowerCut => restarts::crash_leader(cluster, Broker::cut_power, |_| {}).await,
+        Scenario::KilledLeader => restarts::crash_leader(cluster, Node::kill, |_| {}).await,
+        Scenario::PowerCut => restarts::crash_leader(cluster, Node::cut_power, |_| {}).await,
         Scenario::Blackout => restarts::blackout(cluster).await,
         Scenario::HotBackup => restarts::hot_backup(cluster).await,
         Scenario::UnknownLog => restarts::unknown_log(cluster).await,
@@ -170,20 +179,20 @@ fn state(cluster: &Cluster) -> PartitionState {
     image.topics[&image.topic_ids["plain"]].partitions[0].clone()
 }
 
-fn leader(cluster: &Cluster) -> Option<&Rc<Broker>> {
+fn leader(cluster: &Cluster) -> Option<&Rc<Node>> {
     Some(cluster.broker(state(cluster).leader?.0))
 }
 
-fn any_follower(cluster: &Cluster) -> &Rc<Broker> {
+fn any_follower(cluster: &Cluster) -> &Rc<Node> {
     let followers: Vec<_> = cluster.others(leader(cluster).expect("all are in sync")).collect();
     followers[fastrand::usize(..followers.len())]
 }
 
-fn log_on(broker: &Broker) -> StoredLog {
+fn log_on(broker: &Node) -> StoredLog {
     StoredLog::find(broker, PARTITION).pop().expect("every broker has a replica")
 }
 
-fn has_damage_note(broker: &Broker) -> bool {
+fn has_damage_note(broker: &Node) -> bool {
     StoredLog::find(broker, PARTITION).iter().any(|log| !log.files("damage.txt").is_empty())
 }
 

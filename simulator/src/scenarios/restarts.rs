@@ -12,23 +12,19 @@ use super::{
     PARTITION, acknowledged_batches, acknowledged_end, any_follower, expect_everywhere,
     has_damage_note, leader, state, write_more, write_some,
 };
-use crate::broker::{Broker, Hold};
 use crate::checkers::{demand, holds_acknowledged_records};
 use crate::cluster::Cluster;
 use crate::logs::StoredLog;
+use crate::node::{Hold, Node};
 use crate::workload::Operation;
 use crate::{fail, one_in, sleep_ms};
 
 /// The leader crashes, and maybe the others are killed with it. Then its log is spoilt.
-pub async fn crash_leader(
-    cluster: &Cluster,
-    crash: fn(&Rc<Broker>) -> Hold,
-    spoil: fn(&StoredLog),
-) {
+pub async fn crash_leader(cluster: &Cluster, crash: fn(&Rc<Node>) -> Hold, spoil: fn(&StoredLog)) {
     write_some(cluster).await;
     let leader = leader(cluster).expect("all are in sync");
     let (kills_all, first) = (fastrand::bool(), crash(leader));
-    let others = cluster.others(leader).filter(|_| kills_all).map(Broker::kill).collect();
+    let others = cluster.others(leader).filter(|_| kills_all).map(Node::kill).collect();
     leader.is_suspect.set(true);
     StoredLog::find(leader, PARTITION).iter().for_each(spoil);
     return_first(cluster, leader, first, others).await;
@@ -73,7 +69,7 @@ pub async fn hot_backup(cluster: &Rc<Cluster>) {
     write_some(cluster).await;
     cluster.excuse_losses();
     cluster.accept_losses_if_any_are_due();
-    let (first, others) = (leader.kill(), cluster.others(leader).map(Broker::kill).collect());
+    let (first, others) = (leader.kill(), cluster.others(leader).map(Node::kill).collect());
     leader.volumes.iter().zip(&backups).for_each(|(volume, backup)| volume.restore(backup));
     return_first(cluster, leader, first, others).await;
     expect_everywhere(cluster, &batches).await;
@@ -129,7 +125,7 @@ fn has_file(volume: Volume, path: &Path, contents: &[u8]) -> bool {
         || volume.list(path).iter().any(|name| has_file(volume, &path.join(name), contents))
 }
 
-async fn stop_in_turn(cluster: &Cluster, last: &Rc<Broker>) -> (Hold, Vec<Hold>) {
+async fn stop_in_turn(cluster: &Cluster, last: &Rc<Node>) -> (Hold, Vec<Hold>) {
     let mut others = Vec::new();
     for other in cluster.others(last) {
         others.push(other.stop().await);
@@ -140,7 +136,7 @@ async fn stop_in_turn(cluster: &Cluster, last: &Rc<Broker>) -> (Hold, Vec<Hold>)
 
 /// Once the broker is ready, the controller knows what it lacks. The sound copies must then win
 /// without an operator.
-async fn return_first(cluster: &Cluster, broker: &Broker, first: Hold, others: Vec<Hold>) {
+async fn return_first(cluster: &Cluster, broker: &Node, first: Hold, others: Vec<Hold>) {
     let (before, is_empty) = (state(cluster), StoredLog::find(broker, PARTITION).is_empty());
     drop(first);
     demand("the first broker's start", async || broker.is_ready()).await;

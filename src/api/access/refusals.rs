@@ -51,15 +51,18 @@ macro_rules! refuse_plainly {
 
 refuse_plainly! {
     AddOffsetsToTxnRequest,
+    AddRaftVoterRequest and with_error_message,
     ConsumerGroupHeartbeatRequest,
     DescribeAclsRequest and with_error_message,
     DescribeClientQuotasRequest and with_error_message,
+    DescribeQuorumRequest and with_error_message,
     EndTxnRequest,
     HeartbeatRequest,
     LeaveGroupRequest,
     ListConfigResourcesRequest,
     ListPartitionReassignmentsRequest and with_error_message,
     OffsetDeleteRequest,
+    RemoveRaftVoterRequest and with_error_message,
     SyncGroupRequest,
     UnregisterBrokerRequest and with_error_message,
 }

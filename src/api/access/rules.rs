@@ -88,6 +88,7 @@ rules! {
     // Creating a topic by asking for it needs what CreateTopics needs.
     MetadataRequest { each: Describe Topic; }
     DescribeTopicPartitionsRequest { each: Describe Topic; }
+    // A controller shows the others only to those who may alter the cluster.
     DescribeClusterRequest {}
     DescribeConfigsRequest { each: DescribeConfigs Topic, DescribeConfigs Group, DescribeConfigs Cluster; }
     ListConfigResourcesRequest { whole: DescribeConfigs Cluster; }
@@ -101,6 +102,9 @@ rules! {
     AlterPartitionReassignmentsRequest { whole: Alter Cluster; }
     ListPartitionReassignmentsRequest { whole: Describe Cluster; }
     UnregisterBrokerRequest { whole: Alter Cluster; }
+    DescribeQuorumRequest { whole: Describe Cluster; }
+    AddRaftVoterRequest { whole: Alter Cluster; }
+    RemoveRaftVoterRequest { whole: Alter Cluster; }
 
     FindCoordinatorRequest { each: Describe Group, Describe TransactionalId; }
     JoinGroupRequest { whole: Read Group(group_id); }

@@ -17,6 +17,13 @@ use crate::api::access::message_of;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 
+pub fn time_limit(timeout_ms: Option<i32>) -> Duration {
+    match timeout_ms.and_then(|millis| u64::try_from(millis).ok()) {
+        None | Some(0) => DEFAULT_TIMEOUT,
+        Some(millis) => Duration::from_millis(millis).min(LONGEST_TIMEOUT),
+    }
+}
+
 /// Sends the items that were not refused already. The outcomes are in the order of all items.
 pub async fn forward(
     context: &Context,
@@ -24,10 +31,7 @@ pub async fn forward(
     validate_only: bool,
     timeout_ms: Option<i32>,
 ) -> Vec<Outcome> {
-    let time_limit = match timeout_ms.and_then(|millis| u64::try_from(millis).ok()) {
-        None | Some(0) => DEFAULT_TIMEOUT,
-        Some(millis) => Duration::from_millis(millis).min(LONGEST_TIMEOUT),
-    };
+    let time_limit = time_limit(timeout_ms);
     let mut commands = Vec::new();
     let refusals: Vec<_> =
         items.into_iter().map(|item| item.map(|command| commands.push(command)).err()).collect();

@@ -32,7 +32,7 @@ pub(super) async fn run(
         epoch,
         timeline: Uuid::new_v4(),
         broker: node.config.node_id,
-        broker_epoch: node.epoch,
+        broker_epoch: node.awaited_epoch,
         standalone: !node.is_clustered(),
         batch_bytes: store.batch_bytes(),
         began_ms: wall_clock_ms(),
@@ -43,7 +43,7 @@ pub(super) async fn run(
     let mut auto_balancer = pin!(balancing::run(node));
     let mut callers = BTreeMap::<Ticket, oneshot::Sender<_>>::new();
     let mut tickets = (0..).map(Ticket);
-    let mut operations = FuturesUnordered::new();
+    let (mut operations, mut quorum_requests) = (FuturesUnordered::new(), FuturesUnordered::new());
     let (mut input, mut effects, mut ending) = (Input::Tick, Vec::new(), StoreError::Deposed);
     loop {
         controller.step(clock::now(), input, &mut effects);
@@ -81,6 +81,10 @@ pub(super) async fn run(
                     let _ = reply.send(reporting::overview(node, controller.image()));
                     Input::Tick
                 }
+                Envelope::Request { seen, request: Request::Quorum(request), reply } if seen <= epoch => {
+                    quorum_requests.push(async move { reply.send(store.administer_quorum(request).await) });
+                    Input::Tick
+                }
                 Envelope::Request { seen, request, reply } => {
                     if request.creates_partitions() {
                         controller.prefer(reporting::preferences(node, controller.image()));
@@ -90,6 +94,7 @@ pub(super) async fn run(
                     Input::Request { ticket, seen, request }
                 }
             },
+            Some(_) = quorum_requests.next() => Input::Tick,
             () = wait_until(controller.deadline()) => Input::Tick,
             never = &mut auto_balancer => match never {},
         };

@@ -67,7 +67,7 @@ async fn attempt(
                 warn!(
                     id = %own.id, address,
                     "another process is registered with this broker id; \
-                     waiting for its ZooKeeper session to expire"
+                     waiting for its session to expire"
                 );
                 *obstacle = Some((owner.epoch, clock::now()));
             }

@@ -25,9 +25,16 @@ pub(super) async fn follow_controller(
     loop {
         let (controller, link) = store.controller().await?;
         node.succession.borrow_mut().observe(clock::now(), controller);
-        let remote = link.filter(|_| controller.elected != Some(own.id));
-        let target = remote.map_or(Target::Nobody, Target::Remote);
+        let target = match controller.elected == Some(own.id) {
+            true if node.stands_for_election() => Target::Nobody,
+            true => Target::Local,
+            false => link.map_or(Target::Nobody, Target::Remote),
+        };
         node.set_route(Route { epoch: controller.epoch, target });
+        if !node.stands_for_election() {
+            watch.changed().await?;
+            continue;
+        }
 
         let Some(Takeover { controller, suspect }) = await_turn(node, &mut *watch).await? else {
             continue;
@@ -37,10 +44,11 @@ pub(super) async fn follow_controller(
             // Nobody could take over, so the end of this term is the end of the broker.
             return Err(act_as_controller(node, store, &fence, &mut *watch, suspect).await);
         }
-        info!(epoch = %fence.epoch(), "this broker is now the controller");
+        let this = if node.config.is_controller() { "this node" } else { "this broker" };
+        info!(epoch = %fence.epoch(), "{this} is now the controller");
         let ending = act_as_controller(node, store, &fence, &mut *watch, suspect).await;
         node.succession.borrow_mut().term_ended();
-        warn!(epoch = %fence.epoch(), reason = %ending, "this broker is no longer the controller");
+        warn!(epoch = %fence.epoch(), reason = %ending, "{this} is no longer the controller");
         if !matches!(ending, StoreError::Deposed) {
             return Err(ending);
         }
@@ -145,14 +153,14 @@ async fn report_connection(
     store: &dyn ClusterStore,
     events: &mpsc::Sender<Envelope>,
 ) -> Infallible {
-    let mut connected = true;
+    let (mut connected, name) = (true, store.name());
     loop {
         connected = !connected;
         store.until_connected(connected).await;
         match connected {
-            true => info!("the controller has ZooKeeper again"),
+            true => info!("the controller has {name} again"),
             false => {
-                warn!("the controller has lost ZooKeeper, and makes no changes until it is back")
+                warn!("the controller has lost {name}, and makes no changes until it is back")
             }
         }
         let _ = events.send(Envelope::Event(Input::StoreConnected(connected))).await;

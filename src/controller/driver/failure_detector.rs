@@ -5,12 +5,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kring_config::Security;
+use kring_config::{ClientSecurity, Security};
 use kring_rules::controller::Input;
 use kring_rules::link::BrokerToken;
 use kring_rules::metadata::Endpoint;
 use kring_runtime::clock;
-use kring_runtime::control::{AbortHandle, TaskSet, sleep};
+use kring_runtime::control::{AbortHandle, TaskSet, sleep, timeout};
 use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 use tokio::sync::mpsc::Sender;
 
@@ -21,6 +21,8 @@ use crate::store::{ClusterStore, StoreError, Subject};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Less than a secured listener waits for a login.
+const ANONYMOUS_LIFETIME: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(
     node: &Node,
@@ -80,10 +82,11 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
         for (&id, broker) in image.iter().flat_map(|image| &image.brokers) {
             let guarded = guards.get(&id).is_some_and(|(epoch, _)| *epoch == broker.epoch);
             let link = broker.endpoint(&node.config.inter_broker_listener_name);
+            let link = if node.config.is_controller() { broker.endpoints.first() } else { link };
             if let Some(link) = link.filter(|_| !guarded && id != node.config.node_id) {
-                let (link, security) = (link.clone(), node.config.security().clone());
-                let (guarded, token) = ((id, broker.epoch), node.handle.token(node.epoch));
-                let task = tasks.spawn(guard(guarded, link, security, token, events.clone()));
+                let login = || (node.config.security().clone(), node.handle.token(node.epoch));
+                let (guarded, login) = ((id, broker.epoch), node.config.has_broker().then(login));
+                let task = tasks.spawn(guard(guarded, link.clone(), login, events.clone()));
                 if let Some((_, old)) = guards.insert(id, (broker.epoch, task)) {
                     old.abort();
                 }
@@ -104,18 +107,14 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
 async fn guard(
     (broker, epoch): (BrokerId, BrokerEpoch),
     link: Endpoint,
-    security: Arc<Security>,
-    token: BrokerToken,
+    login: Option<(Arc<Security>, BrokerToken)>,
     events: Sender<Envelope>,
 ) -> Infallible {
     let (mut pause, mut reported) = (SHORTEST_PAUSE, false);
     loop {
-        match Connection::open(&link, &security.inter_broker).await {
-            Ok(mut connection) => {
-                let opened = clock::now();
-                // Otherwise it would count against the limits for clients.
-                _ = connection.authenticate(token.clone()).await;
-                connection.broken().await;
+        let opened = clock::now();
+        match hold(&link, login.as_ref()).await {
+            Ok(()) => {
                 reported = false;
                 if clock::since(opened) > LONGEST_PAUSE {
                     pause = SHORTEST_PAUSE;
@@ -131,6 +130,23 @@ async fn guard(
         sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }
+}
+
+/// A controller that is no broker has no login for the brokers' listener, and needs none.
+async fn hold(
+    link: &Endpoint,
+    login: Option<&(Arc<Security>, BrokerToken)>,
+) -> Result<(), LinkError> {
+    let Some((security, token)) = login else {
+        let connection = Connection::open(link, &ClientSecurity::default()).await?;
+        _ = timeout(ANONYMOUS_LIFETIME, connection.broken()).await;
+        return Ok(());
+    };
+    let mut connection = Connection::open(link, &security.inter_broker).await?;
+    // Otherwise it would count against the limits for clients.
+    _ = connection.authenticate(token.clone()).await;
+    connection.broken().await;
+    Ok(())
 }
 
 async fn report(events: &Sender<Envelope>, broker: BrokerId, epoch: BrokerEpoch) {

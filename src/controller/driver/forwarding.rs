@@ -19,8 +19,8 @@ const MAX_PROPOSALS_PER_REQUEST: usize = 10_000;
 
 pub(super) async fn run(node: Rc<Node>, queues: Queues) {
     let stock_producer_ids = async {
-        // With a block at hand, new producers can start while ZooKeeper is down.
-        if node.is_clustered() {
+        // With a block at hand, new producers can start while the store is down.
+        if node.is_clustered() && !node.config.is_controller() {
             drop(node.handle.stocked_producer_ids().await);
         }
     };

@@ -3,6 +3,7 @@
 mod active;
 mod balancing;
 mod claiming;
+mod controller_plane;
 mod election;
 mod failure_detector;
 mod following;
@@ -15,7 +16,6 @@ mod reporting;
 mod sessions;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,12 +29,13 @@ use kring_wire::ids::{BrokerEpoch, ClusterId, PartitionId};
 use tokio::sync::mpsc;
 use tracing::warn;
 
+pub use self::controller_plane::ControllerPlane;
 use self::node::Node;
 use self::sessions::FirstSession;
 use super::handle::Queues;
-use super::{ControlError, ControlHandle};
+use super::{ControlError, ControlHandle, Process};
 use crate::security::sasl;
-use crate::store::{ClusterStore, Member, SequenceMark};
+use crate::store::{ClusterStore, Connector, ExpectedCluster, Member, SequenceMark};
 
 /// Longer than a takeover from a frozen controller, with the default settings.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(8);
@@ -64,8 +65,7 @@ pub trait LocalBroker {
 
 /// A store that has been opened and found to be this broker's.
 pub struct ControlPlane {
-    config: Arc<Config>,
-    directories: Vec<PathBuf>,
+    connector: Connector,
     store: Rc<dyn ClusterStore>,
     handle: ControlHandle,
     queues: Queues,
@@ -74,17 +74,17 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// `known_cluster` is the one named in the log directories that are online, unless they are new.
     pub async fn connect(
-        config: Arc<Config>,
-        directories: Vec<PathBuf>,
-        known_cluster: Option<ClusterId>,
+        connector: Connector,
+        expected: ExpectedCluster,
+        process: Arc<Process>,
     ) -> Result<Self, ControlError> {
         let FirstSession { store, secret, brokers } =
-            sessions::open_first(&config, &directories, known_cluster).await?;
-        let (handle, queues) = ControlHandle::new(config.clone(), store.cluster_id(), secret);
-        let last_run = brokers.get(&config.node_id).map(Broker::epoch_in_directories);
-        Ok(Self { config, directories, store, handle, queues, last_run, brokers: brokers.len() })
+            sessions::open_first(&connector, expected).await?;
+        let (handle, queues) = ControlHandle::new(connector.config.clone(), process, None);
+        handle.enter(store.cluster_id(), secret);
+        let last_run = brokers.get(&connector.config.node_id).map(Broker::epoch_in_directories);
+        Ok(Self { connector, store, handle, queues, last_run, brokers: brokers.len() })
     }
 
     pub fn cluster_id(&self) -> ClusterId {
@@ -116,14 +116,16 @@ impl ControlPlane {
         registration: Registration,
         local: impl LocalBroker + Clone + 'static,
     ) -> Result<Membership, ControlError> {
-        let Self { config, directories, mut store, handle, queues, .. } = self;
+        let Self { connector, mut store, handle, queues, .. } = self;
+        let config = Arc::clone(&connector.config);
         let own = describe(&config, &handle, &registration)?;
         // A later session registers again, but the process keeps this epoch: it has not restarted.
-        let epoch = sessions::claim_first(&config, &directories, &mut store, &own).await?;
-        let mark = SequenceMark::new(directories.clone());
+        let epoch = sessions::claim_first(&connector, &mut store, &own).await?;
+        let mark = SequenceMark::new(connector.directories.clone());
         let (node, mut failures) = Node::new(config, handle, mark, epoch);
+        node.store.replace(Some(store.clone()));
         let (node, mut tasks) = (Rc::new(node), TaskSet::new());
-        tasks.spawn(sessions::run(node.clone(), directories, store, own));
+        tasks.spawn(sessions::run(node.clone(), connector, store, own));
         tasks.spawn(following::poll(node.clone()));
         tasks.spawn(following::apply(node.clone(), local.clone()));
         tokio::select! {
@@ -158,16 +160,23 @@ impl Membership {
         let node = &self.node;
         if node.is_clustered() && node.config.controlled_shutdown_enable && !node.has_failed() {
             let request = Request::Stop { broker: node.config.node_id, epoch: node.epoch };
-            if timeout(HANDOVER_TIMEOUT, node.call_and_apply(request)).await.is_err() {
+            let store = node.store.borrow().clone().expect("a member has a session");
+            let is_taken_over = tokio::select! {
+                biased;
+                outcome = timeout(HANDOVER_TIMEOUT, node.call_and_apply(request)) => outcome.is_ok(),
+                () = store.until_stopped() => false,
+            };
+            if !is_taken_over {
                 warn!("no controller took over this broker's partitions in time");
             }
         }
         _ = timeout(CLOSE_TIMEOUT, node.mark_writer.flush()).await;
         self.tasks.shutdown().await;
         if let Some(store) = self.node.store.take()
+            && let name = store.name()
             && timeout(CLOSE_TIMEOUT, store.close()).await.is_err()
         {
-            warn!("ZooKeeper did not confirm the end of the session, which will expire");
+            warn!("{name} did not confirm the end of the session, which will expire");
         }
     }
 }
@@ -179,7 +188,7 @@ fn describe(
 ) -> Result<Member, ControlError> {
     let listener = config.inter_broker_listener_name.clone();
     let link = registration.endpoints.iter().find(|endpoint| endpoint.listener == listener);
-    if link.is_none() && config.zookeeper_connect.is_some() {
+    if link.is_none() && config.is_clustered() {
         return Err(ControlError::NoLinkListener { listener });
     }
     let with_protocol =
@@ -202,10 +211,13 @@ async fn register(node: &Node, registration: Registration) -> Result<(), Control
         let seed = node.handle.secret().salt_seed();
         (user.as_str().into(), sasl::derive_credentials(&seed, user, password))
     });
+    // A controller that is no broker does not know the listeners' names, and watches the first.
+    let mut endpoints = registration.endpoints;
+    endpoints.sort_by_key(|it| it.listener != node.config.inter_broker_listener_name);
     let registration = BrokerRegistration {
         id,
         epoch: node.epoch,
-        endpoints: registration.endpoints,
+        endpoints,
         rack: node.config.broker_rack.clone(),
         min_insync_replicas: minimum as usize,
         cordon: Cordon::of(&node.config),

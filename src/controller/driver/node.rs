@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kring_config::Config;
+use kring_config::{Config, Store};
 use kring_rules::controller::{AutoBalancer, Loads, Succession, Timing};
 use kring_rules::link::{Call, Reply, Request};
 use kring_rules::metadata::{Endpoint, Image, Overrides};
@@ -46,7 +46,10 @@ pub(super) struct Node {
     pub config: Arc<Config>,
     pub timing: Timing,
     pub handle: ControlHandle,
+    /// `NONE` for a quorum's controller.
     pub epoch: BrokerEpoch,
+    /// The least epoch under which this process's broker registers, if it has one.
+    pub awaited_epoch: Option<BrokerEpoch>,
     /// The newest image received, and the one that the shards serve under.
     pub received: watch::Sender<Option<Arc<Image>>>,
     pub applied: watch::Sender<Option<Arc<Image>>>,
@@ -85,6 +88,7 @@ impl Node {
             timing,
             handle,
             epoch,
+            awaited_epoch: Some(epoch),
             received: watch::Sender::new(None),
             applied: watch::Sender::new(None),
             mark_writer: MarkWriter::new(mark),
@@ -99,7 +103,12 @@ impl Node {
     }
 
     pub fn is_clustered(&self) -> bool {
-        self.config.zookeeper_connect.is_some()
+        self.config.is_clustered()
+    }
+
+    /// In a quorum, brokers leave that to the controllers.
+    pub fn stands_for_election(&self) -> bool {
+        self.config.store() != Store::Quorum || self.config.is_controller()
     }
 
     pub fn image(&self) -> Option<Arc<Image>> {
@@ -229,8 +238,7 @@ impl Node {
     }
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<Connection, LinkError> {
-        let mut connection =
-            Connection::open(endpoint, &self.config.security().inter_broker).await?;
+        let mut connection = Connection::open(endpoint, &self.config.security().controller).await?;
         connection.authenticate(self.handle.token(self.epoch)).await?;
         Ok(connection)
     }

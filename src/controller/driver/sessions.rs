@@ -1,21 +1,19 @@
 //! Keeps this broker in a session with the store, and registered there.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use kring_config::Config;
 use kring_rules::metadata::{Broker, ClusterSecret, Revision};
 use kring_runtime::clock;
 use kring_runtime::control::sleep;
-use kring_wire::ids::{BrokerEpoch, BrokerId, ClusterId};
+use kring_wire::ids::{BrokerEpoch, BrokerId};
 use tracing::{info, warn};
 
 use super::node::Node;
 use super::{claiming, election};
 use crate::controller::ControlError;
-use crate::store::{self, ClusterStore, Member, SequenceMark, StoreError};
+use crate::store::{ClusterStore, Connector, ExpectedCluster, Member, SequenceMark, StoreError};
 
 /// After a failure, so that a lasting one is neither a busy loop nor a flood in the log.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -30,15 +28,15 @@ pub(super) struct FirstSession {
 
 /// Tries until `zookeeper.connection.timeout.ms` has passed.
 pub(super) async fn open_first(
-    config: &Config,
-    directories: &[PathBuf],
-    known_cluster: Option<ClusterId>,
+    connector: &Connector,
+    expected: ExpectedCluster,
 ) -> Result<FirstSession, ControlError> {
-    let seen = SequenceMark::new(directories.to_vec()).read()?;
+    let (config, seen) =
+        (&connector.config, SequenceMark::new(connector.directories.clone()).read()?);
     let timeout_ms = config.zookeeper_connection_timeout_ms.unsigned_abs();
     let deadline = clock::now() + Duration::from_millis(timeout_ms.into());
     let attempt = async || {
-        let store = open(config, directories, known_cluster, &seen).await?;
+        let store = open(connector, expected, &seen).await?;
         store.prepare(config).await?;
         let (secret, brokers) = (store.secret().await?, store.stored_brokers().await?);
         Ok(FirstSession { store, secret, brokers })
@@ -58,26 +56,25 @@ pub(super) async fn open_first(
 
 /// Returns the broker's epoch. The first session may end before that, as during a long recovery.
 pub(super) async fn claim_first(
-    config: &Config,
-    directories: &[PathBuf],
+    connector: &Connector,
     store: &mut Rc<dyn ClusterStore>,
     own: &Member,
 ) -> Result<BrokerEpoch, ControlError> {
     loop {
-        match claiming::claim_id(&**store, own, &config.security().inter_broker).await {
+        match claiming::claim_id(&**store, own, &connector.config.security().inter_broker).await {
             Err(ControlError::Store(error @ StoreError::Interrupted { .. })) => {
                 warn!(%error, "lost ZooKeeper while starting");
             }
             outcome => return outcome,
         }
-        *store = open_first(config, directories, Some(store.cluster_id())).await?.store;
+        *store = open_first(connector, ExpectedCluster::Used(store.cluster_id())).await?.store;
     }
 }
 
 /// Takes part in elections through one session after another, until the broker must stop.
 pub(super) async fn run(
     node: Rc<Node>,
-    directories: Vec<PathBuf>,
+    connector: Connector,
     mut store: Rc<dyn ClusterStore>,
     own: Member,
 ) {
@@ -93,7 +90,7 @@ pub(super) async fn run(
             sleep(PAUSE).await;
         }
         warn!("the ZooKeeper session has ended; produce and fetch go on under the last image");
-        store = match renew(&node, &directories, &own).await {
+        store = match renew(&node, &connector, &own).await {
             Ok(store) => store,
             Err(error) => return node.fail(error),
         };
@@ -103,13 +100,13 @@ pub(super) async fn run(
 
 async fn renew(
     node: &Node,
-    directories: &[PathBuf],
+    connector: &Connector,
     own: &Member,
 ) -> Result<Rc<dyn ClusterStore>, ControlError> {
     let attempt = async || {
         let seen = node.image().map(|image| image.revision());
-        let cluster = Some(node.handle.cluster());
-        let store = open(&node.config, directories, cluster, seen.as_slice()).await?;
+        let cluster = ExpectedCluster::Used(node.handle.cluster());
+        let store = open(connector, cluster, seen.as_slice()).await?;
         claiming::claim_id(&*store, own, &node.config.security().inter_broker).await?;
         Ok(store)
     };
@@ -128,12 +125,11 @@ async fn renew(
 
 /// Refuses a store that lacks a write which this broker has `seen`.
 async fn open(
-    config: &Config,
-    directories: &[PathBuf],
-    known_cluster: Option<ClusterId>,
+    connector: &Connector,
+    expected: ExpectedCluster,
     seen: &[Revision],
 ) -> Result<Rc<dyn ClusterStore>, ControlError> {
-    let store = store::open(config, directories, known_cluster).await?;
+    let store = connector.open(expected).await?;
     let (sequence, history) = store.history().await?;
     ControlError::check_history((sequence, &history), seen)?;
     Ok(store)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kring_client::Secret;
 use kring_client::sasl::scram::{self, USUAL_ITERATIONS};
 use kring_client::sasl::{Login, Mechanism, ScramCredential, ScramMechanism};
-use kring_config::Security;
+use kring_config::ClientSecurity;
 use kring_rules::metadata::{Credentials, UserCredentials};
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
@@ -45,9 +45,8 @@ pub struct Challenged {
 }
 
 impl Authenticator {
-    pub fn new(seed: String, security: &Security) -> Self {
-        let own =
-            security.inter_broker.login.as_ref().filter(|it| it.mechanism != Mechanism::Plain);
+    pub fn new(seed: String, peers: &ClientSecurity) -> Self {
+        let own = peers.login.as_ref().filter(|it| it.mechanism != Mechanism::Plain);
         let mut own_user = Credentials::default();
         if let Some(Login { user, password, .. }) = own {
             own_user.set(&user.as_str().into(), derive_credentials(&seed, user, password));

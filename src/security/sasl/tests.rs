@@ -25,7 +25,7 @@ fn converse(
     login: &Login,
     mut tamper: impl FnMut(String) -> Vec<u8>,
 ) -> (Option<String>, Vec<String>) {
-    let authenticator = Authenticator::new("seed".into(), &Security::default());
+    let authenticator = Authenticator::new("seed".into(), &Security::default().inter_broker);
     let users = BTreeMap::from([(USER.to_owned(), Secret::new("pw"))]);
     let mut exchange = Exchange::start(login.mechanism, &users);
     let ((mut claim, mut message), mut challenges) = (Claim::start(login), Vec::new());

@@ -198,8 +198,7 @@ impl Admission<'_> {
 
     fn is_between_brokers(&self) -> bool {
         let config = self.shard.config();
-        config.zookeeper_connect.is_some()
-            && *self.caller.listener == config.inter_broker_listener_name
+        config.is_clustered() && *self.caller.listener == config.inter_broker_listener_name
     }
 
     /// A client that comes before the first image is kept waiting, since it would take a refusal
@@ -219,7 +218,7 @@ impl Admission<'_> {
 
     fn is_a_broker(&self, user: &str) -> bool {
         let config = self.shard.config();
-        let own = config.security().inter_broker.login.as_ref();
+        let own = config.peer_security().login.as_ref();
         self.is_between_brokers() && own.is_some_and(|login| login.user == user)
     }
 

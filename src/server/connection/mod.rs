@@ -308,16 +308,18 @@ impl Connection {
 
     async fn serve_link(&self, call: Call) -> Result<Bytes, Fault> {
         let (shard, access) = (&self.shard, self.caller.access(&self.shard));
-        if access.is_restricted() {
-            // The rules come with the first image.
+        // The rules come with the first image, for which a controller needs these very calls.
+        if access.is_restricted() && !shard.is_controller {
             shard.ready().await;
         }
         let may = |operation| {
-            shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME).is_ok()
+            (shard.is_ready() || !access.is_restricted())
+                && shard.authorize(&access, operation, ResourceType::Cluster, CLUSTER_NAME).is_ok()
         };
         let Caller { listener, broker, stream, .. } = &*self.caller;
         let reply = shard.control().serve_link(listener, broker, stream, call.frame, may).await;
-        if broker.get().is_some() {
+        let is_node = shard.is_controller && reply.is_some() && may(Operation::ClusterAction);
+        if broker.get().is_some() || is_node {
             self.permit.borrow_mut().give_to_broker();
         }
         reply.ok_or(Fault::UnknownApi(call.head.api_key))

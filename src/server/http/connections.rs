@@ -27,7 +27,7 @@ struct HttpConnection {
     has_asked: Rc<Cell<bool>>,
 }
 
-pub async fn serve(listener: Listener, routes: Router, max_connections: usize) {
+pub async fn serve(listener: &Listener, routes: Router, max_connections: usize) {
     let (mut tasks, mut connections) = (JoinSet::new(), VecDeque::new());
     loop {
         let accepted = listener.accept().await;

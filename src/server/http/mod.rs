@@ -6,6 +6,8 @@ mod partition_counts;
 mod scrape;
 mod trend;
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -86,7 +88,17 @@ pub fn start(
         .route("/readyz", get(readiness))
         .fallback((StatusCode::NOT_FOUND, "the pages are /, /metrics, /healthz and /readyz\n"))
         .with_state(Site { status, scraping: Arc::default(), page: Arc::default() });
-    Ok(connections::serve(socket, routes, max_connections))
+    Ok(async move { connections::serve(&socket, routes, max_connections).await })
+}
+
+/// For a broker that waits for its store, which a liveness probe must not take for dead.
+pub async fn serve_health(socket: Option<&Listener>, max_connections: usize) -> Infallible {
+    if let Some(socket) = socket {
+        let waiting = (StatusCode::SERVICE_UNAVAILABLE, "not ready\n");
+        let routes = Router::new().route("/healthz", get("ok\n")).fallback(waiting);
+        connections::serve(socket, routes, max_connections).await;
+    }
+    pending().await
 }
 
 async fn readiness(State(site): State<Site>) -> impl IntoResponse {

@@ -10,20 +10,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kring_rules::metadata::{
-    Balancing, Broker, Change, ClusterSecret, History, Image, Overrides, Resource, SecurityChange,
+    Broker, Change, ClusterSecret, History, Image, Resource, SecurityChange,
 };
-use kring_wire::ids::{BrokerId, ClusterId, ProducerId, TopicId};
+use kring_wire::ids::{BrokerId, ClusterId, TopicId};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::file::StoreFile;
-use crate::store::StoreError;
+use crate::store::stored_cluster::StoredCluster;
+use crate::store::{ExpectedCluster, StoreError};
 
-const FILE_NAME: &str = "metadata.redb";
-/// Version 1 lacks some fields, and becomes this one with the first write.
-const FORMAT_VERSION: u32 = 2;
+pub const FILE_NAME: &str = "metadata.redb";
+/// Earlier ones lack some fields or have the cluster id as a UUID. The first write raises them.
+const FORMAT_VERSION: u32 = 3;
 /// Everything is read once at the start, so a cache has little to offer.
 const CACHE_BYTES: usize = 1 << 20;
 
@@ -32,21 +33,6 @@ const ROOT: TableDefinition<&str, &[u8]> = TableDefinition::new("root");
 const TOPICS: TableDefinition<u128, &[u8]> = TableDefinition::new("topics");
 /// The latest [`SecurityChange`] to each key, unless it emptied the key.
 const SECURITY: TableDefinition<&[u8], &[u8]> = TableDefinition::new("tenancy");
-
-/// All of an image that has no table of its own.
-#[derive(Serialize, Deserialize)]
-struct Cluster {
-    id: ClusterId,
-    sequence: u64,
-    brokers: BTreeMap<BrokerId, Broker>,
-    default_broker_overrides: Overrides,
-    broker_overrides: BTreeMap<BrokerId, Overrides>,
-    next_producer_id: ProducerId,
-    #[serde(default)]
-    balancing: Balancing,
-    #[serde(default)]
-    history: History,
-}
 
 #[derive(Clone)]
 pub(super) struct MetadataDatabase {
@@ -58,15 +44,27 @@ impl MetadataDatabase {
     /// Opens the store in whichever directory has it, or makes a new cluster in the first.
     pub fn open(
         directories: &[PathBuf],
-        known_cluster: Option<ClusterId>,
+        expected: ExpectedCluster,
     ) -> Result<(Self, ClusterId), StoreError> {
         let mut paths = directories.iter().map(|directory| directory.join(FILE_NAME));
         let first = paths.clone().next().unwrap_or_else(|| FILE_NAME.into());
-        let path = match (paths.find(|path| path.exists()), known_cluster) {
-            (Some(path), _) => path,
-            (None, None) => first,
-            (None, Some(cluster)) => return Err(StoreError::Missing { path: first, cluster }),
+        let to_found = |path: &Path| {
+            expected
+                .to_found()
+                .map_err(|cluster| StoreError::Missing { path: path.into(), cluster })
         };
+        let store = Self::open_file(match paths.find(|path| path.exists()) {
+            Some(path) => path,
+            None => to_found(&first).map(|_| first)?,
+        })?;
+        let cluster = match store.read_cluster()? {
+            Some(stored) => expected.check(&store.place(), stored.id()).map(|()| stored.id())?,
+            None => store.found_cluster(to_found(&store.path)?)?,
+        };
+        Ok((store, cluster))
+    }
+
+    pub fn open_file(path: PathBuf) -> Result<Self, StoreError> {
         let file = StoreFile::open(&path)
             .map_err(|source| StoreError::File { path: path.clone(), source })?;
         let database = Database::builder()
@@ -78,17 +76,7 @@ impl MetadataDatabase {
         if let Err(error) = fs::set_permissions(&path, Permissions::from_mode(0o600)) {
             warn!(?path, %error, "cannot keep other users from reading the metadata store");
         }
-        let store = Self { path, database };
-        let cluster = match (store.read_cluster()?, known_cluster) {
-            (Some(stored), Some(local)) if stored.id != local => {
-                let place = store.place();
-                return Err(StoreError::ForeignCluster { place, local, stored: stored.id });
-            }
-            (Some(stored), _) => stored.id,
-            (None, Some(cluster)) => return Err(StoreError::Missing { path: store.path, cluster }),
-            (None, None) => store.found_cluster()?,
-        };
-        Ok((store, cluster))
+        Ok(Self { path, database })
     }
 
     /// Makes it if the store has none.
@@ -107,15 +95,7 @@ impl MetadataDatabase {
     }
 
     pub fn load(&self) -> Result<Image, StoreError> {
-        let cluster = self.require_cluster()?;
-        let mut image = Image::empty(cluster.id);
-        image.version.sequence = cluster.sequence;
-        image.brokers = cluster.brokers;
-        image.default_broker_overrides = cluster.default_broker_overrides;
-        image.broker_overrides = cluster.broker_overrides;
-        image.next_producer_id = cluster.next_producer_id;
-        image.balancing = cluster.balancing;
-        image.history = cluster.history;
+        let mut image = self.require_cluster()?.into_image();
         for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
             image.insert_topic(self.decode(&topic)?);
         }
@@ -142,8 +122,8 @@ impl MetadataDatabase {
         self.commit(image, changes).map_err(|error| failure(&self.path, error))
     }
 
-    fn found_cluster(&self) -> Result<ClusterId, StoreError> {
-        let image = Image::empty(ClusterId::random());
+    fn found_cluster(&self, id: ClusterId) -> Result<ClusterId, StoreError> {
+        let image = Image::empty(id);
         self.write(&image, &[])?;
         let directory = self.path.parent().unwrap_or(Path::new("."));
         File::open(directory)
@@ -153,16 +133,7 @@ impl MetadataDatabase {
     }
 
     fn commit(&self, image: &Image, changes: &[Change]) -> Result<(), redb::Error> {
-        let cluster = Cluster {
-            id: image.cluster_id,
-            sequence: image.version.sequence,
-            brokers: image.brokers.clone(),
-            default_broker_overrides: image.default_broker_overrides.clone(),
-            broker_overrides: image.broker_overrides.clone(),
-            next_producer_id: image.next_producer_id,
-            balancing: image.balancing.clone(),
-            history: image.history.clone(),
-        };
+        let cluster = StoredCluster::of(image);
         let transaction = self.database.begin_write()?;
         {
             let mut root = transaction.open_table(ROOT)?;
@@ -187,7 +158,7 @@ impl MetadataDatabase {
         Ok(transaction.commit()?)
     }
 
-    fn read_cluster(&self) -> Result<Option<Cluster>, StoreError> {
+    fn read_cluster(&self) -> Result<Option<StoredCluster>, StoreError> {
         match self.read_root::<u32>("format")? {
             None => Ok(None),
             Some(1..=FORMAT_VERSION) => self.read_root("cluster"),
@@ -197,7 +168,7 @@ impl MetadataDatabase {
         }
     }
 
-    fn require_cluster(&self) -> Result<Cluster, StoreError> {
+    fn require_cluster(&self) -> Result<StoredCluster, StoreError> {
         self.read_cluster()?.ok_or_else(|| self.damage("it holds no cluster".into()))
     }
 

@@ -11,13 +11,10 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use redb::{BackendError, StorageBackend};
-use rustix::fs::{FallocateFlags, fallocate};
 use tracing::warn;
 
 /// Beyond twice the file's length, which is the step by which redb grows it.
 const SPARE_BYTES: u64 = 1 << 20;
-/// An allocation that fails may give back what its range already had.
-const ALLOCATION_BYTES: u64 = 128 << 10;
 const STAT_BLOCK_BYTES: u64 = 512;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
@@ -42,9 +39,7 @@ impl StoreFile {
         let metadata = self.file.metadata()?;
         let wanted = 2 * metadata.len() + SPARE_BYTES;
         if metadata.blocks() * STAT_BLOCK_BYTES < wanted {
-            let allocate =
-                |at| fallocate(&self.file, FallocateFlags::KEEP_SIZE, at, ALLOCATION_BYTES);
-            _ = (0..wanted).step_by(ALLOCATION_BYTES as usize).try_for_each(allocate);
+            kring_runtime::fs::reserve(&self.file, 0..wanted);
         }
         Ok(())
     }

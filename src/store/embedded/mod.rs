@@ -7,7 +7,7 @@ mod file;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -19,10 +19,18 @@ use kring_rules::metadata::{
 use kring_runtime::control::run_blocking;
 use kring_wire::ids::{BrokerId, ClusterId, ControllerEpoch};
 
+pub(super) use self::database::FILE_NAME;
 use self::database::MetadataDatabase;
 use super::{
-    Changed, ClaimState, ClusterStore, Fence, Member, StoreError, Subject, Watch, WriteOutcome,
+    ClaimState, ClusterStore, ExpectedCluster, Fence, Member, NoOtherWriter, StoreError, Subject,
+    Watch, WriteOutcome,
 };
+
+/// All that a quorum takes over of the store at `path`.
+pub(super) fn read(path: &Path) -> Result<(Image, ClusterSecret), StoreError> {
+    let database = MetadataDatabase::open_file(path.into())?;
+    Ok((database.load()?, database.secret()?))
+}
 
 pub(super) struct EmbeddedStore {
     database: MetadataDatabase,
@@ -32,11 +40,8 @@ pub(super) struct EmbeddedStore {
 }
 
 impl EmbeddedStore {
-    pub fn open(
-        directories: &[PathBuf],
-        known_cluster: Option<ClusterId>,
-    ) -> Result<Self, StoreError> {
-        let (database, cluster) = MetadataDatabase::open(directories, known_cluster)?;
+    pub fn open(directories: &[PathBuf], expected: ExpectedCluster) -> Result<Self, StoreError> {
+        let (database, cluster) = MetadataDatabase::open(directories, expected)?;
         let vacant = ControllerNode { epoch: ControllerEpoch(0), version: 0, elected: None };
         Ok(Self { database, cluster, members: RefCell::default(), controller: Cell::new(vacant) })
     }
@@ -44,6 +49,10 @@ impl EmbeddedStore {
 
 #[async_trait(?Send)]
 impl ClusterStore for EmbeddedStore {
+    fn name(&self) -> &'static str {
+        FILE_NAME
+    }
+
     fn cluster_id(&self) -> ClusterId {
         self.cluster
     }
@@ -144,14 +153,5 @@ impl ClusterStore for EmbeddedStore {
 
     async fn read_sequence(&self, _: &Fence) -> Result<u64, StoreError> {
         self.database.history().map(|(sequence, _)| sequence)
-    }
-}
-
-struct NoOtherWriter;
-
-#[async_trait(?Send)]
-impl Watch for NoOtherWriter {
-    async fn changed(&mut self) -> Result<Changed, StoreError> {
-        pending().await
     }
 }

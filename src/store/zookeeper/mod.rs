@@ -29,8 +29,8 @@ use self::session::Session;
 use self::watch::TreeWatch;
 use self::write::FencedTree;
 use super::{
-    AdminOrder, Changed, ClaimState, ClusterStore, ConfigOrder, Fence, Member, StoreError, Subject,
-    Watch, WriteOutcome,
+    AdminOrder, Changed, ClaimState, ClusterStore, ConfigOrder, ExpectedCluster, Fence, Member,
+    StoreError, Subject, Watch, WriteOutcome,
 };
 
 pub(super) struct ZooKeeperStore {
@@ -41,11 +41,8 @@ pub(super) struct ZooKeeperStore {
 }
 
 impl ZooKeeperStore {
-    pub async fn open(
-        config: &Config,
-        known_cluster: Option<ClusterId>,
-    ) -> Result<Self, StoreError> {
-        let (session, cluster) = Session::open(config, known_cluster).await?;
+    pub async fn open(config: &Config, expected: ExpectedCluster) -> Result<Self, StoreError> {
+        let (session, cluster) = Session::open(config, expected).await?;
         Ok(Self { session, cluster, tombstones: RefCell::default() })
     }
 
@@ -56,6 +53,10 @@ impl ZooKeeperStore {
 
 #[async_trait(?Send)]
 impl ClusterStore for ZooKeeperStore {
+    fn name(&self) -> &'static str {
+        "ZooKeeper"
+    }
+
     fn cluster_id(&self) -> ClusterId {
         self.cluster
     }

@@ -14,7 +14,7 @@ use super::client::{
     Acls, Client, CreateMode, Error, MultiReadResult, MultiWriteError, SessionState, Stat,
 };
 use super::nodes::{self, ClusterNode, FORMAT_VERSION, FormatNode};
-use crate::store::StoreError;
+use crate::store::{ExpectedCluster, StoreError};
 
 /// Every path in a write repeats the chroot, and writes are sized for this much.
 const MAX_CHROOT_BYTES: usize = 128;
@@ -38,24 +38,18 @@ impl Session {
     /// is refused is left as it was.
     pub async fn open(
         config: &Config,
-        known_cluster: Option<ClusterId>,
+        expected: ExpectedCluster,
     ) -> Result<(Self, ClusterId), StoreError> {
         let mut session = Self::connect(config).await?;
         loop {
-            match (session.read_cluster().await?, known_cluster) {
-                (Some(stored), Some(local)) if stored != local => {
-                    return Err(StoreError::ForeignCluster { place: session.place, local, stored });
-                }
-                (Some(stored), _) => {
-                    // A node has no ACL from its parent, so none may be made open in a secured tree.
-                    session.is_secured |= session.is_tree_secured().await?;
-                    return Ok((session, stored));
-                }
-                (None, Some(cluster)) => {
-                    return Err(StoreError::NoCluster { place: session.place, cluster });
-                }
-                (None, None) => session.found_cluster().await?,
+            if let Some(stored) = session.read_cluster().await? {
+                expected.check(&session.place, stored)?;
+                // A node has no ACL from its parent, so none may be made open in a secured tree.
+                session.is_secured |= session.is_tree_secured().await?;
+                return Ok((session, stored));
             }
+            let missing = |cluster| StoreError::NoCluster { place: session.place.clone(), cluster };
+            session.found_cluster(expected.to_found().map_err(missing)?).await?;
         }
     }
 
@@ -199,9 +193,9 @@ impl Session {
     }
 
     /// Makes the whole tree in one write, or loses the race to another broker.
-    async fn found_cluster(&self) -> Result<(), StoreError> {
+    async fn found_cluster(&self, id: ClusterId) -> Result<(), StoreError> {
         self.make_chroot().await?;
-        let cluster = ClusterNode { version: "1".into(), id: ClusterId::random().to_string() };
+        let cluster = ClusterNode { version: "1".into(), id: id.to_string() };
         let format = nodes::encode(&FormatNode { format: FORMAT_VERSION });
         let mut writer = self.client.new_multi_writer();
         // An empty `/kring` is the parent of somebody's chroot.

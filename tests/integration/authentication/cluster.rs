@@ -3,7 +3,7 @@
 use super::SCRAM_MODULE;
 use super::certificates::Authority;
 use crate::cluster::writer::Writer;
-use crate::harness::{Broker, Cluster, Port, Program, ZooKeeper, eventually};
+use crate::harness::{Broker, Cluster, Port, Program, eventually};
 
 const ALL: [i32; 3] = [0, 1, 2];
 
@@ -35,7 +35,7 @@ impl Secured {
             "kring.zookeeper.digest.user=kring",
             "kring.zookeeper.digest.password=hunter5",
         ];
-        let cluster = Cluster::start_on(&ZooKeeper::shared_chroot(), 0, &settings);
+        let cluster = Cluster::on_zookeeper(0, &settings);
         let mut secured = Self { cluster, ports: Vec::new(), authority: Authority::new() };
         (0..count).for_each(|_| secured.add_broker().spawn());
         secured.cluster.brokers.iter_mut().for_each(Broker::wait_until_ready);

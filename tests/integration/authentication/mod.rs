@@ -1,6 +1,6 @@
 //! TLS and SASL, on the wire and under real clients.
 
-mod certificates;
+pub mod certificates;
 #[cfg(feature = "peers")]
 mod clients;
 #[cfg(feature = "peers")]
@@ -9,6 +9,6 @@ mod sasl;
 mod scram;
 mod tls;
 
-const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+pub const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 #[cfg(feature = "peers")]
-const SCRAM_MODULE: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
+pub const SCRAM_MODULE: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";

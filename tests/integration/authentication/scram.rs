@@ -115,11 +115,11 @@ mod in_a_cluster {
     use super::*;
     use crate::authentication::SCRAM_MODULE;
     use crate::control::tree::Tree;
-    use crate::harness::{Cluster, ZooKeeper};
+    use crate::harness::Cluster;
 
     fn cluster(more: &[&str]) -> Cluster {
         let settings = [&SETTINGS[..], &["zookeeper.set.acl=false"], more].concat();
-        Cluster::start_on(&ZooKeeper::shared_chroot(), 0, &settings)
+        Cluster::on_zookeeper(0, &settings)
     }
 
     #[test]

@@ -5,7 +5,7 @@ use kring_rules::metadata::{Operation, ResourceType};
 
 use super::operators::call_link;
 use super::stage::{User, allow, allow_on_cluster, settings};
-use crate::harness::{Batch, Cluster, Port, ZooKeeper, eventually};
+use crate::harness::{Batch, Cluster, Port, eventually};
 use crate::transactions::producer::Producer;
 
 #[test]
@@ -17,7 +17,7 @@ fn brokers_replicate_and_a_client_of_their_listener_is_no_broker() {
         "transaction.state.log.num.partitions=1",
         "transaction.state.log.replication.factor=2",
     ];
-    let mut cluster = Cluster::start_on(&ZooKeeper::shared_chroot(), 0, &shared);
+    let mut cluster = Cluster::on_zookeeper(0, &shared);
     let ports = [(); 2].map(|()| Port::reserve());
     for port in &ports {
         let broker = cluster.add_broker();

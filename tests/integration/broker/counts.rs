@@ -98,8 +98,9 @@ fn allocations_of_the_process() {
     ];
     let (config, _) = Config::load(None, &settings.map(String::from)).unwrap();
     let (on_ready, ready) = oneshot::channel();
-    let hooks = Hooks { faults: None, on_ready: Some(on_ready) };
-    thread::spawn(|| serve(config, hooks, pending()));
+    thread::spawn(|| {
+        serve(config, Hooks { on_ready: Some(on_ready), ..Hooks::default() }, pending())
+    });
     let client = Client::new(&format!("127.0.0.1:{}", ready.blocking_recv().unwrap()[0].port));
     let counts = Codec::ALL.map(|codec| (codec, allocations(&client, codec)));
     assert_eq!(counts, Codec::ALL.map(|codec| (codec, 0)));

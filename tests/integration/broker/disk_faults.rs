@@ -46,8 +46,11 @@ impl FaultyBroker {
         let (config, _) = Config::load(None, &settings.map(String::from)).unwrap();
         let (injector, (on_ready, ready), (stop, stopped)) =
             (Injector::new(), oneshot::channel(), oneshot::channel());
-        let hooks = Hooks { faults: Some(injector.clone()), on_ready: Some(on_ready) };
-        let thread = thread::spawn(|| serve(config, hooks, async { drop(stopped.await) }));
+        let faults = injector.clone();
+        let thread = thread::spawn(|| {
+            let hooks = Hooks { faults: Some(faults), on_ready: Some(on_ready), on_commit: None };
+            serve(config, hooks, async { drop(stopped.await) })
+        });
         let client = Client::new(&format!("127.0.0.1:{}", ready.blocking_recv().unwrap()[0].port));
         Self { client, injector, root, stop, thread }
     }

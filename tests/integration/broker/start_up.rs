@@ -41,15 +41,27 @@ fn a_directory_in_use_is_refused() {
 }
 
 #[test]
-fn a_directory_written_by_kafka_is_refused() {
-    let identity = "version=1\ncluster.id=MkU3OEVBNTcwNTJENDM2Qg\nnode.id=1\n";
-    for (file, text) in
-        [("meta.properties", identity), ("recovery-point-offset-checkpoint", "0\n0\n")]
-    {
+fn a_directory_that_kafka_has_only_formatted_is_taken_and_one_that_it_has_used_is_refused() {
+    const CLUSTER: &str = "MkU3OEVBNTcwNTJENDM2Qg";
+    let formatted = || {
         let broker = Broker::new(&[]);
         fs::create_dir(broker.log_dir()).unwrap();
-        fs::write(broker.log_dir().join(file), text).unwrap();
+        let identity = format!("version=1\ncluster.id={CLUSTER}\nnode.id=1\n");
+        fs::write(broker.log_dir().join("meta.properties"), identity).unwrap();
+        broker
+    };
+    let segment = format!("orders-0/{:020}.log", 0);
+    for file in ["recovery-point-offset-checkpoint", &segment] {
+        let broker = formatted();
+        let path = broker.log_dir().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "0\n0\n").unwrap();
         assert_refused(&broker, &broker.log_dir(), "was written by Apache Kafka");
+    }
+    let mut broker = formatted();
+    for _ in 0..2 {
+        broker.restart();
+        assert_eq!(broker.client().metadata(&[]).cluster_id.as_deref(), Some(CLUSTER));
     }
 }
 

@@ -59,7 +59,7 @@ fn freezing_a_leader_then_the_controller_past_the_zookeeper_timeout() {
         "broker.session.timeout.ms=2000",
         "broker.heartbeat.interval.ms=200",
     ];
-    let mut cluster = Cluster::start(3, &timeouts);
+    let mut cluster = Cluster::on_zookeeper(3, &timeouts);
     let mut writer = start_writing(&cluster);
     for role in [1, 0] {
         let id = roles(&cluster)[role];

@@ -13,10 +13,13 @@ use crate::control::tree::Tree;
 use crate::harness::{Batch, Cluster, LATEST};
 use crate::tenants::wire::{CLIENT, FETCH, REQUEST, alter_quotas};
 
-/// Anybody may read it.
-fn epoch_of(cluster: &Cluster, broker: i32) -> i64 {
+/// Anybody may read it in ZooKeeper, and a quorum counts from one.
+fn likely_epochs(cluster: &Cluster, broker: i32) -> Vec<i64> {
+    if cluster.controller.is_some() {
+        return (1..=cluster.brokers.len() as i64).collect();
+    }
     let record = Tree::at(&cluster.zookeeper_connect).json(&format!("/kring/brokers/{broker}"));
-    record["epoch"].as_i64().unwrap()
+    vec![record["epoch"].as_i64().unwrap()]
 }
 
 #[test]
@@ -32,7 +35,7 @@ fn a_client_that_fetches_as_a_follower_commits_and_reads_nothing() {
     let reply = client.connect().call(9, &request.with_timeout_ms(100));
     assert_eq!(first_offset(reply), Err(RequestTimedOut));
 
-    for epoch in [epoch_of(&cluster, follower), i64::MAX] {
+    for epoch in likely_epochs(&cluster, follower).into_iter().chain([i64::MAX]) {
         let state =
             ReplicaState::default().with_replica_id(follower.into()).with_replica_epoch(epoch);
         for offset in [1, 2] {
@@ -69,19 +72,20 @@ fn neither_a_replica_id_nor_a_brokers_client_id_escapes_a_quota() {
 #[test]
 fn a_client_cannot_call_the_controller() {
     let cluster = Cluster::start(1, &[]);
-    let (broker, epoch) = (BrokerId(0), BrokerEpoch(epoch_of(&cluster, 0)));
+    let controller = cluster.controller.as_ref().unwrap_or(&cluster.brokers[0]);
+    let (broker, epoch) = (BrokerId(0), BrokerEpoch(likely_epochs(&cluster, 0)[0]));
     let id = cluster.client().metadata(&[]).cluster_id.unwrap().parse().unwrap();
     let call = |request| Call::Controller { cluster: id, seen: ControllerEpoch(0), request };
     for request in [
         Request::Poll { broker, epoch, have: None, silent: Vec::new() },
         Request::Stop { broker, epoch },
     ] {
-        let mut connection = cluster.brokers[0].connect();
+        let mut connection = controller.connect();
         assert_eq!(call_link(&mut connection, &call(request.clone())), None);
 
         let guess =
             BrokerToken::new(&ClusterSecret::random(), id, BrokerIdentity { broker, epoch });
-        let mut connection = cluster.brokers[0].connect();
+        let mut connection = controller.connect();
         let reply = call_link(&mut connection, &Call::Authenticate(guess));
         assert_eq!(reply, Some(Reply::Denied(Operation::ClusterAction)));
         assert_eq!(call_link(&mut connection, &call(request)), None);
@@ -90,7 +94,7 @@ fn a_client_cannot_call_the_controller() {
 
 #[test]
 fn the_secret_is_replaced_by_deleting_it_and_restarting_every_broker() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::on_zookeeper(1, &[]);
     Tree::at(&cluster.zookeeper_connect).delete("/kring/secret");
     let refused = cluster.add_broker().program().finish();
     assert_eq!(refused.status.code(), Some(1));

@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 
 use super::replicas::{identical_logs, topic_on, values};
 use crate::control::tree::Tree;
-use crate::harness::{
-    Batch, Broker, Client, Cluster, Coordinator, Port, Program, ZooKeeper, eventually,
-};
+use crate::harness::{Batch, Broker, Client, Cluster, Coordinator, Port, Program, eventually};
 
 #[test]
 fn each_listener_advertises_its_own_addresses() {
-    let mut cluster = Cluster::start_on(
-        &ZooKeeper::shared_chroot(),
+    let mut cluster = Cluster::start(
         0,
         &[
             "listener.security.protocol.map=INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT",
@@ -56,7 +53,7 @@ fn the_tree_names_each_listeners_protocol() {
         "sasl.enabled.mechanisms=SCRAM-SHA-256",
         "zookeeper.set.acl=false",
     ];
-    let cluster = Cluster::start(1, &settings);
+    let cluster = Cluster::on_zookeeper(1, &settings);
     assert_eq!(
         Tree::at(&cluster.zookeeper_connect).json("/brokers/ids/0")["listener_security_protocol_map"],
         serde_json::json!({"PLAINTEXT": "PLAINTEXT", "OUTSIDE": "SASL_PLAINTEXT"})

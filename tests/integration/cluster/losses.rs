@@ -48,7 +48,7 @@ const SHORTENINGS: [Harm; 2] = [
     |segment| fs::remove_file(segment).unwrap(),
 ];
 
-/// `kill` must end at least the leader, which is also the controller.
+/// `kill` must end at least the leader, which with ZooKeeper is also the controller.
 fn harm_the_leaders_tails(harms: &[Harm], kill: fn(&mut Cluster, i32), revive: fn(&mut Broker)) {
     let mut cluster = start(&[MIN_ISR_2]);
     let replicas @ [leader, others @ ..] = roles(&cluster);
@@ -61,7 +61,7 @@ fn harm_the_leaders_tails(harms: &[Harm], kill: fn(&mut Cluster, i32), revive: f
     cluster.broker(leader).restart();
     others.into_iter().for_each(|id| revive(cluster.broker(id)));
     topics.iter().for_each(|topic| assert_whole(&cluster, topic));
-    assert!(cluster.broker(leader).log().contains("a broker may have lost records"));
+    assert!(cluster.broker(leader).log().contains("have lost records"));
 }
 
 fn flip_in_last_batch(segment: &Path, byte: usize) {

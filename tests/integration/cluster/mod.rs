@@ -1,4 +1,4 @@
-//! Replication between real processes, around a real ZooKeeper.
+//! Replication between real processes, on either store.
 
 #![cfg(feature = "peers")]
 

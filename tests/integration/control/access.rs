@@ -8,7 +8,7 @@ use zookeeper_client::{Client, Error, Permission};
 use super::refusal_of;
 use super::tree::{Tree, block_on};
 use crate::conformance::steps::{BROKER_RESOURCE, describe_request};
-use crate::harness::{Broker, Cluster, ZooKeeper, eventually_ok};
+use crate::harness::{Broker, Cluster, eventually_ok};
 use crate::tenants::wire::{upsert, upsertion};
 
 const SECURED: [&str; 3] = [
@@ -55,7 +55,7 @@ fn assert_secured(cluster: &Cluster, user: &str) {
 
 #[test]
 fn a_new_tree_is_secured_and_only_its_password_starts_a_broker() {
-    let mut cluster = Cluster::start(1, &SECURED);
+    let mut cluster = Cluster::on_zookeeper(1, &SECURED);
     assert_secured(&cluster, "alice");
     let broker = &cluster.brokers[0];
     let settings = broker.connect().call(4, &describe_request(BROKER_RESOURCE, "0", None));
@@ -73,7 +73,7 @@ fn a_new_tree_is_secured_and_only_its_password_starts_a_broker() {
 
 #[test]
 fn an_open_tree_is_secured_at_the_start_and_stays_so() {
-    let mut cluster = Cluster::start(1, &["zookeeper.set.acl=false"]);
+    let mut cluster = Cluster::on_zookeeper(1, &["zookeeper.set.acl=false"]);
     cluster.client().new_topic(2, &[]);
     assert_eq!(upsert(&cluster.client(), upsertion("alice", 2, 4096)), None);
 
@@ -95,7 +95,7 @@ fn scram_or_an_authorizer_on_an_open_tree_needs_the_operators_word() {
         "sasl.enabled.mechanisms=SCRAM-SHA-512",
     ];
     for settings in [&authorizer[..], &scram] {
-        let mut cluster = Cluster::start_on(&ZooKeeper::shared_chroot(), 0, settings);
+        let mut cluster = Cluster::on_zookeeper(0, settings);
         let refused = cluster.add_broker().program().finish();
         let refusal = refused.stderr;
         assert_eq!(refused.status.code(), Some(2), "{refusal}");
@@ -112,7 +112,7 @@ fn scram_or_an_authorizer_on_an_open_tree_needs_the_operators_word() {
 
 #[test]
 fn a_credential_neither_enters_an_open_tree_nor_stays_there_unnoticed() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::on_zookeeper(1, &[]);
     assert_eq!(upsert(&cluster.client(), upsertion("alice", 1, 4096)), Some(PolicyViolation));
     assert_eq!(Tree::at(&cluster.zookeeper_connect).get("/config/users/alice"), None);
 

@@ -23,7 +23,8 @@ fn assert_refused_untouched(broker: &Broker, zookeeper_connect: &str, reason: &s
 
 #[test]
 fn a_duplicate_broker_id_is_refused() {
-    let cluster = Cluster::start(1, &["kring.shards=1", "zookeeper.session.timeout.ms=12000"]);
+    let cluster =
+        Cluster::on_zookeeper(1, &["kring.shards=1", "zookeeper.session.timeout.ms=12000"]);
     let (connect, tree) = (&cluster.zookeeper_connect, Tree::at(&cluster.zookeeper_connect));
     eventually("the tree is at rest", || tree.get("/latest_producer_id_block").is_some());
     let reason = format!("duplicate broker id 0: a live broker at {}", cluster.bootstrap());
@@ -98,7 +99,7 @@ fn a_dead_server_in_the_connect_string_is_passed_over() {
 
 #[test]
 fn a_malformed_link_frame_closes_its_connection_only() {
-    let cluster = Cluster::start(1, &["kring.shards=1"]);
+    let cluster = Cluster::on_zookeeper(1, &["kring.shards=1"]);
     let other_cluster = [&[1, 16][..], &[7; 16], &[2, 6, 0]].concat();
     for body in [&[][..], &[9], &[1, 0xff, 0xff, 0xff, 0xff, 0x0f], &other_cluster] {
         let mut connection = cluster.brokers[0].connect();

@@ -26,7 +26,7 @@ fn all_but(id: i32) -> Vec<i32> {
 
 #[test]
 fn a_killed_broker_or_controller_is_replaced_and_rejoins_without_any_timeout() {
-    let mut cluster = Cluster::start(3, &NO_TIMEOUTS);
+    let mut cluster = Cluster::on_zookeeper(3, &NO_TIMEOUTS);
     let (tree, client) = (Tree::at(&cluster.zookeeper_connect), cluster.client());
     let topic = client.create_topic("t", 3, 3, &[]);
     let (controller, epoch) = (tree.controller(), tree.controller_epoch());
@@ -43,7 +43,8 @@ fn a_killed_broker_or_controller_is_replaced_and_rejoins_without_any_timeout() {
 
 #[test]
 fn a_frozen_controller_is_deposed_and_comes_back_as_a_plain_broker() {
-    let mut cluster = Cluster::start(3, &["kring.shards=1", "broker.session.timeout.ms=3000"]);
+    let mut cluster =
+        Cluster::on_zookeeper(3, &["kring.shards=1", "broker.session.timeout.ms=3000"]);
     let tree = Tree::at(&cluster.zookeeper_connect);
     let topic = cluster.client().create_topic("t", 3, 3, &[]);
     let frozen = tree.controller();
@@ -60,7 +61,7 @@ fn a_frozen_controller_is_deposed_and_comes_back_as_a_plain_broker() {
 
 #[test]
 fn a_stopping_controller_hands_everything_over_before_it_exits() {
-    let mut cluster = Cluster::start(3, &NO_TIMEOUTS);
+    let mut cluster = Cluster::on_zookeeper(3, &NO_TIMEOUTS);
     let tree = Tree::at(&cluster.zookeeper_connect);
     cluster.client().create_topic("t", 3, 3, &[]);
     let stopped = tree.controller();
@@ -78,7 +79,7 @@ fn a_stopping_controller_hands_everything_over_before_it_exits() {
 
 #[test]
 fn a_topic_is_deleted_while_a_replica_is_down() {
-    let mut cluster = Cluster::start(2, &NO_TIMEOUTS);
+    let mut cluster = Cluster::on_zookeeper(2, &NO_TIMEOUTS);
     let tree = Tree::at(&cluster.zookeeper_connect);
     let client = cluster.broker(0).client();
     let topic = client.create_topic("t", 1, 2, &[]);
@@ -147,7 +148,7 @@ fn brokers_with_new_disks_wait_out_their_old_sessions_through_a_zookeeper_outage
         broker.spawn();
         broker
     });
-    let is_waiting = |broker: &Broker| broker.log().contains("waiting for its ZooKeeper session");
+    let is_waiting = |broker: &Broker| broker.log().contains("waiting for its session");
     eventually("both find their ids taken", || successors.iter().all(is_waiting));
     zookeeper.process.kill();
     old.brokers.iter_mut().for_each(Broker::kill);

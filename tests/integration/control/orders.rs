@@ -14,7 +14,7 @@ const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 fn start(brokers: usize) -> (Cluster, Tree, Client) {
-    let cluster = Cluster::start(brokers, &NO_TIMEOUTS);
+    let cluster = Cluster::on_zookeeper(brokers, &NO_TIMEOUTS);
     let (tree, client) = (Tree::at(&cluster.zookeeper_connect), cluster.client());
     (cluster, tree, client)
 }

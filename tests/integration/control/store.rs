@@ -3,7 +3,9 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use kring::store::{self, ClusterStore, Fence, Member, StoreError, WriteOutcome};
+use kring::store::{
+    ClusterStore, Connector, ExpectedCluster, Fence, Member, StoreError, WriteOutcome,
+};
 use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_config::Config;
 use kring_rules::metadata::{
@@ -25,7 +27,8 @@ async fn open(zookeeper_connect: &str) -> Rc<dyn ClusterStore> {
     config.zookeeper_connect = Some(zookeeper_connect.into());
     config.zookeeper_session_timeout_ms = 120_000;
     config.zookeeper_connection_timeout_ms = 120_000;
-    store::open(&config, &[], None).await.unwrap()
+    let connector = Connector { config: Arc::new(config), directories: Vec::new(), quorum: None };
+    connector.open(ExpectedCluster::Any).await.unwrap()
 }
 
 fn member() -> Member {

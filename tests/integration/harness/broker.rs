@@ -63,6 +63,10 @@ impl Broker {
         self.settings.insert(key.to_owned(), value);
     }
 
+    pub fn setting(&self, key: &str) -> &str {
+        &self.settings[key]
+    }
+
     /// Sets an environment variable from the next start on.
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.environment.insert(name.to_owned(), value.to_owned());

@@ -47,13 +47,13 @@ fn without_a_file_the_defaults_are_printed_in_order() {
 }
 
 #[test]
-fn a_file_for_one_kraft_node_passes_with_warnings_and_keeps_its_secret() {
+fn a_file_for_one_kraft_node_passes_and_keeps_its_secret() {
     let arguments = ["server.properties", "--override", "node.id=4", "--override=kring.shards=3"];
     let finished = check(SINGLE_NODE, &arguments);
-    let listeners = "listeners=PLAINTEXT://127.0.0.1:19092";
+    let listeners = "listeners=PLAINTEXT://127.0.0.1:19092,CONTROLLER://127.0.0.1:19093";
     assert_prints(&finished, &[listeners, "log.retention.ms=7200000", "kring.shards=3"]);
-    assert!(finished.stderr.contains("server.properties, line 1: process.roles has no effect"));
-    assert_eq!(finished.stderr.lines().count(), 4, "{}", finished.stderr);
+    assert!(finished.stderr.contains("server.properties, line 8: ssl.key.password has no effect"));
+    assert_eq!(finished.stderr.lines().count(), 1, "{}", finished.stderr);
     assert!(!(finished.stdout + &finished.stderr).contains("hunter2"));
 }
 
@@ -93,11 +93,12 @@ fn a_bad_setting_exits_2_with_one_message() {
 }
 
 #[test]
-fn a_file_for_several_kraft_nodes_exits_2_with_the_lines_to_change() {
-    let file = SINGLE_NODE.replace("4@", "5@127.0.0.1:19094,4@");
-    let finished = check(file, &["server.properties"]);
-    assert_refuses(&finished, "zookeeper.connect=HOST:2181");
-    assert_refuses(&finished, "controller.quorum.voters (server.properties, line 5)");
+fn every_mistake_of_a_file_is_in_one_message() {
+    let file = SINGLE_NODE.replace("4@", "5@").replace("hours=2", "hours=two");
+    let finished = check(file + "num.partitions=many", &["server.properties"]);
+    assert_refuses(&finished, "line 5: controller.quorum.voters must have this node's id 4");
+    assert_refuses(&finished, "line 7: log.retention.hours must be");
+    assert_refuses(&finished, "line 9: num.partitions must be");
 }
 
 #[test]

@@ -78,6 +78,7 @@ fn any_broker_gives_a_snapshot_also_after_a_change_of_controller() {
 
     cluster.broker(first).stop();
     eventually("the other broker has taken over", || roles(&cluster) == [second, first]);
+    cluster.controller.iter_mut().for_each(Broker::restart);
     cluster.broker(first).restart();
     let address = cluster.broker(first).address();
     assert_eq!(snapshot_where(&address, |_| true).partitions[0].size_bytes, size);

@@ -8,7 +8,7 @@ use crate::harness::{Cluster, contents};
 
 #[test]
 fn it_refuses_to_start_and_changes_nothing_until_they_are_gone() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::on_zookeeper(1, &[]);
     let tree = Tree::at(&cluster.zookeeper_connect);
     let mut earlier = tree.json("/brokers/ids/0");
     let broker = cluster.broker(0);

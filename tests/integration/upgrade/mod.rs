@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use self::fixture::{Fixture, TOPICS};
 use crate::cluster::replicas::wait_for_isr;
-use crate::harness::{Batch, Broker, LATEST};
+use crate::harness::{Batch, Broker, LATEST, Port};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 const STOPPED: &str = "standalone-stopped.tar.gz";
@@ -58,6 +58,24 @@ fn a_standalone_broker_that_was_killed_with_and_without_a_reboot() {
             let expected = fixture.unpack(archive);
             assert_opens_whole(&mut fixture, &expected);
         }
+    });
+}
+
+#[test]
+fn a_standalone_broker_whose_file_makes_it_a_quorum_of_one() {
+    for_each_release(KILLED, |archive| {
+        let (mut fixture, port) = (Fixture::standalone(), Port::reserve());
+        let expected = fixture.unpack(archive);
+        let broker = &mut fixture.brokers()[0];
+        let listeners =
+            format!("listeners={},CONTROLLER://{}", broker.setting("listeners"), port.address());
+        broker.set(&listeners);
+        broker.set("process.roles=broker,controller");
+        broker.set("controller.listener.names=CONTROLLER");
+        broker.set("listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT");
+        broker.set(&format!("controller.quorum.voters=1@{}", port.address()));
+        assert_opens_whole(&mut fixture, &expected);
+        assert!(fixture.brokers()[0].log_dir().join("metadata.quorum").exists());
     });
 }
 

@@ -17,7 +17,7 @@ pub enum Mechanism {
     ScramSha512,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Login {
     pub mechanism: Mechanism,
     pub user: String,

@@ -13,11 +13,9 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConnection};
 use super::scope::Scope;
 use super::{ListenerSecurity, Protocol, TlsListener, sasl};
 use crate::given::{self, Entry, Given, Written, is_security_key};
-use crate::problem::ConfigError;
+use crate::problem::{ConfigError, Mistakes};
 
-const INTER_BROKER_MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ClientSecurity {
     tls: Option<Arc<ClientConfig>>,
     pub login: Option<Login>,
@@ -29,9 +27,10 @@ impl ClientSecurity {
         let mut written = given::read_file(file)?;
         let protocol = take(&mut written, "security.protocol");
         let mechanism = take(&mut written, "sasl.mechanism");
-        written.retain(|it| is_security_key(&it.key) || it.key.starts_with("security."));
+        let is_secure = |it: &Written| is_security_key(&it.key) || it.key.starts_with("security.");
+        written.retain(|it| is_secure(it) || it.key.starts_with("config.providers"));
         let Some(origin) = protocol else {
-            let stray = written.first().map(|it| &it.place);
+            let stray = written.iter().find(|it| is_secure(it)).map(|it| &it.place);
             return match stray.or(mechanism.as_ref().map(|it| &it.place)) {
                 Some(place) => Err(place.error("this setting needs security.protocol")),
                 None => Ok(Self::default()),
@@ -39,7 +38,9 @@ impl ClientSecurity {
         };
         let protocol = Protocol::named(&origin.value)
             .ok_or_else(|| origin.error("must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"))?;
-        let given = Given::check(written, &mut Vec::new())?;
+        let (variables, mut mistakes) = (Vec::from_iter(std::env::vars_os()), Mistakes::default());
+        let given = Given::check(written, &variables, &mut Vec::new(), &mut mistakes);
+        mistakes.finish()?;
         let scope = Scope::of_client(&given, &origin);
         let login = protocol.has_sasl.then(|| {
             let entry = mechanism.ok_or_else(|| origin.error("needs sasl.mechanism"))?;
@@ -49,23 +50,26 @@ impl ClientSecurity {
         Ok(Self { tls: tls.transpose()?, login: login.transpose()? })
     }
 
-    /// Brokers mostly share their settings, so what this one would refuse stops its start.
-    pub(super) fn between_brokers(
+    /// Nodes mostly share their settings, so what the `own` listener and host would refuse stops
+    /// the start.
+    pub(super) fn between_nodes(
         scope: &Scope,
-        listener: &ListenerSecurity,
-        own_host: &str,
+        protocol: Protocol,
+        mechanism_key: &str,
+        own: Option<(&ListenerSecurity, &str)>,
     ) -> Result<Self, ConfigError> {
         let mut security = Self::default();
-        if let Some(sasl) = &listener.sasl {
-            let error = |complaint| scope.error(INTER_BROKER_MECHANISM, complaint);
-            let mechanism = sasl::mechanism(scope.text(INTER_BROKER_MECHANISM)).map_err(error)?;
-            if sasl.session_ms(mechanism).is_none() {
+        if protocol.has_sasl {
+            let error = |complaint| scope.error(mechanism_key, complaint);
+            let mechanism = sasl::mechanism(scope.text(mechanism_key)).map_err(error)?;
+            let sasl = own.and_then(|(listener, _)| listener.sasl.as_ref());
+            if sasl.is_some_and(|sasl| sasl.session_ms(mechanism).is_none()) {
                 return Err(error("must be among sasl.enabled.mechanisms".into()));
             }
             security.login = Some(sasl::login(scope, mechanism)?);
         }
-        if let Some(server) = &listener.tls {
-            security.tls = Some(client_tls(scope)?);
+        security.tls = protocol.has_tls.then(|| client_tls(scope)).transpose()?;
+        if let Some((ListenerSecurity { tls: Some(server), .. }, own_host)) = own {
             security.rehearse(server, own_host).map_err(|error| {
                 let advice = "It must hold the authority of the brokers' certificates, and these \
                     must have the advertised host among their alternative names, unless \
@@ -117,5 +121,6 @@ fn client_tls(scope: &Scope) -> Result<Arc<ClientConfig>, ConfigError> {
 /// Removes a key that only clients have.
 fn take(written: &mut Vec<Written>, key: &'static str) -> Option<Entry> {
     let Written { value, place, .. } = written.extract_if(.., |it| it.key == key).last()?;
-    Some(Entry { key, value: value.trim().to_owned(), secret: Secret::default(), place })
+    let (value, secret) = (value.trim().to_owned(), Secret::default());
+    Some(Entry { key, value, secret, place, is_provided: false })
 }

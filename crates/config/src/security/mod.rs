@@ -18,10 +18,14 @@ pub use tls::TlsListener;
 use self::scope::Scope;
 use super::given::{Entry, Given, LISTENER_PREFIX, is_security_key};
 use super::listeners::{self, Layout};
-use super::problem::{ConfigError, Warning, printable};
-use super::rule::{Kind, items};
+use super::problem::{ConfigError, Mistakes, Warning, printable};
+use super::roles::{CONTROLLER_LISTENERS, controller_names};
+use super::rule::Kind;
 use super::setting::Class;
 use super::table::table;
+
+const BROKERS_MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
+const CONTROLLERS_MECHANISM: &str = "sasl.mechanism.controller.protocol";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Protocol {
@@ -52,6 +56,8 @@ pub struct Security {
     listeners: BTreeMap<String, ListenerSecurity>,
     /// How this broker calls the others.
     pub inter_broker: ClientSecurity,
+    /// How it calls the controller, which without a quorum is one of them.
+    pub controller: ClientSecurity,
     pub first_user: Option<(String, Secret)>,
     secrets: BTreeMap<&'static str, Secret>,
     listener_settings: BTreeMap<String, String>,
@@ -68,29 +74,56 @@ impl Security {
         layout: &Layout,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, ConfigError> {
-        let mut security = Self { first_user: sasl::first_user(given)?, ..Self::default() };
-        sasl::check_jaas_file(given)?;
+        let (mut security, mut mistakes) = (Self::default(), Mistakes::default());
+        security.first_user = mistakes.note(sasl::first_user(given)).flatten();
+        mistakes.note(sasl::check_jaas_file(given));
         for (scope, entry) in given.scoped() {
-            check_use(given, layout, scope, entry, warnings)?;
+            mistakes.note(check_use(given, layout, scope, entry, warnings));
             security.note(scope, entry);
         }
-        for (name, protocol) in layout.protocols.iter().filter(|it| it.1 != Protocol::default()) {
-            let scope = Scope::of_listener(given, name);
+        for (listener, protocol) in layout.bound.iter().filter(|it| it.1 != Protocol::default()) {
+            let scope = Scope::of_listener(given, &listener.name);
             let tls = protocol.has_tls.then(|| TlsListener::read(&scope, *protocol, warnings));
             let sasl = protocol.has_sasl.then(|| SaslListener::read(&scope));
-            let listener = ListenerSecurity { tls: tls.transpose()?, sasl: sasl.transpose()? };
-            if *name == layout.inter_broker.name && given.get("zookeeper.connect").is_some() {
-                let host = &layout.inter_broker.host;
-                security.inter_broker = ClientSecurity::between_brokers(&scope, &listener, host)?;
-            }
-            security.listeners.insert(name.clone(), listener);
+            let read = mistakes.note(tls.transpose()).zip(mistakes.note(sasl.transpose()));
+            let read =
+                read.map(|(tls, sasl)| (listener.name.clone(), ListenerSecurity { tls, sasl }));
+            security.listeners.extend(read);
         }
+        let mut calling = |name: &String, mechanism_key| {
+            let read = security.read_calling(given, layout, name, mechanism_key);
+            mistakes.note(read).unwrap_or_default()
+        };
+        let inter_broker = layout.inter_broker.as_ref().map(|it| calling(it, BROKERS_MECHANISM));
+        let controller = layout.controller.as_ref().map(|it| calling(&it.0, CONTROLLERS_MECHANISM));
+        mistakes.finish()?;
+        security.inter_broker = inter_broker.unwrap_or_default();
+        security.controller = controller.unwrap_or_else(|| security.inter_broker.clone());
+        warn_of_open_controller(given, layout, warnings);
         if let Some(user) = given.get("kring.scram.first.user").filter(|_| !security.has_scram()) {
             let message = format!("{} has no effect. No listener has SCRAM.", user.key);
             warnings.push(user.place.warning(message));
             security.first_user = None;
         }
         Ok(security)
+    }
+
+    fn read_calling(
+        &self,
+        given: &Given,
+        layout: &Layout,
+        name: &str,
+        mechanism_key: &str,
+    ) -> Result<ClientSecurity, ConfigError> {
+        let protocol = listeners::protocol_of(given, name).unwrap_or_default();
+        let own = layout.bound.iter().find(|it| it.0.name == name).map(|it| it.0.host.as_str());
+        let checked = self.listeners.get(name).zip(own);
+        // A mistake of its own listener has been told of.
+        if protocol == Protocol::default() || (own.is_some() && checked.is_none()) {
+            return Ok(ClientSecurity::default());
+        }
+        let scope = Scope::of_listener(given, name);
+        ClientSecurity::between_nodes(&scope, protocol, mechanism_key, checked)
     }
 
     pub(super) fn has_scram(&self) -> bool {
@@ -135,6 +168,23 @@ impl Security {
     }
 }
 
+/// Whoever secures a broker's listeners may not know that the controller's is a way around them.
+fn warn_of_open_controller(given: &Given, layout: &Layout, warnings: &mut Vec<Warning>) {
+    let is_secured =
+        |name: &str| layout.bound.iter().any(|it| it.0.name == name && it.1 != Protocol::default());
+    if let Some((name, _)) = layout.controller.as_ref().filter(|it| !is_secured(&it.0))
+        && layout.bound.iter().any(|it| it.0.name == *name)
+        && layout.bound.iter().all(|it| it.0.name == *name || is_secured(&it.0.name))
+        && let Some(entry) = given.get(CONTROLLER_LISTENERS).filter(|_| layout.bound.len() > 1)
+    {
+        let message = format!(
+            "of this node's listeners only {name} is PLAINTEXT, and whoever reaches it can \
+             administer the cluster"
+        );
+        warnings.push(entry.place.warning(message));
+    }
+}
+
 /// A setting that reaches no listener is a mistake, or at least worth a warning.
 fn check_use(
     given: &Given,
@@ -149,17 +199,16 @@ fn check_use(
         return Ok(());
     }
     let name = sasl::without_mechanism(scope, entry.key);
-    let controllers = given.get("controller.listener.names");
-    let mut controllers = controllers.into_iter().flat_map(|names| items(&names.value));
     if !name.is_empty()
         && listeners::protocol_of(given, name).is_none()
-        && !controllers.any(|it| it.eq_ignore_ascii_case(name))
+        && !controller_names(given).any(|it| it.eq_ignore_ascii_case(name))
     {
         let name = printable(name);
         return Err(entry.error(format!("is set for \"{name}\", which is no listener's name")));
     }
-    let mut reached =
-        layout.protocols.iter().filter(|it| name.is_empty() || it.0.eq_ignore_ascii_case(name));
+    let bound = layout.bound.iter().map(|(listener, protocol)| (&listener.name, protocol));
+    let all = bound.chain(layout.controller.iter().map(|(name, protocol)| (name, protocol)));
+    let mut reached = all.filter(|it| name.is_empty() || it.0.eq_ignore_ascii_case(name));
     if !reached.any(|(_, protocol)| protocol.uses(entry.key)) {
         let layer = if entry.key.starts_with("ssl.") { "TLS" } else { "SASL" };
         let message = format!("{} has no effect. It reaches no listener with {layer}.", entry.key);

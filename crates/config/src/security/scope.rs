@@ -7,6 +7,7 @@ use kring_client::tls::{Fault, Settings};
 
 use crate::given::{Entry, Given};
 use crate::problem::{ConfigError, printable};
+use crate::roles::CONTROLLER_LISTENERS;
 use crate::table::table;
 
 #[derive(Clone)]
@@ -23,6 +24,7 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn of_listener(given: &'a Given, listener: &'a str) -> Self {
         let origin = given.get("listeners").or(given.get("listener.security.protocol.map"));
+        let origin = origin.or(given.get(CONTROLLER_LISTENERS));
         let origin = origin.expect("by default no listener is secured");
         let scopes = vec![listener.to_ascii_lowercase(), String::new()];
         Self { given, listener, scopes, origin }
@@ -82,10 +84,12 @@ impl<'a> Scope<'a> {
     /// An error that begins with the key, at its own place if it has one.
     pub fn error(&self, key: &str, complaint: impl AsRef<str>) -> ConfigError {
         let place = &self.entry(key).unwrap_or(self.origin).place;
+        let complaint = complaint.as_ref();
+        let complaint = self.entry(key).map_or(complaint, |entry| entry.discreet(complaint));
         let whose = match self.listener {
             "" => String::new(),
             listener => format!(" of listener {listener}"),
         };
-        place.error(format!("{key}{whose} {}", complaint.as_ref()))
+        place.error(format!("{key}{whose} {complaint}"))
     }
 }

@@ -1,8 +1,7 @@
 //! The keys of a cluster: ZooKeeper, failover and replication.
 
 area! { cluster, "Cluster and replication",
-    /// The ZooKeeper servers through which brokers form a cluster. Without it the broker is
-    /// standalone.
+    /// The ZooKeeper servers through which brokers form a cluster, in place of a quorum.
     zookeeper_connect: Option<String> = broker("zookeeper.connect", ZOOKEEPER_SERVERS);
     /// ZooKeeper ends the session of a broker that has been silent for this long.
     zookeeper_session_timeout_ms: i32 =

@@ -24,6 +24,8 @@ mod groups;
 #[macro_use]
 mod load;
 #[macro_use]
+mod quorum;
+#[macro_use]
 mod quotas;
 #[macro_use]
 mod server;
@@ -39,7 +41,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use kring_wire::ids::BrokerId;
+use kring_wire::ids::{BrokerId, ClusterId};
 
 use super::address::{ADDRESS_OR_EMPTY, Address, LISTENERS, Listener, ZOOKEEPER_SERVERS};
 use super::authorization::{AUTHORIZER, SuperUsers};
@@ -47,6 +49,7 @@ use super::cordon::{CORDONED, Cordon};
 use super::field::{Field, Hidden, reads_as};
 use super::layers::Layers;
 use super::listeners::PROTOCOL_MAP;
+use super::roles::{CLUSTER_ID, SERVER_LIST, StaticVoter, VOTER_LIST};
 use super::rule::{BOOLEAN, Kind, QUOTES, RATIO, Rule, TEXT, int, items, long, short};
 use super::setting::{Change, Class, HOURS, Key, MINUTES, Setting, broker, topic};
 use super::values::{
@@ -61,6 +64,12 @@ const DIRECTORIES: Rule = Rule::Shaped {
     kind: Kind::List,
     allowed: "a list of one or more directories, with commas between them and without quotes, ~ or variables",
     accepts: |text| !text.is_empty() && items(text).all(is_plain_path),
+};
+
+const DIRECTORY: Rule = Rule::Shaped {
+    kind: Kind::String,
+    allowed: "one directory, without quotes, ~ or variables",
+    accepts: is_plain_path,
 };
 
 const RACK: Rule = Rule::Shaped {
@@ -127,7 +136,7 @@ pub const ORDERED: &[(&str, &str)] = &[
 ];
 
 fields! {
-    [server authentication authorization quotas cluster load continuous groups transactions]
+    [server authentication authorization quotas cluster quorum load continuous groups transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers
@@ -144,7 +153,6 @@ fields! {
 
 /// A heading of the reference page, and its settings.
 pub struct Area {
-    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the reference page"))]
     pub title: &'static str,
     pub settings: Vec<Setting>,
 }

@@ -1,7 +1,7 @@
 //! Kafka's keys whose promise kring would break by ignoring them. Any value but the default is
 //! refused.
 
-use crate::rule::{BOOLEAN, CLASS, LIST, TEXT, int, long};
+use crate::rule::{BOOLEAN, CLASS, TEXT, int, long};
 use crate::setting::{Class, Setting, broker, topic};
 
 pub fn settings() -> Vec<Setting> {
@@ -34,7 +34,6 @@ fn protections() -> Vec<(&'static str, Vec<Setting>)> {
             vec![
                 broker("alter.config.policy.class.name", CLASS),
                 broker("client.quota.callback.class", CLASS),
-                broker("config.providers", LIST),
                 broker("create.topic.policy.class.name", CLASS),
                 broker("principal.builder.class", CLASS).default(
                     "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
@@ -85,7 +84,7 @@ fn features() -> Vec<(&'static str, Vec<Setting>)> {
             vec![broker("transaction.two.phase.commit.enable", BOOLEAN).default("false")],
         ),
         (
-            "There is no KRaft quorum to migrate to.",
+            "A cluster cannot change its store.",
             vec![broker("zookeeper.metadata.migration.enable", BOOLEAN).default("false")],
         ),
         (

@@ -1,9 +1,14 @@
 //! The keys of one broker: its identity, shards, sockets and disks.
 
 area! { server, "The broker",
-    /// This broker's id. A cluster needs it set, to a number that no other broker has;
+    /// This node's id. A cluster needs it set, to a number that no other node has;
     /// standalone it is 1.
     node_id: BrokerId = broker("node.id", int(-1..)).or("broker.id");
+    /// The id of a new cluster, by default a random one. New directories join no cluster with
+    /// another. The variable `CLUSTER_ID` sets it too.
+    cluster_id: Option<ClusterId> = broker("kring.cluster.id", CLUSTER_ID);
+    /// The names of the [providers](#values-from-providers) to which other values may refer.
+    config_providers: Vec<String> = broker("config.providers", Rule::Any(Kind::List));
     /// Where the partitions are kept. A file that does not set it gets a warning.
     /// Without a file, `./kring-data`.
     log_dirs: Vec<PathBuf> = broker("log.dirs", DIRECTORIES).or("log.dir").default("/tmp/kafka-logs");

@@ -64,37 +64,115 @@ fn listeners_that_cannot_work_are_refused() {
 }
 
 #[test]
-fn one_kraft_node_runs_standalone_without_its_controller_listener() {
-    for quorum in [
-        "",
-        "controller.quorum.voters=1@kafka:9093",
-        "controller.quorum.bootstrap.servers=localhost:9093",
-        "controller.quorum.bootstrap.servers=k:9093\nadvertised.listeners=CONTROLLER://k:9093",
+fn a_combined_node_gives_its_broker_and_its_controller_their_own_listeners() {
+    for (quorum, advertised, is_alone) in [
+        ("controller.quorum.voters=1@kafka:9094", "kafka:9094", true),
+        ("controller.quorum.voters=2@b:1, 1@[::1]:2", "[::1]:2", false),
+        (
+            "controller.quorum.bootstrap.servers=k:9093\nadvertised.listeners=CONTROLLER://k:9093",
+            "k:9093",
+            true,
+        ),
+        (
+            "controller.quorum.bootstrap.servers=a:1,k:9093\nadvertised.listeners=CONTROLLER://k:9093",
+            "k:9093",
+            false,
+        ),
     ] {
-        let config = load(&format!("{KRAFT}{quorum}"));
-        assert_eq!(spelled(&config.listeners), ["PLAINTEXT://:9092"]);
-        assert_eq!((config.advertised_listeners.len(), config.zookeeper_connect), (1, None));
+        let (broker, warnings) = try_load(&format!("{KRAFT}{quorum}"), &[]).unwrap();
+        let controller =
+            broker.controller().unwrap().with_dynamic(&Overrides::new(), &Overrides::new());
+        assert_eq!((broker.store(), broker.names_no_other_controller()), (Store::Quorum, is_alone));
+        assert_eq!(spelled(&broker.listeners), ["PLAINTEXT://:9092"]);
+        assert_eq!(spelled(&controller.listeners), ["CONTROLLER://:9093"]);
+        assert_eq!(
+            spelled(&controller.advertised_listeners),
+            [format!("CONTROLLER://{advertised}")]
+        );
+        assert_eq!((broker.offsets_topic_replication_factor, warnings.len()), (3, 0));
+        let printed = load(&broker.to_properties()).controller().unwrap();
+        assert_eq!(printed.advertised_listeners, controller.advertised_listeners);
     }
 }
 
 #[test]
-fn several_kraft_nodes_need_zookeeper() {
-    for quorum in [
-        "controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093",
-        "controller.quorum.voters=2@b:9093",
-        "controller.quorum.bootstrap.servers=localhost:9093,localhost:9094",
-        "controller.quorum.bootstrap.servers=other.example:9093",
-        "controller.quorum.bootstrap.servers=localhost:19093",
-        "process.roles=broker",
+fn a_node_with_one_role_has_only_that_ones_listeners() {
+    let voters = "controller.quorum.voters=1@a:9093";
+    let controller =
+        load(&format!("{KRAFT}{voters}\nprocess.roles=controller\nlisteners=CONTROLLER://:1"));
+    assert!(controller.is_controller() && !controller.has_broker());
+    assert_eq!(spelled(&controller.listeners), ["CONTROLLER://:1"]);
+    let broker = load(&format!(
+        "{KRAFT}{voters}\nprocess.roles=broker\nnode.id=2\nlisteners=PLAINTEXT://:1"
+    ));
+    assert_eq!((broker.store(), broker.controller()), (Store::Quorum, None));
+}
+
+#[test]
+fn a_single_node_without_a_quorum_or_its_listener_is_standalone_and_zookeeper_wins() {
+    for (more, store) in [
+        ("", Store::Standalone),
+        ("controller.quorum.voters=1@a:9093\nlisteners=PLAINTEXT://:9092", Store::Standalone),
+        ("controller.quorum.voters=1@a:9093,2@b:9093\nzookeeper.connect=z:1", Store::ZooKeeper),
     ] {
-        let message = refusal(&format!("{KRAFT}{quorum}"));
-        let key = quorum.split_once('=').unwrap().0;
-        assert!(message.contains("\n  zookeeper.connect=HOST:2181\n"), "{message}");
-        assert!(message.contains(&format!("\n  {key} (line 5)")), "{message}");
-        assert_eq!(load(&format!("{KRAFT}{quorum}\nzookeeper.connect=z:1")).listeners.len(), 1);
+        let (config, warnings) = try_load(&format!("{KRAFT}{more}"), &[]).unwrap();
+        assert_eq!((config.store(), config.controller()), (store, None));
+        assert_eq!(spelled(&config.listeners), ["PLAINTEXT://:9092"]);
+        assert!(warnings.iter().any(|it| it.starts_with("line 1: process.roles has no effect")));
     }
-    let only_controller = format!("{KRAFT}process.roles=controller\nzookeeper.connect=z:1");
-    assert_refused(&[(&only_controller, "line 5: process.roles makes this node a controller")]);
+}
+
+#[test]
+fn roles_that_do_not_fit_the_voters_or_the_listeners_are_refused() {
+    let with = |more: &str| format!("{KRAFT}controller.quorum.voters=1@a:1,2@b:1\n{more}");
+    let sixteen: Vec<_> = (1..=16).map(|id| format!("{id}@a:{id}")).collect();
+    let secured = "listeners=SASL_PLAINTEXT://:1,CONTROLLER://:2";
+    for (more, part) in [
+        ("node.id=3", "line 5: controller.quorum.voters must have this node's id 3"),
+        ("node.id=-1", "line 1: process.roles makes this broker part of a cluster"),
+        ("process.roles=", "line 5: controller.quorum.voters needs process.roles"),
+        ("process.roles=broker", "line 5: controller.quorum.voters must not have this node's id"),
+        ("process.roles=broker", "line 4: controller.listener.names must not be among listeners"),
+        ("process.roles=controller", "line 3: listeners must not have PLAINTEXT"),
+        (
+            "process.roles=controller\nzookeeper.connect=z:1",
+            "line 6: process.roles makes this node",
+        ),
+        ("listeners=PLAINTEXT://:1", "line 4: controller.listener.names must be among listeners"),
+        ("controller.listener.names=", "line 1: process.roles needs controller.listener.names"),
+        ("controller.quorum.voters=\nprocess.roles=broker", "needs controller.quorum.voters or"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "line 6: controller.quorum.voters must be a list"),
+        (&format!("controller.quorum.voters={}", sixteen.join(",")), "a list of up to 15"),
+        (secured, "line 6: listeners has CONTROLLER, whose protocol is not known"),
+    ] {
+        let message = refusal(&with(more));
+        assert!(message.contains(part), "{more:?} gives: {message}");
+    }
+}
+
+#[test]
+fn one_message_has_every_mistake_and_none_that_follows_from_another() {
+    let message = refusal(
+        "num.partitions=none\nlisteners=SSL://:1,SASL_PLAINTEXT://:2\nlog.dirs=a,a\n\
+         group.min.session.timeout.ms=9999999\nremote.log.storage.system.enable=true",
+    );
+    let lines: Vec<_> =
+        message.lines().map(|line| line.split(' ').take(5).collect::<Vec<_>>().join(" ")).collect();
+    let expected = [
+        "the settings have 6 mistakes:",
+        "  line 1: num.partitions",
+        "  line 2: ssl.keystore.location",
+        "  line 2: sasl.enabled.mechanisms",
+        "  line 3: log.dirs",
+        "  line 4: group.min.session.timeout.ms",
+        "  line 5: remote.log.storage.system.enable",
+    ];
+    assert_eq!(lines, expected, "{message}");
+    let message =
+        refusal("listeners=A:1\nadvertised.listeners=A://a:1\ninter.broker.listener.name=A");
+    assert!(message.starts_with("line 1: listeners must be a list") && !message.contains('\n'));
+    let flood: String = (0..300).map(|number| format!("ssl.{number}=\n")).collect();
+    assert_eq!(refusal(&flood).lines().count(), 102);
 }
 
 #[test]

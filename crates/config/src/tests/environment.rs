@@ -47,3 +47,44 @@ fn a_bad_value_names_its_variable() {
     assert_eq!(message, "KAFKA_LOG_DIRS: this is not text in UTF-8");
     assert!(Config::load_in(not_text("LANG"), None, &[]).is_ok());
 }
+
+#[test]
+fn advertised_listeners_alone_are_bound_on_every_interface() {
+    let advertised = ("KAFKA_ADVERTISED_LISTENERS", "A://kafka:19092,PLAINTEXT://localhost:29092");
+    let map = ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "A:PLAINTEXT");
+    let bound = |variables: &[_]| {
+        Vec::from_iter(load_in(variables).unwrap().0.listeners.iter().map(Listener::to_string))
+    };
+    assert_eq!(bound(&[advertised, map]), ["A://0.0.0.0:19092", "PLAINTEXT://0.0.0.0:29092"]);
+    let own = ("KAFKA_LISTENERS", "A://a:1,PLAINTEXT://b:2");
+    assert_eq!(bound(&[advertised, map, own]), ["A://a:1", "PLAINTEXT://b:2"]);
+}
+
+#[test]
+fn the_images_variables_name_files_among_its_secrets() {
+    let password = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&password, "hunter2\n").unwrap();
+    let (config, _) = load_in(&[
+        ("KAFKA_SSL_KEYSTORE_FILENAME", "kafka.p12"),
+        ("KAFKA_SSL_KEYSTORE_LOCATION", "overruled.p12"),
+        ("KAFKA_SSL_KEYSTORE_CREDENTIALS", password.path().to_str().unwrap()),
+        ("KAFKA_SSL_TRUSTSTORE_CREDENTIALS", ""),
+    ])
+    .unwrap();
+    assert!(config.to_properties().contains("keystore.location=/etc/kafka/secrets/kafka.p12\n"));
+    assert_eq!(config.security().secret("ssl.keystore.password").unwrap().expose(), "hunter2");
+    let message = load_in(&[("KAFKA_SSL_KEY_CREDENTIALS", "hunter2")]).unwrap_err();
+    assert!(message.starts_with("KAFKA_SSL_KEY_CREDENTIALS: this must name a file in /etc/kafka"));
+    assert!(!message.contains("hunter2"));
+}
+
+#[test]
+fn a_cluster_id_is_any_short_word() {
+    for id in ["MkU3OEVBNTcwNTJENDM2Qk", "ciWo7IWazngRchmPES6q5A==", "lab-7"] {
+        assert_eq!(load_in(&[("CLUSTER_ID", id)]).unwrap().0.cluster_id.unwrap().to_string(), id);
+    }
+    for id in ["two words", "\"quoted\"", &"x".repeat(65)] {
+        let message = load_in(&[("CLUSTER_ID", id)]).unwrap_err();
+        assert!(message.starts_with("CLUSTER_ID: kring.cluster.id must be"), "{message}");
+    }
+}

@@ -3,6 +3,7 @@
 mod deployment;
 mod environment;
 mod loading;
+mod providers;
 mod run_time;
 mod security;
 

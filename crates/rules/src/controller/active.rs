@@ -33,7 +33,8 @@ pub struct Term {
     /// Random, since a store that is restored gives its epochs out again.
     pub timeline: Uuid,
     pub broker: BrokerId,
-    pub broker_epoch: BrokerEpoch,
+    /// The least epoch under which this process's broker registers, if it has one.
+    pub broker_epoch: Option<BrokerEpoch>,
     /// A standalone broker has no peers to watch, and so needs no timers.
     pub standalone: bool,
     pub batch_bytes: usize,
@@ -221,7 +222,11 @@ impl Controller {
             .collect();
         // Fencing the others first could leave a restarted broker as the last member of an ISR,
         // just before it says that it has lost data.
-        if draft.is_registered(self.term.broker, self.term.broker_epoch) {
+        let registered = draft.image.brokers.get(&self.term.broker).map(|own| own.epoch);
+        // A quorum's controller does not wait until its broker has recovered its logs.
+        let has_waited = self.config.is_controller()
+            && self.timing.is_some_and(|timing| now >= self.began_at + timing.session);
+        if registered >= self.term.broker_epoch || has_waited {
             let verdicts = self.liveness.verdicts(now, self.feed.image());
             draft.set_fences(&verdicts);
         } else {

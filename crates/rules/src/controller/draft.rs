@@ -74,9 +74,11 @@ impl<'a> Draft<'a> {
             Request::Cordon { broker, is_cordoned } => self.cordon(broker, is_cordoned),
             Request::Poll { .. } | Request::LatestVersion => unreachable!("the feed answers these"),
             // The driver answers these, unless they are meant for a later controller.
-            Request::Load(_) | Request::Snapshot | Request::PlanStatus | Request::Overview => {
-                Reply::NotController
-            }
+            Request::Load(_)
+            | Request::Snapshot
+            | Request::PlanStatus
+            | Request::Overview
+            | Request::Quorum(_) => Reply::NotController,
         }
     }
 

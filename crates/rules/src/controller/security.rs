@@ -134,8 +134,9 @@ impl Draft<'_> {
     }
 
     fn is_brokers_user(&self, user: &str) -> bool {
-        let login = self.config.security().inter_broker.login.as_ref();
-        login.is_some_and(|login| login.user == user && login.mechanism != Mechanism::Plain)
+        let security = self.config.security();
+        let mut logins = security.inter_broker.login.iter().chain(&security.controller.login);
+        logins.any(|login| login.user == user && login.mechanism != Mechanism::Plain)
     }
 
     fn check_tree(&self) -> Result<(), Refusal> {

@@ -10,8 +10,6 @@ use kring_wire::ids::{BrokerId, ControllerEpoch};
 use super::Timing;
 use crate::metadata::{ControllerNode, Image};
 
-/// Between one successor's turn and the next: time enough for a takeover to be seen.
-const STAGGER: Duration = Duration::from_millis(150);
 /// A controller that has lasted this many timeouts is one that nobody is about to depose.
 const SETTLED_AFTER_TIMEOUTS: u32 = 3;
 
@@ -39,6 +37,7 @@ pub struct Succession {
     own: BrokerId,
     timeout: Duration,
     silence: Duration,
+    stagger: Duration,
     watch: Option<Watch>,
     stepped_at: Instant,
     /// When this broker last ran on after being held up.
@@ -50,11 +49,12 @@ pub struct Succession {
 
 impl Succession {
     pub fn new(now: Instant, own: BrokerId, timing: Timing) -> Self {
-        let Timing { session: timeout, silence, .. } = timing;
+        let Timing { session: timeout, silence, stagger, .. } = timing;
         Self {
             own,
             timeout,
             silence,
+            stagger,
             watch: None,
             stepped_at: now,
             resumed_at: now,
@@ -145,7 +145,7 @@ impl Succession {
         let watch = self.watch.as_ref().filter(|_| self.deposed_by.is_none())?;
         let silent_at = watch.heard_at + self.timeout;
         let given_up_at = watch.gone_at.map_or(silent_at, |gone| gone.min(silent_at));
-        Some(given_up_at + STAGGER * self.rank(watch.controller, image))
+        Some(given_up_at + self.stagger * self.rank(watch.controller, image))
     }
 
     /// Active brokers go first, by id. One that has no image yet goes after the first few.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use kring_config::Cordon;
 use kring_wire::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, LeaderEpoch, PartitionEpoch, PartitionId,
@@ -12,6 +13,7 @@ use uuid::Uuid;
 
 use super::{
     BrokerToken, Command, DeletedAcls, LoadReport, NotMeasured, Outcome, Overview, PlanOrder,
+    QuorumRequest, QuorumStatus, Refusal,
 };
 use crate::balancer::status::Status;
 use crate::metadata::{
@@ -36,6 +38,8 @@ pub enum Call {
     Authenticate(BrokerToken),
     /// After its reply, the connection is a stream from a leader to this follower.
     Replicate(StreamRequest),
+    /// For a controller's voter. It needs no token, since the secret comes from there.
+    Quorum(Bytes),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +93,7 @@ pub enum Request {
         broker: BrokerId,
         is_cordoned: bool,
     },
+    Quorum(QuorumRequest),
 }
 
 impl Call {
@@ -100,7 +105,8 @@ impl Call {
             Self::Identify
             | Self::Controller { .. }
             | Self::Authenticate(_)
-            | Self::Replicate(_) => Operation::ClusterAction,
+            | Self::Replicate(_)
+            | Self::Quorum(_) => Operation::ClusterAction,
         }
     }
 }
@@ -220,6 +226,9 @@ pub enum Reply {
     Denied(Operation),
     Authenticated,
     Replicating,
+    Quorum(Bytes),
+    QuorumStatus(Box<QuorumStatus>),
+    VotersChanged(Result<(), Refusal>),
 }
 
 impl Reply {

@@ -5,6 +5,7 @@ mod load;
 mod message;
 mod overview;
 mod plan;
+mod quorum;
 mod token;
 mod traffic;
 
@@ -19,5 +20,6 @@ pub use message::{
 };
 pub use overview::{BrokerLoad, HotPartition, LoadSample, Overview, RunningMove};
 pub use plan::{NewPlan, PlanOrder};
+pub use quorum::{QuorumReplica, QuorumRequest, QuorumStatus};
 pub use token::{BrokerIdentity, BrokerToken};
 pub use traffic::{Flow, Traffic};

@@ -162,21 +162,28 @@ impl Acls {
         names.into_iter().flatten().map(|(name, entries)| (name, &**entries))
     }
 
+    pub fn patterns(&self) -> impl Iterator<Item = (ResourcePattern, &[AclEntry])> {
+        self.patterns_within(Bound::Unbounded)
+    }
+
+    fn patterns_within<'a>(
+        &'a self,
+        name: Bound<&'a str>,
+    ) -> impl Iterator<Item = (ResourcePattern, &'a [AclEntry])> {
+        self.patterns.iter().flat_map(move |(&(resource_type, pattern_type), names)| {
+            names.range::<str, _>((name, name)).map(move |(name, entries)| {
+                (ResourcePattern { resource_type, pattern_type, name: name.clone() }, &**entries)
+            })
+        })
+    }
+
     /// Each pattern that the filter matches, with all its entries.
     pub fn patterns_matching<'a>(
         &'a self,
         filter: &'a AclFilter,
     ) -> impl Iterator<Item = (ResourcePattern, &'a [AclEntry])> {
-        let bound = filter.exact_name().map_or(Bound::Unbounded, Bound::Included);
         let candidates =
-            self.patterns.iter().flat_map(move |(&(resource_type, pattern_type), names)| {
-                names.range::<str, _>((bound, bound)).map(move |(name, entries)| {
-                    (
-                        ResourcePattern { resource_type, pattern_type, name: name.clone() },
-                        &**entries,
-                    )
-                })
-            });
+            self.patterns_within(filter.exact_name().map_or(Bound::Unbounded, Bound::Included));
         candidates.filter(|(pattern, _)| filter.matches_pattern(pattern))
     }
 

@@ -63,7 +63,7 @@ pub struct Broker {
     pub cordon: Cordon,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Endpoint {
     pub listener: String,
     pub host: String,

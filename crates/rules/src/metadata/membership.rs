@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Endpoint;
@@ -18,9 +19,9 @@ pub struct ControllerNode {
 }
 
 /// Whose node a broker finds under its own id.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeOwner {
-    /// The zxid that created the node.
+    /// In ZooKeeper, the zxid that created the node.
     pub epoch: BrokerEpoch,
     pub incarnation: Option<Uuid>,
     pub in_this_session: bool,

@@ -21,6 +21,22 @@ pub enum SecurityChange {
 }
 
 impl Image {
+    /// Those that give an empty image this one's security.
+    pub fn security_changes(&self) -> impl Iterator<Item = SecurityChange> {
+        let acls = (self.acls.patterns())
+            .map(|(pattern, entries)| SecurityChange::Acls { pattern, entries: entries.to_vec() });
+        let credentials = self.credentials.users().map(|(user, credentials)| {
+            SecurityChange::Credentials { user: user.clone(), credentials: credentials.clone() }
+        });
+        let quotas = self.quotas.iter().map(|(entity, limits)| SecurityChange::Quotas {
+            entity: entity.clone(),
+            limits: limits.clone(),
+        });
+        let first_users =
+            self.first_users.iter().map(|user| SecurityChange::FirstUser { user: user.clone() });
+        acls.chain(credentials).chain(quotas).chain(first_users)
+    }
+
     pub fn apply_security(&mut self, change: &SecurityChange) {
         match change {
             SecurityChange::Acls { pattern, entries } => {

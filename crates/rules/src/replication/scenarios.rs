@@ -18,7 +18,7 @@ struct Scene {
 impl Scene {
     /// Broker 1 is elected with ten records, of which it knows five to be committed.
     fn elected_with_isr(isr: &[i32]) -> Self {
-        let mut image = Image::empty(ClusterId(Uuid::nil()));
+        let mut image = Image::empty(ClusterId::from(Uuid::nil()));
         let replicas = brokers(&[1, 2, 3]);
         for &id in &replicas {
             image.apply(&Change::Broker { id, broker: Broker::default() });

@@ -6,7 +6,11 @@ pub use std::fs::{
     write,
 };
 use std::io;
+use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+
+use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::Space;
 
@@ -17,6 +21,20 @@ pub const FILES_WORTH_A_FILE_SYSTEM_SYNC: usize = 128;
 /// `file` was opened or last passed here, whoever has made that write.
 pub fn sync_file_system(file: &File) -> io::Result<()> {
     Ok(rustix::fs::syncfs(file)?)
+}
+
+/// Like [`File::create`], for a file that only its owner may read.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+/// Allocates as much of `range` as it can without changing the file's length, and says how far it got.
+pub fn reserve(file: &File, range: Range<u64>) -> u64 {
+    // An allocation that fails may give back what its range already had.
+    const STEP_BYTES: u64 = 128 << 10;
+    let fails =
+        |&start: &u64| fallocate(file, FallocateFlags::KEEP_SIZE, start, STEP_BYTES).is_err();
+    range.clone().step_by(STEP_BYTES as usize).find(fails).unwrap_or(range.end)
 }
 
 /// False for a path that cannot be examined, too.

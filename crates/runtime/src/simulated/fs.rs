@@ -69,6 +69,15 @@ pub fn sync_file_system(file: &File) -> io::Result<()> {
     })
 }
 
+pub fn create_private(path: &Path) -> io::Result<File> {
+    File::create(path)
+}
+
+/// Nothing is set aside, so a full disk is felt at once.
+pub fn reserve<F>(_file: &F, range: std::ops::Range<u64>) -> u64 {
+    range.end
+}
+
 pub fn device(path: &Path) -> io::Result<u64> {
     metadata(path).and(space(path)).map(|space| space.device)
 }

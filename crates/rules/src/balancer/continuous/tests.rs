@@ -32,7 +32,7 @@ fn cluster(brokers: i32, used: i32, partitions: i32) -> Snapshot {
 }
 
 fn image() -> Image {
-    let mut image = Image::empty(ClusterId(Uuid::nil()));
+    let mut image = Image::empty(ClusterId::from(Uuid::nil()));
     let (name, overrides) = ("t".into(), Default::default());
     image.apply(&Change::CreateTopic { id: TOPIC, name, overrides, replicas: Vec::new() });
     image

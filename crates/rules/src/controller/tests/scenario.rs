@@ -48,12 +48,12 @@ impl Scenario {
     /// Brokers 0 to `last`. Each change is a write of its own, so that every prefix can be met.
     pub fn new(last: i32) -> Self {
         let (now, config) = (Instant::now(), Arc::new(Config::default()));
-        let stored = Image::empty(kring_wire::ids::ClusterId(Uuid::nil()));
+        let stored = Image::empty(kring_wire::ids::ClusterId::from(Uuid::nil()));
         let term = Term {
             epoch: ControllerEpoch(1),
             timeline: Uuid::from_u128(1),
             broker: BrokerId(OWN),
-            broker_epoch: BrokerEpoch(1),
+            broker_epoch: Some(BrokerEpoch(1)),
             standalone: false,
             batch_bytes: 0,
             began_ms: 0,

@@ -155,7 +155,7 @@ proptest! {
     ) {
         let count = racks * per_rack;
         let factor = factor.min(count);
-        let mut image = Image::empty(ClusterId(Uuid::nil()));
+        let mut image = Image::empty(ClusterId::from(Uuid::nil()));
         for id in 0..count {
             let broker = Broker { rack: Some((id / per_rack).to_string()), ..Broker::default() };
             image.brokers.insert(BrokerId(id as i32), broker);

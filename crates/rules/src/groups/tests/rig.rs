@@ -64,7 +64,7 @@ impl Rig {
             ..Settings::from(&Config::default())
         };
         adjust(&mut settings);
-        let image = Arc::new(Image::empty(ClusterId(Uuid::nil())));
+        let image = Arc::new(Image::empty(ClusterId::from(Uuid::nil())));
         let mut rig = Self {
             coordinator: GroupCoordinator::new(settings, image, 0),
             now_ms: 1_700_000_000_000,

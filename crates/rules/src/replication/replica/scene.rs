@@ -26,7 +26,7 @@ pub struct Scene {
 impl Scene {
     /// The log has ten records of epoch 0, and knows five to be committed.
     pub fn opened() -> Self {
-        let (mut image, replicas) = (Image::empty(ClusterId(Uuid::nil())), vec![ME, OTHER]);
+        let (mut image, replicas) = (Image::empty(ClusterId::from(Uuid::nil())), vec![ME, OTHER]);
         for &id in &replicas {
             image.apply(&Change::Broker { id, broker: Broker::default() });
         }

@@ -1,28 +1,34 @@
-//! A broker's host, with a service manager that starts it again whenever it has ended.
+//! The host of a broker, a controller or both, with a service manager that starts it again whenever it has ended.
 
 use std::cell::{Cell, RefCell};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use kring::server::{self, Hooks, ServeError};
+use kring::store::quorum::Observer;
 use kring_config::Config;
 use kring_runtime::control;
 use kring_runtime::simulation::{self, Host, Process, Volume};
 use tokio::sync::oneshot;
 
-use crate::settings::Settings;
+use crate::settings::{CONTROLLER_PORT, Settings, address_of};
 use crate::{checkers, sleep_ms};
 
 const PORT: u16 = 9092;
+const METADATA: &str = "/metadata";
 
 type IsRefusal = fn(&ServeError) -> bool;
 
-pub struct Broker {
+pub struct Node {
     pub id: i32,
     pub host: Host,
+    /// Those of its logs. A node that is only a controller has none.
     pub volumes: Vec<Volume>,
+    /// That of a controller's store.
+    pub metadata: Option<Volume>,
+    pub on_commit: RefCell<Option<Observer>>,
     properties: Vec<String>,
     run: RefCell<Option<Run>>,
     /// How many [`Hold`]s there are.
@@ -45,8 +51,8 @@ struct Run {
     is_ready: bool,
 }
 
-/// While it lasts, a broker that has ended is not started again.
-pub struct Hold(Rc<Broker>);
+/// While it lasts, a node that has ended is not started again.
+pub struct Hold(Rc<Node>);
 
 impl Drop for Hold {
     fn drop(&mut self) {
@@ -54,24 +60,44 @@ impl Drop for Hold {
     }
 }
 
-impl Broker {
-    /// `place` tells the hosts of two brokers with one id apart.
+impl Node {
+    /// `place` tells the hosts of two nodes with one id apart.
     pub fn start(id: i32, place: u8, settings: &Settings) -> Rc<Self> {
-        let host = Host::new(&format!("broker-{place}"), Ipv4Addr::new(10, 0, 0, place).into());
+        let (is_broker, is_voter) = (id <= settings.brokers, settings.voters.contains(&id));
+        let name = format!("{}-{place}", if is_broker { "broker" } else { "controller" });
+        let host = Host::new(&name, address_of(place).into());
         // So few that the shards keep closing and opening their segments.
         let has_few = !settings.properties.iter().any(|it| it.starts_with("kring.shards="));
         host.limit_descriptors(if has_few && crate::one_in(4) { 1024 } else { 1 << 20 });
-        let mount_points = &["/disk0", "/disk1"][..fastrand::usize(settings.fewest_disks..=2)];
+        let disks = if is_broker { fastrand::usize(settings.fewest_disks..=2) } else { 0 };
+        let mount_points = &["/disk0", "/disk1"][..disks];
+        let listen = |name, port| format!("{name}://{}:{port}", host.address());
+        let (roles, listeners): (Vec<_>, Vec<_>) = [
+            is_broker.then(|| ("broker", listen("PLAINTEXT", PORT))),
+            is_voter.then(|| ("controller", listen("CONTROLLER", CONTROLLER_PORT))),
+        ]
+        .into_iter()
+        .flatten()
+        .unzip();
         let own = [
-            format!("broker.id={id}"),
-            format!("listeners=PLAINTEXT://{}:{PORT}", host.address()),
-            format!("log.dirs={}", mount_points.join(",")),
+            Some(format!("node.id={id}")),
+            Some(format!("listeners={}", listeners.join(","))),
+            (!settings.voters.is_empty()).then(|| format!("process.roles={}", roles.join(","))),
+            is_broker.then(|| format!("log.dirs={}", mount_points.join(","))),
+            is_voter.then(|| format!("metadata.log.dir={METADATA}")),
         ];
-        let broker = Rc::new(Self {
+        let node = Rc::new(Self {
             id,
             host,
             volumes: mount_points.iter().map(|it| Volume::mount(host, Path::new(it))).collect(),
-            properties: settings.properties.iter().cloned().chain(own).collect(),
+            metadata: is_voter.then(|| Volume::mount(host, Path::new(METADATA))),
+            on_commit: RefCell::default(),
+            properties: settings
+                .properties
+                .iter()
+                .cloned()
+                .chain(own.into_iter().flatten())
+                .collect(),
             run: RefCell::default(),
             holds: Cell::new(0),
             starts: Cell::new(0),
@@ -80,8 +106,8 @@ impl Broker {
             expects_refusal: Cell::new(None),
             refusals: Cell::new(0),
         });
-        control::spawn(Rc::clone(&broker).keep_running());
-        broker
+        control::spawn(Rc::clone(&node).keep_running());
+        node
     }
 
     async fn keep_running(self: Rc<Self>) {
@@ -101,9 +127,10 @@ impl Broker {
         }
         let (config, _) = Config::load(None, &properties).expect("the settings are valid");
         let ((stop, stopped), (on_ready, ready)) = (oneshot::channel(), oneshot::channel());
-        let (broker, hooks) = (Rc::clone(self), Hooks { faults: None, on_ready: Some(on_ready) });
+        let (node, on_commit) = (Rc::clone(self), self.on_commit.borrow().clone());
+        let hooks = Hooks { faults: None, on_ready: Some(on_ready), on_commit };
         self.starts.update(|starts| starts + 1);
-        self.has_bad_disk.set(self.volumes.iter().any(|volume| !volume.is_sound()));
+        self.has_bad_disk.set(self.volumes.iter().chain(&self.metadata).any(|it| !it.is_sound()));
         let process = self.host.start(async move {
             simulation::trace(format_args!("starts"));
             let outcome = server::run(Arc::new(config), hooks, async { _ = stopped.await }).await;
@@ -111,7 +138,7 @@ impl Broker {
             if let Err(error) = outcome
                 && Process::current().is_alive()
             {
-                checkers::exit_has_a_cause(&broker, &error);
+                checkers::exit_has_a_cause(&node, &error);
             }
         });
         self.run.replace(Some(Run { process, stop: Some(stop), ready, is_ready: false }));
@@ -119,6 +146,10 @@ impl Broker {
 
     pub fn address(&self) -> SocketAddr {
         SocketAddr::new(self.host.address(), PORT)
+    }
+
+    pub fn is_broker(&self) -> bool {
+        !self.volumes.is_empty()
     }
 
     pub fn process(&self) -> Option<Process> {
@@ -143,24 +174,23 @@ impl Broker {
     }
 
     pub fn kill(self: &Rc<Self>) -> Hold {
-        simulation::trace(format_args!("kill -9 of broker {}", self.id));
+        simulation::trace(format_args!("kill -9 of node {}", self.id));
         self.process().into_iter().for_each(Process::kill);
         self.hold()
     }
 
     pub fn cut_power(self: &Rc<Self>) -> Hold {
-        simulation::trace(format_args!("power cut of broker {}", self.id));
+        simulation::trace(format_args!("power cut of node {}", self.id));
         self.host.cut_power();
         self.hold()
     }
 
     /// Sends SIGTERM, and waits for the exit.
     pub async fn stop(self: &Rc<Self>) -> Hold {
-        simulation::trace(format_args!("SIGTERM to broker {}", self.id));
+        simulation::trace(format_args!("SIGTERM to node {}", self.id));
         let hold = self.hold();
         self.run.borrow_mut().iter_mut().for_each(|run| run.stop = None);
-        checkers::demand(format!("the stop of broker {}", self.id), async || !self.is_alive())
-            .await;
+        checkers::demand(format!("the stop of node {}", self.id), async || !self.is_alive()).await;
         hold
     }
 }

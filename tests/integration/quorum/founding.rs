@@ -1,0 +1,66 @@
+//! How a quorum begins, and which cluster it is.
+
+use super::{ALL, wait_for_voters};
+use crate::control::refusal_of;
+use crate::harness::{Broker, Cluster, Port, eventually};
+
+fn cluster_id(broker: &Broker) -> String {
+    broker.client().metadata(&[]).cluster_id.unwrap().to_string()
+}
+
+#[test]
+fn it_takes_all_first_voters_and_says_which_is_missing() {
+    let mut cluster = Cluster::combined(3, &["controller.quorum.bootstrap.servers={controllers}"]);
+    cluster.brokers[..2].iter_mut().for_each(Broker::spawn);
+    let missing = format!("needs all of its first voters: {}", cluster.controller_address(2));
+    eventually("it is named", || cluster.brokers[0].log().contains(&missing));
+    assert_eq!(cluster.brokers[0].get("/healthz").0, 200);
+    assert_eq!(cluster.brokers[0].get("/readyz").0, 503);
+
+    cluster.broker(2).restart();
+    wait_for_voters(&cluster.client(), &ALL);
+}
+
+#[test]
+fn the_cluster_id_of_the_environment_is_taken_and_another_is_refused() {
+    let mut cluster = Cluster::combined(1, &["controller.quorum.fetch.timeout.ms=500"]);
+    cluster.broker(0).set_env("CLUSTER_ID", "my-lab");
+    cluster.add_broker();
+    cluster.restart_all();
+    assert_eq!(cluster.brokers.iter().map(cluster_id).collect::<Vec<_>>(), ["my-lab"; 2]);
+
+    let stranger = cluster.add_broker();
+    stranger.set_env("CLUSTER_ID", "your-lab");
+    let message = refusal_of(stranger);
+    assert!(message.contains("your-lab") && message.contains("holds cluster my-lab"), "{message}");
+}
+
+#[test]
+fn a_broker_names_the_voters_that_it_cannot_reach() {
+    let port = Port::reserve();
+    let broker = Broker::new(&[
+        "process.roles=broker",
+        "node.id=1",
+        "controller.listener.names=CONTROLLER",
+        &format!("controller.quorum.voters=2@{}", port.address()),
+        "initial.broker.registration.timeout.ms=100",
+    ]);
+    let message = refusal_of(&broker);
+    assert!(
+        message.contains(&format!("{}: the connection was refused", port.address())),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_second_process_with_a_brokers_id_is_refused() {
+    let mut cluster = Cluster::combined(1, &["controller.quorum.fetch.timeout.ms=1000"]);
+    cluster.add_broker();
+    cluster.restart_all();
+    let expected =
+        format!("duplicate broker id 1: a live broker at {}", cluster.brokers[1].address());
+    let impostor = cluster.add_broker();
+    impostor.set("broker.id=1");
+    let message = refusal_of(impostor);
+    assert!(message.contains(&expected), "{message}");
+}
