@@ -197,3 +197,20 @@ impl Receiver {
         (fits && offset + bytes.len() <= MAX_SNAPSHOT_BYTES).then(|| parts.1.extend(bytes))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_is_refused_out_of_turn_and_past_the_limit() {
+        let (receiver, transfer) = (Receiver::default(), Uuid::new_v4());
+        assert!(receiver.add_part(transfer, 0, b"ab").is_some());
+        assert!(receiver.add_part(transfer, 3, b"d").is_none());
+        assert!(receiver.add_part(Uuid::new_v4(), 2, b"c").is_none());
+        assert!(receiver.add_part(transfer, 2, b"c").is_some());
+
+        receiver.parts.replace((transfer, vec![0; MAX_SNAPSHOT_BYTES]));
+        assert!(receiver.add_part(transfer, MAX_SNAPSHOT_BYTES, b"x").is_none());
+    }
+}

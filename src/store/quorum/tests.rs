@@ -1,10 +1,11 @@
-//! A voter's storage by itself.
+//! A voter's storage, state and sessions by themselves.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use kring_config::Config;
 use kring_rules::metadata::{ClusterSecret, Image};
 use kring_runtime::control::block_on;
 use kring_wire::ids::{BrokerId, ClusterId, ControllerEpoch, DirectoryId};
@@ -13,11 +14,13 @@ use openraft::{EntryPayload, RaftSnapshotBuilder};
 use uuid::Uuid;
 
 use super::machine::Machine;
+use super::messages::Presence;
 use super::raft::{
-    Entry, Handle, LogId, Membership, Snapshot, SnapshotMeta, StoredMembership, Vote, VoterKey,
-    VoterNode,
+    Entry, Handle, LogId, Membership, Snapshot, SnapshotMeta, StoredMembership, Timing, Vote,
+    VoterKey, VoterNode,
 };
 use super::records::Contents;
+use super::sessions::Sessions;
 use super::state::{Claimant, Command, Payload, State};
 use super::storage::Storage;
 
@@ -31,6 +34,11 @@ fn first_snapshot() -> Snapshot {
     let image = Image::empty(ClusterId::random());
     let state = State::found(image, ClusterSecret::random(), ControllerEpoch(0));
     Snapshot { meta: SnapshotMeta { last_log_id, last_membership }, snapshot: Arc::new(state) }
+}
+
+fn claim_of(id: i32) -> Command {
+    let claimant = Claimant { incarnation: Uuid::nil(), directories: Vec::new(), link: None };
+    Command::Claim { id: BrokerId(id), version: None, claimant }
 }
 
 /// What a voter has been promised. Each entry is the claim of a new broker id.
@@ -73,8 +81,7 @@ impl Model {
     fn claim(&mut self) -> Entry {
         self.next_id += 1;
         self.claims.push(self.next_id);
-        let claimant = Claimant { incarnation: Uuid::nil(), directories: Vec::new(), link: None };
-        let command = Command::Claim { id: BrokerId(self.next_id), version: None, claimant };
+        let command = claim_of(self.next_id);
         let log_id = LogId::new_term_index(self.term, self.claims.len() as u64);
         Entry { log_id, payload: EntryPayload::Normal(Payload::of(&command)) }
     }
@@ -136,4 +143,25 @@ fn a_file_of_format_1_opens_whole() {
     assert_eq!(image.security_changes().count(), 5);
     assert_eq!((image.version.sequence, claims.len(), election.epoch.0), (18, 1, 2));
     assert_eq!(vote.unwrap().leader_id.term, election.term);
+}
+
+#[test]
+fn claims_and_sessions_are_bounded() {
+    let mut state = State::clone(&first_snapshot().snapshot);
+    assert_eq!((0..3000).filter(|&id| state.apply(1, &claim_of(id))).count(), 2000);
+
+    let mut sessions = Sessions::new(Timing::of(&Config::default()));
+    for id in (0..5000).map(BrokerId) {
+        sessions.hear(Presence {
+            cluster: None,
+            quorum: None,
+            id,
+            incarnation: Uuid::nil(),
+            directory: DirectoryId::random(),
+            index: 0,
+            controller: None,
+            asks_for_a_vote: false,
+        });
+    }
+    assert_eq!(sessions.latest().count(), 4000);
 }

@@ -68,3 +68,10 @@ fn no_removal_leaves_the_quorum_without_a_majority() {
     assert_eq!(remove(&client, &voters[leader as usize]), Some(VoterNotFound));
     client.create_topic("still-served", 1, 2, &[]);
 }
+
+#[test]
+fn a_sixteenth_voter_is_refused() {
+    let cluster = Cluster::combined(15, &[DYNAMIC]).started();
+    let stranger = ReplicaState::default().with_replica_id(15.into());
+    assert_eq!(add(&cluster.client(), &stranger), Some(InvalidRequest));
+}

@@ -9,7 +9,7 @@ area! { cluster, "Cluster and replication",
     /// How long to try to reach ZooKeeper. When not set, it follows the session timeout.
     zookeeper_connection_timeout_ms: i32 =
         broker("zookeeper.connection.timeout.ms", int(1..)).default("18000");
-    /// Whether the tree is [secured](cluster.md#securing-the-tree) at the start. When not set,
+    /// Whether the tree is [secured](zookeeper.md#securing-the-tree) at the start. When not set,
     /// it is left as it is, and may hold no SCRAM credentials or ACLs. `false` allows them in an open tree.
     zookeeper_set_acl: Option<bool> = broker("zookeeper.set.acl", BOOLEAN);
     /// The name for ZooKeeper's digest authentication, the same on every broker.
