@@ -8,16 +8,16 @@ use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use kring_wire::encode_response;
+use kring_wire::{GROUP_VERSION, TRANSACTION_VERSION, encode_response};
 
 use super::{Api, Context, Fault, Handler};
 use crate::shard::Shard;
 
 /// Each feature with the level that is served, and the API without which it is not.
 pub(super) const FEATURES: [(&str, i16, ApiKey); 3] = [
-    ("group.version", 1, ApiKey::ConsumerGroupHeartbeat),
+    (GROUP_VERSION.0, GROUP_VERSION.1, ApiKey::ConsumerGroupHeartbeat),
     ("kraft.version", 1, ApiKey::AddRaftVoter),
-    ("transaction.version", 2, ApiKey::EndTxn),
+    (TRANSACTION_VERSION.0, TRANSACTION_VERSION.1, ApiKey::EndTxn),
 ];
 
 impl Handler for ApiVersionsRequest {

@@ -79,6 +79,8 @@ const ON_CONTROLLERS: &[ApiKey] = {
 /// A request that is answered by closing its connection, as Kafka does.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
+    #[error("a node's call is malformed, is not allowed here, or came during a stop")]
+    UnansweredCall,
     #[error("API key {0} is not served")]
     UnknownApi(i16),
     #[error("version {version} of API key {key} is not served")]

@@ -1,6 +1,7 @@
 //! A broker's life on the control thread, from its first session to its last sync.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -46,6 +47,7 @@ pub async fn run(
     let Prepared { connector, process, listeners, http, locked, mut resources, descriptor_limit } =
         prepared;
     let (config, mut stop) = (Arc::clone(&connector.config), pin!(stop));
+    let quorum = connector.quorum.clone();
     let control = tokio::select! {
         control = ControlPlane::connect(connector, locked.expected, process) => control?,
         never = http::serve_health(http.as_ref(), resources.descriptors.http) => match never {},
@@ -64,11 +66,21 @@ pub async fn run(
             membership = broker.join(control, Registration { endpoints: endpoints.clone(), recovery }) => membership?,
             () = &mut stop => return Ok(()),
         };
-        broker.is_ready.store(true, Ordering::Relaxed);
-        info!(broker = broker.config.node_id.0, shards = broker.config.shards, "ready");
-        hooks.on_ready.into_iter().for_each(|ready| drop(ready.send(endpoints.clone())));
-
-        let outcome = broker.supervise(&mut membership, stop).await;
+        let (is_ready, config) = (Arc::clone(&broker.is_ready), Arc::clone(&broker.config));
+        let announce = async {
+            if let Some(quorum) = quorum {
+                quorum.until_voting().await;
+            }
+            is_ready.store(true, Ordering::Relaxed);
+            info!(broker = config.node_id.0, shards = config.shards, "ready");
+            hooks.on_ready.into_iter().for_each(|ready| drop(ready.send(endpoints.clone())));
+            pending().await
+        };
+        let outcome = tokio::select! {
+            biased;
+            never = announce => never,
+            outcome = broker.supervise(&mut membership, stop) => outcome,
+        };
         broker.is_ready.store(false, Ordering::Relaxed);
         info!("stopping");
         membership.leave().await;

@@ -147,9 +147,10 @@ async fn run_alone(
     }
     let (mut has_image, is_ready) =
         (controller.has_image.clone(), Arc::clone(&controller.is_ready));
-    let id = config.node_id.0;
+    let (id, client) = (config.node_id.0, Rc::clone(&controller.client));
     tasks.spawn(async move {
         if has_image.wait_for(|&it| it).await.is_ok() {
+            client.until_voting().await;
             is_ready.store(true, Ordering::Relaxed);
             info!(controller = id, "ready");
             hooks.on_ready.into_iter().for_each(|ready| drop(ready.send(Vec::new())));

@@ -16,7 +16,12 @@ fn the_example_is_valid_as_it_is_and_with_its_suggestions() {
     let directory = scratch_directory();
     for (file, expected) in [
         (EXAMPLE.to_owned(), "\nlisteners=PLAINTEXT://127.0.0.1:9092\n"),
-        (Vec::from_iter(suggested).join("\n"), "\nmin.insync.replicas=2\n"),
+        (
+            Vec::from_iter(suggested)
+                .join("\n")
+                .replace("127.0.0.1:9092", "h1:9092,CONTROLLER://h1:9093"),
+            "\nmin.insync.replicas=2\n",
+        ),
     ] {
         let path = directory.path().join("server.properties");
         fs::write(&path, file).unwrap();

@@ -42,13 +42,12 @@ pub fn resolve(
     variables: &[(OsString, OsString)],
     mistakes: &mut Mistakes,
 ) -> (Vec<Written>, References) {
-    let Some(names) = written.iter().find(|it| it.key == NAMES) else {
-        return (written, References::new());
-    };
     let (mut providers, mut references) = (BTreeMap::new(), References::new());
-    for name in items(&names.value) {
-        let provider = Provider::read(name, names, &written, &mut references);
-        providers.insert(name.to_owned(), mistakes.note(provider));
+    if let Some(names) = written.iter().rfind(|it| it.key == NAMES) {
+        for name in items(&names.value) {
+            let provider = Provider::read(name, names, &written, &mut references);
+            providers.insert(name.to_owned(), mistakes.note(provider));
+        }
     }
     written.retain(|it| !references.contains_key(&it.key));
     written.retain_mut(|it| {
@@ -71,7 +70,9 @@ fn substitute(
     let (text, key) = (&written.value, printable(&written.key));
     let (mut value, mut copied) = (String::new(), 0);
     for found in REFERENCE.captures_iter(text) {
-        let Some(provider) = providers.get(&found[1]) else { continue };
+        // The name is left out, because the text may be a password after all.
+        let undeclared = format!("{key} has the form ${{NAME:KEY}}, but {NAMES} lacks that name");
+        let provider = providers.get(&found[1]).ok_or_else(|| written.place.error(undeclared))?;
         let (whole, path) = (found.get_match(), found.get(2).map_or("", |it| it.as_str()));
         let provider = provider.as_ref().ok_or("its provider cannot be used".to_owned());
         let part = provider.and_then(|it| it.get(path, &found[3], variables)).map_err(|cause| {

@@ -10,12 +10,19 @@ use super::{Batch, decode, varint};
 const VOTERS_KEY: [u8; 4] = [0, 0, 0, 6];
 /// A metadata record begins with the version of its frame, its type and its own version.
 const SCRAM_CREDENTIAL: [u8; 3] = [1, 11, 0];
+const FEATURE_LEVEL: [u8; 3] = [1, 12, 0];
 const INFLATE_LIMIT: usize = 1 << 20;
+
+/// The features that decide which protocols clients use, with the levels that kring serves.
+pub const GROUP_VERSION: (&str, i16) = ("group.version", 1);
+pub const TRANSACTION_VERSION: (&str, i16) = ("transaction.version", 2);
 
 #[derive(Debug, Default)]
 pub struct Bootstrap {
     pub voters: Vec<Voter>,
     pub users: Vec<BootstrapUser>,
+    /// A level of 0 is left out.
+    pub features: Vec<(String, i16)>,
 }
 
 #[derive(Debug)]
@@ -42,6 +49,11 @@ impl Bootstrap {
                     }
                     (false, value) if value.starts_with(&SCRAM_CREDENTIAL) => {
                         self.users.push(read_user(&value[SCRAM_CREDENTIAL.len()..])?);
+                    }
+                    (false, value) if value.starts_with(&FEATURE_LEVEL) => {
+                        let mut fields = &value[FEATURE_LEVEL.len()..];
+                        let name = String::from_utf8(take_compact(&mut fields)?).ok()?;
+                        self.features.push((name, fields.try_get_i16().ok()?));
                     }
                     _ => {}
                 }

@@ -21,7 +21,7 @@ mod varint;
 mod writer;
 
 pub use batch::{Batch, BatchError, Marker};
-pub use bootstrap::{Bootstrap, BootstrapUser};
+pub use bootstrap::{Bootstrap, BootstrapUser, GROUP_VERSION, TRANSACTION_VERSION};
 pub use builder::BatchBuilder;
 pub use compression::Codec;
 pub use epochs::Epochs;

@@ -25,7 +25,13 @@ pub struct Process {
 impl Process {
     /// Only the main thread may call this: the child dies with the thread that started it.
     pub fn spawn(command: &[OsString], cpus: &[usize], output: File) -> Result<Self> {
+        // A broker would take these for settings, which no result would show.
+        let is_setting = |name: &OsString| {
+            name == "CLUSTER_ID" || name.as_encoded_bytes().starts_with(b"KAFKA_")
+        };
         let child = Command::new("/proc/self/exe")
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| !is_setting(name)))
             .args([CHILD_COMMAND, &cpu_list(cpus), "--"])
             .args(command)
             .stdin(Stdio::null())

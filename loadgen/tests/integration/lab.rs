@@ -76,7 +76,9 @@ impl Lab {
         command
             .args(arguments.split(' '))
             .current_dir(self.0.path())
-            .env("TMPDIR", self.path("temporary"));
+            .env("TMPDIR", self.path("temporary"))
+            // No launched broker would start with it.
+            .env("KAFKA_NUM_PARTITIONS", "from the user's shell");
         command.stdin(File::open(self.path("input")).map_or(Stdio::null(), Stdio::from));
         let child = command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
         Running { child, log }

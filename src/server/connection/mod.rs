@@ -322,7 +322,7 @@ impl Connection {
         if broker.get().is_some() || is_node {
             self.permit.borrow_mut().give_to_broker();
         }
-        reply.ok_or(Fault::UnknownApi(call.head.api_key))
+        reply.ok_or(Fault::UnansweredCall)
     }
 
     /// Takes the oldest produce, once it can be answered.

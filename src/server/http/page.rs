@@ -78,7 +78,7 @@ impl Page {
     fn header(&self) -> Markup {
         html! {
             header {
-                h1 { "kring " span { "broker " (self.view.config.node_id) } }
+                h1 { "kring " span { (if self.view.config.has_broker() { "broker " } else { "controller " }) (self.view.config.node_id) } }
                 @if self.is_ready { span.tag.good { "ready" } } @else { span.tag.bad { "not ready" } }
                 p {
                     "cluster " (self.view.image.cluster_id) " · version " (env!("CARGO_PKG_VERSION"))

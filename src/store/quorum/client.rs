@@ -18,7 +18,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::messages::{Answer, Line, Opening, Presence, Question, View, endpoint_at, endpoint_of};
-use super::raft::Timing;
+use super::raft::{Metrics, Timing, VoterKey};
 use super::state::Election;
 use super::voter::Voter;
 use crate::link::LinkError;
@@ -47,6 +47,8 @@ struct Known {
     /// The latest of each that any voter of this node's quorum has told of.
     election: Election,
     voters: (u64, BTreeSet<Target>),
+    /// This node's store has been among them.
+    has_voted: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -73,8 +75,7 @@ impl Client {
             directory,
             index: 0,
             controller: own_voter.as_ref().map(|voter| (voter.key, voter.node.clone())),
-            asks_for_a_vote: config.controller_quorum_auto_join_enable
-                || !config.controller_quorum_voters.is_empty(),
+            asks_for_a_vote: wants_a_vote(&config),
         };
         let (timing, presence) = (Timing::of(&config), RefCell::new(presence));
         Self {
@@ -91,8 +92,11 @@ impl Client {
     pub async fn run(self: Rc<Self>) -> Infallible {
         let (mut changes, mut tasks) = (self.known.subscribe(), TaskSet::new());
         let (named, mut watches) = (self.named_voters(), BTreeMap::<Target, AbortHandle>::new());
+        let nobody = watch::Sender::default();
+        let mut caller = self.own_voter.as_ref().map_or(&nobody, |it| &it.first_caller).subscribe();
         loop {
-            let wanted = &changes.borrow_and_update().voters.1 | &named;
+            let mut wanted = &changes.borrow_and_update().voters.1 | &named;
+            wanted.extend(caller.borrow_and_update().clone().map(Some));
             for (target, task) in watches.extract_if(.., |target, _| !wanted.contains(target)) {
                 task.abort();
                 self.known.send_modify(|known| drop(known.sightings.remove(&target)));
@@ -103,6 +107,7 @@ impl Client {
             }
             tokio::select! {
                 _ = changes.changed() => {}
+                _ = caller.changed() => {}
                 // Waiting frees the watches that were aborted.
                 Some(never) = tasks.join_next() => match never {},
             }
@@ -182,11 +187,19 @@ impl Client {
         let targets = view.voters.1.iter().map(|(key, node)| {
             (Some(*key) != own).then(|| endpoint_of(&self.config, key.id, node))
         });
-        // The operator may take a vote away for good.
-        presence.asks_for_a_vote &=
-            view.leads.is_none() || !own.is_some_and(|it| view.voters.1.contains_key(&it));
+        let with_own_id = view.voters.1.keys().filter(|key| key.id == presence.id).copied();
+        let with_own_id: Vec<_> = with_own_id.collect();
         let (voters, has_joined) = ((view.voters.0, targets.collect()), presence.quorum.is_some());
         self.known.send_if_modified(|known| {
+            let had_voted = known.has_voted;
+            if view.leads.is_some() && voters.0 >= known.voters.0 {
+                let has_vote = with_own_id == own.as_slice();
+                known.has_voted |= has_vote;
+                // A vote that the operator has taken away stays away. One that a second process
+                // with this id has taken does not.
+                let is_removed = known.has_voted && with_own_id.is_empty();
+                presence.asks_for_a_vote = wants_a_vote(&self.config) && !has_vote && !is_removed;
+            }
             let order = |it: &Election| (it.epoch, it.controller.is_none());
             let is_later = has_joined && order(&view.election) > order(&known.election);
             let has_other_voters = voters.0 >= known.voters.0 && voters != known.voters;
@@ -196,7 +209,7 @@ impl Client {
             if has_other_voters {
                 known.voters = voters;
             }
-            is_later || has_other_voters
+            is_later || has_other_voters || known.has_voted != had_voted
         });
     }
 
@@ -208,6 +221,13 @@ impl Client {
 
     pub(super) async fn until_election_differs(&self, from: &Election) {
         _ = self.known.subscribe().wait_for(|known| known.election != *from).await;
+    }
+
+    /// A rolling restart must not go on while a controller still waits for the vote that it asks for.
+    pub async fn until_voting(&self) {
+        if wants_a_vote(&self.config) {
+            _ = self.known.subscribe().wait_for(|known| known.has_voted).await;
+        }
     }
 
     pub(super) async fn until_majority_has_stopped(&self) {
@@ -273,7 +293,10 @@ impl Client {
                 match self.check(&leader, &opening.view, expected) {
                     Ok(()) => return Ok(self.join(*opening)),
                     // The leader of its own quorum may be about to be elected, or to be heard.
-                    Err(refusal) if clock::since(began) > 2 * self.timing.timeout => {
+                    Err(refusal)
+                        if clock::since(began) > 2 * self.timing.timeout
+                            && !self.may_outvote(&opening.view) =>
+                    {
                         return Err(refusal);
                     }
                     Err(_) => sleep(LONGEST_PAUSE).await,
@@ -287,6 +310,17 @@ impl Client {
                 self.warned_at.set(clock::now());
             }
         }
+    }
+
+    /// Whether most voters of this node's own store are outside that quorum. Then that one is the
+    /// mistake, such as a voter that has lost its store and was formatted as the only one again.
+    fn may_outvote(&self, foreign: &View) -> bool {
+        let is_outside = |key: &VoterKey| foreign.voters.1.keys().all(|other| other.id != key.id);
+        let is_majority = |metrics: &Metrics| {
+            let own = &metrics.membership_config;
+            2 * own.voter_ids().filter(is_outside).count() > own.voter_ids().count()
+        };
+        self.own_voter.as_ref().and_then(|voter| voter.metrics(is_majority)) == Some(true)
     }
 
     fn check(
@@ -324,6 +358,9 @@ impl Client {
     fn account(&self) -> String {
         let tell = |(target, sighting): (&Target, &Sighting)| {
             let news = match sighting {
+                Sighting::View(view) if !self.presence.borrow().belongs_to(view) => {
+                    "it is of another quorum"
+                }
                 Sighting::View(View { leads: Some(_), .. }) => "it leads, but has no majority",
                 Sighting::View(_) => "it does not lead",
                 Sighting::Refused => "the connection was refused",
@@ -341,6 +378,11 @@ impl Client {
     pub(super) fn config(&self) -> &Config {
         &self.config
     }
+}
+
+fn wants_a_vote(config: &Config) -> bool {
+    let is_listed = !config.controller_quorum_voters.is_empty();
+    config.has_controller() && (is_listed || config.controller_quorum_auto_join_enable)
 }
 
 fn name_of(target: &Target) -> String {

@@ -8,7 +8,8 @@ use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_rules::metadata::{Endpoint, SecurityChange, UserCredentials};
 use kring_runtime::fs;
 use kring_wire::ids::BrokerId;
-use kring_wire::{Bootstrap, BootstrapUser};
+use kring_wire::{Bootstrap, BootstrapUser, GROUP_VERSION, TRANSACTION_VERSION};
+use tracing::warn;
 
 use crate::store::StoreError;
 
@@ -39,12 +40,21 @@ impl Formatted {
                 }
             }
         }
-        Ok(bootstrap.map(Self::from))
+        Ok(bootstrap.inspect(warn_of_other_levels).map(Self::from))
+    }
+}
+
+fn warn_of_other_levels(bootstrap: &Bootstrap) {
+    for (feature, served) in [GROUP_VERSION, TRANSACTION_VERSION] {
+        let formatted = bootstrap.features.iter().find(|it| it.0 == feature).map_or(0, |it| it.1);
+        if formatted != served {
+            warn!("{feature}={formatted} of the format has no effect: the level here is {served}");
+        }
     }
 }
 
 impl From<Bootstrap> for Formatted {
-    fn from(Bootstrap { voters, users }: Bootstrap) -> Self {
+    fn from(Bootstrap { voters, users, .. }: Bootstrap) -> Self {
         let voters = voters.into_iter().filter_map(|voter| {
             let first = voter.endpoints.first()?;
             let (listener, host) = (first.name.to_string(), first.host.to_string());

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use kring_config::Address;
@@ -27,6 +27,8 @@ use super::voter::{Voter, VoterSettings};
 use crate::store::{ExpectedCluster, StoreError};
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
+/// The voters of a running quorum find one of their own well within this.
+const LISTENING_TIME: Duration = Duration::from_secs(1);
 /// The nodes of a new cluster seldom start at the same moment.
 const QUIET_TIME: Duration = Duration::from_secs(3);
 
@@ -45,22 +47,20 @@ impl Founding {
         let (seed, mut founders, mut users) =
             (Seed::find(settings, storage)?, Vec::new(), Vec::new());
         if storage.machine.state().is_none() {
-            let formatted = Formatted::read(directory)?;
+            // Its voters are those of the first start, and may have changed since.
+            let is_first = seed.is_none() && !matches!(expected, ExpectedCluster::Used(_));
+            let formatted = Formatted::read(directory)?.filter(|_| is_first);
             let at = |address: &Address| endpoint_at(config, address);
             let listed = config.controller_quorum_voters.iter().map(|it| (it.id, at(&it.address)));
             let voters = match &formatted {
-                Some(it) if config.controller_quorum_voters.is_empty() && seed.is_none() => {
-                    it.voters.clone()
-                }
+                Some(it) if config.controller_quorum_voters.is_empty() => it.voters.clone(),
                 _ => listed.collect(),
             };
             founders = match voters.iter().any(|(id, _)| *id == config.node_id) {
                 true => {
                     voters.into_iter().map(|it| (it.0 != config.node_id).then_some(it.1)).collect()
                 }
-                false if formatted.is_some() && !matches!(expected, ExpectedCluster::Used(_)) => {
-                    Vec::new()
-                }
+                false if formatted.is_some() => Vec::new(),
                 false if config.names_no_other_controller() => vec![None],
                 false => config
                     .controller_quorum_bootstrap_servers
@@ -122,7 +122,7 @@ fn judge(own: &Status, all: &[Status]) -> Verdict {
     match seeded[..] {
         _ if all.iter().all(|it| it.key != own.key) => Verdict::Join,
         _ if ids.len() < all.len() => wait("two of the first voters have the same node.id"),
-        _ if all.iter().any(|it| it.founders != all.len()) => {
+        _ if seeded.is_empty() && all.iter().any(|it| it.founders != all.len()) => {
             wait("the first voters have different lists of each other")
         }
         _ if clusters.len() > 1 => {
@@ -144,7 +144,11 @@ impl Voter {
         let (began, mut logged) = (clock::now(), String::new());
         while self.founding.founders() > 0 && self.machine().state().is_none() {
             match self.canvass().await {
-                (Verdict::Found, all) => self.found(&all).await?,
+                (Verdict::Found | Verdict::Lost, _) if self.may_have_a_quorum(began) => {}
+                (Verdict::Found, all) => {
+                    self.found(&all).await?;
+                    return pending().await;
+                }
                 (Verdict::Lost, _) => {
                     let cluster = self.founding.cluster().expect("its directories name one");
                     return Err(StoreError::NoVoterLeft { cluster: cluster.to_string() });
@@ -161,7 +165,18 @@ impl Voter {
             }
             sleep(RETRY_DELAY * if clock::since(began) > QUIET_TIME { 4 } else { 1 }).await;
         }
+        if let Some(seed) = &self.founding.seed {
+            let (store, other) = (self.storage.path.clone(), seed.path.clone());
+            return Err(StoreError::TwoStores { store, other });
+        }
         pending().await
+    }
+
+    /// One may have grown from this voter, and have others that its settings do not name.
+    fn may_have_a_quorum(&self, listening_since: Instant) -> bool {
+        let is_listed = !self.config.controller_quorum_voters.is_empty();
+        (!is_listed && clock::since(listening_since) < LISTENING_TIME)
+            || self.called_at.get().is_some_and(|at| clock::since(at) < self.timing.session)
     }
 
     async fn canvass(&self) -> (Verdict, Vec<Status>) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kring_config::Config;
+use kring_config::{Config, MAX_VOTERS};
 use kring_runtime::control::run_blocking;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
@@ -15,6 +15,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::info;
 use uuid::Uuid;
 
@@ -28,6 +29,8 @@ const SNAPSHOT_PART_BYTES: usize = if cfg!(simulation) { 4 << 10 } else { 1 << 2
 const MAX_SNAPSHOT_BYTES: usize = 1 << 30;
 /// For the last part, after which the follower decodes and syncs them all.
 const INSTALL_TIMEOUTS: u32 = 10;
+/// Others keep sending while this voter's disk is full or stalled. One from each fits.
+const MAX_WAITING_WRITES: usize = MAX_VOTERS + 1;
 
 type Transferred = (Vote, SnapshotMeta, Arc<State>);
 
@@ -155,13 +158,20 @@ impl RaftNetworkV2<Types> for Peer {
 }
 
 /// The receiving side. It keeps the parts of the latest snapshot only.
-#[derive(Default)]
 pub struct Receiver {
+    writes: Semaphore,
     parts: RefCell<(Uuid, Vec<u8>)>,
+}
+
+impl Default for Receiver {
+    fn default() -> Self {
+        Self { writes: Semaphore::new(MAX_WAITING_WRITES), parts: RefCell::default() }
+    }
 }
 
 impl Receiver {
     pub async fn receive(&self, raft: &Raft, message: RaftMessage) -> Option<Answer> {
+        let _permit = self.admit()?;
         Some(match message {
             RaftMessage::Append(request) => match raft.append_entries(request).await.ok()? {
                 Ok(last) => Answer::Appended(last),
@@ -188,6 +198,10 @@ impl Receiver {
         })
     }
 
+    fn admit(&self) -> Option<SemaphorePermit<'_>> {
+        self.writes.try_acquire().ok()
+    }
+
     fn add_part(&self, transfer: Uuid, offset: usize, bytes: &[u8]) -> Option<()> {
         let mut parts = self.parts.borrow_mut();
         if offset == 0 {
@@ -201,6 +215,15 @@ impl Receiver {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_few_messages_wait_at_once() {
+        let receiver = Receiver::default();
+        let mut waiting: Vec<_> = (0..100).filter_map(|_| receiver.admit()).collect();
+        assert_eq!(waiting.len(), 16);
+        waiting.pop();
+        assert!(receiver.admit().is_some());
+    }
 
     #[test]
     fn a_part_is_refused_out_of_turn_and_past_the_limit() {

@@ -204,6 +204,7 @@ impl Voter {
         let voter = |key: VoterKey| {
             let VoterNode { directory, endpoints } = membership.get_node(&key)?.clone();
             let matched = metrics.replication.as_ref()?.get(&key).copied().flatten();
+            let matched = matched.filter(|_| !sessions.has_lost_its_store(key));
             let heard = metrics.heartbeat.as_ref()?.get(&key).copied().flatten();
             let (last, heard) = match key == self.key {
                 true => (metrics.last_log_index, Some(Duration::ZERO)),

@@ -16,7 +16,7 @@ use crate::store::{StoreError, embedded};
 const BACKUP_NAME: &str = "metadata.backup";
 
 pub struct Seed {
-    path: PathBuf,
+    pub path: PathBuf,
     pub image: Image,
     pub secret: ClusterSecret,
     pub epoch: ControllerEpoch,

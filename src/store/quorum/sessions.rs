@@ -98,6 +98,12 @@ impl Sessions {
         })
     }
 
+    pub fn has_lost_its_store(&self, voter: VoterKey) -> bool {
+        let mut keys =
+            self.latest().filter_map(|(presence, _)| Some(presence.controller.as_ref()?.0));
+        keys.any(|key| key.id == voter.id && key != voter)
+    }
+
     pub fn is_gone(&self, voter: VoterKey) -> bool {
         !self.is_heard(voter) && self.has_listened_for(self.timing.timeout)
     }

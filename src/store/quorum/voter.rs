@@ -6,14 +6,17 @@ use std::future::pending;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kring_config::Config;
+use kring_rules::metadata::Endpoint;
+use kring_runtime::clock;
 use kring_runtime::control::{sleep, timeout};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant, ReadPolicy, ServerState};
+use openraft::{Instant as _, ReadPolicy, ServerState};
 use tokio::sync::{Mutex, OnceCell, mpsc, oneshot, watch};
 use tracing::info;
 
@@ -55,6 +58,10 @@ pub struct Voter {
     pub(super) reconfiguration: Mutex<()>,
     /// The last term whose leader this voter has tried to depose.
     pub(super) deposed_term: Cell<Option<u64>>,
+    /// When a voter that has a store last called.
+    pub(super) called_at: Cell<Option<Instant>>,
+    /// The way back into its quorum, for an empty voter whose settings name no other.
+    pub(super) first_caller: watch::Sender<Option<Endpoint>>,
     receiver: Receiver,
     file: Cell<Option<FrameFile>>,
 }
@@ -80,6 +87,8 @@ impl Voter {
             sessions: RefCell::new(Sessions::new(timing)),
             reconfiguration: Mutex::new(()),
             deposed_term: Cell::new(None),
+            called_at: Cell::new(None),
+            first_caller: watch::Sender::default(),
             receiver: Receiver::default(),
             file: Cell::new(Some(file)),
         })
@@ -224,7 +233,7 @@ impl Voter {
         }
     }
 
-    /// Each connection has one call at a time, so the listener's limit bounds them.
+    /// Each connection has one call at a time, and only a few calls can wait without a time limit.
     async fn serve(&self, mut calls: mpsc::Receiver<QuorumCall>) -> Infallible {
         let answer = async |(question, reply): QuorumCall| {
             if let Ok(question) = postcard::from_bytes(&question) {
@@ -244,6 +253,7 @@ impl Voter {
     pub(super) async fn answer(&self, question: Question) -> Answer {
         let answer = match question {
             Question::Raft { quorum, to, message } => {
+                self.called_at.set(Some(clock::now()));
                 let is_own = self.machine().state().is_none_or(|state| state.quorum == quorum);
                 match to == self.key && is_own {
                     true => self.receive(message).await,
@@ -265,6 +275,17 @@ impl Voter {
     }
 
     async fn watch(&self, presence: Presence, have: Option<View>) -> Option<Answer> {
+        if let Some((key, node)) =
+            presence.controller.as_ref().filter(|_| presence.quorum.is_some())
+        {
+            self.called_at.set(Some(clock::now()));
+            if self.machine().state().is_none()
+                && self.first_caller.borrow().is_none()
+                && key.id != self.key.id
+            {
+                self.first_caller.send_replace(node.endpoints.first().cloned());
+            }
+        }
         if self.view().is_some_and(|view| presence.belongs_to(&view)) {
             self.sessions.borrow_mut().hear(presence);
         }

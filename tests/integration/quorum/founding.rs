@@ -64,3 +64,47 @@ fn a_second_process_with_a_brokers_id_is_refused() {
     let message = refusal_of(impostor);
     assert!(message.contains(&expected), "{message}");
 }
+
+#[test]
+fn the_first_voter_of_a_quorum_that_has_grown_comes_back_empty_and_founds_no_other() {
+    let mut cluster = grown_from_its_first_voter();
+    let id = cluster_id(&cluster.brokers[0]);
+    wipe(cluster.broker(0));
+    cluster.broker(0).restart();
+    assert_eq!(cluster_id(&cluster.brokers[0]), id);
+    assert!(!cluster.broker(0).process().stderr().contains("founding"));
+}
+
+#[test]
+fn voters_wait_for_each_other_beside_one_that_has_founded_another_quorum() {
+    let mut cluster = grown_from_its_first_voter();
+    let id = cluster_id(&cluster.brokers[0]);
+    cluster.brokers[1..].iter_mut().for_each(Broker::kill);
+    wipe(cluster.broker(0));
+    cluster.broker(0).restart();
+
+    let second = cluster.broker(1);
+    second.spawn();
+    eventually("it has waited long", || second.log().contains("it is of another quorum"));
+    cluster.broker(2).restart();
+    assert_eq!(cluster_id(&cluster.brokers[2]), id);
+}
+
+/// Each names only the first as its way into the quorum.
+fn grown_from_its_first_voter() -> Cluster {
+    let settings = [
+        "controller.quorum.bootstrap.servers={controllers}",
+        "controller.quorum.auto.join.enable=true",
+    ];
+    let mut cluster = Cluster::combined(3, &settings);
+    let first = format!("controller.quorum.bootstrap.servers={}", cluster.controller_address(0));
+    cluster.brokers.iter_mut().for_each(|node| node.set(&first));
+    cluster.restart_all();
+    wait_for_voters(&cluster.client(), &ALL);
+    cluster
+}
+
+fn wipe(node: &mut Broker) {
+    node.kill();
+    std::fs::remove_dir_all(node.log_dir()).unwrap();
+}

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::{describe_where, wait_for_voters};
 use crate::harness::{
-    Backup, Batch, Client, Connection, Port, Process, Program, scratch_directory,
+    Backup, Batch, Client, Connection, Port, Process, Program, eventually, scratch_directory,
 };
 
 const CLUSTER_ID: &str = "a3JpbmctdGVzdC1rYWZrYQ";
@@ -241,4 +241,18 @@ fn three_controllers_and_three_brokers_under_the_tools_that_call_controllers() {
         ]
         .concat()
     });
+}
+
+#[test]
+fn a_feature_level_of_the_format_that_is_not_served_is_named() {
+    let node = Node::new(1, false, true);
+    node.write(&format!(
+        "controller.quorum.bootstrap.servers={}",
+        node.controller.as_ref().unwrap().address()
+    ));
+    node.format(&["--standalone", "--feature", "transaction.version=1"].map(String::from));
+    let process = node.spawn(Product::Kring);
+    eventually("it is ready", || process.stderr().contains(" ready "));
+    assert!(process.stderr().contains("transaction.version=1 of the format has no effect"));
+    assert!(!process.stderr().contains("group.version"));
 }

@@ -70,6 +70,29 @@ fn an_empty_voter_and_one_that_is_behind_wait_for_the_one_that_knows() {
 }
 
 #[test]
+fn each_voter_may_be_wiped_as_soon_as_the_last_is_ready() {
+    let mut cluster = Cluster::combined(3, &APART).started();
+    let topic = written_topic(&cluster, &ALL);
+    for node in &mut cluster.brokers {
+        node.kill();
+        fs::remove_dir_all(directory_of(node)).unwrap();
+        node.restart();
+    }
+    cluster.client().new_topic(1, &[]);
+    assert_eq!(cluster.client().values(&topic, 0), ["kept"]);
+}
+
+#[test]
+fn a_backup_is_refused_while_the_other_voters_have_their_quorum() {
+    let mut cluster = Cluster::combined(3, &APART).started();
+    let node = cluster.broker(0);
+    node.stop();
+    let store = directory_of(node).join(STORE);
+    fs::rename(&store, store.with_extension("backup")).unwrap();
+    assert!(refusal_of(node).contains("there are two stores"));
+}
+
+#[test]
 fn a_lost_quorum_is_founded_anew_from_a_copy_that_was_made_while_it_ran() {
     let mut cluster = Cluster::combined(3, &APART).started();
     let topic = written_topic(&cluster, &ALL);

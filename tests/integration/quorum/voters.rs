@@ -7,8 +7,8 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use kafka_protocol::messages::{AddRaftVoterRequest, RemoveRaftVoterRequest};
 
-use super::{ALL, describe_where, roles, wait_for_voters};
-use crate::harness::{Client, Cluster, eventually, text};
+use super::{ALL, Status, describe_where, roles, wait_for_voters};
+use crate::harness::{Client, Cluster, Port, eventually, text};
 
 const DYNAMIC: &str = "controller.quorum.bootstrap.servers={controllers}";
 
@@ -74,4 +74,30 @@ fn a_sixteenth_voter_is_refused() {
     let cluster = Cluster::combined(15, &[DYNAMIC]).started();
     let stranger = ReplicaState::default().with_replica_id(15.into());
     assert_eq!(add(&cluster.client(), &stranger), Some(InvalidRequest));
+}
+
+#[test]
+fn a_voter_gets_its_vote_back_from_a_second_process_with_its_id() {
+    let settings = [
+        DYNAMIC,
+        "controller.quorum.auto.join.enable=true",
+        "controller.quorum.fetch.timeout.ms=1000",
+    ];
+    let mut cluster = Cluster::combined(3, &settings).started();
+    let [leader, id, _] = roles(&cluster);
+    let client = cluster.broker(leader).client();
+    let directory = |status: &Status| status.current_voters[id as usize].replica_directory_id;
+    let own = directory(&wait_for_voters(&client, &ALL));
+
+    let port = Port::reserve();
+    cluster.broker(id).freeze();
+    let second = cluster.add_broker();
+    second.set(&format!("broker.id={id}"));
+    second.set("process.roles=controller");
+    second.set(&format!("listeners=CONTROLLER://{}", port.address()));
+    second.restart();
+    assert_ne!(directory(&wait_for_voters(&client, &ALL)), own);
+    second.kill();
+    cluster.broker(id).thaw();
+    describe_where(&client, |status| status.current_voters.len() == 3 && directory(status) == own);
 }

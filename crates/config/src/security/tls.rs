@@ -9,7 +9,7 @@ use rustls::server::WebPkiClientVerifier;
 use super::Protocol;
 use super::principals::PrincipalRules;
 use super::scope::Scope;
-use crate::problem::{ConfigError, Warning};
+use crate::problem::{ConfigError, Mistakes, Warning};
 
 const CLIENT_AUTH: &str = "ssl.client.auth";
 const RULES: &str = "ssl.principal.mapping.rules";
@@ -27,24 +27,28 @@ impl TlsListener {
     ) -> Result<Self, ConfigError> {
         let (settings, located) = (scope.tls_settings(), |fault| scope.fault(fault));
         let Offer { provider, versions } = Offer::read(&settings).map_err(located)?;
-        let clients = match client_auth(scope, protocol, warnings) {
-            "none" => WebPkiClientVerifier::no_client_auth(),
-            demand => {
-                let trusted = tls::trusted(&settings).map_err(located)?.ok_or_else(|| {
-                    scope
-                        .error(TRUST_STORE, format!("must be set, since {CLIENT_AUTH} is {demand}"))
-                })?;
-                let verifier = WebPkiClientVerifier::builder_with_provider(
-                    trusted.roots.into(),
-                    provider.clone(),
-                );
-                let verifier =
-                    if demand == "required" { verifier } else { verifier.allow_unauthenticated() };
-                verifier.build().expect("there are roots")
-            }
+        let verifier = |demand| {
+            let trusted = tls::trusted(&settings).map_err(located)?.ok_or_else(|| {
+                scope.error(TRUST_STORE, format!("must be set, since {CLIENT_AUTH} is {demand}"))
+            })?;
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(trusted.roots.into(), provider.clone());
+            let verifier =
+                if demand == "required" { verifier } else { verifier.allow_unauthenticated() };
+            Ok(verifier.build().expect("there are roots"))
         };
-        let identity = tls::identity(&settings).map_err(located)?;
-        let identity = identity.ok_or_else(|| scope.error(KEY_STORE, "must be set for TLS"))?;
+        let mut mistakes = Mistakes::default();
+        let clients = mistakes.note(match client_auth(scope, protocol, warnings) {
+            "none" => Ok(WebPkiClientVerifier::no_client_auth()),
+            demand => verifier(demand),
+        });
+        let identity = mistakes.note(
+            tls::identity(&settings)
+                .map_err(located)
+                .and_then(|it| it.ok_or_else(|| scope.error(KEY_STORE, "must be set for TLS"))),
+        );
+        mistakes.finish()?;
+        let (clients, identity) = clients.zip(identity).expect("neither has a mistake");
         let builder = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
             .map_err(|_| located(Offer::no_version()))?

@@ -26,18 +26,18 @@ fn load_with_providers(text: &str) -> Result<Config, String> {
 #[test]
 fn each_provider_gives_its_value_and_no_listing_shows_it() {
     let config = load_with_providers(
-        "broker.rack=${file:@/all:rack}-${env:WORD}-${other:x}\nlog.retention.hours=${file:@/all:hours}\n\
+        "broker.rack=${file:@/all:rack}-${env:WORD}\nlog.retention.hours=${file:@/all:hours}\n\
          ssl.key.password=${dir:@:password}",
     )
     .unwrap();
-    assert_eq!(config.broker_rack.as_deref(), Some("hunter1-hunter3-${other:x}"));
+    assert_eq!(config.broker_rack.as_deref(), Some("hunter1-hunter3"));
     assert_eq!(config.topic(&Overrides::new()).retention_ms, 4242 * 3_600_000);
     assert_eq!(config.security().secret("ssl.key.password").unwrap().expose(), "hunter2");
 
     let described = (config.describe_broker(), config.describe_topic(&Overrides::new()));
     let listings = format!("{}{described:?}", config.to_properties());
     assert!(["hunter", "=4242", "\"4242", "15271200000"].iter().all(|it| !listings.contains(it)));
-    assert!(listings.contains("-${env:WORD}-") && listings.contains("EnvVarConfigProvider"));
+    assert!(listings.contains("-${env:WORD}") && listings.contains("EnvVarConfigProvider"));
 }
 
 #[test]
@@ -51,6 +51,8 @@ fn a_reference_that_cannot_be_resolved_stops_the_start_and_no_message_has_a_valu
         ("broker.rack=${dir:@:all}\nconfig.providers.dir.param.allowed.paths=/proc", "not allow"),
         ("config.providers.dir.param.allowed.path=/proc", "there is only param.allowed.paths"),
         ("config.providers.env.class=com.example.Vault", "and then FileConfigProvider"),
+        ("ssl.key.password=${hunter:x}", "config.providers lacks that name"),
+        ("config.providers=\nbroker.rack=${env:WORD}", "config.providers lacks that name"),
         ("config.providers=vault", "needs config.providers.vault.class"),
         ("num.partitions=${env:WORD}", "not what its provider gives"),
         ("inter.broker.listener.name=${env:WORD}", "cannot be used as its provider gives it"),
