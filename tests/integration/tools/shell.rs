@@ -45,7 +45,8 @@ const VARIABLE_PARTS: [(&str, &str); 9] = [
     (r#"/[^\s"]*/data\b"#, "DIRECTORY"),
     (r"(TopicId:|Cluster ID:) [\w-]{22}", "$1 ID"),
     (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UUID"),
-    (r"\b\d{13}\b", "TIME"),
+    // Milliseconds since 1970, and not a fraction that happens to have as many digits.
+    (r"(^|[^.\w])\d{13}\b", "${1}TIME"),
     (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d:\d{3}", "TIME"),
     // A table's columns are as wide as their variable parts.
     (r"(\S)([ \t]{2,}|\t)", "$1  "),
@@ -117,4 +118,13 @@ fn without_variable_parts(output: String) -> String {
         part.replace_all(&text, *stand_in).into_owned()
     };
     PARTS.iter().fold(output, hide)
+}
+
+#[test]
+fn a_fraction_of_thirteen_digits_is_not_taken_for_a_time() {
+    let line = r#"1798888534143 {"timestamp":1798888534143,"avg_throughput":130.4347826086956}"#;
+    assert_eq!(
+        without_variable_parts(line.to_owned()),
+        r#"TIME {"timestamp":TIME,"avg_throughput":130.4347826086956}"#
+    );
 }
