@@ -29,3 +29,6 @@ pub mod security;
 
 #[doc(hidden)]
 pub mod metrics;
+
+#[doc(hidden)]
+pub mod logging;

@@ -59,6 +59,7 @@ pub(super) fn refuse_version(shard: &Shard, correlation_id: i32) -> Result<Bytes
     let response = ApiVersionsResponse::default()
         .with_error_code(ResponseError::UnsupportedVersion.code())
         .with_api_keys(advertised(shard));
+    shard.requests.count_error(ApiKey::ApiVersions as i16, response.error_code);
     Ok(encode_response(correlation_id, 0, &response)?)
 }
 

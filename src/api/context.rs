@@ -1,6 +1,6 @@
 //! What a handler knows beside the request itself.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,11 +12,13 @@ use kring_rules::replication::StreamRequest;
 use kring_wire::RequestHead;
 
 use super::access::Rule;
+use crate::metrics::{Cause, Waits};
 use crate::security::Tenant;
-use crate::shard::{Refusals, Requester, Shard, Timers};
+use crate::shard::{Coordinators, Refusals, Requester, Shard, Timers};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
 const PRODUCES_BEFORE_MOVING: u32 = 64;
+const KEPT_CLIENT_ID_BYTES: usize = 256;
 
 /// What lasts as long as the connection.
 #[derive(Clone)]
@@ -29,6 +31,9 @@ pub struct Caller {
     pub broker: Cell<Option<BrokerIdentity>>,
     /// What that broker has asked the connection to become.
     pub stream: Cell<Option<StreamRequest>>,
+    pub waits: Waits,
+    /// That of its latest request.
+    client_id: RefCell<Arc<str>>,
     pub(super) refusals: Refusals,
     /// The shard that got the whole of the last produces, and their number.
     streak: Cell<(Option<usize>, u32)>,
@@ -45,6 +50,8 @@ impl Caller {
             tenant: Tenant::default(),
             broker: Cell::new(None),
             stream: Cell::new(None),
+            waits: Waits::default(),
+            client_id: RefCell::default(),
             refusals: Refusals::default(),
             streak: Cell::default(),
         }
@@ -52,6 +59,17 @@ impl Caller {
 
     pub fn requester(&self) -> Requester {
         self.broker.get().map_or(Requester::Client, |_| Requester::Broker)
+    }
+
+    pub fn client_id(&self) -> Arc<str> {
+        Arc::clone(&self.client_id.borrow())
+    }
+
+    fn note_client_id(&self, id: &str) {
+        let id = &id[..id.floor_char_boundary(KEPT_CLIENT_ID_BYTES)];
+        if **self.client_id.borrow() != *id {
+            self.client_id.replace(id.into());
+        }
     }
 
     /// Finds the quotas for the next request. Brokers have none.
@@ -113,7 +131,17 @@ impl Context {
         let RequestHead { version, correlation_id, .. } = head;
         let (listener, peer) = (Arc::clone(&caller.listener), caller.peer);
         let access = caller.access(&shard);
+        caller.note_client_id(&client_id);
         caller.identify_tenant(&shard, &client_id);
         Self { shard, version, client_id, listener, peer, correlation_id, caller, access, rule }
+    }
+
+    pub(super) fn coordinators(&self) -> Coordinators<'_> {
+        self.shard.coordinators().noting(&self.caller.waits)
+    }
+
+    /// For a call to the controller.
+    pub(super) async fn await_controller<F: Future>(&self, call: F) -> F::Output {
+        self.caller.waits.during(Cause::Controller, call).await
     }
 }

@@ -6,6 +6,7 @@ mod api_versions;
 mod context;
 mod data;
 mod describe;
+mod error_codes;
 mod groups;
 mod quorum;
 #[cfg(test)]
@@ -31,6 +32,7 @@ use kring_wire::{DecodeError, EncodeError, RequestHead, decode_request, encode_r
 pub use reply::Reply;
 
 use self::access::Ruled;
+use self::error_codes::ErrorCodes;
 use self::throttle::Throttled;
 use crate::shard::Shard;
 
@@ -96,7 +98,7 @@ pub enum Fault {
 }
 
 /// An API whose reply is an ordinary message. It runs on the connection's shard, one at a time.
-trait Handler: Ruled<Response: Throttled> {
+trait Handler: Ruled<Response: Throttled + ErrorCodes> {
     const VERSIONS: RangeInclusive<i16>;
 
     async fn handle(self, context: &Context) -> Self::Response;
@@ -186,6 +188,7 @@ async fn respond<R: Handler>(request: R, context: &Context) -> Result<Bytes, Fau
         Some(refusal) => refusal,
         None => request.handle(context).await,
     };
+    response.visit_codes(|code| context.shard.requests.count_error(R::KEY, code));
     context.throttle(&mut response);
     Ok(encode_response(context.correlation_id, context.version, &response)?)
 }

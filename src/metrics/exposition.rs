@@ -3,21 +3,24 @@
 
 use std::fmt::{Display, Write};
 
-use super::Latencies;
-
-const PREFIX: &str = "kring_";
+use kring_runtime::Latencies;
 
 pub type Labels<'a> = [(&'a str, &'a dyn Display)];
 
-#[derive(Default)]
 pub struct Exposition {
     text: String,
+    prefix: &'static str,
     /// The one that samples are added to.
     family: &'static str,
 }
 
 impl Exposition {
     pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+    /// The names of its families begin with `prefix`.
+    pub fn new(prefix: &'static str) -> Self {
+        Self { text: String::new(), prefix, family: "" }
+    }
 
     pub fn counter(&mut self, name: &'static str, help: &str) -> &mut Self {
         self.begin_family(name, "counter", help)
@@ -51,12 +54,13 @@ impl Exposition {
 
     fn begin_family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
         self.family = name;
-        _ = writeln!(self.text, "# HELP {PREFIX}{name} {help}.\n# TYPE {PREFIX}{name} {kind}");
+        let prefix = self.prefix;
+        _ = writeln!(self.text, "# HELP {prefix}{name} {help}.\n# TYPE {prefix}{name} {kind}");
         self
     }
 
     fn line(&mut self, suffix: &str, labels: &Labels, value: impl Display) {
-        _ = write!(self.text, "{PREFIX}{}{suffix}", self.family);
+        _ = write!(self.text, "{}{}{suffix}", self.prefix, self.family);
         for (place, (name, value)) in labels.iter().enumerate() {
             _ = write!(self.text, "{}{name}=\"", if place == 0 { '{' } else { ',' });
             _ = write!(Escaping(&mut self.text), "{value}");
@@ -89,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_label_cannot_end_its_quotes_or_its_line() {
-        let mut page = Exposition::default();
+        let mut page = Exposition::new("kring_");
         page.gauge("lag", "Records").sample(&[("group", &"a\"} 1\nb\\é"), ("shard", &2)], 3);
         page.counter("moves_total", "Moves").sample(&[], 0.5);
         let expected = r#"# HELP kring_lag Records.
@@ -109,7 +113,7 @@ kring_moves_total 0.5
         latencies.record(Duration::from_nanos(250_000_001), 1);
         slow.record(Duration::from_secs(11), 4);
         latencies += slow;
-        let mut page = Exposition::default();
+        let mut page = Exposition::new("kring_");
         page.histogram("seconds", "Time").distribution(&[("api", &"A")], &latencies);
         let page = page.finish();
         for (bound, count) in [("0.1", 0), ("0.25", 2), ("0.5", 3), ("10", 3), ("+Inf", 7)] {

@@ -1,20 +1,25 @@
 //! Counters. Each shard keeps its own in plain cells, and hands over a copy when asked.
 
 mod exposition;
-mod latency;
 mod requests;
+mod stopwatch;
 mod traffic;
+mod waits;
 mod work_time;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use exposition::Exposition;
-use kring_rules::link::Traffic;
-use kring_runtime::Stalls;
-pub use latency::Latencies;
-pub use requests::{ApiReport, RequestMeter, Stage, Stopwatch};
-pub use traffic::{Meter, Reading, Usage};
+use kring_rules::replication::FollowerLag;
+use kring_runtime::hash::HashMap;
+use kring_runtime::{Latencies, Stalls};
+use kring_wire::ids::{BrokerId, TopicId};
+pub use requests::{ApiReport, RequestMeter, api_name};
+pub use stopwatch::{Stage, Stopwatch, Timeline};
+pub use traffic::{ListenerReport, Meter, Reading, TopicUsage, Usage};
+pub use waits::{Cause, Delays, Wait, Waits, timed};
 pub use work_time::WorkTime;
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +47,12 @@ pub struct ShardCounters {
     pub connections_moved: Count,
     pub partitions_moved: Count,
     pub denials: Count,
+    /// By the kind of cause.
+    pub slow_requests: [Count; Cause::NAMES.len()],
+    /// Classic, and by the consumer protocol.
+    pub rebalances: [Count; 2],
+    /// Aborted, and committed.
+    pub transactions: [Count; 2],
 }
 
 #[derive(Debug)]
@@ -50,7 +61,14 @@ pub struct ShardReport {
     pub apis: Vec<ApiReport>,
     /// By the name of the path that carried them.
     pub fetched_bytes: Vec<(&'static str, u64)>,
-    pub listeners: Vec<(String, Traffic)>,
+    pub listeners: Vec<ListenerReport>,
+    pub topics: HashMap<TopicId, TopicUsage>,
+    /// Those that are gone included.
+    pub all_topics: TopicUsage,
+    /// Over the partitions that the shard leads: the sum of the records, and the longest time.
+    pub followers: BTreeMap<BrokerId, FollowerLag>,
+    pub writes: Latencies,
+    pub syncs: Latencies,
     pub cpu_time: Duration,
     pub stalls: Stalls,
     pub submissions: u64,

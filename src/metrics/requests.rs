@@ -1,55 +1,35 @@
-//! Counts every request of a shard, and times a sample of them.
+//! Counts every request of a shard and every error, and has a sample of the requests timed exactly.
 //!
-//! A timed request reads the clock once for each stage. So an API's first requests of each second
-//! are all timed, which makes a quiet API exact, and of the rest a random few stand for the others.
+//! That reads the clock once for each stage. So an API's first requests of each second are all
+//! sampled, which makes a quiet API exact, and of the rest a random few stand for the others.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use kring_runtime::clock;
+use kring_runtime::Latencies;
 
-use super::{Count, Latencies};
+use super::{Count, Stage, Stopwatch};
 
 const ALL_TIMED_PER_SECOND: u32 = 32;
 const THEN_ONE_IN: u32 = 32;
 /// Every key that is not one of Kafka's shares this slot, so no client can add a label.
 const OTHER: usize = 127;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
-    /// Behind the earlier requests of its connection.
-    Queue,
-    /// Until its reply is ready, or until a produce's batches are on their way to their logs.
-    Handle,
-    /// A produce, until it is written or replicated.
-    Acknowledge,
-    Send,
-}
-
-impl Stage {
-    pub const ALL: [Self; 4] = [Self::Queue, Self::Handle, Self::Acknowledge, Self::Send];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Queue => "queue",
-            Self::Handle => "handle",
-            Self::Acknowledge => "acknowledge",
-            Self::Send => "send",
-        }
-    }
-}
-
 /// One per shard. It has a meter for each API that the shard has seen, by key.
 pub struct RequestMeter([OnceCell<Rc<ApiMeter>>; OTHER + 1]);
 
 #[derive(Default)]
-struct ApiMeter {
+pub(super) struct ApiMeter {
     received: Count,
     timed_this_second: Cell<u32>,
-    stages: RefCell<[Latencies; Stage::ALL.len()]>,
-    whole: RefCell<Latencies>,
+    pub stages: RefCell<[Latencies; Stage::ALL.len()]>,
+    pub whole: RefCell<Latencies>,
+    /// By code.
+    errors: RefCell<BTreeMap<i16, u64>>,
 }
 
 #[derive(Debug)]
@@ -60,18 +40,8 @@ pub struct ApiReport {
     /// In the order of [`Stage::ALL`].
     pub stages: [Latencies; Stage::ALL.len()],
     pub whole: Latencies,
-}
-
-/// Goes with a request, which counts as waiting for as long as this lives.
-pub struct Stopwatch {
-    meter: Rc<ApiMeter>,
-    timing: Option<Timing>,
-}
-
-struct Timing {
-    stands_for: u32,
-    began: Instant,
-    stage_began: Instant,
+    /// By Kafka's name.
+    pub errors: Vec<(String, u64)>,
 }
 
 impl Default for RequestMeter {
@@ -86,14 +56,19 @@ impl Default for RequestMeter {
 }
 
 impl RequestMeter {
-    pub fn begin(&self, api_key: i16) -> Stopwatch {
+    /// The request is slow once it has taken `slow_after`.
+    pub fn begin(&self, api_key: i16, slow_after: Duration) -> Stopwatch {
         let meter = Rc::clone(self.of(api_key));
         meter.received.add(1);
-        let timing = meter.sample().map(|stands_for| {
-            let began = clock::now();
-            Timing { stands_for, began, stage_began: began }
-        });
-        Stopwatch { meter, timing }
+        let stands_for = meter.sample();
+        Stopwatch::start(meter, api_key, stands_for, slow_after)
+    }
+
+    /// For each error code in a reply, of which 0 is none.
+    pub fn count_error(&self, api_key: i16, code: i16) {
+        if code != 0 {
+            *self.of(api_key).errors.borrow_mut().entry(code).or_default() += 1;
+        }
     }
 
     pub fn begin_second(&self) {
@@ -101,15 +76,18 @@ impl RequestMeter {
     }
 
     pub fn report(&self) -> Vec<ApiReport> {
-        let name = |key| ApiKey::try_from(key).map_or("other".into(), |api| format!("{api:?}"));
+        let named = |(&code, &count): (&i16, &u64)| {
+            Some((error_name(ResponseError::try_from_code(code)?), count))
+        };
         let seen = (0..).zip(&self.0).filter_map(|(key, slot)| Some((key, slot.get()?)));
         seen.map(|(key, meter): (i16, _)| ApiReport {
-            name: name(key),
+            name: api_name(key),
             received: meter.received.get(),
             // The stopwatches hold the other references.
             waiting: Rc::strong_count(meter) - 1,
             stages: *meter.stages.borrow(),
             whole: *meter.whole.borrow(),
+            errors: meter.errors.borrow().iter().filter_map(named).collect(),
         })
         .collect()
     }
@@ -121,31 +99,29 @@ impl RequestMeter {
 }
 
 impl ApiMeter {
-    /// How many requests the next one stands for, if it is to be timed.
-    fn sample(&self) -> Option<u32> {
+    /// How many requests the next one stands for, or 0 if it is not sampled.
+    fn sample(&self) -> u32 {
         if self.timed_this_second.get() < ALL_TIMED_PER_SECOND {
             self.timed_this_second.update(|count| count + 1);
-            return Some(1);
+            return 1;
         }
-        (fastrand::u32(..THEN_ONE_IN) == 0).then_some(THEN_ONE_IN)
+        if fastrand::u32(..THEN_ONE_IN) == 0 { THEN_ONE_IN } else { 0 }
     }
 }
 
-impl Stopwatch {
-    pub fn end_stage(&mut self, stage: Stage) {
-        let Some(timing) = &mut self.timing else { return };
-        let now = clock::now();
-        let elapsed = now - std::mem::replace(&mut timing.stage_began, now);
-        self.meter.stages.borrow_mut()[stage as usize].record(elapsed, timing.stands_for);
-    }
+/// Kafka's name, such as `Produce`.
+pub fn api_name(key: i16) -> String {
+    ApiKey::try_from(key).map_or("other".into(), |api| format!("{api:?}"))
+}
 
-    /// The reply is sent.
-    pub fn finish(mut self) {
-        self.end_stage(Stage::Send);
-        if let Some(Timing { stands_for, began, stage_began }) = self.timing {
-            self.meter.whole.borrow_mut().record(stage_began - began, stands_for);
-        }
+/// Kafka's name, such as `MESSAGE_TOO_LARGE`.
+fn error_name(error: ResponseError) -> String {
+    let mut name = String::new();
+    for letter in format!("{error:?}").chars().filter(char::is_ascii_alphabetic) {
+        name.extend((letter.is_ascii_uppercase() && !name.is_empty()).then_some('_'));
+        name.push(letter.to_ascii_uppercase());
     }
+    name
 }
 
 #[cfg(test)]
@@ -153,13 +129,14 @@ mod tests {
     use super::*;
 
     const PRODUCE: i16 = ApiKey::Produce as i16;
+    const AN_HOUR: Duration = Duration::from_secs(3600);
 
     /// Returns whether the request was timed.
     fn serve(meter: &RequestMeter) -> bool {
-        let mut stopwatch = meter.begin(PRODUCE);
-        let is_timed = stopwatch.timing.is_some();
+        let mut stopwatch = meter.begin(PRODUCE, AN_HOUR);
+        let is_timed = stopwatch.is_sampled();
         stopwatch.end_stage(Stage::Handle);
-        stopwatch.finish();
+        stopwatch.finish(0);
         is_timed
     }
 
@@ -194,9 +171,9 @@ mod tests {
     #[test]
     fn a_request_waits_until_it_is_answered_or_given_up() {
         let meter = RequestMeter::default();
-        let (answered, abandoned) = (meter.begin(PRODUCE), meter.begin(PRODUCE));
+        let (answered, abandoned) = (meter.begin(PRODUCE, AN_HOUR), meter.begin(PRODUCE, AN_HOUR));
         assert_eq!(meter.report()[0].waiting, 2);
-        answered.finish();
+        answered.finish(0);
         drop(abandoned);
         let report = meter.report().remove(0);
         assert_eq!((report.waiting, report.received, report.whole.count()), (0, 2, 1));
@@ -205,10 +182,18 @@ mod tests {
     #[test]
     fn all_unknown_keys_share_one_name() {
         let meter = RequestMeter::default();
-        (i16::MIN..=i16::MAX).for_each(|key| drop(meter.begin(key)));
+        (i16::MIN..=i16::MAX).for_each(|key| drop(meter.begin(key, AN_HOUR)));
         let mut reports = meter.report();
         let other = reports.pop().unwrap();
         assert_eq!((other.name.as_str(), other.received), ("other", 65_536 - reports.len() as u64));
         assert!(reports.iter().all(|api| api.received == 1 && api.name != "other"));
+    }
+
+    #[test]
+    fn errors_have_kafkas_names() {
+        let meter = RequestMeter::default();
+        [0, 10, -1, 10].into_iter().for_each(|code| meter.count_error(PRODUCE, code));
+        let expected = [("UNKNOWN_SERVER_ERROR".into(), 1), ("MESSAGE_TOO_LARGE".into(), 2)];
+        assert_eq!(meter.report()[0].errors, expected);
     }
 }

@@ -13,6 +13,7 @@ use kring_log::{Disk, Faults, StorageError};
 use kring_rules::replication::RecoveryReport;
 use kring_runtime::Acceptors;
 use kring_runtime::control::{Listener as HttpListener, TaskSet, sleep};
+use tokio::sync::watch;
 use tracing::{error, info};
 
 use super::connection_limits::ConnectionLimits;
@@ -25,6 +26,7 @@ use super::{Hooks, ServeError, http};
 use crate::controller::{ControlPlane, Membership, Process, Registration};
 use crate::shard::{DirectoryEvent, DirectoryStatus, Services, View};
 use crate::store::Connector;
+use crate::store::quorum::QuorumFigures;
 
 const PIPE_IDLE_TIME: Duration = Duration::from_secs(2);
 
@@ -34,6 +36,8 @@ pub struct Prepared {
     pub process: Arc<Process>,
     pub listeners: Vec<Listener>,
     pub http: Option<HttpListener>,
+    /// Of the node's controller, if it has one.
+    pub voter: Option<watch::Receiver<QuorumFigures>>,
     pub locked: Locked,
     pub resources: Resources,
     pub descriptor_limit: u64,
@@ -44,8 +48,16 @@ pub async fn run(
     hooks: Hooks,
     stop: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
-    let Prepared { connector, process, listeners, http, locked, mut resources, descriptor_limit } =
-        prepared;
+    let Prepared {
+        connector,
+        process,
+        listeners,
+        http,
+        voter,
+        locked,
+        mut resources,
+        descriptor_limit,
+    } = prepared;
     let (config, mut stop) = (Arc::clone(&connector.config), pin!(stop));
     let quorum = connector.quorum.clone();
     let control = tokio::select! {
@@ -59,7 +71,7 @@ pub async fn run(
     let outcome = async {
         let endpoints: Vec<_> =
             listeners.iter().map(|listener| listener.advertised.clone()).collect();
-        broker.start_http(http)?;
+        broker.start_http(http, voter)?;
         let recovery = broker.recover().await?;
         broker.listen(listeners)?;
         let mut membership = tokio::select! {
@@ -139,11 +151,16 @@ impl Broker {
         })
     }
 
-    fn start_http(&mut self, socket: Option<HttpListener>) -> Result<(), ServeError> {
+    fn start_http(
+        &mut self,
+        socket: Option<HttpListener>,
+        quorum: Option<watch::Receiver<QuorumFigures>>,
+    ) -> Result<(), ServeError> {
         if let Some(socket) = socket {
             let status = http::Status {
                 services: Arc::clone(&self.services),
                 counters: self.publisher.counters(),
+                quorum,
                 limits: self.limits.clone(),
                 is_ready: Arc::clone(&self.is_ready),
             };

@@ -24,7 +24,7 @@ use super::{ServeError, http};
 use crate::controller::{ControlError, ControllerPlane, Process};
 use crate::shard::{Services, Shard, View};
 use crate::store::Connector;
-use crate::store::quorum::{Client, Observer, Voter, VoterNode, VoterSettings};
+use crate::store::quorum::{Client, Observer, QuorumFigures, Voter, VoterNode, VoterSettings};
 
 /// A caller waits while so many calls are ahead of it.
 const QUEUE_LENGTH: usize = 256;
@@ -112,6 +112,10 @@ impl Controller {
         })
     }
 
+    pub fn figures(&self) -> watch::Receiver<QuorumFigures> {
+        self.voter.figures()
+    }
+
     /// For a node without a broker.
     pub fn serve_http(
         &self,
@@ -120,6 +124,7 @@ impl Controller {
         let status = http::Status {
             services: Arc::clone(&self.shards.services),
             counters: watch::channel(Default::default()).1,
+            quorum: Some(self.figures()),
             limits: self.limits.clone(),
             is_ready: Arc::clone(&self.is_ready),
         };

@@ -1,31 +1,22 @@
-//! What the control thread counts for `/metrics`, from readings and images that it has anyway.
+//! What the control thread counts for the metrics, from the images that it has anyway.
 
 use std::sync::Arc;
 
-use kring_rules::link::Traffic;
 use kring_rules::metadata::Image;
-use kring_runtime::hash::HashMap;
-use kring_wire::ids::{BrokerId, TopicId};
-
-use crate::metrics::Reading;
+use kring_wire::ids::BrokerId;
 
 #[derive(Clone, Default)]
 pub struct ControlCounters {
-    pub topics: HashMap<TopicId, Traffic>,
     /// Replicas that have joined and left the ISRs of the partitions that this broker leads.
     pub isr_expands: usize,
     pub isr_shrinks: usize,
+    /// Partitions that this broker has come to lead, other than new ones.
+    pub clean_elections: usize,
+    pub unclean_elections: usize,
 }
 
 impl ControlCounters {
-    pub fn on_reading(&mut self, reading: &Reading) {
-        for (id, usage) in &reading.replicas {
-            *self.topics.entry(id.topic).or_default() += usage.traffic;
-        }
-    }
-
     pub fn on_image(&mut self, former: &Image, image: &Image, me: BrokerId) {
-        self.topics.retain(|id, _| image.topics.contains_key(id));
         let topics = image.topics.iter().filter_map(|(id, it)| Some((former.topics.get(id)?, it)));
         let changed = topics.filter(|(before, after)| !Arc::ptr_eq(before, after));
         let states =
@@ -36,6 +27,9 @@ impl ControlCounters {
         for (before, after) in states.filter(|(_, after)| after.leader == Some(me)) {
             self.isr_expands += only_in(&after.isr, &before.isr);
             self.isr_shrinks += only_in(&before.isr, &after.isr);
+            let is_unclean = after.unclean_epoch > before.unclean_epoch;
+            self.unclean_elections += usize::from(is_unclean);
+            self.clean_elections += usize::from(!is_unclean && before.leader != Some(me));
         }
     }
 }

@@ -93,6 +93,7 @@ pub async fn run(
                 process,
                 listeners,
                 http,
+                voter: controller.as_ref().map(Controller::figures),
                 locked,
                 resources,
                 descriptor_limit,

@@ -324,7 +324,6 @@ impl LocalBroker for Publisher {
             load::measure(&self.0.services, &self.0.static_config, takes_inventory).await;
         self.0.shard_balancer.borrow_mut().observe(&measured.reading);
         self.0.locations.borrow_mut().observe(&measured.reading);
-        self.0.counters.send_modify(|counters| counters.on_reading(&measured.reading));
         (measured.at, measured.load)
     }
 }

@@ -54,7 +54,8 @@ impl Shard {
         self.await_migration(|id| appends.iter().any(|append| append.id == id)).await;
         self.prefetch(appends.iter());
         let mut only_owner = appends.first().map(|first| self.route(first.id));
-        for (ticket, append) in receipts.issue(appends.len()).zip(appends.drain(..)) {
+        let tickets = receipts.issue(appends.len(), self.slow_after());
+        for (ticket, append) in tickets.zip(appends.drain(..)) {
             let owner = self.route(append.id);
             only_owner = only_owner.filter(|&only| only == owner);
             if owner == self.index {

@@ -18,6 +18,10 @@ impl Shard {
     pub fn take_load(self: &Rc<Self>, takes_inventory: bool) -> ShardLoad {
         let reading = self.meter.take();
         self.requests.begin_second();
+        if takes_inventory {
+            let image = self.image();
+            self.meter.forget_topics(|id| !image.topics.contains_key(&id));
+        }
         let partitions: Vec<Rc<Partition>> = match takes_inventory {
             true => self.partitions(),
             false => reading.replicas.keys().filter_map(|&id| self.partition(id).ok()).collect(),

@@ -12,11 +12,14 @@ mod handover;
 mod held_bytes;
 mod housekeeping;
 mod load;
+mod log_limit;
 mod mailbox;
 mod migration;
 mod partition;
 mod peers;
 mod reconcile;
+mod report;
+mod slow_requests;
 mod spares;
 mod streams;
 mod timers;
@@ -48,13 +51,15 @@ pub use partition::{
     RefusedTopic, Ticket, Visibility,
 };
 pub use reconcile::Deletion;
+pub use report::LogReport;
+pub use slow_requests::SlowRequest;
 pub use spares::{Reusable, Spares, empty_list};
 pub use timers::{Sleep, Timers, wall_clock_ms};
 use tokio::sync::{Mutex, mpsc};
 pub use view::{Location, TopicView, View};
 
 use crate::controller::ControlHandle;
-use crate::metrics::{Meter, RequestMeter, ShardCounters, ShardReport};
+use crate::metrics::{Meter, RequestMeter, ShardCounters};
 use crate::security::QuotaManager;
 use crate::security::sasl::Authenticator;
 
@@ -120,7 +125,8 @@ pub struct Shard {
     /// Those that are yet to be brought in line with the view.
     outdated: RefCell<HashSet<PartitionId>>,
     sessions: RefCell<fetch::Sessions>,
-    denial_log: denials::DenialLog,
+    denial_log: log_limit::LogLimit,
+    slow: slow_requests::SlowRequests,
     streams: streams::Streams,
     handovers: handover::Handovers,
     peers: peers::Peers,
@@ -172,7 +178,8 @@ impl Shard {
             partitions: RefCell::default(),
             outdated: RefCell::default(),
             sessions: RefCell::new(fetch::Sessions::new(index, &config)),
-            denial_log: denials::DenialLog::default(),
+            denial_log: log_limit::LogLimit::default(),
+            slow: slow_requests::SlowRequests::default(),
             streams: streams::Streams::default(),
             handovers: handover::Handovers::default(),
             peers: peers::Peers::default(),
@@ -203,7 +210,7 @@ impl Shard {
     }
 
     pub fn coordinators<'a>(self: &'a Rc<Self>) -> Coordinators<'a> {
-        Coordinators { shard: self }
+        Coordinators { shard: self, waits: None }
     }
 
     pub fn broker(&self) -> BrokerId {
@@ -234,31 +241,5 @@ impl Shard {
 
     pub fn partitions(&self) -> Vec<Rc<Partition>> {
         self.partitions.borrow().values().cloned().collect()
-    }
-
-    pub fn report(&self) -> ShardReport {
-        let partitions = self.partitions();
-        let count = |test: fn(&Partition) -> bool| partitions.iter().filter(|it| test(it)).count();
-        ShardReport {
-            counters: self.counters.clone(),
-            apis: self.requests.report(),
-            fetched_bytes: SendPath::ALL
-                .map(|path| (path.name(), self.sender.sent_bytes(path)))
-                .into(),
-            listeners: self.meter.listener_totals(),
-            cpu_time: runtime::thread_cpu_time(),
-            stalls: runtime::stalls(),
-            submissions: runtime::submissions(),
-            partitions: partitions.len(),
-            leaders: count(|partition| partition.leader_epoch().is_some()),
-            under_replicated: count(Partition::is_under_replicated),
-            under_min_isr: count(Partition::is_under_min_isr),
-            damaged: count(Partition::is_damaged),
-            log_bytes: partitions.iter().map(|it| it.log().size_bytes()).sum(),
-            fetch_sessions: self.sessions.borrow().len(),
-            timers: self.timers.len(),
-            request_bytes: self.budget.used(),
-            held_bytes: self.held_bytes.total(),
-        }
     }
 }

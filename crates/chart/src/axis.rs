@@ -1,26 +1,38 @@
 //! Fits an axis to its data.
 
+const MIN_SPAN: f64 = 0.001;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scale {
     /// From 0 to at least this.
     Linear(f64),
     /// Linear, with ticks at a power of two.
     Bytes,
+    /// From 0 to exactly this, so that several charts can share it.
+    Span(f64),
+    /// So many places, which are numbered from 0.
+    Categories(usize),
     Logarithmic,
     /// Minutes before now, which is at the far end.
     Age,
 }
 
 #[derive(Clone, Copy)]
-pub struct Axis {
+pub struct Axis<'a> {
     pub scale: Scale,
-    pub label: fn(f64) -> String,
+    pub label: &'a dyn Fn(f64) -> String,
+}
+
+pub struct Tick {
+    pub value: f64,
+    pub is_minor: bool,
+    pub label: Option<String>,
 }
 
 pub struct Ruler {
     scale: Scale,
-    /// At least two.
-    pub ticks: Vec<f64>,
+    /// At least one.
+    ticks: Vec<f64>,
     ends: (f64, f64),
 }
 
@@ -35,6 +47,11 @@ impl Ruler {
         let ticks: Vec<f64> = match axis.scale {
             Scale::Linear(least) => multiples(round_step(most.max(least) / steps), most.max(least)),
             Scale::Bytes => multiples((most / steps).log2().ceil().exp2(), most),
+            Scale::Span(end) => {
+                let step = round_step(end.max(MIN_SPAN) / steps);
+                multiples(step, step * (end / step).floor())
+            }
+            Scale::Categories(count) => (0..count.max(1)).map(|place| place as f64).collect(),
             Scale::Age => multiples((most / steps).ceil(), most.floor()),
             Scale::Logarithmic => {
                 let first = values.fold(most, f64::min).max(1.0).log10().floor() as i32;
@@ -43,8 +60,29 @@ impl Ruler {
             }
         };
         let (first, last) = (ticks[0], ticks[ticks.len() - 1]);
-        let ends = if axis.scale == Scale::Age { (most.max(last), first) } else { (first, last) };
+        let ends = match axis.scale {
+            Scale::Age => (most.max(last), first),
+            Scale::Span(end) => (first, end.max(MIN_SPAN)),
+            Scale::Categories(_) => (first - 0.5, last + 0.5),
+            _ => (first, last),
+        };
         Self { scale: axis.scale, ticks, ends }
+    }
+
+    /// Between two decades, 2 and 5 have a label if each gets its `room` of the axis's `pixels`.
+    pub fn ticks(&self, pixels: f64, label: &dyn Fn(f64) -> String, room: f64) -> Vec<Tick> {
+        let major = |&value: &f64| Tick { value, is_minor: false, label: Some(label(value)) };
+        let mut ticks: Vec<_> = self.ticks.iter().map(major).collect();
+        if self.scale == Scale::Logarithmic {
+            let decades = &self.ticks[..self.ticks.len() - 1];
+            let has_room = pixels / decades.len() as f64 * 2f64.log10() >= room;
+            for (decade, factor) in decades.iter().flat_map(|it| (2..10).map(move |by| (it, by))) {
+                let value = decade * f64::from(factor);
+                let label = (has_room && matches!(factor, 2 | 5)).then(|| label(value));
+                ticks.push(Tick { value, is_minor: true, label });
+            }
+        }
+        ticks
     }
 
     /// To a tenth of a pixel.
@@ -70,7 +108,7 @@ mod tests {
     use super::*;
 
     fn fit(scale: Scale, values: &[f64]) -> Ruler {
-        Ruler::fit(Axis { scale, label: |_| String::new() }, 4.0, values.iter().copied())
+        Ruler::fit(Axis { scale, label: &|_| String::new() }, 4.0, values.iter().copied())
     }
 
     #[test]
@@ -84,6 +122,25 @@ mod tests {
             let ticks = fit(Scale::Linear(1.0), &[most]).ticks;
             assert!((3..=5).contains(&ticks.len()) && ticks[ticks.len() - 1] >= most, "{most}");
         }
+    }
+
+    #[test]
+    fn a_decade_has_ticks_within_it_and_labels_where_they_fit() {
+        let ruler = fit(Scale::Logarithmic, &[20.0, 90.0]);
+        let labels = |pixels| {
+            let ticks = ruler.ticks(pixels, &|value| value.to_string(), 13.0);
+            (ticks.len(), Vec::from_iter(ticks.into_iter().filter_map(|it| it.label)).join(" "))
+        };
+        assert_eq!(
+            [labels(200.0), labels(40.0)],
+            [(10, "10 100 20 50".into()), (10, "10 100".into())]
+        );
+    }
+
+    #[test]
+    fn a_span_ends_where_it_is_told_to() {
+        let ruler = fit(Scale::Span(7.0), &[1.0]);
+        assert_eq!((ruler.place(7.0, 0.0, 70.0), ruler.ticks), (70.0, vec![0.0, 2.0, 4.0, 6.0]));
     }
 
     #[test]

@@ -24,6 +24,7 @@ pub enum Source {
     DynamicDefault = 3,
     Static = 4,
     Default = 5,
+    Logger = 6,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,6 +8,7 @@ mod background;
 mod descriptors;
 mod diagnosis;
 mod event;
+mod latency;
 #[cfg(not(simulation))]
 mod linux;
 mod piece;
@@ -19,6 +20,7 @@ pub use background::in_background;
 pub use descriptors::{DescriptorBudget, DescriptorSlot};
 pub use diagnosis::UringUnavailable;
 pub use event::Event;
+pub use latency::Latencies;
 #[cfg(not(simulation))]
 pub use linux::*;
 pub use piece::{FileRange, Piece, SendPath};
@@ -49,6 +51,27 @@ impl Default for ExecutorSettings {
 pub struct Stalls {
     pub count: u64,
     pub time: std::time::Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum FileOperation {
+    Read,
+    Write,
+    Sync,
+}
+
+/// What this process has taken of its host.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProcessUsage {
+    /// Since 1970.
+    pub started: std::time::Duration,
+    pub cpu_time: std::time::Duration,
+    pub resident_bytes: u64,
+    pub descriptors: usize,
+    pub max_descriptors: u64,
+    /// From and for block devices, so without what the page cache has served.
+    pub read_bytes: u64,
+    pub written_bytes: u64,
 }
 
 /// Of one file system.

@@ -20,25 +20,25 @@ pub struct Arguments {
     /// produce_us.p99, end_to_end_us.p99 and achieved_per_sec]
     #[arg(long, value_parser = Limit::parse, value_name = "METRIC=N%")]
     max_regression: Vec<Limit>,
+    /// A setting in which the two sides are meant to differ, named as for `run --sweep`
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    differs: Vec<String>,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
     let (baseline, candidate) = (read_all(&arguments.baseline)?, read_all(&arguments.candidate)?);
-    if let Some((path, _)) =
-        arguments.candidate.iter().zip(&candidate).find(|(_, one)| !one.measured.whole.is_intact())
-    {
-        return Err(
-            anyhow!("{}: records were lost, duplicated or reordered", path.display()).into()
-        );
+    for (path, outcome) in arguments.candidate.iter().zip(&candidate) {
+        if let Some(fault) = outcome.measured.whole.fault() {
+            return Err(anyhow!("{}: {fault}", path.display()).into());
+        }
     }
-    for (path, outcome) in
-        arguments.baseline.iter().chain(&arguments.candidate).zip(baseline.iter().chain(&candidate))
-    {
-        if let Some(obstacle) = obstacle(&baseline[0], outcome) {
-            return Err(Stop(
-                Exit::Doubt,
-                anyhow!("cannot compare {}: {obstacle}", path.display()),
-            ));
+    for (paths, side) in [(&arguments.baseline, &baseline), (&arguments.candidate, &candidate)] {
+        for (path, outcome) in paths.iter().zip(side) {
+            let across = || obstacle(&baseline[0], outcome, &arguments.differs);
+            if let Some(obstacle) = across().or_else(|| obstacle(&side[0], outcome, &[])) {
+                let error = anyhow!("cannot compare {}: {obstacle}", path.display());
+                return Err(Stop(Exit::Doubt, error));
+            }
         }
     }
     let (mut rows, mut worst) = (Vec::new(), (Verdict::Pass, ""));

@@ -1,4 +1,4 @@
-//! Turns the flags and files of `run` into a job, and refuses what cannot work before it starts.
+//! Turns the flags and files of `run` into jobs, and refuses what cannot work before it starts.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,10 +7,12 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::run::Arguments;
-use crate::conductor::{Job, Target};
+use crate::conductor::{Commands, Job, Target};
 use crate::input::driver::Driver;
 use crate::input::events::{Action, Event};
+use crate::input::properties::Property;
 use crate::input::security::PROTOCOLS;
+use crate::input::sweep::{PLACE, Variation};
 use crate::input::values::MAX_DURATION;
 use crate::input::workload::{Overrides, Rate, Workload};
 use crate::input::{properties, samples, text};
@@ -19,21 +21,59 @@ use crate::launch::recipe::{Homes, Product, Recipe, Size, Store, is_for_another_
 use crate::plan::Part;
 use crate::plan::content::room_for_record;
 
-pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<(Job, Vec<Target>)> {
-    let Arguments { rate, search_p99, warmup, duration, backlog, .. } = *arguments;
-    let (path, contents) = match arguments.workload.as_deref() {
-        Some(path) => (path, samples::read(path)?),
-        None => read_or(None, Workload::DEFAULT)?,
+/// The job for one combination of the swept values.
+pub struct Variant {
+    pub job: Job,
+    pub targets: Vec<Target>,
+}
+
+/// The text of the files, each with its name. One may be a pipe, which can be read only once.
+struct Files<'a> {
+    workload: (&'a Path, String),
+    driver: (&'a Path, String),
+    broker: (&'a Path, String),
+}
+
+/// There is at least one.
+pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<Vec<Variant>> {
+    let files = Files {
+        workload: match arguments.workload.as_deref() {
+            Some(path) => (path, samples::read(path)?),
+            None => read_or(None, Workload::DEFAULT)?,
+        },
+        driver: read_or(arguments.driver.as_deref(), Driver::DEFAULT)?,
+        broker: read_or(arguments.broker_config.as_deref(), "")?,
     };
-    let workload = Workload::parse(
-        path,
-        &contents,
-        Overrides { rate, search_p99, warmup, duration, backlog },
-        warnings,
-    )?;
-    let (path, contents) = read_or(arguments.driver.as_deref(), Driver::DEFAULT)?;
-    let driver = Driver::parse(&path.to_string_lossy(), &contents, warnings)?;
-    let targets = targets(arguments, &workload, &driver, warnings)?;
+    let mut variants = Vec::new();
+    for varied in Variation::all(&arguments.sweep)? {
+        let mut own = Vec::new();
+        let variant = variant(arguments, &files, varied, &mut own);
+        // A sweep over what is ignored would measure the same again and again.
+        if let Some(ignored) = own.iter().find(|warning| warning.starts_with(PLACE)) {
+            bail!("{}", ignored.replace(" is ignored;", ";"));
+        }
+        own.retain(|warning| !warnings.contains(warning));
+        warnings.extend(own);
+        variants.push(variant?);
+    }
+    super::sweep::check(arguments, &variants)?;
+    Ok(variants)
+}
+
+fn variant(
+    arguments: &Arguments,
+    files: &Files,
+    varied: Variation,
+    warnings: &mut Vec<String>,
+) -> Result<Variant> {
+    let Arguments { rate, search_p99, warmup, duration, backlog, .. } = *arguments;
+    let flags = Overrides { rate, search_p99, warmup, duration, backlog };
+    let workload = Workload::parse(files.workload.0, &files.workload.1, flags, &varied, warnings)?;
+    let driver =
+        Driver::parse(&files.driver.0.to_string_lossy(), &files.driver.1, &varied, warnings)?;
+    let mut given = properties::parse(&files.broker.0.to_string_lossy(), 1, &files.broker.1)?;
+    given.extend(varied.settings("broker"));
+    let targets = targets(arguments, &workload, &driver, given, warnings)?;
     let launching = matches!(targets[0], Target::Launch(_));
     let job = Job {
         replication_factor: arguments
@@ -46,11 +86,15 @@ pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<(Job
         data_dir: arguments.data_dir.clone().unwrap_or_else(std::env::temp_dir),
         workload: Arc::new(workload),
         driver,
+        label: arguments.label.clone(),
+        varied,
+        commands: arguments.commands.clone(),
+        metrics: arguments.metrics.clone(),
     };
-    check_flags(arguments, &job, launching)?;
+    check_flags(arguments, &job, &targets)?;
     check_sizes(&job)?;
     targets.iter().try_for_each(|target| check_events(&job, target, arguments.allow_exec))?;
-    Ok((job, targets))
+    Ok(Variant { job, targets })
 }
 
 fn read_or<'a>(path: Option<&'a Path>, default: &str) -> Result<(&'a Path, String)> {
@@ -59,32 +103,35 @@ fn read_or<'a>(path: Option<&'a Path>, default: &str) -> Result<(&'a Path, Strin
     })
 }
 
+/// Those that are launched come first.
 fn targets(
     arguments: &Arguments,
     workload: &Workload,
     driver: &Driver,
+    given: Vec<Property>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Target>> {
     let protocol = driver.clients.producer.network.security.protocol();
-    if let Some(list) = arguments
-        .bootstrap_server
-        .as_ref()
-        .or(driver.bootstrap_servers.as_ref())
-        .filter(|_| arguments.launch.is_empty())
-    {
-        let servers = list.split(',').map(|text| server(text, protocol));
-        return Ok(vec![Target::Servers(servers.collect::<Result<_>>()?)]);
+    let mut lists = arguments.bootstrap_server.clone();
+    if lists.is_empty() && arguments.launch.is_empty() {
+        lists.extend(driver.bootstrap_servers.clone());
+    }
+    let running = lists.iter().map(|list| {
+        list.split(',')
+            .map(|text| server(text, protocol))
+            .collect::<Result<_>>()
+            .map(Target::Servers)
+    });
+    if !lists.is_empty() && arguments.launch.is_empty() {
+        return running.collect();
     }
     let homes = Homes {
         kring: arguments.broker_binary.clone(),
         kafka: arguments.kafka_home.clone(),
         zookeeper: arguments.zookeeper_home.clone(),
     };
-    let (path, contents) = read_or(arguments.broker_config.as_deref(), "")?;
     let (unused, given): (Vec<_>, Vec<_>) =
-        properties::parse(&path.to_string_lossy(), 1, &contents)?
-            .into_iter()
-            .partition(|one| is_for_another_listener(&one.key, protocol));
+        given.into_iter().partition(|one| is_for_another_listener(&one.key, protocol));
     warnings.extend(unused.iter().map(|one| {
         format!("{} is ignored: the launched brokers' listener is {protocol}", one.title())
     }));
@@ -100,9 +147,10 @@ fn targets(
     sizes
         .iter()
         .map(|size| {
-            Recipe::new((*size, store), &workload.events, &homes, &given, protocol)
+            Recipe::new((*size, store), (workload, &driver.clients), &homes, &given)
                 .map(Target::Launch)
         })
+        .chain(running)
         .collect()
 }
 
@@ -119,7 +167,17 @@ fn server(text: &str, protocol: &str) -> Result<String> {
     Ok(address.to_owned())
 }
 
-fn check_flags(arguments: &Arguments, job: &Job, launching: bool) -> Result<()> {
+fn check_flags(arguments: &Arguments, job: &Job, targets: &[Target]) -> Result<()> {
+    let running = targets.iter().filter(|target| matches!(target, Target::Servers(_))).count();
+    let launching = running < targets.len();
+    ensure!(
+        job.metrics.is_empty() || running == 1,
+        "--metrics is for one running cluster; a launched one is watched anyway"
+    );
+    ensure!(
+        job.commands == Commands::default() || running == 1,
+        "the commands that stop and start brokers are for one running cluster"
+    );
     let of_launch = [
         ("--broker-config", arguments.broker_config.is_some()),
         ("--broker-binary", arguments.broker_binary.is_some()),
@@ -144,8 +202,9 @@ fn check_flags(arguments: &Arguments, job: &Job, launching: bool) -> Result<()> 
         );
         let single = !matches!(job.workload.rate, Rate::Search(_))
             && arguments.repeat == 1
-            && arguments.launch.len() <= 1;
-        ensure!(single, "--start-at is for one run, not for a search or repeats");
+            && arguments.sweep.is_empty()
+            && targets.len() == 1;
+        ensure!(single, "--start-at is for one run, not for a search, a sweep or repeats");
     }
     Ok(())
 }
@@ -177,23 +236,25 @@ fn check_events(job: &Job, target: &Target, allow_exec: bool) -> Result<()> {
                 .iter()
                 .any(|later| later.action == Action::Restart { broker })
         };
+        let missing = job.commands.missing_for(action);
         let problem = match (action, brokers) {
             (Action::Exec { .. }, _) if !allow_exec => "it runs only with --allow-exec".into(),
-            (
-                Action::Kill { .. } | Action::Freeze { .. } | Action::Restart { .. } | Action::Add,
-                None,
-            ) => "it needs --launch; on your own cluster use exec".into(),
+            (_, None) if !missing.is_empty() => {
+                format!("it needs --launch, or --allow-exec with {}", missing.join(" and "))
+            }
+            (Action::Add, None) => "it needs --launch; on your own cluster use exec".into(),
             (
                 Action::Kill { broker }
+                | Action::Stop { broker }
                 | Action::Freeze { broker, .. }
                 | Action::Restart { broker },
                 Some(count),
-            ) if *broker as usize > count => {
+            ) if !(1..=count).contains(&(*broker as usize)) => {
                 format!("there is no such broker; allowed: 1 to {count}")
             }
             (Action::Balance { .. }, None) => "it needs --launch, because the balancer would also move topics that the run did not create".into(),
             (Action::Backlog { evict: true, .. }, None) => "evictBacklog needs --launch".into(),
-            (Action::Kill { broker }, _) if replicas == 1 && !restarted(*broker) => {
+            (Action::Kill { broker } | Action::Stop { broker }, _) if replicas == 1 && !restarted(*broker) => {
                 "with one replica it needs a later restart".into()
             }
             (Action::Reassign { .. }, Some(1)) => "it needs at least two brokers".into(),

@@ -3,9 +3,11 @@
 mod compare;
 mod job;
 mod merge;
+mod order;
 mod report;
 mod run;
 mod session;
+mod sweep;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -136,7 +138,7 @@ fn read_all(paths: &[PathBuf]) -> Result<Vec<Outcome>, Stop> {
 
 /// Prints a result, writes it and its interval log, and judges it.
 fn publish(outcome: &Outcome, path: &Path, show: fn(&str)) -> Result<Exit> {
-    let Outcome { measured, run } = outcome;
+    let run = &outcome.run;
     if !run.slots.is_empty() {
         show(&format!("\n{}Result: {}\n", summary::text(outcome), path.display()));
     }
@@ -145,14 +147,15 @@ fn publish(outcome: &Outcome, path: &Path, show: fn(&str)) -> Result<Exit> {
     if !run.slots.is_empty() && path.symlink_metadata()?.is_file() {
         interval_log::write(run, &path.with_extension("hlog"))?;
     }
-    let (exit, kind, reason) = match &run.failure {
-        Some(failure) => (Exit::Failure, "error", failure.clone()),
-        None if !measured.whole.is_intact() => {
-            (Exit::Failure, "error", "records were lost, duplicated or reordered".into())
-        }
+    Ok(judge(outcome))
+}
+
+fn judge(Outcome { measured, run }: &Outcome) -> Exit {
+    let (exit, kind, reason) = match run.failure.as_deref().or(measured.whole.fault()) {
+        Some(failure) => (Exit::Failure, "error", failure.to_owned()),
         None if !measured.valid => (Exit::Doubt, "not valid", measured.invalid_reasons.join("; ")),
-        None => return Ok(Exit::Success),
+        None => return Exit::Success,
     };
     complain(kind, &reason);
-    Ok(exit)
+    exit
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Exit, Stop, read_all, show};
-use crate::output::{html, summary};
+use crate::output::{html, overview, summary};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,6 +18,9 @@ pub struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
     let outcomes = read_all(&arguments.results)?;
     show(&outcomes.iter().map(summary::text).collect::<Vec<_>>().join("\n"));
+    if outcomes.len() > 1 {
+        show(&format!("\n{}", overview::table(&outcomes)));
+    }
     if let Some(path) = &arguments.html {
         html::write(&outcomes, path)?;
     }

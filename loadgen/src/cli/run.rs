@@ -1,38 +1,40 @@
 //! `kring-loadgen run`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use rustix::fs::{Access, access};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{CpuList, Exit, Stop, complain, job, publish, show, usage};
+use super::order::Order;
+use super::{CpuList, Exit, Stop, show};
 use crate::conductor::interrupt::Interrupt;
 use crate::conductor::launcher::Launcher;
-use crate::conductor::{Job, Target, conduct};
+use crate::conductor::{Commands, MetricsAddress};
 use crate::input::driver::MAX_REPLICAS;
+use crate::input::sweep::Dimension;
 use crate::input::values;
 use crate::kafka::connection;
 use crate::launch::recipe::{Size, Store};
-use crate::output::html;
 use crate::plan::Part;
-use crate::results::Outcome;
-use crate::worker::pin;
+
+const MAX_LABEL_BYTES: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A workload file of the OpenMessaging Benchmark, or one that is built in: balance, failover,
-    /// group-churn, million, reassignment or steady-replication
+    /// group-churn, million, reassignment, rolling-restart or steady-replication
     #[arg(value_name = "WORKLOAD")]
     pub workload: Option<PathBuf>,
     /// A driver file of that benchmark, with the settings of clients and topics
     #[arg(long, value_name = "DRIVER.yaml")]
     pub driver: Option<PathBuf>,
-    /// A running cluster [default: the driver's bootstrap.servers]
-    #[arg(long, value_name = "HOST:PORT", conflicts_with = "launch")]
-    pub bootstrap_server: Option<String>,
+    /// A running cluster; repeat it to run on several in turn [default: the driver's
+    /// bootstrap.servers]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub bootstrap_server: Vec<String>,
+    /// Where its brokers have their metrics, for the report's timeline
+    #[arg(long, value_name = "[ID=]HOST:PORT", value_delimiter = ',', value_parser = MetricsAddress::parse)]
+    pub metrics: Vec<MetricsAddress>,
     /// Start a throw-away cluster; repeat it to run on several in turn
     #[arg(long, value_name = "kring:N|kafka:N", value_parser = Size::parse)]
     pub launch: Vec<Size>,
@@ -60,6 +62,16 @@ pub struct Arguments {
     /// Run this often; later results are named RESULT-2.json and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(1000))]
     pub repeat: usize,
+    /// Run with each of these values; repeat it for every combination. KEY is a field of the workload
+    /// or the driver, or a setting after producer., consumer., topic. or broker.
+    #[arg(long, value_name = "KEY=V1,V2", value_parser = Dimension::parse)]
+    pub sweep: Vec<Dimension>,
+    /// Keep the results that the same command has finished before, and do the other runs
+    #[arg(long, requires = "output")]
+    pub resume: bool,
+    /// A name for the run in summaries and reports
+    #[arg(long, value_name = "NAME", value_parser = label)]
+    pub label: Option<String>,
     /// The generator's CPUs, one worker on each, such as 0-3,8
     #[arg(long, value_name = "LIST", value_parser = values::cpus)]
     pub cpus: Option<CpuList>,
@@ -88,15 +100,22 @@ pub struct Arguments {
     /// When the warm-up begins: 2030-01-31T12:00:00Z, or seconds since 1970
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     pub start_at: Option<SystemTime>,
-    /// Let the workload's exec events run their commands
+    /// Let the workload's events run commands
     #[arg(long)]
     pub allow_exec: bool,
+    #[command(flatten)]
+    pub commands: Commands,
     /// Where the result goes [default: loadgen-TIME.json]
     #[arg(long, value_name = "RESULT.json")]
     pub output: Option<PathBuf>,
     /// Also write the page that `report` makes
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+}
+
+fn label(text: &str) -> Result<String, String> {
+    let label = Some(text.trim()).filter(|label| (1..=MAX_LABEL_BYTES).contains(&label.len()));
+    label.map(Into::into).ok_or(format!("text of up to {MAX_LABEL_BYTES} bytes"))
 }
 
 fn up_to(most: usize) -> RangedU64ValueParser<usize> {
@@ -108,82 +127,4 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
     let run =
         async { order.carry_out(&mut Launcher::default(), &Interrupt::listen()?, show).await };
     Ok(connection::runtime()?.block_on(run)?)
-}
-
-/// The arguments of one `run`, checked.
-pub(super) struct Order<'a> {
-    arguments: &'a Arguments,
-    job: Job,
-    targets: Vec<Target>,
-    output: PathBuf,
-}
-
-impl<'a> Order<'a> {
-    pub fn prepare(arguments: &'a Arguments) -> Result<Self, Stop> {
-        let mut warnings = Vec::new();
-        let prepared = job::prepare(arguments, &mut warnings);
-        warnings.iter().for_each(|warning| complain("warning", warning));
-        let (job, targets) = prepared.map_err(usage)?;
-        let output = arguments.output.clone().unwrap_or_else(default_output);
-        for path in arguments.html.iter().chain([&output]) {
-            check_writable(path).map_err(usage)?;
-        }
-        // Every client has a connection to every broker. If the limit stays, a connection says so.
-        let files = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files }).ok();
-        pin(&job.cpus.generator)?;
-        Ok(Self { arguments, job, targets, output })
-    }
-
-    /// Targets take turns, so that a drift of the machine does not favour one.
-    pub async fn carry_out(
-        &self,
-        launcher: &mut Launcher,
-        interrupt: &Interrupt,
-        show: fn(&str),
-    ) -> Result<Exit> {
-        let Self { arguments, job, targets, output } = self;
-        let (mut exit, mut outcomes) = (Exit::Success, Vec::new());
-        for (target, number) in targets.iter().cycle().zip(1..=targets.len() * arguments.repeat) {
-            let outcome = Outcome::of(conduct(job, target, launcher, interrupt).await);
-            exit = exit.max(publish(&outcome, &numbered(output, number), show)?);
-            let over = outcome.run.failure.is_some() || interrupt.is_raised();
-            outcomes.extend(arguments.html.is_some().then_some(outcome));
-            if over {
-                break;
-            }
-        }
-        if let Some(path) = &arguments.html {
-            html::write(&outcomes, path)?;
-            show(&format!("Report: {}\n", path.display()));
-        }
-        Ok(exit)
-    }
-}
-
-fn default_output() -> PathBuf {
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    format!("loadgen-{}.json", time.replace([':', '-'], "")).into()
-}
-
-fn numbered(output: &Path, number: usize) -> PathBuf {
-    if number == 1 || (output.exists() && !output.is_file()) {
-        return output.to_owned();
-    }
-    let mut name = output.file_stem().unwrap_or_default().to_owned();
-    name.push(format!("-{number}.json"));
-    output.with_file_name(name)
-}
-
-/// Finds out before the run, and leaves an older result as it is.
-fn check_writable(path: &Path) -> Result<()> {
-    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let checked = if path.exists() {
-        access(path, Access::WRITE_OK)
-    } else {
-        access(folder.join("."), Access::WRITE_OK)
-    };
-    checked.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -7,8 +7,8 @@ use clap::Parser;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use tokio::sync::mpsc;
 
-use super::run::{self, Order};
-use super::{Exit, Stop, settle, show, show_aside, usage};
+use super::order::Order;
+use super::{Exit, Stop, run, settle, show, show_aside, usage};
 use crate::conductor::interrupt::Interrupt;
 use crate::conductor::launcher::Launcher;
 use crate::kafka::connection;

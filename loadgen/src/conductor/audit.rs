@@ -12,7 +12,7 @@ use crate::clock::{self, SECOND, nanos};
 use crate::kafka::admin::LATEST;
 use crate::kafka::cluster::Place;
 use crate::measure::ranges::Ranges;
-use crate::measure::slot::Grid;
+use crate::measure::slot::{Counts, Grid};
 use crate::results::run::Run;
 use crate::worker::Command;
 
@@ -35,7 +35,10 @@ pub async fn drain(trial: &Trial<'_>, crew: &Crew, cut_short: bool) {
         })
         .await;
     };
-    wait(&|| monitor.settled_until() >= plan.end(), &|| monitor.totals().acked).await;
+    wait(&|| monitor.settled_until() >= plan.end(), &|| {
+        monitor.totals().acked + monitor.totals().aborted
+    })
+    .await;
     crew.tell_all(|| Command::Abandon);
     let read = || monitor.totals().delivered + monitor.totals().redelivered;
     wait(&|| plan.accounts().all(|(_, account)| account.is_read()), &read).await;
@@ -63,11 +66,20 @@ pub async fn count_lost(trial: &Trial<'_>, monitor: &Monitor, grid: Grid, run: &
             .min();
         for ledger in account.ledgers() {
             inexact |= ledger.overflowed() || written.acked.iter().any(Ranges::overflowed);
+            if trial.plan.clients.consumer.read_committed && !written.aborted.is_empty() {
+                let read =
+                    written.aborted.iter().map(|(producer, it)| ledger.count_read(*producer, it));
+                let finding = Counts { aborted_delivered: read.sum(), ..Counts::default() };
+                monitor.add_finding(grid.index(written.last_due), finding);
+            }
             let finished = end.is_some_and(|end| ledger.next_offset() >= end);
             for gap in ledger.missing(&written.acked) {
                 match gap.before.or(finished.then_some(written.last_due)) {
                     _ if expires && account.was_outrun() => expired += gap.count,
-                    Some(due) => monitor.add_lost(grid.index(due), gap.count),
+                    Some(due) => monitor.add_finding(
+                        grid.index(due),
+                        Counts { lost: gap.count, ..Counts::default() },
+                    ),
                     None => unread += gap.count,
                 }
             }

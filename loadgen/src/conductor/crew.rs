@@ -67,7 +67,8 @@ impl Crew {
         for (topic, one) in self.plan.topics.iter().enumerate() {
             for (subscription, roster) in one.rosters.iter().enumerate() {
                 for _ in 0..count(topic) {
-                    let member = Member { topic, subscription, number: roster.enrol() };
+                    let (number, instance) = roster.enrol();
+                    let member = Member { topic, subscription, number, instance };
                     self.workers[turn % self.workers.len()].send(Command::Join(member)).ok();
                     turn += 1;
                 }
@@ -79,8 +80,9 @@ impl Crew {
     pub fn remove_consumers(&self, count: usize) {
         for (topic, one) in self.plan.topics.iter().enumerate() {
             for (subscription, roster) in one.rosters.iter().enumerate() {
-                for number in (0..count).map_while(|_| roster.dismiss()) {
-                    self.tell_all(|| Command::Leave(Member { topic, subscription, number }));
+                for (number, instance) in (0..count).map_while(|_| roster.dismiss()) {
+                    let member = Member { topic, subscription, number, instance };
+                    self.tell_all(|| Command::Leave(member));
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Carries out the timed events, and decides when the load ends.
+//! Carries out the events, and decides when the load ends.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::brokers::Fleet;
 use super::crew::Crew;
 use super::ingress::Mark;
 use super::reassign::Throttles;
@@ -18,7 +19,9 @@ use super::trial::{Trial, tidy};
 use super::{progress, until};
 use crate::clock::{self, Nanos, SECOND, nanos, seconds};
 use crate::input::events::{Action, Event, MAX_EVENTS};
+use crate::input::values;
 use crate::launch::process::Process;
+use crate::measure::observation::{Cause, Observation};
 use crate::measure::slot::Grid;
 use crate::results::run::{EventRecord, Ingress, Run};
 
@@ -33,6 +36,7 @@ pub struct Stage<'a> {
     pub grid: Grid,
     pub copies: RefCell<Copies>,
     pub throttles: Throttles,
+    pub fleet: Fleet,
     pub notes: RefCell<BTreeSet<String>>,
     records: RefCell<Vec<EventRecord>>,
     /// The start of the time before the first event, and then of that after the last.
@@ -43,7 +47,19 @@ pub struct Stage<'a> {
 impl<'a> Stage<'a> {
     pub fn new(trial: &'a Trial<'a>, crew: &'a Crew, grid: Grid) -> Self {
         let (copies, throttles, notes, records, calm_since, ingress_before) = Default::default();
-        Self { trial, crew, grid, copies, throttles, notes, records, calm_since, ingress_before }
+        let fleet = Fleet::of(&trial.cluster);
+        Self {
+            trial,
+            crew,
+            grid,
+            copies,
+            throttles,
+            fleet,
+            notes,
+            records,
+            calm_since,
+            ingress_before,
+        }
     }
 
     /// The load goes on past its time if an event needs that, so that there is always an "after".
@@ -52,11 +68,9 @@ impl<'a> Stage<'a> {
         if workload.events.is_empty() {
             return;
         }
-        let events = workload.events.iter().enumerate();
-        tokio::join!(
-            self.mark_origin(),
-            join_all(events.map(|(number, event)| self.perform(number, event)))
-        );
+        let events = Vec::from_iter(workload.events.iter().enumerate());
+        let chains = events.chunk_by(|_, (_, next)| next.after.is_some());
+        tokio::join!(self.mark_origin(), join_all(chains.map(|chain| self.perform_in_turn(chain))));
         self.calm_since.replace(Some(Mark::now(&self.trial.plan)));
         let duration = nanos(workload.duration);
         let (over, planned) =
@@ -91,6 +105,10 @@ impl<'a> Stage<'a> {
             timeout(Duration::from_secs(1), self.observe()).await.ok();
         }
         run.ingress = self.ingress_before.take().zip(self.take_ingress()).map(Into::into);
+        if let Err(error) = self.bring_all_back().await {
+            progress::say(&format!("warning: a broker may still be down: {error:#}"));
+            run.notes.push(format!("a broker may still be down: {error:#}"));
+        }
         if self.trial.site.must_tidy() {
             tidy(
                 "lift the brokers' replication throttles",
@@ -105,12 +123,29 @@ impl<'a> Stage<'a> {
         run.notes.extend(self.notes.take());
     }
 
-    fn since_origin(&self, time: Nanos) -> f64 {
+    pub fn since_origin(&self, time: Nanos) -> f64 {
         seconds(time.saturating_sub(self.grid.origin))
     }
 
-    async fn perform(&self, number: usize, event: &Event) {
-        let at = self.grid.origin + nanos(event.at);
+    /// A cluster that has not recovered is disturbed no further.
+    async fn perform_in_turn(&self, chain: &[(usize, &Event)]) {
+        for &(number, event) in chain {
+            let at = match event.after {
+                Some(delay) => clock::now() + nanos(delay),
+                None => self.grid.origin + nanos(event.at),
+            };
+            if !self.perform(number, event, at).await {
+                let left = chain.iter().filter(|(later, _)| *later > number);
+                let note = |(_, it): &(_, &Event)| {
+                    format!("{} was left out, after a failed event", it.action)
+                };
+                return self.notes.borrow_mut().extend(left.map(note));
+            }
+        }
+    }
+
+    /// Says whether the cluster has recovered.
+    async fn perform(&self, number: usize, event: &Event, at: Nanos) -> bool {
         // The placement is noted beforehand, so that asking for it does not delay the event.
         clock::sleep_until(at.saturating_sub(SECOND / 2)).await;
         timeout(Duration::from_nanos(SECOND / 2), self.observe()).await.ok();
@@ -119,10 +154,14 @@ impl<'a> Stage<'a> {
             self.ingress_before.replace(Some(ingress));
         }
         let (action, patience) = (&event.action, self.patience(&event.action));
-        self.record(number, action.to_string(), patience, self.act_and_recover(action)).await;
+        let has_recovered =
+            self.record(number, action.to_string(), patience, self.act_and_recover(action)).await;
         if let Action::Backlog { drain_ratio, .. } = *action {
             self.record(DRAIN, "drain the backlog".into(), patience, self.drain(drain_ratio)).await;
+            let held = Observation::new(Cause::Backlog, None, at, clock::now());
+            self.trial.plan.observe(held.of_consumers());
         }
+        has_recovered
     }
 
     async fn record(
@@ -131,7 +170,7 @@ impl<'a> Stage<'a> {
         name: String,
         patience: Duration,
         work: impl Future<Output = Result<()>>,
-    ) {
+    ) -> bool {
         let (start_s, copied) = (self.since_origin(clock::now()), self.copies.borrow().bytes);
         progress::say(&format!("{start_s:>5.1} s  {name}"));
         let error = Some("the run ended first".into());
@@ -151,9 +190,14 @@ impl<'a> Stage<'a> {
         record.end_s = self.since_origin(clock::now());
         record.bytes_moved = self.copies.borrow().bytes - copied;
         record.error = outcome.err().map(|error| format!("{error:#}"));
+        record.error.is_none()
     }
 
     fn patience(&self, action: &Action) -> Duration {
+        if *action == Action::RollingRestart {
+            // Each broker has the whole timeout.
+            return values::MAX_DURATION;
+        }
         let frozen =
             if let Action::Freeze { length, .. } = action { *length } else { Duration::ZERO };
         self.trial.plan.workload.event_timeout + frozen + 10 * self.trial.time_to_fill_backlog()
@@ -168,12 +212,20 @@ impl<'a> Stage<'a> {
             Action::Elect { share } => self.elect(share).await?,
             Action::Join { consumers } => self.crew.add_consumers(|_| consumers),
             Action::Leave { consumers } => self.crew.remove_consumers(consumers),
-            // The other parts would not know when the command ends, so they wait for nothing.
-            Action::Exec { .. } if !self.trial.plan.part.is_first() => {}
-            Action::Exec { ref command } => self.execute(command).await?,
-            Action::Kill { broker } => launched()?.kill(broker)?,
-            Action::Freeze { broker, length } => launched()?.freeze(broker, length).await?,
-            Action::Restart { broker } => launched()?.restart(broker).await?,
+            // The other parts would not know when a command ends, so they wait for nothing.
+            Action::Exec { .. }
+            | Action::Kill { .. }
+            | Action::Stop { .. }
+            | Action::Freeze { .. }
+            | Action::Restart { .. }
+            | Action::RollingRestart
+                if !self.trial.plan.part.is_first() => {}
+            Action::Exec { ref command } => self.execute(command, &[]).await?,
+            Action::Kill { broker } => self.kill(broker).await?,
+            Action::Stop { broker } => self.stop(broker).await?,
+            Action::Freeze { broker, length } => self.freeze(broker, length).await?,
+            Action::Restart { broker } => self.restart(broker).await?,
+            Action::RollingRestart => return self.restart_in_turn().await,
             Action::Add => launched()?.add().await?,
             Action::Balance { throttle } => {
                 self.run_command(&launched()?.balance_command(throttle)?).await?
@@ -191,14 +243,17 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    async fn execute(&self, command: &str) -> Result<()> {
+    /// Each of `variables` is `NAME=VALUE`.
+    pub async fn execute(&self, command: &str, variables: &[String]) -> Result<()> {
         let servers = format!("BOOTSTRAP_SERVERS={}", self.trial.site.bootstrap.join(","));
-        self.run_command(&["env", &servers, "sh", "-c", command].map(Into::into)).await
+        let words = ["env", &servers].into_iter().chain(variables.iter().map(String::as_str));
+        self.run_command(&Vec::from_iter(words.chain(["sh", "-c", command]).map(Into::into))).await
     }
 
     async fn run_command(&self, words: &[OsString]) -> Result<()> {
         let output = std::io::stderr().as_fd().try_clone_to_owned()?.into();
-        let status = Process::spawn(words, &self.trial.site.job.cpus.others, output)?.wait().await;
+        let cpus = &self.trial.site.job.cpus.others;
+        let status = Process::spawn(words, cpus, output, std::env::vars_os())?.wait().await;
         ensure!(status.success(), "the command ended with {status}");
         Ok(())
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Job, progress};
 use crate::launch::recipe::Recipe;
 use crate::launch::{Launched, disk};
+use crate::results::run::Run;
 use crate::units;
 
 #[derive(Default)]
@@ -51,8 +52,11 @@ impl Launcher {
     }
 
     /// A cluster on which a run has failed is in an unknown state.
-    pub(super) fn end_run(&mut self, failed: bool) {
-        self.cluster.take_if(|_| failed || !self.keeps);
+    pub(super) fn end_run(&mut self, run: &mut Run, logs: Option<&Path>) {
+        if let Some(Err(error)) = self.cluster.as_ref().map(|cluster| cluster.keep_logs(logs)) {
+            run.notes.push(format!("could not keep the brokers' logs: {error}"));
+        }
+        self.cluster.take_if(|_| run.failure.is_some() || !self.keeps);
     }
 }
 

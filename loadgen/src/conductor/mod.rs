@@ -1,14 +1,16 @@
 //! Conducts a run from the main thread: the cluster, the topics, the workers and the events.
 
 mod audit;
+mod brokers;
 mod crew;
 mod events;
 mod ingress;
 pub mod interrupt;
 pub mod launcher;
 mod monitor;
+mod observer;
 mod probe;
-mod progress;
+pub mod progress;
 mod reassign;
 mod recovery;
 mod search;
@@ -16,16 +18,20 @@ mod settings;
 mod topics;
 mod trial;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+pub use brokers::Commands;
+pub use observer::MetricsAddress;
+pub use settings::is_run_of;
 
 use self::interrupt::Interrupt;
 use self::launcher::Launcher;
 use self::trial::Trial;
 use crate::input::driver::Driver;
+use crate::input::sweep::Variation;
 use crate::input::workload::{Rate, Workload};
 use crate::launch::Launched;
 use crate::launch::cpus::Cpus;
@@ -44,15 +50,21 @@ pub struct Job {
     pub part: Part,
     pub start_at: Option<SystemTime>,
     pub data_dir: PathBuf,
+    pub label: Option<String>,
+    pub varied: Variation,
+    /// These two are for a running cluster.
+    pub commands: Commands,
+    pub metrics: Vec<MetricsAddress>,
 }
 
+#[derive(PartialEq)]
 pub enum Target {
     Servers(Vec<String>),
     Launch(Recipe),
 }
 
 impl Target {
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         match self {
             Self::Servers(servers) => servers.join(","),
             Self::Launch(recipe) => recipe.size.to_string(),
@@ -91,14 +103,15 @@ impl Site<'_> {
     }
 }
 
-/// Always gives a result. What went wrong is in it.
+/// Always gives a result. What went wrong is in it. A launched cluster's logs go to `logs`.
 pub async fn conduct(
     job: &Job,
     target: &Target,
+    logs: Option<&Path>,
     launcher: &mut Launcher,
     interrupt: &Interrupt,
 ) -> Run {
-    let run = try_conduct(job, target, launcher, interrupt).await.unwrap_or_else(|error| {
+    let mut run = try_conduct(job, target, launcher, interrupt).await.unwrap_or_else(|error| {
         let mut run = settings::blank_run(job, &job.workload, target);
         if interrupt.is_raised() {
             run.doubts.push(interrupt::REASON.into());
@@ -107,7 +120,7 @@ pub async fn conduct(
         }
         run
     });
-    launcher.end_run(run.failure.is_some());
+    launcher.end_run(&mut run, logs);
     run
 }
 

@@ -77,10 +77,8 @@ impl Monitor {
         state.failure = state.failure.take().or(report.failure);
     }
 
-    pub fn add_lost(&self, index: i64, lost: u64) {
-        self.state
-            .borrow_mut()
-            .add(index, &Slot { counts: Counts { lost, ..Counts::default() }, ..Slot::default() });
+    pub fn add_finding(&self, index: i64, counts: Counts) {
+        self.state.borrow_mut().add(index, &Slot { counts, ..Slot::default() });
     }
 
     pub fn check(&self) -> Result<()> {

@@ -64,10 +64,6 @@ impl Stage<'_> {
         })
     }
 
-    pub fn down(&self) -> BTreeSet<i32> {
-        self.trial.site.launched.map(|launched| launched.down()).unwrap_or_default()
-    }
-
     /// Waits until the ISRs are full, the groups are stable and no backlog is left.
     pub async fn await_recovery(&self) {
         let usual = self.usual_passage();
@@ -105,6 +101,7 @@ impl Stage<'_> {
         let waits = plan.clients.producer.linger
             + if consumer.fetch_min_bytes > 1 { consumer.fetch_max_wait } else { Duration::ZERO };
         2 * REPORT_EVERY
+            + nanos(self.trial.time_to_fill_transaction())
             + nanos(waits)
             + 2 * self.crew.monitor.p99_of_first(calm_slots as usize) * MICROSECOND
     }

@@ -113,7 +113,7 @@ impl Searcher<'_> {
     fn must_stop(&self, outcome: &Outcome) -> bool {
         self.site.interrupt.is_raised()
             || outcome.run.failure.is_some()
-            || !outcome.measured.whole.is_intact()
+            || outcome.measured.whole.fault().is_some()
     }
 
     /// One stall of the generator's host says nothing of the cluster, so it gets a second try.

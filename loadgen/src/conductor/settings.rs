@@ -6,6 +6,7 @@ use super::{Job, Target};
 use crate::input::records::Payload;
 use crate::input::workload::{Rate, Workload};
 use crate::results::machine::Machine;
+use crate::results::merge::difference;
 use crate::results::run::{FORMAT, Host, Run, Shape};
 
 /// The result of a run that has measured nothing yet.
@@ -23,6 +24,8 @@ pub fn blank_run(job: &Job, workload: &Workload, target: &Target) -> Run {
         workload: workload.name.clone(),
         driver: job.driver.name.clone(),
         target: target.name(),
+        label: job.label.clone(),
+        varied: job.varied.0.clone(),
         shape: Shape {
             message_size: workload.mean_record_bytes().round() as u64,
             topics: workload.topics.len(),
@@ -39,6 +42,7 @@ pub fn blank_run(job: &Job, workload: &Workload, target: &Target) -> Run {
         flat_out: workload.rate == Rate::FlatOut,
         lateness_limit_us: workload.lateness_limit.as_micros() as u64,
         delivery_timeout_us: job.driver.clients.producer.delivery_timeout.as_micros() as u64,
+        spike_limit_us: Some(workload.spike_limit.as_micros() as u64),
         hosts: vec![Host {
             part: job.part,
             machine: Machine::this(),
@@ -48,6 +52,23 @@ pub fn blank_run(job: &Job, workload: &Workload, target: &Target) -> Run {
         slot_seconds: 1.0,
         ..Run::default()
     }
+}
+
+/// Whether `run` is what this job makes of this target.
+pub fn is_run_of(run: &Run, job: &Job, target: &Target) -> bool {
+    // These two are settled only on the cluster.
+    let is_settled = |key: &str| {
+        key == "topic.min.insync.replicas"
+            || (key == "workload.replicationFactor" && job.replication_factor.is_none())
+    };
+    let blank = blank_run(job, &job.workload, target);
+    let is_launched_alike = match (target, &run.launched) {
+        (Target::Launch(recipe), Some(cluster)) => recipe.public_settings() == cluster.settings,
+        _ => true,
+    };
+    (&run.target, &run.label, &run.varied) == (&blank.target, &blank.label, &blank.varied)
+        && difference(run, &blank, is_settled).is_none()
+        && is_launched_alike
 }
 
 fn describe(workload: &Workload) -> BTreeMap<&'static str, String> {
@@ -60,7 +81,10 @@ fn describe(workload: &Workload) -> BTreeMap<&'static str, String> {
         .sizes
         .iter()
         .map(|(range, weight)| format!("{}-{} B × {weight}", range.start(), range.end()));
-    let events = workload.events.iter().map(|event| format!("{} at {:?}", event.action, event.at));
+    let events = workload.events.iter().map(|event| match event.after {
+        Some(delay) => format!("{} after {delay:?}", event.action),
+        None => format!("{} at {:?}", event.action, event.at),
+    });
     let rate = match workload.rate {
         Rate::Fixed(rate) => rate.to_string(),
         Rate::FlatOut => "flat out".into(),

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::crew::Crew;
 use super::events::Stage;
+use super::observer::Observer;
 use super::probe::probe;
 use super::topics::{self, Created};
 use super::{Site, audit, interrupt, progress, settings, until};
@@ -119,11 +120,13 @@ impl<'a> Trial<'a> {
         self.supervise(crew, timeout(READY_TIMEOUT, ready)).await?.map_err(|_| {
             anyhow!("clients and replicas were not ready within {READY_TIMEOUT:?}")
         })??;
+        let observer = Observer::open(self).await;
         let grid = self.start(crew, run)?;
         let stage = Stage::new(self, crew, grid);
         let load = async {
             tokio::select! {
                 _ = async { tokio::join!(stage.play(), self.await_end(grid)) } => {}
+                never = observer.watch(grid) => match never {},
                 never = progress::show(&crew.monitor, grid) => match never {},
             }
         };
@@ -133,6 +136,7 @@ impl<'a> Trial<'a> {
         run.launched = self.site.launched.map(|launched| launched.take_usage());
         stage.finish(run).await;
         audit::drain(self, crew, ended.is_err()).await;
+        observer.finish(grid, run).await;
         match ended {
             Err(_) if self.site.interrupt.is_raised() => run.doubts.push(interrupt::REASON.into()),
             ended => run.failure = ended.err().map(|error| format!("{error:#}")),
@@ -177,6 +181,17 @@ impl<'a> Trial<'a> {
         let workload = &self.plan.workload;
         let records = workload.backlog_bytes() as f64 / workload.mean_record_bytes();
         Duration::from_secs_f64(self.rate.map_or(0.0, |rate| (records / rate).min(1e8)))
+    }
+
+    /// For the slowest producer. Its records count as acknowledged only once they are committed.
+    pub fn time_to_fill_transaction(&self) -> Duration {
+        let transactions = self.plan.clients.producer.transactions.as_ref();
+        let Some((settings, rate)) = transactions.zip(self.rate) else { return Duration::ZERO };
+        let topics = self.plan.topics.iter().filter(|topic| topic.producers > 0);
+        let seconds = topics.map(|it| (settings.records * it.producers) as f64 / (rate * it.share));
+        Duration::from_secs_f64(
+            seconds.fold(0.0, f64::max).min(settings.timeout.as_secs_f64() / 2.0),
+        )
     }
 
     async fn await_end(&self, grid: Grid) {

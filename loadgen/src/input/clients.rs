@@ -26,6 +26,8 @@ pub enum Codec {
 pub enum Assignor {
     Range,
     RoundRobin,
+    Sticky,
+    CooperativeSticky,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +61,24 @@ pub struct ProducerSettings {
     pub round_robin: bool,
     pub adaptive: bool,
     pub ignore_keys: bool,
+    pub transactions: Option<Transactions>,
+}
+
+/// What the driver's own fields say of transactions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TransactionShape {
+    /// In each. 0 asks for none.
+    pub records: Option<usize>,
+    pub abort_share: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Transactions {
+    pub records: usize,
+    pub abort_share: f64,
+    /// What the producers' ids begin with.
+    pub id: String,
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +94,9 @@ pub struct ConsumerSettings {
     pub auto_commit_interval: Option<Duration>,
     pub poll_commits: Option<PollCommits>,
     pub classic: bool,
+    /// What the ids of static members begin with.
+    pub instance: Option<String>,
+    pub rack: Option<String>,
     pub assignor: Assignor,
     pub remote_assignor: Option<String>,
     pub session_timeout: Duration,
@@ -103,11 +126,12 @@ impl Clients {
         common: &[Property],
         producer: &[Property],
         consumer: &[Property],
+        shape: TransactionShape,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let mut producing = Reader::new(common, producer);
         let mut consuming = Reader::new(common, consumer);
-        let settings = (read_producer(&mut producing)?, read_consumer(&mut consuming)?);
+        let settings = (read_producer(&mut producing, shape)?, read_consumer(&mut consuming)?);
         ensure!(
             settings.0.network.security.protocol() == settings.1.network.security.protocol(),
             "{}: producers and consumers share a listener; set security.protocol in commonConfig",
@@ -150,9 +174,8 @@ fn read_network(reader: &mut Reader, receive_buffer_bytes: i64) -> Result<Networ
     })
 }
 
-fn read_producer(reader: &mut Reader) -> Result<ProducerSettings> {
+fn read_producer(reader: &mut Reader, shape: TransactionShape) -> Result<ProducerSettings> {
     const ROUND_ROBIN: &str = "org.apache.kafka.clients.producer.RoundRobinPartitioner";
-    reader.choice("transactional.id", &[""])?;
     reader.choice("partitioner.availability.timeout.ms", &["0"])?;
     reader.choice("partitioner.rack.aware", &["false"])?;
     let network = read_network(reader, 32_768)?;
@@ -189,8 +212,32 @@ fn read_producer(reader: &mut Reader) -> Result<ProducerSettings> {
         round_robin: reader.choice("partitioner.class", &["", ROUND_ROBIN])? == ROUND_ROBIN,
         adaptive: reader.flag("partitioner.adaptive.partitioning.enable", true)?,
         ignore_keys: reader.flag("partitioner.ignore.keys", false)?,
+        transactions: read_transactions(reader, shape, idempotent)?,
         network,
     })
+}
+
+fn read_transactions(
+    reader: &mut Reader,
+    TransactionShape { records, abort_share }: TransactionShape,
+    is_idempotent: bool,
+) -> Result<Option<Transactions>> {
+    const KEY: &str = "transactional.id";
+    let id = reader.text(KEY, "");
+    ensure!(
+        records.is_some() || id.is_empty(),
+        "{}: {KEY} needs the driver's field requestsPerTransaction, the records in each",
+        reader.place(KEY)
+    );
+    let Some(records @ 1..) = records else { return Ok(None) };
+    ensure!(
+        is_idempotent,
+        "transactions need enable.idempotence=true, acks=all and retries above 0"
+    );
+    reader.read.insert("requestsPerTransaction", records.to_string());
+    reader.read.insert("abortShare", abort_share.to_string());
+    let timeout = reader.millis("transaction.timeout.ms", 60_000, 1)?;
+    Ok(Some(Transactions { records, abort_share, id, timeout }))
 }
 
 fn read_codec(reader: &mut Reader) -> Result<Codec> {
@@ -208,10 +255,10 @@ fn read_codec(reader: &mut Reader) -> Result<Codec> {
 }
 
 fn read_consumer(reader: &mut Reader) -> Result<ConsumerSettings> {
-    reader.choice("group.instance.id", &[""])?;
-    reader.choice("client.rack", &[""])?;
+    let [instance, rack, remote_assignor] =
+        ["group.instance.id", "client.rack", "group.remote.assignor"]
+            .map(|key| Some(reader.text(key, "")).filter(|text| !text.is_empty()));
     let (auto_commit_interval, poll_commits) = read_commits(reader)?;
-    let remote_assignor = reader.text("group.remote.assignor", "");
     Ok(ConsumerSettings {
         network: read_network(reader, 65_536)?,
         fetch_min_bytes: reader.whole("fetch.min.bytes", 1, 0, INT_MAX)? as i32,
@@ -228,7 +275,9 @@ fn read_consumer(reader: &mut Reader) -> Result<ConsumerSettings> {
         poll_commits,
         classic: reader.choice("group.protocol", &["classic", "consumer"])? == "classic",
         assignor: read_assignor(reader)?,
-        remote_assignor: Some(remote_assignor).filter(|name| !name.is_empty()),
+        instance,
+        rack,
+        remote_assignor,
         session_timeout: reader.millis("session.timeout.ms", 45_000, 1)?,
         heartbeat_interval: reader.millis("heartbeat.interval.ms", 3000, 1)?,
         rebalance_timeout: reader.millis("max.poll.interval.ms", 300_000, 1)?,
@@ -262,9 +311,11 @@ fn read_assignor(reader: &mut Reader) -> Result<Assignor> {
     match first.map(str::to_lowercase).as_deref() {
         Some("rangeassignor") => Ok(Assignor::Range),
         Some("roundrobinassignor") => Ok(Assignor::RoundRobin),
+        Some("stickyassignor") => Ok(Assignor::Sticky),
+        Some("cooperativestickyassignor") => Ok(Assignor::CooperativeSticky),
         _ => bail!(reader.wrong(
             KEY,
-            "RangeAssignor or RoundRobinAssignor; group.protocol=consumer rebalances incrementally"
+            "RangeAssignor, RoundRobinAssignor, StickyAssignor or CooperativeStickyAssignor"
         )),
     }
 }
@@ -281,6 +332,7 @@ mod tests {
                 &[],
                 &properties::parse("d.yaml", 1, producer).unwrap(),
                 &[],
+                TransactionShape::default(),
                 &mut warnings,
             ),
             warnings,
@@ -304,7 +356,7 @@ mod tests {
 
     #[test]
     fn an_unsupported_setting_is_an_error_and_an_unknown_one_a_warning() {
-        let error = read("transactional.id=a").0.unwrap_err().to_string();
+        let error = read("interceptor.classes=a").0.unwrap_err().to_string();
         assert!(error.ends_with("allowed: no value"), "{error}");
         let (clients, warnings) = read("lingr.ms=1\nkey.serializer=a");
         assert_eq!(

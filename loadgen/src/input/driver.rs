@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::clients::Clients;
+use super::clients::{Clients, TransactionShape};
 use super::properties::{self, Property};
-use super::yaml::{self, Field};
+use super::sweep::Variation;
+use super::yaml::{self, Field, Fields};
 use super::{forks, values};
 
 pub const MAX_REPLICAS: usize = i16::MAX as usize;
+/// A producer remembers each until its transaction ends.
+const MAX_RECORDS_PER_TRANSACTION: usize = 1_000_000;
 
 #[derive(Clone, Debug)]
 pub struct Driver {
@@ -24,20 +27,29 @@ impl Driver {
     /// The driver of a run that names none.
     pub const DEFAULT: &str = "name: Java defaults";
 
-    pub fn parse(file: &str, text: &str, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn parse(
+        file: &str,
+        text: &str,
+        swept: &Variation,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
         let mut fields = yaml::parse(file, text)?;
         ensure!(
             fields.take("producerRate").is_none(),
             "{file}: this is a workload, not a driver file"
         );
+        swept.change_driver(&mut fields);
         forks::refuse_unserved(&mut fields)?;
-        fields.read("driverClass", |field| field.parse(check_class))?;
+        let shape = read_transactions(&mut fields)?;
+        fields.read("driverClass", |field| field.parse(|class| check_class(class, shape)))?;
         // It asks for old topics to be deleted. A run has fresh topics and touches no others.
         fields.read("reset", |field| field.parse(values::boolean))?;
-        let mut block =
-            |name| Ok::<_, anyhow::Error>(fields.read(name, block)?.unwrap_or_default());
-        let (topic, common) = (block("topicConfig")?, block("commonConfig")?);
-        let (producer, consumer) = (block("producerConfig")?, block("consumerConfig")?);
+        let mut block = |name, owner| -> Result<Vec<Property>> {
+            Ok([fields.read(name, block)?.unwrap_or_default(), swept.settings(owner)].concat())
+        };
+        let (topic, common) = (block("topicConfig", "topic")?, block("commonConfig", "common")?);
+        let producer = block("producerConfig", "producer")?;
+        let consumer = block("consumerConfig", "consumer")?;
         let servers = consumer
             .iter()
             .chain(&common)
@@ -52,20 +64,32 @@ impl Driver {
                 .into_iter()
                 .map(|property| (property.key, property.value))
                 .collect(),
-            clients: Clients::read(&common, &producer, &consumer, warnings)?,
+            clients: Clients::read(&common, &producer, &consumer, shape, warnings)?,
         };
         fields.finish(warnings);
         Ok(driver)
     }
 }
 
+fn read_transactions(fields: &mut Fields) -> Result<TransactionShape> {
+    let records = fields
+        .read("requestsPerTransaction", |field| field.count(0..=MAX_RECORDS_PER_TRANSACTION))?;
+    let abort_share = fields.read("abortShare", |field| {
+        let share = field.parse(values::share)?;
+        ensure!(records.is_some() || share == 0.0, field.wrong("0 without requestsPerTransaction"));
+        Ok(share)
+    })?;
+    Ok(TransactionShape { records, abort_share: abort_share.unwrap_or(0.0) })
+}
+
 /// Redpanda's transactional driver differs from its plain one only in the package.
-fn check_class(class: &str) -> Result<(), &'static str> {
+fn check_class(class: &str, shape: TransactionShape) -> Result<(), &'static str> {
     let class = class.to_lowercase();
     match class.rsplit('.').next() {
-        Some("kafkabenchmarkdriver" | "redpandabenchmarkdriver") if !class.contains(".tx.") => {
-            Ok(())
+        _ if class.contains(".tx.") && shape.records.is_none() => {
+            Err("a transactional driver only with requestsPerTransaction")
         }
+        Some("kafkabenchmarkdriver" | "redpandabenchmarkdriver") => Ok(()),
         _ => Err("io.openmessaging.benchmark.driver.kafka.KafkaBenchmarkDriver"),
     }
 }
@@ -102,7 +126,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Driver> {
-        Driver::parse("d.yaml", text, &mut Vec::new())
+        Driver::parse("d.yaml", text, &Variation::default(), &mut Vec::new())
     }
 
     #[test]

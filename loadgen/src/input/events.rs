@@ -1,4 +1,4 @@
-//! The timed events of a workload.
+//! The events of a workload.
 
 use std::fmt;
 use std::time::Duration;
@@ -14,8 +14,10 @@ pub const MAX_EVENTS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    /// Counted from the end of the warm-up.
+    /// Counted from the end of the warm-up. If it follows another, it is that one's.
     pub at: Duration,
+    /// It begins this long after the cluster has recovered from the event before it.
+    pub after: Option<Duration>,
     pub action: Action,
     /// File and line, for messages.
     pub place: String,
@@ -45,6 +47,9 @@ pub enum Action {
     Kill {
         broker: i32,
     },
+    Stop {
+        broker: i32,
+    },
     Freeze {
         broker: i32,
         length: Duration,
@@ -52,6 +57,8 @@ pub enum Action {
     Restart {
         broker: i32,
     },
+    /// Restarts each broker in turn, and gives it its partitions back.
+    RollingRestart,
     Add,
     /// Has kring's balancer plan and apply.
     Balance {
@@ -88,6 +95,8 @@ impl fmt::Display for Action {
             Self::Kill { broker } => write!(out, "kill broker {broker}"),
             Self::Freeze { broker, length } => write!(out, "freeze broker {broker} for {length:?}"),
             Self::Restart { broker } => write!(out, "restart broker {broker}"),
+            Self::Stop { broker } => write!(out, "stop broker {broker}"),
+            Self::RollingRestart => write!(out, "rolling restart"),
             Self::Add => write!(out, "add a broker"),
             Self::Balance { .. } => write!(out, "balance"),
             Self::Backlog { bytes, .. } => {
@@ -99,15 +108,10 @@ impl fmt::Display for Action {
 
 type ReadAction = fn(&mut Fields) -> Result<Action>;
 
-const ACTIONS: [(&str, ReadAction); 9] = [
+const ACTIONS: [(&str, ReadAction); 11] = [
     ("reassign", |fields| {
         let share = share(&fields.require("share")?)?;
-        let any_share = |text: &str| {
-            values::fraction(text)
-                .filter(|share| (0.0..=1.0).contains(share))
-                .ok_or("a share from 0 to 1")
-        };
-        let leaders = fields.read("leaders", |field| field.parse(any_share))?.unwrap_or(1.0);
+        let leaders = fields.read("leaders", |field| field.parse(values::share))?.unwrap_or(1.0);
         Ok(Action::Reassign { share, leaders, throttle: throttle(fields)? })
     }),
     ("elect", |fields| Ok(Action::Elect { share: fields.read("share", share)?.unwrap_or(0.0) })),
@@ -119,6 +123,8 @@ const ACTIONS: [(&str, ReadAction); 9] = [
         Ok(Action::Freeze { broker: broker(fields)?, length })
     }),
     ("restart", |fields| Ok(Action::Restart { broker: broker(fields)? })),
+    ("stop", |fields| Ok(Action::Stop { broker: broker(fields)? })),
+    ("rolling_restart", |_| Ok(Action::RollingRestart)),
     ("add", |_| Ok(Action::Add)),
     ("balance", |fields| Ok(Action::Balance { throttle: throttle(fields)? })),
 ];
@@ -127,22 +133,30 @@ const ACTIONS: [(&str, ReadAction); 9] = [
 pub fn read(list: &Field, duration: Duration, warnings: &mut Vec<String>) -> Result<Vec<Event>> {
     let items = list.items()?;
     ensure!(items.len() <= MAX_EVENTS, "{}: more than {MAX_EVENTS} events", list.place());
-    let mut events =
-        items.iter().map(|item| event(item, duration, warnings)).collect::<Result<Vec<_>>>()?;
+    let mut events: Vec<Event> = Vec::new();
+    for item in &items {
+        let mut event = event(item, duration, warnings)?;
+        match events.last() {
+            Some(before) if event.after.is_some() => event.at = before.at,
+            Some(_) => {}
+            // The first follows the warm-up.
+            None => event.at += event.after.take().unwrap_or_default(),
+        }
+        events.push(event);
+    }
     events.sort_by_key(|event| event.at);
     Ok(events)
 }
 
 fn event(item: &Field, duration: Duration, warnings: &mut Vec<String>) -> Result<Event> {
     let mut fields = item.fields()?;
-    let at = fields.require("at")?.parse(|text| {
-        let share =
-            values::fraction(text).filter(|share| text.contains('%') && (0.0..1.0).contains(share));
-        let at = share.map(|share| duration.mul_f64(share)).or(values::duration(text).ok());
-        at.filter(|at| *at < duration).ok_or(format!(
-            "a time within the run's {duration:?}, such as 500ms or 2m, or a share such as 25%"
-        ))
-    })?;
+    let at = fields.read("at", |field| time_within(field, duration))?;
+    let after = fields.read("after", |field| field.parse(values::duration))?;
+    ensure!(
+        at.is_none() || after.is_none(),
+        "{}: an event has at or after, not both",
+        item.place()
+    );
     let mut actions =
         Vec::from_iter(fields.read("exec", |field| Ok(Action::Exec { command: field.text()? }))?);
     for (name, read) in ACTIONS {
@@ -153,12 +167,27 @@ fn event(item: &Field, duration: Duration, warnings: &mut Vec<String>) -> Result
             actions.push(action?);
         }
     }
+    let is_all_known = fields.is_empty();
     fields.finish(warnings);
     let Ok([action]) = <[Action; 1]>::try_from(actions) else {
         let names = ACTIONS.map(|(name, _)| name).join(", ");
         bail!("{}: an event needs exactly one action; allowed: {names}, exec", item.place());
     };
-    Ok(Event { at, action, place: item.place() })
+    // An unknown field may be its time, misspelt.
+    ensure!(at.or(after).is_some() || is_all_known, "{}: at is missing", item.place());
+    let after = at.is_none().then(|| after.unwrap_or_default());
+    Ok(Event { at: at.unwrap_or_default(), after, action, place: item.place() })
+}
+
+fn time_within(field: &Field, duration: Duration) -> Result<Duration> {
+    field.parse(|text| {
+        let share =
+            values::fraction(text).filter(|share| text.contains('%') && (0.0..1.0).contains(share));
+        let at = share.map(|share| duration.mul_f64(share)).or(values::duration(text).ok());
+        at.filter(|at| *at < duration).ok_or(format!(
+            "a time within the run's {duration:?}, such as 500ms or 2m, or a share such as 25%"
+        ))
+    })
 }
 
 fn share(field: &Field) -> Result<f64> {
@@ -181,5 +210,5 @@ fn consumers(fields: &mut Fields) -> Result<usize> {
 }
 
 fn broker(fields: &mut Fields) -> Result<i32> {
-    Ok(fields.require("broker")?.count(1..=i32::MAX as usize)? as i32)
+    Ok(fields.require("broker")?.count(0..=i32::MAX as usize)? as i32)
 }

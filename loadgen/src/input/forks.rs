@@ -6,9 +6,8 @@ use super::values;
 use super::yaml::{Field, Fields};
 
 /// Each with the value at which it asks for nothing. For a list, that is an empty one.
-const UNSERVED: [(&str, Option<&str>); 20] = [
+const UNSERVED: [(&str, Option<&str>); 19] = [
     // Redpanda's
-    ("requestsPerTransaction", Some("0")),
     ("existingTopicList", None),
     ("existingProduceTopicList", None),
     ("existingConsumeTopicList", None),

@@ -12,6 +12,7 @@ pub mod samples;
 pub mod security;
 pub mod skew;
 pub mod snapshot;
+pub mod sweep;
 pub mod text;
 mod unused;
 pub mod values;

@@ -6,12 +6,13 @@ use anyhow::{Result, anyhow};
 
 use super::text;
 
-const SAMPLES: [(&str, &str); 6] = [
+const SAMPLES: [(&str, &str); 7] = [
     ("balance", include_str!("../../workloads/balance.yaml")),
     ("failover", include_str!("../../workloads/failover.yaml")),
     ("group-churn", include_str!("../../workloads/group-churn.yaml")),
     ("million", include_str!("../../workloads/million.yaml")),
     ("reassignment", include_str!("../../workloads/reassignment.yaml")),
+    ("rolling-restart", include_str!("../../workloads/rolling-restart.yaml")),
     ("steady-replication", include_str!("../../workloads/steady-replication.yaml")),
 ];
 

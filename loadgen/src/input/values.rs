@@ -48,6 +48,10 @@ pub fn fraction(text: &str) -> Option<f64> {
     }
 }
 
+pub fn share(text: &str) -> Parsed<f64> {
+    fraction(text).filter(|share| (0.0..=1.0).contains(share)).ok_or("a share from 0 to 1")
+}
+
 /// Reads a count of bytes. Units are powers of 1,024, as in the OpenMessaging Benchmark.
 pub fn bytes(text: &str) -> Parsed<u64> {
     let lower = text.trim().to_lowercase();

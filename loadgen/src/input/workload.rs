@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use super::driver::MAX_REPLICAS;
 use super::events::{self, Action, Event};
 use super::records::{Keys, Payload, mean, read_keys, read_payload, read_sizes};
+use super::sweep::Variation;
 use super::yaml::{self, Field, Fields};
 use super::{forks, layout, values};
 
@@ -39,6 +40,7 @@ pub struct Workload {
     pub event_timeout: Duration,
     pub drain_timeout: Duration,
     pub lateness_limit: Duration,
+    pub spike_limit: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +94,7 @@ impl Workload {
         path: &Path,
         text: &str,
         flags: Overrides,
+        swept: &Variation,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let file = path.display().to_string();
@@ -100,7 +103,12 @@ impl Workload {
             fields.take("driverClass").is_none(),
             "{file}: this is a driver file; pass it with --driver"
         );
+        swept.change_workload(&mut fields);
         forks::refuse_unserved(&mut fields)?;
+        if let Some(field) = fields.take("requestsPerTransaction") {
+            let zero = |text: &str| (values::number(text) == Some(0.0)).then_some(());
+            field.parse(|text| zero(text).ok_or("0 here; it is a field of the driver file"))?;
+        }
         let workload = Self::read(path, &mut fields, flags, warnings);
         // After an error the unread fields may be known ones, which must not be called unknown.
         if workload.is_ok() {
@@ -160,6 +168,7 @@ impl Workload {
             event_timeout: limit("eventTimeout", 300_000)?,
             drain_timeout: limit("drainTimeout", 30_000)?,
             lateness_limit: limit("latenessLimit", lateness_ms)?,
+            spike_limit: limit("spikeLimit", 50)?,
             name: fields.read("name", Field::text)?.unwrap_or_else(|| path.display().to_string()),
             topics: layout.topics,
             weighted: layout.weighted,
@@ -295,7 +304,12 @@ fn read_backlog(path: &Path, fields: &mut Fields, flags: Overrides) -> Result<Op
     let bytes = flags.backlog.unwrap_or((gigabytes * f64::from(1 << 30)) as u64);
     let evict = fields.read("evictBacklog", |field| field.parse(values::boolean))? == Some(true);
     let action = Action::Backlog { bytes, drain_ratio, evict };
-    Ok((bytes > 0).then(|| Event { at: Duration::ZERO, action, place: path.display().to_string() }))
+    Ok((bytes > 0).then(|| Event {
+        at: Duration::ZERO,
+        after: None,
+        action,
+        place: path.display().to_string(),
+    }))
 }
 
 #[cfg(test)]
@@ -307,7 +321,8 @@ mod tests {
 
     fn parse(text: &str) -> (Result<Workload>, Vec<String>) {
         let mut warnings = Vec::new();
-        (Workload::parse(Path::new("w.yaml"), text, Overrides::default(), &mut warnings), warnings)
+        let (flags, swept) = Default::default();
+        (Workload::parse(Path::new("w.yaml"), text, flags, &swept, &mut warnings), warnings)
     }
 
     fn error(text: &str) -> String {
@@ -358,6 +373,19 @@ mod tests {
         assert_eq!(times, [60, 150]);
         assert!(error(&text.replace("1m", "5m")).starts_with("w.yaml:8: at is \"5m\""));
         assert!(error(&text.replace("add", "ad")).contains("exactly one action"));
+    }
+
+    #[test]
+    fn an_event_that_follows_another_stays_behind_it() {
+        let text = format!(
+            "{PLAIN}events: [{{at: 9s, add: }}, {{after: 1h, elect: }}, {{rolling_restart: }}, \
+             {{at: 2s, join: }}]"
+        );
+        let events = parse(&text).0.unwrap().events;
+        let names = ["join 1", "add a broker", "elect preferred leaders", "rolling restart"];
+        assert!(events.iter().map(|event| event.action.to_string()).eq(names));
+        assert!(error(&text.replace("after", "afer")).contains("at is missing"));
+        assert!(error(&text.replace("after", "at: 1s, after")).contains("at or after"));
     }
 
     #[test]

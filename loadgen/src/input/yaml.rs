@@ -124,7 +124,7 @@ impl<'a> Builder<'a> {
 }
 
 /// Letter case and separators do not tell two names apart.
-fn fold(name: &str) -> String {
+pub fn fold(name: &str) -> String {
     name.to_lowercase().replace(['_', '-', ' '], "")
 }
 
@@ -149,7 +149,10 @@ impl Field {
     }
 
     pub fn place(&self) -> String {
-        format!("{}:{}", self.file, self.node.line)
+        match self.node.line {
+            0 => self.file.to_string(),
+            line => format!("{}:{line}", self.file),
+        }
     }
 
     pub fn is_null(&self) -> bool {
@@ -259,6 +262,17 @@ pub struct Fields {
 }
 
 impl Fields {
+    /// Gives a field a value that comes from no file.
+    pub fn set(&mut self, place: &str, name: &str, text: &str) {
+        self.unread.retain(|field| fold(&field.name) != fold(name));
+        let node = Node { line: 0, value: Rc::new(Value::Text(text.to_owned())) };
+        self.unread.push(Field { file: place.into(), name: name.to_owned(), node });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unread.is_empty()
+    }
+
     /// Takes a field even if its value is empty.
     pub fn take_any(&mut self, name: &'static str) -> Option<Field> {
         self.known.push(name);

@@ -9,7 +9,6 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
@@ -27,14 +26,18 @@ pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
 
 const TOPIC_RESOURCE: i8 = 2;
-const BROKER_RESOURCE: i8 = 4;
-const DYNAMIC_BROKER_SOURCE: i8 = 2;
+pub(super) const BROKER_RESOURCE: i8 = 4;
 
 /// Whether the same request may succeed later.
 pub fn is_passing(error: &Error) -> bool {
     !error.is::<Unsupported>()
         && !error.is::<rustls::Error>()
-        && error.downcast_ref().is_none_or(ResponseError::is_retriable)
+        && error.downcast_ref().is_none_or(is_retriable)
+}
+
+/// Java retries one more than the library knows of.
+pub fn is_retriable(error: &ResponseError) -> bool {
+    error.is_retriable() || *error == ResponseError::ConcurrentTransactions
 }
 
 impl Cluster {
@@ -172,22 +175,6 @@ impl Cluster {
         let mut needed =
             answers.filter(|one| one.error_code != ResponseError::ElectionNotNeeded.code());
         needed.try_for_each(|one| explain(one.error_code, &one.error_message))
-    }
-
-    /// The value of `key` that was set at run time for this one broker.
-    pub async fn broker_setting(&self, broker: i32, key: &str) -> Result<Option<String>> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(BROKER_RESOURCE)
-            .with_resource_name(text(&broker.to_string()))
-            .with_configuration_keys(Some(vec![text(key)]));
-        let reply = self
-            .ask(broker, &DescribeConfigsRequest::default().with_resources(vec![resource]), TIMEOUT)
-            .await?;
-        reply.results.iter().try_for_each(|one| explain(one.error_code, &one.error_message))?;
-        let mut settings = reply.results.iter().flat_map(|one| &one.configs);
-        let own = settings
-            .find(|one| one.name.as_str() == key && one.config_source == DYNAMIC_BROKER_SOURCE);
-        Ok(own.and_then(|one| one.value.as_deref()).map(str::to_owned))
     }
 
     /// `None` removes the setting.

@@ -19,6 +19,7 @@ const PRODUCER_ID: usize = 43;
 const RECORD_COUNT: usize = 57;
 
 const CODEC_MASK: i16 = 0x07;
+const TRANSACTIONAL_FLAG: i16 = 0x10;
 const CONTROL_FLAG: i16 = 0x20;
 
 /// What lets a broker recognise a resent batch.
@@ -27,10 +28,12 @@ pub struct Identity {
     pub producer_id: i64,
     pub epoch: i16,
     pub sequence: i32,
+    pub is_transactional: bool,
 }
 
 impl Identity {
-    pub const NONE: Self = Self { producer_id: -1, epoch: -1, sequence: -1 };
+    pub const NONE: Self =
+        Self { producer_id: -1, epoch: -1, sequence: -1, is_transactional: false };
 }
 
 pub struct Builder {
@@ -97,7 +100,7 @@ impl Builder {
         header.put_i32(-1);
         header.put_i8(2);
         header.put_u32(0);
-        header.put_i16(attributes);
+        header.put_i16(attributes | if identity.is_transactional { TRANSACTIONAL_FLAG } else { 0 });
         header.put_i32(self.count - 1);
         header.put_i64(self.first_timestamp);
         header.put_i64(self.last_timestamp);
@@ -135,6 +138,15 @@ impl<'a> Batch<'a> {
         self.base_offset().saturating_add(i64::from(self.field(LAST_OFFSET_DELTA).get_i32()) + 1)
     }
 
+    pub fn producer_id(&self) -> i64 {
+        self.field(PRODUCER_ID).get_i64()
+    }
+
+    /// It ends its producer's transaction.
+    pub fn is_marker(&self) -> bool {
+        self.field(ATTRIBUTES).get_i16() & CONTROL_FLAG != 0
+    }
+
     pub fn is_intact(&self) -> bool {
         self.field(CHECKSUM).get_u32() == crc_fast::crc32_iscsi(self.field(ATTRIBUTES))
     }
@@ -142,7 +154,7 @@ impl<'a> Batch<'a> {
     /// Calls `visit` with the offset and value of each record.
     pub fn visit(&self, scratch: &mut Vec<u8>, mut visit: impl FnMut(i64, &[u8])) -> Result<()> {
         let (base_offset, attributes) = (self.base_offset(), self.field(ATTRIBUTES).get_i16());
-        if attributes & CONTROL_FLAG != 0 {
+        if self.is_marker() {
             return Ok(());
         }
         let mut records = self.field(HEADER_BYTES);
@@ -217,7 +229,10 @@ mod tests {
         assert!(builder.push(1000, None, [b"a", &[7; 40_000]], 10));
         assert!(!builder.push(1000, None, [b"too", b"much"], 10));
         assert!(builder.push(1300, Some(b"key"), [b"b", b"c"], usize::MAX));
-        builder.finish(codec, Identity { producer_id: 9, epoch: 1, sequence: 5 })
+        builder.finish(
+            codec,
+            Identity { producer_id: 9, epoch: 1, sequence: 5, is_transactional: true },
+        )
     }
 
     #[test]
@@ -225,6 +240,7 @@ mod tests {
         let records = RecordBatchDecoder::decode(&mut build(Codec::None)).unwrap().records;
         let last = &records[1];
         assert_eq!((last.offset, last.timestamp, last.producer_id, last.sequence), (1, 1300, 9, 6));
+        assert!(last.transactional);
         assert_eq!(
             (last.key.as_deref(), last.value.as_deref()),
             (Some(&b"key"[..]), Some(&b"bc"[..]))

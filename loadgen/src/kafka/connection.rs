@@ -1,16 +1,18 @@
 //! One pipelined connection to a broker, on io_uring.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use kring_client::sasl::Login;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -32,12 +34,12 @@ fn newest(api: ApiKey) -> i16 {
         ApiKey::Produce | ApiKey::Metadata => 12,
         ApiKey::JoinGroup | ApiKey::OffsetCommit => 9,
         ApiKey::CreateTopics | ApiKey::ListOffsets | ApiKey::OffsetFetch => 7,
-        ApiKey::DeleteTopics | ApiKey::SyncGroup => 5,
+        ApiKey::DeleteTopics | ApiKey::EndTxn | ApiKey::SyncGroup => 5,
         ApiKey::DescribeConfigs
         | ApiKey::Heartbeat
         | ApiKey::InitProducerId
         | ApiKey::OffsetForLeaderEpoch => 4,
-        ApiKey::FindCoordinator => 3,
+        ApiKey::AddPartitionsToTxn | ApiKey::ApiVersions | ApiKey::FindCoordinator => 3,
         ApiKey::ElectLeaders | ApiKey::LeaveGroup | ApiKey::SaslAuthenticate => 2,
         ApiKey::ConsumerGroupHeartbeat
         | ApiKey::IncrementalAlterConfigs
@@ -62,22 +64,28 @@ impl std::error::Error for Unsupported {}
 pub struct Connection {
     socket: Rc<Socket>,
     outbox: mpsc::UnboundedSender<Outgoing>,
-    client_id: StrBytes,
-    versions: Vec<ApiVersion>,
-    next_correlation: Cell<i32>,
 }
 
 struct Outgoing {
     frame: Vec<u8>,
+    /// Is told when the socket has taken it.
     written: Option<oneshot::Sender<()>>,
+    reply: Option<oneshot::Sender<Bytes>>,
 }
 
-struct Socket {
+pub(super) struct Socket {
     transport: Transport,
+    client_id: StrBytes,
+    versions: OnceCell<Vec<ApiVersion>>,
+    next_correlation: Cell<i32>,
+    /// In the order in which their requests were written.
     waiting: RefCell<VecDeque<oneshot::Sender<Bytes>>>,
     /// Why it was closed.
     closed: RefCell<Option<String>>,
 }
+
+/// A login, and when to do it again.
+type Renewal = Option<(Arc<Login>, Instant)>;
 
 impl Connection {
     pub async fn open(address: &str, network: &Network) -> Result<Self> {
@@ -88,36 +96,29 @@ impl Connection {
     }
 
     async fn greet(address: &str, network: &Network) -> Result<Self> {
-        let transport = Transport::open(address, network).await?;
-        let socket =
-            Rc::new(Socket { transport, waiting: RefCell::default(), closed: RefCell::default() });
-        let (outbox, outgoing) = mpsc::unbounded_channel();
-        tokio_uring::spawn(socket.clone().write_requests(outgoing));
-        tokio_uring::spawn(socket.clone().read_replies());
-        let client_id = text(&network.client_id);
-        let mut connection = Self {
-            socket,
-            outbox,
-            client_id,
-            versions: Vec::new(),
+        let socket = Rc::new(Socket {
+            transport: Transport::open(address, network).await?,
+            client_id: text(&network.client_id),
+            versions: OnceCell::new(),
             next_correlation: Cell::new(0),
-        };
-        let reply = connection.call_version(&ApiVersionsRequest::default(), Ok(0), Duration::MAX);
+            waiting: RefCell::default(),
+            closed: RefCell::default(),
+        });
+        let (outbox, outgoing) = mpsc::unbounded_channel();
+        let connection = Self { socket: socket.clone(), outbox };
+        tokio_uring::spawn(socket.clone().read_replies());
+        let reply = socket.exchange_version(&ApiVersionsRequest::default(), 0).await;
         let guess = match network.security.tls {
             Some(_) => {
                 "it does not speak Kafka's protocol over TLS, or it wants a client certificate"
             }
             None => "it does not speak Kafka's protocol in plain text",
         };
-        let reply =
-            reply.await.map_err(|error| connection.socket.transport.explain(error, guess))?;
+        let reply = reply.map_err(|error| socket.transport.explain(error, guess))?;
         check(reply.error_code)?;
-        connection.versions = reply.api_keys;
-        if let Some(login) = &network.security.login {
-            let failed =
-                || format!("cannot log in as {:?} with {}", login.user, login.mechanism.name());
-            sasl::log_in(&connection, login).await.with_context(failed)?;
-        }
+        socket.versions.get_or_init(|| reply.api_keys);
+        let renewal = socket.log_in(network.security.login.clone()).await?;
+        tokio_uring::spawn(socket.write_requests(outgoing, renewal));
         Ok(connection)
     }
 
@@ -126,12 +127,7 @@ impl Connection {
     }
 
     pub fn version<R: Request>(&self) -> Result<i16> {
-        let api = ApiKey::try_from(R::KEY).map_err(|()| anyhow!("unknown request {}", R::KEY))?;
-        let served =
-            self.versions.iter().find(|served| served.api_key == R::KEY).ok_or(Unsupported(api))?;
-        let version = served.max_version.min(newest(api));
-        ensure!(version >= served.min_version.max(R::VERSIONS.min), Unsupported(api));
-        Ok(version)
+        self.socket.version::<R>(i16::MAX)
     }
 
     /// Queues the request at once, so requests leave in the order of these calls. A reply that
@@ -141,7 +137,7 @@ impl Connection {
         request: &R,
         patience: Duration,
     ) -> impl Future<Output = Result<R::Response>> + use<R> {
-        self.call_version(request, self.version::<R>(), patience)
+        self.call_up_to(i16::MAX, request, patience)
     }
 
     /// Sends a request that gets no reply, and resolves when the socket has taken it.
@@ -151,8 +147,9 @@ impl Connection {
         patience: Duration,
     ) -> impl Future<Output = Result<()>> + use<R> {
         let (written, receiver) = oneshot::channel();
-        let queued =
-            self.version::<R>().and_then(|version| self.queue(request, version, Some(written)));
+        let queued = self
+            .version::<R>()
+            .and_then(|version| self.queue(request, version, Some(written), None));
         let socket = self.socket.clone();
         async move {
             queued?;
@@ -160,17 +157,16 @@ impl Connection {
         }
     }
 
-    fn call_version<R: Request>(
+    /// Like `call`, in no version after `newest`.
+    pub fn call_up_to<R: Request>(
         &self,
+        newest: i16,
         request: &R,
-        version: Result<i16>,
         patience: Duration,
     ) -> impl Future<Output = Result<R::Response>> + use<R> {
-        let queued = version.and_then(|version| {
-            let correlation = self.queue(request, version, None)?;
+        let queued = self.socket.version::<R>(newest).and_then(|version| {
             let (sender, receiver) = oneshot::channel();
-            self.socket.waiting.borrow_mut().push_back(sender);
-            Ok((version, correlation, receiver))
+            Ok((version, self.queue(request, version, None, Some(sender))?, receiver))
         });
         let socket = self.socket.clone();
         async move {
@@ -185,22 +181,10 @@ impl Connection {
         request: &R,
         version: i16,
         written: Option<oneshot::Sender<()>>,
+        reply: Option<oneshot::Sender<Bytes>>,
     ) -> Result<i32> {
-        ensure!(self.is_open(), self.socket.failure());
-        let correlation =
-            self.next_correlation.replace(self.next_correlation.get().wrapping_add(1));
-        let header = RequestHeader::default()
-            .with_request_api_key(R::KEY)
-            .with_request_api_version(version)
-            .with_correlation_id(correlation)
-            .with_client_id(Some(self.client_id.clone()));
-        let length =
-            header.compute_size(R::header_version(version))? + request.compute_size(version)?;
-        let mut frame = Vec::with_capacity(4 + length);
-        frame.put_i32(length.try_into()?);
-        header.encode(&mut frame, R::header_version(version))?;
-        request.encode(&mut frame, version)?;
-        self.outbox.send(Outgoing { frame, written }).map_err(|_| self.socket.failure())?;
+        let (correlation, frame) = self.socket.encode(request, version)?;
+        self.outbox.send(Outgoing { frame, written, reply }).map_err(|_| self.socket.failure())?;
         Ok(correlation)
     }
 }
@@ -218,6 +202,54 @@ fn decode<R: Request>(mut frame: Bytes, version: i16, correlation: i32) -> Resul
 }
 
 impl Socket {
+    fn version<R: Request>(&self, at_most: i16) -> Result<i16> {
+        let api = ApiKey::try_from(R::KEY).map_err(|()| anyhow!("unknown request {}", R::KEY))?;
+        let mut all = self.versions.get().into_iter().flatten();
+        let served = all.find(|served| served.api_key == R::KEY).ok_or(Unsupported(api))?;
+        let version = served.max_version.min(newest(api)).min(at_most);
+        ensure!(version >= served.min_version.max(R::VERSIONS.min), Unsupported(api));
+        Ok(version)
+    }
+
+    /// Gives the correlation id and the frame.
+    fn encode<R: Request>(&self, request: &R, version: i16) -> Result<(i32, Vec<u8>)> {
+        ensure!(self.closed.borrow().is_none(), self.failure());
+        let correlation =
+            self.next_correlation.replace(self.next_correlation.get().wrapping_add(1));
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(correlation)
+            .with_client_id(Some(self.client_id.clone()));
+        let length =
+            header.compute_size(R::header_version(version))? + request.compute_size(version)?;
+        let mut frame = Vec::with_capacity(4 + length);
+        frame.put_i32(length.try_into()?);
+        header.encode(&mut frame, R::header_version(version))?;
+        request.encode(&mut frame, version)?;
+        Ok((correlation, frame))
+    }
+
+    /// Writes past the queue, so it is only for a time in which nothing else is written.
+    pub(super) async fn exchange<R: Request>(&self, request: &R) -> Result<R::Response> {
+        self.exchange_version(request, self.version::<R>(i16::MAX)?).await
+    }
+
+    async fn exchange_version<R: Request>(&self, request: &R, version: i16) -> Result<R::Response> {
+        let ((correlation, frame), (sender, reply)) =
+            (self.encode(request, version)?, oneshot::channel());
+        self.waiting.borrow_mut().push_back(sender);
+        if let Err(error) = self.transport.write_all(frame).await {
+            self.close(error);
+        }
+        decode::<R>(reply.await.map_err(|_| self.failure())?, version, correlation)
+    }
+
+    async fn log_in(&self, login: Option<Arc<Login>>) -> Result<Renewal> {
+        let Some(login) = login else { return Ok(None) };
+        Ok(sasl::log_in(self, &login).await?.map(|due| (login, due)))
+    }
+
     async fn wait<T>(&self, receiver: oneshot::Receiver<T>, patience: Duration) -> Result<T> {
         let outcome = timeout(patience, receiver).await;
         let outcome = outcome.inspect_err(|_| self.close(format!("no reply within {patience:?}")));
@@ -234,12 +266,27 @@ impl Socket {
         self.transport.shut_down();
     }
 
-    async fn write_requests(self: Rc<Self>, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) {
+    /// As in Java, a login is renewed just before a request.
+    async fn write_requests(
+        self: Rc<Self>,
+        mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
+        mut renewal: Renewal,
+    ) {
         let mut left_over = None;
         loop {
             let first = if left_over.is_some() { left_over.take() } else { outgoing.recv().await };
-            let Some(Outgoing { frame: mut bytes, written }) = first else { return };
+            let Some(Outgoing { frame: mut bytes, written, reply }) = first else { return };
+            if let Some((login, _)) = renewal.take_if(|(_, due)| *due <= Instant::now()) {
+                match self.log_in(Some(login)).await {
+                    Ok(next) => renewal = next,
+                    Err(error) => self.close(format!("{error:#}")),
+                }
+            }
+            if self.closed.borrow().is_some() {
+                return;
+            }
             let mut senders = Vec::from_iter(written);
+            self.waiting.borrow_mut().extend(reply);
             while let Ok(next) = outgoing.try_recv() {
                 if bytes.len() + next.frame.len() > SHARED_WRITE_BYTES {
                     left_over = Some(next);
@@ -247,6 +294,7 @@ impl Socket {
                 }
                 bytes.extend_from_slice(&next.frame);
                 senders.extend(next.written);
+                self.waiting.borrow_mut().extend(next.reply);
             }
             if let Err(error) = self.transport.write_all(bytes).await {
                 return self.close(error);

@@ -5,7 +5,10 @@ pub mod batch;
 pub mod cluster;
 mod codec;
 pub mod connection;
+pub mod coordinator;
+pub mod describe;
 mod sasl;
+pub mod transactions;
 mod transport;
 
 use anyhow::{Error, Result};

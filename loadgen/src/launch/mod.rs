@@ -2,10 +2,12 @@
 
 pub mod cpus;
 pub mod disk;
+mod logs;
 mod meter;
 mod node;
 pub mod process;
 pub mod recipe;
+pub mod sockets;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +15,7 @@ use std::ffi::OsString;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
@@ -29,7 +31,6 @@ use self::meter::Meter;
 use self::node::Node;
 use self::recipe::{Product, Recipe};
 use crate::input::clients::Network;
-use crate::input::properties::is_secret;
 use crate::input::security::Security;
 use crate::kafka::admin::is_passing;
 use crate::kafka::cluster::Cluster;
@@ -150,13 +151,18 @@ impl Launched {
         self.set_frozen(id, false)
     }
 
-    /// Stops the broker in good order if it runs, and starts it again on its data.
+    /// Stops the broker in good order.
+    pub async fn stop(&self, id: i32) -> Result<()> {
+        let mut process = self.take_down(id)?;
+        process.signal(Signal::TERM);
+        process.signal(Signal::CONT);
+        process.wait().await;
+        Ok(())
+    }
+
+    /// Stops the broker if it runs, and starts it again on its data.
     pub async fn restart(&self, id: i32) -> Result<()> {
-        if let Ok(mut process) = self.take_down(id) {
-            process.signal(Signal::TERM);
-            process.signal(Signal::CONT);
-            process.wait().await;
-        }
+        self.stop(id).await.ok();
         let command = self.recipe.broker_command(&self.node(id)?.settings_file());
         self.node(id)?.start(&command)?;
         self.await_broker(id).await
@@ -194,6 +200,35 @@ impl Launched {
         Ok(())
     }
 
+    /// Of the brokers that run.
+    pub fn statuses(&self) -> Vec<(i32, process::Status)> {
+        self.of_brokers(|node| node.process.as_ref()?.status())
+    }
+
+    pub fn http_addresses(&self) -> Vec<(i32, String)> {
+        self.of_brokers(|node| node.http.clone())
+    }
+
+    /// Of each broker's JVM: when it ended, and its length.
+    pub fn pauses(&self) -> Vec<(i32, Vec<(SystemTime, Duration)>)> {
+        self.of_brokers(|node| self.recipe.jvm_options().map(|_| node.log.pauses()))
+    }
+
+    /// Copies what each server has logged since the run before into `folder`, if there is one.
+    pub fn keep_logs(&self, folder: Option<&Path>) -> std::io::Result<()> {
+        folder.map(std::fs::create_dir_all).transpose()?;
+        for node in self.nodes.borrow_mut().values_mut() {
+            let name = format!("{}.log", node.usage.name.replace(' ', "-"));
+            folder.map(|folder| node.log.copy_to(&folder.join(name))).transpose()?;
+            node.log.end_run();
+        }
+        Ok(())
+    }
+
+    fn of_brokers<T>(&self, read: impl Fn(&Node) -> Option<T>) -> Vec<(i32, T)> {
+        self.nodes.borrow().range(1..).filter_map(|(id, node)| Some((*id, read(node)?))).collect()
+    }
+
     /// Gives the usage since the last call.
     pub fn take_usage(&self) -> LaunchedCluster {
         LaunchedCluster {
@@ -202,13 +237,7 @@ impl Launched {
             jvm_options: self.recipe.jvm_options(),
             machine_cpu_seconds: self.machine.replace(Meter::start()).busy_seconds(),
             shared_cpus: self.cpus.shared(),
-            settings: self
-                .recipe
-                .settings
-                .clone()
-                .into_iter()
-                .filter(|(key, _)| !is_secret(key))
-                .collect(),
+            settings: self.recipe.public_settings(),
             processes: self.nodes.borrow_mut().values_mut().map(Node::take_usage).collect(),
         }
     }
@@ -257,7 +286,9 @@ impl Launched {
         if self.recipe.is_secure() {
             node.client_port = secure;
         }
-        node.configure(&self.recipe.broker_settings(id, &node, self.ports[0], http))?;
+        node.http =
+            (self.recipe.size.product == Product::Kring).then(|| format!("127.0.0.1:{http}"));
+        node.configure(&self.recipe.broker_settings(id, &node, self.ports[0]))?;
         match self.recipe.size.product {
             // This is all that formatting gives a plain broker, and it saves starting a JVM.
             Product::Kafka if self.recipe.has_keeper() => {

@@ -9,7 +9,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use kring_client::properties::escape;
 
-use super::process::Process;
+use super::logs::Log;
+use super::process::{Process, Status};
 use super::recipe::Settings;
 use crate::results::run::ProcessUsage;
 
@@ -19,6 +20,9 @@ pub struct Node {
     pub port: u16,
     /// The same, unless clients have a secure listener of their own.
     pub client_port: u16,
+    /// Where a kring broker serves HTTP.
+    pub http: Option<String>,
+    pub log: Log,
     pub process: Option<Process>,
     /// Killed, frozen or restarting on purpose.
     pub down: bool,
@@ -33,10 +37,13 @@ impl Node {
     pub fn new(name: String, root: &Path, port: u16, cpus: &[usize]) -> Result<Self> {
         let folder = root.join(name.replace(' ', "-"));
         std::fs::create_dir_all(folder.join("data"))?;
+        let log = Log::at(folder.join("log"));
         let usage = ProcessUsage { name, folder, cpus: cpus.to_vec(), ..ProcessUsage::default() };
         Ok(Self {
             port,
             client_port: port,
+            http: None,
+            log,
             process: None,
             down: false,
             usage,
@@ -69,10 +76,10 @@ impl Node {
     }
 
     pub fn spawn(&self, command: &[OsString]) -> Result<Process> {
-        Process::spawn(
+        Process::spawn_server(
             command,
             &self.usage.cpus,
-            File::options().create(true).append(true).open(self.usage.folder.join("log"))?,
+            File::options().create(true).append(true).open(&self.log.path)?,
         )
     }
 
@@ -84,10 +91,12 @@ impl Node {
     }
 
     pub fn sample(&mut self) {
-        if let Some((cpu_seconds, memory_bytes)) = self.process.as_ref().and_then(Process::usage) {
+        if let Some(Status { cpu_seconds, resident_bytes, .. }) =
+            self.process.as_ref().and_then(Process::status)
+        {
             self.usage.cpu_seconds +=
                 cpu_seconds - std::mem::replace(&mut self.cpu_seconds_counted, cpu_seconds);
-            self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(memory_bytes);
+            self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(resident_bytes);
         }
     }
 
@@ -113,7 +122,7 @@ impl Node {
     }
 
     pub fn last_words(&self) -> String {
-        let log = std::fs::read(self.usage.folder.join("log")).unwrap_or_default();
+        let log = std::fs::read(&self.log.path).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<&str> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
         lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..]

@@ -22,16 +22,40 @@ pub struct Process {
     ended: Option<ExitStatus>,
 }
 
+/// The counts are since its start.
+#[derive(Clone, Copy)]
+pub struct Status {
+    pub id: u32,
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub disk_bytes: Option<u64>,
+    pub is_stopped: bool,
+}
+
 impl Process {
-    /// Only the main thread may call this: the child dies with the thread that started it.
-    pub fn spawn(command: &[OsString], cpus: &[usize], output: File) -> Result<Self> {
-        // A broker would take these for settings, which no result would show.
+    /// A server would take some of the shell's variables for settings, which no result would show.
+    pub fn spawn_server(command: &[OsString], cpus: &[usize], output: File) -> Result<Self> {
         let is_setting = |name: &OsString| {
             name == "CLUSTER_ID" || name.as_encoded_bytes().starts_with(b"KAFKA_")
         };
+        Self::spawn(
+            command,
+            cpus,
+            output,
+            std::env::vars_os().filter(|(name, _)| !is_setting(name)),
+        )
+    }
+
+    /// Only the main thread may call this: the child dies with the thread that started it.
+    pub fn spawn(
+        command: &[OsString],
+        cpus: &[usize],
+        output: File,
+        variables: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
         let child = Command::new("/proc/self/exe")
             .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| !is_setting(name)))
+            .envs(variables)
             .args([CHILD_COMMAND, &cpu_list(cpus), "--"])
             .args(command)
             .stdin(Stdio::null())
@@ -68,18 +92,17 @@ impl Process {
         }
     }
 
-    /// Seconds of CPU so far, and resident bytes now.
-    pub fn usage(&self) -> Option<(f64, u64)> {
-        let status = read_to_string(format!("/proc/{}/stat", self.child.id()))
-            .ok()
-            .filter(|_| self.ended.is_none())?;
-        // The second field is the program's name, which may hold anything.
-        let fields: Vec<&str> = status.rsplit_once(") ")?.1.split(' ').collect();
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-        let (user_ticks, system_ticks, pages) = (field(14)?, field(15)?, field(24)?);
-        let seconds =
-            (user_ticks + system_ticks) as f64 / rustix::param::clock_ticks_per_second() as f64;
-        Some((seconds, pages * rustix::param::page_size() as u64))
+    pub fn status(&self) -> Option<Status> {
+        let process = procfs::process::Process::new(self.id() as i32).ok();
+        let process = process.filter(|_| self.ended.is_none())?;
+        let stat = process.stat().ok()?;
+        Some(Status {
+            id: self.id(),
+            cpu_seconds: (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64,
+            resident_bytes: stat.rss * procfs::page_size(),
+            disk_bytes: process.io().ok().map(|io| io.read_bytes + io.write_bytes),
+            is_stopped: stat.state == 'T',
+        })
     }
 
     /// Seconds of CPU so far in the JIT compiler threads, if this is a JVM.

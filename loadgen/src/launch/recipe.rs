@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::logs::GC_LOG_OPTION;
 use super::node::Node;
-use crate::input::events::{Action, Event};
-use crate::input::properties::Property;
+use crate::input::clients::Clients;
+use crate::input::events::Action;
+use crate::input::properties::{Property, is_secret};
 use crate::input::security::{PLAINTEXT, PROTOCOLS};
+use crate::input::workload::Workload;
 
 pub const MAX_BROKERS: usize = 64;
 const CONTROLLER_ID: i32 = 1000;
@@ -18,6 +21,10 @@ const CONTROLLER_ID: i32 = 1000;
 const KAFKA_HEAP: &str = "-Xmx1G -Xms1G";
 const KAFKA_PERFORMANCE: &str = "-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
     -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
+
+const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+/// That of the file that comes with Kafka.
+const KAFKA_LOG_LEVEL: &str = "-Dlog4j2.level=INFO";
 
 /// Keys that say where a broker is and how it finds the others. The launch decides them.
 const PLACEMENT_KEYS: [&str; 16] = [
@@ -107,6 +114,10 @@ pub struct Recipe {
     pub settings: Settings,
     /// That of the clients' listener.
     protocol: &'static str,
+    /// Whether each broker is in a rack of its own, for consumers that have one.
+    has_racks: bool,
+    /// From which on kring records a request.
+    slow_request_ms: u128,
     /// The `kring` binary, or Kafka's class path.
     broker: OsString,
     zookeeper: Option<OsString>,
@@ -117,11 +128,11 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(
         (size, store): (Size, Store),
-        events: &[Event],
+        (workload, clients): (&Workload, &Clients),
         homes: &Homes,
         given: &[Property],
-        protocol: &'static str,
     ) -> Result<Self> {
+        let (events, protocol) = (&workload.events, clients.producer.network.security.protocol());
         let most_brokers =
             size.brokers + events.iter().filter(|event| event.action == Action::Add).count();
         if events.iter().any(|event| matches!(event.action, Action::Balance { .. })) {
@@ -147,15 +158,22 @@ impl Recipe {
             ("offsets.topic.replication.factor", &replicas),
         ];
         let mut settings = settings(defaults);
+        if clients.producer.transactions.is_some() {
+            let least = size.brokers.min(3).div_ceil(2).to_string();
+            settings.insert("transaction.state.log.replication.factor".into(), replicas);
+            settings.insert("transaction.state.log.min.isr".into(), least);
+        }
+        if clients.consumer.rack.is_some() {
+            settings.insert("replica.selector.class".into(), RACK_AWARE_SELECTOR.into());
+        }
         if size.product == Product::Kafka {
             // That is kring's default, and setting it there would be its only timeout.
             settings.insert("broker.session.timeout.ms".into(), "6000".into());
         }
-        let ours = |key: &str| PLACEMENT_KEYS.iter().any(|placing| key.starts_with(placing));
         settings.extend(
             given
                 .iter()
-                .filter(|one| !ours(&one.key))
+                .filter(|one| !is_placing(&one.key))
                 .map(|one| (one.key.clone(), one.value.clone())),
         );
         Ok(Self {
@@ -163,9 +181,25 @@ impl Recipe {
             most_brokers,
             settings,
             protocol,
+            has_racks: clients.consumer.rack.is_some(),
+            slow_request_ms: (workload.spike_limit.as_millis() / 2).clamp(1, 60_000),
             broker,
             zookeeper,
             kring: homes.kring.clone(),
+        })
+    }
+
+    pub fn public_settings(&self) -> Settings {
+        self.settings.clone().into_iter().filter(|(key, _)| !is_secret(key)).collect()
+    }
+
+    /// Kafka tells it to no client.
+    pub fn kafka_version(&self) -> Option<String> {
+        let jars = Path::new(&self.broker).parent()?.read_dir().ok();
+        jars.filter(|_| self.size.product == Product::Kafka)?.flatten().find_map(|jar| {
+            let name = jar.file_name();
+            let version = name.to_str()?.strip_prefix("kafka-clients-")?.strip_suffix(".jar")?;
+            Some(format!("Apache Kafka {version}"))
         })
     }
 
@@ -183,8 +217,11 @@ impl Recipe {
         self.protocol != PLAINTEXT
     }
 
-    pub fn broker_settings(&self, id: i32, node: &Node, keeper_port: u16, http: u16) -> Settings {
+    pub fn broker_settings(&self, id: i32, node: &Node, keeper_port: u16) -> Settings {
         let mut all = self.settings.clone();
+        if self.has_racks {
+            all.entry("broker.rack".into()).or_insert_with(|| format!("rack-{id}"));
+        }
         let (id_text, mut listener) = (id.to_string(), format!("{PLAINTEXT}://{}", node.address()));
         if self.is_secure() {
             listener += &format!(",{}://{}", self.protocol, node.client_address());
@@ -196,7 +233,8 @@ impl Recipe {
         ]));
         match self.size.product {
             Product::Kring => {
-                let http = format!("127.0.0.1:{http}");
+                let (http, slow_ms) = (node.http.clone().unwrap_or_default(), self.slow_request_ms);
+                all.entry("kring.slow.request.ms".into()).or_insert_with(|| slow_ms.to_string());
                 all.extend(settings([("broker.id", &id_text), ("kring.http.listener", &http)]));
                 if self.zookeeper.is_some() {
                     all.insert("zookeeper.connect".into(), format!("127.0.0.1:{keeper_port}"));
@@ -255,7 +293,10 @@ impl Recipe {
 
     pub fn broker_command(&self, file: &Path) -> Vec<OsString> {
         match self.jvm_options() {
-            Some(options) => java(&options, &self.broker, &["kafka.Kafka"], file),
+            Some(options) => {
+                let options = format!("{GC_LOG_OPTION} {KAFKA_LOG_LEVEL} {options}");
+                java(&options, &self.broker, &["kafka.Kafka"], file)
+            }
             None => vec![self.broker.clone(), "serve".into(), file.into()],
         }
     }
@@ -276,7 +317,9 @@ impl Recipe {
                 file,
             ),
             None if self.size.product == Product::Kring => self.broker_command(file),
-            None => java("-Xmx512M", &self.broker, &["kafka.Kafka"], file),
+            None => {
+                java(&format!("-Xmx512M {KAFKA_LOG_LEVEL}"), &self.broker, &["kafka.Kafka"], file)
+            }
         }
     }
 
@@ -285,6 +328,10 @@ impl Recipe {
             ["kafka.tools.StorageTool", "format", "--cluster-id", cluster_id, "--config"];
         java("-XX:TieredStopAtLevel=1", &self.broker, &arguments, file)
     }
+}
+
+pub fn is_placing(key: &str) -> bool {
+    PLACEMENT_KEYS.iter().any(|placing| key.starts_with(placing))
 }
 
 /// Whether `key` is for a listener that a cluster launched for clients of `protocol` lacks.

@@ -76,6 +76,16 @@ impl Distribution {
         }
     }
 
+    /// In microseconds, or 0 if it is empty.
+    pub fn max(&self) -> u64 {
+        self.0.last().map_or(0, |&(bucket, _)| lowest(bucket))
+    }
+
+    pub fn count_from(&self, micros: u64) -> u64 {
+        let slow = self.0.iter().filter(|(bucket, _)| lowest(*bucket) >= micros);
+        slow.map(|&(_, count)| u64::from(count)).sum()
+    }
+
     pub fn to_histogram(&self) -> Histogram {
         let mut dense = histogram();
         self.add_to(&mut dense);

@@ -2,6 +2,7 @@
 
 use super::ranges::{Gap, Ranges};
 use super::stamp::Stamp;
+use crate::clock::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
@@ -12,6 +13,8 @@ pub enum Reading {
     Duplicated,
     /// The same offset read again, as after a rebalance.
     Redelivered,
+    /// Its transaction is aborted on purpose.
+    Aborted,
     /// Not a record of this run.
     Foreign,
 }
@@ -21,11 +24,13 @@ pub struct Ledger {
     /// The sequences read, by producer.
     seen: Vec<Ranges>,
     next_offset: i64,
+    /// When a member gave the partition up, and its coordinator, if none has read it since.
+    pub revoked: Option<(Nanos, Option<i32>)>,
 }
 
 impl Ledger {
     pub fn new(producers: usize) -> Self {
-        Self { seen: vec![Ranges::default(); producers], next_offset: 0 }
+        Self { seen: vec![Ranges::default(); producers], next_offset: 0, revoked: None }
     }
 
     /// The offset after the highest one read.
@@ -38,6 +43,9 @@ impl Ledger {
     }
 
     pub fn read(&mut self, offset: i64, stamp: &Stamp) -> Reading {
+        if stamp.producer == Stamp::TO_BE_ABORTED {
+            return Reading::Aborted;
+        }
         let Some(seen) = self.seen.get_mut(stamp.producer as usize) else {
             return Reading::Foreign;
         };
@@ -49,6 +57,10 @@ impl Ledger {
         let overtaken = stamp.sequence < seen.end();
         seen.insert(stamp.sequence..stamp.sequence + 1, stamp.due);
         if overtaken { Reading::Reordered } else { Reading::Delivered }
+    }
+
+    pub fn count_read(&self, producer: usize, sequences: &Ranges) -> u64 {
+        sequences.count_within(&self.seen[producer])
     }
 
     /// What was acknowledged, by producer, and has not been read.

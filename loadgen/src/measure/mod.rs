@@ -2,6 +2,7 @@
 
 pub mod distribution;
 pub mod ledger;
+pub mod observation;
 pub mod ranges;
 pub mod slot;
 pub mod stamp;

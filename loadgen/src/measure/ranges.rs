@@ -63,6 +63,11 @@ impl Ranges {
         }
     }
 
+    pub fn count_within(&self, other: &Self) -> u64 {
+        let all: u64 = self.runs.iter().map(|run| run.numbers.end - run.numbers.start).sum();
+        all - self.missing_from(other).iter().map(|gap| gap.count).sum::<u64>()
+    }
+
     pub fn missing_from(&self, other: &Self) -> Vec<Gap> {
         let mut gaps = Vec::new();
         for Run { numbers, .. } in &self.runs {
@@ -111,6 +116,8 @@ mod tests {
                 (fill(&mut random), fill(&mut random));
             let missing: u64 = ours.missing_from(&theirs).iter().map(|gap| gap.count).sum();
             assert_eq!(missing as usize, plain_ours.difference(&plain_theirs).count());
+            let shared = plain_ours.intersection(&plain_theirs).count();
+            assert_eq!(ours.count_within(&theirs) as usize, shared);
         }
     }
 

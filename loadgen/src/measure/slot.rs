@@ -35,6 +35,7 @@ impl Grid {
 macro_rules! counts {
     ($($(#[$about:meta])* $name:ident,)*) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
         pub struct Counts {
             $($(#[$about])* pub $name: u64,)*
         }
@@ -52,6 +53,8 @@ counts! {
     acked,
     failed,
     unsent,
+    /// Records of the transactions that were aborted on purpose.
+    aborted,
     /// Deliveries that the offered records call for: one for each subscription.
     wanted,
     delivered,
@@ -59,6 +62,12 @@ counts! {
     duplicated,
     reordered,
     redelivered,
+    /// Records of aborted transactions that reached a consumer under `read_committed`.
+    aborted_delivered,
+    /// A transaction belongs to the slot of its last record.
+    committed_transactions,
+    aborted_transactions,
+    failed_transactions,
     /// Traffic: records acknowledged in this slot, whenever they were due.
     published,
     /// Traffic: deliveries that those records call for.
@@ -72,8 +81,8 @@ counts! {
 impl Counts {
     /// Only what verification found wrong or read again.
     pub fn findings(&self) -> Self {
-        let Self { lost, duplicated, reordered, redelivered, .. } = *self;
-        Self { lost, duplicated, reordered, redelivered, ..Self::default() }
+        let Self { lost, duplicated, reordered, redelivered, aborted_delivered, .. } = *self;
+        Self { lost, duplicated, reordered, redelivered, aborted_delivered, ..Self::default() }
     }
 }
 
@@ -97,6 +106,9 @@ pub struct Slot<L = Distribution> {
     pub send_delay: L,
     pub produce_since_send: L,
     pub end_to_end_since_send: L,
+    /// From a transaction's last record to the reply to its commit.
+    #[serde(default)]
+    pub commit: L,
     /// The longest that a partition with records waiting went without an acknowledgement.
     pub longest_gap_us: u64,
     pub brokers: BTreeMap<i32, Traffic>,
@@ -112,6 +124,7 @@ impl From<Slot<Samples>> for Slot {
             send_delay: slot.send_delay.into(),
             produce_since_send: slot.produce_since_send.into(),
             end_to_end_since_send: slot.end_to_end_since_send.into(),
+            commit: slot.commit.into(),
             longest_gap_us: slot.longest_gap_us,
             brokers: slot.brokers,
         }
@@ -127,6 +140,7 @@ impl Slot {
         self.send_delay.add(&other.send_delay);
         self.produce_since_send.add(&other.produce_since_send);
         self.end_to_end_since_send.add(&other.end_to_end_since_send);
+        self.commit.add(&other.commit);
         self.longest_gap_us = self.longest_gap_us.max(other.longest_gap_us);
         for (broker, traffic) in &other.brokers {
             let sum = self.brokers.entry(*broker).or_default();

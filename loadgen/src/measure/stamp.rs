@@ -16,6 +16,8 @@ pub struct Stamp {
 
 impl Stamp {
     pub const BYTES: usize = 24;
+    /// In place of the producer, for a record whose transaction is going to be aborted.
+    pub const TO_BE_ABORTED: u32 = u32::MAX;
 
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];

@@ -1,15 +1,15 @@
 //! One self-contained page about any number of runs. It has no script and loads nothing.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::charts;
 use super::groups::by_workload;
 use super::summary::{self, Table, cpu_list};
+use super::{comparisons, overview, timeline};
 use crate::results::Outcome;
-use crate::results::measured::Percentiles;
 use crate::results::run::Run;
 use crate::units;
 
@@ -37,10 +37,10 @@ fn page(outcomes: &[Outcome]) -> Markup {
                     "Latency counts from the time at which a record was due. "
                     "Failed and unsent records rank above every success."
                 }
-                (table(&overview(outcomes)))
+                (table(&overview::table(outcomes)))
                 @for group in by_workload(outcomes) {
                     h2 { (group[0].outcome.run.workload) }
-                    (charts::of_workload(&group))
+                    (comparisons::of(&group))
                 }
                 @for (index, outcome) in outcomes.iter().enumerate() { (section(index, outcome)) }
             }
@@ -60,50 +60,18 @@ fn table(Table(rows): &Table) -> Markup {
     }
 }
 
-fn overview(outcomes: &[Outcome]) -> Table {
-    let row = |(index, Outcome { measured, run }): (usize, &Outcome)| {
-        let phase = |name| {
-            measured
-                .phases
-                .iter()
-                .find(|phase| phase.name == name && !run.events.is_empty())
-                .and_then(|phase| phase.figures.end_to_end_us)
-        };
-        let latencies = [
-            measured.whole.produce_us,
-            measured.whole.end_to_end_us,
-            phase("before"),
-            phase("during"),
-            phase("after"),
-        ];
-        let cell = |all: Option<Percentiles>| {
-            all.filter(|all| all.max > 0).map_or("-".into(), |all| units::micros(all.p99 as f64))
-        };
-        let verdict = match (measured.whole.is_intact(), measured.valid) {
-            (false, _) => "FAILED",
-            (true, false) => "NOT VALID",
-            (true, true) => "valid",
-        };
-        let start = [
-            format!("{}. {}", index + 1, summary::title(run)),
-            format!("{:.0}", measured.whole.achieved_per_sec),
-        ];
-        start.into_iter().chain(latencies.map(cell)).chain([verdict.into()]).collect()
-    };
-    let heading =
-        ["run", "acked/s", "produce p99", "end-to-end p99", "before", "during", "after", "result"];
-    Table::new(&heading, outcomes.iter().enumerate().map(row))
-}
-
 fn section(index: usize, outcome: &Outcome) -> Markup {
     let run = &outcome.run;
     html! {
         h2 { (index + 1) ". " (summary::title(run)) }
         @for alarm in summary::alarms(outcome) { p.alarm { (alarm) } }
-        (charts::of_run(run))
+        (timeline::of(outcome))
         div.tables { @for one in summary::tables(outcome) { (table(&one)) } }
         div.remarks { @for line in summary::remarks(outcome).into_iter().chain(machines(run)) { p { (line) } } }
         details { summary { "Settings" } (table(&settings(run))) }
+        @if run.brokers.values().any(|broker| !broker.settings.is_empty()) {
+            details { summary { "What the brokers say of their settings" } (table(&described(run))) }
+        }
     }
 }
 
@@ -114,6 +82,21 @@ fn settings(run: &Run) -> Table {
     let jvm = run.launched.iter().flat_map(|cluster| &cluster.jvm_options);
     let jvm = jvm.map(|options| vec!["JVM options".into(), options.clone()]);
     Table::new(&["setting", "value"], clients.chain(brokers).chain(jvm))
+}
+
+/// Where the brokers differ, each value has its broker's id.
+fn described(run: &Run) -> Table {
+    let keys: BTreeSet<_> = run.brokers.values().flat_map(|it| it.settings.keys()).collect();
+    let row = |key: &String| {
+        let values = run.brokers.iter().filter_map(|(id, it)| Some((id, it.settings.get(key)?)));
+        let distinct: BTreeSet<_> = values.clone().map(|(_, value)| value).collect();
+        let value = match distinct.first() {
+            Some(only) if distinct.len() == 1 => (*only).clone(),
+            _ => Vec::from_iter(values.map(|(id, value)| format!("{id}: {value}"))).join("; "),
+        };
+        vec![key.clone(), value]
+    };
+    Table::new(&["setting", "value"], keys.into_iter().map(row))
 }
 
 fn machines(run: &Run) -> Vec<String> {

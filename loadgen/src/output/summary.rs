@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::results::Outcome;
-use crate::results::measured::{EventFigures, Figures, Percentiles};
+use crate::results::measured::{EventFigures, Figures, Percentiles, TransactionFigures};
 use crate::results::run::{LaunchedCluster, ProcessUsage, Run, SearchStep};
 use crate::units;
 
@@ -41,8 +41,20 @@ fn time(micros: u64) -> String {
     units::micros(micros as f64)
 }
 
+/// What it ran on, and its label.
+pub fn subject(run: &Run) -> String {
+    run.label.as_ref().map_or(run.target.clone(), |label| format!("{label} ({})", run.target))
+}
+
+pub fn name(run: &Run) -> String {
+    match &run.label {
+        Some(label) => format!("{label}: {} on {}", run.workload, run.target),
+        None => format!("{} on {}", run.workload, run.target),
+    }
+}
+
 pub fn title(run: &Run) -> String {
-    format!("{} on {}", run.workload, run.target)
+    run.varied.iter().fold(name(run), |title, (key, value)| format!("{title}, {key}={value}"))
 }
 
 pub fn tables(Outcome { measured, run }: &Outcome) -> Vec<Table> {
@@ -175,6 +187,8 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
             measured.generator_cpu * 100.0
         ),
     ];
+    remarks.extend(measured.whole.transactions.map(transactions));
+    remarks.extend(versions(run));
     if run.flat_out {
         remarks.push(flat_out(run, measured.whole.achieved_per_sec));
     }
@@ -194,6 +208,22 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
     remarks.extend(run.notes.iter().map(|note| format!("Note: {note}.")));
     remarks.extend(run.troubles.iter().map(|(error, count)| format!("Survived {count} × {error}")));
     remarks
+}
+
+fn transactions(figures: TransactionFigures) -> String {
+    let TransactionFigures { committed, aborted, failed, commit_us, aborted_records, .. } = figures;
+    format!(
+        "Transactions: {committed} committed, in {} at p50 and {} at p99; {aborted} aborted with \
+         {aborted_records} records; {failed} failed.",
+        time(commit_us.p50),
+        time(commit_us.p99)
+    )
+}
+
+fn versions(run: &Run) -> Option<String> {
+    let known: BTreeSet<&str> =
+        run.brokers.values().filter_map(|it| it.version.as_deref()).collect();
+    (!known.is_empty()).then(|| format!("Brokers: {}.", Vec::from_iter(known).join(", ")))
 }
 
 fn flat_out(run: &Run, rate: f64) -> String {
@@ -228,8 +258,7 @@ fn compiling(cluster: &LaunchedCluster) -> Option<String> {
 
 /// What is wrong with the run, if anything.
 pub fn alarms(Outcome { measured, .. }: &Outcome) -> Vec<String> {
-    let broken = (!measured.whole.is_intact())
-        .then(|| "FAILED: records were lost, duplicated or reordered".to_owned());
+    let broken = measured.whole.fault().map(|fault| format!("FAILED: {fault}"));
     broken
         .into_iter()
         .chain(measured.invalid_reasons.iter().map(|reason| format!("NOT VALID: {reason}")))
@@ -238,6 +267,9 @@ pub fn alarms(Outcome { measured, .. }: &Outcome) -> Vec<String> {
 
 pub fn text(outcome: &Outcome) -> String {
     let tables = tables(outcome).iter().map(|table| format!("{table}\n")).collect::<String>();
-    let lines = [remarks(outcome), alarms(outcome)].concat().join("\n");
+    let spikes = outcome.measured.spikes.iter();
+    let spikes =
+        spikes.map(|it| format!("Spike at {:.1} s: {}.", it.at_s, it.explanation)).collect();
+    let lines = [spikes, remarks(outcome), alarms(outcome)].concat().join("\n");
     units::printable(&format!("{}\n\n{tables}{lines}\n", title(&outcome.run)))
 }

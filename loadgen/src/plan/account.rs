@@ -1,5 +1,6 @@
 //! Both sides of one partition: what was acknowledged, and what each subscription has read.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
@@ -19,6 +20,8 @@ pub struct Account {
 pub struct Written {
     /// The acknowledged sequences, by producer.
     pub acked: Vec<Ranges>,
+    /// Those of transactions that were meant to commit and had to be aborted, by producer.
+    pub aborted: BTreeMap<usize, Ranges>,
     /// The offset after the highest one acknowledged. It stays 0 under `acks=0`.
     pub end_offset: i64,
     /// The highest log start offset in an acknowledgement.
@@ -29,21 +32,13 @@ pub struct Written {
 
 impl Written {
     /// `base_offset` is negative when the broker did not say.
-    pub fn add(
-        &mut self,
-        producer: usize,
-        sequences: Range<u64>,
-        base_offset: i64,
-        bytes: usize,
-        due: Nanos,
-    ) {
+    pub fn add(&mut self, producer: usize, sequences: Range<u64>, base_offset: i64, due: Nanos) {
         if base_offset >= 0 {
             self.end_offset = self
                 .end_offset
                 .max(base_offset.saturating_add((sequences.end - sequences.start) as i64));
         }
         self.acked[producer].insert(sequences, due);
-        self.bytes += bytes as u64;
         self.last_due = self.last_due.max(due);
     }
 }

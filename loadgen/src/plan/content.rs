@@ -118,7 +118,14 @@ mod tests {
     fn content(fields: &str) -> Content {
         let text = format!("{{producerRate: 1, duration: 1s, {fields}}}");
         Content::new(
-            &Workload::parse(Path::new("w"), &text, Default::default(), &mut Vec::new()).unwrap(),
+            &Workload::parse(
+                Path::new("w"),
+                &text,
+                Default::default(),
+                &Default::default(),
+                &mut Vec::new(),
+            )
+            .unwrap(),
         )
     }
 

@@ -5,14 +5,14 @@ pub mod content;
 pub mod roster;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use kafka_protocol::messages::TopicName;
 use serde::{Deserialize, Serialize};
 
-use self::account::Account;
+use self::account::{Account, lock};
 use self::content::{Content, Weights};
 use self::roster::Roster;
 use crate::clock::{NEVER, Nanos};
@@ -20,6 +20,7 @@ use crate::input::clients::Clients;
 use crate::input::workload::{PartitionShape, Rate, Workload};
 use crate::kafka::cluster::{Cluster, Place};
 use crate::kafka::topic_name;
+use crate::measure::observation::{Observation, Observations};
 
 /// Each producer of each partition has an account with each subscription.
 const MAX_ACCOUNTS: usize = 50_000_000;
@@ -87,6 +88,7 @@ pub struct Plan {
     pub content: Content,
     end: AtomicU64,
     paused: AtomicBool,
+    observations: Mutex<Observations>,
 }
 
 impl Plan {
@@ -118,6 +120,7 @@ impl Plan {
             content,
             end: NEVER.into(),
             paused: false.into(),
+            observations: Mutex::default(),
         })
     }
 
@@ -140,6 +143,14 @@ impl Plan {
         self.topics
             .iter()
             .all(|topic| topic.rosters.iter().all(|roster| roster.is_stable(topic.shapes.len())))
+    }
+
+    pub fn observe(&self, observation: Observation) {
+        lock(&self.observations).add(observation);
+    }
+
+    pub fn take_observations(&self) -> Vec<Observation> {
+        lock(&self.observations).take()
     }
 
     pub fn has_due_times(&self) -> bool {

@@ -22,18 +22,18 @@ struct Members {
 }
 
 impl Roster {
-    /// Gives the number of a new member.
-    pub fn enrol(&self) -> usize {
+    /// Gives the number of a new member, and its place, which one that has left may have had.
+    pub fn enrol(&self) -> (usize, usize) {
         let members = &mut *lock(&self.0);
         members.wanted.push(members.enrolled);
         members.enrolled += 1;
-        members.enrolled - 1
+        (members.enrolled - 1, members.wanted.len() - 1)
     }
 
-    /// Gives the number of the newest member, which is to leave, unless it is the last.
-    pub fn dismiss(&self) -> Option<usize> {
+    /// Gives the same of the newest member, which is to leave, unless it is the last.
+    pub fn dismiss(&self) -> Option<(usize, usize)> {
         let wanted = &mut lock(&self.0).wanted;
-        if wanted.len() > 1 { wanted.pop() } else { None }
+        if wanted.len() > 1 { wanted.pop().zip(Some(wanted.len())) } else { None }
     }
 
     pub fn report(&self, member: usize, holding: Option<Holding>) {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::Outcome;
 use super::measured::{Figures, Percentiles};
 use super::merge::difference;
+use crate::input::sweep::canonical;
 use crate::input::values;
 
 /// In the order of precedence.
@@ -155,8 +156,33 @@ impl fmt::Display for Sample {
     }
 }
 
-/// Why `other` cannot be set beside `first`.
-pub fn obstacle(first: &Outcome, other: &Outcome) -> Option<String> {
+/// The fields of a workload that a result records under other names.
+const RECORDED_AS: [(&[&str], &[&str]); 10] = [
+    (&["topics"], &["partitions", "partitioning", "subscriptions"]),
+    (&["partitionsPerTopic"], &["partitions", "partitioning"]),
+    (&["partitionDistributor", "partitionZipfExponent"], &["partitioning"]),
+    (&["subscriptionsPerTopic"], &["subscriptions"]),
+    (&["keyDistributor", "keyCount", "keyZipfExponent"], &["keys"]),
+    (&["messageSize", "messageSizeDistribution"], &["sizes", "payload"]),
+    (&["payloadFile", "useRandomizedPayloads", "randomBytesRatio"], &["payload"]),
+    (&["duration", "testDurationMinutes"], &["duration", "warmup"]),
+    (&["warmupDurationMinutes"], &["warmup"]),
+    (&["requestsPerTransaction"], &["abortShare", "transaction.timeout.ms"]),
+];
+
+/// Whether `key`, as `--sweep` takes it or as a result has it, changes the `recorded` setting.
+pub fn decides(key: &str, recorded: &str) -> bool {
+    let (key, name) = (canonical(key), recorded.split_once('.').map_or("", |it| it.1));
+    let is_key = |field: &&str| canonical(field) == key;
+    key == canonical(recorded)
+        || (!name.contains('.') && is_key(&name))
+        || RECORDED_AS
+            .iter()
+            .any(|(fields, names)| fields.iter().any(is_key) && names.contains(&name))
+}
+
+/// Why `other` cannot be set beside `first`, from which it is meant to differ in `keys`.
+pub fn obstacle(first: &Outcome, other: &Outcome, keys: &[String]) -> Option<String> {
     let machines = |Outcome { run, .. }: &Outcome| {
         let hosts = run.hosts.iter().map(|host| {
             format!("{} of {} × {}", host.cpus.len(), host.machine.cpus, host.machine.processor)
@@ -172,7 +198,8 @@ pub fn obstacle(first: &Outcome, other: &Outcome) -> Option<String> {
     if other.run.is_generator_busy() {
         return Some("its rate is the generator's, and not the cluster's".into());
     }
-    if let Some(difference) = difference(&first.run, &other.run) {
+    let is_meant = |recorded: &str| keys.iter().any(|key| decides(key, recorded));
+    if let Some(difference) = difference(&first.run, &other.run, is_meant) {
         return Some(format!("it has another workload: {difference}"));
     }
     let (first, other) = (machines(first), machines(other));

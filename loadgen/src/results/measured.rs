@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::run::{EventRecord, Run};
+use super::spikes::{self, Spike};
 use crate::measure::distribution::{Distribution, Histogram, histogram};
 use crate::measure::slot::{Counts, Slot};
 
@@ -26,6 +27,8 @@ pub struct Measured {
     pub ingress_imbalance: Option<Imbalance>,
     pub phases: Vec<Phase>,
     pub events: Vec<EventFigures>,
+    #[serde(default)]
+    pub spikes: Vec<Spike>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -73,6 +76,19 @@ pub struct Figures {
     pub duplicated: u64,
     pub reordered: u64,
     pub redelivered: u64,
+    pub transactions: Option<TransactionFigures>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TransactionFigures {
+    pub committed: u64,
+    /// On purpose.
+    pub aborted: u64,
+    pub failed: u64,
+    pub commit_us: Percentiles,
+    pub aborted_records: u64,
+    /// To a consumer under `read_committed`, which is a fault.
+    pub aborted_delivered: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -184,13 +200,26 @@ impl<'a> Span<'a> {
             duplicated: counts.duplicated,
             reordered: counts.reordered,
             redelivered: counts.redelivered,
+            transactions: self.run.has_transactions().then(|| TransactionFigures {
+                committed: counts.committed_transactions,
+                aborted: counts.aborted_transactions,
+                failed: counts.failed_transactions,
+                commit_us: Percentiles::of(&self.merged(|slot| &slot.commit)),
+                aborted_records: counts.aborted,
+                aborted_delivered: counts.aborted_delivered,
+            }),
         }
     }
 }
 
 impl Figures {
-    pub fn is_intact(&self) -> bool {
-        self.lost == 0 && self.duplicated == 0 && self.reordered == 0
+    /// What verification has found.
+    pub fn fault(&self) -> Option<&'static str> {
+        if self.lost > 0 || self.duplicated > 0 || self.reordered > 0 {
+            return Some("records were lost, duplicated or reordered");
+        }
+        let shown = self.transactions.filter(|it| it.aborted_delivered > 0);
+        shown.map(|_| "records of aborted transactions were delivered under read_committed")
     }
 
     /// Lateness matters when it is a good part of the latency, or when records were not sent.
@@ -274,6 +303,7 @@ impl Measured {
                 after: after.imbalance(),
             }),
             phases: phases(run),
+            spikes: spikes::worst(run),
             events: run.events.iter().map(event).collect(),
         }
     }

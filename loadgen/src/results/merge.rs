@@ -28,13 +28,13 @@ pub fn merge(parts: Vec<Run>) -> Result<Run> {
     Ok(whole)
 }
 
-/// The first setting in which two runs differ.
-pub fn difference(one: &Run, other: &Run) -> Option<String> {
+/// The first setting in which two runs differ, other than those that `may_differ`.
+pub fn difference(one: &Run, other: &Run, may_differ: impl Fn(&str) -> bool) -> Option<String> {
     let key = one
         .settings
         .keys()
         .chain(other.settings.keys())
-        .find(|key| one.settings.get(*key) != other.settings.get(*key))?;
+        .find(|key| !may_differ(key) && one.settings.get(*key) != other.settings.get(*key))?;
     let [one, other] =
         [one, other].map(|run| run.settings.get(key).map_or("unset", String::as_str));
     Some(format!("{key} is {one} in one and {other} in another"))
@@ -51,7 +51,7 @@ fn label(mut run: Run) -> Run {
 }
 
 fn add(whole: &mut Run, part: Run) -> Result<()> {
-    if let Some(difference) = difference(whole, &part) {
+    if let Some(difference) = difference(whole, &part, |_| false) {
         bail!("these are not parts of one run: {difference}");
     }
     ensure!(
@@ -64,6 +64,8 @@ fn add(whole: &mut Run, part: Run) -> Result<()> {
     whole.initial_backlog = whole.initial_backlog.saturating_add(part.initial_backlog);
     whole.deleted_records = whole.deleted_records.saturating_add(part.deleted_records);
     whole.hosts.extend(part.hosts);
+    whole.observations.extend(part.observations);
+    part.brokers.into_iter().for_each(|(id, broker)| _ = whole.brokers.entry(id).or_insert(broker));
     whole.failure = whole.failure.take().or(part.failure);
     whole.doubts.extend(part.doubts);
     whole.notes =

@@ -1,11 +1,13 @@
 //! The result file: what was recorded, and the figures that follow from it.
 
+pub mod brokers;
 pub mod compare;
 pub mod machine;
 pub mod measured;
 pub mod merge;
 mod omb;
 pub mod run;
+pub mod spikes;
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};

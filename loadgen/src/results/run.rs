@@ -5,13 +5,16 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::brokers::Broker;
 use super::machine::Machine;
 use super::measured::Percentiles;
+use crate::measure::observation::Observation;
 use crate::measure::slot::Slot;
 use crate::plan::Part;
 
-/// Format 1 lacks `flat_out`, and so always has its latencies.
-pub const FORMAT: u32 = 2;
+/// Format 1 lacks `flat_out`, and so always has its latencies. Format 2 lacks transactions,
+/// labels, sweeps and all that explains a spike.
+pub const FORMAT: u32 = 3;
 const BUSY_WORKER: f64 = 0.95;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +24,10 @@ pub struct Run {
     pub driver: String,
     /// `kring:3`, `kafka:3`, or the bootstrap servers.
     pub target: String,
+    pub label: Option<String>,
+    /// The swept keys with this run's values.
+    #[serde(default)]
+    pub varied: BTreeMap<String, String>,
     pub shape: Shape,
     /// Runs are comparable if these are equal.
     pub settings: BTreeMap<String, String>,
@@ -34,8 +41,14 @@ pub struct Run {
     pub seconds: f64,
     pub lateness_limit_us: u64,
     pub delivery_timeout_us: u64,
+    /// Without it, no spikes are looked for.
+    pub spike_limit_us: Option<u64>,
     pub hosts: Vec<Host>,
     pub launched: Option<LaunchedCluster>,
+    #[serde(default)]
+    pub brokers: BTreeMap<i32, Broker>,
+    #[serde(default)]
+    pub observations: Vec<Observation<f64>>,
     pub events: Vec<EventRecord>,
     /// Before the first event and after the last.
     pub ingress: Option<[Ingress; 2]>,
@@ -142,6 +155,10 @@ impl Run {
     /// The measured time within a slot. The last may be short.
     pub fn seconds_of(&self, slot: usize) -> f64 {
         (self.seconds - slot as f64 * self.slot_seconds).clamp(0.0, self.slot_seconds)
+    }
+
+    pub fn has_transactions(&self) -> bool {
+        self.settings.contains_key("producer.requestsPerTransaction")
     }
 
     pub fn is_generator_busy(&self) -> bool {

@@ -23,12 +23,14 @@ use self::producer::Producer;
 use crate::clock::{self, MICROSECOND, MILLISECOND, NEVER, Nanos};
 use crate::kafka::connection;
 use crate::measure::distribution::Samples;
+use crate::measure::observation::{Cause, Observation};
 use crate::measure::slot::{Grid, Slot};
 use crate::plan::Plan;
 
 pub const REPORT_EVERY: Nanos = 100 * MILLISECOND;
 /// At high rates the records that fall due within this time share one wake-up.
 const SHORTEST_NAP: Nanos = 50 * MICROSECOND;
+const SHORTEST_STALL: Nanos = 5 * MILLISECOND;
 const LEAVE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub enum Command {
@@ -182,15 +184,18 @@ impl Worker {
 ///
 /// It waits for the alarm even when it is behind: tokio-uring submits only when its thread parks.
 async fn pace(context: Rc<Context>, producers: Vec<Rc<RefCell<Producer>>>) {
+    let mut latest = NEVER;
     loop {
         if let Err(error) = context.alarm.wait().await {
             return context.fail(&error.into());
         }
         let woken = clock::now();
+        if woken.saturating_sub(latest) >= SHORTEST_STALL {
+            context.plan.observe(Observation::new(Cause::Generator, None, latest, woken));
+        }
         let next = producers.iter().map(|producer| producer.borrow_mut().step(woken)).min();
-        context
-            .alarm
-            .ring_by(next.unwrap_or(NEVER).clamp(woken + SHORTEST_NAP, woken + REPORT_EVERY));
+        latest = next.unwrap_or(NEVER).clamp(woken + SHORTEST_NAP, woken + REPORT_EVERY);
+        context.alarm.ring_by(latest);
         context.paced.notify_waiters();
     }
 }

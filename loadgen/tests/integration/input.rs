@@ -104,7 +104,7 @@ fn what_cannot_work_is_refused_before_the_load() {
     lab.command("run missing.yaml").expect(2, "cannot read missing.yaml");
     lab.write_driver("transactional.id=t", "");
     lab.command("run w.yaml --driver d.yaml")
-        .expect(2, "d.yaml:3: transactional.id=\"t\" is not supported");
+        .expect(2, "d.yaml:3: transactional.id needs the driver's field requestsPerTransaction");
     lab.write("server.properties", "num.partitions=many");
     lab.command("run w.yaml --broker-config server.properties --output r.json")
         .expect(1, "num.partitions");
@@ -120,12 +120,13 @@ fn each_sample_workload_is_built_in_and_is_read_without_a_warning() {
         .flatten()
         .collect();
     assert!(files.len() >= 4);
+    lab.write("bad.yaml", "replicationFactor: many");
     for file in files {
         let name = file.path().file_stem().unwrap().to_str().unwrap().to_owned();
         // The workload is read before the driver.
-        let command = format!("run {name} --duration 5s --driver missing.yaml");
+        let command = format!("run {name} --duration 5s --driver bad.yaml");
         let output = lab.command(&command).output;
-        assert!(output.starts_with("error: cannot read missing.yaml"), "{output}");
+        assert!(output.starts_with("error: bad.yaml:1"), "{output}");
         lab.command("run --help").expect(0, &name);
         lab.command("run missing").expect(2, &name);
 

@@ -3,10 +3,14 @@
 mod broker;
 mod clusters;
 mod completions;
+mod events;
+mod groups;
 mod input;
 mod lab;
 mod latency;
 mod lifetime;
+#[cfg(feature = "peers")]
+mod manual;
 mod omb;
 #[cfg(feature = "peers")]
 mod peers;
@@ -15,6 +19,9 @@ mod results;
 #[cfg(feature = "peers")]
 mod security;
 mod session;
+mod spikes;
+mod sweeps;
+mod transactions;
 mod verification;
 #[cfg(feature = "peers")]
 mod versus;

@@ -91,7 +91,7 @@ fn a_rate_of_ten_million_is_flat_out_and_has_no_latency_from_due_times() {
 fn a_field_that_changes_the_load_and_is_not_served_is_refused() {
     let (lab, command) = (Lab::with_workload(SHORT), "run w.yaml --driver d.yaml --output r.json");
     for (driver, expected) in [
-        ("requestsPerTransaction: 2", "d.yaml:1: requestsPerTransaction is \"2\""),
+        ("abortShare: 5%", "allowed: 0 without requestsPerTransaction"),
         ("useTransactions: yes", "allowed: false, because it is not served"),
         ("driverClass: a.redpanda.tx.RedpandaBenchmarkDriver", "d.yaml:1: driverClass"),
         ("producerConfig: {compression.type: lz4, compression.lz4.level: 3}", "allowed: 9"),

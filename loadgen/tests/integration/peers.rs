@@ -3,17 +3,20 @@
 use rustix::process::Signal;
 
 use crate::clusters::check_reassignment;
+use crate::groups::{CHURN, COOPERATIVE, check_delivered};
 use crate::lab::{Lab, fates, number};
+use crate::transactions;
 
 #[test]
-fn kafka_takes_every_codec_and_both_group_protocols() {
+fn kafka_takes_every_codec_every_kind_of_group_and_transactions() {
     let host = Lab::with_workload(
         "producerRate: 1\nduration: 1h\nevents: [{at: 0s, exec: echo $BOOTSTRAP_SERVERS > \
          address; echo is $((0 + 1)) up}]",
     );
     host.write(
         "server.properties",
-        "offsets.topic.num.partitions=1\n\
+        "offsets.topic.num.partitions=1\ntransaction.state.log.num.partitions=1\n\
+        transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n\
         group.consumer.heartbeat.interval.ms=100\ngroup.consumer.min.heartbeat.interval.ms=100",
     );
     let mut kafka = host.start(
@@ -42,6 +45,20 @@ fn kafka_takes_every_codec_and_both_group_protocols() {
             "{codec}"
         );
     }
+    let server = format!("--driver d.yaml --bootstrap-server {}", host.read("address").trim());
+    for more in [COOPERATIVE, "partition.assignment.strategy=StickyAssignor"] {
+        lab.write_driver("", &format!("{more} heartbeat.interval.ms=100"));
+        check_delivered(&lab.run(&server));
+    }
+    let lab = Lab::with_workload(CHURN);
+    for protocol in ["classic", "consumer"] {
+        lab.write_driver(
+            "",
+            &format!("group.protocol={protocol} group.instance.id=app heartbeat.interval.ms=100"),
+        );
+        check_delivered(&lab.run(&server));
+    }
+    transactions::check_counts(&transactions::lab("read_committed").run(&server));
     kafka.signal(Signal::INT);
     kafka.finish().expect(3, "interrupted");
     let broker = &host.json("r.json")["run"]["launched"]["processes"][0];

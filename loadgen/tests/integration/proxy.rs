@@ -26,6 +26,9 @@ pub enum Fault {
     Delay(Duration),
 }
 
+/// Changes a request, or a reply. It is given the key of the API, and whether this is the reply.
+pub type Forgery = fn(u8, bool, &mut Vec<u8>);
+
 /// The offsets in each OffsetCommit request.
 type Commits = Vec<Vec<i64>>;
 
@@ -38,6 +41,13 @@ pub struct Proxy {
 impl Proxy {
     /// `choose` is given the number of each Produce request, from 0.
     pub fn start(choose: impl Fn(usize) -> Fault + Send + Sync + 'static) -> Self {
+        Self::forging(|_, _, _| {}, choose)
+    }
+
+    pub fn forging(
+        forge: Forgery,
+        choose: impl Fn(usize) -> Fault + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let broker = Broker::advertising(Some(&address));
@@ -50,7 +60,7 @@ impl Proxy {
                 let (upstream, next_fault, noted) =
                     (upstream.clone(), next_fault.clone(), noted.clone());
                 std::thread::spawn(move || {
-                    relay(client, TcpStream::connect(upstream)?, &*next_fault, &noted)
+                    relay(client, TcpStream::connect(upstream)?, (forge, &*next_fault), &noted)
                 });
             }
         });
@@ -69,13 +79,15 @@ impl Proxy {
 fn relay(
     mut client: TcpStream,
     mut broker: TcpStream,
-    next_fault: &dyn Fn() -> Fault,
+    (forge, next_fault): (Forgery, &dyn Fn() -> Fault),
     commits: &Mutex<Commits>,
 ) -> io::Result<()> {
     client.set_nodelay(true)?;
     let (mut reply, mut held) = (Vec::new(), None);
     loop {
-        let request = read_frame(&mut client)?;
+        let mut request = read_frame(&mut client)?;
+        let api = request[1];
+        forge(api, false, &mut request);
         if request.starts_with(&[0, 8]) {
             commits.lock().unwrap().push(committed_offsets(request.clone().into()));
         }
@@ -96,6 +108,7 @@ fn relay(
             Fault::Delay(delay) => std::thread::sleep(delay),
             Fault::None | Fault::Lose => {}
         }
+        forge(api, true, &mut reply);
         write_frame(&mut client, &reply)?;
     }
 }

@@ -12,7 +12,7 @@ use crate::lab::{Lab, eventually, fates, number};
 use crate::proxy::{Fault, Proxy};
 
 /// The two parts of a run of 20 records, as version 0.1.0 wrote them.
-const FORMAT_1: [&str; 2] = [include_str!("format-1/1.json"), include_str!("format-1/2.json")];
+pub const FORMAT_1: [&str; 2] = [include_str!("format-1/1.json"), include_str!("format-1/2.json")];
 
 #[test]
 fn two_parts_merge_to_the_totals_of_the_whole() {
@@ -103,14 +103,17 @@ fn a_run_leaves_json_an_interval_log_and_a_page_in_which_text_stays_text() {
     assert_eq!(intervals.count(), 6);
     lab.command("report r.json r-2.json --html page.html").expect(0, "200 acked");
     let page = lab.read("page.html");
-    assert_eq!(
-        (
-            page.matches("<svg").count(),
-            page.matches("<script").count(),
-            page.matches("NaN").count()
-        ),
-        (6, 0, 0)
-    );
+    assert!(!["<script", "NaN", "src=", "url("].iter().any(|text| page.contains(text)));
+    for lane in ["Latency over time", "CPU", "Disk", "Network", "Leaders and ISRs"] {
+        assert_eq!(page.matches(&format!("<h3>{lane}</h3><svg")).count(), 2, "{lane}");
+    }
+    assert!(page.contains("\np99 produce: "), "no values on hover");
+    let broker = &result["run"]["brokers"]["1"];
+    assert_eq!(broker["version"], concat!("kring ", env!("CARGO_PKG_VERSION")));
+    assert_eq!(broker["settings"]["auto.create.topics.enable"], "false");
+    let mut usage = broker["usage"].as_array().unwrap().iter();
+    assert!(usage.any(|it| number(it, "/network_bytes_per_sec") > 10_000.0), "{broker}");
+    assert!(lab.read("r-2.logs/broker-1.log").contains("ready"));
     assert!(page.contains("&lt;script&gt;alert(1)") && page.contains("producer.linger.ms"));
 }
 
@@ -125,7 +128,7 @@ fn results_of_format_1_open_whole() {
     let [first, second, merged] = ["1.json", "2.json", "merged.json"].map(|name| lab.json(name));
     let slowest = |result| number(result, "/measured/end_to_end_us/max");
     assert_eq!(slowest(&merged), slowest(&first).max(slowest(&second)));
-    assert_eq!([&first, &merged].map(|result| number(result, "/run/format")), [1.0, 2.0]);
+    assert_eq!([&first, &merged].map(|result| number(result, "/run/format")), [1.0, 3.0]);
 }
 
 #[test]

@@ -35,8 +35,8 @@ pub async fn forward(
     let mut commands = Vec::new();
     let refusals: Vec<_> =
         items.into_iter().map(|item| item.map(|command| commands.push(command)).err()).collect();
-    let answers = context.shard.control().administer(commands, validate_only, time_limit).await;
-    let mut answers = answers.into_iter();
+    let answers = context.shard.control().administer(commands, validate_only, time_limit);
+    let mut answers = context.await_controller(answers).await.into_iter();
     refusals.into_iter().filter_map(|refusal| refusal.map(Err).or_else(|| answers.next())).collect()
 }
 

@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs, for topics, brokers and the default of all brokers.
+//! IncrementalAlterConfigs, for topics, brokers, the default of all brokers, and loggers.
 
 use std::ops::RangeInclusive;
 
@@ -7,10 +7,12 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
-use kring_rules::link::{Alteration, Command, Operation, Refusal};
+use kring_rules::link::{Alteration, Command, Operation, Outcome, Refusal};
 
-use super::forwarding::{distinct, error_fields, forward, invalid_request};
+use super::forwarding::{denied, distinct, error_fields, forward, invalid_request};
+use super::loggers;
 use super::settings::{check_distinct, null_value, owner, repeated_resource};
+use crate::api::resource::BROKER_LOGGER;
 use crate::api::{Context, Handler};
 
 const SET: i8 = 0;
@@ -23,13 +25,18 @@ impl Handler for IncrementalAlterConfigsRequest {
 
     async fn handle(self, context: &Context) -> IncrementalAlterConfigsResponse {
         let resources = distinct(self.resources, |it| (it.resource_type, it.resource_name.clone()));
-        let items = resources.iter().map(|(resource, repeated)| match repeated {
+        let (local, forwarded): (Vec<_>, Vec<_>) = resources
+            .into_iter()
+            .partition(|(resource, repeated)| resource.resource_type == BROKER_LOGGER && !repeated);
+        let items = forwarded.iter().map(|(resource, repeated)| match repeated {
             true => Err(repeated_resource()),
             false => command(resource, context),
         });
-        let outcomes = forward(context, items.collect(), self.validate_only, None).await;
+        let mut outcomes = forward(context, items.collect(), self.validate_only, None).await;
+        outcomes.extend(local.iter().map(|(it, _)| alter_loggers(it, context, self.validate_only)));
 
-        let results = resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
+        let resources = forwarded.into_iter().chain(local);
+        let results = resources.zip(outcomes).map(|((resource, _), outcome)| {
             let (code, message) = error_fields(&outcome);
             AlterConfigsResourceResponse::default()
                 .with_resource_type(resource.resource_type)
@@ -43,9 +50,22 @@ impl Handler for IncrementalAlterConfigsRequest {
 
 fn command(resource: &AlterConfigsResource, context: &Context) -> Result<Command, Refusal> {
     let of = owner(context, resource.resource_type, &resource.resource_name)?;
+    Ok(Command::AlterSettings { of, alterations: alterations(resource)? })
+}
+
+fn alter_loggers(
+    resource: &AlterConfigsResource,
+    context: &Context,
+    validate_only: bool,
+) -> Outcome {
+    context.check_settings(BROKER_LOGGER, &resource.resource_name).map_err(denied)?;
+    loggers::alter(context, &resource.resource_name, &alterations(resource)?, validate_only)?;
+    Ok(None)
+}
+
+fn alterations(resource: &AlterConfigsResource) -> Result<Vec<Alteration>, Refusal> {
     check_distinct(resource.configs.iter().map(|setting| &setting.name))?;
-    let alterations = resource.configs.iter().map(alteration).collect::<Result<_, _>>()?;
-    Ok(Command::AlterSettings { of, alterations })
+    resource.configs.iter().map(alteration).collect()
 }
 
 fn alteration(setting: &AlterableConfig) -> Result<Alteration, Refusal> {

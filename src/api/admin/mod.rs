@@ -9,6 +9,7 @@ mod elect_leaders;
 pub(super) mod forwarding;
 mod incremental_alter_configs;
 mod list_partition_reassignments;
+mod loggers;
 mod settings;
 mod unregister_broker;
 

@@ -19,7 +19,8 @@ pub fn owner(context: &Context, resource_type: i8, name: &str) -> Result<Setting
             .parse()
             .map(|id| SettingsOf::Broker(BrokerId(id)))
             .map_err(|_| invalid_request(format!("Node id must be an integer, but it is: {name}"))),
-        (BROKER_LOGGER | CLIENT_METRICS | GROUP, _) => {
+        (BROKER_LOGGER, _) => Err(invalid_request("Only IncrementalAlterConfigs changes loggers.")),
+        (CLIENT_METRICS | GROUP, _) => {
             Err(invalid_request("Only topics and brokers have settings in kring."))
         }
         (other, _) => Err(invalid_request(format!("Unknown resource type {other}"))),

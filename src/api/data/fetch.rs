@@ -43,6 +43,9 @@ impl Call {
             (_, true) => Ok(0),
             _ => context.shard.fetch(&mut fetch).await,
         };
+        context.caller.waits.note_parked(fetch.parked);
+        context.caller.waits.note(fetch.wait);
+        context.shard.requests.count_error(API.key, code_of(&session_id));
         // Or a consumer that asks on new connections would add to a debt that holds up all the others.
         let throttle_ms =
             |bytes| context.throttle_bytes(QuotaKind::Fetch, || if must_wait { 0 } else { bytes });
@@ -138,6 +141,7 @@ fn encode(
                     (success(fetched, lists_aborted), fetched.records.size)
                 }
                 Err(error) => {
+                    count_failure(context, &answers[0].topic, *error);
                     (failure(&mut endpoints, context, PartitionId { topic, index }, *error), 0)
                 }
             };
@@ -151,9 +155,20 @@ fn encode(
 
 fn count(context: &Context, fetched: &Fetched) {
     if let (Some((id, flow)), bytes @ 1..) = (fetched.counts_as, fetched.records.size) {
-        context.shard.meter.count_replica(id, flow, bytes);
+        context.shard.meter.count_read(id, flow, bytes);
         context.shard.meter.count_listener(&context.listener, flow, bytes);
     }
+}
+
+#[cold]
+fn count_failure(context: &Context, topic: &TopicKey, error: ResponseError) {
+    let view = context.shard.view();
+    let known = match topic {
+        TopicKey::Id(id) => view.topic(*id),
+        TopicKey::Name(name) => view.topic_named(name),
+    };
+    context.shard.meter.of_topic(known.ok().map(|it| it.topic.id)).failed_reads += 1;
+    context.shard.requests.count_error(API.key, error.code());
 }
 
 fn success(fetched: &Fetched, lists_aborted: bool) -> PartitionData {

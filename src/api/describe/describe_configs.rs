@@ -10,14 +10,15 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
-use kring_config::{Config, Described, Synonym};
+use kring_config::{Config, Described, Kind, Source, Synonym};
 use kring_rules::metadata::{Image, check_topic_name};
 use kring_runtime::yield_if_needed;
 use kring_wire::ids::BrokerId;
 
 use crate::api::access::message_of;
-use crate::api::resource::{BROKER, GROUP, TOPIC};
+use crate::api::resource::{BROKER, BROKER_LOGGER, GROUP, TOPIC, check_own_id};
 use crate::api::{Context, Handler};
+use crate::logging;
 
 /// Roughly.
 const SETTINGS_PER_TOPIC: usize = 32;
@@ -64,7 +65,7 @@ fn settings(
         }
         BROKER if name.is_empty() => Ok(config.describe_cluster_default()),
         BROKER => match config.node_id {
-            own if name == own.to_string() => Ok(config.describe_broker()),
+            own if name == own.to_string() => Ok(describe_broker(config)),
             own => match name.parse().map(BrokerId) {
                 Ok(other) => invalid(format!(
                     "Unexpected broker id, expected {own} or empty string, but received {other}"
@@ -72,8 +73,35 @@ fn settings(
                 Err(_) => invalid("Broker id must be an integer".to_owned()),
             },
         },
+        BROKER_LOGGER => {
+            check_own_id(name, config.node_id)
+                .map_err(|why| (ResponseError::InvalidRequest, why))?;
+            Ok(logging::loggers().map(|(name, level)| plain(name, level, Source::Logger)).collect())
+        }
         GROUP if !name.is_empty() => Ok(Vec::new()),
         other => invalid(format!("Unsupported resource type: {other}")),
+    }
+}
+
+/// The protocol has no other way to tell a broker's version.
+fn describe_broker(config: &Config) -> Vec<Described> {
+    let version = plain("kring.version", env!("CARGO_PKG_VERSION"), Source::Default);
+    let mut all = config.describe_broker();
+    let place = all.partition_point(|it| it.name < version.name);
+    all.insert(place, Described { read_only: true, ..version });
+    all
+}
+
+fn plain(name: &'static str, value: &str, source: Source) -> Described {
+    Described {
+        name,
+        value: Some(value.to_owned()),
+        source,
+        read_only: false,
+        sensitive: false,
+        kind: Kind::String,
+        documentation: "",
+        synonyms: Vec::new(),
     }
 }
 

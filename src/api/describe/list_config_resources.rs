@@ -1,4 +1,4 @@
-//! ListConfigResources. Only topics and brokers have settings here, so other kinds list nothing.
+//! ListConfigResources. Only topics, brokers and loggers have settings here, so other kinds list nothing.
 
 use std::ops::RangeInclusive;
 
@@ -26,9 +26,9 @@ impl Handler for ListConfigResourcesRequest {
             return response.with_error_code(ResponseError::UnsupportedVersion.code());
         }
         let image = context.shard.image();
-        if wanted.contains(&BROKER) {
+        for kind in [BROKER, BROKER_LOGGER].into_iter().filter(|kind| wanted.contains(kind)) {
             let brokers = Directory { image: &image, listener: &context.listener }.registered();
-            response.config_resources.extend(brokers.map(|(id, ..)| resource(BROKER, id)));
+            response.config_resources.extend(brokers.map(|(id, ..)| resource(kind, id)));
         }
         if wanted.contains(&TOPIC) {
             let topics = image.topic_ids.keys();

@@ -90,7 +90,8 @@ async fn create_missing<'a>(request: &'a MetadataRequest, context: &Context) -> 
     let missing = missing
         .filter(|name| context.shows(ResourceType::Topic, name) && may_create(context, name));
     let missing: Vec<_> = missing.take(MAX_CREATIONS_PER_REQUEST).collect();
-    join_all(missing.iter().map(|name| context.shard.control().create_automatically(name))).await;
+    let creations = missing.iter().map(|name| context.shard.control().create_automatically(name));
+    context.await_controller(join_all(creations)).await;
     missing
 }
 

@@ -20,7 +20,6 @@ impl Handler for ConsumerGroupDescribeRequest {
             let outcome = async {
                 context.check(Group, &id)?;
                 let group = context
-                    .shard
                     .coordinators()
                     .with_group(named(&id)?, move |groups, _| groups.describe_consumer(&wanted))
                     .await?;

@@ -17,7 +17,7 @@ impl Handler for ConsumerGroupHeartbeatRequest {
             return ConsumerGroupHeartbeatResponse::default().with_error_code(error.code());
         }
         let (id, caller) = (self.group_id.clone(), caller(context));
-        let outcome = context.shard.coordinators().with_group(&id, move |groups, step| {
+        let outcome = context.coordinators().with_group(&id, move |groups, step| {
             Ok(groups.consumer_heartbeat(&caller, &self, step))
         });
         outcome.await.unwrap_or_else(|error| {

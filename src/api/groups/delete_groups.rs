@@ -16,7 +16,7 @@ impl Handler for DeleteGroupsRequest {
     async fn handle(self, context: &Context) -> DeleteGroupsResponse {
         let results = distinct(self.groups_names, Clone::clone).map(async |id| {
             let outcome = match context.check(Group, &id) {
-                Ok(()) => context.shard.coordinators().delete_group(&id).await,
+                Ok(()) => context.coordinators().delete_group(&id).await,
                 Err(error) => Err(error),
             };
             DeletableGroupResult::default().with_group_id(id).with_error_code(code_of(&outcome))

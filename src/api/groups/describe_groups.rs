@@ -23,7 +23,6 @@ impl Handler for DescribeGroupsRequest {
             let outcome = async {
                 context.check(Group, &id)?;
                 context
-                    .shard
                     .coordinators()
                     .with_group(&id, move |groups, _| groups.describe_classic(&wanted))
                     .await

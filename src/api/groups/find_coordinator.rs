@@ -56,7 +56,7 @@ impl Handler for FindCoordinatorRequest {
 /// If this fails, no coordinator is found and the client asks again.
 async fn create_at_first_use(topic: &str, context: &Context) {
     if context.shard.image().topic_named(topic).is_none() {
-        _ = context.shard.control().create_automatically(topic).await;
+        _ = context.await_controller(context.shard.control().create_automatically(topic)).await;
     }
 }
 

@@ -15,7 +15,6 @@ impl Handler for HeartbeatRequest {
         let id = self.group_id.clone();
         let outcome = async {
             context
-                .shard
                 .coordinators()
                 .with_group(named(&id)?, move |groups, step| groups.heartbeat(&self, step))
                 .await

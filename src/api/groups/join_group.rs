@@ -9,6 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::{caller, named};
 use crate::api::access::Refuse;
 use crate::api::{Context, Handler};
+use crate::metrics::Cause;
 
 const NULLABLE_PROTOCOL_VERSION: i16 = 7;
 
@@ -26,20 +27,20 @@ impl Handler for JoinGroupRequest {
     async fn handle(self, context: &Context) -> JoinGroupResponse {
         let (id, member, caller) = (self.group_id.clone(), self.member_id.clone(), caller(context));
         let outcome = async {
-            let shard = &context.shard;
-            shard
+            context
                 .coordinators()
                 .wait_in_group(named(&id)?, move |groups, ticket, step| {
                     groups.join(ticket, &caller, &self, step)
                 })
                 .await
         };
-        let mut response = outcome.await.unwrap_or_else(|error| {
-            let was_turned_away = error == ResponseError::GroupMaxSizeReached;
-            JoinGroupResponse::default()
-                .with_error_code(error.code())
-                .with_member_id(if was_turned_away { StrBytes::new() } else { member })
-        });
+        let mut response =
+            context.caller.waits.during(Cause::Rebalance, outcome).await.unwrap_or_else(|error| {
+                let was_turned_away = error == ResponseError::GroupMaxSizeReached;
+                JoinGroupResponse::default()
+                    .with_error_code(error.code())
+                    .with_member_id(if was_turned_away { StrBytes::new() } else { member })
+            });
         if response.error_code != 0 && context.version >= NULLABLE_PROTOCOL_VERSION {
             response.protocol_name = None;
         }

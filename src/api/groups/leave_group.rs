@@ -22,7 +22,6 @@ impl Handler for LeaveGroupRequest {
         let id = group_id.clone();
         let outcome = async {
             context
-                .shard
                 .coordinators()
                 .with_group(named(&id)?, move |groups, step| {
                     Ok(groups.leave(&group_id, &members, step))

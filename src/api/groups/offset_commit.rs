@@ -20,10 +20,9 @@ impl Handler for OffsetCommitRequest {
         let denied = context.withhold(&mut self.topics, |topic| &topic.name);
         let (request, version) = (Arc::new(self), context.version);
         let shared = Arc::clone(&request);
-        let outcome =
-            context.shard.coordinators().with_group(&request.group_id, move |groups, step| {
-                Ok(groups.commit(version, &shared, step))
-            });
+        let outcome = context.coordinators().with_group(&request.group_id, move |groups, step| {
+            Ok(groups.commit(version, &shared, step))
+        });
         let mut response = outcome.await.unwrap_or_else(|error| request.refuse(error, version));
         let deny = |topic| refuse_topic(topic, ResponseError::TopicAuthorizationFailed);
         response.topics.extend(denied.iter().map(deny));

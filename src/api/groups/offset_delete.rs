@@ -20,7 +20,6 @@ impl Handler for OffsetDeleteRequest {
         let id = self.group_id.clone();
         let outcome = async {
             context
-                .shard
                 .coordinators()
                 .with_group(named(&id)?, move |groups, step| groups.delete_offsets(&self, step))
                 .await

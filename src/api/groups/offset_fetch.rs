@@ -56,7 +56,6 @@ async fn fetch(
         context.check(ResourceType::Group, &id)?;
         let denied = request.topics.as_mut().map(|topics| context.withhold(topics, |it| &it.name));
         let mut topics = context
-            .shard
             .coordinators()
             .with_group(&id, move |groups, _| groups.fetch(&request, require_stable))
             .await?;

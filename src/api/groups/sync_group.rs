@@ -7,6 +7,7 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::named;
 use crate::api::{Context, Handler};
+use crate::metrics::Cause;
 
 const NAMED_PROTOCOL_VERSION: i16 = 5;
 
@@ -20,15 +21,14 @@ impl Handler for SyncGroupRequest {
             if context.version >= NAMED_PROTOCOL_VERSION && !names_protocol {
                 return Err(ResponseError::InconsistentGroupProtocol);
             }
-            let shard = &context.shard;
-            shard
+            context
                 .coordinators()
                 .wait_in_group(named(&id)?, move |groups, ticket, step| {
                     groups.sync(ticket, &self, step)
                 })
                 .await
         };
-        outcome.await.unwrap_or_else(|error| {
+        context.caller.waits.during(Cause::Rebalance, outcome).await.unwrap_or_else(|error| {
             // A rebalance does not survive a move, and clients expect no other word of it here.
             let error = match error {
                 ResponseError::CoordinatorLoadInProgress => ResponseError::RebalanceInProgress,

@@ -50,7 +50,7 @@ async fn delete(context: &Context, filters: Vec<AclFilter>) -> DeletedAcls {
              MATCH or name no resource."
         )));
     }
-    context.shard.control().delete_acls(filters, DEFAULT_TIMEOUT).await
+    context.await_controller(context.shard.control().delete_acls(filters, DEFAULT_TIMEOUT)).await
 }
 
 fn result(outcome: Result<Vec<AclBinding>, Refusal>) -> DeleteAclsFilterResult {

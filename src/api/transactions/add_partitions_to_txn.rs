@@ -79,7 +79,7 @@ pub(super) async fn add(
     let reply = match id_permit.is_ok()
         && partitions.iter().all(|(topic, index)| check(topic, index).is_ok())
     {
-        true => context.shard.coordinators().add_to_transaction(addition).await,
+        true => context.coordinators().add_to_transaction(addition).await,
         false => Err(ResponseError::OperationNotAttempted.into()),
     };
 

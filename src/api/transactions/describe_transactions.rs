@@ -34,9 +34,8 @@ impl Handler for DescribeTransactionsRequest {
 
 async fn find(context: &Context, id: TransactionalId) -> Result<Transaction, ResponseError> {
     context.check(ResourceType::TransactionalId, &id)?;
-    let index = context.shard.coordinators().transaction_partition(&id)?;
+    let index = context.coordinators().transaction_partition(&id)?;
     let found = context
-        .shard
         .coordinators()
         .inspect_transactions(index, move |all| all.transaction(&id).cloned());
     found.await?.ok_or(ResponseError::TransactionalIdNotFound)

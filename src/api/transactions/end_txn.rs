@@ -27,7 +27,7 @@ impl Handler for EndTxnRequest {
             protocol,
             unused_id: None,
         };
-        let change = context.shard.coordinators().change_transaction(
+        let change = context.coordinators().change_transaction(
             &self.transactional_id,
             move |coordinator, unused_id, step| {
                 coordinator.end(&Ending { unused_id, ..ending }, step)

@@ -54,17 +54,16 @@ async fn initialize(
         (id, epoch) => Some(Producer::from_wire(id, epoch)),
     };
     let Some(id) = request.transactional_id else {
-        return context.shard.control().next_producer_id().await.map(Producer::new);
+        let id = context.await_controller(context.shard.control().next_producer_id()).await;
+        return id.map(Producer::new);
     };
     let (transactional_id, timeout_ms) = (Arc::from(id.as_str()), request.transaction_timeout_ms);
-    let change = context.shard.coordinators().change_transaction(
-        &id,
-        move |coordinator, unused_id, step| {
+    let change =
+        context.coordinators().change_transaction(&id, move |coordinator, unused_id, step| {
             coordinator.initialize(
                 &Initialization { transactional_id, timeout_ms, current, unused_id },
                 step,
             )
-        },
-    );
+        });
     change.await
 }

@@ -12,7 +12,7 @@ impl Handler for WriteTxnMarkersRequest {
     async fn handle(self, context: &Context) -> WriteTxnMarkersResponse {
         let mut response = WriteTxnMarkersResponse::default();
         for marker in self.markers {
-            response.markers.push(context.shard.coordinators().write_marker(marker).await);
+            response.markers.push(context.coordinators().write_marker(marker).await);
         }
         response
     }

@@ -192,6 +192,7 @@ impl Admission<'_> {
         let response = SaslHandshakeResponse::default()
             .with_error_code(mechanism.map_or(UnsupportedSaslMechanism.code(), |_| 0))
             .with_mechanisms(offered().map(|it| it.name().into()).collect());
+        self.shard.requests.count_error(head.api_key, response.error_code);
         self.reply(head, &response).await?;
         Ok((mechanism.ok_or(Rejection::Mechanism)?, head.version > 0))
     }
@@ -263,6 +264,7 @@ impl Admission<'_> {
         let response = SaslAuthenticateResponse::default()
             .with_error_code(SaslAuthenticationFailed.code())
             .with_error_message(Some(message.into()));
+        self.shard.requests.count_error(head.api_key, response.error_code);
         self.reply(head, &response).await
     }
 

@@ -2,15 +2,18 @@
 
 use std::cell::Cell;
 use std::io;
+use std::ops::Range;
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
-use kring_runtime::{self as runtime, Socket};
+use kring_runtime::{self as runtime, Socket, clock};
 use kring_wire::RequestHead;
 
 use super::pace::Pace;
+use crate::metrics::{Cause, Wait, Waits};
 use crate::shard::{Charge, Requester, Shard, Timers};
 
 /// Small frames are cut out of a buffer of this size; a larger one gets its own.
@@ -22,6 +25,9 @@ const TRUSTED_BYTES: usize = 2 << 20;
 const READ_BYTES: usize = 256 << 10;
 /// Stands for the reply, and for the state that a request needs while it waits.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
+
+/// The kernel's clock is too coarse to show a shorter wait in the socket.
+const SHORTEST_UNREAD: Duration = Duration::from_millis(10);
 
 const LENGTH_BYTES: usize = 4;
 /// The API key, the version and the correlation id.
@@ -60,12 +66,55 @@ pub struct Frames<'a> {
     pub shard: &'a Shard,
     pub socket: &'a Socket,
     pub unread: BytesMut,
-    pub active_ms: &'a Cell<u64>,
+    active_ms: &'a Cell<u64>,
+    waits: &'a Waits,
+    /// How long the frames in the buffer have lain there and in the socket, if that was long.
+    neglect: Option<Wait>,
+    /// When the connection was muted, if nothing has been read since.
+    muted_at: Option<Instant>,
 }
 
-impl Frames<'_> {
+impl<'a> Frames<'a> {
+    pub fn new(
+        (shard, socket): (&'a Shard, &'a Socket),
+        unread: BytesMut,
+        active_ms: &'a Cell<u64>,
+        waits: &'a Waits,
+    ) -> Self {
+        Self { shard, socket, unread, active_ms, waits, neglect: None, muted_at: None }
+    }
+
+    /// A quota has kept the connection from being read since `start`.
+    pub fn note_mute(&mut self, start: Instant) {
+        let before = self.neglect.map_or(Duration::ZERO, |wait| wait.time);
+        self.neglect = Some(Wait { cause: Cause::Quota, time: before + (clock::recent() - start) });
+        self.muted_at.get_or_insert(start);
+    }
+
+    /// For a frame that was not in the buffer, and that has been asked for since `asked`.
+    fn note_arrival(&mut self, asked: Instant) {
+        let pause = self.shard.note_read();
+        self.neglect = match self.muted_at.take() {
+            Some(muted_at) => self.time_in_socket(Cause::Quota, muted_at..asked),
+            None if asked < pause.end => {
+                let stall = Cause::Stall(self.shard.index);
+                self.time_in_socket(stall, pause.start.max(asked)..pause.end)
+            }
+            None => None,
+        };
+    }
+
+    /// The part of `during` in which the bytes that were just read were there already.
+    #[cold]
+    fn time_in_socket(&self, cause: Cause, during: Range<Instant>) -> Option<Wait> {
+        let arrival = clock::now().checked_sub(self.socket.since_last_arrival())?;
+        let time = during.end.saturating_duration_since(arrival.max(during.start));
+        (time >= SHORTEST_UNREAD).then_some(Wait { cause, time })
+    }
+
     /// Waits for the start of the next frame, and returns it with the frame's length.
     pub async fn peek(&mut self) -> io::Result<(RequestHead, usize)> {
+        let asked = (self.unread.len() < LENGTH_BYTES + HEAD_BYTES).then(clock::recent);
         self.fill(LENGTH_BYTES).await?;
         let claimed = (&self.unread[..]).get_i32();
         let limit = self.shard.view().config.socket_request_max_bytes;
@@ -74,6 +123,8 @@ impl Frames<'_> {
             return Err(io::Error::new(io::ErrorKind::InvalidData, fault));
         }
         self.fill(LENGTH_BYTES + HEAD_BYTES).await?;
+        asked.inspect(|&asked| self.note_arrival(asked));
+        self.neglect.inspect(|&wait| self.waits.note_unread(wait));
         let head = RequestHead::peek(&self.unread[LENGTH_BYTES..]);
         Ok((head.ok_or(io::ErrorKind::InvalidData)?, claimed as usize))
     }
@@ -99,6 +150,7 @@ impl Frames<'_> {
         let mut charge = self.shard.budget.open_charge();
         let bytes = if self.unread.len() < length {
             let charge = is_produce(head).then_some(&mut charge);
+            (self.neglect, self.muted_at) = (None, None);
             runtime::boxed(|| self.read_rest(length, charge, is_light)).await?
         } else {
             if is_produce(head) {
@@ -117,7 +169,8 @@ impl Frames<'_> {
         // It is not idle while it waits in line.
         self.active_ms.set(Timers::now_ms());
         let light = is_light(REQUEST_OVERHEAD_BYTES + length);
-        select(pin!(light), pin!(self.shard.budget.turn())).await;
+        let (light, turn) = (pin!(light), pin!(self.shard.budget.turn()));
+        self.waits.unread_during(Cause::Memory, select(light, turn)).await;
     }
 
     pub async fn until_next_begins(&mut self) -> io::Result<()> {

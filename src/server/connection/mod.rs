@@ -5,36 +5,34 @@ mod admission;
 mod frames;
 mod newcomer;
 mod pace;
+mod replies;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 use kring_rules::metadata::{CLUSTER_NAME, Operation, ResourceType};
-use kring_runtime::{self as runtime, Detached, Event, Piece, Socket};
+use kring_runtime::{self as runtime, Detached, Event, Socket, clock};
 use tracing::{debug, info};
 
 use self::admission::{Admission, Rejection, Session};
-use self::frames::{Frame, Frames, evicted, too_slow};
+use self::frames::{Frame, Frames, evicted};
 use self::newcomer::History;
 use super::connection_limits::{ConnectionPermit, Full};
 use crate::api::{Call, Caller, Fault, PendingProduce, Reply};
 use crate::link;
-use crate::metrics::{Stage, Stopwatch};
-use crate::shard::{ReplySize, Shard, Timers};
+use crate::logging::REQUESTS;
+use crate::metrics::{Stage, Stopwatch, api_name};
+use crate::shard::{Shard, Timers};
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// A connection may always have so much in produces, so a small one waits for no other client.
 const LIGHT_BYTES: usize = 32 << 10;
-/// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
-const UNREAD_REPLIES_TIMEOUT_MS: u64 = 30_000;
 
 /// A connection on its way to a shard.
 pub struct Arrival {
@@ -107,6 +105,7 @@ impl Arrival {
     async fn serve(self, shard: Rc<Shard>) -> Result<(), End> {
         let Self { stream, standing, mut caller, permit, mut unread } = self;
         let socket = Rc::new(Socket::adopt(stream)?);
+        let _counted = shard.meter.count_connection(&caller.listener);
         // A broker speaks at once, so silent clients need not keep it from its trial.
         if let Some(full) = permit.exceeded() {
             let deadline_ms = Timers::deadline_in(shard.budget.slow_after_ms());
@@ -145,8 +144,8 @@ impl Arrival {
             active_ms: Cell::new(Timers::now_ms()),
             shard,
         };
-        let Connection { shard, socket, active_ms, .. } = &connection;
-        let mut frames = Frames { shard, socket, unread, active_ms };
+        let Connection { shard, socket, active_ms, caller, .. } = &connection;
+        let mut frames = Frames::new((shard, socket), unread, active_ms, &caller.waits);
         // The reader is polled first, so the writer sees what it has queued without being woken.
         let outcome = tokio::select! {
             biased;
@@ -154,7 +153,10 @@ impl Arrival {
             end = connection.send_pipelined_replies() => Err(end),
             end = connection.idle() => Err(end),
         };
-        let next_shard = outcome.inspect_err(|_| connection.charge_remaining_time())?;
+        let next_shard = outcome.inspect_err(|_| {
+            connection.charge_remaining_time();
+            connection.give_up_produces();
+        })?;
         let (stream, unread) = (socket.detach().await?, frames.unread);
         let Connection { shard, caller, permit, session, .. } = connection;
         let (caller, mut permit) = (Caller::clone(&caller), permit.into_inner());
@@ -196,12 +198,13 @@ impl Connection {
 
     async fn serve_next(&self, frames: &mut Frames<'_>) -> Result<(), End> {
         if let Some(until_ms) = self.caller.tenant.take_mute() {
-            let muted = self.shard.timers.sleep_until(until_ms);
+            let (muted_at, muted) = (clock::recent(), self.shard.timers.sleep_until(until_ms));
             if let Either::Right(((), muted)) = select(muted, pin!(self.socket.hung_up())).await {
                 // Hanging up does not hurry the requests that were sent before.
                 frames.until_next_begins().await?;
                 muted.await;
             }
+            frames.note_mute(muted_at);
         }
         let (head, length) = frames.peek().await?;
         if let Some(full) = self.permit.borrow().exceeded()
@@ -256,8 +259,9 @@ impl Connection {
     }
 
     async fn answer(&self, Frame { head, bytes: frame, charge }: Frame) -> Result<(), End> {
-        let mut stopwatch = self.shard.requests.begin(head.api_key);
+        let mut stopwatch = self.shard.requests.begin(head.api_key, self.shard.slow_after());
         let is_produce = head.api_key == ApiKey::Produce as i16;
+        debug!(target: REQUESTS, peer = %self.caller.peer, head.version, "{}", api_name(head.api_key));
         self.until_unanswered_below(if is_produce { MAX_PIPELINED_PRODUCES } else { 1 }).await;
         stopwatch.end_stage(Stage::Queue);
 
@@ -268,6 +272,7 @@ impl Connection {
             let pending = call.produce(charge).await?;
             self.is_serving.set(false);
             stopwatch.end_stage(Stage::Handle);
+            stopwatch.add_delays(self.caller.waits.take());
             self.pipeline.borrow_mut().push_back((pending, stopwatch));
             self.unanswered.update(|count| count + 1);
             return Ok(());
@@ -279,8 +284,9 @@ impl Connection {
         };
         self.is_serving.set(false);
         stopwatch.end_stage(Stage::Handle);
+        stopwatch.add_delays(self.caller.waits.take());
         self.send(reply).await?;
-        stopwatch.finish();
+        self.finish(stopwatch);
         if !is_fetch {
             // Nothing says how long such a request has taken.
             runtime::yield_if_needed().await;
@@ -323,87 +329,6 @@ impl Connection {
             self.permit.borrow_mut().give_to_broker();
         }
         reply.ok_or(Fault::UnansweredCall)
-    }
-
-    /// Takes the oldest produce, once it can be answered.
-    fn poll_pipeline(&self, context: &mut Context<'_>) -> Poll<(PendingProduce, Stopwatch)> {
-        let mut pipeline = self.pipeline.borrow_mut();
-        let oldest = pipeline.pop_front_if(|(it, _)| it.poll(&self.shard, context).is_ready());
-        if oldest.is_none() && pipeline.front().is_some_and(|(it, _)| it.is_stalled()) {
-            // Those behind it give their memory back too.
-            pipeline.iter_mut().skip(1).for_each(|(it, _)| _ = it.poll(&self.shard, context));
-        }
-        oldest.map_or(Poll::Pending, Poll::Ready)
-    }
-
-    /// Sends together all the replies that are ready.
-    async fn send_pipelined_replies(&self) -> End {
-        let mut sending = Vec::new();
-        loop {
-            let (reply, fault) = poll_fn(|context| {
-                let mut next = ready!(self.poll_pipeline(context));
-                let mut reply = self.shard.spares.take::<Reply>();
-                loop {
-                    let (produce, mut stopwatch) = next;
-                    stopwatch.end_stage(Stage::Acknowledge);
-                    sending.push(stopwatch);
-                    if let Err(fault) =
-                        produce.finish(&self.shard, &self.caller.listener, &mut reply)
-                    {
-                        return Poll::Ready((reply, Some(fault)));
-                    }
-                    match self.poll_pipeline(context) {
-                        Poll::Ready(ready) => next = ready,
-                        Poll::Pending => return Poll::Ready((reply, None)),
-                    }
-                }
-            })
-            .await;
-            let Shard { budget, timers, .. } = &*self.shard;
-            let outstayed = async {
-                let now_ms = Timers::now_ms();
-                let deadline_ms = now_ms + UNREAD_REPLIES_TIMEOUT_MS;
-                let slow_ms = now_ms + budget.slow_after_ms();
-                budget.outstayed(timers, usize::MAX, slow_ms, deadline_ms).await;
-            };
-            let sent = match select(pin!(self.send(reply)), pin!(outstayed)).await {
-                Either::Left((sent, _)) => sent,
-                Either::Right(_) => Err(too_slow()),
-            };
-            if let Some(end) = sent.err().map(End::from).or(fault.map(End::from)) {
-                return end;
-            }
-            self.unanswered.update(|unanswered| unanswered - sending.len());
-            sending.drain(..).for_each(Stopwatch::finish);
-            self.answered.notify();
-        }
-    }
-
-    async fn send(&self, mut reply: Box<Reply>) -> io::Result<()> {
-        self.active_ms.set(Timers::now_ms());
-        let (Shard { held_bytes, timers, spares, .. }, pieces) = (&*self.shard, reply.pieces());
-        let (requester, size) = (self.caller.requester(), ReplySize::of(pieces));
-        let mut sent_bytes = self.socket.sent_bytes();
-        let blocks_others = || {
-            let is_stalled =
-                std::mem::replace(&mut sent_bytes, self.socket.sent_bytes()) == sent_bytes;
-            is_stalled && self.shard.services.disk.reply_files().is_short()
-        };
-        let sent = held_bytes
-            .during_send(timers, requester, size, blocks_others, pin!(self.transmit(pieces)))
-            .await;
-        spares.give_back(reply);
-        sent.ok_or_else(evicted)?
-    }
-
-    async fn transmit(&self, pieces: &mut Vec<Piece>) -> io::Result<()> {
-        if !pieces.iter().any(|piece| matches!(piece, Piece::File(range) if !range.resident)) {
-            return self.shard.sender.send(&self.socket, pieces).await;
-        }
-        let (shard, socket) = (Rc::clone(&self.shard), Rc::clone(&self.socket));
-        let mut pieces = std::mem::take(pieces);
-        let send = async move { shard.sender.send(&socket, &mut pieces).await };
-        runtime::boxed(|| runtime::in_background(send)).await
     }
 
     /// A client that does not read its reply counts as idle too.

@@ -10,6 +10,7 @@ use kring_wire::RequestHead;
 use super::frames::{Frames, is_produce};
 use crate::api::Caller;
 use crate::link;
+use crate::metrics::Cause;
 use crate::shard::Timers;
 
 /// The quota may be changed during a long wait.
@@ -50,14 +51,15 @@ pub async fn wait_for_turn(
     if history == History::Nothing
         && let owed_ms @ 1.. = tenant.time_owed_ms(Timers::now_ms())
     {
-        shard.timers.sleep(owed_ms).await;
+        caller.waits.unread_during(Cause::Quota, shard.timers.sleep(owed_ms)).await;
     }
     let mut waiter = None;
     while is_produce(head)
         && let Err(turn_ms) = tenant.admit_first_produce(length, Timers::now_ms())
     {
         waiter = Some(waiter.or_else(|| tenant.join_waiters()).ok_or_else(too_many)?);
-        shard.timers.sleep_until(turn_ms.min(Timers::deadline_in(RECHECK_MS))).await;
+        let turn = shard.timers.sleep_until(turn_ms.min(Timers::deadline_in(RECHECK_MS)));
+        caller.waits.unread_during(Cause::Quota, turn).await;
         caller.identify_tenant(shard, &client_id);
     }
     Ok(())

@@ -1,23 +1,26 @@
-//! `/metrics`, `/healthz`, `/readyz` and the status page, served on the control thread.
+//! The metrics, the slow requests, the health checks and the status page, served on the control thread.
 
 mod connections;
+mod kafka_names;
 mod page;
 mod partition_counts;
 mod scrape;
+mod slow_requests;
 mod trend;
 
 use std::convert::Infallible;
 use std::future::pending;
 use std::future::ready;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::http::{StatusCode, header};
-use axum::response::{Html, IntoResponse};
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use kring_config::Config;
 use kring_rules::link::Overview;
@@ -31,16 +34,20 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 use uuid::Uuid;
 
+use self::kafka_names::{Idleness, KafkaScrape};
 use self::page::Page;
 use self::scrape::Scrape;
 use super::connection_limits::ConnectionLimits;
 use super::counters::ControlCounters;
 use super::{ServeError, listeners};
 use crate::metrics::{Exposition, ShardReport};
-use crate::shard::{Lags, Services, View, consumer_lags};
+use crate::shard::{Lags, Services, Shard, SlowRequest, View, consumer_lags};
+use crate::store::quorum::QuorumFigures;
 
 /// The page gives the shards' rates over this time.
 const SHARD_SAMPLE: Duration = Duration::from_millis(500);
+const PAGES: &str =
+    "the pages are /, /metrics, /metrics/kafka, /slow-requests, /healthz and /readyz\n";
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 /// However many people watch, the controller is asked no more often.
 const PAGE_LIFETIME: Duration = Duration::from_secs(1);
@@ -49,16 +56,19 @@ const PAGE_LIFETIME: Duration = Duration::from_secs(1);
 pub struct Status {
     pub services: Arc<Services>,
     pub counters: watch::Receiver<ControlCounters>,
+    /// Only a voter has them.
+    pub quorum: Option<watch::Receiver<QuorumFigures>>,
     pub limits: ConnectionLimits,
     pub is_ready: Arc<AtomicBool>,
 }
 
-/// One scrape and one page are made at a time. Each has a task that holds the lock to its end, so
+/// One scrape, one list and one page are made at a time. Each has a task that holds the lock to its end, so
 /// clients that ask and leave cannot pile up work.
 #[derive(Clone)]
 struct Site {
     status: Status,
-    scraping: Arc<Mutex<()>>,
+    scraping: Arc<Mutex<Idleness>>,
+    listing: Arc<Mutex<()>>,
     page: Arc<Mutex<Option<(Instant, Markup)>>>,
 }
 
@@ -84,10 +94,17 @@ pub fn start(
     let routes = Router::new()
         .route("/", get(status_page))
         .route("/metrics", get(metrics))
+        .route("/metrics/kafka", get(kafka_metrics))
+        .route("/slow-requests", get(slow_requests))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
-        .fallback((StatusCode::NOT_FOUND, "the pages are /, /metrics, /healthz and /readyz\n"))
-        .with_state(Site { status, scraping: Arc::default(), page: Arc::default() });
+        .fallback((StatusCode::NOT_FOUND, PAGES))
+        .with_state(Site {
+            status,
+            scraping: Arc::default(),
+            listing: Arc::default(),
+            page: Arc::default(),
+        });
     Ok(async move { connections::serve(&socket, routes, max_connections).await })
 }
 
@@ -112,11 +129,43 @@ async fn metrics(State(site): State<Site>) -> Result<impl IntoResponse, StatusCo
     let turn = site.scraping.lock_owned().await;
     let text = tokio::spawn(async move {
         let _turn = turn;
-        let scrape = site.status.scrape().await;
-        spawn_blocking(move || scrape.render()).await
+        let (scrape, lags) = tokio::join!(site.status.scrape(), site.status.lags());
+        spawn_blocking(move || scrape.render(&lags)).await
     });
     let text = text.await.flatten().map_err(stopping)?;
     Ok(([(header::CONTENT_TYPE, Exposition::CONTENT_TYPE)], text))
+}
+
+async fn kafka_metrics(State(site): State<Site>) -> Result<impl IntoResponse, StatusCode> {
+    let mut idleness = site.scraping.lock_owned().await;
+    let text = tokio::spawn(async move {
+        let logs = site.status.services.mailboxes.call_all(|shard| ready(shard.report_logs()));
+        let (scrape, logs) = tokio::join!(site.status.scrape(), logs);
+        let idle_share = idleness.measure(&scrape.shards);
+        spawn_blocking(move || KafkaScrape { scrape, logs: logs.concat(), idle_share }.render())
+            .await
+    });
+    let text = text.await.flatten().map_err(stopping)?;
+    Ok(([(header::CONTENT_TYPE, Exposition::CONTENT_TYPE)], text))
+}
+
+async fn slow_requests(State(site): State<Site>, RawQuery(query): RawQuery) -> Response {
+    let mut parameters = query.iter().flat_map(|query| query.split('&'));
+    let since = parameters.find_map(|it| it.strip_prefix("since_ms="));
+    let Ok(since_ms) = since.map_or(Ok(0), str::parse) else {
+        return (StatusCode::BAD_REQUEST, "since_ms counts milliseconds from 1970\n")
+            .into_response();
+    };
+    let turn = site.listing.lock_owned().await;
+    let text = tokio::spawn(async move {
+        // What ends in this millisecond is left for the next list, so that none misses a request.
+        let (_turn, until_ms) = (turn, clock::wall_clock().as_millis() as u64);
+        let (requests, view) =
+            tokio::join!(site.status.slow_requests(since_ms..until_ms), site.status.view());
+        spawn_blocking(move || slow_requests::json(&view, &requests, until_ms)).await
+    });
+    let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
+    text.await.flatten().map_err(stopping).map(|text| (headers, text)).into_response()
 }
 
 async fn status_page(State(site): State<Site>) -> Result<impl IntoResponse, StatusCode> {
@@ -146,6 +195,10 @@ fn shows_names(config: &Config) -> bool {
     config.authorizer_class_name.is_none() || config.http_show_names
 }
 
+fn shown_name<'a>(config: &Config, name: &'a str) -> &'a str {
+    if shows_names(config) { name } else { "(hidden)" }
+}
+
 /// A task is cancelled only with its runtime.
 fn stopping(_: JoinError) -> StatusCode {
     StatusCode::SERVICE_UNAVAILABLE
@@ -157,12 +210,14 @@ impl Status {
     }
 
     async fn scrape(&self) -> Scrape {
-        let (shards, view, lags) = tokio::join!(self.reports(), self.view(), self.lags());
+        let process = async { spawn_blocking(runtime::process_usage).await.ok().flatten() };
+        let (shards, view, process) = tokio::join!(self.reports(), self.view(), process);
         let directories = &self.services.log_directories;
         Scrape {
             shards,
             view,
-            lags,
+            process,
+            quorum: self.quorum.as_ref().map(|figures| figures.borrow().clone()),
             counters: self.counters.borrow().clone(),
             connections: self.limits.by_shard(),
             offline_directories: directories.iter().filter(|it| it.is_offline()).count(),
@@ -178,11 +233,20 @@ impl Status {
         let ((shards, sampled), overview, view, lags) =
             tokio::join!(sample, self.overview(), self.view(), self.lags());
         let (connections, is_ready) = (self.limits.by_shard(), self.is_ready());
-        Page { view, is_ready, overview, shards, sampled, connections, lags }
+        let slow = self.slow_requests(0..u64::MAX).await;
+        Page { view, is_ready, overview, shards, sampled, connections, lags, slow }
     }
 
     async fn reports(&self) -> Vec<ShardReport> {
         self.services.mailboxes.call_all(|shard| ready(shard.report())).await
+    }
+
+    /// Oldest first.
+    async fn slow_requests(&self, ended_ms: Range<u64>) -> Vec<SlowRequest> {
+        let list = move |shard: &Rc<Shard>| ready(shard.slow_requests(ended_ms));
+        let mut all = self.services.mailboxes.call_all(list).await.concat();
+        all.sort_by_key(|request| request.ended_ms);
+        all
     }
 
     async fn view(&self) -> View {

@@ -7,16 +7,18 @@ use kring_rules::balancer::Bytes;
 use kring_rules::balancer::status::Progress;
 use kring_rules::link::{BrokerLoad, LoadSample, Overview};
 use kring_rules::metadata::{Broker, PartitionState};
+use kring_runtime::clock;
 use kring_wire::ids::{BrokerId, PartitionId};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::partition_counts::PartitionCounts;
-use super::shows_names;
+use super::shown_name;
 use super::trend::chart;
-use crate::metrics::ShardReport;
-use crate::shard::{Lags, View};
+use crate::metrics::{ShardReport, api_name};
+use crate::shard::{Lags, SlowRequest, View};
 
 const MAX_LAGS: usize = 10;
+const MAX_SLOW_REQUESTS: usize = 10;
 
 pub struct Page {
     pub view: View,
@@ -29,6 +31,8 @@ pub struct Page {
     /// By shard.
     pub connections: Vec<usize>,
     pub lags: Lags,
+    /// Oldest first.
+    pub slow: Vec<SlowRequest>,
 }
 
 /// One load of each broker, in the image's order, and how an amount of it is written.
@@ -70,6 +74,7 @@ impl Page {
                 (traffic(overview))
                 div.pair { (self.hot(overview)) (self.moves(&counts, overview)) }
                 (self.shards())
+                (self.slow_requests())
                 (self.lags())
             }
         }
@@ -83,6 +88,7 @@ impl Page {
                 p {
                     "cluster " (self.view.image.cluster_id) " · version " (env!("CARGO_PKG_VERSION"))
                     " · " a href="metrics" { "metrics" }
+                    " · " a href="slow-requests" { "slow requests" }
                 }
             }
         }
@@ -173,7 +179,7 @@ impl Page {
     }
 
     fn name<'a>(&self, name: &'a str) -> &'a str {
-        if shows_names(&self.view.config) { name } else { "(hidden)" }
+        shown_name(&self.view.config, name)
     }
 
     /// The controller may know of a partition that this broker's image lacks yet.
@@ -268,6 +274,34 @@ impl Page {
         )
     }
 
+    fn slow_requests(&self) -> Markup {
+        let millis = |time: Duration| format!("{} ms", count(time.as_secs_f64() * 1000.0));
+        let now_ms = clock::wall_clock().as_millis() as u64;
+        let table = html! {
+            thead { tr {
+                th { "Request" } th.text { "Client" } th.text { "Partition" } th { "Ended" } th { "Took" }
+                th.text { "Waited for" } th { "Unread" } th { "Queue" } th { "Handle" }
+                th { "Acknowledge" } th { "Send" }
+            } }
+            @for SlowRequest { ended_ms, client_id, timeline, .. } in self.slow.iter().rev().take(MAX_SLOW_REQUESTS) {
+                @let partition = timeline.partition.and_then(|id| self.partition(id));
+                tr {
+                    td { (api_name(timeline.api_key)) }
+                    td.name.text { (self.name(client_id)) }
+                    td.name.text { (partition.map_or("–".into(), |(name, _)| name)) }
+                    td { (count(now_ms.saturating_sub(*ended_ms) as f64 / 1000.0)) " s ago" }
+                    td { (millis(timeline.time())) }
+                    td.text { (timeline.wait.cause) }
+                    @for time in [timeline.unread].into_iter().chain(timeline.stages) { td { (millis(time)) } }
+                }
+            }
+        };
+        let content = if self.slow.is_empty() { none("None so far.") } else { scrolling(&table) };
+        let (limit_ms, all) = (self.view.config.slow_request_ms, self.slow.len());
+        let note = shown(all.min(MAX_SLOW_REQUESTS), all);
+        section("Slow requests", &format!("of this broker, from {limit_ms} ms {note}"), content)
+    }
+
     fn lags(&self) -> Markup {
         let mut lags = Vec::from_iter(&self.lags.known);
         lags.sort_by_key(|lag| Reverse(lag.records));
@@ -291,7 +325,7 @@ impl Page {
 
 fn traffic(overview: &Overview) -> Markup {
     let charted = || overview.brokers.iter().filter(|(_, load)| !load.trend.is_empty());
-    let lines: Vec<_> = charted().map(|(_, load)| &load.trend[..]).collect();
+    let lines: Vec<_> = charted().map(|(&id, load)| (id, &load.trend[..])).collect();
     let rate = |level| rate(level).replace(".0 ", " ");
     let milliseconds = |us: f64| format!("{} ms", us / 1000.0);
     let content = html! {

@@ -6,12 +6,17 @@ use std::fmt::Display;
 
 use kring_rules::link::Flow;
 use kring_rules::metadata::QuotaKind;
+use kring_rules::replication::FollowerLag;
+use kring_runtime::{Latencies, ProcessUsage};
 
 use super::partition_counts::PartitionCounts;
 use super::shows_names;
-use crate::metrics::{Count, Exposition, Latencies, ShardCounters, ShardReport, Stage};
+use crate::metrics::{
+    Cause, Count, Exposition, ListenerReport, ShardCounters, ShardReport, Stage, TopicUsage,
+};
 use crate::server::counters::ControlCounters;
 use crate::shard::{Lag, Lags, View};
+use crate::store::quorum::QuorumFigures;
 
 /// The busiest are shown.
 const MAX_TOPICS: usize = 1_000;
@@ -22,23 +27,74 @@ pub struct Scrape {
     pub connections: Vec<usize>,
     pub view: View,
     pub counters: ControlCounters,
-    pub lags: Lags,
+    pub process: Option<ProcessUsage>,
+    pub quorum: Option<QuorumFigures>,
     pub offline_directories: usize,
 }
 
 impl Scrape {
-    pub fn render(&self) -> String {
-        let mut page = Exposition::default();
+    pub fn render(&self, lags: &Lags) -> String {
+        let mut page = Exposition::new("kring_");
         self.requests(&mut page);
         self.latencies(&mut page);
+        self.disks(&mut page);
         self.bytes(&mut page);
         self.topics(&mut page);
         self.replication(&mut page);
+        self.followers(&mut page);
         self.throttles(&mut page);
         self.quotas(&mut page);
-        self.consumers(&mut page);
+        self.consumers(&mut page, lags);
+        self.coordinators(&mut page);
         self.shard_load(&mut page);
         self.cluster(&mut page);
+        self.quorum(&mut page);
+        page.finish() + &self.process()
+    }
+
+    pub fn sum(&self, read: impl Fn(&ShardReport) -> u64) -> u64 {
+        self.shards.iter().map(read).sum()
+    }
+
+    /// By API and error.
+    pub fn errors(&self) -> BTreeMap<(&str, &str), u64> {
+        let mut errors = BTreeMap::new();
+        for api in self.shards.iter().flat_map(|report| &report.apis) {
+            for (error, count) in &api.errors {
+                *errors.entry((&*api.name, &**error)).or_default() += count;
+            }
+        }
+        errors
+    }
+
+    /// The topics that may be shown, and the number of the others.
+    pub fn shown_topics(&self) -> (Vec<(&str, TopicUsage)>, usize) {
+        let mut topics = BTreeMap::<&str, TopicUsage>::new();
+        for (id, usage) in self.shards.iter().flat_map(|report| &report.topics) {
+            if let Some(topic) = self.view.image.topics.get(id) {
+                *topics.entry(&topic.name).or_default() += *usage;
+            }
+        }
+        let mut topics = Vec::from_iter(topics);
+        topics.sort_by_key(|(_, usage)| Reverse(usage.served.traffic.total()));
+        let limit = if shows_names(&self.view.config) { MAX_TOPICS } else { 0 };
+        let omitted = topics.len().saturating_sub(limit);
+        topics.truncate(limit);
+        (topics, omitted)
+    }
+
+    /// Under the names that Prometheus's client libraries use.
+    pub fn process(&self) -> String {
+        let (mut page, Some(usage)) = (Exposition::new("process_"), self.process) else {
+            return String::new();
+        };
+        page.counter("cpu_seconds_total", "The CPU time of all its threads");
+        page.sample(&[], usage.cpu_time.as_secs_f64());
+        page.gauge("resident_memory_bytes", "Its memory").sample(&[], usage.resident_bytes);
+        page.gauge("open_fds", "Its open descriptors").sample(&[], usage.descriptors);
+        page.gauge("max_fds", "The most that it may open").sample(&[], usage.max_descriptors);
+        page.gauge("start_time_seconds", "When it started, from 1970");
+        page.sample(&[], usage.started.as_secs_f64());
         page.finish()
     }
 
@@ -60,6 +116,14 @@ impl Scrape {
         page.gauge("waiting_requests", "Requests received and not answered yet");
         for (shard, api) in apis() {
             page.sample(&[("api", &api.name), ("shard", &shard)], api.waiting);
+        }
+        page.counter("errors_total", "Error codes in replies");
+        for ((api, error), count) in self.errors() {
+            page.sample(&[("api", &api), ("error", &error)], count);
+        }
+        page.counter("slow_requests_total", "Requests that took kring.slow.request.ms or longer");
+        for (kind, cause) in Cause::NAMES.iter().enumerate() {
+            page.sample(&[("cause", cause)], self.sum(|it| it.counters.slow_requests[kind].get()));
         }
         page.counter("denials_total", "Operations that the ACLs did not allow");
         self.by_shard(page, |it| it.counters.denials.get());
@@ -86,7 +150,27 @@ impl Scrape {
         }
     }
 
+    fn disks(&self, page: &mut Exposition) {
+        let (mut writes, mut syncs) = (Latencies::default(), Latencies::default());
+        for report in &self.shards {
+            writes += report.writes;
+            syncs += report.syncs;
+        }
+        page.histogram("write_duration_seconds", "The time of a write").distribution(&[], &writes);
+        page.histogram("sync_duration_seconds", "The time of a sync").distribution(&[], &syncs);
+        page.counter(
+            "disk_bytes_total",
+            "Bytes that the process has read from and written to disks",
+        );
+        if let Some(usage) = self.process {
+            page.sample(&[("direction", &"read")], usage.read_bytes);
+            page.sample(&[("direction", &"written")], usage.written_bytes);
+        }
+    }
+
     fn bytes(&self, page: &mut Exposition) {
+        page.counter("produced_records_total", "Records appended as leader");
+        self.by_shard(page, |it| it.all_topics.served.records);
         page.counter("produced_bytes_total", "Bytes appended as leader");
         self.by_shard(page, |it| it.counters.produced_bytes.get());
         page.counter("replicated_bytes_total", "Bytes appended as follower");
@@ -101,10 +185,10 @@ impl Scrape {
         }
         page.counter("listener_bytes_total", "Bytes of records received and sent, by listener");
         for (shard, report) in self.shards.iter().enumerate() {
-            for (listener, traffic) in &report.listeners {
+            for ListenerReport { name, traffic, .. } in &report.listeners {
                 for flow in Flow::ALL {
                     page.sample(
-                        &[("listener", listener), ("kind", &flow.name()), ("shard", &shard)],
+                        &[("listener", name), ("kind", &flow.name()), ("shard", &shard)],
                         traffic[flow],
                     );
                 }
@@ -113,18 +197,19 @@ impl Scrape {
     }
 
     fn topics(&self, page: &mut Exposition) {
-        let named = |(id, traffic)| Some((&self.view.image.topics.get(id)?.name, traffic));
-        let mut topics: Vec<_> = self.counters.topics.iter().filter_map(named).collect();
-        topics.sort_unstable_by_key(|&(name, traffic)| (Reverse(traffic.total()), name));
+        let (topics, omitted) = self.shown_topics();
+        page.counter("topic_records_total", "Records appended as leader, by topic");
+        for (name, usage) in &topics {
+            page.sample(&[("topic", name)], usage.served.records);
+        }
         page.counter("topic_bytes_total", "Bytes of records appended and sent, by topic");
-        let limit = if shows_names(&self.view.config) { MAX_TOPICS } else { 0 };
-        let omitted = topics.len().saturating_sub(limit);
-        for (name, traffic) in topics.into_iter().take(limit) {
+        for (name, usage) in &topics {
+            let traffic = usage.served.traffic;
             for flow in Flow::ALL.into_iter().filter(|&flow| traffic[flow] > 0) {
                 page.sample(&[("topic", name), ("kind", &flow.name())], traffic[flow]);
             }
         }
-        page.gauge("topics_omitted", "Topics whose bytes are not shown");
+        page.gauge("topics_omitted", "Topics whose bytes and records are not shown");
         page.sample(&[], omitted);
     }
 
@@ -147,8 +232,22 @@ impl Scrape {
         page.sample(&[], self.offline_directories);
     }
 
+    fn followers(&self, page: &mut Exposition) {
+        let mut lags = BTreeMap::<_, FollowerLag>::new();
+        for (follower, lag) in self.shards.iter().flat_map(|report| &report.followers) {
+            *lags.entry(follower).or_default() += *lag;
+        }
+        page.gauge("follower_lag_records", "What a follower lacks of the partitions led here");
+        lags.iter().for_each(|(id, lag)| page.sample(&[("follower", id)], lag.records));
+        page.gauge("follower_lag_seconds", "The longest time since it had all of one of them");
+        lags.iter().for_each(|(id, lag)| page.sample(&[("follower", id)], lag.millis as f64 / 1e3));
+        page.counter("leader_elections_total", "Times that this broker has taken over a partition");
+        page.sample(&[("kind", &"clean")], self.counters.clean_elections);
+        page.sample(&[("kind", &"unclean")], self.counters.unclean_elections);
+    }
+
     fn throttles(&self, page: &mut Exposition) {
-        let sum = |read: fn(&ShardReport) -> u64| self.shards.iter().map(read).sum::<u64>();
+        let sum = |read: fn(&ShardReport) -> u64| self.sum(read);
         page.counter("throttled_bytes_total", "Bytes sent and fetched under a throttle");
         page.sample(&[("side", &"leader")], sum(|it| it.counters.leader_throttled_bytes.get()));
         page.sample(&[("side", &"follower")], sum(|it| it.counters.follower_throttled_bytes.get()));
@@ -178,14 +277,32 @@ impl Scrape {
         by_quota(page, |it| &it.quota_delay_ms, 1000.0);
     }
 
-    fn consumers(&self, page: &mut Exposition) {
+    fn consumers(&self, page: &mut Exposition, lags: &Lags) {
         page.gauge("consumer_lag_records", "From a group's committed offsets to a topic's end");
-        let shown = if shows_names(&self.view.config) { &self.lags.known[..] } else { &[] };
+        let shown = if shows_names(&self.view.config) { &lags.known[..] } else { &[] };
         for Lag { group, topic, records } in shown {
             page.sample(&[("group", group), ("topic", topic)], records);
         }
         page.gauge("consumer_lags_omitted", "Pairs of a group and a topic whose lag is not shown");
-        page.sample(&[], self.lags.omitted + self.lags.known.len() - shown.len());
+        page.sample(&[], lags.omitted + lags.known.len() - shown.len());
+    }
+
+    fn coordinators(&self, page: &mut Exposition) {
+        page.counter("group_rebalances_total", "New assignments of the groups coordinated here");
+        for (place, protocol) in ["classic", "consumer"].iter().enumerate() {
+            let count = self.sum(|it| it.counters.rebalances[place].get());
+            page.sample(&[("protocol", protocol)], count);
+        }
+        page.counter(
+            "transactions_total",
+            "Transactions that were coordinated here and have ended",
+        );
+        for (place, outcome) in ["aborted", "committed"].iter().enumerate() {
+            page.sample(
+                &[("outcome", outcome)],
+                self.sum(|it| it.counters.transactions[place].get()),
+            );
+        }
     }
 
     fn shard_load(&self, page: &mut Exposition) {
@@ -223,6 +340,24 @@ impl Scrape {
             ("moving_partitions", "The cluster's partitions being reassigned", counts.moving),
         ] {
             page.gauge(name, help).sample(&[], value);
+        }
+        page.gauge("controller_epoch", "Rises with each election of a controller");
+        page.sample(&[], image.version.controller_epoch.0.max(0));
+    }
+
+    fn quorum(&self, page: &mut Exposition) {
+        let figures = self.quorum.as_ref();
+        for (name, help, value) in [
+            ("quorum_voters", "The quorum's voters", figures.map(|it| it.voters as u64)),
+            ("quorum_term", "The latest term that this voter knows", figures.map(|it| it.term)),
+            ("quorum_leader", "1 on the quorum's leader", figures.map(|it| it.is_leader.into())),
+        ] {
+            page.gauge(name, help);
+            value.inspect(|value| page.sample(&[], value));
+        }
+        page.gauge("quorum_lag_entries", "What a voter lacks of the leader's log");
+        for (voter, entries) in figures.iter().flat_map(|it| &it.lags) {
+            page.sample(&[("voter", voter)], entries);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The group coordinator on its shard, and the way to it from any other.
 
-use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::coordinator::Ticket;
 use kring_rules::coordinator::partitioner::partition_for;
-use kring_rules::groups::{self, Answer, GroupCoordinator, Outcome, Settings, Step};
+use kring_rules::groups::{self, Answer, GroupCoordinator, Outcome, Rebalance, Settings, Step};
 use kring_rules::metadata::Image;
 use kring_wire::ids::LeaderEpoch;
 
@@ -26,8 +25,8 @@ impl Hosted for GroupCoordinator {
         self.follow(Arc::clone(image), step);
     }
 
-    fn carry_out(_host: &Rc<Host<Self>>, effect: Infallible) {
-        match effect {}
+    fn carry_out(host: &Rc<Host<Self>>, rebalance: Rebalance) {
+        host.shard().counters.rebalances[rebalance as usize].add(1);
     }
 }
 

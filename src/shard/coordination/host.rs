@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable, Either, select};
@@ -14,13 +15,14 @@ use kafka_protocol::ResponseError;
 use kring_rules::coordinator::{Coordinator, Entry, Record, Step, Ticket};
 use kring_rules::metadata::Image;
 use kring_runtime::hash::HashMap;
-use kring_runtime::{self as runtime, Event};
+use kring_runtime::{self as runtime, Event, clock};
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerId};
 use kring_wire::{Batch, BatchBuilder};
 use tokio::sync::oneshot;
 use tracing::error;
 
 use super::Coordinators;
+use crate::metrics::Wait;
 use crate::shard::{Acks, Partition, Shard, Timers, wall_clock_ms};
 
 const LOAD_BYTES: usize = 1 << 20;
@@ -68,6 +70,8 @@ pub struct Host<C: Hosted> {
     /// Oldest first.
     held: RefCell<VecDeque<Held<C>>>,
     is_releasing: Cell<bool>,
+    /// The last commit that took long, and when that ended.
+    last_wait: Cell<Option<(Wait, Instant)>>,
     timers: RefCell<HashMap<C::Timer, (u64, AbortHandle)>>,
 }
 
@@ -96,7 +100,13 @@ impl Coordinators<'_> {
         C: Hosted,
         F: FnOnce(&mut C, Ticket, &mut Step<C>) + Send + 'static,
     {
-        self.with_host(index, move |host: Rc<Host<C>>| host.ask(step)).await
+        let ask = move |host: Rc<Host<C>>| {
+            let (asked, reply) = (clock::recent(), host.ask(step));
+            async move { Ok((reply.await, host.wait_since(asked))) }
+        };
+        let (outcome, wait) = self.with_host(index, ask).await?;
+        self.waits.inspect(|waits| waits.note(wait));
+        outcome
     }
 
     /// Runs `job` on the shard that has the coordinator for partition `index`, once it is loaded.
@@ -160,6 +170,7 @@ impl<C: Hosted> Host<C> {
             waiting: RefCell::default(),
             held: RefCell::default(),
             is_releasing: Cell::new(false),
+            last_wait: Cell::new(None),
             timers: RefCell::default(),
         });
         let (loading, partition) = (Rc::clone(&host), Rc::clone(partition));
@@ -285,14 +296,23 @@ impl<C: Hosted> Host<C> {
         let host = Rc::clone(self);
         runtime::spawn(async move {
             while let Some(until) = host.oldest_held() {
-                let committed = pin!(partition.receipt(until, Acks::All).wait());
-                match select(committed, pin!(host.time_out_replies())).await {
+                let receipt = partition.receipt(until, Acks::All);
+                let (committed, timeouts) =
+                    (pin!(receipt.outcome()), pin!(host.time_out_replies()));
+                let outcome = select(committed, timeouts).await;
+                receipt.cause().inspect(|&wait| host.last_wait.set(Some((wait, clock::recent()))));
+                match outcome {
                     Either::Left((Ok(()), _)) => host.release(partition.log().high_watermark()),
                     _ => host.end(ResponseError::NotCoordinator),
                 }
             }
             host.is_releasing.set(false);
         });
+    }
+
+    fn wait_since(&self, asked: Instant) -> Option<Wait> {
+        let (wait, ended) = self.last_wait.get()?;
+        Some(Wait { time: wait.time.min(ended.checked_duration_since(asked)?), ..wait })
     }
 
     fn oldest_held(&self) -> Option<Offset> {

@@ -16,6 +16,7 @@ use kring_wire::ids::LeaderEpoch;
 pub use lag::{Lag, Lags, consumer_lags};
 
 use super::{Partition, Shard};
+use crate::metrics::Waits;
 
 type Start = fn(&Rc<Partition>, LeaderEpoch) -> Option<Rc<dyn Running>>;
 
@@ -26,4 +27,12 @@ const KINDS: &[Start] = &[Host::<GroupCoordinator>::start, Host::<TransactionCoo
 #[derive(Clone, Copy)]
 pub struct Coordinators<'a> {
     pub(super) shard: &'a Rc<Shard>,
+    pub(super) waits: Option<&'a Waits>,
+}
+
+impl<'a> Coordinators<'a> {
+    /// For a client's request, which learns what its commits have waited for.
+    pub fn noting(self, waits: &'a Waits) -> Self {
+        Self { waits: Some(waits), ..self }
+    }
 }

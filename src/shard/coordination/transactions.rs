@@ -32,6 +32,7 @@ impl Hosted for TransactionCoordinator {
         let host = Rc::clone(host);
         runtime::spawn(async move {
             if markers::deliver(host.shard(), &order, || host.is_current()).await {
+                host.shard().counters.transactions[usize::from(order.committed)].add(1);
                 // A coordinator that has gone meanwhile leaves the rest to its successor.
                 _ = host
                     .step(|coordinator, step| drop(coordinator.on_markers_written(&order, step)));

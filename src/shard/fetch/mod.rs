@@ -9,6 +9,7 @@ mod session;
 mod sessions;
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 pub(super) use interest::{Interest, Watchers};
 use kafka_protocol::ResponseError;
@@ -21,6 +22,7 @@ use kring_wire::ids::{BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 pub(super) use sessions::Sessions;
 
 use super::{Reusable, empty_list};
+use crate::metrics::Wait;
 
 /// A request, and then its answer.
 #[derive(Default)]
@@ -39,11 +41,14 @@ pub struct Fetch {
     pub min_bytes: usize,
     pub max_bytes: usize,
     pub answers: Vec<PartitionAnswer>,
+    /// How long it has waited for records, and for anything else.
+    pub parked: Duration,
+    pub wait: Option<Wait>,
 }
 
 impl Reusable for Fetch {
     fn empty(&mut self) -> usize {
-        (self.reader, self.access) = Default::default();
+        (self.reader, self.access, self.parked, self.wait) = Default::default();
         empty_list(&mut self.wanted)
             + empty_list(&mut self.forgotten)
             + empty_list(&mut self.answers)

@@ -7,11 +7,12 @@ use std::rc::Rc;
 use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
 use kring_rules::metadata::{Operation, ResourceType};
-use kring_runtime as runtime;
+use kring_runtime::{self as runtime, clock};
 use tokio::sync::oneshot;
 
 use super::session::{Found, KEPT_PARTITIONS, Outcome, Read, Session};
 use super::{Fetch, Fetched, Reader};
+use crate::metrics::{Cause, timed};
 use crate::shard::{ByShard, Requester, Shard, Timers};
 
 impl Shard {
@@ -73,7 +74,7 @@ impl Shard {
         Ok(self.sessions.borrow_mut().put_back(session, fetch.peer, Timers::now_ms()))
     }
 
-    async fn poll(self: &Rc<Self>, session: &mut Session, fetch: &Fetch) {
+    async fn poll(self: &Rc<Self>, session: &mut Session, fetch: &mut Fetch) {
         let (mut deadline_ms, mut has_caught_up) = (None, false);
         loop {
             let settled_views = self.settled_views.get();
@@ -81,7 +82,9 @@ impl Shard {
             let progress = session.progress();
             if progress.is_early && !has_caught_up {
                 let has_new_view = || self.settled_views.get() != settled_views;
-                has_caught_up = !runtime::boxed(|| self.catch_up(has_new_view)).await;
+                let catching_up = || timed(Cause::Election, self.catch_up(has_new_view));
+                let (suffices, wait) = runtime::boxed(catching_up).await;
+                (has_caught_up, fetch.wait) = (!suffices, Some(wait));
                 session.retry_errors();
                 continue;
             }
@@ -104,8 +107,11 @@ impl Shard {
             let (notice, promotion) =
                 (pin!(session.changed()), pin!(self.view_settled.until(is_promoted)));
             let change = self.held_bytes.during(Requester::Client, held, select(notice, promotion));
+            let parked_at = clock::recent();
+            let change = self.timers.before(*deadline_ms, change).await;
+            fetch.parked += clock::recent() - parked_at;
             // Its memory is needed, and a fetch may always be answered early.
-            if let Some(None) = self.timers.before(*deadline_ms, change).await {
+            if let Some(None) = change {
                 return;
             }
         }

@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use kafka_protocol::ResponseError;
 use kring_log::Admission;
-use kring_rules::link::Flow;
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId};
 use kring_wire::{Appended, Batch, BatchHeader, Marker};
 
 use super::{Partition, Receipts, Refusals, Ticket};
+use crate::metrics::Wait;
 use crate::shard::{Shard, wall_clock_ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,12 @@ impl Receipt {
         self.outcome().await
     }
 
-    async fn outcome(&self) -> Result<(), ResponseError> {
+    /// What it has waited for, if that took long.
+    pub fn cause(&self) -> Option<Wait> {
+        self.receipts.wait().map(|(_, wait)| wait)
+    }
+
+    pub async fn outcome(&self) -> Result<(), ResponseError> {
         poll_fn(|context| self.receipts.poll(context)).await;
         self.receipts.outcome(0).expect("it is complete").map(drop).map_err(|(error, _)| error)
     }
@@ -172,7 +177,8 @@ impl Partition {
         batch.header.leader_epoch = self.as_leader(|leader| leader.epoch())?;
         batch.header.base_offset = base_offset;
         self.shard.counters.produced_bytes.add(batch.header.size);
-        self.shard.meter.count_replica(self.id(), Flow::Produce, batch.header.size);
+        let records = batch.header.last_offset_delta as u64 + 1;
+        self.shard.meter.count_append(self.id(), batch.header.size, records);
         let sent = (!self.subscribers.borrow().is_empty()).then(|| batch.clone());
         self.log.append(batch, now_ms).or(Err(ResponseError::KafkaStorageError))?;
         sent.inspect(|batch| self.subscribers.borrow().iter().for_each(|it| it.offer(self, batch)));
@@ -182,7 +188,9 @@ impl Partition {
 
     pub(in crate::shard) fn receipt(&self, until: Offset, acks: Acks) -> Receipt {
         let mut receipts = Receipts::default();
-        receipts.issue(1).for_each(|ticket| self.await_offset(until, acks, ticket));
+        receipts
+            .issue(1, self.shard.slow_after())
+            .for_each(|ticket| self.await_offset(until, acks, ticket));
         Receipt { until, receipts }
     }
 

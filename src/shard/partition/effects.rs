@@ -87,8 +87,9 @@ impl Partition {
     }
 
     fn fail_appends(&self, error: ResponseError) {
-        self.write_waiters.fail_all(error);
-        self.commit_waiters.fail_all(error);
+        for waiters in [&self.write_waiters, &self.commit_waiters] {
+            waiters.fail_all(error, |issued| self.wait_before_failure(error, issued));
+        }
         self.first_batches.refuse_all(self.id());
     }
 

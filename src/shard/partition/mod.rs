@@ -2,6 +2,7 @@
 //! requests that wait on it.
 
 mod append;
+mod causes;
 mod effects;
 mod follow;
 mod healing;
@@ -21,9 +22,9 @@ use std::rc::Rc;
 pub use append::{Acks, Guard, Produced, Receipt};
 use kafka_protocol::ResponseError;
 use kring_log::{CopyProgress, Log, StorageError};
-use kring_rules::replication::{Input, Leader, Replica, ReplicaPosition};
+use kring_rules::replication::{FollowerLag, Input, Leader, Replica, ReplicaPosition};
 use kring_runtime::Event;
-use kring_wire::ids::{LeaderEpoch, Offset, PartitionId};
+use kring_wire::ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
 pub(super) use migration::MovingPartition;
 pub use offsets::{OffsetQuery, Visibility};
 pub use receipts::{Outcome, Receipts, Ticket};
@@ -143,6 +144,12 @@ impl Partition {
         self.as_leader(|leader| leader.in_sync_lag_ms(Timers::now_ms())).unwrap_or(0)
     }
 
+    pub(super) fn visit_lags(&self, mut visit: impl FnMut(BrokerId, FollowerLag)) {
+        if let Some(leader) = self.replica.borrow().leader() {
+            leader.lags(Timers::now_ms(), self.log.start()).for_each(|(id, lag)| visit(id, lag));
+        }
+    }
+
     pub(super) fn is_under_min_isr(&self) -> bool {
         self.as_leader(|leader| leader.is_under_min_isr()).unwrap_or(false)
     }
@@ -176,8 +183,9 @@ impl Partition {
         let bounds = Bounds::of(&self.log);
         let former = self.announced.replace(bounds);
         if bounds != former {
-            self.write_waiters.release_up_to(bounds.end);
-            self.commit_waiters.release_up_to(bounds.high_watermark);
+            self.write_waiters.release_up_to(bounds.end, |issued| self.wait_for_write(issued));
+            self.commit_waiters
+                .release_up_to(bounds.high_watermark, |issued| self.wait_for_commit(issued));
             self.first_batches.commit_up_to(bounds.high_watermark);
             if (Bounds { end: bounds.end, ..former }) != bounds {
                 self.watchers.notify();

@@ -1,16 +1,20 @@
 //! How appends learn that their log has reached them, on whichever shard that is.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use futures_util::task::AtomicWaker;
 use kafka_protocol::ResponseError;
+use kring_runtime::clock;
 use kring_wire::Appended;
 use kring_wire::ids::Offset;
 use smallvec::SmallVec;
+
+use crate::metrics::Wait;
 
 /// No error has this code.
 const PENDING: i32 = i32::MIN;
@@ -25,6 +29,10 @@ struct Shared {
     pending: AtomicUsize,
     waker: AtomicWaker,
     is_abandoned: AtomicBool,
+    /// When the tickets were issued, and from when on each says what it has waited for.
+    times: Option<(Instant, Instant)>,
+    /// The last that has said so, with its place.
+    wait: Mutex<Option<(usize, Wait)>>,
 }
 
 struct Slot {
@@ -49,8 +57,9 @@ pub type Outcome = Result<Appended, (ResponseError, Offset)>;
 impl Receipts {
     pub const BYTES_PER_APPEND: usize = size_of::<Slot>();
 
-    /// Starts anew, with a ticket for each of so many appends.
-    pub fn issue(&mut self, count: usize) -> impl Iterator<Item = Ticket> {
+    /// Starts anew, with a ticket for each of so many appends. Their request is slow once it has
+    /// taken `slow_after`.
+    pub fn issue(&mut self, count: usize, slow_after: Duration) -> impl Iterator<Item = Ticket> {
         if Arc::get_mut(&mut self.0).is_none() {
             *self = Self::default();
         }
@@ -63,6 +72,8 @@ impl Receipts {
             log_start: Offset::NONE.0.into(),
         });
         (shared.pending, shared.is_abandoned) = (count.into(), false.into());
+        let now = clock::recent();
+        (shared.times, shared.wait) = (Some((now, now + slow_after / 4)), Mutex::default());
         let outcome = Err(ResponseError::NotLeaderOrFollower);
         (0..count).map(move |place| Ticket { shared: Arc::clone(&self.0), place, outcome })
     }
@@ -90,6 +101,11 @@ impl Receipts {
         ))
     }
 
+    /// What the last append to take long has waited for, and that append's place.
+    pub fn wait(&self) -> Option<(usize, Wait)> {
+        *self.0.wait.lock().ok()?
+    }
+
     /// Nobody waits for the outcomes that are missing.
     pub fn abandon(&self) {
         self.0.is_abandoned.store(true, Relaxed);
@@ -112,6 +128,15 @@ impl Ticket {
         slot.base_offset.store(base_offset.0, Relaxed);
         slot.log_append_time_ms.store(log_append_time_ms, Relaxed);
         slot.log_start.store(log_start.0, Relaxed);
+    }
+
+    fn explain(&self, wait: impl Fn(Instant) -> Wait) {
+        if let Some((issued, overdue)) = self.shared.times
+            && clock::recent() >= overdue
+            && let Ok(mut last) = self.shared.wait.lock()
+        {
+            *last = Some((self.place, wait(issued)));
+        }
     }
 
     pub(super) fn succeed(mut self) {
@@ -151,14 +176,21 @@ impl Waiters {
         waiters.insert(place, (until, ticket));
     }
 
-    pub fn release_up_to(&self, end: Offset) {
+    /// `wait` is asked only for those that have taken long.
+    pub fn release_up_to(&self, end: Offset, wait: impl Fn(Instant) -> Wait) {
         let mut waiters = self.0.borrow_mut();
         if let count @ 1.. = waiters.iter().take_while(|(until, _)| *until <= end).count() {
-            waiters.drain(..count).for_each(|(_, ticket)| ticket.succeed());
+            for (_, ticket) in waiters.drain(..count) {
+                ticket.explain(&wait);
+                ticket.succeed();
+            }
         }
     }
 
-    pub fn fail_all(&self, error: ResponseError) {
-        self.0.take().into_iter().for_each(|(_, ticket)| ticket.refuse(error, Offset::NONE));
+    pub fn fail_all(&self, error: ResponseError, wait: impl Fn(Instant) -> Wait) {
+        for (_, ticket) in self.0.take() {
+            ticket.explain(&wait);
+            ticket.refuse(error, Offset::NONE);
+        }
     }
 }

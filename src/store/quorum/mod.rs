@@ -4,6 +4,7 @@
 //! one [`Client`], and a node with the controller's role has a [`Voter`] too.
 
 mod client;
+mod figures;
 mod file;
 mod formatted;
 mod founding;
@@ -29,6 +30,7 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 pub use client::Client;
+pub use figures::QuorumFigures;
 use kring_config::Config;
 use kring_rules::link::{QuorumRequest, Reply};
 use kring_rules::metadata::{

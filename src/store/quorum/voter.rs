@@ -20,6 +20,7 @@ use openraft::{Instant as _, ReadPolicy, ServerState};
 use tokio::sync::{Mutex, OnceCell, mpsc, oneshot, watch};
 use tracing::info;
 
+use super::figures::QuorumFigures;
 use super::file::FrameFile;
 use super::founding::Founding;
 use super::machine::{Machine, Observer};
@@ -62,6 +63,7 @@ pub struct Voter {
     pub(super) called_at: Cell<Option<Instant>>,
     /// The way back into its quorum, for an empty voter whose settings name no other.
     pub(super) first_caller: watch::Sender<Option<Endpoint>>,
+    figures: watch::Sender<QuorumFigures>,
     receiver: Receiver,
     file: Cell<Option<FrameFile>>,
 }
@@ -89,6 +91,7 @@ impl Voter {
             deposed_term: Cell::new(None),
             called_at: Cell::new(None),
             first_caller: watch::Sender::default(),
+            figures: watch::Sender::default(),
             receiver: Receiver::default(),
             file: Cell::new(Some(file)),
         })
@@ -97,6 +100,11 @@ impl Voter {
     /// Only nodes that may call a voter learn it.
     pub fn salt_seed(&self) -> String {
         self.key.store.to_string()
+    }
+
+    /// They are at most a heartbeat old.
+    pub fn figures(&self) -> watch::Receiver<QuorumFigures> {
+        self.figures.subscribe()
     }
 
     /// Ends only with a failure, after which the node must stop.
@@ -161,6 +169,7 @@ impl Voter {
         loop {
             sleep(self.timing.heartbeat).await;
             self.metrics(|metrics| self.sessions.borrow_mut().tick(metrics));
+            self.metrics(|metrics| self.figures.send_replace(QuorumFigures::of(metrics)));
             if self.storage.bytes_since_snapshot.get() >= self.config.metadata_snapshot_bytes
                 && let Some(raft) = self.raft.get()
             {

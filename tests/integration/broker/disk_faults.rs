@@ -12,7 +12,8 @@ use tokio::sync::oneshot;
 
 use super::{PRODUCE_VERSION, outcome};
 use crate::conformance::steps::{BROKER_RESOURCE, SET, alter_request};
-use crate::harness::{Batch, Client, EARLIEST, LATEST, Topic, eventually, scratch_directory};
+use crate::harness::{Batch, Client, EARLIEST, LATEST, Port, Topic, eventually, scratch_directory};
+use crate::http::slow_requests::{HELD, THRESHOLD, latest};
 use crate::storage::injector::{Fault, Injector, Operation};
 use crate::storage::journal::{JOURNAL, SEGMENT};
 
@@ -22,6 +23,7 @@ const A_MOMENT: Duration = Duration::from_millis(100);
 
 struct FaultyBroker {
     client: Client,
+    http: Port,
     injector: Arc<Injector>,
     root: TempDir,
     stop: oneshot::Sender<()>,
@@ -37,9 +39,11 @@ impl FaultyBroker {
         let paths: Vec<_> =
             directories.iter().map(|name| root.path().join(name).display().to_string()).collect();
         let log_dirs = format!("log.dirs={}", paths.join(","));
+        let http = Port::reserve();
         let settings = [
             "listeners=PLAINTEXT://127.0.0.1:0",
-            "kring.http.listener=",
+            &format!("kring.http.listener={}", http.address()),
+            THRESHOLD,
             "kring.shards=2",
             &log_dirs,
         ];
@@ -52,7 +56,7 @@ impl FaultyBroker {
             serve(config, hooks, async { drop(stopped.await) })
         });
         let client = Client::new(&format!("127.0.0.1:{}", ready.blocking_recv().unwrap()[0].port));
-        Self { client, injector, root, stop, thread }
+        Self { client, http, injector, root, stop, thread }
     }
 
     fn stop(self) -> Result<TempDir, ServeError> {
@@ -112,6 +116,26 @@ fn neither_a_batch_nor_its_resend_is_acknowledged_or_readable_before_it_is_synce
         assert_eq!(broker.client.values(&topic, 0), ["a"]);
     }
     broker.stop().unwrap();
+}
+
+#[test]
+fn a_slow_request_tells_a_write_from_a_sync() {
+    let cases =
+        [(&[][..], Operation::Write, "disk"), (&["flush.messages=1"], Operation::Sync, "sync")];
+    for (settings, operation, cause) in cases {
+        let broker = FaultyBroker::start();
+        let (topic, mut connection) =
+            (broker.client.new_topic(1, settings), broker.client.connect());
+        broker.injector.inject(operation, SEGMENT, Fault::Hold);
+        let pending =
+            connection.send(PRODUCE_VERSION, &topic.produce_request(0, Batch::of(["a"]).encode()));
+        eventually("the disk is held", || broker.injector.is_holding());
+        thread::sleep(HELD);
+        broker.injector.heal();
+        connection.receive(pending);
+        assert_eq!(latest(&broker.http.address(), "Produce")["waited_for"]["cause"], cause);
+        broker.stop().unwrap();
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod full_disk;
 mod hogs;
 mod hosts;
 mod limits;
+mod log_levels;
 mod losses;
 mod maintenance;
 mod stalls;

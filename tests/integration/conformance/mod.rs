@@ -17,6 +17,7 @@ mod fetch;
 mod idempotence;
 mod list_offsets;
 mod log_dirs;
+mod loggers;
 mod long_polls;
 mod metadata;
 mod produce;

@@ -233,7 +233,8 @@ impl Broker {
     }
 
     pub fn find_metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
-        let (_, page) = self.get("/metrics");
+        let (_, page) =
+            self.get(if name.starts_with("kafka_") { "/metrics/kafka" } else { "/metrics" });
         let value_if_chosen = |line: &str| {
             let (series, value) = line.strip_prefix(name)?.rsplit_once(' ')?;
             let has = |(label, value): &(&str, &str)| {
@@ -248,7 +249,7 @@ impl Broker {
     }
 }
 
-fn http_get(address: &str, path: &str) -> io::Result<(u16, String)> {
+pub fn http_get(address: &str, path: &str) -> io::Result<(u16, String)> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     // HTTP/1.0 rules out chunked bodies, and ends the body by closing.

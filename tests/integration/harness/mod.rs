@@ -42,7 +42,7 @@ mod zookeeper;
 
 pub use backup::{Backup, contents};
 pub use batch::{Batch, Codec, Record, now_ms, seal};
-pub use broker::Broker;
+pub use broker::{Broker, http_get};
 pub use client::{Client, Coordinator};
 #[cfg(feature = "peers")]
 pub use cluster::Cluster;

@@ -1,4 +1,4 @@
-//! `/metrics` of a standalone broker.
+//! `/metrics`
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,8 @@ use regex::Regex;
 
 use super::wait_for_metric;
 use crate::groups::wire::Group;
-use crate::harness::{Batch, Broker};
+use crate::harness::{Batch, Broker, Cluster, eventually, eventually_some};
+use crate::transactions::producer::Producer;
 
 const REFERENCE: &str = include_str!("../../../docs/metrics.md");
 const PRODUCE: (&str, &str) = ("api", "Produce");
@@ -16,7 +17,7 @@ const FETCH: (&str, &str) = ("api", "Fetch");
 /// Checks the grammar and the naming rules of Prometheus, and returns each family with its type.
 #[track_caller]
 pub fn families(page: &str) -> BTreeSet<(&str, &str)> {
-    let label = r#"[a-z_]+="([^"\\]|\\["\\n])*""#;
+    let label = r#"[a-zA-Z_]+="([^"\\]|\\["\\n])*""#;
     let sample = Regex::new(&format!(r"^(([a-z_]+)(\{{{label}(,{label})*\}})?) [0-9.]+$")).unwrap();
     let (mut families, mut series) = (BTreeSet::new(), BTreeSet::new());
     let lines = Vec::from_iter(page.strip_suffix('\n').unwrap().split('\n'));
@@ -37,7 +38,7 @@ pub fn families(page: &str) -> BTreeSet<(&str, &str)> {
 #[test]
 fn the_reference_has_exactly_the_metrics_that_are_served() {
     let broker = Broker::start(&[]);
-    let row = Regex::new(r"(?m)^\| `(kring_\w+)` \| (\w+) \|").unwrap();
+    let row = Regex::new(r"(?m)^\| `((?:kring|process)_\w+)` \| (\w+) \|").unwrap();
     let rows = row.captures_iter(REFERENCE).map(|row| row.extract().1.into());
     assert_eq!(families(&broker.get("/metrics").1), rows.collect::<BTreeSet<(&str, &str)>>());
 }
@@ -97,4 +98,83 @@ fn a_groups_lag_follows_its_commits_and_its_topic() {
     assert_eq!(lag(), Some(9.0));
     assert_eq!(group.delete(2), None);
     assert_eq!((lag(), broker.metric("kring_consumer_lags_omitted", &[])), (None, 0.0));
+}
+
+#[test]
+fn errors_records_and_the_process_are_counted_at_once() {
+    let broker = Broker::start(&[]);
+    let (client, mut connection) = (broker.client(), broker.connect());
+    let topic = client.new_topic(1, &["max.message.bytes=200", "flush.messages=1"]);
+    client.produce(&topic, 0, &Batch::of(["a"; 3]));
+    connection.call(9, &topic.produce_request(0, Batch::of(["a".repeat(200)]).encode()));
+    connection.call(12, &topic.fetch_request(&[(0, 9), (1, 0)]));
+    connection.call(7, &topic.list_offsets_request(5, 0));
+    for (api, error) in [
+        ("Produce", "MESSAGE_TOO_LARGE"),
+        ("Fetch", "OFFSET_OUT_OF_RANGE"),
+        ("Fetch", "UNKNOWN_TOPIC_OR_PARTITION"),
+        ("ListOffsets", "UNKNOWN_TOPIC_OR_PARTITION"),
+    ] {
+        assert_eq!(broker.metric("kring_errors_total", &[("api", api), ("error", error)]), 1.0);
+    }
+    assert_eq!(broker.metric("kring_topic_records_total", &[("topic", &topic.name)]), 3.0);
+    client.delete_topic(&topic);
+    assert_eq!(broker.metric("kring_produced_records_total", &[]), 3.0);
+    for name in ["kring_write_duration_seconds_sum", "kring_sync_duration_seconds_sum"] {
+        assert!(broker.metric(name, &[]) > 0.0, "{name}");
+    }
+    let [open, most] = ["open", "max"].map(|it| broker.metric(&format!("process_{it}_fds"), &[]));
+    assert!(3.0 < open && open < most && broker.metric("process_resident_memory_bytes", &[]) > 1e6);
+}
+
+#[test]
+fn rebalances_and_transactions_are_counted_by_their_kind() {
+    let broker = Broker::start(&["group.initial.rebalance.delay.ms=0"]);
+    let (client, topic) = (broker.client(), broker.client().new_topic(1, &[]));
+    let [mut classic, mut modern] = ["classic", "modern"].map(|name| Group::named(&client, name));
+    classic.settle(&classic.subscriber(&topic), b"");
+    wait_for_metric(&broker, "kring_group_rebalances_total", &[("protocol", "classic")], 1.0);
+    modern.enter(modern.entry_request("member", &[&topic]), 1);
+    wait_for_metric(&broker, "kring_group_rebalances_total", &[("protocol", "consumer")], 1.0);
+
+    let mut producer = Producer::start(&client);
+    for commits in [true, false, true] {
+        producer.write(&topic, 0, Batch::of(["a"]));
+        producer.finish(5, commits);
+    }
+    wait_for_metric(&broker, "kring_transactions_total", &[("outcome", "committed")], 2.0);
+    wait_for_metric(&broker, "kring_transactions_total", &[("outcome", "aborted")], 1.0);
+}
+
+#[test]
+fn a_voter_and_a_leader_that_fail_show_in_the_lags_and_the_elections() {
+    let mut cluster = Cluster::combined(3, &[]).started();
+    let topic = cluster.client().create_topic("replicated", 3, 3, &[]);
+    let leads =
+        |cluster: &mut Cluster, id| cluster.broker(id).metric("kring_quorum_leader", &[]) == 1.0;
+    let leader = eventually_some("a voter leads", || (0..3).find(|&id| leads(&mut cluster, id)));
+    let lost = (leader + 1) % 3;
+    let others = (0..3).filter(|&id| id != lost);
+    let count = |cluster: &mut Cluster| -> f64 {
+        others
+            .clone()
+            .map(|id| cluster.broker(id).metric("kring_leader_elections_total", &[]))
+            .sum()
+    };
+    let (before, led) = (count(&mut cluster), cluster.broker(lost).metric("kring_leaders", &[]));
+    cluster.broker(lost).kill();
+    eventually("its partitions have new leaders", || count(&mut cluster) >= before + led.max(1.0));
+
+    let (client, lost) = (cluster.broker(leader).client(), lost.to_string());
+    (0..3).for_each(|partition| _ = client.produce(&topic, partition, &Batch::of(["a"; 2])));
+    let lags = others.map(|id| {
+        cluster.broker(id).find_metric("kring_follower_lag_records", &[("follower", &lost)])
+    });
+    assert_eq!(lags.flatten().sum::<f64>(), 6.0);
+    eventually("the leader knows what the voter lacks", || {
+        let lag =
+            |id| cluster.broker(id).find_metric("kring_quorum_lag_entries", &[("voter", &lost)]);
+        (0..3).filter(|id| id.to_string() != lost).filter_map(lag).any(|lag| lag > 0.0)
+    });
+    assert_eq!(cluster.broker(leader).metric("kring_quorum_voters", &[]), 3.0);
 }

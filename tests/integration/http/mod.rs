@@ -1,9 +1,13 @@
 //! The HTTP listener: its metrics, its page and its limits.
 
+mod kafka_names;
 mod limits;
 mod metrics;
 mod names;
 mod page;
+#[cfg(feature = "peers")]
+mod prometheus;
+pub mod slow_requests;
 
 use regex::Regex;
 

@@ -13,7 +13,8 @@ const NAME: &str = "\"} 1\nforged 2\n\\\u{1b}[2J</td><script>alert('é')</script
 
 #[test]
 fn names_stay_text_in_labels_on_the_page_and_in_the_log() {
-    let mut broker = Broker::new(&["broker.rack=<img src=x>"]);
+    let mut broker =
+        Broker::new(&["broker.rack=<img src=x>", "group.initial.rebalance.delay.ms=100"]);
     broker.set_env("KRING_LOG", "kring=trace");
     broker.restart();
     let (client, topic) = (broker.client(), broker.client().new_topic(1, &[]));
@@ -38,6 +39,12 @@ fn names_stay_text_in_labels_on_the_page_and_in_the_log() {
 
     let script = r"&lt;/td&gt;&lt;script&gt;alert\('é'\)&lt;/script&gt;&amp;amp; topic-\d+ 2";
     wait_for_page(&broker, &[script, "&lt;img src=x&gt;"]);
+
+    assert_eq!(
+        super::slow_requests::latest(&broker.http_address(), "JoinGroup")["client_id"],
+        NAME
+    );
+    assert!(!broker.get("/").1.contains("<script>alert"));
 
     let log = broker.log();
     assert!(!log.contains("\nforged") && !log.contains('\u{1b}'), "{log}");

@@ -32,5 +32,6 @@ fn the_page_loads_nothing_else() {
     let page = Broker::start(&[]).get("/").1;
     let reference = Regex::new(r#"(?:href|src)="([^"]*)"|url\(|@import|//\w"#).unwrap();
     let found = reference.find_iter(&page).map(|it| it.as_str());
-    assert_eq!(Vec::from_iter(found), [r#"href="data:,""#, r#"href="metrics""#]);
+    let links = ["data:,", "metrics", "slow-requests"].map(|it| format!(r#"href="{it}""#));
+    assert_eq!(Vec::from_iter(found), links);
 }

@@ -42,6 +42,9 @@ area! { server, "The broker",
     /// is taken, the broker warns and goes on.
     http_listener: Option<Address> =
         broker("kring.http.listener", ADDRESS_OR_EMPTY).default("127.0.0.1:9644");
+    /// A request that takes this long is [recorded](metrics.md#slow-requests), with what it
+    /// waited for.
+    slow_request_ms: i32 = broker("kring.slow.request.ms", int(1..)).default("50").change(Change::Dynamic);
 
     /// Where to listen. An empty host is every interface, and port 0 is any free port. By default
     /// `PLAINTEXT://:9092`, and without a file `PLAINTEXT://127.0.0.1:9092`.

@@ -165,6 +165,11 @@ impl Log {
         self.state.borrow().synced
     }
 
+    /// Whether `flush.messages` can hold a batch back until it is synced.
+    pub fn awaits_syncs(&self) -> bool {
+        self.state.borrow().settings.flush_messages < i64::MAX
+    }
+
     pub fn high_watermark(&self) -> Offset {
         self.state.borrow().high_watermark
     }

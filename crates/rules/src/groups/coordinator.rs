@@ -1,7 +1,6 @@
 //! The coordinator's state, and the events that do not come from a client.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -48,6 +47,13 @@ pub struct Caller {
     pub client_id: StrBytes,
     pub address: IpAddr,
     pub access: Access,
+}
+
+/// A group has a new assignment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rebalance {
+    Classic,
+    Consumer,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -155,7 +161,7 @@ impl GroupCoordinator {
 
 impl Coordinator for GroupCoordinator {
     type Reply = Outcome<Answer>;
-    type Effect = Infallible;
+    type Effect = Rebalance;
     type Timer = Timer;
 
     fn replay(&mut self, offset: Offset, entry: Entry) -> Result<(), UnreadableRecord> {

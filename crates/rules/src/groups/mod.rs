@@ -20,7 +20,7 @@ mod store;
 mod tests;
 
 pub use answer::{Answer, Outcome};
-pub use coordinator::{Caller, GroupCoordinator, Step, Timer};
+pub use coordinator::{Caller, GroupCoordinator, Rebalance, Step, Timer};
 pub use settings::Settings;
 
 pub const TOPIC: &str = "__consumer_offsets";

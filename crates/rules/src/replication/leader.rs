@@ -44,6 +44,7 @@ pub struct Leader {
     own_epoch: BrokerEpoch,
     leader_epoch: LeaderEpoch,
     partition_epoch: PartitionEpoch,
+    elected_ms: u64,
     epoch_start: Offset,
     log_end: Offset,
     high_watermark: Offset,
@@ -52,6 +53,26 @@ pub struct Leader {
     followers: Vec<Follower>,
     proposal_is_pending: bool,
     propose_after_ms: u64,
+    /// The follower that holds the watermark back, unless the leader's own write does.
+    slowest: Option<BrokerId>,
+    /// The same just before the watermark last rose.
+    last_awaited: Option<BrokerId>,
+}
+
+/// How far a follower is behind its leader.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FollowerLag {
+    pub records: u64,
+    /// Since it last had everything, as far as this leader knows.
+    pub millis: u64,
+}
+
+/// Over several partitions: all the records, and the longest time.
+impl std::ops::AddAssign for FollowerLag {
+    fn add_assign(&mut self, other: Self) {
+        *self =
+            Self { records: self.records + other.records, millis: self.millis.max(other.millis) };
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +133,7 @@ impl Leader {
             own_epoch: image.brokers.get(&id).map_or(BrokerEpoch::NONE, |broker| broker.epoch),
             leader_epoch: state_of(image, partition).leader_epoch,
             partition_epoch: PartitionEpoch::NONE,
+            elected_ms: now_ms,
             epoch_start: ends.assigned,
             log_end: ends.readable,
             high_watermark: ends.high_watermark,
@@ -120,6 +142,8 @@ impl Leader {
             followers: Vec::new(),
             proposal_is_pending: false,
             propose_after_ms: 0,
+            slowest: None,
+            last_awaited: None,
         };
         leader.on_image(now_ms, image, rules);
         leader
@@ -259,11 +283,38 @@ impl Leader {
         if self.is_under_min_isr() {
             return;
         }
-        let ends = self.followers.iter().filter(|it| self.awaits(it, now_ms)).map(Follower::end);
+        let awaited = self.followers.iter().filter(|it| self.awaits(it, now_ms));
         // The followers may be ahead of the leader's own write.
-        if let Some(end) = ends.fold(Some(self.log_end), Option::min) {
-            self.high_watermark = self.high_watermark.max(end);
+        let own = (Some(self.log_end), None);
+        let (end, slowest) = awaited.map(|it| (it.end(), Some(it.id))).fold(own, Ord::min);
+        let former = std::mem::replace(&mut self.slowest, slowest);
+        if let Some(end) = end.filter(|&end| end > self.high_watermark) {
+            (self.high_watermark, self.last_awaited) = (end, former);
         }
+    }
+
+    pub fn slowest_follower(&self) -> Option<BrokerId> {
+        self.slowest
+    }
+
+    /// The follower that the watermark had waited for when it last rose, if it was one.
+    pub fn last_awaited_follower(&self) -> Option<BrokerId> {
+        self.last_awaited
+    }
+
+    /// One that has not reported yet has what is committed if it is in the ISR, and else nothing.
+    pub fn lags(
+        &self,
+        now_ms: u64,
+        log_start: Offset,
+    ) -> impl Iterator<Item = (BrokerId, FollowerLag)> {
+        self.followers.iter().map(move |it| {
+            let assumed = if it.in_isr { self.high_watermark } else { log_start };
+            let records = (self.log_end - it.end().unwrap_or(assumed)).max(0) as u64;
+            let since_ms = it.caught_up_ms.unwrap_or(self.elected_ms);
+            let millis = if records == 0 { 0 } else { now_ms.saturating_sub(since_ms) };
+            (it.id, FollowerLag { records, millis })
+        })
     }
 
     pub fn high_watermark(&self) -> Offset {

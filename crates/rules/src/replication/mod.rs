@@ -20,7 +20,7 @@ pub use epochs::{
     EpochEnd, check_leader_epoch, divergence, end_of_epoch, is_ahead_of_leader, truncation_point,
 };
 pub use handover::{LeaderChange, leader_changes};
-pub use leader::{FollowerProgress, Leader, LeaderRules, LogEnds};
+pub use leader::{FollowerLag, FollowerProgress, Leader, LeaderRules, LogEnds};
 pub use pacer::Pacer;
 pub use proposal::{IsrAnswer, IsrProposal, ReplicaPosition};
 pub use replica::{

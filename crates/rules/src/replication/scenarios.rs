@@ -99,6 +99,21 @@ fn the_watermark_is_the_lowest_end_in_the_isr() {
 }
 
 #[test]
+fn the_follower_that_holds_the_watermark_is_known_with_its_lag() {
+    let mut scene = Scene::elected_with_isr(&[1, 2, 3]);
+    scene.store(2, 10);
+    scene.store(3, 8);
+    scene.wait(400);
+    assert_eq!(scene.leader.slowest_follower(), Some(BrokerId(3)));
+    let lags = scene.leader.lags(scene.now_ms, Offset(0)).map(|(_, it)| (it.records, it.millis));
+    assert_eq!(Vec::from_iter(lags), [(0, 0), (2, 400)]);
+
+    scene.store(3, 10);
+    assert_eq!(scene.leader.slowest_follower(), None);
+    assert_eq!(scene.leader.last_awaited_follower(), Some(BrokerId(3)));
+}
+
+#[test]
 fn a_lagging_follower_holds_the_watermark_until_its_removal_is_stored() {
     let mut scene = Scene::elected_with_isr(&[1, 2, 3]);
     scene.store(2, 10);

@@ -133,7 +133,7 @@ impl Executor {
         let is_background = self.running_slice.get() == BACKGROUND_SLICE;
         let bytes = if is_background { BYTES_BETWEEN_LOOKS } else { BYTES_PER_POLL };
         if tasks.has_work() && self.is_slice_spent(bytes) {
-            super::stalls::note_turn(self.reactor.since_last_pass());
+            super::stalls::note_absence(super::clock::recent()..super::clock::now());
             self.reactor.pass(tasks, Some(Duration::ZERO));
             // The first poll ends the queue's turn, and the rest would only queue this task again.
             glommio::executor().yield_task_queue_now().now_or_never();

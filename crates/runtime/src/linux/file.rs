@@ -15,8 +15,9 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{Mode, OFlags};
 use rustix::pipe::{SpliceFlags, splice};
 
+use super::file_times::FileTimer;
 use super::{ring, spawn, stand_in};
-use crate::{DescriptorBudget, DescriptorSlot, boxed};
+use crate::{DescriptorBudget, DescriptorSlot, FileOperation, boxed};
 
 const MODE: Mode = Mode::from_raw_mode(0o644);
 
@@ -70,6 +71,7 @@ impl File {
 
     /// One write of the first buffers, which may be short. If it is given up, they are gone.
     pub async fn write_at(&self, position: u64, buffers: &mut Vec<Bytes>) -> io::Result<usize> {
+        let _timer = FileTimer::start(FileOperation::Write);
         let vector = |buffer: &Bytes| libc::iovec {
             iov_base: buffer.as_ptr().cast_mut().cast(),
             iov_len: buffer.len(),
@@ -99,6 +101,7 @@ impl File {
     }
 
     pub async fn read_exact_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        let _timer = FileTimer::start(FileOperation::Read);
         let mut buffer = Vec::<u8>::with_capacity(length);
         while buffer.len() < length {
             let filled = buffer.len();
@@ -130,6 +133,7 @@ impl File {
 
     /// `fdatasync`, which also makes a directory's entries durable.
     pub async fn sync(&self) -> io::Result<()> {
+        let _timer = FileTimer::start(FileOperation::Sync);
         let entry = opcode::Fsync::new(self.target()).flags(FsyncFlags::DATASYNC).build();
         // SAFETY: the entry names only the file.
         let (result, file) = unsafe { ring::submit(entry, self.clone()) }.await;
@@ -165,6 +169,7 @@ impl File {
         position: u64,
         length: u32,
     ) -> io::Result<usize> {
+        let _timer = FileTimer::start(FileOperation::Read);
         let entry =
             opcode::Splice::new(self.target(), position as i64, Fd(pipe.as_raw_fd()), -1, length)
                 .build();

@@ -1,13 +1,14 @@
 //! What the broker needs of its host, and knows about it.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 use std::{fs, io};
 
 use io_uring::IoUring;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::UringUnavailable;
+use crate::{ProcessUsage, UringUnavailable};
 
 /// Stands in for the kernel's boot id, so that a test can stage a reboot.
 const BOOT_ID_VARIABLE: &str = "KRING_BOOT_ID";
@@ -57,4 +58,21 @@ pub fn boot_id() -> Option<String> {
 /// A blocking call.
 pub fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     Ok((host, port).to_socket_addrs()?.collect())
+}
+
+/// A blocking call, which needs `/proc`.
+pub fn process_usage() -> Option<ProcessUsage> {
+    let process = procfs::process::Process::myself().ok()?;
+    // A kernel may be built without these.
+    let (status, disk) = (process.stat().ok()?, process.io().ok());
+    let time = |ticks| Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64);
+    Some(ProcessUsage {
+        started: Duration::from_secs(procfs::boot_time_secs().ok()?) + time(status.starttime),
+        cpu_time: time(status.utime + status.stime),
+        resident_bytes: status.rss * procfs::page_size(),
+        descriptors: process.fd_count().ok()?,
+        max_descriptors: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+        read_bytes: disk.map_or(0, |disk| disk.read_bytes),
+        written_bytes: disk.map_or(0, |disk| disk.write_bytes),
+    })
 }

@@ -5,8 +5,10 @@ mod batching;
 pub mod clock;
 pub mod control;
 mod doorbell;
+mod episodes;
 mod executor;
 mod file;
+mod file_times;
 pub mod fs;
 mod host;
 mod mapping;
@@ -31,8 +33,10 @@ pub use executor::{
     Thread, spawn, spawn_background, start_executor, thread_cpu_time, yield_after, yield_if_needed,
 };
 pub use file::File;
+pub use file_times::{file_latencies, slow_file_time_since};
 pub use host::{
-    allowed_cpus, boot_id, confine_to, look_up, probe_io_uring, raise_descriptor_limit,
+    allowed_cpus, boot_id, confine_to, look_up, probe_io_uring, process_usage,
+    raise_descriptor_limit,
 };
 pub use mapping::Mapping;
 pub use pipe::Pipes;
@@ -42,7 +46,7 @@ pub use reactor::{next_pass, set_alarm};
 pub use ring::submissions;
 pub use send::Sender;
 pub use socket::{Detached, Socket};
-pub use stalls::stalls;
+pub use stalls::{stalled_since, stalls};
 
 /// Hash tables with seeds that a client cannot guess.
 pub mod hash {

@@ -17,8 +17,12 @@ use super::doorbell::Doorbell;
 use super::ring::{self, Ring};
 use super::tasks::{self, Tasks};
 use super::watch::Watch;
-use super::{batching, clock};
+use super::{batching, clock, stalls};
 use crate::ExecutorSettings;
+
+/// A thread that is stopped in its sleep can tell so only by waking late. So one that has just had
+/// work sleeps no longer than this at first.
+const FIRST_SLEEP: Duration = Duration::from_millis(20);
 
 thread_local! {
     static ALARM: RefCell<Option<(Instant, Waker)>> = const { RefCell::new(None) };
@@ -62,9 +66,14 @@ impl Reactor {
     /// Returns when a task can run, and wakes `context` when none can any more.
     pub fn run_while_idle(&self, context: &mut Context<'_>) {
         tasks::with(|tasks| {
+            let first_waking = clock::recent() + FIRST_SLEEP;
             while tasks.poll_settled(context).is_ready() {
                 batching::send_all();
-                self.pass(tasks, self.sleep_time(tasks));
+                let (now, alarm) = self.prepare_to_sleep(tasks);
+                let waking = alarm.into_iter().chain((now < first_waking).then_some(first_waking));
+                let waking = waking.min();
+                self.pass(tasks, waking.map(|waking| waking.saturating_duration_since(now)));
+                waking.inspect(|&waking| stalls::note_absence(waking.max(now)..clock::recent()));
             }
         });
     }
@@ -86,18 +95,17 @@ impl Reactor {
         clock::begin_pass(now);
     }
 
-    /// `None` if only an event can end the sleep.
-    fn sleep_time(&self, tasks: &Tasks) -> Option<Duration> {
+    /// Returns the time, and when to wake. That is `None` if only an event can end the sleep.
+    fn prepare_to_sleep(&self, tasks: &Tasks) -> (Instant, Option<Instant>) {
         let context = &mut Context::from_waker(Waker::noop());
         while self.rung.poll(self.doorbell.as_fd(), context).is_ready() {}
         self.doorbell.prepare_to_sleep();
         self.woken.try_iter().for_each(|key| tasks.wake(key));
         let now = Instant::now();
-        super::stalls::note_turn(now - clock::recent());
+        stalls::note_absence(clock::recent()..now);
         if tasks.has_work() || !NEXT_PASS.with_borrow(Vec::is_empty) {
-            return Some(Duration::ZERO);
+            return (now, Some(now));
         }
-        let deadline = ALARM.with_borrow(|alarm| alarm.as_ref().map(|(deadline, _)| *deadline));
-        deadline.map(|deadline| deadline.saturating_duration_since(now))
+        (now, ALARM.with_borrow(|alarm| alarm.as_ref().map(|(deadline, _)| *deadline)))
     }
 }

@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -129,6 +130,17 @@ impl Socket {
             tls.ciphertext = self.receive_ciphertext(0).await?;
             (outcome, tls) = pool.run(move || (tls.shake_hands(), tls)).await;
         }
+    }
+
+    /// How long ago the kernel last got bytes for it, to within a tick of the kernel's clock.
+    pub fn since_last_arrival(&self) -> Duration {
+        // SAFETY: it has only integers.
+        let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+        let (target, mut length) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
+        let descriptor = self.raw().as_raw_fd();
+        // SAFETY: the kernel writes at most `length` bytes. After a failure they are still zero.
+        unsafe { libc::getsockopt(descriptor, libc::SOL_TCP, libc::TCP_INFO, target, &mut length) };
+        Duration::from_millis(info.tcpi_last_data_recv.into())
     }
 
     pub(super) fn is_encrypted(&self) -> bool {

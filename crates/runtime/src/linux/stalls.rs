@@ -1,23 +1,31 @@
 //! Counts the times that an executor was kept from its sockets and timers.
 
-use std::cell::Cell;
-use std::time::Duration;
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
+use super::episodes::{Episodes, SHORTEST};
 use crate::Stalls;
-
-/// Twenty slices. Either a task has not yielded, or the thread has lost its CPU.
-const SHORTEST_STALL: Duration = Duration::from_millis(10);
 
 thread_local! {
     static STALLS: Cell<Stalls> = const { Cell::new(Stalls { count: 0, time: Duration::ZERO }) };
+    static LATEST: RefCell<Episodes> = const { RefCell::new(Episodes::new()) };
 }
 
-/// Takes the time from one pass of the reactor to the next.
-pub(super) fn note_turn(turn: Duration) {
-    if turn >= SHORTEST_STALL {
+/// Takes a time in which the reactor was due and had no pass. If that is long, either a task has
+/// not yielded or the thread has lost its CPU.
+pub(super) fn note_absence(absence: Range<Instant>) {
+    let length = absence.end.saturating_duration_since(absence.start);
+    if length >= SHORTEST {
         let Stalls { count, time } = STALLS.get();
-        STALLS.set(Stalls { count: count + 1, time: time + turn });
+        STALLS.set(Stalls { count: count + 1, time: time + length });
+        LATEST.with_borrow_mut(|latest| latest.add(absence));
     }
+}
+
+/// For how long since `start` this thread's executor has stalled.
+pub fn stalled_since(start: Instant) -> Duration {
+    LATEST.with_borrow(|latest| latest.time_since(start))
 }
 
 /// Those of this thread's executor, since its start.
@@ -37,12 +45,12 @@ mod tests {
     #[test]
     fn a_task_that_blocks_is_a_stall_whether_it_then_yields_or_waits() {
         let executor = start_executor("stalls".into(), Default::default(), async || {
-            thread::sleep(2 * SHORTEST_STALL);
+            thread::sleep(2 * SHORTEST);
             yield_if_needed().await;
             let yielded = stalls();
 
             let (sender, mut answer) = oneshot::channel();
-            thread::sleep(2 * SHORTEST_STALL);
+            thread::sleep(2 * SHORTEST);
             let mut sender = Some(sender);
             // The answer comes from another thread, so only a pass of the reactor can deliver it.
             std::future::poll_fn(|context| {
@@ -55,7 +63,7 @@ mod tests {
             (yielded, stalls())
         });
         let (yielded, waited) = executor.unwrap().join().unwrap().unwrap();
-        assert!(yielded.count > 0 && yielded.time >= 2 * SHORTEST_STALL, "{yielded:?}");
-        assert!(waited.time >= yielded.time + 2 * SHORTEST_STALL, "{waited:?}");
+        assert!(yielded.count > 0 && yielded.time >= 2 * SHORTEST, "{yielded:?}");
+        assert!(waited.time >= yielded.time + 2 * SHORTEST, "{waited:?}");
     }
 }

@@ -83,6 +83,10 @@ pub fn stalls() -> Stalls {
     Stalls::default()
 }
 
+pub fn stalled_since(_start: std::time::Instant) -> std::time::Duration {
+    std::time::Duration::ZERO
+}
+
 /// Simulated files need no ring.
 pub fn submissions() -> u64 {
     0

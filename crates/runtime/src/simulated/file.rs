@@ -135,3 +135,15 @@ impl Mapping {
         }
     }
 }
+
+/// Simulated operations are not timed.
+pub fn file_latencies(_operation: crate::FileOperation) -> crate::Latencies {
+    crate::Latencies::default()
+}
+
+pub fn slow_file_time_since(
+    _operation: crate::FileOperation,
+    _start: std::time::Instant,
+) -> std::time::Duration {
+    std::time::Duration::ZERO
+}

@@ -175,3 +175,7 @@ pub fn raise_descriptor_limit() -> u64 {
 pub fn confine_to(_cpus: &[usize]) -> io::Result<()> {
     Ok(())
 }
+
+pub fn process_usage() -> Option<crate::ProcessUsage> {
+    None
+}

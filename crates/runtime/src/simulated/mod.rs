@@ -18,12 +18,13 @@ mod trace;
 mod volume;
 
 pub use executor::{
-    Pool, Thread, next_pass, set_alarm, spawn, spawn_background, stalls, start_executor,
-    submissions, thread_cpu_time, yield_after, yield_if_needed,
+    Pool, Thread, next_pass, set_alarm, spawn, spawn_background, stalled_since, stalls,
+    start_executor, submissions, thread_cpu_time, yield_after, yield_if_needed,
 };
-pub use file::{File, Mapping};
+pub use file::{File, Mapping, file_latencies, slow_file_time_since};
 pub use host::{
-    allowed_cpus, boot_id, confine_to, look_up, probe_io_uring, raise_descriptor_limit,
+    allowed_cpus, boot_id, confine_to, look_up, probe_io_uring, process_usage,
+    raise_descriptor_limit,
 };
 pub use socket::{Acceptors, Detached, Pipes, Sender, Socket};
 

@@ -96,6 +96,10 @@ impl Socket {
     /// The real one saves a system call.
     pub fn expect_silence(&self) {}
 
+    pub fn since_last_arrival(&self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     /// The real one may still hold bytes that were sent.
     pub async fn flush(&self) {}
 

@@ -8,7 +8,11 @@ const SASL: &str = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl
 fn read(common: &str) -> (Result<Clients>, Vec<String>) {
     let (text, mut warnings) =
         (format!("commonConfig: |\n  {}", common.replace('\n', "\n  ")), vec![]);
-    (Driver::parse("d.yaml", &text, &mut warnings).map(|driver| driver.clients), warnings)
+    (
+        Driver::parse("d.yaml", &text, &Default::default(), &mut warnings)
+            .map(|driver| driver.clients),
+        warnings,
+    )
 }
 
 #[track_caller]
@@ -67,7 +71,7 @@ fn a_security_setting_that_java_would_act_on_is_served_or_refused() {
     assert!(read("sasl.mechanism=\nssl.endpoint.identification.algorithm=").0.is_ok());
 
     let text = format!("producerConfig: |\n  {}", login.replace('\n', "\n  "));
-    let error = Driver::parse("d.yaml", &text, &mut Vec::new()).unwrap_err();
+    let error = Driver::parse("d.yaml", &text, &Default::default(), &mut Vec::new()).unwrap_err();
     assert!(error.to_string().contains("commonConfig"), "{error}");
 }
 

@@ -62,6 +62,7 @@ impl Group<'_> {
             .with_group_id(self.id.clone())
             .with_generation_id_or_member_epoch(self.generation.get())
             .with_member_id(self.member_id.borrow().clone())
+            .with_group_instance_id(self.instance.clone())
             .with_topics(vec![
                 topic.with_partitions(positions.into_iter().map(partition).collect()),
             ]);

@@ -1,23 +1,21 @@
 //! What both group protocols share: the coordinator, and handing partitions over.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetFetchRequest};
+use kafka_protocol::messages::{GroupId, OffsetFetchRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
-use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::reader::Reader;
 use super::{Context, Member};
+use crate::clock;
 use crate::input::clients::ConsumerSettings;
 use crate::kafka::admin::is_passing;
-use crate::kafka::connection::Connection;
-use crate::kafka::{check, cluster, text};
+use crate::kafka::coordinator::{Coordinator, Kind};
+use crate::kafka::{check, text};
 use crate::plan::Topic;
 use crate::plan::roster::Holding;
 
@@ -31,25 +29,28 @@ pub struct Group<'a> {
     pub(super) member_id: RefCell<StrBytes>,
     /// The classic generation, or the member's epoch.
     pub(super) generation: Cell<i32>,
-    coordinator: RefCell<Option<Rc<Connection>>>,
-    /// Held while the coordinator is looked for, so that commits share one search and keep their order.
-    finding: Mutex<()>,
+    /// Of a static member.
+    pub(super) instance: Option<StrBytes>,
+    coordinator: Coordinator,
 }
 
 impl<'a> Group<'a> {
     pub fn new(context: &'a Context, member: Member, reader: &'a Reader<'a>) -> Self {
         let topic = &context.plan.topics[member.topic];
+        let settings = &context.plan.clients.consumer;
+        let id = text(&format!("{}-group-{}", topic.name.0, member.subscription));
+        let instance = |given| text(&format!("{given}-{}", member.instance));
         Self {
             context,
-            settings: &context.plan.clients.consumer,
+            settings,
             topic,
             member,
             reader,
-            id: GroupId(text(&format!("{}-group-{}", topic.name.0, member.subscription))),
+            id: GroupId(id.clone()),
             member_id: RefCell::default(),
             generation: Cell::new(0),
-            coordinator: RefCell::default(),
-            finding: Mutex::new(()),
+            instance: settings.instance.as_ref().map(instance),
+            coordinator: Coordinator::of(Kind::Group, id),
         }
     }
 
@@ -64,7 +65,7 @@ impl<'a> Group<'a> {
 
     pub async fn leave(&self) {
         // A join may still be parked on the old connection.
-        self.coordinator.take();
+        self.coordinator.disconnect();
         self.release_except(&[]).await;
         let left = if self.settings.classic {
             self.leave_classically().await
@@ -85,29 +86,8 @@ impl<'a> Group<'a> {
         request: &R,
         patience: Duration,
     ) -> Result<R::Response> {
-        let turn = self.finding.lock().await;
-        let known = self.coordinator.borrow().clone().filter(|connection| connection.is_open());
-        let connection = match known {
-            Some(connection) => connection,
-            None => self.find_coordinator().await?,
-        };
-        drop(turn);
-        connection.call(request, patience).await
-    }
-
-    async fn find_coordinator(&self) -> Result<Rc<Connection>> {
-        let found = self
-            .context
-            .cluster
-            .ask_any(&FindCoordinatorRequest::default().with_key(self.id.0.clone()))
-            .await?;
-        check(found.error_code)?;
-        let connection = Rc::new(
-            Connection::open(&cluster::address(&found.host, found.port), &self.settings.network)
-                .await?,
-        );
-        self.coordinator.replace(Some(connection.clone()));
-        Ok(connection)
+        let connection = self.coordinator.connect(&self.context.cluster, &self.settings.network);
+        connection.await?.call(request, patience).await
     }
 
     /// Waits out an error that may pass, and gives back any other.
@@ -115,11 +95,7 @@ impl<'a> Group<'a> {
         if !is_passing(&error) {
             return Err(error);
         }
-        if let Some(ResponseError::NotCoordinator | ResponseError::CoordinatorNotAvailable) =
-            error.downcast_ref()
-        {
-            self.coordinator.take();
-        }
+        self.coordinator.learn_from(&error);
         sleep(self.settings.network.retry_backoff).await;
         Ok(())
     }
@@ -160,7 +136,13 @@ impl<'a> Group<'a> {
 
     pub(super) async fn release_except(&self, kept: &[usize]) {
         self.report(None);
-        self.commit(self.reader.revoke_except(kept)).await;
+        let (positions, revoked) =
+            (self.reader.revoke_except(kept), (clock::now(), self.coordinator.broker()));
+        for partition in positions.keys() {
+            let mut ledger = self.topic.accounts[*partition].ledger(self.member.subscription);
+            ledger.revoked.get_or_insert(revoked);
+        }
+        self.commit(positions).await;
     }
 
     /// Keeps the partitions that the topic has.
@@ -171,7 +153,7 @@ impl<'a> Group<'a> {
             .collect()
     }
 
-    fn report(&self, holding: Option<Holding>) {
+    pub(super) fn report(&self, holding: Option<Holding>) {
         self.topic.rosters[self.member.subscription].report(self.member.number, holding);
     }
 }

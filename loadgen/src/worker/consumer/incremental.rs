@@ -14,6 +14,8 @@ use super::group::Group;
 use crate::kafka::{check, millis, text};
 
 const LEAVING_EPOCH: i32 = -1;
+/// A static member keeps its partitions until its session ends.
+const PAUSING_EPOCH: i32 = -2;
 
 impl Group<'_> {
     pub(super) async fn take_part_incrementally(&self) -> Error {
@@ -34,7 +36,8 @@ impl Group<'_> {
     }
 
     pub(super) async fn leave_incrementally(&self) -> Result<()> {
-        Ok(check(self.call(&self.heartbeat().with_member_epoch(LEAVING_EPOCH)).await?.error_code)?)
+        let epoch = if self.instance.is_some() { PAUSING_EPOCH } else { LEAVING_EPOCH };
+        Ok(check(self.call(&self.heartbeat().with_member_epoch(epoch)).await?.error_code)?)
     }
 
     async fn keep_beating(&self, target: &mut Vec<usize>) -> Result<Infallible> {
@@ -65,6 +68,7 @@ impl Group<'_> {
             .with_group_id(self.id.clone())
             .with_member_id(self.member_id.borrow().clone())
             .with_member_epoch(self.generation.get())
+            .with_instance_id(self.instance.clone())
     }
 
     fn full_heartbeat(&self, held: &[usize]) -> ConsumerGroupHeartbeatRequest {
@@ -74,6 +78,7 @@ impl Group<'_> {
         self.heartbeat()
             .with_rebalance_timeout_ms(millis(self.settings.rebalance_timeout))
             .with_subscribed_topic_names(Some(vec![self.topic.name.clone()]))
+            .with_rack_id(self.settings.rack.as_deref().map(text))
             .with_server_assignor(self.settings.remote_assignor.as_deref().map(text))
             .with_topic_partitions(Some(Vec::from_iter((!held.is_empty()).then_some(owned))))
     }

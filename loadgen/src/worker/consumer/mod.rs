@@ -1,5 +1,7 @@
 //! A consumer of one topic, with partitions that it is assigned or gets from a group.
 
+mod aborted;
+mod assignor;
 mod classic;
 mod commit;
 mod group;
@@ -7,6 +9,7 @@ mod incremental;
 mod polls;
 mod reader;
 mod session;
+mod sources;
 
 use std::rc::Rc;
 
@@ -22,6 +25,8 @@ pub struct Member {
     pub topic: usize,
     pub subscription: usize,
     pub number: usize,
+    /// Its place in the group. One that joins has that of the last to have left.
+    pub instance: usize,
 }
 
 /// Consumes until the sender of `leave` is dropped.

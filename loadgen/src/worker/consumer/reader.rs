@@ -1,4 +1,4 @@
-//! Fetches a consumer's partitions from their leaders, and verifies and times every record.
+//! Fetches a consumer's partitions, and verifies and times every record.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,16 +18,19 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 use uuid::Uuid;
 
+use super::aborted::Aborted;
 use super::polls::{Offsets, Polls};
 use super::session::{Session, Wanted};
+use super::sources::{Follower, Sources};
 use super::{Context, Member, commit};
-use crate::clock::{self, MICROSECOND, Nanos};
+use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos, nanos};
 use crate::input::clients::ConsumerSettings;
 use crate::kafka::admin::{EARLIEST, LATEST};
 use crate::kafka::batch::Batch;
 use crate::kafka::connection::{Connection, Unsupported};
-use crate::kafka::{check, millis};
+use crate::kafka::{check, millis, text};
 use crate::measure::ledger::Reading;
+use crate::measure::observation::{Cause, Observation};
 use crate::measure::stamp::Stamp;
 
 /// The longest that reading a large reply keeps the producers waiting, give or take a batch.
@@ -43,6 +46,8 @@ pub struct Reader<'a> {
     positions: RefCell<Offsets>,
     /// The leader epoch in which each was last fetched.
     epochs: RefCell<BTreeMap<usize, i32>>,
+    sources: RefCell<Sources>,
+    /// Fires when a partition has come, or is to be fetched from another broker.
     assigned: Notify,
     /// `None` unless polls are committed.
     polls: Option<RefCell<Polls>>,
@@ -60,6 +65,7 @@ impl<'a> Reader<'a> {
             member,
             positions: RefCell::default(),
             epochs: RefCell::default(),
+            sources: RefCell::default(),
             assigned: Notify::new(),
             polls: commits.map(|it| Polls::new(it.max_poll_records, commit::window(it)).into()),
             polled: Notify::new(),
@@ -99,15 +105,14 @@ impl<'a> Reader<'a> {
         self.polls.as_ref().map(|polls| work(&mut polls.borrow_mut()))
     }
 
-    /// Keeps one fetch going to each broker that leads a partition held.
+    /// Keeps one fetch going to each broker that serves a partition held.
     pub async fn run(&self) {
         let mut leaders = self.context.leaders.subscribe();
         let (mut followed, mut fetches) = (BTreeSet::new(), FuturesUnordered::new());
         loop {
             for partition in self.positions.borrow().keys() {
-                match self.context.cluster.view().partition((self.member.topic, *partition)).leader
-                {
-                    Some(leader) if followed.insert(leader) => fetches.push(self.follow(leader)),
+                match self.source_of(*partition) {
+                    Some(broker) if followed.insert(broker) => fetches.push(self.follow(broker)),
                     Some(_) => {}
                     None => self.context.doubt_leaders(),
                 }
@@ -120,19 +125,34 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn source_of(&self, partition: usize) -> Option<i32> {
+        let view = self.context.cluster.view();
+        self.sources.borrow().of(partition, view.partition((self.member.topic, partition)))
+    }
+
+    /// Says whether one was.
+    fn leave_followers(&self, is_over: impl Fn(usize, &Follower) -> bool) -> bool {
+        let has_left = self.sources.borrow_mut().forget(is_over);
+        if has_left {
+            self.assigned.notify_one();
+        }
+        has_left
+    }
+
     async fn follow(&self, broker: i32) -> i32 {
-        if let Err(error) = self.fetch_while_leading(broker).await {
+        if let Err(error) = self.fetch_while_serving(broker).await {
             if error.is::<Unsupported>() {
                 self.context.fail(&error);
             }
             self.context.note(format!("fetch from broker {broker}: {error:#}"));
             self.context.doubt_leaders();
+            self.leave_followers(|_, follower| follower.broker == broker);
             sleep(self.settings.network.reconnect_backoff).await;
         }
         broker
     }
 
-    async fn fetch_while_leading(&self, broker: i32) -> Result<()> {
+    async fn fetch_while_serving(&self, broker: i32) -> Result<()> {
         let network = &self.settings.network;
         let connection =
             Connection::open(&self.context.cluster.address_of(broker)?, network).await?;
@@ -141,6 +161,8 @@ impl<'a> Reader<'a> {
             while self.context.plan.is_paused() {
                 sleep(PAUSE_POLL).await;
             }
+            let now = clock::now();
+            self.leave_followers(|_, follower| follower.until <= now);
             let wanted = self.wanted_from(broker);
             if wanted.is_empty() {
                 return Ok(());
@@ -155,6 +177,11 @@ impl<'a> Reader<'a> {
                 .call(&request, network.request_timeout + self.settings.fetch_max_wait)
                 .await?;
             check(reply.error_code)?;
+            if let delay_ms @ 1.. = reply.throttle_time_ms {
+                let (now, delay) = (clock::now(), delay_ms as u64 * MILLISECOND);
+                let muted = Observation::new(Cause::Quota, Some(broker), now, now + delay);
+                self.context.plan.observe(muted.of_consumers());
+            }
             session.answered(reply.session_id);
             for node in &reply.node_endpoints {
                 self.context.cluster.learn_broker(node.node_id.0, &node.host, node.port);
@@ -195,12 +222,13 @@ impl<'a> Reader<'a> {
 
     fn wanted_from(&self, broker: i32) -> Wanted {
         let view = self.context.cluster.view();
-        let led = |(&partition, &offset): (&usize, &i64)| {
+        let sources = self.sources.borrow();
+        let served = |(&partition, &offset): (&usize, &i64)| {
             let view = view.partition((self.member.topic, partition));
-            (view.leader == Some(broker))
+            (sources.of(partition, view) == Some(broker))
                 .then_some((partition, (offset, view.leader_epoch.unwrap_or(-1))))
         };
-        self.positions.borrow().iter().filter_map(led).collect()
+        self.positions.borrow().iter().filter_map(served).collect()
     }
 
     fn request(&self, session: &mut Session, wanted: Wanted, version: i16) -> FetchRequest {
@@ -228,6 +256,7 @@ impl<'a> Reader<'a> {
             .with_min_bytes(self.settings.fetch_min_bytes)
             .with_max_bytes(self.settings.fetch_max_bytes)
             .with_isolation_level(self.settings.read_committed.into())
+            .with_rack_id(self.settings.rack.as_deref().map(text).unwrap_or_default())
             .with_session_id(session.id)
             .with_session_epoch(session.epoch)
             .with_topics(Vec::from_iter(Some(changed).filter(|topic| !topic.partitions.is_empty())))
@@ -243,9 +272,19 @@ impl<'a> Reader<'a> {
             let partition = data.partition_index as usize;
             let Some(&(asked_offset, asked_epoch)) = asked.get(&partition) else { continue };
             if let Err(error) = check(data.error_code) {
-                refused |= !self.recover(partition, asked_epoch, data, error).await;
+                // A follower may just be behind, so its leader is asked first.
+                refused |= self
+                    .leave_followers(|it, from| (it, from.broker) == (partition, broker))
+                    || !self.recover(partition, asked_epoch, data, error).await;
                 continue;
             }
+            if let broker @ 0.. = data.preferred_read_replica.0 {
+                let until = clock::now() + nanos(self.settings.network.metadata_max_age);
+                let follower = Follower { broker, leader_epoch: asked_epoch, until };
+                self.sources.borrow_mut().choose(partition, follower);
+                self.assigned.notify_one();
+            }
+            let mut aborted = Aborted::listed_in(data);
             let mut records = data.records.as_deref().unwrap_or_default();
             bytes += records.len() as u64;
             while let Some(batch) = Batch::take(&mut records) {
@@ -260,7 +299,9 @@ impl<'a> Reader<'a> {
                 else {
                     break;
                 };
-                if let Err(error) = self.read(partition, &batch, *position) {
+                if !aborted.includes(&batch)
+                    && let Err(error) = self.read(partition, &batch, *position)
+                {
                     self.context.note(format!("fetch: {error:#}"));
                 }
                 let read = batch.base_offset().max(*position)..batch.next_offset();
@@ -284,6 +325,10 @@ impl<'a> Reader<'a> {
         let mut ledger = self.context.plan.topics[self.member.topic].accounts[partition]
             .ledger(self.member.subscription);
         let (now, mut delivered, mut foreign) = (clock::now(), 0, false);
+        if let Some((since, coordinator)) = ledger.revoked.take() {
+            let pause = Observation::new(Cause::Rebalance, coordinator, since, now);
+            self.context.plan.observe(pause.of_consumers());
+        }
         let visited = batch.visit(&mut self.scratch.borrow_mut(), |offset, value| {
             // A probe has no value.
             if offset < position || value.is_empty() {
@@ -293,6 +338,10 @@ impl<'a> Reader<'a> {
                 .filter(|stamp| stamp.sent <= now)
                 .map(|stamp| (ledger.read(offset, &stamp), stamp))
             {
+                Some((Reading::Aborted, stamp)) => {
+                    let is_wrong = self.settings.read_committed;
+                    self.context.slot(stamp.due).counts.aborted_delivered += u64::from(is_wrong)
+                }
                 None | Some((Reading::Foreign, _)) => foreign = true,
                 Some((Reading::Duplicated, stamp)) => {
                     self.context.slot(stamp.due).counts.duplicated += 1

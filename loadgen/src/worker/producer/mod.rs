@@ -4,6 +4,7 @@ mod partitioner;
 mod queue;
 mod schedule;
 mod sender;
+mod transaction;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,10 +20,13 @@ use self::partitioner::Sticky;
 use self::queue::{Queue, Receipts, Record};
 use self::schedule::Schedule;
 use self::sender::Link;
+use self::transaction::Transactor;
 use super::{Context, Seat};
 use crate::clock::{self, MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND, nanos};
 use crate::kafka::batch::Identity;
 use crate::kafka::check;
+use crate::measure::observation::{Cause, Observation};
+use crate::measure::stamp::Stamp;
 use crate::plan::content::room_for_record;
 use crate::plan::{Plan, Topic};
 
@@ -56,16 +60,33 @@ pub struct Producer {
     next_expiry: Nanos,
     /// By broker, the partition with which its next request begins.
     first_drained: BTreeMap<i32, usize>,
+    /// By partition, the broker that has failed it as its leader since its last acknowledgement.
+    lost_leaders: BTreeMap<usize, i32>,
+    transactor: Option<Transactor>,
+}
+
+/// A batch that a leader has acknowledged.
+struct Stored {
+    broker: i32,
+    partition: usize,
+    receipts: Receipts,
+    start_offset: i64,
+    base_offset: i64,
+    at: Nanos,
 }
 
 impl Producer {
     /// Gets a producer id and connects, so that the first records wait for neither.
     pub async fn open(context: Rc<Context>, seat: Seat) -> Result<Rc<RefCell<Self>>> {
         let plan = context.plan.clone();
-        let identity = if plan.clients.producer.idempotent {
-            identify(&context).await?
-        } else {
-            Identity::NONE
+        let transactor = match &plan.clients.producer.transactions {
+            Some(settings) => Some(Transactor::open(&context, seat, settings).await?),
+            None => None,
+        };
+        let identity = match &transactor {
+            Some(transactor) => transactor.identity,
+            None if plan.clients.producer.idempotent => identify(&context).await?,
+            None => Identity::NONE,
         };
         let links = sender::connect_to_leaders(&context, seat.topic).await?;
         let partitions = plan.topics[seat.topic].shapes.len();
@@ -90,6 +111,8 @@ impl Producer {
                 next_dispatch: NEVER,
                 next_expiry: 0,
                 first_drained: BTreeMap::new(),
+                lost_leaders: BTreeMap::new(),
+                transactor,
                 plan,
             })
         }))
@@ -106,6 +129,9 @@ impl Producer {
 
     /// Does what is due, and says when to come back.
     pub fn step(&mut self, woken: Nanos) -> Nanos {
+        if self.transactor.is_some() {
+            self.close_transaction_if_due(woken);
+        }
         if self.next_due().min(self.next_dispatch) <= woken {
             let now = clock::now();
             self.make_records(now);
@@ -121,15 +147,20 @@ impl Producer {
         self.occupied
             .iter()
             .map(|partition| self.queues[*partition].oldest_due())
+            .chain(self.transactor.as_ref().map(Transactor::oldest_due))
             .fold(unsent, Nanos::min)
     }
 
     pub fn abandon(&mut self) {
         self.skip_to(self.plan.end());
-        for partition in 0..self.queues.len() {
-            while let Some(receipts) = self.queues[partition].abandon_oldest() {
-                self.count_failed(&receipts);
-            }
+        let now = clock::now();
+        (0..self.queues.len()).for_each(|partition| self.abandon_batches(partition, now));
+        self.abandon_transaction(now);
+    }
+
+    fn abandon_batches(&mut self, partition: usize, now: Nanos) {
+        while let Some(receipts) = self.queues[partition].abandon_oldest() {
+            self.on_failed(&receipts, now);
         }
     }
 
@@ -149,8 +180,10 @@ impl Producer {
         if self.is_full() { self.next_dispatch } else { self.next_dispatch.min(self.next_due()) }
     }
 
+    /// Whether a Java application would be held in a call of its producer.
     fn is_full(&self) -> bool {
         self.buffered_bytes > self.full_bytes
+            || self.transactor.as_ref().is_some_and(Transactor::is_closed)
     }
 
     fn make_records(&mut self, now: Nanos) {
@@ -181,7 +214,9 @@ impl Producer {
         let partition = self.choose_partition(plan, key);
         let timestamp = (now / MILLISECOND) as i64 + self.epoch_offset;
         let filler = plan.content.filler(&mut self.random);
-        let record = Record { producer: self.seat.index as u32, due, timestamp, key, filler };
+        let is_aborted = self.enter_transaction(partition, due, now);
+        let producer = if is_aborted { Stamp::TO_BE_ABORTED } else { self.seat.index as u32 };
+        let record = Record { producer, due, timestamp, key, filler };
         let queue = &mut self.queues[partition];
         let (bytes, begun) = queue.append(&record, now, settings);
         if begun {
@@ -197,7 +232,7 @@ impl Producer {
         }
         let mut slot = self.context.slot(due);
         slot.counts.offered += 1;
-        slot.counts.wanted += self.topic().rosters.len() as u64;
+        slot.counts.wanted += if is_aborted { 0 } else { self.topic().rosters.len() as u64 };
         if plan.has_due_times() {
             slot.send_delay.record(now - due);
             if due >= self.held_until {
@@ -247,40 +282,57 @@ impl Producer {
         }
     }
 
-    fn count_acked(
-        &mut self,
-        broker: i32,
-        partition: usize,
-        receipts: &Receipts,
-        (start_offset, base_offset): (i64, i64),
-        now: Nanos,
-    ) {
-        for &(due, sent) in &receipts.times {
-            let mut slot = self.context.slot(due);
-            slot.counts.acked += 1;
-            if self.plan.has_due_times() {
-                slot.produce.record(now - due);
-            }
-            slot.produce_since_send.record(now - sent);
+    /// A transaction's batches count once it has ended.
+    fn on_stored(&mut self, stored: Stored) {
+        let Stored { broker, partition, at, .. } = stored;
+        let first_due = stored.receipts.times[0].0;
+        let waiting_since = std::mem::replace(&mut self.last_acks[partition], at).max(first_due);
+        if let Some(former) = self.lost_leaders.remove(&partition) {
+            let cause = if former == broker { Cause::Unavailable } else { Cause::Leader };
+            self.plan.observe(Observation::new(cause, Some(former), waiting_since, at));
         }
-        let (count, first_due) = (receipts.times.len() as u64, receipts.times[0].0);
-        let sequences = receipts.first_sequence..receipts.first_sequence + count;
-        let mut written = self.topic().accounts[partition].written();
-        written.add(self.seat.index, sequences, base_offset, receipts.wire_bytes, first_due);
-        written.start_offset = written.start_offset.max(start_offset);
-        drop(written);
-        let gap = now - std::mem::replace(&mut self.last_acks[partition], now).max(first_due);
-        self.release(receipts, now);
-        let mut traffic = self.context.traffic(now);
-        traffic.counts.published += count;
-        traffic.counts.owed += count * self.topic().rosters.len() as u64;
-        traffic.brokers.entry(broker).or_default().produced += receipts.wire_bytes as u64;
-        traffic.longest_gap_us = traffic.longest_gap_us.max(gap / MICROSECOND);
+        self.release(&stored.receipts, at);
+        let mut traffic = self.context.traffic(at);
+        traffic.brokers.entry(broker).or_default().produced += stored.receipts.wire_bytes as u64;
+        traffic.longest_gap_us = traffic.longest_gap_us.max((at - waiting_since) / MICROSECOND);
+        drop(traffic);
+        match &mut self.transactor {
+            Some(transactor) => transactor.hold(stored),
+            None => self.count_stored(&stored, false),
+        }
     }
 
-    fn count_failed(&mut self, receipts: &Receipts) {
+    fn count_stored(&self, stored: &Stored, is_aborted: bool) {
+        let &Stored { partition, ref receipts, start_offset, base_offset, at, .. } = stored;
+        for &(due, sent) in &receipts.times {
+            let mut slot = self.context.slot(due);
+            slot.counts.acked += u64::from(!is_aborted);
+            slot.counts.aborted += u64::from(is_aborted);
+            if self.plan.has_due_times() {
+                slot.produce.record(at - due);
+            }
+            slot.produce_since_send.record(at - sent);
+        }
+        let (count, first_due) = (receipts.times.len() as u64, receipts.times[0].0);
+        let mut traffic = self.context.traffic(at);
+        traffic.counts.published += count;
+        let mut written = self.topic().accounts[partition].written();
+        written.bytes += receipts.wire_bytes as u64;
+        written.start_offset = written.start_offset.max(start_offset);
+        if !is_aborted {
+            written.add(self.seat.index, receipts.sequences(), base_offset, first_due);
+            traffic.counts.owed += count * self.topic().rosters.len() as u64;
+        }
+    }
+
+    fn on_failed(&mut self, receipts: &Receipts, now: Nanos) {
+        self.count_failed(receipts);
+        self.release(receipts, now);
+        self.transactor.iter_mut().for_each(|transactor| transactor.fail(now));
+    }
+
+    fn count_failed(&self, receipts: &Receipts) {
         receipts.times.iter().for_each(|(due, _)| self.context.slot(*due).counts.failed += 1);
-        self.release(receipts, clock::now());
     }
 
     fn release(&mut self, receipts: &Receipts, now: Nanos) {
@@ -298,7 +350,8 @@ async fn identify(context: &Context) -> Result<Identity> {
     let ask = async || {
         let reply = context.cluster.ask_any(&request).await?;
         check(reply.error_code)?;
-        Ok(Identity { producer_id: reply.producer_id.0, epoch: reply.producer_epoch, sequence: 0 })
+        let (producer_id, epoch) = (reply.producer_id.0, reply.producer_epoch);
+        Ok(Identity { producer_id, epoch, sequence: 0, is_transactional: false })
     };
     context.cluster.persist(ask).await.context("cannot get a producer id")
 }

@@ -1,12 +1,14 @@
 //! One producer's batches for one partition, from the first record to the last retry. No I/O.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
 use crate::clock::{NEVER, Nanos, nanos};
 use crate::input::clients::{Codec, ProducerSettings};
+use crate::kafka::admin::is_retriable;
 use crate::kafka::batch::{self, Builder, Identity};
 use crate::measure::stamp::Stamp;
 
@@ -32,6 +34,10 @@ pub struct Receipts {
 }
 
 impl Receipts {
+    pub fn sequences(&self) -> Range<u64> {
+        self.first_sequence..self.first_sequence + self.times.len() as u64
+    }
+
     fn created(&self) -> Nanos {
         self.times[0].1
     }
@@ -80,6 +86,21 @@ impl Queue {
             renumber: false,
             last_size: (0, 0),
         }
+    }
+
+    /// For an empty queue, whose next record begins its part in a transaction. `is_checked` says
+    /// that a broker takes only the first batch of an epoch first. Gives that record's sequence.
+    pub fn join_transaction(&mut self, producer: Identity, is_checked: bool) -> u64 {
+        if producer != (Identity { sequence: producer.sequence, ..self.identity }) {
+            (self.identity, self.known) = (producer, false);
+        }
+        self.known |= is_checked;
+        self.next_sequence
+    }
+
+    /// For an empty queue. Records that were aborted on purpose leave no gap in the sequences.
+    pub fn rewind(&mut self, sequence: u64) {
+        self.next_sequence = sequence;
     }
 
     pub fn batches(&self) -> usize {
@@ -198,12 +219,14 @@ impl Queue {
             ) => {
                 // Behind a failed batch this is expected. For the oldest it proves that the broker
                 // has none of these batches, so they are safely sent again under a new epoch.
-                if index == 0 && settings.idempotent {
+                // A transaction's epoch is the coordinator's to change, so that one fails.
+                let is_transactional = self.identity.is_transactional;
+                if index == 0 && settings.idempotent && !is_transactional {
                     (self.renumber, self.known) = (true, false);
                 }
-                true
+                index > 0 || !is_transactional
             }
-            Answer::Refused(error) => error.is_retriable(),
+            Answer::Refused(error) => is_retriable(error),
             Answer::Unknown => true,
         };
         let batch = &mut self.sealed[index];
@@ -306,9 +329,10 @@ mod tests {
     fn filled(records: u64) -> (Queue, ProducerSettings) {
         let settings = ProducerSettings {
             batch_bytes: 0,
-            ..Clients::read(&[], &[], &[], &mut Vec::new()).unwrap().producer
+            ..Clients::read(&[], &[], &[], Default::default(), &mut Vec::new()).unwrap().producer
         };
-        let mut queue = Queue::new(Identity { producer_id: 1, epoch: 0, sequence: 0 });
+        let mut queue =
+            Queue::new(Identity { producer_id: 1, epoch: 0, sequence: 0, ..Identity::NONE });
         for due in 0..records {
             queue.append(
                 &Record { producer: 0, due, timestamp: 0, key: None, filler: &[] },

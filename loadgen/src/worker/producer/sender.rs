@@ -12,11 +12,12 @@ use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use super::queue::Answer;
-use super::{Context, Producer};
+use super::{Context, Producer, Stored};
 use crate::clock::{self, MILLISECOND, NEVER, Nanos, nanos};
 use crate::kafka::cluster::PartitionView;
 use crate::kafka::connection::Connection;
 use crate::kafka::{check, millis};
+use crate::measure::observation::{Cause, Observation};
 
 pub enum Link {
     Connecting,
@@ -63,7 +64,7 @@ impl Producer {
                 sent |= self.can_send(leader, now) && self.send(leader, now);
             }
             if !sent {
-                return;
+                return self.advance_transaction();
             }
         }
     }
@@ -78,8 +79,12 @@ impl Producer {
         });
         for receipts in expired {
             self.context.note("produce: a batch passed delivery.timeout.ms".into());
-            self.count_failed(&receipts);
+            self.on_failed(&receipts, now);
         }
+    }
+
+    fn may_send(&self, partition: usize) -> bool {
+        self.transactor.as_ref().is_none_or(|transactor| transactor.may_send(partition))
     }
 
     fn ready_leaders(&mut self, now: Nanos) -> Vec<i32> {
@@ -88,6 +93,9 @@ impl Producer {
         let view = self.context.cluster.view();
         let mut leaders = Vec::new();
         for &index in &self.occupied {
+            if !self.may_send(index) {
+                continue;
+            }
             let (queue, partition) =
                 (&self.queues[index], view.partition((self.seat.topic, index)));
             let Some(leader) = partition.leader else {
@@ -130,6 +138,10 @@ impl Producer {
         let link = link.unwrap_or_else(|error| {
             self.context.note(format!("produce: {error:#}"));
             self.context.doubt_leaders();
+            let view = self.context.cluster.view();
+            let is_led =
+                |it: &&usize| view.partition((self.seat.topic, **it)).leader == Some(broker);
+            self.lost_leaders.extend(self.occupied.iter().filter(is_led).map(|it| (*it, broker)));
             Link::Down {
                 until: now
                     + nanos(self.plan.clients.producer.network.reconnect_backoff).max(MILLISECOND),
@@ -146,12 +158,16 @@ impl Producer {
             return false;
         };
         let patience = self.plan.clients.producer.network.request_timeout;
+        let newest = self.transactor.as_ref().map_or(i16::MAX, |it| it.client.newest_produce());
         let reply = match request.acks {
             0 => connection
                 .tell(&request, patience)
                 .map(|written| written.map(|()| None))
                 .left_future(),
-            _ => connection.call(&request, patience).map(|reply| reply.map(Some)).right_future(),
+            _ => connection
+                .call_up_to(newest, &request, patience)
+                .map(|reply| reply.map(Some))
+                .right_future(),
         };
         self.context.traffic(now).counts.requests += 1;
         let in_flight = in_flight.clone();
@@ -175,6 +191,7 @@ impl Producer {
             let queue = &mut self.queues[partition];
             let PartitionView { leader, leader_epoch, .. } = topic.partitions[partition];
             if leader != Some(broker)
+                || self.transactor.as_ref().is_some_and(|it| !it.may_send(partition))
                 || queue.ready_at(leader_epoch, 0, settings).is_none_or(|ready| ready > now)
             {
                 continue;
@@ -197,6 +214,7 @@ impl Producer {
             );
         }
         let request = ProduceRequest::default()
+            .with_transactional_id(self.transactor.as_ref().map(|it| it.client.id.clone()))
             .with_acks(settings.acks)
             .with_timeout_ms(millis(settings.network.request_timeout))
             .with_topic_data(vec![
@@ -222,6 +240,10 @@ impl Producer {
         for node in reply.iter().flatten().flat_map(|reply| &reply.node_endpoints) {
             self.context.cluster.learn_broker(node.node_id.0, &node.host, node.port);
         }
+        if let Ok(Some(ProduceResponse { throttle_time_ms: delay_ms @ 1.., .. })) = reply {
+            let end = now + delay_ms as u64 * MILLISECOND;
+            self.plan.observe(Observation::new(Cause::Quota, Some(broker), now, end));
+        }
         let topics = reply.ok().flatten().into_iter().flat_map(|reply| reply.responses);
         let mut replies: Vec<_> = topics.flat_map(|topic| topic.partition_responses).collect();
         replies.sort_unstable_by_key(|reply| reply.index);
@@ -235,14 +257,23 @@ impl Producer {
                 }
                 Err(_) => (if unanswered { Answer::Stored } else { Answer::Unknown }, (-1, -1)),
             };
-            match (
-                self.queues[partition].answer(name, &answer, now, &self.plan.clients.producer),
-                answer,
-            ) {
+            if let Answer::Unknown | Answer::Refused(ResponseError::NotLeaderOrFollower) = answer {
+                self.lost_leaders.entry(partition).or_insert(broker);
+            }
+            let settings = &self.plan.clients.producer;
+            match (self.queues[partition].answer(name, &answer, now, settings), answer) {
                 (Some(receipts), Answer::Stored) => {
-                    self.count_acked(broker, partition, &receipts, offsets, now)
+                    let ((start_offset, base_offset), at) = (offsets, now);
+                    self.on_stored(Stored {
+                        broker,
+                        partition,
+                        receipts,
+                        start_offset,
+                        base_offset,
+                        at,
+                    })
                 }
-                (Some(receipts), _) => self.count_failed(&receipts),
+                (Some(receipts), _) => self.on_failed(&receipts, now),
                 (None, _) => {}
             }
         }
@@ -269,7 +300,7 @@ impl Producer {
     }
 
     /// Hands the outcome of `future` to `then`, and dispatches again.
-    fn after<T>(
+    pub(super) fn after<T>(
         &self,
         future: impl Future<Output = T> + 'static,
         then: impl FnOnce(&mut Self, T, Nanos) + 'static,

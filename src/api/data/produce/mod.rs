@@ -19,6 +19,7 @@ use self::checks::{refusal, validate};
 use self::reply::{Answer, Answers};
 use crate::api::access::Ruled;
 use crate::api::{Api, Call, Context, Fault, transactions};
+use crate::metrics::Cause;
 use crate::shard::{
     Acks, Append, Charge, Produced, Receipts, RefusedTopic, Reusable, TopicView, empty_list,
     wall_clock_ms,
@@ -119,7 +120,8 @@ impl Produce<'_> {
             let leader = |id| shard.image().partition(id).and_then(|state| state.leader);
             let suffices =
                 || !self.appends.iter().any(|it| shard.may_be_elected(it.id, leader(it.id)));
-            runtime::boxed(|| shard.catch_up(suffices)).await;
+            let waits = &self.context.caller.waits;
+            runtime::boxed(|| waits.during(Cause::Election, shard.catch_up(suffices))).await;
         }
         if self.appends.iter().any(|append| append.produced.batch.header.is_transactional()) {
             runtime::boxed(|| self.verify(transactional_id)).await;

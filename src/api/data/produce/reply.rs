@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use crate::api::data::leader_hint::leader_hint;
 use crate::api::{Context, Fault, Reply};
+use crate::metrics;
 use crate::shard::{Charge, Outcome, Receipts, RefusedTopic, Reusable, Shard, Sleep, Timers};
 
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
@@ -58,6 +59,8 @@ pub struct PendingProduce {
     charge: Charge,
     /// Its records are written, and so take no memory any more.
     is_stalled: bool,
+    /// What it still waited for then.
+    unfinished_wait: Option<metrics::Wait>,
 }
 
 /// As in Kafka, a request's timeout is for the followers: the leader's own write is always awaited.
@@ -65,7 +68,7 @@ enum Wait {
     Unlimited,
     Until { deadline_ms: u64 },
     Timer { timer: Sleep, deadline_ms: u64 },
-    OwnWrites { writes: LocalBoxFuture<'static, ()>, deadline_ms: u64 },
+    OwnWrites { writes: LocalBoxFuture<'static, Option<metrics::Wait>>, deadline_ms: u64 },
     Over,
 }
 
@@ -113,6 +116,12 @@ impl Answer {
         Some(PartitionId { topic, index: self.index })
     }
 
+    fn count_failure(&self, shard: &Shard, error: ResponseError) {
+        let topic = self.id().map(|id| id.topic).filter(|&id| shard.view().topic(id).is_ok());
+        shard.meter.of_topic(topic).failed_appends += 1;
+        shard.requests.count_error(super::API.key, error.code());
+    }
+
     fn refused(&self, error: ResponseError, log_start: Offset) -> PartitionProduceResponse {
         let mut answer = PartitionProduceResponse::default()
             .with_index(self.index)
@@ -156,6 +165,7 @@ impl PendingProduce {
             dispatched,
             charge,
             is_stalled: false,
+            unfinished_wait: None,
         }
     }
 
@@ -189,7 +199,7 @@ impl PendingProduce {
                     }
                 }
                 &mut Wait::OwnWrites { ref mut writes, deadline_ms } => {
-                    task::ready!(writes.poll_unpin(context));
+                    self.unfinished_wait = task::ready!(writes.poll_unpin(context));
                     self.charge.shrink_to(self.answers.bytes());
                     self.is_stalled = true;
                     if Timers::now_ms() >= deadline_ms {
@@ -204,13 +214,29 @@ impl PendingProduce {
         Poll::Ready(())
     }
 
-    fn own_writes(&self, shard: Rc<Shard>) -> LocalBoxFuture<'static, ()> {
+    fn own_writes(&self, shard: Rc<Shard>) -> LocalBoxFuture<'static, Option<metrics::Wait>> {
         let open = self.answers.outcomes().filter(|(_, outcome)| outcome.is_none());
-        let partitions = open.filter_map(|(answer, _)| Some(Ok((answer.id()?, ())))).collect();
+        let partitions =
+            open.filter_map(|(answer, _)| Some(Ok((answer.id()?, self.dispatched)))).collect();
         Box::pin(async move {
             shard.post_appends();
-            shard.with_partitions(partitions, |partition, ()| partition.written()).await;
+            let waits = shard.with_partitions(partitions, |partition, dispatched| async move {
+                let wait = partition.wait_so_far(dispatched);
+                partition.written().await.map(|()| wait)
+            });
+            waits.await.into_iter().find_map(|wait| wait.ok()?)
         })
+    }
+
+    /// For a slow request: the partition that was last, or else the first, and what it waited for.
+    #[cold]
+    pub fn cause(&self) -> (Option<PartitionId>, Option<metrics::Wait>) {
+        if let Some((open, _)) = self.answers.outcomes().find(|(_, outcome)| outcome.is_none()) {
+            return (open.id(), self.unfinished_wait);
+        }
+        let (place, wait) = self.answers.receipts.wait().unzip();
+        let mut appended = self.answers.partitions.iter().filter(|it| it.refusal.is_none());
+        (appended.nth(place.unwrap_or(0)).and_then(Answer::id), wait)
     }
 
     /// What has no outcome yet has timed out.
@@ -218,12 +244,22 @@ impl PendingProduce {
         shard.meter.time_produce(clock::recent() - self.dispatched);
         let outcome = match self.wants_reply {
             true => self.write(shard, listener, reply),
-            // Closing the connection is the only way to make such a producer refresh its metadata.
-            false => (self.answers.outcomes().find_map(|(_, outcome)| outcome?.err()))
-                .map_or(Ok(()), |(error, _)| Err(Fault::Unacknowledged(error))),
+            false => self.check_unanswered(shard),
         };
         shard.spares.give_back(self.answers);
         outcome
+    }
+
+    /// Closing the connection is the only way to make such a producer refresh its metadata.
+    fn check_unanswered(&self, shard: &Shard) -> Result<(), Fault> {
+        let mut fault = Ok(());
+        for (answer, outcome) in self.answers.outcomes() {
+            if let Some(Err((error, _))) = outcome {
+                answer.count_failure(shard, error);
+                fault = fault.and(Err(Fault::Unacknowledged(error)));
+            }
+        }
+        fault
     }
 
     fn write(&self, shard: &Shard, listener: &str, reply: &mut Reply) -> Result<(), Fault> {
@@ -265,6 +301,7 @@ impl PendingProduce {
         if error == ResponseError::KafkaStorageError && version < FIRST_VERSION_WITH_STORAGE_ERROR {
             error = ResponseError::NotLeaderOrFollower;
         }
+        answer.count_failure(shard, error);
         let refused = answer.refused(error, log_start);
         let id = answer.id().filter(|_| version >= FIRST_VERSION_WITH_LEADER_HINTS);
         let Some(hint) = id.and_then(|id| leader_hint(shard, listener, id, error)) else {

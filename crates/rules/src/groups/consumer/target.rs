@@ -11,7 +11,7 @@ use super::group::ConsumerGroup;
 use super::records::{Assignment, Epoch, Matches};
 use super::subscribers::Subscribers;
 use crate::acl::Access;
-use crate::groups::coordinator::{GroupCoordinator, Step};
+use crate::groups::coordinator::{GroupCoordinator, Rebalance, Step};
 use crate::groups::key::Part;
 use crate::groups::name::Name;
 
@@ -34,6 +34,7 @@ impl GroupCoordinator {
         if changed || group.epoch.is_none_or(|epoch| epoch.stamp != stamp) {
             let epoch = Epoch { number: group.epoch().saturating_add(1), stamp };
             self.log_part(id, Part::Epoch, &epoch, step);
+            step.effects.push(Rebalance::Consumer);
         }
     }
 

@@ -1,4 +1,4 @@
-//! A histogram of durations, small enough to keep one for each API, stage and shard.
+//! A histogram of durations, small enough to keep hundreds on each thread.
 
 use std::ops::AddAssign;
 use std::time::Duration;
@@ -33,7 +33,7 @@ impl Latencies {
     }
 
     /// Each bound in seconds, and how many took at most that long.
-    pub(super) fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
         BOUNDS_US.iter().zip(&self.counts).scan(0, |within, (&bound_us, count)| {
             *within += count;
             Some((bound_us as f64 / 1e6, *within))
