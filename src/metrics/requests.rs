@@ -136,7 +136,7 @@ mod tests {
         let mut stopwatch = meter.begin(PRODUCE, AN_HOUR);
         let is_timed = stopwatch.is_sampled();
         stopwatch.end_stage(Stage::Handle);
-        stopwatch.finish(0);
+        stopwatch.finish();
         is_timed
     }
 
@@ -171,9 +171,11 @@ mod tests {
     #[test]
     fn a_request_waits_until_it_is_answered_or_given_up() {
         let meter = RequestMeter::default();
-        let (answered, abandoned) = (meter.begin(PRODUCE, AN_HOUR), meter.begin(PRODUCE, AN_HOUR));
+        let (mut answered, abandoned) =
+            (meter.begin(PRODUCE, AN_HOUR), meter.begin(PRODUCE, AN_HOUR));
         assert_eq!(meter.report()[0].waiting, 2);
-        answered.finish(0);
+        answered.finish();
+        drop(answered);
         drop(abandoned);
         let report = meter.report().remove(0);
         assert_eq!((report.waiting, report.received, report.whole.count()), (0, 2, 1));

@@ -11,7 +11,7 @@ use kring_runtime::{self as runtime, FileOperation, clock};
 use kring_wire::ids::PartitionId;
 
 use super::requests::ApiMeter;
-use super::{Cause, Delays, Wait};
+use super::{Cause, Delays, Wait, Waits};
 
 /// A wait that is less than one part in this many of a request's time does not explain it.
 const LEAST_SHARE: u32 = 3;
@@ -49,6 +49,12 @@ pub struct Stopwatch {
     /// When each stage began, and then when the last ended.
     marks: [Instant; Stage::ALL.len() + 1],
     slow_at: Instant,
+    /// Few requests have any, and a small stopwatch is cheaper to move.
+    notes: Option<Box<Notes>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Notes {
     delays: Delays,
     partition: Option<PartitionId>,
 }
@@ -77,15 +83,16 @@ impl Stopwatch {
         stands_for: u32,
         slow_after: Duration,
     ) -> Self {
-        let (began, delays) = (read_clock(api_key, stands_for), Delays::default());
+        let began = read_clock(api_key, stands_for);
         let (marks, slow_at) = ([began; _], began + slow_after);
-        Self { meter, api_key, stands_for, marks, slow_at, delays, partition: None }
+        Self { meter, api_key, stands_for, marks, slow_at, notes: None }
     }
 
     pub(super) fn is_sampled(&self) -> bool {
         self.stands_for > 0
     }
 
+    #[inline]
     pub fn end_stage(&mut self, stage: Stage) {
         let (now, began) = (read_clock(self.api_key, self.stands_for), self.marks[stage as usize]);
         self.marks[stage as usize + 1..].fill(now);
@@ -95,11 +102,12 @@ impl Stopwatch {
     }
 
     /// Takes what was noted while the request was read and handled.
-    pub fn add_delays(&mut self, delays: Option<Delays>) {
-        if let Some(delays) = delays {
+    #[inline]
+    pub fn add_delays(&mut self, waits: &Waits) {
+        if let Some(delays) = waits.take() {
             let slow_at = self.slow_at + delays.parked;
             self.slow_at = slow_at.checked_sub(delays.unread).unwrap_or(self.marks[0]);
-            self.delays = delays;
+            self.notes.get_or_insert_default().delays = delays;
         }
     }
 
@@ -109,31 +117,29 @@ impl Stopwatch {
     }
 
     pub fn add_wait(&mut self, partition: Option<PartitionId>, wait: Option<Wait>) {
-        self.partition = partition;
-        self.delays.longest = Wait::longer(self.delays.longest, wait);
+        let notes = self.notes.get_or_insert_default();
+        notes.partition = partition;
+        notes.delays.longest = Wait::longer(notes.delays.longest, wait);
     }
 
     pub fn time_in(&self, stage: Stage) -> Duration {
         self.marks[stage as usize + 1] - self.marks[stage as usize]
     }
 
-    /// The reply is sent, by the shard with this number. Gives the timeline of a slow request.
-    pub fn finish(mut self, shard: usize) -> Option<Timeline> {
+    /// The reply is sent.
+    #[inline]
+    pub fn finish(&mut self) {
         self.end_stage(Stage::Send);
         if self.is_sampled() {
             let [began, .., ended] = self.marks;
             self.meter.whole.borrow_mut().record(ended - began, self.stands_for);
         }
-        self.timeline_if_slow(shard)
     }
 
-    pub fn timeline_if_slow(&self, shard: usize) -> Option<Timeline> {
-        self.is_slow().then(|| self.timeline(shard))
-    }
-
-    #[cold]
-    fn timeline(&self, shard: usize) -> Timeline {
-        let (Delays { longest, unread, parked }, began) = (self.delays, self.marks[0]);
+    /// Of a slow request on the shard with this number.
+    pub fn timeline(&self, shard: usize) -> Timeline {
+        let Notes { delays, partition } = self.notes.as_deref().copied().unwrap_or_default();
+        let (Delays { longest, unread, parked }, began) = (delays, self.marks[0]);
         let mut stages = Stage::ALL.map(|stage| self.time_in(stage));
         stages[Stage::Handle as usize] = stages[Stage::Handle as usize].saturating_sub(parked);
         let [queue, .., send] = stages;
@@ -158,7 +164,7 @@ impl Stopwatch {
             }
             _ => Wait { cause: Cause::Unknown, time: whole },
         };
-        Timeline { api_key: self.api_key, partition: self.partition, unread, stages, wait }
+        Timeline { api_key: self.api_key, partition, unread, stages, wait }
     }
 }
 

@@ -136,8 +136,9 @@ impl Waits {
         output
     }
 
-    pub fn take(&self) -> Option<Delays> {
-        self.0.take()
+    #[inline]
+    pub(super) fn take(&self) -> Option<Delays> {
+        self.0.get().inspect(|_| self.0.set(None))
     }
 
     fn change(&self, change: impl FnOnce(&mut Delays)) {

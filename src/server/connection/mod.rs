@@ -272,7 +272,7 @@ impl Connection {
             let pending = call.produce(charge).await?;
             self.is_serving.set(false);
             stopwatch.end_stage(Stage::Handle);
-            stopwatch.add_delays(self.caller.waits.take());
+            stopwatch.add_delays(&self.caller.waits);
             self.pipeline.borrow_mut().push_back((pending, stopwatch));
             self.unanswered.update(|count| count + 1);
             return Ok(());
@@ -284,9 +284,9 @@ impl Connection {
         };
         self.is_serving.set(false);
         stopwatch.end_stage(Stage::Handle);
-        stopwatch.add_delays(self.caller.waits.take());
+        stopwatch.add_delays(&self.caller.waits);
         self.send(reply).await?;
-        self.finish(stopwatch);
+        self.finish(&mut stopwatch);
         if !is_fetch {
             // Nothing says how long such a request has taken.
             runtime::yield_if_needed().await;

@@ -13,7 +13,7 @@ use super::frames::{evicted, too_slow};
 use super::{Connection, End};
 use crate::api::{PendingProduce, Reply};
 use crate::link;
-use crate::metrics::{Cause, Stage, Stopwatch, Timeline, Wait};
+use crate::metrics::{Cause, Stage, Stopwatch, Wait};
 use crate::shard::{ReplySize, Shard, Timers};
 
 /// A producer that reads no replies keeps its later requests, and their share of the budget, waiting.
@@ -73,7 +73,8 @@ impl Connection {
                 return end;
             }
             self.unanswered.update(|unanswered| unanswered - sending.len());
-            sending.drain(..).for_each(|stopwatch| self.finish(stopwatch));
+            sending.iter_mut().for_each(|stopwatch| self.finish(stopwatch));
+            sending.clear();
             self.answered.notify();
         }
     }
@@ -105,9 +106,10 @@ impl Connection {
         runtime::boxed(|| runtime::in_background(send)).await
     }
 
-    pub(super) fn finish(&self, stopwatch: Stopwatch) {
-        if let Some(timeline) = stopwatch.finish(self.shard.index) {
-            self.record_slow(timeline, true);
+    pub(super) fn finish(&self, stopwatch: &mut Stopwatch) {
+        stopwatch.finish();
+        if stopwatch.is_slow() {
+            self.record_slow(stopwatch, true);
         }
     }
 
@@ -117,14 +119,16 @@ impl Connection {
         for (produce, mut stopwatch) in self.pipeline.take() {
             stopwatch.end_stage(Stage::Acknowledge);
             explain(&produce, &mut stopwatch, &mut earlier);
-            if let Some(timeline) = stopwatch.timeline_if_slow(self.shard.index) {
-                self.record_slow(timeline, false);
+            if stopwatch.is_slow() {
+                self.record_slow(&stopwatch, false);
             }
         }
     }
 
     /// The calls between nodes are long polls.
-    fn record_slow(&self, timeline: Timeline, is_answered: bool) {
+    #[cold]
+    fn record_slow(&self, stopwatch: &Stopwatch, is_answered: bool) {
+        let timeline = stopwatch.timeline(self.shard.index);
         if !link::is_link_key(timeline.api_key) {
             let client = (self.caller.peer, self.caller.client_id());
             self.shard.record_slow(timeline, client, is_answered);
