@@ -54,7 +54,7 @@ impl Shard {
         self.await_migration(|id| appends.iter().any(|append| append.id == id)).await;
         self.prefetch(appends.iter());
         let mut only_owner = appends.first().map(|first| self.route(first.id));
-        let tickets = receipts.issue(appends.len(), self.slow_after());
+        let tickets = receipts.issue(appends.len(), self.slow_request_ms());
         for (ticket, append) in tickets.zip(appends.drain(..)) {
             let owner = self.route(append.id);
             only_owner = only_owner.filter(|&only| only == owner);

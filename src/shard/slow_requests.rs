@@ -45,7 +45,11 @@ impl Default for SlowRequests {
 
 impl Shard {
     pub fn slow_after(&self) -> Duration {
-        Duration::from_millis(self.view.borrow().config.slow_request_ms as u64)
+        Duration::from_millis(self.slow_request_ms())
+    }
+
+    pub(super) fn slow_request_ms(&self) -> u64 {
+        self.view.borrow().config.slow_request_ms as u64
     }
 
     /// Says that a request has been read, and gives the last long time in which none was. The shard

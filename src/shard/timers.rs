@@ -45,7 +45,17 @@ impl Timers {
 
     /// Milliseconds on a clock that never goes back, as of the shard's pass.
     pub fn now_ms() -> u64 {
-        Self::tick_of(clock::recent())
+        thread_local! {
+            /// A request asks several times, and the conversion costs more than a comparison.
+            static LAST: Cell<Option<(Instant, u64)>> = const { Cell::new(None) };
+        }
+        let now = clock::recent();
+        if let Some((_, tick)) = LAST.get().filter(|&(time, _)| time == now) {
+            return tick;
+        }
+        let tick = Self::tick_of(now);
+        LAST.set(Some((now, tick)));
+        tick
     }
 
     /// The first tick by which `delay_ms` has wholly passed.

@@ -193,16 +193,18 @@ impl Stage<'_> {
         let Commands { start, thaw, .. } = self.commands();
         self.command(broker, if outage == Outage::Frozen { thaw } else { start }).await?;
         self.fleet.down.borrow_mut().remove(&broker);
+        if outage == Outage::Frozen {
+            return Ok(());
+        }
         let address = [self.fleet.address(broker)?.to_owned()];
         let network = &self.trial.plan.clients.producer.network;
-        while outage == Outage::Stopped {
+        loop {
             let own = Cluster::new(&address, network, std::iter::empty());
             if own.refresh().await.is_ok() && own.view().brokers.contains_key(&broker) {
-                break;
+                return Ok(());
             }
             sleep(OBSERVE_EVERY).await;
         }
-        Ok(())
     }
 
     async fn command(&self, broker: i32, command: &Option<String>) -> Result<()> {

@@ -189,7 +189,7 @@ impl Partition {
     pub(in crate::shard) fn receipt(&self, until: Offset, acks: Acks) -> Receipt {
         let mut receipts = Receipts::default();
         receipts
-            .issue(1, self.shard.slow_after())
+            .issue(1, self.shard.slow_request_ms())
             .for_each(|ticket| self.await_offset(until, acks, ticket));
         Receipt { until, receipts }
     }

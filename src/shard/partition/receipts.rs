@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::task::AtomicWaker;
 use kafka_protocol::ResponseError;
@@ -15,6 +15,7 @@ use kring_wire::ids::Offset;
 use smallvec::SmallVec;
 
 use crate::metrics::Wait;
+use crate::shard::Timers;
 
 /// No error has this code.
 const PENDING: i32 = i32::MIN;
@@ -29,8 +30,9 @@ struct Shared {
     pending: AtomicUsize,
     waker: AtomicWaker,
     is_abandoned: AtomicBool,
-    /// When the tickets were issued, and from when on each says what it has waited for.
-    times: Option<(Instant, Instant)>,
+    issued: Option<Instant>,
+    /// From then on, each ticket says what it has waited for.
+    overdue_ms: u64,
     /// The last that has said so, with its place.
     wait: Mutex<Option<(usize, Wait)>>,
 }
@@ -58,8 +60,8 @@ impl Receipts {
     pub const BYTES_PER_APPEND: usize = size_of::<Slot>();
 
     /// Starts anew, with a ticket for each of so many appends. Their request is slow once it has
-    /// taken `slow_after`.
-    pub fn issue(&mut self, count: usize, slow_after: Duration) -> impl Iterator<Item = Ticket> {
+    /// taken `slow_after_ms`.
+    pub fn issue(&mut self, count: usize, slow_after_ms: u64) -> impl Iterator<Item = Ticket> {
         if Arc::get_mut(&mut self.0).is_none() {
             *self = Self::default();
         }
@@ -72,8 +74,8 @@ impl Receipts {
             log_start: Offset::NONE.0.into(),
         });
         (shared.pending, shared.is_abandoned) = (count.into(), false.into());
-        let now = clock::recent();
-        (shared.times, shared.wait) = (Some((now, now + slow_after / 4)), Mutex::default());
+        (shared.issued, shared.wait) = (Some(clock::recent()), Mutex::default());
+        shared.overdue_ms = Timers::now_ms() + slow_after_ms / 4;
         let outcome = Err(ResponseError::NotLeaderOrFollower);
         (0..count).map(move |place| Ticket { shared: Arc::clone(&self.0), place, outcome })
     }
@@ -131,8 +133,8 @@ impl Ticket {
     }
 
     fn explain(&self, wait: impl Fn(Instant) -> Wait) {
-        if let Some((issued, overdue)) = self.shared.times
-            && clock::recent() >= overdue
+        if Timers::now_ms() >= self.shared.overdue_ms
+            && let Some(issued) = self.shared.issued
             && let Ok(mut last) = self.shared.wait.lock()
         {
             *last = Some((self.place, wait(issued)));
