@@ -49,13 +49,16 @@ pub struct Stopwatch {
     /// When each stage began, and then when the last ended.
     marks: [Instant; Stage::ALL.len() + 1],
     slow_at: Instant,
+    /// In a long poll.
+    parked_us: u64,
     /// Few requests have any, and a small stopwatch is cheaper to move.
     notes: Option<Box<Notes>>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Notes {
-    delays: Delays,
+    longest: Option<Wait>,
+    unread: Duration,
     partition: Option<PartitionId>,
 }
 
@@ -85,7 +88,7 @@ impl Stopwatch {
     ) -> Self {
         let began = read_clock(api_key, stands_for);
         let (marks, slow_at) = ([began; _], began + slow_after);
-        Self { meter, api_key, stands_for, marks, slow_at, notes: None }
+        Self { meter, api_key, stands_for, marks, slow_at, parked_us: 0, notes: None }
     }
 
     pub(super) fn is_sampled(&self) -> bool {
@@ -104,10 +107,11 @@ impl Stopwatch {
     /// Takes what was noted while the request was read and handled.
     #[inline]
     pub fn add_delays(&mut self, waits: &Waits) {
-        if let Some(delays) = waits.take() {
-            let slow_at = self.slow_at + delays.parked;
-            self.slow_at = slow_at.checked_sub(delays.unread).unwrap_or(self.marks[0]);
-            self.notes.get_or_insert_default().delays = delays;
+        let Some(Delays { longest, unread, parked }) = waits.take() else { return };
+        self.slow_at = (self.slow_at + parked).checked_sub(unread).unwrap_or(self.marks[0]);
+        self.parked_us = parked.as_micros() as u64;
+        if longest.is_some() {
+            self.notes = Some(Box::new(Notes { longest, unread, partition: None }));
         }
     }
 
@@ -119,7 +123,7 @@ impl Stopwatch {
     pub fn add_wait(&mut self, partition: Option<PartitionId>, wait: Option<Wait>) {
         let notes = self.notes.get_or_insert_default();
         notes.partition = partition;
-        notes.delays.longest = Wait::longer(notes.delays.longest, wait);
+        notes.longest = Wait::longer(notes.longest, wait);
     }
 
     pub fn time_in(&self, stage: Stage) -> Duration {
@@ -138,8 +142,9 @@ impl Stopwatch {
 
     /// Of a slow request on the shard with this number.
     pub fn timeline(&self, shard: usize) -> Timeline {
-        let Notes { delays, partition } = self.notes.as_deref().copied().unwrap_or_default();
-        let (Delays { longest, unread, parked }, began) = (delays, self.marks[0]);
+        let Notes { longest, unread, partition } =
+            self.notes.as_deref().copied().unwrap_or_default();
+        let (parked, began) = (Duration::from_micros(self.parked_us), self.marks[0]);
         let mut stages = Stage::ALL.map(|stage| self.time_in(stage));
         stages[Stage::Handle as usize] = stages[Stage::Handle as usize].saturating_sub(parked);
         let [queue, .., send] = stages;

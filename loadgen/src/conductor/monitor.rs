@@ -86,7 +86,9 @@ impl Monitor {
         if let Some(failure) = &state.failure {
             bail!("{failure}");
         }
-        if state.totals.failed > 0 && state.totals.acked == 0 {
+        // Those of an open transaction are written, and not yet counted.
+        let is_empty = || self.plan.accounts().all(|(_, account)| account.written().bytes == 0);
+        if state.totals.failed > 0 && state.totals.acked == 0 && is_empty() {
             bail!(
                 "the cluster takes no record: {}",
                 Vec::from_iter(state.troubles.keys().cloned()).join("; ")

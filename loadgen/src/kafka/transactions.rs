@@ -3,6 +3,7 @@
 //! Like Java, it follows the cluster's `transaction.version`. From 2 on (KIP-890), a produce adds
 //! its partitions by itself, and each transaction has an epoch of its own.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -27,6 +28,16 @@ const LAST_CLASSIC_END: i16 = 4;
 const CONCURRENT_BACKOFF: Duration = Duration::from_millis(20);
 /// How long a request is tried again.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The request has certainly had no effect.
+#[derive(Debug)]
+pub struct Refused;
+
+impl fmt::Display for Refused {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("refused")
+    }
+}
 
 pub struct TransactionClient {
     pub id: TransactionalId,
@@ -124,12 +135,14 @@ impl TransactionClient {
             check(code_of(&reply))?;
             Ok(reply)
         };
-        let deadline = Instant::now() + PATIENCE;
+        let (deadline, mut is_first) = (Instant::now() + PATIENCE, true);
         loop {
             let error = match attempt().await {
                 Err(error) if is_passing(&error) && Instant::now() < deadline => error,
+                Err(error) if is_first && is_refusal(&error) => return Err(error.context(Refused)),
                 outcome => return outcome,
             };
+            is_first = false;
             self.coordinator.learn_from(&error);
             sleep(match error.downcast_ref() {
                 Some(ResponseError::ConcurrentTransactions) => CONCURRENT_BACKOFF,
@@ -138,6 +151,11 @@ impl TransactionClient {
             .await;
         }
     }
+}
+
+fn is_refusal(error: &anyhow::Error) -> bool {
+    use ResponseError::{InvalidProducerEpoch, InvalidTxnState, ProducerFenced};
+    matches!(error.downcast_ref(), Some(InvalidProducerEpoch | InvalidTxnState | ProducerFenced))
 }
 
 fn identity(producer_id: i64, epoch: i16) -> Identity {

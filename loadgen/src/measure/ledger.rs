@@ -38,6 +38,11 @@ impl Ledger {
         self.next_offset
     }
 
+    /// Notes that all before `offset` is read, also markers and what was aborted.
+    pub fn pass(&mut self, offset: i64) {
+        self.next_offset = self.next_offset.max(offset);
+    }
+
     pub fn overflowed(&self) -> bool {
         self.seen.iter().any(Ranges::overflowed)
     }

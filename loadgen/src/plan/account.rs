@@ -24,6 +24,8 @@ pub struct Written {
     pub aborted: BTreeMap<usize, Ranges>,
     /// The offset after the highest one acknowledged. It stays 0 under `acks=0`.
     pub end_offset: i64,
+    /// The offset after the first record of the last batch that was aborted.
+    pub aborted_offset: i64,
     /// The highest log start offset in an acknowledgement.
     pub start_offset: i64,
     pub bytes: u64,
@@ -75,11 +77,15 @@ impl Account {
     }
 
     /// Whether every subscription has read all that was acknowledged, or has passed where it was.
+    /// It must also pass what was aborted, which a wrong broker would deliver.
     pub fn is_read(&self) -> bool {
         let written = self.written();
         let passed =
             |ledger: &Ledger| written.end_offset > 0 && ledger.next_offset() >= written.end_offset;
-        self.ledgers().all(|ledger| passed(&ledger) || ledger.missing(&written.acked).is_empty())
+        self.ledgers().all(|ledger| {
+            ledger.next_offset() >= written.aborted_offset
+                && (passed(&ledger) || ledger.missing(&written.acked).is_empty())
+        })
     }
 }
 

@@ -8,6 +8,7 @@ use crate::proxy::{Fault, Forgery, Proxy};
 const PRODUCE: u8 = 0;
 const API_VERSIONS: u8 = 18;
 const END_TXN: u8 = 26;
+const INVALID_TXN_STATE: u8 = 48;
 
 /// 20 transactions of 10 records, of which every fourth is aborted.
 pub fn lab(isolation: &str) -> Lab {
@@ -78,13 +79,32 @@ fn an_abort_that_commits_and_a_commit_that_aborts_are_found() {
         .expect(1, "records of aborted transactions were delivered");
     assert!(count(&lab.json("r.json"), "aborted_delivered") >= 10);
 
+    run_forged(&lab, |api, is_reply, frame| set_outcome(api, is_reply, frame, false))
+        .expect(1, "records were lost");
+}
+
+#[test]
+fn a_refused_commit_that_takes_effect_is_found() {
+    let lab = lab("read_committed");
     run_forged(&lab, |api, is_reply, frame| {
-        // A later one that commits shows the consumer that it has passed them.
-        if frame[7] % 2 == 0 {
-            set_outcome(api, is_reply, frame, false);
+        // The code follows the correlation id, a count of tags and the throttle time.
+        if api == END_TXN && is_reply {
+            frame[10] = INVALID_TXN_STATE;
         }
     })
-    .expect(1, "records were lost");
+    .expect(1, "records of aborted transactions were delivered");
+}
+
+#[test]
+fn the_run_waits_for_a_slow_consumer_to_pass_what_was_aborted() {
+    let lab = lab("read_committed");
+    let slow = "isolation.level: read_committed, fetch.min.bytes: 1000000, fetch.max.wait.ms: 3000";
+    lab.write(
+        "d.yaml",
+        format!("requestsPerTransaction: 10\nabortShare: 1\nconsumerConfig: {{{slow}}}"),
+    );
+    run_forged(&lab, |api, is_reply, frame| set_outcome(api, is_reply, frame, true))
+        .expect(1, "records of aborted transactions were delivered");
 }
 
 #[test]

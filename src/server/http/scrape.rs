@@ -333,6 +333,8 @@ impl Scrape {
         let (counts, version) = (PartitionCounts::of(image), env!("CARGO_PKG_VERSION"));
         page.gauge("info", "Always 1, with the broker's identity in its labels");
         page.sample(&[("version", &version), ("cluster", &image.cluster_id), ("broker", &me)], 1);
+        page.counter("dropped_log_lines_total", "Lines for which standard error had no room");
+        page.sample(&[], crate::logging::dropped_lines());
         for (name, help, value) in [
             ("controller", "1 on the controller, else 0", usize::from(image.controller == me)),
             ("active_brokers", "Brokers neither fenced nor stopping", counts.active_brokers),

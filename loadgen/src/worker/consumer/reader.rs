@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -29,7 +30,7 @@ use crate::kafka::admin::{EARLIEST, LATEST};
 use crate::kafka::batch::Batch;
 use crate::kafka::connection::{Connection, Unsupported};
 use crate::kafka::{check, millis, text};
-use crate::measure::ledger::Reading;
+use crate::measure::ledger::{Ledger, Reading};
 use crate::measure::observation::{Cause, Observation};
 use crate::measure::stamp::Stamp;
 
@@ -306,6 +307,7 @@ impl<'a> Reader<'a> {
                 }
                 let read = batch.base_offset().max(*position)..batch.next_offset();
                 *position = read.end.max(*position);
+                self.ledger(partition).pass(read.end);
                 self.with_polls(|polls| polls.add(partition, read));
             }
         }
@@ -317,13 +319,17 @@ impl<'a> Reader<'a> {
         bytes > 0 || !refused
     }
 
+    fn ledger(&self, partition: usize) -> MutexGuard<'_, Ledger> {
+        let topic = &self.context.plan.topics[self.member.topic];
+        topic.accounts[partition].ledger(self.member.subscription)
+    }
+
     /// A record that cannot be read is passed over, and so comes out as lost.
     fn read(&self, partition: usize, batch: &Batch, position: i64) -> Result<()> {
         if self.settings.check_crcs && !batch.is_intact() {
             bail!("a batch has a wrong checksum");
         }
-        let mut ledger = self.context.plan.topics[self.member.topic].accounts[partition]
-            .ledger(self.member.subscription);
+        let mut ledger = self.ledger(partition);
         let (now, mut delivered, mut foreign) = (clock::now(), 0, false);
         if let Some((since, coordinator)) = ledger.revoked.take() {
             let pause = Observation::new(Cause::Rebalance, coordinator, since, now);

@@ -296,6 +296,7 @@ impl Producer {
         traffic.brokers.entry(broker).or_default().produced += stored.receipts.wire_bytes as u64;
         traffic.longest_gap_us = traffic.longest_gap_us.max((at - waiting_since) / MICROSECOND);
         drop(traffic);
+        self.topic().accounts[partition].written().bytes += stored.receipts.wire_bytes as u64;
         match &mut self.transactor {
             Some(transactor) => transactor.hold(stored),
             None => self.count_stored(&stored, false),
@@ -317,7 +318,6 @@ impl Producer {
         let mut traffic = self.context.traffic(at);
         traffic.counts.published += count;
         let mut written = self.topic().accounts[partition].written();
-        written.bytes += receipts.wire_bytes as u64;
         written.start_offset = written.start_offset.max(start_offset);
         if !is_aborted {
             written.add(self.seat.index, receipts.sequences(), base_offset, first_due);

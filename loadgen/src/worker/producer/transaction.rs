@@ -12,7 +12,7 @@ use super::{Context, Producer, Stored};
 use crate::clock::{MILLISECOND, NEVER, Nanos, nanos};
 use crate::input::clients::Transactions;
 use crate::kafka::batch::Identity;
-use crate::kafka::transactions::TransactionClient;
+use crate::kafka::transactions::{Refused, TransactionClient};
 use crate::measure::observation::{Cause, Observation};
 use crate::worker::Seat;
 
@@ -200,7 +200,8 @@ impl Producer {
 
     fn settle_transaction(&mut self, fate: Fate, now: Nanos) {
         let Some(ended) = self.transactor.as_mut().and_then(|it| it.current.take()) else { return };
-        let is_as_meant = !ended.has_failed && fate != Fate::Unknown;
+        let meant = if ended.is_to_be_aborted { Fate::Aborted } else { Fate::Committed };
+        let is_as_meant = !ended.has_failed && fate == meant;
         let mut slot = self.context.slot(ended.last_due);
         match fate {
             _ if !is_as_meant => slot.counts.failed_transactions += 1,
@@ -212,6 +213,10 @@ impl Producer {
         }
         drop(slot);
         for stored in &ended.stored {
+            if fate == Fate::Aborted {
+                let mut written = self.topic().accounts[stored.partition].written();
+                written.aborted_offset = written.aborted_offset.max(stored.base_offset + 1);
+            }
             if is_as_meant {
                 self.count_stored(stored, ended.is_to_be_aborted);
                 continue;
@@ -241,9 +246,11 @@ async fn end(
     if !has_failed {
         match client.end(&context.cluster, identity, commits).await {
             Ok(next) => return Ok((if commits { Fate::Committed } else { Fate::Aborted }, next)),
-            Err(error) => context.note(format!("transaction: {error:#}")),
+            Err(error) => {
+                fate = if commits && error.is::<Refused>() { Fate::Aborted } else { Fate::Unknown };
+                context.note(format!("transaction: {error:#}"));
+            }
         }
-        fate = Fate::Unknown;
     }
     let fresh = client.initialize(&context.cluster).await;
     Ok((fate, fresh.context("a producer cannot go on with its transactions")?))

@@ -1,5 +1,7 @@
 //! The broker's log, and its levels, which can change while it runs.
 
+mod output;
+
 use std::collections::BTreeMap;
 use std::env;
 use std::io::{self, IsTerminal};
@@ -9,6 +11,8 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
+
+pub use self::output::dropped_lines;
 
 /// Such as `debug`, or `info,kring::shard=debug`.
 const LEVEL_VARIABLE: &str = "KRING_LOG";
@@ -101,7 +105,7 @@ pub fn start() -> Result<(), String> {
         levels.at_start = given.parse().map_err(|error| format!("{LEVEL_VARIABLE}: {error}"))?;
     }
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(output::standard_error)
         .with_target(false)
         .log_internal_errors(false);
     let lines = match env::var(FORMAT_VARIABLE).as_deref() {
@@ -158,7 +162,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_logger() {
-        let manual = include_str!("../docs/operations.md");
+        let manual = include_str!("../../docs/operations.md");
         LOGGERS
             .iter()
             .for_each(|(name, _)| assert!(manual.contains(&format!("`{name}`")), "{name}"));
