@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::{Exit, Stop, read_all, show, usage};
 use crate::output::summary::Table;
-use crate::results::compare::{Limit, Verdict, obstacle};
+use crate::results::compare::{Limit, Verdict, decides, obstacle};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,6 +30,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Stop> {
     for (path, outcome) in arguments.candidate.iter().zip(&candidate) {
         if let Some(fault) = outcome.measured.whole.fault() {
             return Err(anyhow!("{}: {fault}", path.display()).into());
+        }
+    }
+    for key in &arguments.differs {
+        let runs = || baseline.iter().chain(&candidate).map(|it| &it.run);
+        let mut recorded = runs().flat_map(|run| run.settings.keys().chain(run.varied.keys()));
+        if !key.starts_with("broker.") && !recorded.any(|it| decides(key, it)) {
+            return Err(usage(anyhow!("--differs: these results have no setting {key:?}")));
         }
     }
     for (paths, side) in [(&arguments.baseline, &baseline), (&arguments.candidate, &candidate)] {

@@ -50,7 +50,10 @@ pub fn prepare(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<Vec<
         let variant = variant(arguments, &files, varied, &mut own);
         // A sweep over what is ignored would measure the same again and again.
         if let Some(ignored) = own.iter().find(|warning| warning.starts_with(PLACE)) {
-            bail!("{}", ignored.replace(" is ignored;", ";"));
+            bail!(
+                "{}",
+                ignored.replace(" is ignored;", ";").replace("is ignored", "has no effect")
+            );
         }
         own.retain(|warning| !warnings.contains(warning));
         warnings.extend(own);
@@ -228,6 +231,13 @@ fn check_events(job: &Job, target: &Target, allow_exec: bool) -> Result<()> {
         if let Target::Launch(recipe) = target { Some(recipe.size.brokers) } else { None };
     let mut consumers = job.workload.consumers_per_subscription;
     let replicas = job.replicas(brokers.unwrap_or(usize::MAX));
+    if let Some((wanted, count)) = job.replication_factor.zip(brokers) {
+        ensure!(
+            job.workload.is_placed() || wanted <= count,
+            "a replication factor of {wanted} needs as many brokers, and the launch has {count}; \
+             launch more, or lower it as with --replication-factor"
+        );
+    }
     let grouped =
         job.workload.grouped && job.workload.topics.iter().any(|topic| topic.subscriptions > 0);
     for (index, Event { action, place, .. }) in job.workload.events.iter().enumerate() {

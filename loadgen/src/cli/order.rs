@@ -1,6 +1,6 @@
 //! The runs that one `run` asks for: each repeat of each combination on each target.
 
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -53,6 +53,11 @@ impl<'a> Order<'a> {
         let count = self.arguments.repeat * self.variants.len() * self.variants[0].targets.len();
         ensure!(count <= MAX_RUNS, "these are {count} runs; allowed: up to {MAX_RUNS}");
         self.arguments.html.iter().chain([&self.output]).try_for_each(|it| check_writable(it))?;
+        if let Some(page) = self.arguments.html.as_deref().map(absolute).transpose()? {
+            let is_page = |step: Step| absolute(step.path).is_ok_and(|result| result == page);
+            let is_device = page.exists() && !page.is_file();
+            ensure!(is_device || !self.steps().any(is_page), "--html would overwrite a result");
+        }
         let is_done = |step: Step| Ok(self.arguments.resume && step.is_done()?);
         self.is_done = self.steps().map(is_done).collect::<Result<_>>()?;
         Ok(())
@@ -152,15 +157,19 @@ impl Step<'_> {
         (self.path.is_file() || !self.path.exists()).then(|| self.path.with_extension("logs"))
     }
 
-    /// A file that cannot be read was cut short while it was written.
     fn is_done(&self) -> Result<bool> {
-        let read = self.path.is_file().then(|| Outcome::read(&self.path));
-        let Some(Ok(Outcome { run, .. })) = read else { return Ok(false) };
+        let is_cut_short =
+            |error: &anyhow::Error| error.downcast_ref().is_some_and(serde_json::Error::is_eof);
+        let run = match self.path.is_file().then(|| Outcome::read(&self.path)) {
+            None => return Ok(false),
+            Some(Err(error)) if is_cut_short(&error) => return Ok(false),
+            Some(outcome) => outcome.context("cannot resume")?.run,
+        };
         let is_whole =
             run.failure.is_none() && !run.doubts.iter().any(|it| it == interrupt::REASON);
         ensure!(
             !is_whole || is_run_of(&run, self.job, self.target),
-            "cannot resume: {} is the result of another run; choose another --output",
+            "cannot resume: {} is the result of another run, build or machine; choose another --output",
             self.path.display()
         );
         Ok(is_whole)

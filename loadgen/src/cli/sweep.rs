@@ -42,6 +42,12 @@ pub fn check(arguments: &Arguments, variants: &[Variant]) -> Result<()> {
 }
 
 fn has_effect(Dimension { key, values }: &Dimension, variants: &[Variant]) -> bool {
+    let level = key.strip_prefix("producer.compression.").and_then(|it| it.strip_suffix(".level"));
+    if let Some(codec) = level {
+        let mut recorded = variants.iter().map(|it| &it.job.driver.clients.recorded);
+        return recorded
+            .any(|it| it.get("producer.compression.type").is_some_and(|it| it == codec));
+    }
     if ["producer.", "consumer."].iter().any(|client| canonical(key).starts_with(client)) {
         let recorded = variants.iter().flat_map(|it| it.job.driver.clients.recorded.keys());
         return recorded.into_iter().any(|name| name.eq_ignore_ascii_case(key));

@@ -11,10 +11,11 @@ use tokio::time::{sleep, timeout};
 use super::events::Stage;
 use super::progress;
 use super::recovery::OBSERVE_EVERY;
-use crate::clock;
+use crate::clock::{self, Nanos};
 use crate::input::events::Action;
 use crate::kafka::cluster::Cluster;
 use crate::measure::observation::{Cause, Observation};
+use crate::plan::Plan;
 
 /// For a cluster that the generator has not launched. Each is run by `sh`, with `BROKER_ID`,
 /// `BROKER_HOST` and `BROKER_PORT` set.
@@ -77,6 +78,20 @@ impl Fleet {
     }
 }
 
+/// Is observed when it is dropped, and so also if the run ends first.
+struct Freeze<'a> {
+    plan: &'a Plan,
+    broker: i32,
+    since: Nanos,
+}
+
+impl Drop for Freeze<'_> {
+    fn drop(&mut self) {
+        let Self { plan, broker, since } = *self;
+        plan.observe(Observation::new(Cause::Stopped, Some(broker), since, clock::now()));
+    }
+}
+
 impl Stage<'_> {
     /// The brokers that are out of service on purpose.
     pub fn down(&self) -> BTreeSet<i32> {
@@ -101,17 +116,14 @@ impl Stage<'_> {
     }
 
     pub async fn freeze(&self, broker: i32, length: Duration) -> Result<()> {
-        match self.trial.site.launched {
-            Some(launched) => launched.freeze(broker, length).await?,
-            None => {
-                self.take_down(broker, Outage::Frozen, &self.commands().freeze).await?;
-                sleep(length).await;
-                self.bring_back(broker).await?;
-            }
+        if let Some(launched) = self.trial.site.launched {
+            let _freeze = Freeze { plan: &self.trial.plan, broker, since: clock::now() };
+            return launched.freeze(broker, length).await;
         }
-        let (to, length) = (clock::now(), clock::nanos(length));
-        self.trial.plan.observe(Observation::new(Cause::Stopped, Some(broker), to - length, to));
-        Ok(())
+        self.take_down(broker, Outage::Frozen, &self.commands().freeze).await?;
+        let _freeze = Freeze { plan: &self.trial.plan, broker, since: clock::now() };
+        sleep(length).await;
+        self.bring_back(broker).await
     }
 
     pub async fn restart(&self, broker: i32) -> Result<()> {

@@ -54,7 +54,8 @@ impl Launcher {
     /// A cluster on which a run has failed is in an unknown state.
     pub(super) fn end_run(&mut self, run: &mut Run, logs: Option<&Path>) {
         if let Some(Err(error)) = self.cluster.as_ref().map(|cluster| cluster.keep_logs(logs)) {
-            run.notes.push(format!("could not keep the brokers' logs: {error}"));
+            let folder = logs.unwrap_or(Path::new("")).display();
+            run.notes.push(format!("could not keep the brokers' logs in {folder}: {error}"));
         }
         self.cluster.take_if(|_| run.failure.is_some() || !self.keeps);
     }

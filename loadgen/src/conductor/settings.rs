@@ -62,13 +62,17 @@ pub fn is_run_of(run: &Run, job: &Job, target: &Target) -> bool {
             || (key == "workload.replicationFactor" && job.replication_factor.is_none())
     };
     let blank = blank_run(job, &job.workload, target);
+    let place = |host: &Host| (host.cpus.clone(), host.machine.processor.clone());
     let is_launched_alike = match (target, &run.launched) {
-        (Target::Launch(recipe), Some(cluster)) => recipe.public_settings() == cluster.settings,
+        (Target::Launch(recipe), Some(cluster)) => {
+            (&recipe.public_settings(), &recipe.build()) == (&cluster.settings, &cluster.build)
+        }
         _ => true,
     };
     (&run.target, &run.label, &run.varied) == (&blank.target, &blank.label, &blank.varied)
         && difference(run, &blank, is_settled).is_none()
         && is_launched_alike
+        && run.hosts.iter().map(place).eq(blank.hosts.iter().map(place))
 }
 
 fn describe(workload: &Workload) -> BTreeMap<&'static str, String> {

@@ -43,7 +43,7 @@ impl Dimension {
             values.push(value.trim().to_owned());
         }
         match key.split_once('.') {
-            _ if key.is_empty() || values.is_empty() => Err(usage.into()),
+            _ if key.is_empty() || key.ends_with('.') || values.is_empty() => Err(usage.into()),
             _ if is_secret(&key.to_lowercase()) => Err("a result would show this secret".into()),
             Some((owner, _)) if !OWNERS.contains(&&*owner.to_lowercase()) => {
                 Err(format!("a setting begins with {}.", OWNERS.join("., ")))

@@ -216,7 +216,7 @@ impl Launched {
 
     /// Copies what each server has logged since the run before into `folder`, if there is one.
     pub fn keep_logs(&self, folder: Option<&Path>) -> std::io::Result<()> {
-        folder.map(std::fs::create_dir_all).transpose()?;
+        folder.map(make_room_for_logs).transpose()?;
         for node in self.nodes.borrow_mut().values_mut() {
             let name = format!("{}.log", node.usage.name.replace(' ', "-"));
             folder.map(|folder| node.log.copy_to(&folder.join(name))).transpose()?;
@@ -234,6 +234,7 @@ impl Launched {
         LaunchedCluster {
             servers: self.bootstrap(),
             file_system: disk::kind(self.root.path()),
+            build: self.recipe.build(),
             jvm_options: self.recipe.jvm_options(),
             machine_cpu_seconds: self.machine.replace(Meter::start()).busy_seconds(),
             shared_cpus: self.cpus.shared(),
@@ -350,4 +351,19 @@ impl Launched {
         self.node(id)?.usage.start_seconds = started.elapsed().as_secs_f64();
         Ok(())
     }
+}
+
+/// An earlier run under the same name may have had more servers.
+fn make_room_for_logs(folder: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let is_broker =
+        |name: &str| name.strip_prefix("broker-").is_some_and(|id| id.parse::<u32>().is_ok());
+    for file in folder.read_dir()?.flatten() {
+        let name = file.file_name().to_string_lossy().to_lowercase();
+        let server = name.strip_suffix(".log").unwrap_or_default();
+        if is_broker(server) || ["controller", "zookeeper"].contains(&server) {
+            std::fs::remove_file(file.path())?;
+        }
+    }
+    Ok(())
 }

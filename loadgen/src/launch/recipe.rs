@@ -193,6 +193,13 @@ impl Recipe {
         self.settings.clone().into_iter().filter(|(key, _)| !is_secret(key)).collect()
     }
 
+    /// Kafka's class path, or the binary with the time at which it was made.
+    pub fn build(&self) -> String {
+        let made = std::fs::metadata(&self.broker).and_then(|file| file.modified());
+        let made = made.map(|time| format!(" of {}", humantime::format_rfc3339_seconds(time)));
+        format!("{}{}", self.broker.display(), made.unwrap_or_default())
+    }
+
     /// Kafka tells it to no client.
     pub fn kafka_version(&self) -> Option<String> {
         let jars = Path::new(&self.broker).parent()?.read_dir().ok();

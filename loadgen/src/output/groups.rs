@@ -62,8 +62,13 @@ fn settings(run: &Run) -> BTreeMap<String, &str> {
 /// The target and the label already tell their runs from others, and so do the swept keys.
 fn name_differences(group: &mut [Member]) {
     let differences = |member: &Member| -> String {
-        let rivals =
-            group.iter().filter(|it| subject(&it.outcome.run) == subject(&member.outcome.run));
+        // One that failed to start has not recorded all its settings.
+        let has_run = |it: &Member| !it.outcome.run.slots.is_empty();
+        let rivals = group.iter().filter(|it| {
+            has_run(it)
+                && has_run(member)
+                && subject(&it.outcome.run) == subject(&member.outcome.run)
+        });
         let keys: BTreeSet<_> = rivals.clone().flat_map(|rival| rival.settings.keys()).collect();
         let own = |key: &str| member.settings.get(key);
         keys.into_iter()

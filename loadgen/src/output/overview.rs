@@ -55,8 +55,8 @@ fn cpu_for_a_record(Outcome { measured, run }: &Outcome) -> Option<String> {
     (records > 0.0).then(|| units::micros(1e6 * seconds / records))
 }
 
-fn verdict(Outcome { measured, .. }: &Outcome) -> &'static str {
-    match (measured.whole.fault(), measured.valid) {
+fn verdict(Outcome { measured, run }: &Outcome) -> &'static str {
+    match (run.failure.as_deref().or(measured.whole.fault()), measured.valid) {
         (Some(_), _) => "FAILED",
         (None, false) => "NOT VALID",
         (None, true) => "valid",

@@ -212,11 +212,13 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
 
 fn transactions(figures: TransactionFigures) -> String {
     let TransactionFigures { committed, aborted, failed, commit_us, aborted_records, .. } = figures;
+    let times = match committed {
+        0 => String::new(),
+        _ => format!(", in {} at p50 and {} at p99", time(commit_us.p50), time(commit_us.p99)),
+    };
     format!(
-        "Transactions: {committed} committed, in {} at p50 and {} at p99; {aborted} aborted with \
-         {aborted_records} records; {failed} failed.",
-        time(commit_us.p50),
-        time(commit_us.p99)
+        "Transactions: {committed} committed{times}; {aborted} aborted with {aborted_records} \
+         records; {failed} failed."
     )
 }
 

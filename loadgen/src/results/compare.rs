@@ -157,7 +157,7 @@ impl fmt::Display for Sample {
 }
 
 /// The fields of a workload that a result records under other names.
-const RECORDED_AS: [(&[&str], &[&str]); 10] = [
+const RECORDED_AS: [(&[&str], &[&str]); 11] = [
     (&["topics"], &["partitions", "partitioning", "subscriptions"]),
     (&["partitionsPerTopic"], &["partitions", "partitioning"]),
     (&["partitionDistributor", "partitionZipfExponent"], &["partitioning"]),
@@ -168,6 +168,7 @@ const RECORDED_AS: [(&[&str], &[&str]); 10] = [
     (&["duration", "testDurationMinutes"], &["duration", "warmup"]),
     (&["warmupDurationMinutes"], &["warmup"]),
     (&["requestsPerTransaction"], &["abortShare", "transaction.timeout.ms"]),
+    (&["producer.acks"], &["enable.idempotence"]),
 ];
 
 /// Whether `key`, as `--sweep` takes it or as a result has it, changes the `recorded` setting.
@@ -200,7 +201,7 @@ pub fn obstacle(first: &Outcome, other: &Outcome, keys: &[String]) -> Option<Str
     }
     let is_meant = |recorded: &str| keys.iter().any(|key| decides(key, recorded));
     if let Some(difference) = difference(&first.run, &other.run, is_meant) {
-        return Some(format!("it has another workload: {difference}"));
+        return Some(format!("it has another workload: {difference}; if so meant, see --differs"));
     }
     let (first, other) = (machines(first), machines(other));
     (first != other).then(|| format!("it is from another machine: {other}, not {first}"))

@@ -95,6 +95,9 @@ pub struct LaunchedCluster {
     /// CPUs that both the generator and the cluster ran on.
     pub shared_cpus: Vec<usize>,
     pub settings: BTreeMap<String, String>,
+    /// Tells one build of the broker from another.
+    #[serde(default)]
+    pub build: String,
     pub jvm_options: Option<String>,
     pub processes: Vec<ProcessUsage>,
     /// Of everything on the machine, the generator and the kernel included.

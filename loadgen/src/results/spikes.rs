@@ -15,6 +15,8 @@ use crate::units;
 const MAX_SPIKES: usize = 5;
 /// A cause must cover so much of the longest wait.
 const LEAST_SHARE: f64 = 0.5;
+/// The metadata may show a change so much later than a producer has felt it.
+const ROLES_DELAY_S: f64 = 1.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spike {
@@ -36,12 +38,12 @@ struct Latency {
 
 impl Latency {
     /// What is usual is the p99 of the calmest tenth of the run, so that a long spike is not.
-    fn new(run: &Run, limit_us: u64, of: fn(&Slot) -> &Distribution) -> Self {
+    fn new(run: &Run, (limit_us, planned_us): (u64, u64), of: fn(&Slot) -> &Distribution) -> Self {
         let filled = run.slots.iter().map(of).filter(|it| it.max() > 0);
         let mut p99s: Vec<u64> =
             filled.map(|it| it.to_histogram().value_at_quantile(0.99)).collect();
         p99s.sort_unstable();
-        let usual_us = p99s.get(p99s.len() / 10).copied().unwrap_or(0);
+        let usual_us = p99s.get(p99s.len() / 10).copied().unwrap_or(0).max(planned_us);
         Self { of, slow_us: limit_us.saturating_add(usual_us.saturating_mul(2)) }
     }
 
@@ -53,8 +55,8 @@ impl Latency {
 /// In the order of time.
 pub fn worst(run: &Run) -> Vec<Spike> {
     let Some(limit_us) = run.spike_limit_us else { return Vec::new() };
-    let produce = Latency::new(run, limit_us, |slot| &slot.produce);
-    let end_to_end = Latency::new(run, limit_us, |slot| &slot.end_to_end);
+    let produce = Latency::new(run, (limit_us, 0), |slot| &slot.produce);
+    let end_to_end = Latency::new(run, (limit_us, transaction_us(run)), |slot| &slot.end_to_end);
     let longest = |slot| produce.longest_if_slow(slot).max(end_to_end.longest_if_slow(slot));
     let longest_us: Vec<u64> = run.slots.iter().map(longest).collect();
     let mut stretches = stretches(&longest_us, run.slot_seconds);
@@ -86,6 +88,18 @@ pub fn worst(run: &Run) -> Vec<Spike> {
         Spike { at_s, duration_s: end_s - at_s, records, longest_us, cause, broker, explanation }
     };
     stretches.into_iter().map(spike).collect()
+}
+
+/// How long a transaction lasts on average, if consumers wait for its end.
+fn transaction_us(run: &Run) -> u64 {
+    let counts = run.slots.iter().map(|slot| slot.counts);
+    let ended: u64 = counts.map(|it| it.committed_transactions + it.aborted_transactions).sum();
+    let level = run.settings.get("consumer.isolation.level");
+    if ended == 0 || level.is_none_or(|level| level != "read_committed") {
+        return 0;
+    }
+    let producers = run.shape.topics * run.shape.producers_per_topic;
+    (1e6 * run.seconds * producers as f64 / ended as f64) as u64
 }
 
 /// Slots with slow records, each run of them with the time by which those were through.
@@ -147,6 +161,18 @@ impl Wait<'_> {
         Some((roles.leaders, roles.in_sync.saturating_sub(roles.leaders)))
     }
 
+    /// Then it has handed its partitions over, and has not failed.
+    fn stays_in_sync(&self, broker: Option<i32>) -> bool {
+        let Some(broker) = broker.and_then(|id| self.run.brokers.get(&id)) else { return false };
+        let end_s = self.start_s() + self.run.slot_seconds + self.seconds + ROLES_DELAY_S;
+        let mut during =
+            broker.roles.iter().filter(|it| (self.start_s()..end_s).contains(&it.at_s));
+        broker.roles_at(self.start_s()).is_some_and(|before| {
+            during.clone().any(|it| it.leaders < before.leaders)
+                && during.all(|it| it.in_sync >= before.in_sync)
+        })
+    }
+
     /// A broker that stands still holds nothing up if it has no part in the run.
     fn matters(&self, (cause, broker): Suspect) -> bool {
         !matches!(cause, Cause::Stopped | Cause::GarbageCollection)
@@ -170,6 +196,9 @@ impl Wait<'_> {
         let reason = match cause {
             Cause::Backlog => "the consumers, which the workload held back".into(),
             Cause::Generator => "the generator itself, which was short of CPU".into(),
+            Cause::Leader if condition.is_empty() && self.stays_in_sync(broker) => {
+                format!("leadership to move from broker {id}, which stayed in sync")
+            }
             Cause::Leader => format!("a new leader in place of broker {id}{condition}"),
             Cause::Unavailable => format!("their leader, broker {id}, to serve again"),
             Cause::Quota => format!("a quota on broker {id}"),
@@ -263,6 +292,27 @@ mod tests {
             (Cause::Rebalance, 1, 3.0..5.0),
         ];
         assert_eq!(explain(&beside), "to be acknowledged; the cause is unknown");
+    }
+
+    #[test]
+    fn a_leader_that_hands_over_is_told_from_one_that_fails() {
+        let sentence = |in_sync| {
+            let mut run = Run { spike_limit_us: Some(50_000), ..run_of(&[1, 2000, 1, 1]) };
+            let before = Roles { at_s: 0.0, leaders: 2, in_sync: 3 };
+            let roles = vec![before, Roles { at_s: 3.0, leaders: 1, in_sync }];
+            run.brokers.insert(1, Broker { roles, ..Broker::default() });
+            let (cause, broker, only_consumers) = (Cause::Leader, Some(1), false);
+            run.observations.push(Observation {
+                cause,
+                broker,
+                only_consumers,
+                from: 1.0,
+                to: 3.0,
+            });
+            worst(&run).remove(0).explanation
+        };
+        assert!(sentence(3).ends_with("leadership to move from broker 1, which stayed in sync"));
+        assert!(sentence(1).ends_with("a new leader in place of broker 1"));
     }
 
     #[test]

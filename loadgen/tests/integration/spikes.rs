@@ -129,6 +129,21 @@ fn a_quiet_run_has_no_spike() {
     assert_eq!(lab.run("--launch kring:3")["measured"]["spikes"], json!([]));
 }
 
+#[test]
+fn waiting_for_a_long_transaction_to_fill_is_no_spike() {
+    let lab = Lab::with_workload(&format!("{LOAD}consumerMode: assigned\nduration: 6s"));
+    lab.write(
+        "d.yaml",
+        "requestsPerTransaction: 600\nconsumerConfig: {isolation.level: read_committed}",
+    );
+    let result = lab.run("--driver d.yaml");
+    let spikes = result["measured"]["spikes"].as_array().unwrap();
+    assert!(
+        spikes.iter().all(|it| !it["explanation"].to_string().contains("delivered")),
+        "{spikes:?}"
+    );
+}
+
 /// A real file system at `disk` in a lab.
 struct LoopDisk<'a>(&'a Lab);
 

@@ -45,6 +45,9 @@ fn a_key_that_would_not_be_in_force_is_refused_before_anything_runs() {
         ("messageSize=100,x", "--sweep: messageSize is \"x\""),
         ("consumer.group.id=a,b", "consumer.group.id changes nothing"),
         ("testDurationMinutes=1,2", "testDurationMinutes changes nothing"),
+        ("producer.compression.gzip.level=1,9", "level changes nothing"),
+        ("replicationFactor=1,3", "needs as many brokers"),
+        ("rate=1,2 --html r-2.json", "--html would overwrite a result"),
         ("rate=1 --rate 5", "--rate would override producerRate"),
         ("broker.log.dirs=a,b", "the launch decides broker.log.dirs"),
         ("broker.num.partitions=1 --bootstrap-server 127.0.0.1:1", "every target to be launched"),
@@ -52,6 +55,20 @@ fn a_key_that_would_not_be_in_force_is_refused_before_anything_runs() {
         lab.command(&format!("run w.yaml --output r.json --sweep {flags}")).expect(2, expected);
     }
     assert!(!lab.path("r.json").exists());
+}
+
+#[test]
+fn a_resumed_sweep_replaces_only_a_result_that_was_cut_short() {
+    let (lab, resume) = (Lab::with_workload(SHORT), "run w.yaml --output r.json --resume");
+    lab.write("r.json", r#"{"mine": 1}"#);
+    lab.command(resume).expect(2, "cannot resume: r.json is not a result");
+    lab.write("r.json", r#"{"measured": {"#);
+    lab.command(resume).expect_health();
+
+    let mut result = lab.json("r.json");
+    result["run"]["launched"]["build"] = "another".into();
+    lab.write("r.json", result.to_string());
+    lab.command(resume).expect(2, "another run, build or machine");
 }
 
 #[test]
@@ -101,6 +118,7 @@ fn compare_takes_only_the_difference_that_it_is_told_of() {
         |more: &str| lab.command(&format!("compare --baseline a.json --candidate {more}"));
     compare("b.json --differs producer.linger.ms").expect(3, "workload.partitions is 2 in one");
     compare("b.json --differs producer.linger.ms,partitionsPerTopic").expect(0, "pass");
+    compare("b.json --differs linger.ms").expect(2, "no setting \"linger.ms\"");
     compare("a.json b.json --differs producer.linger.ms,partitionsPerTopic")
         .expect(3, "cannot compare b.json");
 }

@@ -65,7 +65,11 @@ impl Observer<'_> {
             counters.cpu_seconds.or(counters.network_bytes).is_some(),
             "it has neither kring's names nor Strimzi's"
         );
-        let id = source.broker.or_else(|| broker_in(&page)).or_else(|| self.only_broker_at(source));
+        let own = broker_in(&page);
+        if let Some((given, own)) = source.broker.zip(own) {
+            ensure!(given == own, "they are those of broker {own}, not {given}");
+        }
+        let id = source.broker.or(own).or_else(|| self.only_broker_at(source));
         Ok((id.context("it does not say whose they are; write ID=HOST:PORT")?, counters))
     }
 
