@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::wait_for_metric;
 use crate::groups::wire::Group;
-use crate::harness::{Batch, Broker, Cluster, eventually, eventually_some};
+use crate::harness::{Batch, Broker};
 use crate::transactions::producer::Producer;
 
 const REFERENCE: &str = include_str!("../../../docs/metrics.md");
@@ -144,37 +144,4 @@ fn rebalances_and_transactions_are_counted_by_their_kind() {
     }
     wait_for_metric(&broker, "kring_transactions_total", &[("outcome", "committed")], 2.0);
     wait_for_metric(&broker, "kring_transactions_total", &[("outcome", "aborted")], 1.0);
-}
-
-#[test]
-fn a_voter_and_a_leader_that_fail_show_in_the_lags_and_the_elections() {
-    let mut cluster = Cluster::combined(3, &[]).started();
-    let topic = cluster.client().create_topic("replicated", 3, 3, &[]);
-    let leads =
-        |cluster: &mut Cluster, id| cluster.broker(id).metric("kring_quorum_leader", &[]) == 1.0;
-    let leader = eventually_some("a voter leads", || (0..3).find(|&id| leads(&mut cluster, id)));
-    let lost = (leader + 1) % 3;
-    let others = (0..3).filter(|&id| id != lost);
-    let count = |cluster: &mut Cluster| -> f64 {
-        others
-            .clone()
-            .map(|id| cluster.broker(id).metric("kring_leader_elections_total", &[]))
-            .sum()
-    };
-    let (before, led) = (count(&mut cluster), cluster.broker(lost).metric("kring_leaders", &[]));
-    cluster.broker(lost).kill();
-    eventually("its partitions have new leaders", || count(&mut cluster) >= before + led.max(1.0));
-
-    let (client, lost) = (cluster.broker(leader).client(), lost.to_string());
-    (0..3).for_each(|partition| _ = client.produce(&topic, partition, &Batch::of(["a"; 2])));
-    let lags = others.map(|id| {
-        cluster.broker(id).find_metric("kring_follower_lag_records", &[("follower", &lost)])
-    });
-    assert_eq!(lags.flatten().sum::<f64>(), 6.0);
-    eventually("the leader knows what the voter lacks", || {
-        let lag =
-            |id| cluster.broker(id).find_metric("kring_quorum_lag_entries", &[("voter", &lost)]);
-        (0..3).filter(|id| id.to_string() != lost).filter_map(lag).any(|lag| lag > 0.0)
-    });
-    assert_eq!(cluster.broker(leader).metric("kring_quorum_voters", &[]), 3.0);
 }

@@ -1,5 +1,7 @@
 //! The HTTP listener: its metrics, its page and its limits.
 
+#[cfg(feature = "peers")]
+mod followers;
 mod kafka_names;
 mod limits;
 mod metrics;

@@ -4,18 +4,16 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::wait_for_page;
 use crate::conformance::steps::{BROKER_RESOURCE, SET, alter_request};
-use crate::groups::wire::Group;
-use crate::harness::{Batch, Broker, Cluster, eventually, eventually_some, frame, http_get};
+use crate::harness::{Batch, Broker, eventually, eventually_some, frame, http_get};
 use crate::tenants::wire::{CLIENT, PRODUCE, alter_quotas};
 
 pub const THRESHOLD: &str = "kring.slow.request.ms=1000";
 pub const HELD: Duration = Duration::from_secs(2);
 
-fn list(address: &str, query: &str) -> Value {
+pub fn list(address: &str, query: &str) -> Value {
     serde_json::from_str(&http_get(address, &format!("/slow-requests{query}")).unwrap().1).unwrap()
 }
 
@@ -27,55 +25,8 @@ pub fn latest(address: &str, api: &str) -> Value {
     })
 }
 
-fn cause(request: &Value) -> (&str, Option<i64>) {
+pub fn cause(request: &Value) -> (&str, Option<i64>) {
     (request["waited_for"]["cause"].as_str().unwrap(), request["waited_for"]["broker"].as_i64())
-}
-
-#[test]
-fn a_frozen_follower_is_named_by_a_produce_a_timeout_and_a_commit() {
-    let settings = [THRESHOLD, "broker.session.timeout.ms=60000", "offsets.topic.num.partitions=1"];
-    let mut cluster = Cluster::start(3, &settings);
-    let (client, topic) = (cluster.client(), cluster.client().create_topic("slow", 1, 3, &[]));
-    let mut group = Group::named(&client, "readers");
-    client.produce(&topic, 0, &Batch::of(["a"]));
-    assert_eq!(group.commit(8, group.commit_request(&topic, 0)), None);
-    let [leader, coordinator] =
-        [&topic, &client.topic("__consumer_offsets")].map(|it| client.partition(it, 0).leader_id.0);
-    let follower = (0..3).find(|id| ![leader, coordinator].contains(id)).unwrap();
-    let (mut patient, mut hasty) = (client.leader(&topic, 0), client.leader(&topic, 0));
-    let (address, named) =
-        (cluster.broker(leader).http_address(), ("follower", Some(follower.into())));
-    let request = topic.produce_request(0, Batch::of(["b"]).encode()).with_acks(-1);
-
-    cluster.broker(follower).freeze();
-    let commit = group.connection.send(8, &group.commit_request(&topic, 1));
-    let produce = patient.send(9, &request);
-    hasty.call(9, &request.with_timeout_ms(HELD.as_millis() as i32));
-    assert_eq!(cause(&latest(&address, "Produce")), named);
-    let labels = [("follower", &*follower.to_string())];
-    assert!(cluster.broker(leader).metric("kring_follower_lag_seconds", &labels) >= 1.0);
-    let since = list(&address, "")["until_ms"].clone();
-    cluster.broker(follower).thaw();
-    patient.receive(produce);
-    group.connection.receive(commit);
-
-    let slow = eventually_some("the second is listed", || {
-        let later = list(&address, &format!("?since_ms={since}"));
-        later["requests"].as_array()?.iter().find(|it| it["api"] == "Produce").cloned()
-    });
-    assert_eq!(
-        (cause(&slow), &slow["topic"], &slow["partition"]),
-        (named, &json!("slow"), &json!(0))
-    );
-    assert!(slow["stages_ms"]["acknowledge"].as_f64() > Some(1000.0), "{slow}");
-    assert_eq!(cause(&latest(&cluster.broker(coordinator).http_address(), "OffsetCommit")), named);
-    let leader = cluster.broker(leader);
-    wait_for_page(
-        leader,
-        &[&format!(r"Produce \S+ slow-0 \d+ s ago [\d,]+ ms follower {follower}")],
-    );
-    assert!(leader.log().contains(&format!(" ms: follower {follower}")));
-    assert!(leader.metric("kring_slow_requests_total", &[("cause", "follower")]) >= 2.0);
 }
 
 #[test]
