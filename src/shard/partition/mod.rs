@@ -183,13 +183,14 @@ impl Partition {
         let bounds = Bounds::of(&self.log);
         let former = self.announced.replace(bounds);
         if bounds != former {
+            // First, or a fetch on another shard could miss a record that was acknowledged.
+            if (Bounds { end: bounds.end, ..former }) != bounds {
+                self.watchers.notify();
+            }
             self.write_waiters.release_up_to(bounds.end, |issued| self.wait_for_write(issued));
             self.commit_waiters
                 .release_up_to(bounds.high_watermark, |issued| self.wait_for_commit(issued));
             self.first_batches.commit_up_to(bounds.high_watermark);
-            if (Bounds { end: bounds.end, ..former }) != bounds {
-                self.watchers.notify();
-            }
             self.subscribers.borrow().iter().for_each(|it| it.on_log_change(self));
         }
     }
