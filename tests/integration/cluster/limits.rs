@@ -1,5 +1,6 @@
 //! What brokers take of each other's connections and memory.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use super::replicas::{NO_FENCING_BY_TIME, first_offset, roles, send, topic_on, wait_for_isr};
@@ -80,7 +81,12 @@ fn a_shard_makes_64_calls_of_one_kind_to_a_broker_at_a_time() {
     drop(cluster.client().leader(&topic, 0));
     cluster.broker(coordinator).freeze();
     let established = format!(":{:04X} 01 ", address.port());
-    let calls = || fs::read_to_string("/proc/net/tcp").unwrap().matches(&established).count();
+    let calls = || {
+        // The table is read in pieces, and repeats rows when other sockets open meanwhile.
+        let table = fs::read_to_string("/proc/net/tcp").unwrap();
+        let rows = table.lines().filter(|row| row.contains(&established));
+        BTreeSet::from_iter(rows.map(|row| row.split_whitespace().nth(1))).len()
+    };
 
     // Each has to be verified with the coordinator.
     let batch = Batch::of(["a"]).by(1, 0, 0).in_transaction().encode();
@@ -90,8 +96,9 @@ fn a_shard_makes_64_calls_of_one_kind_to_a_broker_at_a_time() {
     producers.iter_mut().for_each(|producer| _ = producer.send(PRODUCE_VERSION, &request));
     let waiting = || leader.find_metric("kring_waiting_requests", &[("api", "Produce")]);
     eventually("all wait, and many call", || waiting() == Some(200.0) && calls() >= 64);
-    // The table is read in pieces, and has the link to the controller too.
-    assert!(calls() < 100);
+    // The controller and the streams have a few more.
+    let calls = calls();
+    assert!(calls < 80, "{calls}");
 }
 
 #[test]
