@@ -18,10 +18,11 @@ fn purpose(api: ApiKey) -> &'static str {
         _ if mentions(&["Acls"]) => "Authorization",
         _ if mentions(&["Quotas"]) => "Quotas",
         _ if mentions(&["Share"]) => "Share groups",
+        _ if mentions(&["Streams"]) => "Streams groups",
         _ if mentions(&["Telemetry"]) => "Clients' metrics",
         _ if mentions(&["Quorum", "Vote", "Registration"]) => "Kafka's own nodes",
         AlterPartition | AllocateProducerIds | AssignReplicasToDirs | BrokerHeartbeat
-        | Envelope | FetchSnapshot => "Kafka's own nodes",
+        | Envelope | FetchSnapshot | UnregisterController => "Kafka's own nodes",
         UpdateFeatures => "Changing feature levels",
         _ => "Other",
     }

@@ -56,7 +56,7 @@ impl GroupCoordinator {
             .with_group_id(request.group_id.clone())
             .with_member_id(request.member_id.clone())
             .with_group_instance_id(request.group_instance_id.clone())
-            .with_generation_id_or_member_epoch(request.generation_id)
+            .with_generation_id_or_member_epoch(request.generation_id_or_member_epoch)
             .with_topics(request.topics.iter().map(plain_topic).collect());
         let producer = ProducerId(request.producer_id.0);
         step.transaction = Some((producer, ProducerEpoch(request.producer_epoch)));
