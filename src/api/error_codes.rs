@@ -69,6 +69,7 @@ error_codes! {
     ElectLeadersResponse { error_code replica_election_results { partition_result { error_code } } }
     EndTxnResponse { error_code }
     FindCoordinatorResponse { error_code coordinators { error_code } }
+    GetTelemetrySubscriptionsResponse { error_code }
     HeartbeatResponse { error_code }
     IncrementalAlterConfigsResponse { responses { error_code } }
     InitProducerIdResponse { error_code }
@@ -88,6 +89,7 @@ error_codes! {
         groups { error_code topics { partitions { error_code } } }
     }
     OffsetForLeaderEpochResponse { topics { partitions { error_code } } }
+    PushTelemetryResponse { error_code }
     RemoveRaftVoterResponse { error_code }
     SaslAuthenticateResponse { error_code }
     SaslHandshakeResponse { error_code }

@@ -15,6 +15,7 @@ mod reply;
 mod resource;
 mod sasl;
 mod security;
+mod telemetry;
 mod throttle;
 mod transactions;
 
@@ -45,6 +46,7 @@ const TABLES: &[&[Api]] = &[
     groups::APIS,
     transactions::APIS,
     security::APIS,
+    telemetry::APIS,
     quorum::APIS,
 ];
 

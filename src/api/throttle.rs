@@ -42,7 +42,8 @@ throttled! {
     ListPartitionReassignmentsResponse ListTransactionsResponse MetadataResponse
     OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse OffsetForLeaderEpochResponse
     SyncGroupResponse TxnOffsetCommitResponse UnregisterBrokerResponse
-    AddRaftVoterResponse RemoveRaftVoterResponse
+    AddRaftVoterResponse RemoveRaftVoterResponse GetTelemetrySubscriptionsResponse
+    PushTelemetryResponse
 }
 
 impl Context {

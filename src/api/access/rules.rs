@@ -74,6 +74,8 @@ rules! {
     ApiVersionsRequest {}
     SaslHandshakeRequest {}
     SaslAuthenticateRequest {}
+    GetTelemetrySubscriptionsRequest {}
+    PushTelemetryRequest {}
 
     // The transactional id counts only if a batch is transactional.
     ProduceRequest { each: Write Topic, Write TransactionalId; }
