@@ -244,6 +244,7 @@ impl Publisher {
         let by_name =
             topics.values().map(|view| (Arc::clone(&view.topic.name), Arc::clone(view))).collect();
         View {
+            groups: former.groups_under(&config, &image),
             image,
             config,
             own_epoch,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kring_config::{Config, TopicConfig};
+use kring_config::{Config, GroupConfig, GroupConfigs, TopicConfig};
 use kring_rules::metadata::{Image, PartitionState, Topic};
 use kring_runtime::hash::HashMap;
 use kring_wire::ids::{BrokerEpoch, ClusterId, PartitionId, TopicId};
@@ -15,6 +15,7 @@ const MAX_TOPIC_NAME_BYTES: usize = 249;
 pub struct View {
     pub image: Arc<Image>,
     pub config: Arc<Config>,
+    pub groups: Arc<GroupConfigs>,
     /// Absent until the first image.
     pub own_epoch: Option<BrokerEpoch>,
     pub topics: Arc<HashMap<TopicId, Arc<TopicView>>>,
@@ -41,10 +42,25 @@ impl View {
         let image = Arc::new(Image::empty(cluster));
         Self {
             image,
+            groups: Arc::new(GroupConfigs::new(&config)),
             config,
             own_epoch: None,
             topics: Arc::default(),
             topics_by_name: Arc::default(),
+        }
+    }
+
+    /// The group's own settings, over the broker's. Any name has some.
+    pub fn group_config(&self, group: &str) -> Arc<GroupConfig> {
+        Arc::clone(self.groups.get(group))
+    }
+
+    /// The groups' settings for the view that follows this one.
+    pub fn groups_under(&self, config: &Arc<Config>, image: &Image) -> Arc<GroupConfigs> {
+        let overrides = &image.group_overrides;
+        match Arc::ptr_eq(config, &self.config) && *overrides == self.image.group_overrides {
+            true => Arc::clone(&self.groups),
+            false => Arc::new(self.groups.updated(config, overrides)),
         }
     }
 

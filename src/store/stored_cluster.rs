@@ -1,4 +1,4 @@
-//! All of an image but its topics and its security, as both of kring's own stores keep it.
+//! All of an image but its topics, its security and its named settings, as kring's own stores keep it.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,6 @@
 //! Listings of settings, with their sources and synonyms as Kafka gives them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use kring_client::properties;
@@ -18,7 +19,7 @@ const RATES: [&str; 3] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Described {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// None when the key is not set and has no default, or is sensitive.
     pub value: Option<String>,
     pub source: Source,
@@ -32,7 +33,7 @@ pub struct Described {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Synonym {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: Option<String>,
     pub source: Source,
 }
@@ -125,6 +126,19 @@ impl Config {
             .filter(|it| it.source != Source::Default || !RATES.contains(&it.key.name))
     }
 
+    pub(crate) fn listed_synonyms(
+        &self,
+        setting: &'static Setting,
+    ) -> impl Iterator<Item = Synonym> {
+        self.synonyms(setting, setting.first_key()).map(|it| self.synonym(&it))
+    }
+
+    fn synonym(&self, candidate: &Candidate) -> Synonym {
+        let Candidate { key, value, source } = *candidate;
+        let is_secret = key.rule.kind() == Kind::Password || self.is_provided(candidate);
+        Synonym { name: key.name.into(), value: (!is_secret).then(|| value.to_owned()), source }
+    }
+
     fn is_provided(&self, candidate: &Candidate) -> bool {
         candidate.source == Source::Static
             && self.layers.references.contains_key(candidate.key.name)
@@ -139,19 +153,14 @@ impl Config {
     ) -> Described {
         let kind = key.rule.kind();
         let is_secret = |it: &Candidate| kind == Kind::Password || self.is_provided(it);
-        let synonym = |it: Candidate| Synonym {
-            name: it.key.name,
-            value: (!is_secret(&it)).then(|| it.value.to_owned()),
-            source: it.source,
-        };
-        let synonyms: Vec<_> = candidates.map(synonym).collect();
+        let synonyms: Vec<_> = candidates.map(|it| self.synonym(&it)).collect();
         let source = synonyms.first().map_or(Source::Default, |first| first.source);
         // It may follow a key in another unit, which is not among the synonyms.
         let follows_secret = matches!(source, Source::Static | Source::Default)
             && self.layers.candidates(&setting.broker_keys).any(|it| is_secret(&it));
         let sensitive = kind == Kind::Password || follows_secret;
         Described {
-            name: key.name,
+            name: key.name.into(),
             value: value.filter(|_| !sensitive),
             source,
             read_only: !setting.is_dynamic(key),

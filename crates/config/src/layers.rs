@@ -13,6 +13,9 @@ use super::table::{Config, TopicConfig, table};
 /// Settings made at run time, by key.
 pub type Overrides = BTreeMap<String, String>;
 
+/// Those of each group or subscription that has any, by its name.
+pub type NamedOverrides = BTreeMap<Arc<str>, Arc<Overrides>>;
+
 /// Checked values, by key.
 pub type Values = BTreeMap<&'static str, String>;
 
@@ -25,6 +28,8 @@ pub enum Source {
     Static = 4,
     Default = 5,
     Logger = 6,
+    ClientMetrics = 7,
+    Group = 8,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,4 +1,5 @@
-//! Settings: Kafka's `server.properties` and variables, the overrides made at run time, and topics' own.
+//! Settings: Kafka's `server.properties` and variables, the overrides made at run time, and those of
+//! topics, groups and subscriptions to clients' metrics.
 //!
 //! One table of keys drives parsing, the typed fields of [`Config`] and [`TopicConfig`],
 //! DescribeConfigs and the reference page.
@@ -10,6 +11,7 @@ mod describe;
 mod environment;
 mod field;
 mod given;
+mod group;
 mod host;
 mod layers;
 mod listeners;
@@ -25,6 +27,7 @@ mod roles;
 mod rule;
 mod security;
 mod setting;
+mod subscription;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -34,8 +37,11 @@ mod zookeeper;
 pub use address::{Address, Listener};
 pub use cordon::Cordon;
 pub use describe::{Described, Synonym};
+pub use group::{
+    AutoOffsetReset, GroupConfig, GroupConfigs, IsolationLevel, ineffective_group_override,
+};
 pub use host::Host;
-pub use layers::{Overrides, Source};
+pub use layers::{NamedOverrides, Overrides, Source};
 pub use memory::ShardMemory;
 pub use overrides::{
     InvalidOverride, ineffective_override, is_broker_list, is_topic_list, validate_broker_override,
@@ -45,6 +51,7 @@ pub use problem::{ConfigError, Warning};
 pub use roles::{MAX_VOTERS, StaticVoter, Store};
 pub use rule::Kind;
 pub use security::{ClientSecurity, ListenerSecurity, SaslListener, Security, TlsListener};
+pub use subscription::{ClientAttribute, InvalidSubscription, Subscription};
 pub use table::{Config, TopicConfig};
 pub use values::{
     BalancerMode, CleanupPolicy, CompressionType, ConnectionOverride, FetchPath, ReplicaSelector,

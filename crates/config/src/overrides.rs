@@ -40,12 +40,14 @@ pub fn validate_broker_override(
 }
 
 fn validate(setting: &Setting, key: &Key, value: &str) -> Result<(), InvalidOverride> {
-    let invalid = |reason: &str| {
-        let (value, name) = (printable(value), key.name);
-        InvalidOverride(format!("Invalid value {value} for configuration {name}: {reason}"))
-    };
+    let invalid = |reason: &str| invalid_value(key.name, value, reason);
     let checked = key.rule.check(value).map_err(|reason| invalid(&reason))?;
     if setting.refuses_at_run_time(&checked) { Err(invalid(setting.description)) } else { Ok(()) }
+}
+
+pub(crate) fn invalid_value(name: &str, value: &str, reason: &str) -> InvalidOverride {
+    let value = printable(value);
+    InvalidOverride(format!("Invalid value {value} for configuration {name}: {reason}"))
 }
 
 /// Why a topic's or broker's key that was accepted at run time has no effect, if it has none.

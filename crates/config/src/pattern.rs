@@ -27,7 +27,11 @@ pub enum Syntax {
 
 /// Matches whole names only.
 pub fn compile(pattern: &str) -> Parsed<Regex> {
-    let mut builder = RegexBuilder::new(&translate(pattern, Syntax::Re2)?);
+    compile_as(pattern, Syntax::Re2)
+}
+
+pub fn compile_as(pattern: &str, syntax: Syntax) -> Parsed<Regex> {
+    let mut builder = RegexBuilder::new(&translate(pattern, syntax)?);
     builder.size_limit(MAX_COMPILED_BYTES).build().map_err(|error| match error {
         regex::Error::CompiledTooBig(_) => InvalidPattern("it is too large"),
         _ => InvalidPattern("a class has an unknown name, or groups nest too deeply"),

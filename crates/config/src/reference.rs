@@ -2,6 +2,7 @@
 
 use std::{env, fs};
 
+use super::group::keys::{GroupKey, group_keys};
 use super::setting::{Change, Class, Key, Setting};
 use super::table::table;
 
@@ -61,6 +62,21 @@ fn unserved_table(class: Class) -> String {
     format!("| Why | Keys |\n|---|---|\n{}", rows.collect::<String>())
 }
 
+fn group_row(GroupKey { key, inherited, class, description, .. }: &GroupKey) -> String {
+    let default = match (inherited, key.default.unwrap_or_default()) {
+        (Some(setting), _) => format!("the broker's {}", names(setting.keys())),
+        (None, "") => "empty".to_owned(),
+        (None, default) => format!("`{default}`"),
+    };
+    let allowed = key.rule.allowed().replace("a whole number from ", "").replace('\'', "`");
+    let note = match class {
+        Class::Served => "",
+        Class::NoEffect => "It has no effect. ",
+        Class::NotBuilt => "Only the default is accepted. ",
+    };
+    format!("| `{}` | {default} | {allowed} | {note}{description} |\n", key.name)
+}
+
 fn tables() -> String {
     let areas = table().areas;
     let headers = [
@@ -77,6 +93,8 @@ fn tables() -> String {
             text.extend(area.settings.iter().map(served_row));
         }
     }
+    text += "\n## Groups\n\n| Key | Default | Allowed | Meaning |\n|---|---|---|---|\n";
+    text.extend(group_keys().iter().map(group_row));
     let (not_built, no_effect) = (unserved_table(Class::NotBuilt), unserved_table(Class::NoEffect));
     text + &format!("\n## Not built\n\n{not_built}\n## Without effect\n\n{no_effect}")
 }

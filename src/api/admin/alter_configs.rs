@@ -1,4 +1,4 @@
-//! AlterConfigs, which replaces all the settings of a topic, a broker or the default of all brokers.
+//! AlterConfigs, which replaces all the settings of a resource.
 
 use std::ops::RangeInclusive;
 

@@ -109,7 +109,7 @@ fn result(
 
 fn listed(setting: Described) -> CreatableTopicConfigs {
     CreatableTopicConfigs::default()
-        .with_name(setting.name.into())
+        .with_name(setting.name.into_owned().into())
         .with_value(setting.value.map(Into::into))
         .with_read_only(setting.read_only)
         .with_config_source(setting.source as i8)

@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs, for topics, brokers, the default of all brokers, and loggers.
+//! IncrementalAlterConfigs, which changes some of a resource's settings.
 
 use std::ops::RangeInclusive;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::link::{Refusal, SettingsOf};
+use kring_rules::metadata::NamedKind;
 use kring_wire::ids::BrokerId;
 
 use super::forwarding::{denied, invalid_request};
@@ -20,9 +21,8 @@ pub fn owner(context: &Context, resource_type: i8, name: &str) -> Result<Setting
             .map(|id| SettingsOf::Broker(BrokerId(id)))
             .map_err(|_| invalid_request(format!("Node id must be an integer, but it is: {name}"))),
         (BROKER_LOGGER, _) => Err(invalid_request("Only IncrementalAlterConfigs changes loggers.")),
-        (CLIENT_METRICS | GROUP, _) => {
-            Err(invalid_request("Only topics and brokers have settings in kring."))
-        }
+        (GROUP, name) => Ok(SettingsOf::Named(NamedKind::Group, name.into())),
+        (CLIENT_METRICS, name) => Ok(SettingsOf::Named(NamedKind::ClientMetrics, name.into())),
         (other, _) => Err(invalid_request(format!("Unknown resource type {other}"))),
     }
 }

@@ -1,5 +1,6 @@
 //! DescribeConfigs.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
@@ -10,13 +11,13 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
-use kring_config::{Config, Described, Kind, Source, Synonym};
-use kring_rules::metadata::{Image, check_topic_name};
+use kring_config::{Config, Described, Kind, Source, Subscription, Synonym};
+use kring_rules::metadata::{Image, NamedKind, check_topic_name};
 use kring_runtime::yield_if_needed;
 use kring_wire::ids::BrokerId;
 
 use crate::api::access::message_of;
-use crate::api::resource::{BROKER, BROKER_LOGGER, GROUP, TOPIC, check_own_id};
+use crate::api::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC, check_own_id};
 use crate::api::{Context, Handler};
 use crate::logging;
 
@@ -57,6 +58,7 @@ fn settings(
 ) -> Result<Vec<Described>, Refusal> {
     let name = resource.resource_name.as_str();
     let invalid = |message| Err((ResponseError::InvalidRequest, message));
+    let own = |kind| image.named(kind).get(name).cloned().unwrap_or_default();
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name).map_err(|why| (ResponseError::InvalidTopicException, why))?;
@@ -78,7 +80,12 @@ fn settings(
                 .map_err(|why| (ResponseError::InvalidRequest, why))?;
             Ok(logging::loggers().map(|(name, level)| plain(name, level, Source::Logger)).collect())
         }
-        GROUP if !name.is_empty() => Ok(Vec::new()),
+        GROUP if name.is_empty() => invalid("Group name must not be empty".to_owned()),
+        GROUP => Ok(config.describe_group(&own(NamedKind::Group))),
+        CLIENT_METRICS if name.is_empty() => {
+            invalid("Client metrics subscription name must not be empty".to_owned())
+        }
+        CLIENT_METRICS => Ok(Subscription::describe(&own(NamedKind::ClientMetrics))),
         other => invalid(format!("Unsupported resource type: {other}")),
     }
 }
@@ -94,7 +101,7 @@ fn describe_broker(config: &Config) -> Vec<Described> {
 
 fn plain(name: &'static str, value: &str, source: Source) -> Described {
     Described {
-        name,
+        name: name.into(),
         value: Some(value.to_owned()),
         source,
         read_only: false,
@@ -118,7 +125,7 @@ fn result(
             let keys = resource.configuration_keys.iter().flatten();
             let keys: HashSet<&str> = keys.map(StrBytes::as_str).collect();
             let wanted =
-                settings.into_iter().filter(|it| keys.is_empty() || keys.contains(it.name));
+                settings.into_iter().filter(|it| keys.is_empty() || keys.contains(&*it.name));
             result.with_configs(wanted.map(|setting| entry(request, setting)).collect())
         }
         Err((error, message)) => {
@@ -130,14 +137,14 @@ fn result(
 fn entry(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfigsResourceResult {
     let synonym = |Synonym { name, value, source }| {
         DescribeConfigsSynonym::default()
-            .with_name(StrBytes::from_static_str(name))
+            .with_name(text(name))
             .with_value(value.map(StrBytes::from_string))
             .with_source(source as i8)
     };
     let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(synonym);
     let documentation = StrBytes::from_static_str(setting.documentation);
     DescribeConfigsResourceResult::default()
-        .with_name(StrBytes::from_static_str(setting.name))
+        .with_name(text(setting.name))
         .with_value(setting.value.map(StrBytes::from_string))
         .with_read_only(setting.read_only)
         .with_config_source(setting.source as i8)
@@ -145,4 +152,11 @@ fn entry(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfig
         .with_synonyms(synonyms.collect())
         .with_config_type(setting.kind as i8)
         .with_documentation(request.include_documentation.then_some(documentation))
+}
+
+fn text(name: Cow<'static, str>) -> StrBytes {
+    match name {
+        Cow::Borrowed(name) => StrBytes::from_static_str(name),
+        Cow::Owned(name) => StrBytes::from_string(name),
+    }
 }

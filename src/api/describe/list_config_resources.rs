@@ -1,10 +1,11 @@
-//! ListConfigResources. Only topics, brokers and loggers have settings here, so other kinds list nothing.
+//! ListConfigResources. A group or a subscription is listed while it has a setting of its own.
 
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
+use kring_rules::metadata::NamedKind;
 
 use super::directory::Directory;
 use crate::api::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
@@ -26,6 +27,11 @@ impl Handler for ListConfigResourcesRequest {
             return response.with_error_code(ResponseError::UnsupportedVersion.code());
         }
         let image = context.shard.image();
+        for (kind, named) in [(GROUP, NamedKind::Group), (CLIENT_METRICS, NamedKind::ClientMetrics)]
+        {
+            let names = image.named(named).keys().filter(|_| wanted.contains(&kind));
+            response.config_resources.extend(names.map(|name| resource(kind, name)));
+        }
         for kind in [BROKER, BROKER_LOGGER].into_iter().filter(|kind| wanted.contains(kind)) {
             let brokers = Directory { image: &image, listener: &context.listener }.registered();
             response.config_resources.extend(brokers.map(|(id, ..)| resource(kind, id)));

@@ -23,8 +23,8 @@ use crate::store::stored_cluster::StoredCluster;
 use crate::store::{ExpectedCluster, StoreError};
 
 pub const FILE_NAME: &str = "metadata.redb";
-/// Earlier ones lack some fields or have the cluster id as a UUID. The first write raises them.
-const FORMAT_VERSION: u32 = 3;
+/// Earlier ones lack some fields or tables, or have the cluster id as a UUID. The first write raises them.
+const FORMAT_VERSION: u32 = 4;
 /// Everything is read once at the start, so a cache has little to offer.
 const CACHE_BYTES: usize = 1 << 20;
 
@@ -33,6 +33,8 @@ const ROOT: TableDefinition<&str, &[u8]> = TableDefinition::new("root");
 const TOPICS: TableDefinition<u128, &[u8]> = TableDefinition::new("topics");
 /// The latest [`SecurityChange`] to each key, unless it emptied the key.
 const SECURITY: TableDefinition<&[u8], &[u8]> = TableDefinition::new("tenancy");
+/// The settings of each group and subscription that has any.
+const NAMED: TableDefinition<&[u8], &[u8]> = TableDefinition::new("named_settings");
 
 #[derive(Clone)]
 pub(super) struct MetadataDatabase {
@@ -99,12 +101,15 @@ impl MetadataDatabase {
         for topic in self.read_values(TOPICS).map_err(|error| failure(&self.path, error))? {
             image.insert_topic(self.decode(&topic)?);
         }
-        let security = match self.read_values(SECURITY) {
-            Err(redb::Error::TableDoesNotExist(_)) => Vec::new(),
-            values => values.map_err(|error| failure(&self.path, error))?,
+        let read_later_table = |table| match self.read_values(table) {
+            Err(redb::Error::TableDoesNotExist(_)) => Ok(Vec::new()),
+            values => values.map_err(|error| failure(&self.path, error)),
         };
-        for change in security {
+        for change in read_later_table(SECURITY)? {
             image.apply_security(&self.decode(&change)?);
+        }
+        for settings in read_later_table(NAMED)? {
+            image.apply_named(&self.decode(&settings)?);
         }
         Ok(image)
     }
@@ -152,6 +157,15 @@ impl MetadataDatabase {
                 match security_key(change) {
                     (key, true) => security.remove(key.as_slice())?,
                     (key, false) => security.insert(key.as_slice(), encode(change).as_slice())?,
+                };
+            }
+            let mut named = transaction.open_table(NAMED)?;
+            for change in changes {
+                let Change::Named(settings) = change else { continue };
+                let key = encode(&(settings.kind, &settings.name));
+                match settings.overrides.is_empty() {
+                    true => named.remove(key.as_slice())?,
+                    false => named.insert(key.as_slice(), encode(settings).as_slice())?,
                 };
             }
         }
@@ -215,6 +229,7 @@ fn touched_topic(change: &Change) -> Option<TopicId> {
         | Change::ProducerIds { .. }
         | Change::Balancing(_)
         | Change::Timeline(_)
+        | Change::Named(_)
         | Change::Security(_) => None,
     }
 }

@@ -14,7 +14,8 @@ use kring_runtime::fs::{self, File};
 use crate::store::StoreError;
 
 const MAGIC: &[u8; 12] = b"kring-quorum";
-const FORMAT_VERSION: u32 = 1;
+/// Version 1 has no settings of groups or subscriptions. Opening a file raises it.
+const FORMAT_VERSION: u32 = 2;
 const FIRST_FRAME: usize = MAGIC.len() + size_of::<u32>();
 /// The length, the synced bytes, a checksum of the body, and one of those three and the position.
 const HEADER_BYTES: usize = 20;
@@ -33,7 +34,7 @@ pub struct FrameFile {
 pub fn read<'a>(path: &Path, bytes: &'a [u8]) -> Result<(Vec<&'a [u8]>, usize), StoreError> {
     let place = path.display().to_string();
     match bytes.strip_prefix(MAGIC).and_then(|mut rest| rest.try_get_u32().ok()) {
-        Some(FORMAT_VERSION) => {}
+        Some(1..=FORMAT_VERSION) => {}
         Some(found) => return Err(StoreError::Format { place, found, known: FORMAT_VERSION }),
         None => return Err(StoreError::Damaged { place, reason: "it is no voter's store".into() }),
     }
@@ -77,9 +78,14 @@ fn crc(bytes: &[u8]) -> u32 {
 impl FrameFile {
     /// Cuts a torn tail at `end`. The rest may have been in the page cache only.
     pub fn open(path: &Path, end: usize) -> io::Result<Self> {
-        let (file, end) = (File::options().write(true).open(path)?, end as u64);
+        let (file, end) = (File::options().read(true).write(true).open(path)?, end as u64);
         if file.metadata()?.len() > end {
             file.set_len(end)?;
+        }
+        let mut version = [0; size_of::<u32>()];
+        file.read_exact_at(&mut version, MAGIC.len() as u64)?;
+        if version != FORMAT_VERSION.to_be_bytes() {
+            file.write_all_at(&FORMAT_VERSION.to_be_bytes(), MAGIC.len() as u64)?;
         }
         file.sync_all()?;
         let mut opened = Self { path: path.into(), file, end, synced: end, reserved: end };

@@ -7,7 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use kring_rules::controller::MAX_BROKERS;
-use kring_rules::metadata::{Change, ClusterSecret, Endpoint, Image, SecurityChange, Topic};
+use kring_rules::metadata::{
+    Change, ClusterSecret, Endpoint, Image, NamedSettings, SecurityChange, Topic,
+};
 use kring_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, DirectoryId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
@@ -81,6 +83,9 @@ struct StoredState {
     cluster: StoredCluster,
     topics: Vec<Arc<Topic>>,
     security: Vec<SecurityChange>,
+    /// Format version 1 has none.
+    #[serde(default)]
+    named: Vec<NamedSettings>,
 }
 
 impl State {
@@ -146,6 +151,7 @@ impl Serialize for State {
             cluster: StoredCluster::of(&self.image),
             topics: self.image.topics.values().cloned().collect(),
             security: self.image.security_changes().collect(),
+            named: self.image.named_settings().collect(),
         }))
     }
 }
@@ -161,10 +167,12 @@ impl<'de> Deserialize<'de> for State {
             cluster,
             topics,
             security,
+            named,
         } = serde_json::from_str(<&str>::deserialize(deserializer)?).map_err(de::Error::custom)?;
         let mut image = cluster.into_image();
         topics.into_iter().for_each(|topic| image.insert_topic(Arc::unwrap_or_clone(topic)));
         security.iter().for_each(|change| image.apply_security(change));
+        named.iter().for_each(|settings| image.apply_named(settings));
         Ok(Self { quorum, secret, election, claims, last_broker_epoch, image })
     }
 }

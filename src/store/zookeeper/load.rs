@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
-use kring_rules::metadata::{Balancing, Broker, History, Image, PartitionState, Resource, Topic};
+use kring_rules::metadata::{
+    Balancing, Broker, History, Image, NamedKind, NamedSettings, PartitionState, Resource, Topic,
+};
 use kring_wire::ids::{BrokerId, ProducerId};
 use tracing::warn;
 
@@ -12,6 +14,7 @@ use super::nodes::{
     self, BalancerNode, ClusterNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode,
 };
 use super::orders::ConfigEntity;
+use super::security::unescape;
 use super::session::Node;
 use crate::store::StoreError;
 
@@ -30,6 +33,7 @@ impl Session {
         }
         self.load_brokers(&mut image).await?;
         self.load_security(&mut image).await?;
+        self.load_named_settings(&mut image).await?;
         image.balancing = self.load_balancing().await?;
         let (mut topics, tombstones) = self.load_assignments().await?;
         self.load_states(&mut topics).await?;
@@ -62,6 +66,17 @@ impl Session {
                 None => return Err(self.damage(&path, "it is named for no broker")),
             };
             image.set_overrides(resource, self.parse::<ConfigNode>(&path, node.as_ref())?.config);
+        }
+        Ok(())
+    }
+
+    async fn load_named_settings(&self, image: &mut Image) -> Result<(), StoreError> {
+        for kind in NamedKind::VALUES {
+            for (name, path, node) in self.read_children(nodes::named(kind)).await? {
+                let name = unescape(&name).ok_or_else(|| self.damage(&path, "it is misnamed"))?;
+                let overrides = self.parse::<ConfigNode>(&path, node.as_ref())?.config.into();
+                image.apply_named(&NamedSettings { kind, name, overrides });
+            }
         }
         Ok(())
     }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use kring_rules::metadata::{ClusterSecret, Loss, Overrides, PartitionState, Topic};
+use kring_rules::metadata::{ClusterSecret, Loss, NamedKind, Overrides, PartitionState, Topic};
 use kring_runtime::clock;
 use kring_wire::ids::{BrokerId, ControllerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::security::acl_folders;
 
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 pub const KRING: &str = "/kring";
 pub const SEQUENCE: &str = "/kring/sequence";
@@ -45,7 +45,7 @@ pub const EXTENDED_ACLS: &str = "/kafka-acl-extended";
 pub const PREFIXED_ACLS: &str = "/kafka-acl-extended/prefixed";
 pub const CONSUMERS: &str = "/consumers";
 
-const FOLDERS: [&str; 21] = [
+const FOLDERS: [&str; 23] = [
     "/cluster",
     "/brokers",
     BROKER_IDS,
@@ -67,7 +67,17 @@ const FOLDERS: [&str; 21] = [
     "/kring/config",
     "/kring/config/topics",
     "/kring/config/brokers",
+    named(NamedKind::Group),
+    named(NamedKind::ClientMetrics),
 ];
+
+/// Kafka never had these in ZooKeeper, so they have no twins under `/config`.
+pub const fn named(kind: NamedKind) -> &'static str {
+    match kind {
+        NamedKind::Group => "/kring/config/groups",
+        NamedKind::ClientMetrics => "/kring/config/client-metrics",
+    }
+}
 
 /// The nodes that start empty, parents first.
 pub fn folders() -> Vec<String> {

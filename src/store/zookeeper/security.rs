@@ -183,7 +183,7 @@ fn node_name(name: &QuotaName) -> String {
 }
 
 /// Percent-encodes, as Kafka does for users. The wildcard stays, and `.` and `..` name no node.
-fn escape(name: &str) -> String {
+pub(super) fn escape(name: &str) -> String {
     let is_relative = matches!(name, "." | "..");
     let mut escaped = String::with_capacity(name.len());
     for byte in name.bytes() {
@@ -198,7 +198,7 @@ fn escape(name: &str) -> String {
 }
 
 /// Only the spelling of [`escape`] is read, or a later write would miss the node.
-fn unescape(escaped: &str) -> Option<Arc<str>> {
+pub(super) fn unescape(escaped: &str) -> Option<Arc<str>> {
     let mut parts = escaped.split('%');
     let mut bytes = parts.next()?.as_bytes().to_vec();
     for part in parts {

@@ -46,7 +46,7 @@ impl Session {
         Ok(self.parse::<FormatNode>(nodes::KRING, node.as_ref())?.format == FORMAT_VERSION)
     }
 
-    /// Version 2 only adds nodes and fields, so it is the number alone that changes. It does so
+    /// Later versions only add nodes and fields, so it is the number alone that changes. It does so
     /// only if no broker has a node.
     async fn raise_format(&self) -> Result<(), StoreError> {
         let format = nodes::encode(&FormatNode { format: FORMAT_VERSION });

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kring_rules::metadata::{BalancingChange, Batch, Change, Image, Origin, Resource};
+use kring_rules::metadata::{
+    BalancingChange, Batch, Change, Image, NamedSettings, Origin, Resource,
+};
 use kring_runtime::control::sleep;
 use kring_wire::ids::{ControllerEpoch, PartitionId, TopicId};
 use tracing::warn;
@@ -13,7 +15,7 @@ use super::Session;
 use super::client::{Error, MultiWriteError, MultiWriter};
 use super::nodes::{self, BalancerNode, ConfigNode, ProducerIdsNode, StateNode, TopicNode};
 use super::orders::ConfigEntity;
-use super::security::SecurityWrites;
+use super::security::{SecurityWrites, escape};
 use crate::store::{Fence, StoreError};
 
 const DELETES_PER_REQUEST: usize = 1000;
@@ -149,6 +151,7 @@ impl FencedTree<'_> {
                 }
                 Change::Balancing(change) => plan.put_balancing(&mut pages, change),
                 Change::Security(change) => plan.security.plan(after, change),
+                Change::Named(settings) => plan.put_named(settings),
                 Change::Timeline(_) => plan.put(nodes::HISTORY.into(), &after.history),
             }
         }
@@ -322,6 +325,11 @@ impl Plan {
         if origin == Origin::Client {
             self.put(entity.path(), &node);
         }
+    }
+
+    fn put_named(&mut self, NamedSettings { kind, name, overrides }: &NamedSettings) {
+        let node = (!overrides.is_empty()).then(|| nodes::encode(&ConfigNode::of(overrides)));
+        self.put.insert(format!("{}/{}", nodes::named(*kind), escape(name)), node);
     }
 
     /// Returns the topic's name, unless it was created in the same batch and has no nodes.

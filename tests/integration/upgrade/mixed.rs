@@ -23,5 +23,5 @@ fn it_refuses_to_start_and_changes_nothing_until_they_are_gone() {
 
     tree.delete("/brokers/ids/7");
     broker.restart();
-    assert_eq!(tree.json("/kring"), json!({"format": 2}));
+    assert_eq!(tree.json("/kring"), json!({"format": 3}));
 }

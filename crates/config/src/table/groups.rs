@@ -34,19 +34,19 @@ area! { groups, "Consumer groups",
     /// A silent member leaves its group after this long, under the consumer protocol.
     group_consumer_session_timeout_ms: i32 =
         broker("group.consumer.session.timeout.ms", int(1..)).default("45000");
-    /// The least that `group.consumer.session.timeout.ms` may be.
+    /// The least that `group.consumer.session.timeout.ms` and a group's own value may be.
     group_consumer_min_session_timeout_ms: i32 =
         broker("group.consumer.min.session.timeout.ms", int(1..)).default("45000");
-    /// The most that `group.consumer.session.timeout.ms` may be.
+    /// The most that `group.consumer.session.timeout.ms` and a group's own value may be.
     group_consumer_max_session_timeout_ms: i32 =
         broker("group.consumer.max.session.timeout.ms", int(1..)).default("60000");
     /// How often members are told to send a heartbeat, under the consumer protocol.
     group_consumer_heartbeat_interval_ms: i32 =
         broker("group.consumer.heartbeat.interval.ms", int(1..)).default("5000");
-    /// The least that `group.consumer.heartbeat.interval.ms` may be.
+    /// The least that `group.consumer.heartbeat.interval.ms` and a group's own value may be.
     group_consumer_min_heartbeat_interval_ms: i32 =
         broker("group.consumer.min.heartbeat.interval.ms", int(1..)).default("5000");
-    /// The most that `group.consumer.heartbeat.interval.ms` may be.
+    /// The most that `group.consumer.heartbeat.interval.ms` and a group's own value may be.
     group_consumer_max_heartbeat_interval_ms: i32 =
         broker("group.consumer.max.heartbeat.interval.ms", int(1..)).default("15000");
     /// The most members of a group under the consumer protocol.
@@ -56,7 +56,13 @@ area! { groups, "Consumer groups",
         broker("group.consumer.assignors", Rule::ListOf(&["uniform", "range"])).default("uniform,range");
     /// The least time between two runs of a group's assignor, under the consumer protocol.
     group_consumer_assignment_interval_ms: i32 =
-        broker("group.consumer.assignment.interval.ms", int(0..=15000)).default("1000");
+        broker("group.consumer.assignment.interval.ms", int(0..)).default("1000").change(Change::Dynamic);
+    /// The least that `group.consumer.assignment.interval.ms` and a group's own value may be.
+    group_consumer_min_assignment_interval_ms: i32 =
+        broker("group.consumer.min.assignment.interval.ms", int(0..)).default("0");
+    /// The most that `group.consumer.assignment.interval.ms` and a group's own value may be.
+    group_consumer_max_assignment_interval_ms: i32 =
+        broker("group.consumer.max.assignment.interval.ms", int(0..)).default("15000");
     /// In which direction a group with members may change between the two protocols.
     group_consumer_migration_policy: String = broker("group.consumer.migration.policy",
         Rule::OneOfAnyCase(&["disabled", "upgrade", "downgrade", "bidirectional"])).default("bidirectional");

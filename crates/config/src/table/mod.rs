@@ -30,6 +30,8 @@ mod quotas;
 #[macro_use]
 mod server;
 #[macro_use]
+mod share;
+#[macro_use]
 mod topic;
 #[macro_use]
 mod transactions;
@@ -102,6 +104,14 @@ const IDENTIFICATION: Rule = Rule::Shaped {
 
 const GOALS: Rule = Rule::ListOf(&["ingress", "egress", "disk", "leaders", "replicas"]);
 
+const SHARE_ASSIGNOR: Rule = Rule::Shaped {
+    kind: Kind::List,
+    allowed: "simple",
+    accepts: |text| {
+        ["simple", "org.apache.kafka.coordinator.group.assignor.SimpleAssignor"].contains(&text)
+    },
+};
+
 const BROKER_IDS: Rule = Rule::Shaped {
     kind: Kind::List,
     allowed: "a list of broker ids",
@@ -133,10 +143,25 @@ pub const ORDERED: &[(&str, &str)] = &[
     ("group.consumer.min.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms"),
     ("group.consumer.heartbeat.interval.ms", "group.consumer.max.heartbeat.interval.ms"),
     ("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms"),
+    ("group.consumer.min.assignment.interval.ms", "group.consumer.assignment.interval.ms"),
+    ("group.consumer.assignment.interval.ms", "group.consumer.max.assignment.interval.ms"),
+    ("group.share.min.delivery.count.limit", "group.share.delivery.count.limit"),
+    ("group.share.delivery.count.limit", "group.share.max.delivery.count.limit"),
+    ("group.share.min.partition.max.record.locks", "group.share.partition.max.record.locks"),
+    ("group.share.partition.max.record.locks", "group.share.max.partition.max.record.locks"),
+    ("group.share.min.record.lock.duration.ms", "group.share.record.lock.duration.ms"),
+    ("group.share.record.lock.duration.ms", "group.share.max.record.lock.duration.ms"),
+    ("group.share.min.session.timeout.ms", "group.share.session.timeout.ms"),
+    ("group.share.session.timeout.ms", "group.share.max.session.timeout.ms"),
+    ("group.share.min.heartbeat.interval.ms", "group.share.heartbeat.interval.ms"),
+    ("group.share.heartbeat.interval.ms", "group.share.max.heartbeat.interval.ms"),
+    ("group.share.min.assignment.interval.ms", "group.share.assignment.interval.ms"),
+    ("group.share.assignment.interval.ms", "group.share.max.assignment.interval.ms"),
+    ("group.share.heartbeat.interval.ms", "group.share.session.timeout.ms"),
 ];
 
 fields! {
-    [server authentication authorization quotas cluster quorum load continuous groups transactions]
+    [server authentication authorization quotas cluster quorum load continuous groups share transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers

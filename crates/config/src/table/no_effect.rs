@@ -5,11 +5,44 @@ use crate::setting::{Class, Setting, broker, topic};
 
 pub fn settings() -> Vec<Setting> {
     let fixed = BROKER_KEYS.iter().flat_map(|(reason, keys)| {
-        keys.iter().map(|(name, kind)| (broker(name, Rule::of(*kind)), *reason))
+        keys.iter().map(|(name, kind)| (with_default(broker(name, Rule::of(*kind))), *reason))
     });
     let all = topic_keys().into_iter().chain(fixed);
     all.map(|(setting, reason)| setting.described(Class::NoEffect, reason)).collect()
 }
+
+fn with_default(setting: Setting) -> Setting {
+    match DEFAULTS.iter().find(|(name, _)| *name == setting.first_key().name) {
+        Some((_, default)) => setting.default(default),
+        None => setting,
+    }
+}
+
+/// Kafka's, for the keys that give a group's defaults and bounds.
+const DEFAULTS: &[(&str, &str)] = &[
+    ("group.consumer.assignor.offload.enable", "true"),
+    ("group.share.assignor.offload.enable", "true"),
+    ("group.streams.acceptable.recovery.lag", "10000"),
+    ("group.streams.assignment.interval.ms", "1000"),
+    ("group.streams.assignor.offload.enable", "true"),
+    ("group.streams.assignors", "sticky"),
+    ("group.streams.heartbeat.interval.ms", "5000"),
+    ("group.streams.initial.rebalance.delay.ms", "3000"),
+    ("group.streams.max.assignment.interval.ms", "15000"),
+    ("group.streams.max.heartbeat.interval.ms", "15000"),
+    ("group.streams.max.session.timeout.ms", "60000"),
+    ("group.streams.max.standby.replicas", "2"),
+    ("group.streams.max.warmup.replicas", "20"),
+    ("group.streams.min.assignment.interval.ms", "0"),
+    ("group.streams.min.heartbeat.interval.ms", "5000"),
+    ("group.streams.min.session.timeout.ms", "45000"),
+    ("group.streams.min.task.offset.interval.ms", "15000"),
+    ("group.streams.num.standby.replicas", "0"),
+    ("group.streams.num.warmup.replicas", "2"),
+    ("group.streams.rack.aware.assignment.tags", ""),
+    ("group.streams.session.timeout.ms", "45000"),
+    ("group.streams.task.offset.interval.ms", "60000"),
+];
 
 /// At run time there is no way to warn, so any value but the default is refused.
 fn topic_keys() -> Vec<(Setting, &'static str)> {
@@ -28,7 +61,7 @@ fn topic_keys() -> Vec<(Setting, &'static str)> {
         ),
         (
             topic("errors.deadletterqueue.group.enable", BOOLEAN).default("false"),
-            "There are no share groups.",
+            "There are no dead-letter queues.",
         ),
         (
             topic("local.retention.bytes", long(-2..))
@@ -51,53 +84,20 @@ fn topic_keys() -> Vec<(Setting, &'static str)> {
 
 const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
     (
-        "There are no share groups.",
+        "There are no dead-letter queues.",
         &[
             ("errors.deadletterqueue.auto.create.topics.enable", Kind::Boolean),
             ("errors.deadletterqueue.topic.name.prefix", Kind::String),
-            ("group.share.assignment.interval.ms", Kind::Int),
-            ("group.share.assignor.offload.enable", Kind::Boolean),
-            ("group.share.assignors", Kind::List),
-            ("group.share.delivery.count.limit", Kind::Int),
             ("group.share.dlq.manager.class.name", Kind::String),
+        ],
+    ),
+    (
+        "It is from a preview of share groups, and Kafka 4.4 does not have it either.",
+        &[
             ("group.share.enable", Kind::Boolean),
-            ("group.share.heartbeat.interval.ms", Kind::Int),
-            ("group.share.initialize.retry.interval.ms", Kind::Int),
-            ("group.share.max.assignment.interval.ms", Kind::Int),
-            ("group.share.max.delivery.count.limit", Kind::Int),
             ("group.share.max.groups", Kind::Short),
-            ("group.share.max.heartbeat.interval.ms", Kind::Int),
-            ("group.share.max.partition.max.record.locks", Kind::Int),
-            ("group.share.max.record.lock.duration.ms", Kind::Int),
-            ("group.share.max.session.timeout.ms", Kind::Int),
-            ("group.share.max.share.sessions", Kind::Int),
-            ("group.share.max.size", Kind::Int),
-            ("group.share.min.assignment.interval.ms", Kind::Int),
-            ("group.share.min.delivery.count.limit", Kind::Int),
-            ("group.share.min.heartbeat.interval.ms", Kind::Int),
-            ("group.share.min.partition.max.record.locks", Kind::Int),
-            ("group.share.min.record.lock.duration.ms", Kind::Int),
-            ("group.share.min.session.timeout.ms", Kind::Int),
-            ("group.share.partition.max.record.locks", Kind::Int),
-            ("group.share.persister.class.name", Kind::String),
-            ("group.share.record.lock.duration.ms", Kind::Int),
             ("group.share.record.lock.partition.limit", Kind::Int),
-            ("group.share.session.timeout.ms", Kind::Int),
-            ("share.coordinator.append.linger.ms", Kind::Int),
-            ("share.coordinator.cached.buffer.max.bytes", Kind::Int),
-            ("share.coordinator.cold.partition.snapshot.interval.ms", Kind::Int),
-            ("share.coordinator.load.buffer.size", Kind::Int),
-            ("share.coordinator.snapshot.update.records.per.snapshot", Kind::Int),
-            ("share.coordinator.state.topic.compression.codec", Kind::Int),
-            ("share.coordinator.state.topic.min.isr", Kind::Short),
-            ("share.coordinator.state.topic.num.partitions", Kind::Int),
-            ("share.coordinator.state.topic.prune.interval.ms", Kind::Int),
-            ("share.coordinator.state.topic.replication.factor", Kind::Short),
-            ("share.coordinator.state.topic.segment.bytes", Kind::Int),
-            ("share.coordinator.threads", Kind::Int),
-            ("share.coordinator.write.timeout.ms", Kind::Int),
             ("share.fetch.max.fetch.records", Kind::Int),
-            ("share.fetch.purgatory.purge.interval.requests", Kind::Int),
         ],
     ),
     (
@@ -241,12 +241,14 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
             ("group.consumer.assignor.offload.enable", Kind::Boolean),
             ("group.coordinator.background.threads", Kind::Int),
             ("group.coordinator.threads", Kind::Int),
+            ("group.share.assignor.offload.enable", Kind::Boolean),
             ("log.cleaner.threads", Kind::Int),
             ("num.io.threads", Kind::Int),
             ("num.network.threads", Kind::Int),
             ("num.recovery.threads.per.data.dir", Kind::Int),
             ("num.replica.alter.log.dirs.threads", Kind::Int),
             ("num.replica.fetchers", Kind::Int),
+            ("share.coordinator.threads", Kind::Int),
         ],
     ),
     (
@@ -319,7 +321,7 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
         ],
     ),
     (
-        "The group coordinator always offers the classic and the consumer protocol.",
+        "The group coordinator always offers the classic, the consumer and the share protocol.",
         &[
             ("group.coordinator.new.enable", Kind::Boolean),
             ("group.coordinator.rebalance.protocols", Kind::List),
@@ -357,11 +359,11 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
             ("controller.socket.timeout.ms", Kind::Int),
             ("delete.records.purgatory.purge.interval.requests", Kind::Int),
             ("fetch.purgatory.purge.interval.requests", Kind::Int),
-            ("group.consumer.max.assignment.interval.ms", Kind::Int),
-            ("group.consumer.min.assignment.interval.ms", Kind::Int),
             ("group.consumer.regex.refresh.interval.ms", Kind::Int),
             ("group.coordinator.append.linger.ms", Kind::Int),
             ("group.coordinator.cached.buffer.max.bytes", Kind::Int),
+            ("group.share.initialize.retry.interval.ms", Kind::Int),
+            ("group.share.persister.class.name", Kind::String),
             ("leader.imbalance.per.broker.percentage", Kind::Int),
             ("log.dir.failure.timeout.ms", Kind::Long),
             ("log.flush.start.offset.checkpoint.interval.ms", Kind::Int),
@@ -373,6 +375,13 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
             ("replica.socket.receive.buffer.bytes", Kind::Int),
             ("request.timeout.ms", Kind::Int),
             ("server.max.startup.time.ms", Kind::Long),
+            ("share.coordinator.append.linger.ms", Kind::Int),
+            ("share.coordinator.cached.buffer.max.bytes", Kind::Int),
+            ("share.coordinator.cold.partition.snapshot.interval.ms", Kind::Int),
+            ("share.coordinator.load.buffer.size", Kind::Int),
+            ("share.coordinator.state.topic.compression.codec", Kind::Int),
+            ("share.coordinator.state.topic.prune.interval.ms", Kind::Int),
+            ("share.fetch.purgatory.purge.interval.requests", Kind::Int),
             ("socket.connection.setup.timeout.max.ms", Kind::Long),
             ("socket.connection.setup.timeout.ms", Kind::Long),
             ("transaction.state.log.load.buffer.size", Kind::Int),

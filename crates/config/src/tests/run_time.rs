@@ -18,7 +18,7 @@ fn synonyms_run_from_the_topic_down_to_the_default() {
     let described = find(config.describe_topic(&own), "retention.ms");
     let synonyms = described.synonyms.iter();
     assert_eq!(
-        synonyms.map(|it| (it.name, it.value.as_deref().unwrap(), it.source)).collect::<Vec<_>>(),
+        synonyms.map(|it| (&*it.name, it.value.as_deref().unwrap(), it.source)).collect::<Vec<_>>(),
         [
             ("retention.ms", "1", Source::Topic),
             ("log.retention.ms", "2", Source::DynamicBroker),

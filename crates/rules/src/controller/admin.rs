@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kring_wire::ids::{BrokerId, MAX_PARTITIONS, TopicId};
 
 use super::draft::Draft;
-use crate::link::{Command, Outcome, Refusal, Reply};
+use crate::link::{Command, Outcome, Refusal, Reply, SettingsOf};
 use crate::metadata::{Image, MAX_ASSIGNMENT_BYTES, assignment_bytes};
 
 impl Draft<'_> {
@@ -38,6 +38,12 @@ impl Draft<'_> {
             Command::DeleteTopic(key) => self.delete_topic(&key),
             Command::GrowTopic { name, count, assignments } => {
                 self.grow_topic(&name, count, assignments, room)
+            }
+            Command::AlterSettings { of: SettingsOf::Named(kind, name), alterations } => {
+                self.alter_named(kind, &name, alterations)
+            }
+            Command::ReplaceSettings { of: SettingsOf::Named(kind, name), overrides } => {
+                self.replace_named(kind, &name, overrides)
             }
             Command::AlterSettings { of, alterations } => self.alter_settings(&of, alterations),
             Command::AdoptSettings { of, overrides } => self.adopt_settings(&of, overrides),

@@ -17,6 +17,7 @@ mod feed;
 mod liveness;
 mod loads;
 mod moves;
+mod named_settings;
 mod partition;
 mod placement;
 mod policy;

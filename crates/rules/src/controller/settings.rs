@@ -91,12 +91,12 @@ impl Draft<'_> {
     fn store_settings(&mut self, of: Resource, overrides: Overrides, origin: Origin) -> Outcome {
         match of {
             Resource::Topic(_) => check_topic_settings(self.config, &overrides)?,
-            _ => check_size(&overrides)?,
+            _ => check_size(&overrides, MAX_SETTINGS_BYTES)?,
         }
         self.check_cordon_setting(of, &overrides)?;
         let current = self.image.overrides(of);
         if current.map_or(!overrides.is_empty(), |current| *current != overrides) {
-            warn_of_ineffective(current, &overrides);
+            warn_of_ineffective(current, &overrides, config::ineffective_override);
             self.push_setting(Change::Overrides { resource: of, overrides, origin });
         }
         Ok(None)
@@ -127,6 +127,9 @@ impl Draft<'_> {
             }
             SettingsOf::Broker(id) => Ok(Resource::Broker(*id)),
             SettingsOf::DefaultBroker => Ok(Resource::DefaultBroker),
+            SettingsOf::Named(..) => {
+                Err(Refusal::new(ResponseError::InvalidRequest, "It is no topic or broker."))
+            }
         }
     }
 
@@ -140,8 +143,7 @@ impl Draft<'_> {
     ) -> Result<String, Refusal> {
         let is_topic = matches!(resource, Resource::Topic(_));
         if !(if is_topic { config::is_topic_list(key) } else { config::is_broker_list(key) }) {
-            let message = format!("Can't {operation} to key {key} because its type is not LIST.");
-            return Err(Refusal::new(ResponseError::InvalidConfig, message));
+            return Err(not_a_list(operation, key));
         }
         let inherited = || {
             let config =
@@ -163,16 +165,20 @@ pub(super) fn check_topic_settings(config: &Config, overrides: &Overrides) -> Re
         check_length(value)?;
         config::validate_topic_override(key, value).map_err(invalid_config)?;
     }
-    check_size(overrides)?;
+    check_size(overrides, MAX_SETTINGS_BYTES)?;
     config.validate_topic(overrides).map_err(invalid_config)
 }
 
 /// A reply has no room for a warning, so it goes to the controller's log.
-pub(super) fn warn_of_ineffective(old: Option<&Overrides>, new: &Overrides) {
+pub(super) fn warn_of_ineffective(
+    old: Option<&Overrides>,
+    new: &Overrides,
+    reason_of: fn(&str) -> Option<&'static str>,
+) {
     for (key, value) in
         new.iter().filter(|(key, value)| old.and_then(|it| it.get(*key)) != Some(value))
     {
-        if let Some(reason) = config::ineffective_override(key) {
+        if let Some(reason) = reason_of(key) {
             warn!("{key}={} has no effect. {reason}", value.trim());
         }
     }
@@ -198,15 +204,20 @@ fn check_length(value: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_size(overrides: &Overrides) -> Result<(), Refusal> {
-    if serde_json::to_vec(overrides).is_ok_and(|json| json.len() <= MAX_SETTINGS_BYTES) {
+pub(super) fn check_size(overrides: &Overrides, max_bytes: usize) -> Result<(), Refusal> {
+    if serde_json::to_vec(overrides).is_ok_and(|json| json.len() <= max_bytes) {
         return Ok(());
     }
-    let message = format!("The settings of one resource have at most {MAX_SETTINGS_BYTES} bytes.");
+    let message = format!("The settings of one resource have at most {max_bytes} bytes.");
     Err(invalid_config(InvalidOverride(message)))
 }
 
-fn invalid_config(InvalidOverride(message): InvalidOverride) -> Refusal {
+pub(super) fn not_a_list(operation: &str, key: &str) -> Refusal {
+    let message = format!("Can't {operation} to key {key} because its type is not LIST.");
+    Refusal::new(ResponseError::InvalidConfig, message)
+}
+
+pub(super) fn invalid_config(InvalidOverride(message): InvalidOverride) -> Refusal {
     Refusal::new(ResponseError::InvalidConfig, message)
 }
 

@@ -7,7 +7,9 @@ use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_wire::ids::{BrokerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{AclBinding, AclEntry, Overrides, QuotaEntity, QuotaKind, ResourcePattern};
+use crate::metadata::{
+    AclBinding, AclEntry, NamedKind, Overrides, QuotaEntity, QuotaKind, ResourcePattern,
+};
 
 /// One item of an admin request, which succeeds or fails by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +88,7 @@ pub enum SettingsOf {
     Topic(String),
     Broker(BrokerId),
     DefaultBroker,
+    Named(NamedKind, String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

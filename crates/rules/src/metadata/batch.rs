@@ -105,6 +105,7 @@ fn own_bytes(image: &Image, change: &Change) -> usize {
             nodes(2, name_bytes) + 4 * assignment_bytes(state) + json_bytes(&state.losses)
         }
         Change::Overrides { overrides, .. } => nodes(2, MAX_NAME_BYTES) + settings_bytes(overrides),
+        Change::Named(it) => nodes(1, ESCAPED_NAME_BYTES) + json_bytes(&it.overrides),
         Change::DeleteTopic { .. } | Change::ProducerIds { .. } => nodes(3, MAX_NAME_BYTES),
         Change::Balancing(BalancingChange::CutPages(kept)) => {
             nodes(image.balancing.pages.len().saturating_sub(*kept), 0)

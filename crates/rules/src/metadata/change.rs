@@ -7,7 +7,8 @@ use kring_wire::ids::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, Produc
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BalancingChange, Broker, Image, Overrides, PartitionState, SecurityChange, Timeline, Topic,
+    BalancingChange, Broker, Image, NamedSettings, Overrides, PartitionState, SecurityChange,
+    Timeline, Topic,
 };
 
 /// Each change is stored whole or not at all, and leaves a state that any controller can resume.
@@ -51,6 +52,7 @@ pub enum Change {
     Security(SecurityChange),
     /// The first of a controller's term.
     Timeline(Timeline),
+    Named(NamedSettings),
 }
 
 /// Something that has settings.
@@ -133,6 +135,7 @@ impl Image {
             Change::ProducerIds { next, .. } => self.next_producer_id = *next,
             Change::Balancing(change) => self.balancing.apply(change),
             Change::Security(change) => self.apply_security(change),
+            Change::Named(settings) => self.apply_named(settings),
             Change::Timeline(timeline) => self.history.push(*timeline),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use kring_config::Cordon;
+use kring_config::{Cordon, NamedOverrides};
 use kring_wire::ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, DirectoryId, LeaderEpoch, PartitionEpoch,
     PartitionId, ProducerId, TopicId,
@@ -41,6 +41,9 @@ pub struct Image {
     pub acls: Arc<Acls>,
     pub credentials: Arc<Credentials>,
     pub quotas: Arc<Quotas>,
+    pub group_overrides: Arc<NamedOverrides>,
+    /// To clients' metrics.
+    pub subscriptions: Arc<NamedOverrides>,
     /// The names that `kring.scram.first.user` has had. None of them is created a second time.
     pub first_users: Arc<BTreeSet<Arc<str>>>,
 }
@@ -122,6 +125,8 @@ impl Image {
             acls: Arc::default(),
             credentials: Arc::default(),
             quotas: Arc::default(),
+            group_overrides: Arc::default(),
+            subscriptions: Arc::default(),
             first_users: Arc::default(),
         }
     }
