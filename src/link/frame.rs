@@ -8,7 +8,7 @@ use serde::Serialize;
 /// Far above Kafka's own keys.
 const API_KEY: i16 = 30_000;
 /// Rises with any change to the messages, since postcard bodies do not describe themselves.
-const VERSION: i16 = 4;
+const VERSION: i16 = 5;
 const NULL_CLIENT_ID: i16 = -1;
 const LENGTH_BYTES: usize = 4;
 const SMALL_REQUEST_BYTES: usize = 8 << 10;

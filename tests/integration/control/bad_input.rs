@@ -54,7 +54,7 @@ fn the_directory_of_another_cluster_and_an_older_tree_are_refused() {
     let tree = Tree::at(&own);
     for (path, value, reason) in [
         ("/kring/sequence", "1", "older than this broker's logs"),
-        ("/kring", r#"{"format": 3}"#, "format version 3"),
+        ("/kring", r#"{"format": 4}"#, "format version 4"),
     ] {
         let original = tree.get(path).unwrap();
         tree.put(path, value);

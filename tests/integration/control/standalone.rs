@@ -54,10 +54,10 @@ fn a_missing_foreign_or_newer_store_is_refused_and_the_logs_stay() {
     let database = Database::open(&store).unwrap();
     let transaction = database.begin_write().unwrap();
     let root = TableDefinition::<&str, &[u8]>::new("root");
-    transaction.open_table(root).unwrap().insert("format", &b"4"[..]).unwrap();
+    transaction.open_table(root).unwrap().insert("format", &b"5"[..]).unwrap();
     transaction.commit().unwrap();
     drop(database);
-    assert!(refusal_of(&broker).contains("format version 4"));
+    assert!(refusal_of(&broker).contains("format version 5"));
 
     fs::copy(other.log_dir().join(STORE), &store).unwrap();
     assert!(refusal_of(&broker).contains("holds cluster"));

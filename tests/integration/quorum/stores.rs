@@ -132,13 +132,13 @@ fn a_store_that_is_older_damaged_newer_or_foreign_is_refused_and_no_log_changes(
     let (sound, logs) = (Backup::of(&directory_of(node)), contents(&node.log_dir()));
     let edited = |position: usize| {
         let mut bytes = fs::read(&path).unwrap();
-        bytes[position] ^= 3;
+        bytes[position] ^= 1;
         bytes
     };
     for (bytes, reason) in [
         (older, "older than this broker's logs"),
         (edited(200), "is damaged: the frame at byte"),
-        (edited(15), "has format version 2, and this build reads version 1"),
+        (edited(15), "has format version 3, and this build reads version 2"),
         (fs::read(directory_of(&other.brokers[0]).join(STORE)).unwrap(), "holds cluster"),
     ] {
         fs::write(&path, bytes).unwrap();
