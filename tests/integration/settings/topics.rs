@@ -54,7 +54,7 @@ fn every_topic_setting_of_kafka_is_taken_as_kafka_takes_it_or_refused_by_name() 
 
     let described = Config::default().describe_topic(&Overrides::new()).into_iter().map(|it| {
         let kind = format!("{:?}", it.kind).to_uppercase();
-        [it.name, &kind, it.value.as_deref().unwrap_or("null")].join(" ")
+        [&*it.name, &kind, it.value.as_deref().unwrap_or("null")].join(" ")
     });
     assert_eq!(described.collect::<Vec<_>>(), public);
 }
