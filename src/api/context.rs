@@ -14,7 +14,7 @@ use kring_wire::RequestHead;
 use super::access::Rule;
 use crate::metrics::{Cause, Waits};
 use crate::security::Tenant;
-use crate::shard::{Coordinators, Refusals, Requester, Shard, Timers};
+use crate::shard::{Coordinators, Refusals, Requester, SessionLink, Shard, Timers};
 
 /// After this many produces in a row for one other shard, the connection is better off there.
 const PRODUCES_BEFORE_MOVING: u32 = 64;
@@ -35,6 +35,7 @@ pub struct Caller {
     /// That of its latest request.
     client_id: RefCell<Arc<str>>,
     pub(super) refusals: Refusals,
+    pub(super) share_sessions: SessionLink,
     /// The shard that got the whole of the last produces, and their number.
     streak: Cell<(Option<usize>, u32)>,
 }
@@ -53,6 +54,7 @@ impl Caller {
             waits: Waits::default(),
             client_id: RefCell::default(),
             refusals: Refusals::default(),
+            share_sessions: SessionLink::default(),
             streak: Cell::default(),
         }
     }

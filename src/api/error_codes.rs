@@ -44,6 +44,7 @@ error_codes! {
     AlterConfigsResponse { responses { error_code } }
     AlterPartitionReassignmentsResponse { error_code responses { partitions { error_code } } }
     AlterReplicaLogDirsResponse { results { partitions { error_code } } }
+    AlterShareGroupOffsetsResponse { error_code responses { partitions { error_code } } }
     AlterUserScramCredentialsResponse { results { error_code } }
     ApiVersionsResponse { error_code }
     ConsumerGroupDescribeResponse { groups { error_code } }
@@ -54,6 +55,8 @@ error_codes! {
     DeleteAclsResponse { filter_results { error_code matching_acls { error_code } } }
     DeleteGroupsResponse { results { error_code } }
     DeleteRecordsResponse { topics { partitions { error_code } } }
+    DeleteShareGroupOffsetsResponse { error_code responses { error_code } }
+    DeleteShareGroupStateResponse { results { partitions { error_code } } }
     DeleteTopicsResponse { responses { error_code } }
     DescribeAclsResponse { error_code }
     DescribeClientQuotasResponse { error_code }
@@ -63,6 +66,7 @@ error_codes! {
     DescribeLogDirsResponse { error_code results { error_code } }
     DescribeProducersResponse { topics { partitions { error_code } } }
     DescribeQuorumResponse { error_code topics { partitions { error_code } } }
+    DescribeShareGroupOffsetsResponse { groups { error_code topics { partitions { error_code } } } }
     DescribeTopicPartitionsResponse { topics { error_code partitions { error_code } } }
     DescribeTransactionsResponse { transaction_states { error_code } }
     DescribeUserScramCredentialsResponse { error_code results { error_code } }
@@ -72,6 +76,7 @@ error_codes! {
     GetTelemetrySubscriptionsResponse { error_code }
     HeartbeatResponse { error_code }
     IncrementalAlterConfigsResponse { responses { error_code } }
+    InitializeShareGroupStateResponse { results { partitions { error_code } } }
     InitProducerIdResponse { error_code }
     JoinGroupResponse { error_code }
     LeaveGroupResponse { error_code members { error_code } }
@@ -90,11 +95,18 @@ error_codes! {
     }
     OffsetForLeaderEpochResponse { topics { partitions { error_code } } }
     PushTelemetryResponse { error_code }
+    ReadShareGroupStateResponse { results { partitions { error_code } } }
+    ReadShareGroupStateSummaryResponse { results { partitions { error_code } } }
     RemoveRaftVoterResponse { error_code }
     SaslAuthenticateResponse { error_code }
     SaslHandshakeResponse { error_code }
+    ShareAcknowledgeResponse { error_code responses { partitions { error_code } } }
+    ShareFetchResponse { error_code responses { partitions { error_code acknowledge_error_code } } }
+    ShareGroupDescribeResponse { groups { error_code } }
+    ShareGroupHeartbeatResponse { error_code }
     SyncGroupResponse { error_code }
     TxnOffsetCommitResponse { topics { partitions { error_code } } }
     UnregisterBrokerResponse { error_code }
+    WriteShareGroupStateResponse { results { partitions { error_code } } }
     WriteTxnMarkersResponse { markers { topics { partitions { error_code } } } }
 }

@@ -15,6 +15,7 @@ mod reply;
 mod resource;
 mod sasl;
 mod security;
+mod share;
 mod telemetry;
 mod throttle;
 mod transactions;
@@ -44,6 +45,7 @@ const TABLES: &[&[Api]] = &[
     describe::APIS,
     admin::APIS,
     groups::APIS,
+    share::APIS,
     transactions::APIS,
     security::APIS,
     telemetry::APIS,
@@ -111,7 +113,7 @@ type Start = fn(Call) -> LocalBoxFuture<'static, Result<Bytes, Fault>>;
 struct Api {
     key: i16,
     versions: RangeInclusive<i16>,
-    /// Absent for Produce and Fetch, which a connection calls without a box.
+    /// Absent for Produce and the fetches, which a connection calls by themselves.
     start: Option<Start>,
 }
 
@@ -201,5 +203,6 @@ fn code_of<T>(outcome: &Result<T, ResponseError>) -> i16 {
 }
 
 fn is_internal(topic: &str) -> bool {
-    topic == kring_rules::groups::TOPIC || topic == kring_rules::transactions::TOPIC
+    use kring_rules::{groups, share, transactions};
+    [groups::TOPIC, share::TOPIC, transactions::TOPIC].contains(&topic)
 }

@@ -17,7 +17,6 @@ fn purpose(api: ApiKey) -> &'static str {
         _ if mentions(&["Sasl", "Scram", "DelegationToken"]) => "Authentication",
         _ if mentions(&["Acls"]) => "Authorization",
         _ if mentions(&["Quotas"]) => "Quotas",
-        _ if mentions(&["Share"]) => "Share groups",
         _ if mentions(&["Streams"]) => "Streams groups",
         _ if mentions(&["Telemetry"]) => "Clients' metrics",
         _ if mentions(&["Quorum", "Vote", "Registration"]) => "Kafka's own nodes",

@@ -1,6 +1,7 @@
 //! Replies on their way to a socket, in buffers that are used again.
 
 use bytes::{Bytes, BytesMut};
+use kring_log::Records;
 use kring_runtime::Piece;
 
 use crate::shard::{Reusable, empty_list};
@@ -29,7 +30,22 @@ impl Reply {
         &mut self.pieces
     }
 
-    pub(super) fn take_framing(&mut self) -> Bytes {
+    /// Puts each partition's records into its gap.
+    pub(super) fn interleave(&mut self, records: impl Iterator<Item = Option<Records>>) {
+        let (mut framing, mut taken) = (self.take_framing(), 0);
+        for (&gap, records) in self.gaps.iter().zip(records) {
+            if let Some(records) = records.filter(|records| records.size > 0) {
+                self.pieces.push(Piece::Framing(framing.split_to(gap - taken)));
+                self.pieces.extend(records.pieces);
+                taken = gap;
+            }
+        }
+        if !framing.is_empty() {
+            self.push(framing);
+        }
+    }
+
+    fn take_framing(&mut self) -> Bytes {
         self.most_framing_bytes = self.most_framing_bytes.max(self.framing.capacity());
         self.framing.split().freeze()
     }

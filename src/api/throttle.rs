@@ -12,9 +12,14 @@ pub(super) trait Throttled {
     fn set_throttle_ms(&mut self, _millis: i32) {}
 }
 
+impl Throttled for DeleteShareGroupStateResponse {}
 impl Throttled for DescribeQuorumResponse {}
+impl Throttled for InitializeShareGroupStateResponse {}
+impl Throttled for ReadShareGroupStateResponse {}
+impl Throttled for ReadShareGroupStateSummaryResponse {}
 impl Throttled for SaslAuthenticateResponse {}
 impl Throttled for SaslHandshakeResponse {}
+impl Throttled for WriteShareGroupStateResponse {}
 impl Throttled for WriteTxnMarkersResponse {}
 
 macro_rules! throttled {
@@ -43,7 +48,9 @@ throttled! {
     OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse OffsetForLeaderEpochResponse
     SyncGroupResponse TxnOffsetCommitResponse UnregisterBrokerResponse
     AddRaftVoterResponse RemoveRaftVoterResponse GetTelemetrySubscriptionsResponse
-    PushTelemetryResponse
+    PushTelemetryResponse ShareGroupHeartbeatResponse ShareGroupDescribeResponse
+    ShareAcknowledgeResponse DescribeShareGroupOffsetsResponse AlterShareGroupOffsetsResponse
+    DeleteShareGroupOffsetsResponse
 }
 
 impl Context {

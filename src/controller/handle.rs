@@ -15,7 +15,7 @@ use kring_rules::link::{
 };
 use kring_rules::metadata::{AclFilter, ClusterSecret, Operation, Overrides};
 use kring_rules::replication::{IsrAnswer, IsrProposal, StreamRequest};
-use kring_rules::{groups, transactions};
+use kring_rules::{groups, share, transactions};
 use kring_runtime::clock;
 use kring_wire::ids::{BrokerEpoch, ClusterId, ControllerEpoch, PartitionId, ProducerId, TopicId};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -372,6 +372,18 @@ fn automatic_topic(config: &Config, name: &str) -> NewTopic {
                 ("unclean.leader.election.enable", "false".into()),
             ],
         ),
+        share::TOPIC => (
+            config.share_coordinator_state_topic_num_partitions,
+            config.share_coordinator_state_topic_replication_factor,
+            vec![
+                ("cleanup.policy", "delete".into()),
+                ("compression.type", "producer".into()),
+                ("min.insync.replicas", config.share_coordinator_state_topic_min_isr.to_string()),
+                ("retention.bytes", "-1".into()),
+                ("retention.ms", "-1".into()),
+                ("segment.bytes", config.share_coordinator_state_topic_segment_bytes.to_string()),
+            ],
+        ),
         _ => (config.num_partitions, config.default_replication_factor as i16, Vec::new()),
     };
     let overrides: Overrides = settings.into_iter().map(|(key, it)| (key.into(), it)).collect();
@@ -383,6 +395,7 @@ fn replication_factor_setting(topic: &str) -> &'static str {
     match topic {
         groups::TOPIC => "offsets.topic.replication.factor",
         transactions::TOPIC => "transaction.state.log.replication.factor",
+        share::TOPIC => "share.coordinator.state.topic.replication.factor",
         _ => "default.replication.factor",
     }
 }

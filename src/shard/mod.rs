@@ -19,6 +19,7 @@ mod partition;
 mod peers;
 mod reconcile;
 mod report;
+mod share;
 mod slow_requests;
 mod spares;
 mod streams;
@@ -32,7 +33,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub use appends::Append;
 pub use budget::{Budget, Charge};
-pub use coordination::{Coordinators, Host, Hosted, Lag, Lags, consumer_lags};
+pub use coordination::{Coordinators, Host, Hosted, Lag, Lags, consumer_lags, latest_offsets};
 pub use directories::{DirectoryEvent, DirectoryStatus, PreferredDirectories};
 pub use fetch::{Fetch, Fetched, PartitionAnswer, Position, Reader, TopicKey, Wanted};
 pub use held_bytes::{HeldBytes, ReplySize, Requester};
@@ -52,6 +53,7 @@ pub use partition::{
 };
 pub use reconcile::Deletion;
 pub use report::LogReport;
+pub use share::{SessionLink, SessionRequest, ShareFetch, SharePart, Wish};
 pub use slow_requests::SlowRequest;
 pub use spares::{Reusable, Spares, empty_list};
 pub use timers::{Sleep, Timers, wall_clock_ms};
@@ -125,6 +127,7 @@ pub struct Shard {
     /// Those that are yet to be brought in line with the view.
     outdated: RefCell<HashSet<PartitionId>>,
     sessions: RefCell<fetch::Sessions>,
+    shares: share::Shares,
     denial_log: log_limit::LogLimit,
     slow: slow_requests::SlowRequests,
     streams: streams::Streams,
@@ -178,6 +181,7 @@ impl Shard {
             partitions: RefCell::default(),
             outdated: RefCell::default(),
             sessions: RefCell::new(fetch::Sessions::new(index, &config)),
+            shares: share::Shares::default(),
             denial_log: log_limit::LogLimit::default(),
             slow: slow_requests::SlowRequests::default(),
             streams: streams::Streams::default(),

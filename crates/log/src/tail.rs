@@ -277,6 +277,15 @@ impl Tail {
         Some(span)
     }
 
+    /// The batches from the one that holds `from`, of one segment, if it reaches back so far.
+    pub fn headers(&mut self, from: Offset) -> Option<impl Iterator<Item = BatchHeader>> {
+        self.seal();
+        let chunks = self.chunks.range(self.place_after(|chunk| chunk.end.offset <= from)..);
+        let segment = chunks.clone().next().filter(|first| first.from <= from)?.segment;
+        let batches = chunks.take_while(move |it| it.segment == segment).flat_map(Chunk::batches);
+        Some(batches.map(|(_, batch)| batch).skip_while(move |batch| batch.next_offset() <= from))
+    }
+
     pub fn note_read(&mut self, until: Offset) {
         self.read_until = self.read_until.max(until);
     }

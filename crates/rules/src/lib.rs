@@ -9,4 +9,5 @@ pub mod groups;
 pub mod link;
 pub mod metadata;
 pub mod replication;
+pub mod share;
 pub mod transactions;

@@ -14,6 +14,7 @@ mod produce;
 mod reader;
 mod record;
 mod rewrite;
+mod share_fetch;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -34,4 +35,5 @@ pub use header::{BATCH_HEADER_BYTES, BatchHeader};
 pub use produce::{Appended, ProduceFields, ProduceResponseWriter, read_produce};
 pub use reader::NamedTopic;
 pub use record::{RecordHeaders, RecordIter, RecordView, Records};
+pub use share_fetch::write_share_fetch;
 pub use validation::{MAX_RECORD_ERRORS, ProduceRules, Refusal, validate_produced};

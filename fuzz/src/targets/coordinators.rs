@@ -1,4 +1,4 @@
-//! The records of the group and transaction coordinators. The input's first byte chooses one, and
+//! The records of the group, transaction and share coordinators. The input's first byte chooses one, and
 //! the parts of the rest are its log: a byte for the kind, the key's length, the key and the value.
 
 use std::net::Ipv4Addr;
@@ -8,22 +8,28 @@ use bytes::Bytes;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId, OffsetCommitRequest};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, GroupId, InitializeShareGroupStateRequest, OffsetCommitRequest,
+    ReadShareGroupStateRequest, ShareGroupHeartbeatRequest, WriteShareGroupStateRequest,
+    read_share_group_state_request,
+};
 use kafka_protocol::protocol::StrBytes;
-use kring_config::Config;
+use kring_config::{Config, GroupConfigs};
 use kring_rules::acl::Access;
 use kring_rules::coordinator::fields::Writer;
 use kring_rules::coordinator::{Coordinator, Entry, Record, Step};
 use kring_rules::groups::{self, Caller, GroupCoordinator};
 use kring_rules::metadata::{Image, PartitionState, Topic};
+use kring_rules::share::{self, Limits, ShareCoordinator, SharePartition, StateCall};
 use kring_rules::transactions::{self, TransactionCoordinator};
-use kring_wire::ids::{ClusterId, LeaderEpoch, Offset, ProducerId, TopicId};
+use kring_wire::ids::{ClusterId, LeaderEpoch, Offset, PartitionId, ProducerId, TopicId};
 use uuid::Uuid;
 
 use super::{SEPARATOR, parts, within};
 
 const GROUPS: u8 = 0;
 const TRANSACTIONS: u8 = 1;
+const SHARES: u8 = 2;
 
 const VALUE: u8 = 0;
 const TOMBSTONE: u8 = 1;
@@ -37,6 +43,8 @@ const NOW_MS: i64 = 1_700_000_000_000;
 const TIMER_ROUNDS: usize = 3;
 
 trait Subject: Coordinator {
+    const IS_COMPACTED: bool = true;
+
     fn empty() -> Self;
 
     /// What clients can learn of the stored state.
@@ -49,10 +57,10 @@ trait Subject: Coordinator {
 pub fn check(input: &[u8]) -> bool {
     let Some((&subject, log)) = input.split_first() else { return false };
     let log: Vec<_> = parts(log).filter_map(entry).collect();
-    if subject == GROUPS {
-        check_log::<GroupCoordinator>(log)
-    } else {
-        check_log::<TransactionCoordinator>(log)
+    match subject {
+        GROUPS => check_log::<GroupCoordinator>(log),
+        SHARES => check_log::<ShareCoordinator>(log),
+        _ => check_log::<TransactionCoordinator>(log),
     }
 }
 
@@ -69,7 +77,9 @@ fn entry(part: &[u8]) -> Option<Entry> {
 
 fn check_log<C: Subject>(mut log: Vec<Entry>) -> bool {
     let Some((mut coordinator, mut step)) = load::<C>(&log) else { return false };
-    if let Some(records) = log.iter().map(outside_transactions).collect::<Option<Vec<_>>>() {
+    if let Some(records) = log.iter().map(outside_transactions).collect::<Option<Vec<_>>>()
+        && C::IS_COMPACTED
+    {
         check_compaction(&coordinator, &records);
     }
 
@@ -129,8 +139,10 @@ fn load<C: Subject>(log: &[Entry]) -> Option<(C, Step<C>)> {
 impl Subject for GroupCoordinator {
     fn empty() -> Self {
         thread_local! {
-            static START: (groups::Settings, Arc<Image>) =
-                ((&Config::default()).into(), image().into());
+            static START: (groups::Settings, Arc<Image>) = {
+                let config = Config::default();
+                (groups::Settings::new(&config, GroupConfigs::new(&config).into()), image().into())
+            };
         }
         START.with(|(settings, image)| Self::new(settings.clone(), image.clone(), 0))
     }
@@ -141,14 +153,17 @@ impl Subject for GroupCoordinator {
             format!("{group:?} {topic:?} {:?}", Vec::from_iter(offsets))
         });
         let groups = self.list(&Default::default());
-        let groups = groups.iter().filter_map(|group| self.describe_consumer(&group.group_id).ok());
-        offsets.chain(groups.map(|group| format!("{group:?}"))).collect()
+        let consumer = groups.iter().filter_map(|it| self.describe_consumer(&it.group_id).ok());
+        let share = groups.iter().filter_map(|it| self.describe_share(&it.group_id).ok());
+        let groups = consumer.map(|it| format!("{it:?}")).chain(share.map(|it| format!("{it:?}")));
+        offsets.chain(groups).collect()
     }
 
     /// A new member converts a classic group, which reads its members' subscriptions too.
     fn work(&mut self, step: &mut Step<Self>) {
         for group in self.list(&Default::default()) {
             drop(self.describe_classic(&group.group_id));
+            self.share_heartbeat(&caller(), &sharing(group.group_id.clone(), "newcomer"), step);
             self.consumer_heartbeat(&caller(), &joining(group.group_id, "newcomer"), step);
         }
     }
@@ -174,6 +189,40 @@ impl Subject for TransactionCoordinator {
             self.on_markers_written(&markers, step).expect("these markers were asked for");
         }
     }
+}
+
+impl Subject for ShareCoordinator {
+    const IS_COMPACTED: bool = false;
+
+    fn empty() -> Self {
+        Self::new(share::Settings { updates_per_snapshot: 2, prune_bytes: 500 }, image().into())
+    }
+
+    fn view(&self) -> Vec<String> {
+        vec![format!("{:?}", self.summary(share_key()))]
+    }
+
+    /// A leader loads the state, delivers and releases what it can, and writes that back.
+    fn work(&mut self, step: &mut Step<Self>) {
+        const LIMITS: Limits =
+            Limits { lock_ms: 1, max_deliveries: 5, max_in_flight: 100, may_renew: true };
+        let read =
+            read_share_group_state_request::PartitionData::default().with_leader_epoch(i32::MAX);
+        let Ok(stored) = ReadShareGroupStateRequest::run(self, share_key(), &read, step) else {
+            return;
+        };
+        let mut leader = SharePartition::load(&stored, Offset(0));
+        if let Some(wanted) = leader.wanted(10, Offset(1 << 40), &LIMITS) {
+            leader.acquire((&"m".into(), 0), wanted.offsets, (5, std::iter::empty()), &LIMITS);
+        }
+        leader.expire_locks(1, &LIMITS);
+        let write = leader.begin_write().with_leader_epoch(i32::MAX);
+        _ = WriteShareGroupStateRequest::run(self, share_key(), &write, step);
+    }
+}
+
+fn share_key() -> (Arc<str>, PartitionId) {
+    ("g".into(), PartitionId { topic: TopicId(Uuid::max()), index: 0 })
 }
 
 /// With the topic `t`, of two partitions.
@@ -204,6 +253,13 @@ fn joining(group: GroupId, member: &'static str) -> ConsumerGroupHeartbeatReques
         .with_topic_partitions(Some(Vec::new()))
 }
 
+fn sharing(group: GroupId, member: &'static str) -> ShareGroupHeartbeatRequest {
+    ShareGroupHeartbeatRequest::default()
+        .with_group_id(group)
+        .with_member_id(member.into())
+        .with_subscribed_topic_names(Some(vec![StrBytes::from("t").into()]))
+}
+
 pub fn seeds() -> Vec<Vec<u8>> {
     let seed = |subject: u8, log: Vec<Vec<u8>>| [vec![subject], log.join(SEPARATOR)].concat();
     let part = |kind: u8, record: &Record| {
@@ -218,6 +274,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         seed(GROUPS, values(&[converted, vec![commit.clone()]].concat())),
         seed(GROUPS, vec![part(IN_TRANSACTION, &commit), vec![COMMIT, 0]]),
         seed(GROUPS, vec![part(VALUE, &commit), part(IN_TRANSACTION, &commit), vec![ABORT, 0]]),
+        seed(GROUPS, values(&share_group())),
+        seed(SHARES, values(&share_states())),
     ];
     for version in 0..=1 {
         let each = (0..6).map(|phase| values(&[transaction(version, phase)]));
@@ -260,6 +318,23 @@ fn converted_group() -> Vec<Record> {
     let (mut groups, mut step) = load::<GroupCoordinator>(&[plain(classic_group())]).unwrap();
     let request = joining(group_id(), "n").with_subscribed_topic_regex(Some("t.*".into()));
     assert_eq!(groups.consumer_heartbeat(&caller(), &request, &mut step).error_code, 0);
+    step.records
+}
+
+fn share_group() -> Vec<Record> {
+    let (mut groups, mut step) = load::<GroupCoordinator>(&[]).unwrap();
+    assert_eq!(
+        groups.share_heartbeat(&caller(), &sharing(group_id(), "m"), &mut step).error_code,
+        0
+    );
+    step.records
+}
+
+fn share_states() -> Vec<Record> {
+    let (mut states, mut step) = load::<ShareCoordinator>(&[]).unwrap();
+    InitializeShareGroupStateRequest::run(&mut states, share_key(), &Default::default(), &mut step)
+        .unwrap();
+    (0..2).for_each(|_| states.work(&mut step));
     step.records
 }
 

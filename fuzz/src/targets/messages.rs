@@ -86,6 +86,20 @@ pub static REQUESTS: &[Message] = &[
     request::<DescribeQuorumRequest>(),
     request::<AddRaftVoterRequest>(),
     request::<RemoveRaftVoterRequest>(),
+    request::<GetTelemetrySubscriptionsRequest>(),
+    request::<PushTelemetryRequest>(),
+    request::<ShareGroupHeartbeatRequest>(),
+    request::<ShareGroupDescribeRequest>(),
+    request::<ShareFetchRequest>(),
+    request::<ShareAcknowledgeRequest>(),
+    request::<DescribeShareGroupOffsetsRequest>(),
+    request::<AlterShareGroupOffsetsRequest>(),
+    request::<DeleteShareGroupOffsetsRequest>(),
+    request::<InitializeShareGroupStateRequest>(),
+    request::<ReadShareGroupStateRequest>(),
+    request::<WriteShareGroupStateRequest>(),
+    request::<DeleteShareGroupStateRequest>(),
+    request::<ReadShareGroupStateSummaryRequest>(),
 ];
 
 /// Those that one broker reads from another.
@@ -95,6 +109,11 @@ static RESPONSES: &[Message] = &[
     response::<OffsetForLeaderEpochRequest>(),
     response::<AddPartitionsToTxnRequest>(),
     response::<WriteTxnMarkersRequest>(),
+    response::<InitializeShareGroupStateRequest>(),
+    response::<ReadShareGroupStateRequest>(),
+    response::<WriteShareGroupStateRequest>(),
+    response::<DeleteShareGroupStateRequest>(),
+    response::<ReadShareGroupStateSummaryRequest>(),
 ];
 
 /// Every message in each of its versions.

@@ -52,7 +52,9 @@ macro_rules! refuse_plainly {
 refuse_plainly! {
     AddOffsetsToTxnRequest,
     AddRaftVoterRequest and with_error_message,
+    AlterShareGroupOffsetsRequest and with_error_message,
     ConsumerGroupHeartbeatRequest,
+    DeleteShareGroupOffsetsRequest and with_error_message,
     DescribeAclsRequest and with_error_message,
     DescribeClientQuotasRequest and with_error_message,
     DescribeQuorumRequest and with_error_message,
@@ -63,6 +65,7 @@ refuse_plainly! {
     ListPartitionReassignmentsRequest and with_error_message,
     OffsetDeleteRequest,
     RemoveRaftVoterRequest and with_error_message,
+    ShareGroupHeartbeatRequest,
     SyncGroupRequest,
     UnregisterBrokerRequest and with_error_message,
 }

@@ -108,7 +108,7 @@ rules! {
     AddRaftVoterRequest { whole: Alter Cluster; }
     RemoveRaftVoterRequest { whole: Alter Cluster; }
 
-    FindCoordinatorRequest { each: Describe Group, Describe TransactionalId; }
+    FindCoordinatorRequest { each: Describe Group, Describe TransactionalId, ClusterAction Cluster; }
     JoinGroupRequest { whole: Read Group(group_id); }
     SyncGroupRequest { whole: Read Group(group_id); }
     HeartbeatRequest { whole: Read Group(group_id); }
@@ -121,6 +121,19 @@ rules! {
     DescribeGroupsRequest { each: Describe Group; }
     ConsumerGroupDescribeRequest { each: Describe Group, Describe Topic; }
     DeleteGroupsRequest { each: Delete Group; }
+
+    ShareGroupHeartbeatRequest { whole: Read Group(group_id); each: Describe Topic; }
+    ShareGroupDescribeRequest { each: Describe Group, Describe Topic; }
+    ShareFetchRequest { each: Read Group, Read Topic; }
+    ShareAcknowledgeRequest { each: Read Group, Read Topic; }
+    DescribeShareGroupOffsetsRequest { each: Describe Group, Describe Topic; }
+    AlterShareGroupOffsetsRequest { whole: Read Group(group_id); each: Read Topic; }
+    DeleteShareGroupOffsetsRequest { whole: Delete Group(group_id); each: Read Topic; }
+    InitializeShareGroupStateRequest { whole: ClusterAction Cluster; }
+    ReadShareGroupStateRequest { whole: ClusterAction Cluster; }
+    WriteShareGroupStateRequest { whole: ClusterAction Cluster; }
+    DeleteShareGroupStateRequest { whole: ClusterAction Cluster; }
+    ReadShareGroupStateSummaryRequest { whole: ClusterAction Cluster; }
 
     // Without a transactional id it needs the cluster, or else Write on some topic.
     InitProducerIdRequest { each: Write TransactionalId, IdempotentWrite Cluster; }

@@ -51,7 +51,7 @@ impl Call {
             |bytes| context.throttle_bytes(QuotaKind::Fetch, || if must_wait { 0 } else { bytes });
         let mut reply = context.shard.spares.take::<Reply>();
         encode(&mut reply, &context, head, &fetch, session_id, throttle_ms)?;
-        interleave(&mut reply, &mut fetch.answers);
+        reply.interleave(fetch.answers.drain(..).map(|it| it.outcome.ok().map(|it| it.records)));
         context.shard.spares.give_back(fetch);
         Ok(reply)
     }
@@ -215,23 +215,4 @@ fn failure(
         }
     }
     data
-}
-
-/// Puts the records into their gaps.
-fn interleave(reply: &mut Reply, answers: &mut Vec<PartitionAnswer>) {
-    let (mut framing, mut taken) = (reply.take_framing(), 0);
-    let gaps = std::mem::take(&mut reply.gaps);
-    for (&gap, answer) in gaps.iter().zip(answers.drain(..)) {
-        if let Ok(Fetched { records, .. }) = answer.outcome
-            && records.size > 0
-        {
-            reply.push(framing.split_to(gap - taken));
-            reply.pieces().extend(records.pieces);
-            taken = gap;
-        }
-    }
-    reply.gaps = gaps;
-    if !framing.is_empty() {
-        reply.push(framing);
-    }
 }

@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, DeleteRecordsRequest, DescribeLogDirsRequest, ListOffsetsRequest,
     OffsetForLeaderEpochRequest,
 };
+pub(super) use leader_hint::{LeaderHint, leader_hint};
 pub use produce::PendingProduce;
 
 use super::Api;

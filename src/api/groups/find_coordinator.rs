@@ -1,4 +1,4 @@
-//! FindCoordinator, for groups and for transactions.
+//! FindCoordinator, for groups, transactions and share partitions.
 
 use std::ops::RangeInclusive;
 
@@ -7,13 +7,15 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::coordinator::partitioner::partition_for;
-use kring_rules::metadata::{Image, ResourceType};
-use kring_rules::{groups, transactions};
+use kring_rules::metadata::{CLUSTER_NAME, Image, ResourceType};
+use kring_rules::{groups, share, transactions};
+use kring_wire::ids::TopicId;
 
 use crate::api::access::message_of;
 use crate::api::{Context, Handler};
 
 const BATCH_VERSION: i16 = 4;
+const SHARE_VERSION: i16 = 6;
 
 impl Handler for FindCoordinatorRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -21,13 +23,14 @@ impl Handler for FindCoordinatorRequest {
     async fn handle(self, context: &Context) -> FindCoordinatorResponse {
         let is_batch = context.version >= BATCH_VERSION;
         let keys = if is_batch { self.coordinator_keys } else { vec![self.key] };
-        let sought = match self.key_type {
-            0 => Ok((ResourceType::Group, groups::TOPIC)),
-            1 => Ok((ResourceType::TransactionalId, transactions::TOPIC)),
+        let admit = |key: &StrBytes| match self.key_type {
+            0 => context.check(ResourceType::Group, key).and(Ok(groups::TOPIC)),
+            1 => context.check(ResourceType::TransactionalId, key).and(Ok(transactions::TOPIC)),
+            2 if context.version >= SHARE_VERSION => {
+                context.check(ResourceType::Cluster, CLUSTER_NAME)?;
+                is_share_key(key).then_some(share::TOPIC).ok_or(ResponseError::InvalidRequest)
+            }
             _ => Err(ResponseError::InvalidRequest),
-        };
-        let admit = |key: &StrBytes| {
-            sought.and_then(|(kind, topic)| context.check(kind, key).map(|()| topic))
         };
         let topics: Vec<_> = keys.iter().map(admit).collect();
         if let Some(topic) = topics.iter().flatten().next() {
@@ -51,6 +54,14 @@ impl Handler for FindCoordinatorRequest {
             .with_error_code(found.error_code)
             .with_error_message(found.error_message)
     }
+}
+
+/// A group, a topic's id and a partition, with colons between them.
+fn is_share_key(key: &str) -> bool {
+    let mut fields = key.rsplitn(3, ':');
+    fields.next().is_some_and(|index| index.parse::<i32>().is_ok())
+        && fields.next().is_some_and(|topic| topic.parse::<TopicId>().is_ok())
+        && fields.next().is_some_and(|group| !group.trim().is_empty())
 }
 
 /// If this fails, no coordinator is found and the client asks again.

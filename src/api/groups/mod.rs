@@ -43,7 +43,7 @@ pub(super) const APIS: &[Api] = &[
     Api::of::<ConsumerGroupDescribeRequest>(),
 ];
 
-fn caller(context: &Context) -> Caller {
+pub(super) fn caller(context: &Context) -> Caller {
     Caller {
         version: context.version,
         client_id: context.client_id.clone(),
@@ -53,12 +53,12 @@ fn caller(context: &Context) -> Caller {
 }
 
 /// A group is answered once however often it is asked for, so what is stored bounds the reply.
-fn distinct<T>(asked: Vec<T>, id: impl Fn(&T) -> GroupId) -> impl Iterator<Item = T> {
+pub(super) fn distinct<T>(asked: Vec<T>, id: impl Fn(&T) -> GroupId) -> impl Iterator<Item = T> {
     let mut seen = BTreeSet::new();
     asked.into_iter().filter(move |each| seen.insert(id(each)))
 }
 
 /// The group with the empty id can hold offsets, for old clients, but has no members.
-fn named(group: &str) -> Outcome<&str> {
+pub(super) fn named(group: &str) -> Outcome<&str> {
     if group.is_empty() { Err(ResponseError::InvalidGroupId) } else { Ok(group) }
 }

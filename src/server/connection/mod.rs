@@ -278,9 +278,12 @@ impl Connection {
             return Ok(());
         }
         let is_fetch = head.api_key == ApiKey::Fetch as i16;
-        let reply = match is_fetch {
-            true => self.fetch(call).await?,
-            false => runtime::boxed(|| self.answer_other(call)).await?,
+        let reply = if is_fetch {
+            self.while_connected(|| call.fetch()).await?
+        } else if head.api_key == ApiKey::ShareFetch as i16 {
+            runtime::boxed(|| self.while_connected(|| call.share_fetch())).await?
+        } else {
+            runtime::boxed(|| self.answer_other(call)).await?
         };
         self.is_serving.set(false);
         stopwatch.end_stage(Stage::Handle);
@@ -295,8 +298,11 @@ impl Connection {
     }
 
     /// A long poll is not worth finishing for a client that has gone.
-    async fn fetch(&self, call: Call) -> Result<Box<Reply>, End> {
-        match select(pin!(call.fetch()), pin!(self.socket.hung_up())).await {
+    async fn while_connected<F>(&self, poll: impl FnOnce() -> F) -> Result<Box<Reply>, End>
+    where
+        F: Future<Output = Result<Box<Reply>, Fault>>,
+    {
+        match select(pin!(poll()), pin!(self.socket.hung_up())).await {
             Either::Left((reply, _)) => Ok(reply?),
             Either::Right(_) => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
         }

@@ -7,27 +7,50 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::coordinator::Ticket;
 use kring_rules::coordinator::partitioner::partition_for;
-use kring_rules::groups::{self, Answer, GroupCoordinator, Outcome, Rebalance, Settings, Step};
-use kring_rules::metadata::Image;
+use kring_rules::groups::{self, Answer, Effect, GroupCoordinator, Outcome, Round, Settings, Step};
+use kring_runtime as runtime;
 use kring_wire::ids::LeaderEpoch;
 
 use super::{Coordinators, Host, Hosted};
-use crate::shard::Shard;
+use crate::shard::{Shard, View};
+
+const ROUND_BACKOFF_MS: u64 = 500;
 
 impl Hosted for GroupCoordinator {
     const TOPIC: &'static str = groups::TOPIC;
 
     fn create(shard: &Shard, _index: i32, _epoch: LeaderEpoch) -> Self {
-        Self::new(Settings::from(&*shard.config()), shard.image(), fastrand::u64(..))
+        let view = shard.view();
+        let settings = Settings::new(&view.config, Arc::clone(&view.groups));
+        Self::new(settings, shard.image(), fastrand::u64(..))
     }
 
-    fn on_image(&mut self, image: &Arc<Image>, step: &mut Step) {
-        self.follow(Arc::clone(image), step);
+    fn on_view(&mut self, view: &View, step: &mut Step) {
+        self.configure_groups(Arc::clone(&view.groups));
+        self.follow(Arc::clone(&view.image), step);
     }
 
-    fn carry_out(host: &Rc<Host<Self>>, rebalance: Rebalance) {
-        host.shard().counters.rebalances[rebalance as usize].add(1);
+    fn carry_out(host: &Rc<Host<Self>>, effect: Effect) {
+        match effect {
+            Effect::Rebalanced(kind) => host
+                .shard()
+                .counters
+                .rebalances
+                .get(kind as usize)
+                .into_iter()
+                .for_each(|it| it.add(1)),
+            Effect::Call(round) => runtime::spawn(run_round(Rc::clone(host), round)),
+        }
     }
+}
+
+async fn run_round(host: Rc<Host<GroupCoordinator>>, mut round: Round) {
+    let failure = host.shard().coordinators().run_round(&mut round).await;
+    if failure.is_some() {
+        host.shard().timers.sleep(ROUND_BACKOFF_MS).await;
+    }
+    // A coordinator that has gone meanwhile leaves the rest to its successor.
+    _ = host.step(|groups, step| groups.end_round(&round, failure, step));
 }
 
 impl Coordinators<'_> {
@@ -51,7 +74,28 @@ impl Coordinators<'_> {
             if self.with_group(group, move |groups, step| groups.delete(&doomed, step)).await? {
                 return Ok(());
             }
+            self.await_share_states(group).await?;
         }
+    }
+
+    /// Waits until the share coordinators have created and deleted what the group wants of them.
+    pub async fn await_share_states(self, group: &str) -> Outcome<()> {
+        let id = group.to_owned();
+        self.wait_in_group(group, move |groups, ticket, step| {
+            groups.await_states(&id, ticket, step)
+        })
+        .await
+    }
+
+    /// Like [`Self::with_group`], for a result that is no [`Answer`].
+    pub async fn in_group<T, F>(self, group: &str, run: F) -> Outcome<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut GroupCoordinator, &mut Step) -> T + Send + 'static,
+    {
+        let commit =
+            async move |host: Rc<Host<GroupCoordinator>>| host.commit(run, Ok(().into())).await;
+        self.with_host(self.group_partition(group)?, commit).await
     }
 
     /// Like [`Self::with_group`], for a request that a later step may answer.
@@ -60,9 +104,14 @@ impl Coordinators<'_> {
         T: TryFrom<Answer, Error = ResponseError>,
         F: FnOnce(&mut GroupCoordinator, Ticket, &mut Step) + Send + 'static,
     {
+        self.coordinate(self.group_partition(group)?, run).await??.try_into()
+    }
+
+    fn group_partition(self, group: &str) -> Outcome<i32> {
         let partitions =
             self.shard.view().image.topic_named(groups::TOPIC).map(|it| it.partitions.len());
-        let index = partitions.and_then(|count| partition_for(group, count));
-        self.coordinate(index.ok_or(ResponseError::NotCoordinator)?, run).await??.try_into()
+        partitions
+            .and_then(|count| partition_for(group, count))
+            .ok_or(ResponseError::NotCoordinator)
     }
 }

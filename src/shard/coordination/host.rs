@@ -6,14 +6,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable, Either, select};
 use kafka_protocol::ResponseError;
 use kring_rules::coordinator::{Coordinator, Entry, Record, Step, Ticket};
-use kring_rules::metadata::Image;
 use kring_runtime::hash::HashMap;
 use kring_runtime::{self as runtime, Event, clock};
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId, ProducerId};
@@ -23,7 +21,7 @@ use tracing::error;
 
 use super::Coordinators;
 use crate::metrics::Wait;
-use crate::shard::{Acks, Partition, Shard, Timers, wall_clock_ms};
+use crate::shard::{Acks, Partition, Shard, Timers, View, wall_clock_ms};
 
 const LOAD_BYTES: usize = 1 << 20;
 /// A request waits this long for a coordinator that is loading, before it is told to come back.
@@ -37,8 +35,13 @@ pub trait Hosted: Coordinator<Reply: Send> {
     /// An empty coordinator for partition `index` of its topic.
     fn create(shard: &Shard, index: i32, epoch: LeaderEpoch) -> Self;
 
-    /// Runs once after `on_loaded`, and then for every new image.
-    fn on_image(&mut self, _image: &Arc<Image>, _step: &mut Step<Self>) {}
+    /// How long a reply waits for its records to be committed.
+    fn commit_timeout_ms(view: &View) -> i32 {
+        view.config.offsets_commit_timeout_ms
+    }
+
+    /// Runs once after `on_loaded`, and then for every new view.
+    fn on_view(&mut self, _view: &View, _step: &mut Step<Self>) {}
 
     /// Called once everything that was logged before the effect is committed.
     fn carry_out(host: &Rc<Host<Self>>, effect: Self::Effect);
@@ -54,7 +57,7 @@ pub(in crate::shard) fn start(
 
 /// A [`Host`] of any kind.
 pub(in crate::shard) trait Running: Any {
-    fn on_image(self: Rc<Self>, image: &Arc<Image>);
+    fn on_view(self: Rc<Self>, view: &View);
     fn on_marker(&self, offset: Offset, producer: ProducerId, committed: bool);
     fn unload(&self);
 }
@@ -147,7 +150,7 @@ impl Coordinators<'_> {
             let ids = (0..topic.locations.len() as i32)
                 .map(|index| PartitionId { topic: topic.topic.id, index });
             let coordinators = ids.filter_map(|id| self.shard.partition(id).ok()?.coordinator());
-            coordinators.for_each(|coordinator| coordinator.on_image(&view.image));
+            coordinators.for_each(|coordinator| coordinator.on_view(&view));
         }
     }
 }
@@ -240,7 +243,7 @@ impl<C: Hosted> Host<C> {
             self.phase.replace(Phase::Serving(coordinator));
             self.phase_changed.notify();
             _ = self.step(C::on_loaded);
-            Rc::clone(self).on_image(&self.shard.image());
+            Rc::clone(self).on_view(&self.shard.view());
         }
         Ok(())
     }
@@ -258,6 +261,20 @@ impl<C: Hosted> Host<C> {
             self.deliver(ticket, Err(error));
         }
         async move { reply.await.unwrap_or(Err(ResponseError::NotCoordinator)) }
+    }
+
+    /// Runs a step, and gives its result once all that it rests on is committed. `reply` is any.
+    pub async fn commit<T>(
+        self: &Rc<Self>,
+        run: impl FnOnce(&mut C, &mut Step<C>) -> T,
+        reply: C::Reply,
+    ) -> Result<T, ResponseError> {
+        let mut result = None;
+        let committed = self.ask(|coordinator, ticket, step| {
+            result = Some(run(coordinator, step));
+            step.reply(ticket, reply);
+        });
+        committed.await.and_then(|_| result.ok_or(ResponseError::NotCoordinator))
     }
 
     /// Runs a step that answers no request of its own.
@@ -329,7 +346,7 @@ impl<C: Hosted> Host<C> {
 
     /// Never ends. A step's effects stay held after its replies have timed out.
     async fn time_out_replies(&self) {
-        let timeout_ms = self.shard.view().config.offsets_commit_timeout_ms as u64;
+        let timeout_ms = C::commit_timeout_ms(&self.shard.view()) as u64;
         loop {
             let now_ms = Timers::now_ms();
             let mut next_ms = now_ms + timeout_ms;
@@ -391,8 +408,8 @@ impl<C: Hosted> Host<C> {
 }
 
 impl<C: Hosted> Running for Host<C> {
-    fn on_image(self: Rc<Self>, image: &Arc<Image>) {
-        _ = self.step(|coordinator, step| coordinator.on_image(image, step));
+    fn on_view(self: Rc<Self>, view: &View) {
+        _ = self.step(|coordinator, step| coordinator.on_view(view, step));
     }
 
     fn on_marker(&self, offset: Offset, producer: ProducerId, committed: bool) {

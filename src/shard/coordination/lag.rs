@@ -95,21 +95,27 @@ pub async fn consumer_lags(shard: Rc<Shard>) -> Lags {
     for index in 0..shard.services.mailboxes.shards() {
         commits = shard.call(index, move |shard| ready(add_commits(shard, commits))).await;
     }
-    let (image, mut by_leader) = (shard.image(), BTreeMap::<_, BTreeSet<_>>::new());
+    let mut ids = BTreeSet::new();
     for subscription in &commits.subscriptions {
-        for &(id, _) in &subscription.offsets {
-            if let Some(leader) = image.partition(id).and_then(|state| state.leader) {
-                by_leader.entry(leader).or_default().insert(id);
-            }
-        }
+        ids.extend(subscription.offsets.iter().map(|&(id, _)| id));
         runtime::yield_if_needed().await;
     }
+    commits.behind(&latest_offsets(&shard, ids).await)
+}
+
+/// The high watermarks, less those whose leaders do not answer.
+pub async fn latest_offsets(shard: &Rc<Shard>, ids: BTreeSet<PartitionId>) -> Ends {
+    let (image, mut by_leader) = (shard.image(), BTreeMap::<_, BTreeSet<_>>::new());
+    for id in ids {
+        if let Some(leader) = image.partition(id).and_then(|state| state.leader) {
+            by_leader.entry(leader).or_default().insert(id);
+        }
+    }
     let ask = async |(leader, ids)| match leader == shard.broker() {
-        true => own_ends(&shard, ids).await,
-        false => ends_at(&shard, leader, ids).await,
+        true => own_ends(shard, ids).await,
+        false => ends_at(shard, leader, ids).await,
     };
-    let ends = join_all(by_leader.into_iter().map(ask)).await;
-    commits.behind(&ends.into_iter().flatten().collect())
+    join_all(by_leader.into_iter().map(ask)).await.into_iter().flatten().collect()
 }
 
 /// A coordinator that is still loading adds nothing.

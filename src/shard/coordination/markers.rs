@@ -14,6 +14,7 @@ use kafka_protocol::messages::write_txn_markers_request::{
 use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
+use kring_rules::share;
 use kring_rules::transactions::{self, Markers, Partitions, Producer, Protocol};
 use kring_wire::Marker;
 use kring_wire::ids::BrokerId;
@@ -128,7 +129,10 @@ impl Coordinators<'_> {
         let raises_epoch = wire.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
         let view = self.shard.view();
         let locate = |topic: &str, index| {
-            if producer.id.0 < 0 || producer.epoch.0 < 0 || topic == transactions::TOPIC {
+            if producer.id.0 < 0
+                || producer.epoch.0 < 0
+                || [transactions::TOPIC, share::TOPIC].contains(&topic)
+            {
                 return Err(ResponseError::InvalidRequest);
             }
             Ok((view.partition_named(topic, index)?, (producer, marker, raises_epoch)))

@@ -106,12 +106,7 @@ impl Coordinators<'_> {
         look: impl FnOnce(&TransactionCoordinator) -> T + Send + 'static,
     ) -> Result<T, ResponseError> {
         let inspect = async move |host: Rc<Host<TransactionCoordinator>>| {
-            let mut found = None;
-            let committed = host.ask(|coordinator, ticket, step| {
-                found = Some(look(coordinator));
-                step.reply(ticket, Ok(Producer::NONE));
-            });
-            committed.await.and_then(|_| found.ok_or(ResponseError::NotCoordinator))
+            host.commit(|coordinator, _| look(coordinator), Ok(Producer::NONE)).await
         };
         self.with_host(index, inspect).await
     }

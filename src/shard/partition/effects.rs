@@ -107,6 +107,7 @@ impl Partition {
     }
 
     fn unload_coordinator(&self) {
+        self.share_groups.unload();
         if let Some(coordinator) = self.coordinator.take() {
             coordinator.unload();
         }

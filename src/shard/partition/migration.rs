@@ -21,9 +21,11 @@ pub struct MovingPartition {
 }
 
 impl Partition {
-    /// A coordinator's timers and waiting requests are bound to their shard.
+    /// The timers and waiting requests of a coordinator and of share groups are bound to their shard.
     pub(in crate::shard) fn can_move(&self) -> bool {
-        self.coordinator().is_none() && self.replica.borrow().can_move(&self.log_status())
+        self.coordinator().is_none()
+            && self.share_groups.is_empty()
+            && self.replica.borrow().can_move(&self.log_status())
     }
 
     /// Succeeds only if nothing else has the partition or its log: no read, write or proposal.

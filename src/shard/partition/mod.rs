@@ -15,6 +15,7 @@ mod receipts;
 mod refusals;
 mod relocation;
 mod replicate;
+mod share;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -38,6 +39,7 @@ use self::receipts::Waiters;
 use self::refusals::FirstBatches;
 use super::coordination::Running;
 use super::fetch::Watchers;
+use super::share::GroupPartitions;
 use super::streams::Subscriber;
 use super::{Shard, Timers};
 
@@ -59,6 +61,7 @@ pub struct Partition {
     /// What the watchers were last told of.
     announced: Cell<Bounds>,
     coordinator: RefCell<Option<Rc<dyn Running>>>,
+    pub(super) share_groups: GroupPartitions,
     /// How far a move to another log directory has come.
     relocation_progress: Cell<CopyProgress>,
     /// Signalled when that move may have lost its purpose.
@@ -107,6 +110,7 @@ impl Partition {
             replicas_moved: Event::default(),
             announced: Cell::new(Bounds::of(&log)),
             coordinator: RefCell::default(),
+            share_groups: GroupPartitions::default(),
             relocation_progress: Cell::default(),
             relocation_changed: Event::default(),
             jitter: fastrand::f64(),
@@ -186,6 +190,7 @@ impl Partition {
             // First, or a fetch on another shard could miss a record that was acknowledged.
             if (Bounds { end: bounds.end, ..former }) != bounds {
                 self.watchers.notify();
+                self.share_groups.on_log_change();
             }
             self.write_waiters.release_up_to(bounds.end, |issued| self.wait_for_write(issued));
             self.commit_waiters

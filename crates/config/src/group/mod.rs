@@ -41,10 +41,17 @@ pub struct GroupConfigs {
     own: BTreeMap<Arc<str>, (Arc<Overrides>, Arc<GroupConfig>)>,
 }
 
+impl From<GroupConfig> for GroupConfigs {
+    /// The same for every group.
+    fn from(default: GroupConfig) -> Self {
+        Self { default: Arc::new(default), own: BTreeMap::new() }
+    }
+}
+
 impl GroupConfigs {
     /// Before any group has a setting of its own.
     pub fn new(config: &Config) -> Self {
-        Self { default: Arc::new(config.group(&Overrides::new())), own: BTreeMap::new() }
+        config.group(&Overrides::new()).into()
     }
 
     /// A group for which nothing has changed keeps its `Arc`.

@@ -7,6 +7,7 @@
 mod damage;
 mod future;
 mod handover;
+mod headers;
 mod health;
 mod journal;
 mod maintenance;

@@ -1,4 +1,4 @@
-//! Listing and deleting groups of either type.
+//! Listing and deleting groups of any type.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ListGroupsRequest;
@@ -10,6 +10,7 @@ use super::coordinator::{GroupCoordinator, Step};
 use super::key::Subject;
 use super::mixed::CONSUMER_PROTOCOL;
 use super::name::wire;
+use super::share;
 
 impl GroupCoordinator {
     pub fn list(&self, request: &ListGroupsRequest) -> Vec<ListedGroup> {
@@ -20,7 +21,9 @@ impl GroupCoordinator {
             .map(|(id, group)| (id, "classic", group.state_name(), group.protocol_type()));
         let consumer = (self.store.consumer.iter())
             .map(|(id, group)| (id, "consumer", group.state_name(), CONSUMER_PROTOCOL));
-        (classic.chain(consumer))
+        let share = (self.store.share.iter())
+            .map(|(id, group)| (id, "share", group.state_name(), share::PROTOCOL));
+        (classic.chain(consumer).chain(share))
             .filter(|(_, kind, state, _)| {
                 passes(&request.types_filter, kind) && passes(&request.states_filter, state)
             })
@@ -34,10 +37,14 @@ impl GroupCoordinator {
             .collect()
     }
 
-    /// Says whether the group is gone. One with very many offsets takes several steps.
+    /// Says whether the group is gone. One with very many offsets takes several steps, and a share
+    /// group takes [`Self::await_states`] between two.
     pub fn delete(&mut self, group: &str, step: &mut Step) -> Outcome<bool> {
         if !self.exists(group) {
             return Err(ResponseError::GroupIdNotFound);
+        }
+        if self.is_share(group) {
+            return self.delete_share_group(group, step);
         }
         if !self.is_empty(group) {
             return Err(ResponseError::NonEmptyGroup);

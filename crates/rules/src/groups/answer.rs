@@ -9,8 +9,29 @@ use kafka_protocol::messages::{
     SyncGroupResponse, TxnOffsetCommitResponse, consumer_group_describe_response,
     describe_groups_response,
 };
+use kafka_protocol::protocol::StrBytes;
 
 pub type Outcome<T> = Result<T, ResponseError>;
+
+/// An error with a message, which clients show to their users.
+#[derive(Debug)]
+pub struct Explained(pub ResponseError, pub Option<String>);
+
+impl Explained {
+    pub fn message(self) -> Option<StrBytes> {
+        self.1.map(StrBytes::from_string)
+    }
+}
+
+impl From<ResponseError> for Explained {
+    fn from(error: ResponseError) -> Self {
+        Self(error, None)
+    }
+}
+
+pub fn refuse<T>(error: ResponseError, message: impl Into<String>) -> Result<T, Explained> {
+    Err(Explained(error, Some(message.into())))
+}
 
 macro_rules! answers {
     ($($variant:ident($content:ty),)*) => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use kring_config::{GroupConfig, GroupConfigs};
 use kring_wire::ids::Offset;
 use uuid::Uuid;
 
@@ -17,9 +18,10 @@ use super::key::{Key, Subject};
 use super::name::Name;
 use super::offsets::Sweep;
 use super::settings::{MAX_GROUP_ID_BYTES, Settings};
+use super::share::Round;
 use super::store::Store;
 use crate::acl::Access;
-use crate::coordinator::{Coordinator, Entry, UnreadableRecord};
+use crate::coordinator::{Coordinator, Entry, Ticket, UnreadableRecord};
 use crate::metadata::Image;
 
 pub type Step = crate::coordinator::Step<GroupCoordinator>;
@@ -28,16 +30,18 @@ pub struct GroupCoordinator {
     pub(super) settings: Settings,
     pub(super) image: Arc<Image>,
     pub(super) store: Store,
-    /// Every group that is not a consumer group, also one that has nothing but offsets.
+    /// Every group that is not a consumer or a share group, also one that has nothing but offsets.
     pub(super) classic: BTreeMap<Name, ClassicGroup>,
-    /// The consumer groups whose subscriptions have been resolved since topics last changed.
+    /// The groups whose subscriptions have been resolved since topics last changed.
     pub(super) resolved: BTreeSet<Name>,
     /// The classic members of consumer groups that have been told to rejoin, by group and id.
     pub(super) told_to_rejoin: BTreeSet<(Name, Name)>,
     /// By group.
     pub(super) subscribers: BTreeMap<Name, Subscribers>,
     pub(super) sweep: Sweep,
-    random: fastrand::Rng,
+    /// The share groups that have calls under way, with the requests that wait for those.
+    pub(super) rounds: BTreeMap<Name, Vec<Ticket>>,
+    pub(super) random: fastrand::Rng,
 }
 
 /// Who sent a request, and in which version.
@@ -49,11 +53,19 @@ pub struct Caller {
     pub access: Access,
 }
 
-/// A group has a new assignment.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// A group has a new assignment.
+    Rebalanced(Rebalance),
+    /// Call the share coordinators, and then [`GroupCoordinator::end_round`].
+    Call(Round),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rebalance {
     Classic,
     Consumer,
+    Share,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -99,11 +111,21 @@ impl GroupCoordinator {
             told_to_rejoin: BTreeSet::new(),
             subscribers: BTreeMap::new(),
             sweep: Sweep::default(),
+            rounds: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
         }
     }
 
-    /// Consumer groups follow a change of topics or of rights at their next heartbeat.
+    /// Members get their group's new settings with their next heartbeat.
+    pub fn configure_groups(&mut self, groups: Arc<GroupConfigs>) {
+        self.settings.groups = groups;
+    }
+
+    pub(super) fn config_of(&self, group: &str) -> &GroupConfig {
+        self.settings.groups.get(group)
+    }
+
+    /// Groups follow a change of topics or of rights at their next heartbeat.
     pub fn follow(&mut self, image: Arc<Image>, step: &mut Step) {
         let old = std::mem::replace(&mut self.image, image);
         if self.group_count() == 0 {
@@ -125,15 +147,27 @@ impl GroupCoordinator {
     }
 
     fn group_count(&self) -> usize {
-        self.classic.len() + self.store.consumer.len()
+        self.classic.len() + self.store.consumer.len() + self.store.share.len()
     }
 
     pub(super) fn exists(&self, group: &str) -> bool {
-        self.classic.contains_key(group) || self.store.consumer.contains_key(group)
+        self.classic.contains_key(group)
+            || self.store.consumer.contains_key(group)
+            || self.is_share(group)
     }
 
-    /// Checks that a group exists or may be created.
+    pub(super) fn is_share(&self, group: &str) -> bool {
+        self.store.share.contains_key(group)
+    }
+
+    /// A share group has no committed offsets, and never changes its kind.
+    pub(super) fn refuse_share(&self, group: &str) -> Outcome<()> {
+        if self.is_share(group) { Err(ResponseError::GroupIdNotFound) } else { Ok(()) }
+    }
+
+    /// Checks that a group of consumers exists, or that any group may be created.
     pub(super) fn admit_group(&self, group: &str) -> Outcome<Name> {
+        self.refuse_share(group)?;
         if group.len() > MAX_GROUP_ID_BYTES {
             return Err(ResponseError::InvalidGroupId);
         }
@@ -161,7 +195,7 @@ impl GroupCoordinator {
 
 impl Coordinator for GroupCoordinator {
     type Reply = Outcome<Answer>;
-    type Effect = Rebalance;
+    type Effect = Effect;
     type Timer = Timer;
 
     fn replay(&mut self, offset: Offset, entry: Entry) -> Result<(), UnreadableRecord> {
@@ -171,6 +205,7 @@ impl Coordinator for GroupCoordinator {
     fn on_loaded(&mut self, step: &mut Step) {
         self.resume_classic_groups(step);
         self.resume_consumer_groups(step);
+        self.resume_share_groups(step);
         // Topics may have been deleted while nobody coordinated.
         self.start_sweep(step);
         step.schedule(Timer::Retention, self.settings.retention_check_interval_ms);
@@ -180,6 +215,9 @@ impl Coordinator for GroupCoordinator {
         match timer {
             Timer::Session { group, member } if self.classic.contains_key(&group) => {
                 self.with_classic(&group, step, |group, step| group.expire(&member, step));
+            }
+            Timer::Session { group, member } if self.is_share(&group) => {
+                self.expel_share_member(&group, &member, step);
             }
             Timer::Session { group, member } | Timer::Rebalance { group, member } => {
                 self.expel(&group, &[member], step);

@@ -1,6 +1,7 @@
 //! Text from a client that the coordinator keeps.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -46,6 +47,14 @@ impl Name {
 
 pub fn wire(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
+}
+
+/// Inserts or removes, and gives what was there.
+pub fn set<V>(map: &mut BTreeMap<Name, V>, key: &str, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(Name::trusted(key), value),
+        None => map.remove(key),
+    }
 }
 
 impl Deref for Name {

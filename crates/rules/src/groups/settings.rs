@@ -1,8 +1,9 @@
 //! The coordinator's settings and fixed limits.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use kring_config::Config;
+use kring_config::{Config, GroupConfigs};
 
 use super::consumer::Assignor;
 
@@ -25,9 +26,9 @@ pub struct Settings {
     pub classic_session_timeouts_ms: RangeInclusive<i32>,
     pub initial_rebalance_delay_ms: i32,
     pub consumer_max_size: usize,
-    pub consumer_session_timeout_ms: i32,
-    pub consumer_heartbeat_interval_ms: i32,
-    pub assignment_interval_ms: i64,
+    pub share_max_size: usize,
+    /// What each group can set for itself.
+    pub groups: Arc<GroupConfigs>,
     /// The first is the default.
     pub assignors: Vec<Assignor>,
     /// Whether a classic group with members may become a consumer group.
@@ -39,8 +40,8 @@ pub struct Settings {
     pub retention_check_interval_ms: u64,
 }
 
-impl From<&Config> for Settings {
-    fn from(config: &Config) -> Self {
+impl Settings {
+    pub fn new(config: &Config, groups: Arc<GroupConfigs>) -> Self {
         let count = |value: i32| usize::try_from(value).unwrap_or(0);
         let allows =
             |way| [way, "bidirectional"].contains(&&*config.group_consumer_migration_policy);
@@ -54,9 +55,8 @@ impl From<&Config> for Settings {
                 ..=config.group_max_session_timeout_ms,
             initial_rebalance_delay_ms: config.group_initial_rebalance_delay_ms,
             consumer_max_size: count(config.group_consumer_max_size),
-            consumer_session_timeout_ms: config.group_consumer_session_timeout_ms,
-            consumer_heartbeat_interval_ms: config.group_consumer_heartbeat_interval_ms,
-            assignment_interval_ms: config.group_consumer_assignment_interval_ms.into(),
+            share_max_size: count(config.group_share_max_size),
+            groups,
             assignors: config.group_consumer_assignors.iter().filter_map(assignor).collect(),
             upgrade: allows("upgrade"),
             downgrade: allows("downgrade"),

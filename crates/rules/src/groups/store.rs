@@ -12,6 +12,7 @@ use super::consumer::ConsumerGroup;
 use super::key::{Key, Subject};
 use super::name::Name;
 use super::offsets::{Committed, Offsets};
+use super::share::ShareGroup;
 use crate::coordinator::{Entry, UnreadableRecord};
 
 #[derive(Debug, Default, PartialEq)]
@@ -19,6 +20,7 @@ pub struct Store {
     pub offsets: Offsets,
     pub classic: BTreeMap<Name, Snapshot>,
     pub consumer: BTreeMap<Name, ConsumerGroup>,
+    pub share: BTreeMap<Name, ShareGroup>,
 }
 
 impl Store {
@@ -48,6 +50,13 @@ impl Store {
                 stored.replay(part, value)?;
                 if stored.is_gone() {
                     self.consumer.remove(group);
+                }
+            }
+            (Subject::Share(part), value) => {
+                let stored = self.share.entry(Name::trusted(group)).or_default();
+                stored.replay(part, value)?;
+                if stored.is_gone() {
+                    self.share.remove(group);
                 }
             }
         }

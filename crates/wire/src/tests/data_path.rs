@@ -230,6 +230,32 @@ fn a_fetch_response_with_its_records_put_back_is_what_the_library_encodes() {
 }
 
 #[test]
+fn a_share_fetch_response_with_its_records_put_back_is_what_the_library_encodes() {
+    let rng = &mut Rng::with_seed(1);
+    for version in [1, 2].repeat(100) {
+        let mut response: ShareFetchResponse = samples::message(rng, version);
+        response.unknown_tagged_fields.clear();
+        response.responses.iter_mut().for_each(|topic| topic.unknown_tagged_fields.clear());
+        let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
+        let records = Vec::from_iter(partitions.map(|partition| {
+            partition.unknown_tagged_fields.clear();
+            partition
+                .records
+                .insert(vec![rng.u8(..); [0, 126, 127, 20_000][rng.usize(..4)]].into())
+                .clone()
+        }));
+        let (mut buffer, mut gaps, sizes) =
+            (BytesMut::new(), Vec::new(), records.iter().map(Bytes::len));
+        crate::write_share_fetch(&mut buffer, head(version), &response, sizes, &mut gaps).unwrap();
+        let mut whole = buffer.to_vec();
+        for (position, records) in gaps.into_iter().zip(records).rev() {
+            whole.splice(position..position, records);
+        }
+        assert!(whole == encode_response(5, version, &response).unwrap(), "version {version}");
+    }
+}
+
+#[test]
 fn a_fetch_response_that_no_frame_can_hold_is_refused() {
     let write = |lengths: [usize; 2]| {
         let mut buffer = BytesMut::new();

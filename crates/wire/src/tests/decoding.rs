@@ -81,6 +81,8 @@ fn damaged_coordinator_messages_decode_faithfully_or_fail_within_the_limit() {
     api_withstands_damage::<OffsetCommitRequest>();
     api_withstands_damage::<OffsetFetchRequest>();
     api_withstands_damage::<ConsumerGroupHeartbeatRequest>();
+    api_withstands_damage::<ShareFetchRequest>();
+    api_withstands_damage::<WriteShareGroupStateRequest>();
     api_withstands_damage::<AddPartitionsToTxnRequest>();
     api_withstands_damage::<WriteTxnMarkersRequest>();
 }

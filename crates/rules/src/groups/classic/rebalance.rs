@@ -12,7 +12,7 @@ use super::group::{Claim, ClassicGroup, Phase};
 use super::members::Member;
 use crate::coordinator::Ticket;
 use crate::groups::answer::Outcome;
-use crate::groups::coordinator::{Rebalance, Step, Timer};
+use crate::groups::coordinator::{Effect, Rebalance, Step, Timer};
 use crate::groups::name::Name;
 use crate::groups::settings::{MAX_BATCH_BYTES, delay};
 
@@ -146,7 +146,7 @@ impl ClassicGroup {
         }
         self.members
             .assign(|id| given.get(id).map(|it| Bytes::copy_from_slice(it)).unwrap_or_default());
-        step.effects.push(Rebalance::Classic);
+        step.effects.push(Effect::Rebalanced(Rebalance::Classic));
         self.phase = Phase::Stable;
         self.unlogged = true;
         Ok(())

@@ -37,6 +37,7 @@ impl GroupCoordinator {
         if !self.settings.classic_session_timeouts_ms.contains(&request.session_timeout_ms) {
             return Err(ResponseError::InvalidSessionTimeout);
         }
+        self.refuse_share(&request.group_id).or(Err(ResponseError::InconsistentGroupProtocol))?;
         let id = self.admit_group(&request.group_id)?;
         let joiner = JoiningMember::new(caller, request, self.random_id())?;
         let is_classic = self.classic.contains_key(&id);

@@ -11,7 +11,7 @@ use crate::coordinator::UnreadableRecord;
 use crate::groups::answer::Outcome;
 use crate::groups::key::Part;
 use crate::groups::multiset::Multiset;
-use crate::groups::name::Name;
+use crate::groups::name::{Name, set};
 use crate::groups::settings::MAX_BATCH_BYTES;
 
 #[derive(Debug, Default, PartialEq)]
@@ -41,13 +41,6 @@ pub struct Member<'a> {
     pub id: &'a Name,
     pub profile: &'a Profile,
     pub progress: &'a Progress,
-}
-
-fn set<V>(map: &mut BTreeMap<Name, V>, key: &str, value: Option<V>) -> Option<V> {
-    match value {
-        Some(value) => map.insert(Name::trusted(key), value),
-        None => map.remove(key),
-    }
 }
 
 fn classic_member_protocols(profile: &Profile) -> impl Iterator<Item = &Name> {

@@ -17,7 +17,7 @@ use super::group::Member;
 use super::membership::Arrival;
 use super::progress::Progress;
 use super::records::{Assignment, Profile, by_topic};
-use crate::groups::answer::Outcome;
+use crate::groups::answer::{Explained, Outcome, refuse};
 use crate::groups::coordinator::{Caller, GroupCoordinator, Step, Timer};
 use crate::groups::key::Part;
 use crate::groups::name::Name;
@@ -28,19 +28,6 @@ const JOIN: i32 = 0;
 const LEAVE: i32 = -1;
 /// A static member leaves, and its partitions wait for its return until its session ends.
 const STEP_OUT: i32 = -2;
-
-/// Clients show the message to their users.
-struct Refusal(ResponseError, Option<String>);
-
-impl From<ResponseError> for Refusal {
-    fn from(error: ResponseError) -> Self {
-        Self(error, None)
-    }
-}
-
-fn refuse<T>(error: ResponseError, message: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal(error, Some(message.into())))
-}
 
 impl GroupCoordinator {
     pub fn consumer_heartbeat(
@@ -55,13 +42,14 @@ impl GroupCoordinator {
                 LEAVE | STEP_OUT => self.depart(request, step),
                 _ => self.report(caller, request, step),
             });
-        outcome.unwrap_or_else(|Refusal(error, message)| {
-            let message = message.map(StrBytes::from_string);
-            Response::default().with_error_code(error.code()).with_error_message(message)
+        outcome.unwrap_or_else(|refusal| {
+            Response::default()
+                .with_error_code(refusal.0.code())
+                .with_error_message(refusal.message())
         })
     }
 
-    fn check_request(&self, version: i16, request: &Request) -> Result<(), Refusal> {
+    fn check_request(&self, version: i16, request: &Request) -> Result<(), Explained> {
         let is_blank = |text: Option<&str>| text.is_some_and(|text| text.trim().is_empty());
         let (epoch, joins) = (request.member_epoch, request.member_epoch == JOIN);
         let subscribes =
@@ -106,7 +94,7 @@ impl GroupCoordinator {
         caller: &Caller,
         request: &Request,
         step: &mut Step,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, Explained> {
         let id = self.admit_group(&request.group_id)?;
         let member = match request.member_id.as_str() {
             "" => Name::trusted(&URL_SAFE_NO_PAD.encode(self.random_id())),
@@ -124,7 +112,7 @@ impl GroupCoordinator {
         let arrival =
             Arrival { id: member.clone(), replaces, profile: Some(profile), reported, access };
         self.receive(&id, arrival, step);
-        Ok(self.respond(self.consumer_member(&id, &member), true))
+        Ok(self.respond(&id, &member, true))
     }
 
     /// Gives the static member whose place the joining one takes, if there is one.
@@ -152,7 +140,7 @@ impl GroupCoordinator {
         Ok(Some(holder.id.clone()))
     }
 
-    fn find_member(&self, request: &Request) -> Result<(Name, Member<'_>), Refusal> {
+    fn find_member(&self, request: &Request) -> Result<(Name, Member<'_>), Explained> {
         let Some((id, group)) = self.store.consumer.get_key_value(request.group_id.as_str()) else {
             return refuse(ResponseError::GroupIdNotFound, "there is no consumer group of this id");
         };
@@ -164,7 +152,7 @@ impl GroupCoordinator {
         caller: &Caller,
         request: &Request,
         step: &mut Step,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, Explained> {
         let (id, member) = self.find_member(request)?;
         let reported = request.topic_partitions.as_ref().map(|topics| {
             let partitions = topics.iter().flat_map(|each| {
@@ -197,7 +185,7 @@ impl GroupCoordinator {
         let access = Some(caller.access.clone());
         let arrival = Arrival { id: member.clone(), replaces: None, profile, reported, access };
         let changed = self.receive(&id, arrival, step);
-        Ok(self.respond(self.consumer_member(&id, &member), changed || may_have_missed))
+        Ok(self.respond(&id, &member, changed || may_have_missed))
     }
 
     /// A field that the request leaves out has not changed.
@@ -207,7 +195,7 @@ impl GroupCoordinator {
         old: &Profile,
         caller: &Caller,
         request: &Request,
-    ) -> Result<Profile, Refusal> {
+    ) -> Result<Profile, Explained> {
         let revised = |new: &Option<StrBytes>, old: &Option<Name>| -> Outcome<_> {
             Ok(Name::nullable(new.as_deref())?.or_else(|| old.clone()))
         };
@@ -236,7 +224,7 @@ impl GroupCoordinator {
         })
     }
 
-    fn check_pattern(&self, id: &Name, text: &Name) -> Result<(), Refusal> {
+    fn check_pattern(&self, id: &Name, text: &Name) -> Result<(), Explained> {
         let known = self.store.consumer.get(id).map(|group| &group.patterns);
         if known.is_some_and(|known| known.count(text) > 0) {
             return Ok(());
@@ -252,7 +240,8 @@ impl GroupCoordinator {
         )
     }
 
-    fn respond(&self, member: Member, with_assignment: bool) -> Response {
+    fn respond(&self, id: &str, member: &str, with_assignment: bool) -> Response {
+        let member = self.consumer_member(id, member);
         let assignment = with_assignment.then(|| {
             let topics =
                 by_topic(member.progress.assigned.keys()).into_iter().map(|(topic, indexes)| {
@@ -263,11 +252,11 @@ impl GroupCoordinator {
         Response::default()
             .with_member_id(Some(member.id.wire()))
             .with_member_epoch(member.progress.epoch)
-            .with_heartbeat_interval_ms(self.settings.consumer_heartbeat_interval_ms)
+            .with_heartbeat_interval_ms(self.config_of(id).consumer_heartbeat_interval_ms)
             .with_assignment(assignment)
     }
 
-    fn depart(&mut self, request: &Request, step: &mut Step) -> Result<Response, Refusal> {
+    fn depart(&mut self, request: &Request, step: &mut Step) -> Result<Response, Explained> {
         let (id, Member { id: member, progress, .. }) = self.find_member(request)?;
         let member = member.clone();
         if request.member_epoch == STEP_OUT {

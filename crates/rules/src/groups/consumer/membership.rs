@@ -153,7 +153,7 @@ impl GroupCoordinator {
     pub(in crate::groups) fn renew_session(&self, id: &Name, member: Member, step: &mut Step) {
         let own =
             member.profile.classic.as_ref().map(|classic_member| classic_member.session_timeout_ms);
-        let timeout_ms = own.unwrap_or(self.settings.consumer_session_timeout_ms);
+        let timeout_ms = own.unwrap_or(self.config_of(id).consumer_session_timeout_ms);
         step.schedule(Timer::session(id, member.id), delay(timeout_ms));
     }
 

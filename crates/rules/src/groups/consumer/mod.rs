@@ -12,9 +12,9 @@ mod subscribers;
 mod target;
 mod uniform;
 
-pub use assignor::Assignor;
+pub use assignor::{Assignor, Subscriber, audiences};
 pub use group::{ConsumerGroup, Member};
 pub use membership::Arrival;
 pub use progress::Stage;
-pub use records::{Assignment, ClassicMetadata, Profile, by_topic, key_bytes};
+pub use records::{Assignment, ClassicMetadata, Epoch, Profile, Value, by_topic, key_bytes};
 pub use subscribers::Subscribers;

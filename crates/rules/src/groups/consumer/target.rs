@@ -11,7 +11,7 @@ use super::group::ConsumerGroup;
 use super::records::{Assignment, Epoch, Matches};
 use super::subscribers::Subscribers;
 use crate::acl::Access;
-use crate::groups::coordinator::{GroupCoordinator, Rebalance, Step};
+use crate::groups::coordinator::{Effect, GroupCoordinator, Rebalance, Step};
 use crate::groups::key::Part;
 use crate::groups::name::Name;
 
@@ -34,7 +34,7 @@ impl GroupCoordinator {
         if changed || group.epoch.is_none_or(|epoch| epoch.stamp != stamp) {
             let epoch = Epoch { number: group.epoch().saturating_add(1), stamp };
             self.log_part(id, Part::Epoch, &epoch, step);
-            step.effects.push(Rebalance::Consumer);
+            step.effects.push(Effect::Rebalanced(Rebalance::Consumer));
         }
     }
 
@@ -139,7 +139,8 @@ impl GroupCoordinator {
     pub(super) fn update_target(&mut self, id: &Name, urgent: bool, step: &mut Step) {
         let group = self.consumer_group(id);
         let age_ms = step.now_ms.saturating_sub(group.target_epoch.unwrap_or_default().stamp);
-        let is_recent = (0..self.settings.assignment_interval_ms).contains(&age_ms);
+        let is_recent =
+            (0..self.config_of(id).consumer_assignment_interval_ms.into()).contains(&age_ms);
         if group.target_epoch() >= group.epoch() || is_recent && !urgent {
             return;
         }

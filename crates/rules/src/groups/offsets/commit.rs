@@ -122,6 +122,7 @@ impl GroupCoordinator {
             generation: request.generation_id_or_member_epoch,
         };
         let group = request.group_id.as_str();
+        self.refuse_share(group)?;
         // Old producers say nothing about the member, and their transactions are fenced by epoch.
         if matches!(origin, Origin::Transaction) && claim.is_anonymous() {
             return self.admit_group(group).map(drop);

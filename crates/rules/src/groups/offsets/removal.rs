@@ -24,7 +24,7 @@ impl GroupCoordinator {
         step: &mut Step,
     ) -> Outcome<OffsetDeleteResponse> {
         let group = request.group_id.as_str();
-        if !self.exists(group) {
+        if !self.exists(group) || self.is_share(group) {
             return Err(ResponseError::GroupIdNotFound);
         }
         if self.classic.get(group).is_some_and(|it| !it.is_empty() && !it.is_of_consumers()) {

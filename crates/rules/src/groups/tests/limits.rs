@@ -212,7 +212,9 @@ fn a_huge_group_is_swept_in_bounded_batches_and_not_cleared_by_one_request() {
 
 #[test]
 fn the_ids_that_records_repeat_count_towards_the_size_of_a_group() {
-    let mut rig = Rig::new(|settings| settings.assignment_interval_ms = i32::MAX.into());
+    let mut rig = Rig::new(|settings| {
+        for_all_groups(settings, |it| it.consumer_assignment_interval_ms = i32::MAX)
+    });
     let admitted =
         (0..200).take_while(|number| enter(&mut rig, &format!("{number:030000}")).is_ok());
     assert_eq!(admitted.count(), MAX_BATCH_BYTES / 90_000);

@@ -5,5 +5,6 @@ mod actor;
 mod limits;
 mod offsets;
 mod rig;
+mod share;
 mod simulation;
 mod timeouts;

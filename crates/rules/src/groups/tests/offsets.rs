@@ -49,7 +49,9 @@ fn subscribed_offsets_last_until_the_group_has_long_been_empty() {
 
 #[test]
 fn a_consumer_group_keeps_the_offsets_that_its_pattern_matches() {
-    let mut rig = Rig::new(|settings| settings.consumer_session_timeout_ms = 2 * RETENTION_MS);
+    let mut rig = Rig::new(|settings| {
+        for_all_groups(settings, |it| it.consumer_session_timeout_ms = 2 * RETENTION_MS)
+    });
     rig.commit(&commit_request("a", 0, 7)).unwrap();
     rig.commit(&commit_request("b", 0, 8)).unwrap();
     rig.consumer_heartbeat(

@@ -21,7 +21,7 @@ use kafka_protocol::messages::{
     JoinGroupRequest, JoinGroupResponse, OffsetCommitRequest, SyncGroupRequest, SyncGroupResponse,
     TxnOffsetCommitRequest,
 };
-use kring_config::Config;
+use kring_config::{Config, GroupConfig, GroupConfigs};
 use kring_wire::ids::{ClusterId, Offset, ProducerId, TopicId};
 use uuid::Uuid;
 
@@ -29,7 +29,9 @@ use crate::acl::Access;
 use crate::coordinator::fields::Writer;
 use crate::coordinator::{Coordinator, Entry, Ticket};
 use crate::groups::name::wire;
-use crate::groups::{Answer, Caller, GroupCoordinator, Outcome, Settings, Step, Timer};
+use crate::groups::{
+    Answer, Caller, Effect, GroupCoordinator, Outcome, Round, Settings, Step, Timer,
+};
 use crate::metadata::{Image, PartitionState, Topic};
 
 pub const GROUP: &str = "group";
@@ -44,6 +46,8 @@ pub struct Rig {
     pub log: Vec<(Offset, Entry)>,
     /// The tickets that have not been answered.
     pub waiting: BTreeSet<Ticket>,
+    /// The calls to share coordinators that are under way.
+    pub rounds: Vec<Round>,
     replies: BTreeMap<Ticket, Outcome<Answer>>,
     timers: Vec<(i64, Timer)>,
     end: Offset,
@@ -51,18 +55,28 @@ pub struct Rig {
     serial: u64,
 }
 
+pub fn for_all_groups(settings: &mut Settings, adjust: impl FnOnce(&mut GroupConfig)) {
+    let mut group = GroupConfig::clone(settings.groups.get(""));
+    adjust(&mut group);
+    settings.groups = Arc::new(group.into());
+}
+
 impl Rig {
     /// With the topics `a` and `b`, of four partitions each.
     pub fn new(adjust: impl FnOnce(&mut Settings)) -> Self {
+        let config = Config::default();
         let mut settings = Settings {
             initial_rebalance_delay_ms: 0,
             classic_session_timeouts_ms: 0..=i32::MAX,
-            consumer_session_timeout_ms: SESSION_MS,
-            assignment_interval_ms: 0,
             offsets_retention_ms: RETENTION_MS.into(),
             retention_check_interval_ms: CHECK_MS as u64,
-            ..Settings::from(&Config::default())
+            ..Settings::new(&config, Arc::new(GroupConfigs::new(&config)))
         };
+        for_all_groups(&mut settings, |group| {
+            (group.consumer_session_timeout_ms, group.share_session_timeout_ms) =
+                (SESSION_MS, SESSION_MS);
+            (group.consumer_assignment_interval_ms, group.share_assignment_interval_ms) = (0, 0);
+        });
         adjust(&mut settings);
         let image = Arc::new(Image::empty(ClusterId::from(Uuid::nil())));
         let mut rig = Self {
@@ -70,6 +84,7 @@ impl Rig {
             now_ms: 1_700_000_000_000,
             log: Vec::new(),
             waiting: BTreeSet::new(),
+            rounds: Vec::new(),
             replies: BTreeMap::new(),
             timers: Vec::new(),
             end: Offset(0),
@@ -91,6 +106,11 @@ impl Rig {
         for (ticket, reply) in step.replies {
             assert!(self.waiting.remove(&ticket), "{ticket:?} is answered twice");
             self.replies.insert(ticket, reply);
+        }
+        for effect in step.effects {
+            if let Effect::Call(round) = effect {
+                self.rounds.push(round);
+            }
         }
         for (timer, delay_ms) in step.timers {
             self.timers.retain(|(_, other)| *other != timer);
@@ -132,6 +152,7 @@ impl Rig {
     pub fn reload(&mut self) {
         self.coordinator = self.replayed();
         self.timers.clear();
+        self.rounds.clear();
         for ticket in std::mem::take(&mut self.waiting) {
             self.replies.insert(ticket, Err(kafka_protocol::ResponseError::NotCoordinator));
         }
@@ -271,7 +292,7 @@ pub fn group_id() -> GroupId {
     wire(GROUP).into()
 }
 
-fn caller(version: i16) -> Caller {
+pub fn caller(version: i16) -> Caller {
     Caller {
         version,
         client_id: "client".into(),

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use kring_wire::ids::PartitionId;
 
 use super::actor::{Actor, Outdated, Style};
-use super::rig::{REBALANCE_MS, Rig, SESSION_MS};
+use super::rig::{REBALANCE_MS, Rig, SESSION_MS, for_all_groups};
 use crate::coordinator::Entry;
 use crate::groups::consumer::Assignment;
 use crate::groups::name::wire;
@@ -33,7 +33,9 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let rig = Rig::new(|settings| {
             settings.initial_rebalance_delay_ms = random.i32(0..2) * 3000;
-            settings.assignment_interval_ms = random.i64(0..2) * 1000;
+            for_all_groups(settings, |it| {
+                it.consumer_assignment_interval_ms = random.i32(0..2) * 1000
+            });
             settings.assignors.rotate_left(random.usize(0..2));
             settings.downgrade = random.u8(0..4) > 0;
             settings.offsets_retention_ms = i64::MAX;

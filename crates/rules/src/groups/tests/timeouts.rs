@@ -138,7 +138,9 @@ fn a_classic_member_that_does_not_rejoin_is_dropped() {
 
 #[test]
 fn members_that_join_together_share_one_run_of_the_assignor() {
-    let mut rig = Rig::new(|settings| settings.assignment_interval_ms = 1000);
+    let mut rig = Rig::new(|settings| {
+        for_all_groups(settings, |it| it.consumer_assignment_interval_ms = 1000)
+    });
     let epoch = rig.consumer_heartbeat(&consumer_join("first", &["a"])).member_epoch;
     rig.advance(999);
     assert_eq!(rig.consumer_heartbeat(&consumer_join("second", &["a"])).member_epoch, epoch);
