@@ -121,7 +121,7 @@ pub fn read(
     read
 }
 
-fn identify(history: &History, partition: Partition, batch: &Batch) -> Vec<(i64, RecordId)> {
+pub fn identify(history: &History, partition: Partition, batch: &Batch) -> Vec<(i64, RecordId)> {
     if batch.header.is_control() {
         return Vec::new();
     }

@@ -7,6 +7,8 @@ use kring_runtime::{clock, simulation};
 use uuid::Uuid;
 
 use super::checkers;
+use super::checkers::share::ShareHistory;
+use super::share::Terms;
 use super::topics::{Layout, Partition};
 
 /// A record's timestamp. No two records share one, so it names even a tombstone.
@@ -73,6 +75,7 @@ pub struct History {
     pub producer_ids: BTreeMap<i64, Option<&'static str>>,
     pub transactions: Vec<Transaction>,
     pub commits: Vec<Commit>,
+    pub share: ShareHistory,
 }
 
 impl Log {
@@ -82,7 +85,7 @@ impl Log {
 }
 
 impl History {
-    pub fn new(layout: Layout) -> Self {
+    pub fn new(layout: Layout, share: Option<Terms>) -> Self {
         Self {
             layout,
             are_losses_excused: false,
@@ -93,6 +96,7 @@ impl History {
             producer_ids: BTreeMap::new(),
             transactions: Vec::new(),
             commits: Vec::new(),
+            share: ShareHistory::new(share),
         }
     }
 
@@ -134,6 +138,18 @@ impl History {
         });
         self.log(partition).committed.insert(offset, id);
         self.records.get_mut(&id).expect("the record was sent").offset = Some(offset);
+    }
+
+    /// By the fetch with this number.
+    pub fn on_share_delivery(
+        &mut self,
+        partition: Partition,
+        offset: i64,
+        count: usize,
+        fetch: usize,
+    ) {
+        self.check(|history| history.share.confirmed_records_stay_done(partition, offset, fetch));
+        self.share.on_delivery(partition, offset, count);
     }
 
     pub fn on_log_start(&mut self, partition: Partition, start: i64) {

@@ -14,6 +14,7 @@ pub mod paths;
 mod producer;
 mod progress;
 mod records;
+mod share;
 mod topics;
 mod transactions;
 
@@ -46,6 +47,15 @@ pub const BROKER_SETTINGS: &[(&str, &str)] = &[
     ("group.consumer.min.heartbeat.interval.ms", "400"),
     ("group.consumer.heartbeat.interval.ms", "400"),
     ("group.consumer.assignment.interval.ms", "200"),
+    ("group.share.min.session.timeout.ms", "3000"),
+    ("group.share.session.timeout.ms", "3000"),
+    ("group.share.min.heartbeat.interval.ms", "400"),
+    ("group.share.heartbeat.interval.ms", "400"),
+    ("group.share.min.record.lock.duration.ms", "1000"),
+    ("group.share.record.lock.duration.ms", "1000"),
+    ("group.share.max.delivery.count.limit", "25"),
+    ("group.share.partition.max.record.locks", "100"),
+    ("share.coordinator.write.timeout.ms", "1000"),
     ("offsets.commit.timeout.ms", "1500"),
 ];
 
@@ -78,7 +88,10 @@ impl Workload {
     pub async fn start(site: Site) -> Self {
         let shared = Rc::new(Shared {
             site,
-            history: RefCell::new(History::new(Layout::random())),
+            history: RefCell::new(History::new(
+                Layout::random(),
+                (!one_in(3)).then(share::Terms::random),
+            )),
             clients: RefCell::default(),
             writing: Arc::default(),
             pause: RefCell::default(),
@@ -159,6 +172,11 @@ fn spawn_clients(shared: &Rc<Shared>) -> TaskSet<()> {
     }
     for _ in 0..fastrand::usize(0..=2) {
         clients.spawn(groups::consumer::run(client()));
+    }
+    if let Some(terms) = &shared.history.borrow().share.terms {
+        for _ in 0..fastrand::usize(1..=3) {
+            clients.spawn(share::run(client(), terms.clone()));
+        }
     }
     clients
 }

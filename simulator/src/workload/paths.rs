@@ -5,6 +5,7 @@ pub const CONSUMER_COMMIT: &str = "clients: a member of a consumer group has com
 pub const CLASSIC_TRANSACTION: &str = "clients: a classic transaction has committed an offset";
 pub const EPOCH_TRANSACTION: &str = "clients: a KIP-890 transaction has committed an offset";
 pub const FENCED: &str = "clients: a successor has fenced a transaction";
+pub const SHARE_CONFIRMED: &str = "clients: a share group has had an acceptance confirmed";
 pub const FOLLOWER_READ: &str = "clients: a consumer has read from a follower";
 pub const DELETION: &str = "clients: every replica has deleted records";
 
@@ -14,6 +15,7 @@ pub const ALL: &[&str] = &[
     CLASSIC_TRANSACTION,
     EPOCH_TRANSACTION,
     FENCED,
+    SHARE_CONFIRMED,
     FOLLOWER_READ,
     DELETION,
 ];

@@ -18,7 +18,7 @@ use super::producer::{Acks, Producer};
 use super::records::Identity;
 use super::topics::{self, Partition, Topic};
 use super::transactions::{self, Protocol};
-use super::{Shared, checkers};
+use super::{Shared, checkers, share};
 use crate::fail;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -33,6 +33,12 @@ pub async fn set_up(client: &mut Client) {
     }
     for coordinator in [Coordinator::Group(PROBING_GROUP), Coordinator::Transaction("any")] {
         demand(deadline, "finding a coordinator", async || client.find(coordinator).await).await;
+    }
+    let terms = client.history().share.terms.clone();
+    if let Some(terms) = terms {
+        let mut member = share::Member::new(Client::new(&client.shared), terms.clone(), true);
+        demand(deadline, "a share group's settings", async || terms.apply(client).await).await;
+        demand(deadline, "a share group's assignment", async || member.heartbeat().await).await;
     }
 }
 
@@ -51,10 +57,12 @@ pub async fn finish(shared: &Rc<Shared>) {
     simulation::trace(format_args!("the cluster has made progress"));
 
     let deadline = clock::now() + PATIENCE;
+    let mut logs = Vec::new();
     for partition in partitions {
-        check_log(client, partition, deadline).await;
+        logs.push(check_log(client, partition, deadline).await);
     }
     check_groups(client, deadline).await;
+    check_share_group(client, &logs, clock::now() + PATIENCE).await;
 }
 
 /// The checker of progress: `attempt` succeeds before the deadline.
@@ -154,7 +162,7 @@ async fn await_transactions(client: &mut Client, deadline: Instant) {
     }
 }
 
-async fn check_log(client: &mut Client, partition: Partition, deadline: Instant) {
+async fn check_log(client: &mut Client, partition: Partition, deadline: Instant) -> FinalLog {
     let log = demand(deadline, format!("reading {partition}"), async || {
         let log = read_log(client, partition, deadline).await?;
         // A read that overlaps compaction can see a value, and then miss its tombstone.
@@ -177,6 +185,7 @@ async fn check_log(client: &mut Client, partition: Partition, deadline: Instant)
         checkers::survival::deleted_keys_stay_deleted(history, &log);
         checkers::records::producer_order(history, partition);
     });
+    log
 }
 
 async fn read_log(
@@ -237,5 +246,18 @@ async fn check_groups(client: &mut Client, deadline: Instant) {
         let last = client.history().last_commits(group);
         let verify = async || offsets::verify(client, group, &last).await;
         demand(deadline, format!("fetching the offsets of group {group}"), verify).await;
+    }
+}
+
+async fn check_share_group(client: &Client, logs: &[FinalLog], deadline: Instant) {
+    // After a loss, the group's position may be beyond the log's end.
+    let terms = client.history().share.terms.clone();
+    let Some(terms) = terms.filter(|_| !client.history().are_losses_excused) else { return };
+    let mut member = share::Member::new(Client::new(&client.shared), terms.clone(), true);
+    for log in logs.iter().filter(|log| terms.topics.contains(&log.partition.topic)) {
+        let end = log.records.last_key_value().map_or(0, |(offset, _)| offset + 1);
+        let drain = async || member.drain(log.partition, end).await;
+        demand(deadline, format!("the share group's way through {}", log.partition), drain).await;
+        client.history().share.nothing_dropped(&terms, log);
     }
 }

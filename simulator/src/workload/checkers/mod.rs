@@ -3,5 +3,6 @@
 pub mod groups;
 pub mod offsets;
 pub mod records;
+pub mod share;
 pub mod survival;
 pub mod transactions;

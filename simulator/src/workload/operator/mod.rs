@@ -2,7 +2,7 @@
 
 mod describe;
 pub mod replicas;
-mod settings;
+pub mod settings;
 mod topics;
 
 use kring_runtime::simulation;

@@ -10,11 +10,13 @@ use crate::workload::client::{Client, Outcome, outcome};
 
 pub const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
+const GROUP_RESOURCE: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 
 pub enum Resource {
     Topic(StrBytes),
+    Group(&'static str),
     AllBrokers,
 }
 
@@ -33,6 +35,7 @@ pub async fn alter(
     });
     let (resource_type, name) = match resource {
         Resource::Topic(name) => (TOPIC_RESOURCE, name),
+        Resource::Group(name) => (GROUP_RESOURCE, name.into()),
         Resource::AllBrokers => (BROKER_RESOURCE, StrBytes::default()),
     };
     let resource = AlterConfigsResource::default()
