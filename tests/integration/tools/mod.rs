@@ -4,6 +4,7 @@
 
 mod barrier;
 mod conformance;
+mod share_conformance;
 pub mod shell;
 mod tenants;
 mod transcript;

@@ -12,13 +12,14 @@ use tempfile::TempDir;
 
 use crate::harness::{Process, Program, eventually_some, scratch_directory};
 
-const SCRIPTS: [(&str, &str); 20] = [
+const SCRIPTS: [(&str, &str); 23] = [
     ("kafka-acls.sh", "AclCommand"),
     ("kafka-broker-api-versions.sh", "BrokerApiVersionsCommand"),
     ("kafka-cluster.sh", "ClusterTool"),
     ("kafka-configs.sh", "ConfigCommand"),
     ("kafka-console-consumer.sh", "consumer.ConsoleConsumer"),
     ("kafka-console-producer.sh", "ConsoleProducer"),
+    ("kafka-console-share-consumer.sh", "consumer.ConsoleShareConsumer"),
     ("kafka-consumer-groups.sh", "consumer.group.ConsumerGroupCommand"),
     ("kafka-consumer-perf-test.sh", "ConsumerPerformance"),
     ("kafka-delete-records.sh", "DeleteRecordsCommand"),
@@ -30,6 +31,8 @@ const SCRIPTS: [(&str, &str); 20] = [
     ("kafka-log-dirs.sh", "LogDirsCommand"),
     ("kafka-producer-perf-test.sh", "ProducerPerformance"),
     ("kafka-reassign-partitions.sh", "reassign.ReassignPartitionsCommand"),
+    ("kafka-share-consumer-perf-test.sh", "ShareConsumerPerformance"),
+    ("kafka-share-groups.sh", "consumer.group.ShareGroupCommand"),
     ("kafka-topics.sh", "TopicCommand"),
     ("kafka-transactions.sh", "TransactionsCommand"),
     ("kafka-verifiable-consumer.sh", "VerifiableConsumer"),
