@@ -14,6 +14,7 @@ mod packaging;
 mod planning;
 mod quorum;
 mod settings;
+mod share;
 mod storage;
 mod tenants;
 mod tools;

@@ -28,6 +28,7 @@ type Attempt<T> = Result<T, Box<dyn Error>>;
 pub enum Coordinator {
     Group = 0,
     Transaction = 1,
+    Share = 2,
 }
 
 /// Holds no connection and caches nothing, so it stays right across restarts and elections.
@@ -99,13 +100,14 @@ impl Client {
         })
     }
 
-    /// A new connection to the coordinator of a group or transactional id. It may still be loading.
+    /// A new connection to the coordinator of a key. It may still be loading.
     #[track_caller]
     pub fn coordinator(&self, kind: Coordinator, key: &str) -> Connection {
-        let request =
-            FindCoordinatorRequest::default().with_key_type(kind as i8).with_key(text(key));
+        let request = FindCoordinatorRequest::default()
+            .with_key_type(kind as i8)
+            .with_coordinator_keys(vec![text(key)]);
         eventually_ok("there is a coordinator", || -> Attempt<_> {
-            let reply = self.connect().try_call(3, &request)?;
+            let reply = self.connect().try_call(6, &request)?.coordinators.remove(0);
             check(reply.error_code)?;
             Ok(Connection::try_open(&format!("{}:{}", reply.host, reply.port))?)
         })

@@ -58,7 +58,7 @@ pub use program::{Finished, Program};
 pub use small_disk::SmallDisk;
 #[cfg(feature = "peers")]
 pub use target::target_cluster;
-pub use target::{Target, is_kafka, target, target_with_two_directories};
+pub use target::{SHARE_SETTINGS, Target, is_kafka, target, target_with_two_directories};
 pub use topic::{EARLIEST, LATEST, Topic, text, unique};
 pub use waiting::{PATIENCE, eventually, eventually_ok, eventually_some};
 #[cfg(feature = "peers")]

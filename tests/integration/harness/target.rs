@@ -20,10 +20,26 @@ const SETTINGS: &[&str] = &[
     "group.consumer.assignment.interval.ms=0",
     "offsets.topic.num.partitions=4",
     "offsets.topic.replication.factor=1",
+    "share.coordinator.state.topic.min.isr=1",
+    "share.coordinator.state.topic.replication.factor=1",
     "transaction.state.log.num.partitions=4",
     "transaction.state.log.replication.factor=1",
     "transaction.state.log.min.isr=1",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
+];
+
+/// No member and no lock expires, unless a case gives its group a short time.
+pub const SHARE_SETTINGS: &[&str] = &[
+    "group.share.assignment.interval.ms=0",
+    "group.share.min.heartbeat.interval.ms=50",
+    "group.share.heartbeat.interval.ms=100",
+    "group.share.min.session.timeout.ms=100",
+    "group.share.max.session.timeout.ms=600000",
+    "group.share.session.timeout.ms=600000",
+    "group.share.min.record.lock.duration.ms=1000",
+    "group.share.max.record.lock.duration.ms=600000",
+    "group.share.record.lock.duration.ms=600000",
+    "share.coordinator.state.topic.num.partitions=4",
 ];
 
 /// Kafka would otherwise put off a group's new assignment for up to a second.
@@ -50,6 +66,7 @@ pub enum Target {
 impl Target {
     /// One broker like that of [`target`], for cases that need more settings.
     pub fn single(settings: &[&str]) -> Self {
+        let settings = &[SHARE_SETTINGS, settings].concat();
         #[cfg(feature = "peers")]
         if is_kafka() {
             return Self::Kafka(Kafka::start(1, &[SETTINGS, KAFKA_SETTINGS, settings].concat()));
@@ -71,7 +88,7 @@ impl Target {
     /// Three brokers like those of [`target_cluster`], for a case that cannot share them.
     #[cfg(feature = "peers")]
     pub fn cluster(settings: &[&str]) -> Self {
-        let settings = [CLUSTER_SETTINGS, settings].concat();
+        let settings = [CLUSTER_SETTINGS, SHARE_SETTINGS, settings].concat();
         match is_kafka() {
             true => Self::Kafka(Kafka::start(3, &[&settings, KAFKA_SETTINGS].concat())),
             false => Self::KringCluster(Cluster::start(3, &settings)),

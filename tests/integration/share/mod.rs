@@ -1,0 +1,5 @@
+//! Share groups.
+
+mod conformance;
+pub mod state;
+pub mod wire;
