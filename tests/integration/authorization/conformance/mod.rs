@@ -4,6 +4,7 @@ mod hiding;
 mod logins;
 mod partial;
 mod requests;
+mod share;
 mod walk;
 
 use std::fmt::Debug;

@@ -8,6 +8,8 @@ use kafka_protocol::protocol::Request;
 
 use super::requests::*;
 use super::*;
+use crate::share::state::{Key, Summary};
+use crate::share::wire::{ACCEPT, ShareGroup};
 use crate::transactions::producer::added_topic;
 
 const TOPIC: ResponseError = TopicAuthorizationFailed;
@@ -42,6 +44,8 @@ where
 struct Things {
     topic: Topic,
     group: Group,
+    /// The same id, as the requests of share groups take it.
+    share: ShareGroup,
     producer: Producer,
 }
 
@@ -50,7 +54,8 @@ impl Things {
         let root = stage().root();
         let (topic, mut group) = (topic(), Group::new(&root));
         assert_eq!(group.commit(8, group.commit_request(&topic, 1)), None);
-        Self { topic, group, producer: Producer::start(&root) }
+        let share = ShareGroup::named(&root, &group.id);
+        Self { topic, group, share, producer: Producer::start(&root) }
     }
 
     fn case(&self, api: ApiKey, version: i16) -> Case {
@@ -58,6 +63,7 @@ impl Things {
             .or_else(|| self.of_topics(api, version))
             .or_else(|| self.of_cluster(api, version))
             .or_else(|| self.of_groups(api, version))
+            .or_else(|| self.of_share_groups(api))
             .or_else(|| self.of_transactions(api, version))
             .or_else(|| of_security(api))
             .unwrap_or_else(|| panic!("{api:?} is advertised, and has no case"))
@@ -138,6 +144,10 @@ impl Things {
         let name = self.topic.wire_name();
         Some(match api {
             ApiKey::DescribeCluster => case(DescribeClusterRequest::default(), &[], &[]),
+            ApiKey::GetTelemetrySubscriptions => {
+                case(GetTelemetrySubscriptionsRequest::default(), &[], &[])
+            }
+            ApiKey::PushTelemetry => case(PushTelemetryRequest::default(), &[], &[InvalidRequest]),
             ApiKey::ListConfigResources => {
                 case(ListConfigResourcesRequest::default(), &[DescribeConfigs], &[CLUSTER])
             }
@@ -220,6 +230,48 @@ impl Things {
                 &[Delete],
                 &[GROUP],
             ),
+            _ => return None,
+        })
+    }
+
+    fn of_share_groups(&self, api: ApiKey) -> Option<Case> {
+        let (group, topic) = (&self.share, &self.topic);
+        let (consumer, key) = (|| group.consumer(topic), Key::new(&group.id, topic, 0));
+        Some(match api {
+            ApiKey::ShareGroupHeartbeat => {
+                case(group.join_request("member", &[topic]), &[Read], &[GROUP])
+            }
+            ApiKey::ShareGroupDescribe => {
+                let request = ShareGroupDescribeRequest::default();
+                case(request.with_group_ids(vec![group.id.clone()]), &[Describe], &[GROUP])
+            }
+            ApiKey::ShareFetch => case(consumer().fetch_request(), &[Read], &[GROUP]),
+            ApiKey::ShareAcknowledge => {
+                case(consumer().acknowledge_request(0, &[(0, 0, &[ACCEPT])]), &[Read], &[GROUP])
+            }
+            ApiKey::DescribeShareGroupOffsets => {
+                case(group.offsets_request(Some(&[(topic, &[0])])), &[Describe], &[GROUP])
+            }
+            ApiKey::AlterShareGroupOffsets => {
+                case(group.alter_offsets_request(topic, &[(0, 0)]), &[Read], &[GROUP])
+            }
+            ApiKey::DeleteShareGroupOffsets => {
+                case(group.delete_offsets_request(&[topic]), &[Delete], &[GROUP])
+            }
+            ApiKey::InitializeShareGroupState => {
+                case(key.initialize_request(0, 0), &[ClusterAction], &[CLUSTER])
+            }
+            ApiKey::ReadShareGroupState => case(key.read_request(0), &[ClusterAction], &[CLUSTER]),
+            ApiKey::WriteShareGroupState => {
+                let summary = Summary { complete: -1, ..Summary::default() };
+                case(key.write_request(summary, &[]), &[ClusterAction], &[CLUSTER])
+            }
+            ApiKey::DeleteShareGroupState => {
+                case(key.delete_request(), &[ClusterAction], &[CLUSTER])
+            }
+            ApiKey::ReadShareGroupStateSummary => {
+                case(key.summary_request(), &[ClusterAction], &[CLUSTER])
+            }
             _ => return None,
         })
     }
