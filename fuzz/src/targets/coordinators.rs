@@ -20,7 +20,7 @@ use kring_rules::coordinator::fields::Writer;
 use kring_rules::coordinator::{Coordinator, Entry, Record, Step};
 use kring_rules::groups::{self, Caller, GroupCoordinator};
 use kring_rules::metadata::{Image, PartitionState, Topic};
-use kring_rules::share::{self, Limits, ShareCoordinator, SharePartition, StateCall};
+use kring_rules::share::{self, Demand, Limits, ShareCoordinator, SharePartition, StateCall};
 use kring_rules::transactions::{self, TransactionCoordinator};
 use kring_wire::ids::{ClusterId, LeaderEpoch, Offset, PartitionId, ProducerId, TopicId};
 use uuid::Uuid;
@@ -212,8 +212,8 @@ impl Subject for ShareCoordinator {
             return;
         };
         let mut leader = SharePartition::load(&stored, Offset(0));
-        if let Some(wanted) = leader.wanted(10, Offset(1 << 40), &LIMITS) {
-            leader.acquire((&"m".into(), 0), wanted.offsets, (5, std::iter::empty()), &LIMITS);
+        if let Some(wanted) = leader.wanted(Demand::ONE, Offset(1 << 40), &LIMITS) {
+            leader.acquire((&"m".into(), 0), &wanted, &[wanted.offsets.end + 5], &LIMITS);
         }
         leader.expire_locks(1, &LIMITS);
         let write = leader.begin_write().with_leader_epoch(i32::MAX);

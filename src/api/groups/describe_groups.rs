@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use kring_rules::groups::Explained;
 use kring_rules::metadata::ResourceType::Group;
 
 use super::distinct;
@@ -24,8 +25,8 @@ impl Handler for DescribeGroupsRequest {
                 context.check(Group, &id)?;
                 context
                     .coordinators()
-                    .with_group(&id, move |groups, _| groups.describe_classic(&wanted))
-                    .await
+                    .in_group(&id, move |groups, _| groups.describe_classic(&wanted))
+                    .await?
             };
             let mut group = outcome.await.unwrap_or_else(|error| refusal(error, context.version));
             let is_asked = self.include_authorized_operations && group.error_code == 0;
@@ -36,7 +37,8 @@ impl Handler for DescribeGroupsRequest {
     }
 }
 
-fn refusal(error: ResponseError, version: i16) -> DescribedGroup {
+fn refusal(refusal: Explained, version: i16) -> DescribedGroup {
+    let error = refusal.0;
     if error != ResponseError::GroupIdNotFound {
         return DescribedGroup::default().with_error_code(error.code());
     }
@@ -44,6 +46,5 @@ fn refusal(error: ResponseError, version: i16) -> DescribedGroup {
     if version < NOT_FOUND_VERSION {
         return dead;
     }
-    dead.with_error_code(error.code())
-        .with_error_message(Some("there is no classic group of this id".into()))
+    dead.with_error_code(error.code()).with_error_message(refusal.message())
 }

@@ -23,7 +23,8 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, OffsetDeleteRequest,
     OffsetFetchRequest, SyncGroupRequest,
 };
-use kring_rules::groups::{Caller, Outcome};
+use kring_rules::groups::{Caller, Explained, Outcome};
+use kring_rules::metadata::ResourceType;
 
 use super::{Api, Context};
 
@@ -61,4 +62,14 @@ pub(super) fn distinct<T>(asked: Vec<T>, id: impl Fn(&T) -> GroupId) -> impl Ite
 /// The group with the empty id can hold offsets, for old clients, but has no members.
 pub(super) fn named(group: &str) -> Outcome<&str> {
     if group.is_empty() { Err(ResponseError::InvalidGroupId) } else { Ok(group) }
+}
+
+/// A description is given whole or not at all.
+pub(super) fn check_assigned<'a>(
+    context: &Context,
+    mut topics: impl Iterator<Item = &'a str>,
+) -> Result<(), Explained> {
+    let message = "The group has topics that the client may not describe.";
+    let checked = topics.try_for_each(|topic| context.check(ResourceType::Topic, topic));
+    checked.map_err(|error| Explained(error, Some(message.into())))
 }

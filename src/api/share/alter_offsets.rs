@@ -14,7 +14,7 @@ use kring_rules::groups::Explained;
 use kring_rules::metadata::ResourceType;
 use kring_wire::ids::{Offset, PartitionId};
 
-use crate::api::access::message_of;
+use super::message_of;
 use crate::api::groups::named;
 use crate::api::{Context, Handler, code_of};
 

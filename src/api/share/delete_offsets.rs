@@ -10,7 +10,7 @@ use kring_rules::groups::Explained;
 use kring_rules::metadata::ResourceType;
 use kring_wire::ids::TopicId;
 
-use crate::api::access::message_of;
+use super::message_of;
 use crate::api::groups::named;
 use crate::api::{Context, Handler};
 

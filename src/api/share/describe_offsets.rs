@@ -117,7 +117,7 @@ async fn positions(
             let lag = ends
                 .get(&id)
                 .filter(|_| start >= 0)
-                .map_or(-1, |end| (end - start).saturating_sub(done).max(0));
+                .map_or(-1, |end| (end - start).saturating_sub(done));
             Partition::default()
                 .with_start_offset(start)
                 .with_leader_epoch(summary.leader_epoch)

@@ -10,9 +10,11 @@ mod share_group_describe;
 mod share_group_heartbeat;
 mod states;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
 
-use super::Api;
+use super::{Api, access};
 
 pub(super) const APIS: &[Api] = &[
     Api::of::<ShareGroupHeartbeatRequest>(),
@@ -28,3 +30,13 @@ pub(super) const APIS: &[Api] = &[
     Api::of::<DeleteShareGroupStateRequest>(),
     Api::of::<ReadShareGroupStateSummaryRequest>(),
 ];
+
+/// Kafka's words, which its tools print.
+fn message_of(error: ResponseError) -> Option<StrBytes> {
+    match error {
+        ResponseError::UnknownTopicOrPartition => {
+            Some("This server does not host this topic-partition.".into())
+        }
+        _ => access::message_of(error),
+    }
+}

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ApiKey, ShareFetchRequest, ShareFetchResponse};
 use kring_rules::groups::Explained;
 use kring_rules::link::Flow;
 use kring_rules::metadata::QuotaKind;
-use kring_rules::share::Acknowledgement;
+use kring_rules::share::{Acknowledgement, Demand};
 use kring_wire::ids::{PartitionId, TopicId};
 use kring_wire::write_share_fetch;
 
@@ -21,6 +21,7 @@ use crate::shard::{SessionRequest, ShareFetch, SharePart, Wish};
 
 pub(super) const API: Api = Api { key: ApiKey::ShareFetch as i16, versions: 1..=2, start: None };
 
+const BATCH_MODE: i8 = 0;
 const RECORD_LIMIT_MODE: i8 = 1;
 
 impl Call {
@@ -70,7 +71,7 @@ async fn fetch(
         shard.timers.sleep(fetch.max_wait_ms).await;
     }
     let (member, mut parts) = found?;
-    if fetch.max_records <= 0 || fetch.max_bytes == 0 {
+    if fetch.demand.max_records <= 0 || fetch.max_bytes == 0 {
         parts
             .iter_mut()
             .filter(|it| it.wish != Wish::Release)
@@ -103,6 +104,9 @@ fn limits(request: &ShareFetchRequest, context: &Context) -> Result<ShareFetch, 
             "A fetch that renews locks has 0 for its wait, its bytes and its records.",
         );
     }
+    if !matches!(request.share_acquire_mode, BATCH_MODE | RECORD_LIMIT_MODE) {
+        return parts::invalid("The acquire mode is unknown.");
+    }
     // A client that is beyond its quota gets no records, which it could only hold up.
     let allowance = context.fetch_allowance().map_or(0, |bytes| bytes.max(1));
     let max_bytes =
@@ -111,9 +115,11 @@ fn limits(request: &ShareFetchRequest, context: &Context) -> Result<ShareFetch, 
         max_wait_ms: max_wait_ms.max(0) as u64,
         min_bytes: (min_bytes.max(0) as usize).min(max_bytes),
         max_bytes,
-        max_records: max_records.into(),
-        batch_size: request.batch_size.into(),
-        is_exact: request.share_acquire_mode == RECORD_LIMIT_MODE,
+        demand: Demand {
+            max_records: max_records.into(),
+            batch_size: request.batch_size.into(),
+            is_exact: request.share_acquire_mode == RECORD_LIMIT_MODE,
+        },
     })
 }
 

@@ -3,13 +3,12 @@
 use std::ops::RangeInclusive;
 
 use futures_util::future::join_all;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::share_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ShareGroupDescribeRequest, ShareGroupDescribeResponse};
 use kring_rules::groups::Explained;
-use kring_rules::metadata::ResourceType::{Group, Topic};
+use kring_rules::metadata::ResourceType::Group;
 
-use crate::api::groups::{distinct, named};
+use crate::api::groups::{check_assigned, distinct, named};
 use crate::api::{Context, Handler};
 
 impl Handler for ShareGroupDescribeRequest {
@@ -42,10 +41,7 @@ async fn describe(context: &Context, id: &str) -> Result<DescribedGroup, Explain
         .coordinators()
         .in_group(named(id)?, move |groups, _| groups.describe_share(&wanted))
         .await??;
-    let mut topics = group.members.iter().flat_map(|member| &member.assignment.topic_partitions);
-    if topics.any(|topic| context.check(Topic, &topic.topic_name).is_err()) {
-        let message = "The group has topics that the client may not describe.";
-        return Err(Explained(ResponseError::TopicAuthorizationFailed, Some(message.into())));
-    }
+    let topics = group.members.iter().flat_map(|member| &member.assignment.topic_partitions);
+    check_assigned(context, topics.map(|topic| topic.topic_name.as_str()))?;
     Ok(group)
 }

@@ -15,7 +15,8 @@ macro_rules! handlers {
             const VERSIONS: RangeInclusive<i16> = $versions;
 
             async fn handle(self, context: &Context) -> Self::Response {
-                let (group, parts) = self.into_parts();
+                let (group, mut parts) = self.into_parts();
+                parts.retain(|_| !group.is_empty());
                 Self::response(context.coordinators().serve_share_states::<Self>(&group, parts).await)
             }
         }

@@ -185,7 +185,7 @@ impl Coordinators<'_> {
         if self.shard.image().topic_named(share::TOPIC).is_none() {
             _ = self.shard.control().create_automatically(share::TOPIC).await;
         }
-        let states = round.initializations.iter().map(|&(id, epoch)| (id, epoch, Offset::NONE));
+        let states = round.initializations.iter().copied();
         let initialized = self.initialize_share_states(&round.group, states).await;
         let deletions = round.deletions.iter().map(|&id| (id, Default::default())).collect();
         let deleted = self.insist::<DeleteShareGroupStateRequest>(&round.group, deletions).await;
@@ -197,7 +197,7 @@ impl Coordinators<'_> {
         let outcomes = initialized.chain(deleted.into_iter().map(|(id, it)| (id, it.err())));
         let failed: BTreeMap<_, _> =
             outcomes.filter_map(|(id, error)| Some((id, error?))).collect();
-        round.initializations.retain(|(id, _)| !failed.contains_key(id));
+        round.initializations.retain(|(id, ..)| !failed.contains_key(id));
         round.deletions.retain(|id| !failed.contains_key(id));
         failed.into_values().next()
     }

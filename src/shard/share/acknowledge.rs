@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use kring_rules::share::{Arrival, Refusal};
+use kring_rules::share::{Arrival, Demand, Refusal};
 
 use super::acquire::Visit;
 use super::partition::GroupPartition;
@@ -77,17 +77,19 @@ impl Shard {
         let found = self.partition(part.id).and_then(|partition| {
             let group = match part.wants_records() {
                 true => GroupPartition::find_or_load(&partition, &member.group)?,
-                false => {
-                    partition.leading_epoch()?;
-                    partition
-                        .share_groups
-                        .get(&member.group)
-                        .ok_or(ResponseError::UnknownTopicOrPartition)?
-                }
+                false => partition
+                    .share_groups
+                    .get(&member.group)
+                    .ok_or(ResponseError::UnknownTopicOrPartition)?,
             };
             Ok((partition, group))
         });
-        let (partition, group) = found.inspect_err(|&error| part.fail(error)).ok()?;
+        let refuse = |&error: &ResponseError| {
+            // Kafka's answer wherever a group has no locks, whatever the reason.
+            part.refuse_acknowledgements(ResponseError::UnknownTopicOrPartition.into());
+            part.fail(error);
+        };
+        let (partition, group) = found.inspect_err(refuse).ok()?;
         let arrival = group.arrive(&partition);
         part.visit = part.wants_records().then(|| Visit::new(&group, arrival));
 
@@ -142,7 +144,8 @@ fn needs_write(
     group: &GroupPartition,
     max_records: &mut i64,
 ) -> bool {
-    let wanted = group.wanted(*max_records, &group.terms(partition));
+    let wanted =
+        group.wanted(Demand { max_records: *max_records, ..Demand::ONE }, &group.terms(partition));
     *max_records -= wanted.as_ref().map_or(0, |wanted| wanted.count);
     wanted.is_some() || part.wish == Wish::FirstRecords || group.look(|_| ()).is_none()
 }

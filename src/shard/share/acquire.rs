@@ -79,7 +79,7 @@ impl Taking<'_> {
     async fn run(&mut self, part: &mut SharePart) -> Result<(), ResponseError> {
         let group = self.group;
         let _turn = group.acquiring.lock().await;
-        while self.room.fetch.max_records > 0 && !self.member.has_left() {
+        while self.room.fetch.demand.max_records > 0 && !self.member.has_left() {
             let terms = group.terms(self.partition);
             let Some(wanted) = self.choose(&terms) else { return Ok(()) };
             let max_bytes = self.room.fetch.max_bytes;
@@ -113,13 +113,12 @@ impl Taking<'_> {
         let (arrival, log_start) = (self.visit.arrival, self.partition.log().start());
         let choice = self.group.change(|state| {
             state.follow_log_start(log_start);
-            let wanted =
-                state.wanted(self.room.fetch.max_records, terms.visible_end, &terms.limits)?;
+            let wanted = state.wanted(self.room.fetch.demand, terms.visible_end, &terms.limits)?;
             if !state.may_deliver(arrival, wanted.offsets.start) {
                 state.request_write(arrival);
                 return None;
             }
-            Some(Wanted { is_exact: wanted.is_exact || self.room.fetch.is_exact, ..wanted })
+            Some(wanted)
         });
         let choice = choice.flatten();
         if choice.is_none() || self.room.is_measuring {
@@ -162,9 +161,9 @@ impl Taking<'_> {
         batches: &[BatchHeader],
         terms: &Terms,
     ) -> Result<(), ResponseError> {
-        let (ends, room) = (batches.iter().map(BatchHeader::next_offset), &mut self.room);
-        let offsets =
-            wanted.offsets.start..ends.clone().next_back().unwrap_or(wanted.offsets.start);
+        let (mut ends, room) =
+            (Vec::from_iter(batches.iter().map(BatchHeader::next_offset)), &mut self.room);
+        let offsets = wanted.offsets.start..ends[ends.len() - 1];
         let records = match self
             .partition
             .read_for_share(self.group.epoch, offsets, self.visit.bytes)
@@ -177,16 +176,15 @@ impl Taking<'_> {
         if self.member.has_left() || records.size == 0 {
             return Ok(());
         }
-        let (holder, offsets) = ((&self.member.id, Timers::now_ms()), wanted.up_to(records.until));
-        let batch_size = if wanted.is_exact { i64::MAX } else { room.fetch.batch_size };
-        let acquired = self
-            .group
-            .change(|state| state.acquire(holder, offsets, (batch_size, ends), &terms.limits));
+        ends.retain(|&end| end <= records.until);
+        let holder = (&self.member.id, Timers::now_ms());
+        let acquired =
+            self.group.change(|state| state.acquire(holder, &wanted, &ends, &terms.limits));
         let Some(acquired) = acquired.filter(|acquired| !acquired.is_empty()) else {
             return Ok(());
         };
         self.group.wake_by(holder.1 + terms.limits.lock_ms);
-        room.fetch.max_records -=
+        room.fetch.demand.max_records -=
             acquired.iter().map(|it| it.last_offset - it.first_offset + 1).sum::<i64>();
         room.fetch.max_bytes = room.fetch.max_bytes.saturating_sub(records.size);
         room.has_records = true;

@@ -14,7 +14,7 @@ use std::cell::{Cell, RefCell};
 
 use kafka_protocol::ResponseError;
 use kring_log::Records;
-use kring_rules::share::{Acknowledgement, Acquired, Refusal};
+use kring_rules::share::{Acknowledgement, Acquired, Demand, Refusal};
 use kring_wire::ids::PartitionId;
 
 pub(super) use self::partition::GroupPartitions;
@@ -58,10 +58,7 @@ pub struct ShareFetch {
     pub max_wait_ms: u64,
     pub min_bytes: usize,
     pub max_bytes: usize,
-    pub max_records: i64,
-    pub batch_size: i64,
-    /// `max_records` holds even in the middle of a batch.
-    pub is_exact: bool,
+    pub demand: Demand,
 }
 
 impl SharePart {

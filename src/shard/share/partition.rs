@@ -11,7 +11,7 @@ use kafka_protocol::messages::ReadShareGroupStateRequest;
 use kafka_protocol::messages::read_share_group_state_request::PartitionData as Read;
 use kafka_protocol::messages::write_share_group_state_request::PartitionData as Write;
 use kring_config::{AutoOffsetReset, IsolationLevel};
-use kring_rules::share::{Arrival, Limits, SharePartition, Wanted};
+use kring_rules::share::{Arrival, Demand, Limits, SharePartition, Wanted};
 use kring_runtime::hash::HashMap;
 use kring_runtime::{self as runtime, Event};
 use kring_wire::ids::{LeaderEpoch, Offset, PartitionId};
@@ -185,8 +185,8 @@ impl GroupPartition {
         arrival.unwrap_or(Arrival::before_load(log.assigned_end()))
     }
 
-    pub fn wanted(&self, max_records: i64, terms: &Terms) -> Option<Wanted> {
-        self.look(|state| state.wanted(max_records, terms.visible_end, &terms.limits)).flatten()
+    pub fn wanted(&self, demand: Demand, terms: &Terms) -> Option<Wanted> {
+        self.look(|state| state.wanted(demand, terms.visible_end, &terms.limits)).flatten()
     }
 
     /// For a new lock.
@@ -201,7 +201,7 @@ impl GroupPartition {
     pub fn wake_fetches(&self) {
         if !(self.queue.is_empty() && self.choosy.is_empty())
             && let Some(partition) = self.partition.upgrade()
-            && self.wanted(1, &self.terms(&partition)).is_some()
+            && self.wanted(Demand::ONE, &self.terms(&partition)).is_some()
         {
             self.queue.notify_one();
             self.choosy.notify();

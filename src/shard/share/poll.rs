@@ -40,7 +40,7 @@ impl Shard {
     ) -> (Vec<SharePart>, Duration) {
         let deadline_ms = Timers::deadline_in(fetch.max_wait_ms);
         self.await_elections(&parts).await;
-        let by_shard = self.arrive(member, parts, fetch.max_records).await;
+        let by_shard = self.arrive(member, parts, fetch.demand.max_records).await;
         let mut poll = Poll::new(self, member, by_shard);
         let parked = poll.run(fetch, deadline_ms).await;
         (take(&mut poll.by_shard).into_iter().flat_map(|(_, parts)| parts).collect(), parked)
@@ -142,7 +142,7 @@ impl<'a> Poll<'a> {
     /// One shard after the other, because each may take all that the reply has room for.
     async fn visit(&mut self, mut room: Room) -> Room {
         for (owner, parts) in &mut self.by_shard {
-            if room.fetch.max_records <= 0 {
+            if room.fetch.demand.max_records <= 0 {
                 return room;
             }
             if !parts.iter().flat_map(|part| &part.visit).any(|visit| visit.is_due) {

@@ -6,8 +6,7 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatResponse, JoinGroupResponse, OffsetCommitResponse, OffsetDeleteResponse,
-    SyncGroupResponse, TxnOffsetCommitResponse, consumer_group_describe_response,
-    describe_groups_response,
+    SyncGroupResponse, TxnOffsetCommitResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 
@@ -71,8 +70,6 @@ answers! {
     Fetched(Vec<OffsetFetchResponseTopics>),
     DeletedOffsets(OffsetDeleteResponse),
     Listed(Vec<ListedGroup>),
-    DescribedClassic(describe_groups_response::DescribedGroup),
-    DescribedConsumer(consumer_group_describe_response::DescribedGroup),
 }
 
 pub fn code_of(outcome: Outcome<()>) -> i16 {

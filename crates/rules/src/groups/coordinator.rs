@@ -11,7 +11,7 @@ use kring_config::{GroupConfig, GroupConfigs};
 use kring_wire::ids::Offset;
 use uuid::Uuid;
 
-use super::answer::{Answer, Outcome};
+use super::answer::{Answer, Explained, Outcome};
 use super::classic::ClassicGroup;
 use super::consumer::Subscribers;
 use super::key::{Key, Subject};
@@ -154,6 +154,15 @@ impl GroupCoordinator {
         self.classic.contains_key(group)
             || self.store.consumer.contains_key(group)
             || self.is_share(group)
+    }
+
+    /// In Kafka's words, which its tools print.
+    pub(super) fn not_found(&self, group: &str, kind: &str) -> Explained {
+        let message = match self.exists(group) {
+            true => format!("Group {group} is not a {kind} group."),
+            false => format!("Group {group:.MAX_GROUP_ID_BYTES$} not found."),
+        };
+        Explained(ResponseError::GroupIdNotFound, Some(message))
     }
 
     pub(super) fn is_share(&self, group: &str) -> bool {

@@ -11,7 +11,7 @@ mod state;
 use kafka_protocol::ResponseError;
 
 pub use self::partition::{
-    Acknowledgement, Acquired, Arrival, Limits, Member, SharePartition, Tally, Wanted,
+    Acknowledgement, Acquired, Arrival, Demand, Limits, Member, SharePartition, Tally, Wanted,
 };
 pub use self::state::{Delivery, Prune, Settings, ShareCoordinator, StateCall, Step};
 

@@ -56,6 +56,9 @@ fn the_state_topic_is_internal_and_neither_compacted_nor_expired() {
     let mut settings: Vec<_> =
         own.map(|it| format!("{}={}", it.name, it.value.as_deref().unwrap())).collect();
     settings.sort();
+    // Or a broker's `log.retention.bytes` would delete states.
+    let is_safe = settings.extract_if(.., |it| it == "retention.bytes=-1").count() == 1;
+    assert_eq!(is_safe, !is_kafka());
     let expected = [
         "cleanup.policy=delete",
         "compression.type=producer",
@@ -94,13 +97,17 @@ fn only_initializing_raises_the_state_epoch_and_it_replaces_the_state() {
     assert_eq!(stored.initialize(5, 0), None);
     assert_eq!(stored.initialize(4, 0), Some(FencedStateEpoch));
     assert_eq!(stored.write(epochs(4, 0), &[]), Some(FencedStateEpoch));
-    assert_eq!(stored.write(epochs(9, 0), &[(0, 1, AVAILABLE, 1)]), None);
+    assert_eq!(stored.write(epochs(9, 0), &[]), (!is_kafka()).then_some(FencedStateEpoch));
+    assert_eq!(stored.write(epochs(5, 0), &[(0, 1, AVAILABLE, 1)]), None);
     assert_eq!(stored.write(Summary { start_offset: 1, ..epochs(5, 0) }, &[]), None);
     let state = State { state_epoch: 5, start_offset: 1, batches: vec![(1, 1, AVAILABLE, 1)] };
     assert_eq!(stored.read(0), Ok(state));
 
+    // On Kafka a call that comes twice takes the group back.
     assert_eq!(stored.initialize(5, 0), None);
-    assert_eq!(stored.read(0), Ok(State { state_epoch: 5, start_offset: 0, batches: vec![] }));
+    assert_eq!(stored.read(0).unwrap().start_offset, if is_kafka() { 0 } else { 1 });
+    assert_eq!(stored.initialize(6, 0), None);
+    assert_eq!(stored.read(0), Ok(State { state_epoch: 6, start_offset: 0, batches: vec![] }));
 }
 
 #[test]
@@ -115,7 +122,7 @@ fn only_reading_raises_the_leader_epoch() {
     assert_eq!(stored.summary(), Ok(epochs(0, 5)));
 
     assert_eq!(stored.initialize(1, 0), None);
-    assert_eq!(stored.summary(), Ok(epochs(1, 0)));
+    assert_eq!(stored.summary(), Ok(epochs(1, if is_kafka() { 0 } else { 5 })));
     assert_eq!(stored.read(4).err(), Some(FencedLeaderEpoch));
 }
 
@@ -137,29 +144,33 @@ fn of_overlapping_batches_the_higher_delivery_count_wins_and_then_the_higher_sta
         (8, 13, AVAILABLE, 2),
     ];
     assert_eq!(split, expected);
-    assert_eq!(write(0, &[(2, 3, AVAILABLE, 1), (8, 9, ARCHIVED, 1)]), expected);
-    assert_eq!(write(3, &[(3, 7, AVAILABLE, 2)]), [(3, 13, AVAILABLE, 2)]);
+    assert_eq!(write(0, &[(2, 3, AVAILABLE, 1)]), expected);
+    // On Kafka a release that comes late brings an accepted record back.
+    let kept: &[_] = if is_kafka() {
+        &[(3, 13, AVAILABLE, 2)]
+    } else {
+        &[(3, 3, ACKNOWLEDGED, 1), (4, 13, AVAILABLE, 2)]
+    };
+    assert_eq!(write(3, &[(3, 7, AVAILABLE, 2)]), kept);
 }
 
 #[test]
-fn the_start_offset_never_falls_and_the_complete_count_only_when_that_rises() {
+fn the_start_offset_never_falls_and_the_summary_counts_what_is_done_after_it() {
     let mut stored = blank();
     assert_eq!(stored.initialize(0, 10), None);
     let steps = [
-        (starting(10, 4), starting(10, 4)),
-        (starting(10, 2), starting(10, 4)),
-        (starting(5, 9), starting(10, 4)),
-        (starting(-1, 9), starting(10, 4)),
+        (starting(10, 2), starting(10, 2)),
+        (starting(5, 9), starting(10, 2)),
+        (starting(-1, 9), starting(10, 2)),
         (starting(12, 1), starting(12, 1)),
     ];
     for (written, kept) in steps {
-        assert_eq!(stored.write(written, &[]), None);
+        assert_eq!(stored.write(written, &[(11, 12, ACKNOWLEDGED, 1)]), None);
         assert_eq!(stored.summary(), Ok(kept), "after {written:?}");
     }
 
     let old = stored.connection.call(0, &stored.key.write_request(starting(13, -1), &[]));
     assert_eq!(old.results[0].partitions[0].error_code.err(), None);
-    assert_eq!(stored.summary(), Ok(starting(13, -1)));
     let old = stored.connection.call(0, &stored.key.summary_request());
     assert_eq!(old.results[0].partitions[0].start_offset, 13);
 }

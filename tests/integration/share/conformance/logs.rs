@@ -170,6 +170,9 @@ fn a_deleted_topic_fails_the_session_that_had_it() {
     assert_eq!(consumer.poll(), [(0, 0, 1)]);
     group.client.delete_topic(&topic);
     let reply = consumer.call_fetch(consumer.fetch_request());
-    assert_eq!(listed(&reply), [(0, Some(UnknownTopicOrPartition))]);
+    assert_eq!(
+        listed(&reply),
+        [(0, Some(if is_kafka() { UnknownTopicOrPartition } else { UnknownTopicId }))]
+    );
     assert_eq!(consumer.acknowledge(&[(0, 0, &[ACCEPT])]), Some(UnknownTopicId));
 }

@@ -43,15 +43,17 @@ fn the_lag_leaves_out_what_is_done_past_the_start_offset() {
 }
 
 #[test]
-fn the_stored_start_offset_is_one_acknowledgement_behind_and_the_lag_is_not() {
+fn the_start_offset_and_the_lag_follow_the_acknowledgements() {
     let (mut group, topic) = queue(&[], &[6]);
     let mut consumer = group.consumer(&topic);
+    // Kafka stores no start before the first acknowledgement, and then stays one behind.
+    let expected = if is_kafka() { [(-1, -1), (0, 4), (2, 0)] } else { [(0, 6), (2, 4), (6, 0)] };
     assert_eq!(consumer.poll(), [(0, 5, 1)]);
-    assert_eq!(group.progress(&topic), (-1, -1), "fetching stores nothing");
+    assert_eq!(group.progress(&topic), expected[0]);
     assert_eq!(consumer.acknowledge(&[(0, 1, &[ACCEPT])]), None);
-    assert_eq!(group.progress(&topic), (0, 4));
+    assert_eq!(group.progress(&topic), expected[1]);
     assert_eq!(consumer.acknowledge(&[(2, 5, &[ACCEPT])]), None);
-    assert_eq!(group.progress(&topic), (2, 0));
+    assert_eq!(group.progress(&topic), expected[2]);
 }
 
 #[test]

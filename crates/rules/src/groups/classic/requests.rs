@@ -9,7 +9,7 @@ use kafka_protocol::messages::{HeartbeatRequest, JoinGroupRequest, SyncGroupRequ
 use super::group::{Claim, ClassicGroup};
 use super::join::JoiningMember;
 use crate::coordinator::Ticket;
-use crate::groups::answer::{Outcome, code_of};
+use crate::groups::answer::{Explained, Outcome, code_of};
 use crate::groups::coordinator::{Caller, GroupCoordinator, Step};
 use crate::groups::key::Subject;
 
@@ -121,8 +121,11 @@ impl GroupCoordinator {
         leavers.iter().zip(outcomes).map(respond).collect()
     }
 
-    pub fn describe_classic(&self, group: &str) -> Outcome<DescribedGroup> {
-        self.classic.get(group).map(ClassicGroup::describe).ok_or(ResponseError::GroupIdNotFound)
+    pub fn describe_classic(&self, group: &str) -> Result<DescribedGroup, Explained> {
+        self.classic
+            .get(group)
+            .map(ClassicGroup::describe)
+            .ok_or_else(|| self.not_found(group, "classic"))
     }
 
     /// `None` if there is no such classic group.

@@ -1,13 +1,12 @@
 //! ConsumerGroupDescribe.
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
 use kring_wire::ids::PartitionId;
 
 use super::records::by_topic;
-use crate::groups::answer::Outcome;
+use crate::groups::answer::Explained;
 use crate::groups::coordinator::GroupCoordinator;
 use crate::groups::name::{Name, wire};
 
@@ -15,8 +14,8 @@ const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;
 
 impl GroupCoordinator {
-    pub fn describe_consumer(&self, id: &str) -> Outcome<DescribedGroup> {
-        let group = self.store.consumer.get(id).ok_or(ResponseError::GroupIdNotFound)?;
+    pub fn describe_consumer(&self, id: &str) -> Result<DescribedGroup, Explained> {
+        let group = self.store.consumer.get(id).ok_or_else(|| self.not_found(id, "consumer"))?;
         let members = group.members().map(|member| {
             let (profile, target) = (member.profile, group.targets.get(member.id));
             Member::default()

@@ -63,7 +63,6 @@ impl GroupCoordinator {
     }
 
     fn admit_fetch(&self, request: &OffsetFetchRequestGroup) -> Outcome<()> {
-        self.refuse_share(&request.group_id)?;
         let Some(group) = self.store.consumer.get(request.group_id.as_str()) else { return Ok(()) };
         let member = request.member_id.as_deref();
         if member.is_none() && request.member_epoch < 0 {

@@ -41,13 +41,9 @@ impl GroupCoordinator {
     }
 
     pub(super) fn find_share_group(&self, id: &str) -> Result<(Name, &ShareGroup), Explained> {
-        match self.store.share.get_key_value(id) {
-            Some((id, group)) => Ok((id.clone(), group)),
-            None if self.exists(id) => {
-                refuse(GroupIdNotFound, format!("Group {id} is not a share group."))
-            }
-            None => refuse(GroupIdNotFound, format!("Group {id:.4096} not found.")),
-        }
+        let (id, group) =
+            self.store.share.get_key_value(id).ok_or_else(|| self.not_found(id, "share"))?;
+        Ok((id.clone(), group))
     }
 
     /// Checks that a share group exists or may be created.
@@ -242,6 +238,9 @@ impl GroupCoordinator {
         }
         step.cancel(Timer::session(id, member));
         self.review_share_group(id, true, step);
+        if self.store.share[id].is_empty() {
+            self.update_share_target(id, step);
+        }
     }
 
     pub(in crate::groups) fn resume_share_groups(&mut self, step: &mut Step) {

@@ -13,8 +13,8 @@ type Read<T> = Result<T, UnreadableRecord>;
 
 /// The only state that a share group's member has.
 const STABLE: i8 = 0;
-/// Kafka's record has no field for the epochs of a topic.
-const EPOCHS_TAG: usize = 10_000;
+/// Kafka's record has no field for the epochs and the first size of a topic.
+const OWN_TAG: usize = 10_000;
 
 /// `ShareGroupMetadataValue`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,6 +104,8 @@ pub struct TopicStates {
     pub first_epoch: i32,
     /// Raised by each reset of offsets.
     pub last_epoch: i32,
+    /// Its partitions when the group met it. The group gets all records of those added later.
+    pub first_size: i32,
 }
 
 type Indexes = fn(&mut TopicStates) -> &mut BTreeSet<i32>;
@@ -122,8 +124,9 @@ impl Value for States {
                     None => topic.is_deleting = true,
                 }
                 reader.tags(|tag, mut field| {
-                    if tag == EPOCHS_TAG {
+                    if tag == OWN_TAG {
                         (topic.first_epoch, topic.last_epoch) = (field.i32()?, field.i32()?);
+                        topic.first_size = field.i32()?;
                     }
                     Ok(())
                 })
@@ -139,9 +142,9 @@ impl Value for States {
             let listed = Vec::from_iter(listed.filter(|(_, indexes, _)| !indexes.is_empty()));
             writer.array(listed, |writer, (id, indexes, topic)| {
                 writer.uuid(id.0).string(&topic.name).array(indexes, Writer::i32);
-                writer
-                    .tags(1)
-                    .tag(EPOCHS_TAG, |field| field.i32(topic.first_epoch).i32(topic.last_epoch))
+                writer.tags(1).tag(OWN_TAG, |field| {
+                    field.i32(topic.first_epoch).i32(topic.last_epoch).i32(topic.first_size)
+                })
             });
         }
         let deleting = Vec::from_iter(self.0.iter().filter(|(_, topic)| topic.is_deleting));

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kring_wire::ids::{PartitionId, TopicId};
+use kring_wire::ids::{Offset, PartitionId, TopicId};
 
 use super::records::{States, TopicStates};
 use crate::coordinator::Ticket;
@@ -21,8 +21,8 @@ const FIRST_EPOCHS: std::ops::Range<i32> = 0..1 << 30;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Round {
     pub group: Arc<str>,
-    /// Each with its state epoch.
-    pub initializations: Vec<(PartitionId, i32)>,
+    /// Each with its state epoch, and its start if that is known.
+    pub initializations: Vec<(PartitionId, i32, Offset)>,
     pub deletions: Vec<PartitionId>,
 }
 
@@ -57,6 +57,7 @@ impl GroupCoordinator {
                     name: Name::trusted(&image.topics[&partition.topic].name),
                     first_epoch,
                     last_epoch: first_epoch,
+                    first_size: image.topics[&partition.topic].partitions.len() as i32,
                     ..TopicStates::default()
                 });
                 if !topic.is_deleting && !topic.initialized.contains(&partition.index) {
@@ -88,9 +89,10 @@ impl GroupCoordinator {
             if it.is_deleting {
                 round.deletions.extend(it.initialized.union(&it.initializing).map(partition));
             } else {
-                round
-                    .initializations
-                    .extend(it.initializing.iter().map(|index| (partition(index), it.first_epoch)));
+                round.initializations.extend(it.initializing.iter().map(|index| {
+                    let start = if *index < it.first_size { Offset::NONE } else { Offset(0) };
+                    (partition(index), it.first_epoch, start)
+                }));
             }
         }
         if !(round.initializations.is_empty() && round.deletions.is_empty()) {
@@ -104,7 +106,7 @@ impl GroupCoordinator {
         let Some((id, waiting)) = self.rounds.remove_entry(&*done.group) else { return };
         self.resolved.remove(&id);
         self.change_states(&id, step, |states| {
-            for (partition, _) in &done.initializations {
+            for (partition, ..) in &done.initializations {
                 if let Some(topic) = states.0.get_mut(&partition.topic) {
                     topic.initializing.remove(&partition.index);
                     topic.initialized.insert(partition.index);

@@ -43,7 +43,7 @@ fn a_partition_is_assigned_once_it_has_a_state() {
 
     rig.reload();
     let (rest, epoch) = (rig.finish_round().initializations, partial.initializations[0].1);
-    assert_eq!(Vec::from_iter(rest.iter().map(|(id, epoch)| (id.index, *epoch))), [(3, epoch)]);
+    assert_eq!(Vec::from_iter(rest.iter().map(|(id, epoch, _)| (id.index, *epoch))), [(3, epoch)]);
     assert_eq!(rig.assigned("one"), [0, 1, 2, 3]);
 }
 

@@ -10,6 +10,16 @@ use super::{Limits, Lock, Member, Record, SharePartition, count};
 /// The most offsets that a fetch gets beyond those it wanted, to finish their batch.
 const MAX_EXCESS: i64 = 1 << 16;
 
+/// What a fetch asks of one partition.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    pub max_records: i64,
+    /// New records are listed in ranges of at least this many.
+    pub batch_size: i64,
+    /// `max_records` holds even in the middle of a batch.
+    pub is_exact: bool,
+}
+
 /// Begins and ends with offsets that are available.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
@@ -17,7 +27,8 @@ pub struct Wanted {
     /// How many of them are.
     pub count: i64,
     /// The rest of the last one's batch may not come with them.
-    pub is_exact: bool,
+    is_exact: bool,
+    batch_size: i64,
 }
 
 pub type Acquired = Vec<AcquiredRecords>;
@@ -33,21 +44,21 @@ impl Limits {
     fn company_of(&self, record: &Record) -> Option<i64> {
         let excess = u32::try_from(record.deliveries - self.isolation_from()).ok()?;
         let is_last_try = record.deliveries >= self.max_deliveries - 1;
-        Some(if is_last_try { 1 } else { (record.batch_size >> (excess + 1).min(63)).max(1) })
+        Some(if is_last_try {
+            1
+        } else {
+            ((record.batch.end - record.batch.start) >> (excess + 1).min(63)).max(1)
+        })
     }
 }
 
-impl Wanted {
-    /// What to acquire of batches that end at `until`.
-    pub fn up_to(&self, until: Offset) -> Range<Offset> {
-        let excess = if self.is_exact { 0 } else { MAX_EXCESS };
-        self.offsets.start..until.min(self.offsets.end + excess)
-    }
+impl Demand {
+    pub const ONE: Self = Self { max_records: 1, batch_size: 1, is_exact: true };
 }
 
 impl SharePartition {
-    /// The first `max_records` offsets below `visible_end` that may be acquired.
-    pub fn wanted(&self, max_records: i64, visible_end: Offset, limits: &Limits) -> Option<Wanted> {
+    /// The first offsets below `visible_end` that may be acquired.
+    pub fn wanted(&self, demand: Demand, visible_end: Offset, limits: &Limits) -> Option<Wanted> {
         let (start, end) = (self.start(), self.records.end());
         let window_end = Offset(start.0.saturating_add(limits.max_in_flight));
         let new = Record::NEW;
@@ -59,54 +70,57 @@ impl SharePartition {
             let (first, found) =
                 wanted.as_ref().map_or((offsets.start, 0), |it| (it.offsets.start, it.count));
             let company = limits.company_of(record);
-            if found >= max_records || found > 0 && company.is_some() {
+            if found >= demand.max_records || found > 0 && company.is_some() {
                 break;
             }
-            let more = (offsets.end - offsets.start).min(max_records - found);
-            let more = company.map_or(more, |company| company.min(more));
-            let (offsets, is_exact) = (first..offsets.start + more, company.is_some());
-            wanted = Some(Wanted { offsets, count: found + more, is_exact });
-            if is_exact {
+            let comes_whole = record.deliveries > 0 && !demand.is_exact;
+            let room = if comes_whole { i64::MAX } else { demand.max_records - found };
+            let more = (offsets.end - offsets.start).min(room).min(company.unwrap_or(i64::MAX));
+            let is_exact = demand.is_exact || company.is_some();
+            let batch_size = if is_exact { i64::MAX } else { demand.batch_size };
+            let offsets = first..offsets.start + more;
+            wanted = Some(Wanted { offsets, count: found + more, is_exact, batch_size });
+            if company.is_some() {
                 break;
             }
         }
         wanted
     }
 
-    /// Locks what is available of `offsets`. New records are listed in ranges of at least
-    /// `batch_size`, which end at `batch_ends`, the ends of their producers' batches.
+    /// Locks what is `wanted` and still available, of the producers' batches that end at `batch_ends`.
     pub fn acquire(
         &mut self,
         (member, now_ms): (&Member, u64),
-        offsets: Range<Offset>,
-        (batch_size, batch_ends): (i64, impl Iterator<Item = Offset>),
+        wanted: &Wanted,
+        batch_ends: &[Offset],
         limits: &Limits,
     ) -> Acquired {
-        let mut taken: Vec<(Range<Offset>, i16)> = Vec::new();
-        let mut has_room = self.records.end() - self.start() < limits.max_in_flight;
-        for (run, record) in self.records.within(offsets.clone()).filter(|it| it.1.is_available()) {
-            if !taken.is_empty() && limits.company_of(record).is_some() {
-                has_room = false;
-                break;
-            }
-            taken.push((run, record.deliveries.saturating_add(1)));
+        let Some(&read_end) = batch_ends.last() else { return Vec::new() };
+        let read_end = read_end.min(wanted.offsets.end + MAX_EXCESS);
+        let until = if wanted.is_exact { read_end.min(wanted.offsets.end) } else { read_end };
+        let end = self.records.end();
+        if until > end && end - self.start() < limits.max_in_flight {
+            self.admit(read_end, batch_ends, wanted.batch_size);
         }
-        let mut first = self.records.end();
-        for end in batch_ends.filter(|&end| end < offsets.end).chain([offsets.end]) {
-            if has_room && end > first && (end - first >= batch_size || end == offsets.end) {
-                taken.push((std::mem::replace(&mut first, end)..end, 1));
-            }
-        }
+
+        let available =
+            self.records.within(wanted.offsets.start..until).filter(|it| it.1.is_available());
+        let may_come = |(place, (_, record)): &(usize, (_, &Record))| {
+            *place == 0 || limits.company_of(record).is_none()
+        };
+        let taken = available.enumerate().take_while(may_come);
+        let taken = Vec::from_iter(
+            taken.map(|(_, (offsets, it))| (offsets, it.deliveries.saturating_add(1))),
+        );
 
         let lock = Lock { member: Member::clone(member), until_ms: now_ms + limits.lock_ms };
         let acquire = |(offsets, deliveries): (Range<Offset>, i16)| {
             self.tally.acquired += count(&offsets);
-            self.records.extend_to(offsets.end, Record::NEW);
             self.records.update(offsets.clone(), |record| {
-                if record.deliveries == 0 {
-                    record.batch_size = offsets.end - offsets.start;
-                }
                 (record.deliveries, record.lock) = (deliveries, Some(lock.clone()));
+                if record.batch.is_empty() {
+                    record.batch = offsets.clone();
+                }
             });
             AcquiredRecords::default()
                 .with_first_offset(offsets.start.0)
@@ -114,5 +128,15 @@ impl SharePartition {
                 .with_delivery_count(deliveries)
         };
         taken.into_iter().map(acquire).collect()
+    }
+
+    /// Takes new records in, as ranges of at least `batch_size` that end where a batch does.
+    fn admit(&mut self, until: Offset, batch_ends: &[Offset], batch_size: i64) {
+        for end in batch_ends.iter().copied().filter(|&end| end < until).chain([until]) {
+            let first = self.records.end();
+            if end - first >= batch_size || end == until {
+                self.records.extend_to(end, Record { batch: first..end, ..Record::NEW });
+            }
+        }
     }
 }

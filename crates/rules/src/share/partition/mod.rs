@@ -22,7 +22,7 @@ use kafka_protocol::messages::write_share_group_state_request::{PartitionData, S
 use kring_wire::ids::Offset;
 
 pub use self::acknowledging::Acknowledgement;
-pub use self::acquiring::{Acquired, Wanted};
+pub use self::acquiring::{Acquired, Demand, Wanted};
 use super::runs::Runs;
 use super::state::Delivery;
 
@@ -78,8 +78,8 @@ struct Record {
     deliveries: i16,
     /// Only a record that is not done has one.
     lock: Option<Lock>,
-    /// How many were first acquired with it.
-    batch_size: i64,
+    /// Those that were first acquired with it. They stay a range of their own.
+    batch: Range<Offset>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,8 +89,12 @@ struct Lock {
 }
 
 impl Record {
-    const NEW: Self =
-        Self { delivery: Delivery::Available, deliveries: 0, lock: None, batch_size: 0 };
+    const NEW: Self = Self {
+        delivery: Delivery::Available,
+        deliveries: 0,
+        lock: None,
+        batch: Offset(0)..Offset(0),
+    };
 
     fn is_available(&self) -> bool {
         self.delivery == Delivery::Available && self.lock.is_none()
@@ -119,7 +123,7 @@ impl SharePartition {
                 delivery: Delivery::from_wire(batch.delivery_state).unwrap_or(Delivery::Available),
                 deliveries: batch.delivery_count,
                 lock: None,
-                batch_size: batch.last_offset - batch.first_offset + 1,
+                batch: Offset(batch.first_offset)..Offset(batch.last_offset).next(),
             };
             records.extend_to(Offset(batch.last_offset).next(), record);
         }

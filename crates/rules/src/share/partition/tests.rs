@@ -23,13 +23,11 @@ fn at(start: i64) -> SharePartition {
 impl SharePartition {
     /// Gives each range's first offset, its last, and its delivery count.
     fn fetch(&mut self, member: &str, max_records: i64, log_end: i64) -> Vec<(i64, i64, i16)> {
-        let Some(wanted) = self.wanted(max_records, Offset(log_end), &LIMITS) else {
-            return Vec::new();
-        };
-        let until = (wanted.offsets.end.0 + BATCH - 1) / BATCH * BATCH;
-        let ends = (1..=until / BATCH).map(|batch| Offset(batch * BATCH));
-        let acquired =
-            self.acquire((&member.into(), 0), wanted.up_to(Offset(until)), (20, ends), &LIMITS);
+        let demand = Demand { max_records, batch_size: 20, is_exact: false };
+        let Some(wanted) = self.wanted(demand, Offset(log_end), &LIMITS) else { return Vec::new() };
+        let batches = 1..=(wanted.offsets.end.0 + BATCH - 1) / BATCH;
+        let ends = Vec::from_iter(batches.map(|batch| Offset(batch * BATCH)));
+        let acquired = self.acquire((&member.into(), 0), &wanted, &ends, &LIMITS);
         acquired.iter().map(|it| (it.first_offset, it.last_offset, it.delivery_count)).collect()
     }
 
