@@ -68,7 +68,7 @@ impl Key {
             .with_start_offset(start_offset);
         let topic = InitializeStateData::default().with_topic_id(self.topic);
         InitializeShareGroupStateRequest::default()
-            .with_group_id(text(&self.group).into())
+            .with_group_id(text(&self.group))
             .with_topics(vec![topic.with_partitions(vec![partition])])
     }
 
@@ -78,7 +78,7 @@ impl Key {
             PartitionData::default().with_partition(self.partition).with_leader_epoch(leader_epoch);
         let topic = ReadStateData::default().with_topic_id(self.topic);
         ReadShareGroupStateRequest::default()
-            .with_group_id(text(&self.group).into())
+            .with_group_id(text(&self.group))
             .with_topics(vec![topic.with_partitions(vec![partition])])
     }
 
@@ -104,7 +104,7 @@ impl Key {
             .with_state_batches(batches.iter().map(batch).collect());
         let topic = WriteStateData::default().with_topic_id(self.topic);
         WriteShareGroupStateRequest::default()
-            .with_group_id(text(&self.group).into())
+            .with_group_id(text(&self.group))
             .with_topics(vec![topic.with_partitions(vec![partition])])
     }
 
@@ -113,7 +113,7 @@ impl Key {
         let partition = PartitionData::default().with_partition(self.partition);
         let topic = DeleteStateData::default().with_topic_id(self.topic);
         DeleteShareGroupStateRequest::default()
-            .with_group_id(text(&self.group).into())
+            .with_group_id(text(&self.group))
             .with_topics(vec![topic.with_partitions(vec![partition])])
     }
 
@@ -122,7 +122,7 @@ impl Key {
         let partition = PartitionData::default().with_partition(self.partition);
         let topic = ReadStateSummaryData::default().with_topic_id(self.topic);
         ReadShareGroupStateSummaryRequest::default()
-            .with_group_id(text(&self.group).into())
+            .with_group_id(text(&self.group))
             .with_topics(vec![topic.with_partitions(vec![partition])])
     }
 }
