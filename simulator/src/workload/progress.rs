@@ -12,7 +12,7 @@ use super::checkers::survival::FinalLog;
 use super::client::{Client, Coordinator, Outcome, back_off, outcome, retry};
 use super::fetch::{self, EARLIEST, FETCH_VERSION, Isolation, LATEST, Position, Wanted};
 use super::groups::offsets::{self, Member};
-use super::history::RecordId;
+use super::history::{RecordId, Transaction};
 use super::operator::replicas;
 use super::producer::{Acks, Producer};
 use super::records::Identity;
@@ -258,6 +258,10 @@ async fn check_share_group(client: &Client, logs: &[FinalLog], deadline: Instant
         let end = log.records.last_key_value().map_or(0, |(offset, _)| offset + 1);
         let drain = async || member.drain(log.partition, end).await;
         demand(deadline, format!("the share group's way through {}", log.partition), drain).await;
-        client.history().share.nothing_dropped(&terms, log);
+        let history = client.history();
+        let transaction = |id| history.records[&id].transaction.map(|it| history.transactions[it]);
+        history
+            .share
+            .nothing_dropped(&terms, log, |id| transaction(id) == Some(Transaction::Aborted));
     }
 }

@@ -36,7 +36,7 @@ pub struct Terms {
     pub topics: Vec<Topic>,
     pub delivery_limit: usize,
     pub starts_at_earliest: bool,
-    reads_committed: bool,
+    pub reads_committed: bool,
 }
 
 /// What to say of each offset.

@@ -216,3 +216,22 @@ impl Shard {
         self.shares.sessions.borrow().count()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kring_wire::ids::TopicId;
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn a_session_with_too_many_partitions_is_refused_and_leaves_nothing() {
+        let id = |index| PartitionId { topic: TopicId(Uuid::nil()), index };
+        let (group, member, added) = ("g".into(), "m".into(), vec![id(0), id(1)]);
+        let request = SessionRequest { group, member, epoch: 0, added, forgotten: Vec::new() };
+        let mut sessions = Sessions { partitions: MAX_PARTITIONS - 1, ..Sessions::default() };
+        let refusal = sessions.open(&request, Weak::new()).err();
+        assert_eq!(refusal, Some(ResponseError::ShareSessionLimitReached));
+        assert_eq!((sessions.count(), sessions.partitions), (0, MAX_PARTITIONS - 1));
+    }
+}

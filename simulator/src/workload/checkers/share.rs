@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::survival::FinalLog;
 use crate::fail;
+use crate::workload::history::RecordId;
 use crate::workload::share::Terms;
 use crate::workload::topics::Partition;
 
@@ -73,13 +74,22 @@ impl ShareHistory {
     }
 
     /// Once the group is through a log, each record was acknowledged or has reached its limit.
-    pub fn nothing_dropped(&self, terms: &Terms, log: &FinalLog) {
+    pub fn nothing_dropped(
+        &self,
+        terms: &Terms,
+        log: &FinalLog,
+        is_aborted: impl Fn(RecordId) -> bool,
+    ) {
         let partition = log.partition;
         let first = self.offsets.range((partition, 0)..=(partition, i64::MAX)).next();
         let start =
             if terms.starts_at_earliest { 0 } else { first.map_or(i64::MAX, |(it, _)| it.1) };
         let unseen = self.unanswered.get(&partition).copied().unwrap_or(0);
-        for (&offset, id) in log.records.range(start..) {
+        for (&offset, id) in log
+            .records
+            .range(start..)
+            .filter(|&(_, &id)| !(terms.reads_committed && is_aborted(id)))
+        {
             let Deliveries { highest_count: seen, is_acknowledged, .. } =
                 self.offsets.get(&(partition, offset)).copied().unwrap_or_default();
             if !is_acknowledged && seen + unseen < terms.delivery_limit {

@@ -20,9 +20,9 @@ use crate::groups::MAX_GROUP_ID_BYTES;
 use crate::share::Refusal;
 
 /// What the states of one coordinator may take, beside their runs.
-const MAX_KEY_BYTES: usize = 64 << 20;
+pub(super) const MAX_KEY_BYTES: usize = 64 << 20;
 /// Of one state and of one write. A leader's locks end far below it.
-const MAX_RUNS: usize = 1 << 17;
+pub(super) const MAX_RUNS: usize = 1 << 17;
 
 type Result<T> = std::result::Result<T, Refusal>;
 

@@ -5,6 +5,7 @@ use kafka_protocol::messages::*;
 use kring_wire::ids::{ClusterId, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
+use super::requests::{MAX_KEY_BYTES, MAX_RUNS};
 use super::{Prune, Settings, ShareCoordinator, StateCall, Step};
 use crate::coordinator::{Coordinator, Entry, Record};
 use crate::metadata::{Image, PartitionState, Topic};
@@ -147,4 +148,20 @@ fn a_deleted_topic_leaves_no_state() {
     });
     log.reload();
     assert_eq!((log.coordinator.states.len(), log.coordinator.key_bytes), (0, 0));
+}
+
+#[test]
+fn states_and_batches_beyond_their_limits_are_refused() {
+    let mut log = Log::new();
+    log.initialize(1, 0).unwrap();
+    let batches = vec![Default::default(); MAX_RUNS + 1];
+    let write = write_share_group_state_request::PartitionData::default().with_state_epoch(1);
+    assert_eq!(
+        log.call::<WriteShareGroupStateRequest>(write.with_state_batches(batches)).err(),
+        Some(InvalidRequest)
+    );
+    log.coordinator.key_bytes = MAX_KEY_BYTES;
+    assert_eq!(log.initialize(2, 0), Ok(()));
+    log.group = "another";
+    assert_eq!(log.initialize(1, 0), Err(PolicyViolation));
 }
