@@ -8,13 +8,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::run::Arguments;
 use crate::conductor::{Commands, Job, Target};
-use crate::input::driver::Driver;
+use crate::input::driver::{Circumstances, Driver};
 use crate::input::events::{Action, Event};
 use crate::input::properties::Property;
 use crate::input::security::PROTOCOLS;
 use crate::input::sweep::{PLACE, Variation};
 use crate::input::values::MAX_DURATION;
-use crate::input::workload::{Overrides, Rate, Workload};
+use crate::input::workload::{ConsumerMode, Overrides, Rate, Workload};
 use crate::input::{properties, samples, text};
 use crate::launch::cpus::Cpus;
 use crate::launch::recipe::{Homes, Product, Recipe, Size, Store, is_for_another_listener};
@@ -72,8 +72,14 @@ fn variant(
     let Arguments { rate, search_p99, warmup, duration, backlog, .. } = *arguments;
     let flags = Overrides { rate, search_p99, warmup, duration, backlog };
     let workload = Workload::parse(files.workload.0, &files.workload.1, flags, &varied, warnings)?;
-    let driver =
-        Driver::parse(&files.driver.0.to_string_lossy(), &files.driver.1, &varied, warnings)?;
+    let circumstances =
+        Circumstances { swept: varied.clone(), consumer_mode: workload.consumer_mode };
+    let driver = Driver::parse(
+        &files.driver.0.to_string_lossy(),
+        &files.driver.1,
+        &circumstances,
+        warnings,
+    )?;
     let mut given = properties::parse(&files.broker.0.to_string_lossy(), 1, &files.broker.1)?;
     given.extend(varied.settings("broker"));
     let targets = targets(arguments, &workload, &driver, given, warnings)?;
@@ -238,8 +244,8 @@ fn check_events(job: &Job, target: &Target, allow_exec: bool) -> Result<()> {
              launch more, or lower it as with --replication-factor"
         );
     }
-    let grouped =
-        job.workload.grouped && job.workload.topics.iter().any(|topic| topic.subscriptions > 0);
+    let grouped = job.workload.consumer_mode != ConsumerMode::Assigned
+        && job.workload.topics.iter().any(|topic| topic.subscriptions > 0);
     for (index, Event { action, place, .. }) in job.workload.events.iter().enumerate() {
         let restarted = |broker| {
             job.workload.events[index..]

@@ -15,6 +15,7 @@ mod reassign;
 mod recovery;
 mod search;
 mod settings;
+mod share_groups;
 mod topics;
 mod trial;
 

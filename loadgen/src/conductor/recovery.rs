@@ -77,6 +77,14 @@ impl Stage<'_> {
     async fn passage(&self) -> Nanos {
         let (plan, started) = (&self.trial.plan, clock::now());
         until(|| self.crew.monitor.settled_until() >= started).await;
+        if plan.has_share_groups() {
+            // They read in no order, so their highest offset says nothing.
+            for (_, account) in plan.accounts() {
+                let acked = account.written().acked.clone();
+                until(|| account.ledgers().all(|ledger| ledger.missing(&acked).is_empty())).await;
+            }
+            return clock::now() - started;
+        }
         let ends: Vec<i64> =
             plan.accounts().map(|(_, account)| account.written().end_offset).collect();
         until(|| {

@@ -120,7 +120,7 @@ fn describe(workload: &Workload) -> BTreeMap<&'static str, String> {
         ),
         ("producersPerTopic", workload.producers_per_topic.to_string()),
         ("consumerPerSubscription", workload.consumers_per_subscription.to_string()),
-        ("consumerMode", if workload.grouped { "group" } else { "assigned" }.into()),
+        ("consumerMode", workload.consumer_mode.name().into()),
         (
             "keys",
             workload.keys.map_or("none".into(), |keys| format!("{} {:?}", keys.count, keys.order)),

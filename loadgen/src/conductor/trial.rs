@@ -12,7 +12,7 @@ use super::events::Stage;
 use super::observer::Observer;
 use super::probe::probe;
 use super::topics::{self, Created};
-use super::{Site, audit, interrupt, progress, settings, until};
+use super::{Site, audit, interrupt, progress, settings, share_groups, until};
 use crate::clock::{self, MILLISECOND, NEVER, Nanos, SECOND, nanos, seconds};
 use crate::input::workload::Workload;
 use crate::kafka::cluster::Cluster;
@@ -65,6 +65,9 @@ impl<'a> Trial<'a> {
         site.interrupt.unless_raised(trial.cluster.reach_all()).await?;
         let outcome = trial.set_up_and_measure(&mut run).await;
         if site.must_tidy() {
+            let groups = share_groups::delete(&trial.cluster, &trial.plan);
+            tidy(&format!("delete the share groups {}-*", run.topic_prefix), groups, &mut run)
+                .await;
             tidy(
                 &format!("delete the topics {}-*", run.topic_prefix),
                 trial.created.delete(&trial.cluster),
@@ -82,6 +85,7 @@ impl<'a> Trial<'a> {
         // Not interrupted: a topic whose creation went unconfirmed could not be deleted.
         self.created.create(&self.cluster, &self.plan, replicas, &config).await?;
         interrupt.unless_raised(topics::await_leaders(&self.cluster, &self.plan)).await?;
+        interrupt.unless_raised(share_groups::configure(&self.cluster, &self.plan)).await?;
         let crew = Crew::spawn(&self.plan, &job.cpus.generator, &self.site.bootstrap)?;
         let monitor = crew.monitor.clone();
         let measured = self.measure(&crew, run).await;

@@ -8,7 +8,9 @@ use anyhow::{Result, bail, ensure};
 use super::properties::Property;
 use super::reader::{INT_MAX, Reader};
 use super::security::Security;
+use super::share::{self, ShareSettings};
 use super::unused;
+use super::workload::ConsumerMode;
 
 /// A setting of Redpanda's fork of the OpenMessaging Benchmark, and not of the Java client.
 pub(super) const COMMIT_LINGER: &str = "offsetCommitLingerMs";
@@ -102,6 +104,8 @@ pub struct ConsumerSettings {
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
     pub rebalance_timeout: Duration,
+    /// Under `consumerMode: share`.
+    pub share: Option<ShareSettings>,
 }
 
 /// The OpenMessaging Benchmark's own commits, of the partitions in each poll.
@@ -126,12 +130,15 @@ impl Clients {
         common: &[Property],
         producer: &[Property],
         consumer: &[Property],
-        shape: TransactionShape,
+        (shape, mode): (TransactionShape, ConsumerMode),
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let mut producing = Reader::new(common, producer);
         let mut consuming = Reader::new(common, consumer);
-        let settings = (read_producer(&mut producing, shape)?, read_consumer(&mut consuming)?);
+        let mut settings = (read_producer(&mut producing, shape)?, read_consumer(&mut consuming)?);
+        if mode == ConsumerMode::Share {
+            share::read(&mut consuming, &mut settings.1)?;
+        }
         ensure!(
             settings.0.network.security.protocol() == settings.1.network.security.protocol(),
             "{}: producers and consumers share a listener; set security.protocol in commonConfig",
@@ -281,6 +288,7 @@ fn read_consumer(reader: &mut Reader) -> Result<ConsumerSettings> {
         session_timeout: reader.millis("session.timeout.ms", 45_000, 1)?,
         heartbeat_interval: reader.millis("heartbeat.interval.ms", 3000, 1)?,
         rebalance_timeout: reader.millis("max.poll.interval.ms", 300_000, 1)?,
+        share: None,
     })
 }
 
@@ -332,7 +340,7 @@ mod tests {
                 &[],
                 &properties::parse("d.yaml", 1, producer).unwrap(),
                 &[],
-                TransactionShape::default(),
+                Default::default(),
                 &mut warnings,
             ),
             warnings,

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::clients::{Clients, TransactionShape};
 use super::properties::{self, Property};
 use super::sweep::Variation;
+use super::workload::ConsumerMode;
 use super::yaml::{self, Field, Fields};
 use super::{forks, values};
 
@@ -23,6 +24,13 @@ pub struct Driver {
     pub clients: Clients,
 }
 
+/// What else decides how a driver is read.
+#[derive(Default)]
+pub struct Circumstances {
+    pub swept: Variation,
+    pub consumer_mode: ConsumerMode,
+}
+
 impl Driver {
     /// The driver of a run that names none.
     pub const DEFAULT: &str = "name: Java defaults";
@@ -30,7 +38,7 @@ impl Driver {
     pub fn parse(
         file: &str,
         text: &str,
-        swept: &Variation,
+        Circumstances { swept, consumer_mode }: &Circumstances,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let mut fields = yaml::parse(file, text)?;
@@ -64,7 +72,13 @@ impl Driver {
                 .into_iter()
                 .map(|property| (property.key, property.value))
                 .collect(),
-            clients: Clients::read(&common, &producer, &consumer, shape, warnings)?,
+            clients: Clients::read(
+                &common,
+                &producer,
+                &consumer,
+                (shape, *consumer_mode),
+                warnings,
+            )?,
         };
         fields.finish(warnings);
         Ok(driver)
@@ -126,7 +140,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Driver> {
-        Driver::parse("d.yaml", text, &Variation::default(), &mut Vec::new())
+        Driver::parse("d.yaml", text, &Circumstances::default(), &mut Vec::new())
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod reader;
 pub mod records;
 pub mod samples;
 pub mod security;
+pub mod share;
 pub mod skew;
 pub mod snapshot;
 pub mod sweep;

@@ -74,6 +74,9 @@ fn describe(property: &Property, reader: &Reader, known: &[&str]) -> Option<Stri
         _ if key.eq_ignore_ascii_case(COMMIT_LINGER) => {
             format!("{COMMIT_LINGER} is only for a consumer without enable.auto.commit=true")
         }
+        _ if key.starts_with("share.") && !known.contains(&"share.acquire.mode") => {
+            format!("{key} has no effect without consumerMode: share")
+        }
         _ if find(key, NOT_SERVED.iter().copied()).is_some() => {
             format!("{key} is not served, and is ignored")
         }

@@ -26,7 +26,7 @@ pub struct Workload {
     pub replication_factor: Option<usize>,
     pub producers_per_topic: usize,
     pub consumers_per_subscription: usize,
-    pub grouped: bool,
+    pub consumer_mode: ConsumerMode,
     pub keys: Option<Keys>,
     pub sizes: Vec<(RangeInclusive<usize>, f64)>,
     pub payload: Payload,
@@ -41,6 +41,26 @@ pub struct Workload {
     pub drain_timeout: Duration,
     pub lateness_limit: Duration,
     pub spike_limit: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ConsumerMode {
+    #[default]
+    Group,
+    Assigned,
+    Share,
+}
+
+impl ConsumerMode {
+    const ALL: [Self; 3] = [Self::Group, Self::Assigned, Self::Share];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Group => "group",
+            Self::Assigned => "assigned",
+            Self::Share => "share",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -176,7 +196,8 @@ impl Workload {
                 .read("replicationFactor", |field| field.count(1..=MAX_REPLICAS))?,
             producers_per_topic: count(fields, "producersPerTopic", 1..=MAX_CLIENTS)?,
             consumers_per_subscription: count(fields, "consumerPerSubscription", 0..=MAX_CLIENTS)?,
-            grouped: fields.choose("consumerMode", &[("group", true), ("assigned", false)])?,
+            consumer_mode: fields
+                .choose("consumerMode", &ConsumerMode::ALL.map(|it| (it.name(), it)))?,
             keys: read_keys(fields)?,
             payload: read_payload(path, fields, &sizes)?,
             sizes,

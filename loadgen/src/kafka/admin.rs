@@ -27,6 +27,10 @@ pub const EARLIEST: i64 = -2;
 
 const TOPIC_RESOURCE: i8 = 2;
 pub(super) const BROKER_RESOURCE: i8 = 4;
+const GROUP_RESOURCE: i8 = 32;
+
+/// A key and its value. `None` removes it.
+pub type Setting<'a> = (&'a str, Option<&'a str>);
 
 /// Whether the same request may succeed later.
 pub fn is_passing(error: &Error) -> bool {
@@ -179,12 +183,29 @@ impl Cluster {
 
     /// `None` removes the setting.
     pub async fn set_for_broker(&self, broker: i32, key: &str, value: Option<&str>) -> Result<()> {
-        self.alter(broker, BROKER_RESOURCE, text(&broker.to_string()), key, value).await
+        self.alter(broker, BROKER_RESOURCE, text(&broker.to_string()), &[(key, value)]).await
     }
 
     pub async fn set_for_topic(&self, topic: usize, key: &str, value: Option<&str>) -> Result<()> {
         let (controller, name) = (self.view().controller, self.view().topics[topic].name.0.clone());
-        self.alter(controller, TOPIC_RESOURCE, name, key, value).await
+        self.alter(controller, TOPIC_RESOURCE, name, &[(key, value)]).await
+    }
+
+    pub async fn set_for_group(&self, group: &GroupId, settings: &[Setting<'_>]) -> Result<()> {
+        let controller = self.view().controller;
+        self.alter(controller, GROUP_RESOURCE, group.0.clone(), settings).await
+    }
+
+    pub async fn delete_group(&self, group: &GroupId) -> Result<()> {
+        let found =
+            self.ask_any(&FindCoordinatorRequest::default().with_key(group.0.clone())).await?;
+        check(found.error_code)?;
+        let request = DeleteGroupsRequest::default().with_groups_names(vec![group.clone()]);
+        let answers = self.ask(found.node_id.0, &request, TIMEOUT).await?.results;
+        let codes = answers.iter().map(|one| one.error_code);
+        Ok(codes
+            .filter(|code| *code != ResponseError::GroupIdNotFound.code())
+            .try_for_each(check)?)
     }
 
     async fn alter(
@@ -192,17 +213,18 @@ impl Cluster {
         broker: i32,
         kind: i8,
         name: StrBytes,
-        key: &str,
-        value: Option<&str>,
+        settings: &[Setting<'_>],
     ) -> Result<()> {
-        let change = AlterableConfig::default()
-            .with_name(text(key))
-            .with_config_operation(value.is_none().into())
-            .with_value(value.map(text));
+        let change = |&(key, value): &Setting| {
+            AlterableConfig::default()
+                .with_name(text(key))
+                .with_config_operation(value.is_none().into())
+                .with_value(value.map(text))
+        };
         let resource =
             AlterConfigsResource::default().with_resource_type(kind).with_resource_name(name);
         let request = IncrementalAlterConfigsRequest::default()
-            .with_resources(vec![resource.with_configs(vec![change])]);
+            .with_resources(vec![resource.with_configs(settings.iter().map(change).collect())]);
         let answers = self.ask(broker, &request, TIMEOUT).await?.responses;
         answers.iter().try_for_each(|one| explain(one.error_code, &one.error_message))
     }

@@ -40,10 +40,16 @@ fn newest(api: ApiKey) -> i16 {
         | ApiKey::InitProducerId
         | ApiKey::OffsetForLeaderEpoch => 4,
         ApiKey::AddPartitionsToTxn | ApiKey::ApiVersions | ApiKey::FindCoordinator => 3,
-        ApiKey::ElectLeaders | ApiKey::LeaveGroup | ApiKey::SaslAuthenticate => 2,
+        ApiKey::DeleteGroups
+        | ApiKey::ElectLeaders
+        | ApiKey::LeaveGroup
+        | ApiKey::SaslAuthenticate
+        | ApiKey::ShareAcknowledge
+        | ApiKey::ShareFetch => 2,
         ApiKey::ConsumerGroupHeartbeat
         | ApiKey::IncrementalAlterConfigs
-        | ApiKey::SaslHandshake => 1,
+        | ApiKey::SaslHandshake
+        | ApiKey::ShareGroupHeartbeat => 1,
         _ => 0,
     }
 }

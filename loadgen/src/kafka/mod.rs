@@ -29,7 +29,7 @@ pub fn check(code: i16) -> Result<(), ResponseError> {
 }
 
 /// Like `check`, with the broker's own words.
-fn explain(code: i16, message: &Option<StrBytes>) -> Result<()> {
+pub fn explain(code: i16, message: &Option<StrBytes>) -> Result<()> {
     check(code).map_err(|error| match message.as_deref() {
         Some(message) if !message.is_empty() => Error::new(error).context(message.to_owned()),
         _ => error.into(),

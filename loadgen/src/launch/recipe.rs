@@ -158,10 +158,14 @@ impl Recipe {
             ("offsets.topic.replication.factor", &replicas),
         ];
         let mut settings = settings(defaults);
-        if clients.producer.transactions.is_some() {
+        let state_topics = [
+            ("transaction.state.log", clients.producer.transactions.is_some()),
+            ("share.coordinator.state.topic", clients.consumer.share.is_some()),
+        ];
+        for (prefix, _) in state_topics.into_iter().filter(|(_, is_used)| *is_used) {
             let least = size.brokers.min(3).div_ceil(2).to_string();
-            settings.insert("transaction.state.log.replication.factor".into(), replicas);
-            settings.insert("transaction.state.log.min.isr".into(), least);
+            settings.insert(format!("{prefix}.replication.factor"), replicas.clone());
+            settings.insert(format!("{prefix}.min.isr"), least);
         }
         if clients.consumer.rack.is_some() {
             settings.insert("replica.selector.class".into(), RACK_AWARE_SELECTOR.into());

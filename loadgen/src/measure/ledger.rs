@@ -1,6 +1,7 @@
 //! What one subscription has read of one partition.
 
 use super::ranges::{Gap, Ranges};
+use super::share::ShareLedger;
 use super::stamp::Stamp;
 use crate::clock::Nanos;
 
@@ -13,6 +14,9 @@ pub enum Reading {
     Duplicated,
     /// The same offset read again, as after a rebalance.
     Redelivered,
+    /// The same, to a share group, by a fetch that was sent after the broker had confirmed its
+    /// acceptance.
+    AfterAcceptance,
     /// Its transaction is aborted on purpose.
     Aborted,
     /// Not a record of this run.
@@ -26,11 +30,21 @@ pub struct Ledger {
     next_offset: i64,
     /// When a member gave the partition up, and its coordinator, if none has read it since.
     pub revoked: Option<(Nanos, Option<i32>)>,
+    share: Option<Box<ShareLedger>>,
 }
 
 impl Ledger {
     pub fn new(producers: usize) -> Self {
-        Self { seen: vec![Ranges::default(); producers], next_offset: 0, revoked: None }
+        Self {
+            seen: vec![Ranges::default(); producers],
+            next_offset: 0,
+            revoked: None,
+            share: None,
+        }
+    }
+
+    pub fn share(&mut self) -> &mut ShareLedger {
+        self.share.get_or_insert_default()
     }
 
     /// The offset after the highest one read.
@@ -64,6 +78,26 @@ impl Ledger {
         if overtaken { Reading::Reordered } else { Reading::Delivered }
     }
 
+    /// Like `read`, for a share group, to which no order is promised. `is_first` says whether the
+    /// offset is new to the group, and the fetch that brought it was sent at `fetched_at`.
+    pub fn read_shared(
+        &mut self,
+        offset: u64,
+        is_first: bool,
+        stamp: &Stamp,
+        fetched_at: Nanos,
+    ) -> Reading {
+        match self.read(offset as i64, stamp) {
+            Reading::Reordered => Reading::Delivered,
+            Reading::Duplicated | Reading::Redelivered if is_first => Reading::Duplicated,
+            Reading::Duplicated | Reading::Redelivered => {
+                let is_accepted = self.share().was_confirmed_before(offset, fetched_at);
+                if is_accepted { Reading::AfterAcceptance } else { Reading::Redelivered }
+            }
+            other => other,
+        }
+    }
+
     pub fn count_read(&self, producer: usize, sequences: &Ranges) -> u64 {
         sequences.count_within(&self.seen[producer])
     }
@@ -91,6 +125,22 @@ mod tests {
         assert_eq!(
             readings,
             [Delivered, Delivered, Reordered, Duplicated, Redelivered, Redelivered, Delivered]
+        );
+    }
+
+    #[test]
+    fn a_share_group_may_read_in_any_order_and_again_until_an_acceptance_is_confirmed() {
+        let mut ledger = Ledger::new(1);
+        ledger.share().confirm(3..4, 100);
+        let mut read = |(offset, sequence, fetched_at)| {
+            let is_first = ledger.share().deliver(offset, fetched_at);
+            let stamp = Stamp { producer: 0, sequence, due: 0, sent: 0 };
+            ledger.read_shared(offset, is_first, &stamp, fetched_at)
+        };
+        let log = [(3, 2, 10), (0, 0, 20), (1, 0, 30), (3, 2, 99), (0, 0, 101), (3, 2, 101)];
+        assert_eq!(
+            log.map(&mut read),
+            [Delivered, Delivered, Duplicated, Redelivered, Redelivered, AfterAcceptance]
         );
     }
 

@@ -4,5 +4,6 @@ pub mod distribution;
 pub mod ledger;
 pub mod observation;
 pub mod ranges;
+pub mod share;
 pub mod slot;
 pub mod stamp;

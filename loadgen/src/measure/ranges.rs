@@ -63,6 +63,28 @@ impl Ranges {
         }
     }
 
+    /// Like `insert`, but at the limit the older half of the gaps count as filled. This is for
+    /// offsets, among which every transaction leaves a gap.
+    pub fn insert_closing_old_gaps(&mut self, numbers: Range<u64>) {
+        self.insert(numbers, 0);
+        if self.runs.len() == MAX_RUNS {
+            self.runs[MAX_RUNS / 2].numbers.start = self.runs[0].numbers.start;
+            self.runs.drain(..MAX_RUNS / 2);
+        }
+    }
+
+    /// Those of `numbers` that the set lacks.
+    pub fn gaps_within(&self, numbers: Range<u64>) -> Vec<Range<u64>> {
+        let (mut gaps, mut from) = (Vec::new(), numbers.start);
+        let runs = self.runs[self.first_after(from)..].iter().map(|run| &run.numbers);
+        for run in runs.take_while(|run| run.start < numbers.end) {
+            gaps.extend((from < run.start).then_some(from..run.start));
+            from = run.end;
+        }
+        gaps.extend((from < numbers.end).then_some(from..numbers.end));
+        gaps
+    }
+
     pub fn count_within(&self, other: &Self) -> u64 {
         let all: u64 = self.runs.iter().map(|run| run.numbers.end - run.numbers.start).sum();
         all - self.missing_from(other).iter().map(|gap| gap.count).sum::<u64>()
@@ -118,7 +140,17 @@ mod tests {
             assert_eq!(missing as usize, plain_ours.difference(&plain_theirs).count());
             let shared = plain_ours.intersection(&plain_theirs).count();
             assert_eq!(ours.count_within(&theirs) as usize, shared);
+            let lacked = (10..50).filter(|number| !plain_ours.contains(number));
+            assert!(ours.gaps_within(10..50).into_iter().flatten().eq(lacked));
         }
+    }
+
+    #[test]
+    fn closing_old_gaps_keeps_every_member_and_the_recent_gaps() {
+        let (mut ranges, count) = (Ranges::default(), 2 * MAX_RUNS as u64);
+        (0..count).for_each(|index| ranges.insert_closing_old_gaps(2 * index..2 * index + 1));
+        assert!((0..count).all(|index| ranges.contains(2 * index)) && !ranges.overflowed());
+        assert!(ranges.contains(1) && !ranges.contains(2 * count - 20_001));
     }
 
     #[test]

@@ -62,6 +62,10 @@ counts! {
     duplicated,
     reordered,
     redelivered,
+    /// Deliveries to a share group whose acceptance the broker confirmed.
+    accepted,
+    /// Deliveries of such a record by a fetch that was sent after that.
+    delivered_after_acceptance,
     /// Records of aborted transactions that reached a consumer under `read_committed`.
     aborted_delivered,
     /// A transaction belongs to the slot of its last record.
@@ -82,7 +86,16 @@ impl Counts {
     /// Only what verification found wrong or read again.
     pub fn findings(&self) -> Self {
         let Self { lost, duplicated, reordered, redelivered, aborted_delivered, .. } = *self;
-        Self { lost, duplicated, reordered, redelivered, aborted_delivered, ..Self::default() }
+        let delivered_after_acceptance = self.delivered_after_acceptance;
+        Self {
+            lost,
+            duplicated,
+            reordered,
+            redelivered,
+            aborted_delivered,
+            delivered_after_acceptance,
+            ..Self::default()
+        }
     }
 }
 

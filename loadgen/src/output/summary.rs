@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::results::Outcome;
-use crate::results::measured::{EventFigures, Figures, Percentiles, TransactionFigures};
+use crate::results::measured::{
+    EventFigures, Figures, Percentiles, ShareFigures, TransactionFigures,
+};
 use crate::results::run::{LaunchedCluster, ProcessUsage, Run, SearchStep};
 use crate::units;
 
@@ -187,6 +189,7 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
             measured.generator_cpu * 100.0
         ),
     ];
+    remarks.extend(measured.whole.share.map(share_groups));
     remarks.extend(measured.whole.transactions.map(transactions));
     remarks.extend(versions(run));
     if run.flat_out {
@@ -208,6 +211,13 @@ pub fn remarks(Outcome { measured, run }: &Outcome) -> Vec<String> {
     remarks.extend(run.notes.iter().map(|note| format!("Note: {note}.")));
     remarks.extend(run.troubles.iter().map(|(error, count)| format!("Survived {count} × {error}")));
     remarks
+}
+
+fn share_groups(ShareFigures { accepted, delivered_after_acceptance }: ShareFigures) -> String {
+    format!(
+        "Share groups: {accepted} acceptances confirmed, {delivered_after_acceptance} delivered \
+         again after that."
+    )
 }
 
 fn transactions(figures: TransactionFigures) -> String {

@@ -76,6 +76,12 @@ impl Account {
         self.outrun.load(Ordering::Relaxed)
     }
 
+    /// Whether every subscription has read all that was acknowledged.
+    pub fn is_delivered(&self) -> bool {
+        let written = self.written();
+        self.ledgers().all(|ledger| ledger.missing(&written.acked).is_empty())
+    }
+
     /// Whether every subscription has read all that was acknowledged, or has passed where it was.
     /// It must also pass what was aborted, which a wrong broker would deliver.
     pub fn is_read(&self) -> bool {

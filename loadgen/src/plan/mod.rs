@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
-use kafka_protocol::messages::TopicName;
+use kafka_protocol::messages::{GroupId, TopicName};
 use serde::{Deserialize, Serialize};
 
 use self::account::{Account, lock};
@@ -19,7 +19,7 @@ use crate::clock::{NEVER, Nanos};
 use crate::input::clients::Clients;
 use crate::input::workload::{PartitionShape, Rate, Workload};
 use crate::kafka::cluster::{Cluster, Place};
-use crate::kafka::topic_name;
+use crate::kafka::{text, topic_name};
 use crate::measure::observation::{Observation, Observations};
 
 /// Each producer of each partition has an account with each subscription.
@@ -76,6 +76,12 @@ pub struct Topic {
     pub accounts: Vec<Account>,
     /// By subscription.
     pub rosters: Vec<Roster>,
+}
+
+impl Topic {
+    pub fn group_id(&self, subscription: usize) -> GroupId {
+        GroupId(text(&format!("{}-group-{subscription}", self.name.0)))
+    }
 }
 
 pub struct Plan {
@@ -139,10 +145,20 @@ impl Plan {
         })
     }
 
+    pub fn has_share_groups(&self) -> bool {
+        self.clients.consumer.share.is_some()
+    }
+
+    /// Whether the consumers have nothing more to read of this partition.
+    pub fn is_read(&self, account: &Account) -> bool {
+        if self.has_share_groups() { account.is_delivered() } else { account.is_read() }
+    }
+
     pub fn groups_are_stable(&self) -> bool {
-        self.topics
-            .iter()
-            .all(|topic| topic.rosters.iter().all(|roster| roster.is_stable(topic.shapes.len())))
+        let is_shared = self.has_share_groups();
+        self.topics.iter().all(|topic| {
+            topic.rosters.iter().all(|roster| roster.is_stable(topic.shapes.len(), is_shared))
+        })
     }
 
     pub fn observe(&self, observation: Observation) {

@@ -44,12 +44,16 @@ impl Roster {
         };
     }
 
-    /// Whether exactly the wanted members hold all partitions, in one generation.
-    pub fn is_stable(&self, partitions: usize) -> bool {
+    /// Whether exactly the wanted members hold all partitions, in one generation. In a share
+    /// group each member has one, and several may have the same.
+    pub fn is_stable(&self, partitions: usize, is_shared: bool) -> bool {
         let Members { wanted, holdings, .. } = &*lock(&self.0);
         let generations = || holdings.values().map(|holding| holding.generation);
-        holdings.keys().eq(wanted)
-            && generations().min() == generations().max()
-            && holdings.values().map(|holding| holding.partitions).sum::<usize>() == partitions
+        let counts = || holdings.values().map(|holding| holding.partitions);
+        let are_held = match counts().sum::<usize>() {
+            held if is_shared => held >= partitions && counts().all(|count| count > 0),
+            held => held == partitions,
+        };
+        holdings.keys().eq(wanted) && generations().min() == generations().max() && are_held
     }
 }

@@ -77,6 +77,15 @@ pub struct Figures {
     pub reordered: u64,
     pub redelivered: u64,
     pub transactions: Option<TransactionFigures>,
+    pub share: Option<ShareFigures>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ShareFigures {
+    /// Deliveries whose acceptance the broker confirmed.
+    pub accepted: u64,
+    /// By a fetch that was sent after the confirmation, which is a fault.
+    pub delivered_after_acceptance: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -208,6 +217,10 @@ impl<'a> Span<'a> {
                 aborted_records: counts.aborted,
                 aborted_delivered: counts.aborted_delivered,
             }),
+            share: self.run.has_share_groups().then_some(ShareFigures {
+                accepted: counts.accepted,
+                delivered_after_acceptance: counts.delivered_after_acceptance,
+            }),
         }
     }
 }
@@ -217,6 +230,9 @@ impl Figures {
     pub fn fault(&self) -> Option<&'static str> {
         if self.lost > 0 || self.duplicated > 0 || self.reordered > 0 {
             return Some("records were lost, duplicated or reordered");
+        }
+        if self.share.is_some_and(|it| it.delivered_after_acceptance > 0) {
+            return Some("records were delivered again after their acceptance was confirmed");
         }
         let shown = self.transactions.filter(|it| it.aborted_delivered > 0);
         shown.map(|_| "records of aborted transactions were delivered under read_committed")

@@ -13,8 +13,8 @@ use crate::measure::slot::Slot;
 use crate::plan::Part;
 
 /// Format 1 lacks `flat_out`, and so always has its latencies. Format 2 lacks transactions,
-/// labels, sweeps and all that explains a spike.
-pub const FORMAT: u32 = 3;
+/// labels, sweeps and all that explains a spike. Format 3 lacks share groups.
+pub const FORMAT: u32 = 4;
 const BUSY_WORKER: f64 = 0.95;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -162,6 +162,10 @@ impl Run {
 
     pub fn has_transactions(&self) -> bool {
         self.settings.contains_key("producer.requestsPerTransaction")
+    }
+
+    pub fn has_share_groups(&self) -> bool {
+        self.settings.get("workload.consumerMode").is_some_and(|mode| mode == "share")
     }
 
     pub fn is_generator_busy(&self) -> bool {

@@ -1,4 +1,4 @@
-//! A standalone kring that a test owns.
+//! A standalone kring that a test owns, or for a conformance case a Kafka.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -42,17 +42,50 @@ impl Broker {
             more.replace("{address}", &address),
         ];
         lab.write("server.properties", settings.join("\n"));
-        let log = File::create(lab.path("log")).unwrap();
         let mut command = Command::new(Path::new(LOADGEN).with_file_name("kring"));
-        command
-            .arg("serve")
-            .arg(lab.path("server.properties"))
-            .stdout(log.try_clone().unwrap())
-            .stderr(log);
+        command.arg("serve");
+        Self::spawn(command, lab, address, http)
+    }
+
+    /// The kind that `KRING_CONFORMANCE` names.
+    pub fn chosen(advertised: Option<&str>, more: &str) -> Self {
+        if !is_kafka_chosen() {
+            return Self::with(advertised, more);
+        }
+        let (lab, [address, inner, controller]) = (Lab::new(), free_addresses());
+        let advertised = advertised.unwrap_or(&address);
+        let settings = [
+            format!("listeners=PLAINTEXT://{address},INNER://{inner},CONTROLLER://{controller}"),
+            format!("advertised.listeners=PLAINTEXT://{advertised},INNER://{inner}"),
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,INNER:PLAINTEXT,CONTROLLER:PLAINTEXT".into(),
+            "inter.broker.listener.name=INNER\ncontroller.listener.names=CONTROLLER".into(),
+            format!("node.id=1\nprocess.roles=broker,controller\ncontroller.quorum.voters=1@{controller}"),
+            format!("log.dirs={}", lab.path("data").display()),
+            "offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1".into(),
+            "transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1".into(),
+            format!("transaction.state.log.num.partitions=1\n{more}"),
+        ];
+        lab.write("server.properties", settings.join("\n"));
+        let jars = format!("{}/libs/*", std::env::var("KAFKA_HOME").expect("KAFKA_HOME is set"));
+        let java = |class: &str| {
+            let mut command = Command::new("java");
+            command.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", &jars, class]);
+            command
+        };
+        let mut format = java("kafka.tools.StorageTool");
+        format.args(["format", "-t", "a3JpbmctbG9hZGdlbi1sYQ", "-c"]);
+        let formatted = format.arg(lab.path("server.properties")).output().unwrap();
+        assert!(formatted.status.success(), "{formatted:?}");
+        Self::spawn(java("kafka.Kafka"), lab, address, String::new())
+    }
+
+    fn spawn(mut command: Command, lab: Lab, address: String, http: String) -> Self {
+        let log = File::create(lab.path("log")).unwrap();
+        command.arg(lab.path("server.properties")).stdout(log.try_clone().unwrap()).stderr(log);
         let mut child = command.spawn().expect("kring is built by `cargo test --workspace`");
         // A connection proves nothing: another test's child holds the port between fork and exec.
-        eventually("kring to answer", || {
-            assert!(child.try_wait().unwrap().is_none(), "kring ended:\n{}", lab.read("log"));
+        eventually("the broker to answer", || {
+            assert!(child.try_wait().unwrap().is_none(), "it ended:\n{}", lab.read("log"));
             call(&address, &ApiVersionsRequest::default(), 0).ok()
         });
         Self { child, address, http, _lab: lab }
@@ -90,6 +123,10 @@ impl Drop for Broker {
         self.child.kill().ok();
         self.child.wait().ok();
     }
+}
+
+pub fn is_kafka_chosen() -> bool {
+    std::env::var("KRING_CONFORMANCE").is_ok_and(|broker| broker == "kafka")
 }
 
 /// Below the ephemeral range, nobody takes a port by chance before its server does.

@@ -19,6 +19,7 @@ mod results;
 #[cfg(feature = "peers")]
 mod security;
 mod session;
+mod share;
 mod spikes;
 mod sweeps;
 mod transactions;

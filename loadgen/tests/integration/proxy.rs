@@ -48,9 +48,18 @@ impl Proxy {
         forge: Forgery,
         choose: impl Fn(usize) -> Fault + Send + Sync + 'static,
     ) -> Self {
+        Self::before(Broker::advertising, forge, choose)
+    }
+
+    /// `start_broker` is given the address to advertise.
+    pub fn before(
+        start_broker: fn(Option<&str>) -> Broker,
+        forge: Forgery,
+        choose: impl Fn(usize) -> Fault + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let broker = Broker::advertising(Some(&address));
+        let broker = start_broker(Some(&address));
         let (upstream, count) = (broker.address.clone(), AtomicUsize::new(0));
         let next_fault = Arc::new(move || choose(count.fetch_add(1, Ordering::Relaxed)));
         let commits = Arc::<Mutex<Commits>>::default();

@@ -128,7 +128,7 @@ fn results_of_format_1_open_whole() {
     let [first, second, merged] = ["1.json", "2.json", "merged.json"].map(|name| lab.json(name));
     let slowest = |result| number(result, "/measured/end_to_end_us/max");
     assert_eq!(slowest(&merged), slowest(&first).max(slowest(&second)));
-    assert_eq!([&first, &merged].map(|result| number(result, "/run/format")), [1.0, 3.0]);
+    assert_eq!([&first, &merged].map(|result| number(result, "/run/format")), [1.0, 4.0]);
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl<'a> Group<'a> {
     pub fn new(context: &'a Context, member: Member, reader: &'a Reader<'a>) -> Self {
         let topic = &context.plan.topics[member.topic];
         let settings = &context.plan.clients.consumer;
-        let id = text(&format!("{}-group-{}", topic.name.0, member.subscription));
+        let id = topic.group_id(member.subscription);
         let instance = |given| text(&format!("{given}-{}", member.instance));
         Self {
             context,
@@ -46,11 +46,11 @@ impl<'a> Group<'a> {
             topic,
             member,
             reader,
-            id: GroupId(id.clone()),
+            id: id.clone(),
             member_id: RefCell::default(),
             generation: Cell::new(0),
             instance: settings.instance.as_ref().map(instance),
-            coordinator: Coordinator::of(Kind::Group, id),
+            coordinator: Coordinator::of(Kind::Group, id.0),
         }
     }
 

@@ -4,11 +4,13 @@ mod aborted;
 mod assignor;
 mod classic;
 mod commit;
+mod deliveries;
 mod group;
 mod incremental;
 mod polls;
 mod reader;
 mod session;
+mod share;
 mod sources;
 
 use std::rc::Rc;
@@ -17,7 +19,9 @@ use tokio::sync::oneshot;
 
 use self::group::Group;
 use self::reader::Reader;
+use self::share::ShareConsumer;
 use super::Context;
+use crate::input::workload::ConsumerMode;
 use crate::plan::roster::Holding;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,8 +35,11 @@ pub struct Member {
 
 /// Consumes until the sender of `leave` is dropped.
 pub async fn run(context: Rc<Context>, member: Member, leave: oneshot::Receiver<()>) {
+    if let Some(share) = &context.plan.clients.consumer.share {
+        return ShareConsumer::new(&context, member, share).run(leave).await;
+    }
     let reader = Reader::new(&context, member);
-    if context.plan.workload.grouped {
+    if context.plan.workload.consumer_mode == ConsumerMode::Group {
         let group = Group::new(&context, member, &reader);
         tokio::select! {
             () = reader.run() => {}

@@ -20,23 +20,24 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::aborted::Aborted;
+use super::deliveries::Deliveries;
 use super::polls::{Offsets, Polls};
 use super::session::{Session, Wanted};
 use super::sources::{Follower, Sources};
 use super::{Context, Member, commit};
 use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos, nanos};
 use crate::input::clients::ConsumerSettings;
+use crate::input::workload::ConsumerMode;
 use crate::kafka::admin::{EARLIEST, LATEST};
 use crate::kafka::batch::Batch;
 use crate::kafka::connection::{Connection, Unsupported};
 use crate::kafka::{check, millis, text};
-use crate::measure::ledger::{Ledger, Reading};
+use crate::measure::ledger::Ledger;
 use crate::measure::observation::{Cause, Observation};
-use crate::measure::stamp::Stamp;
 
 /// The longest that reading a large reply keeps the producers waiting, give or take a batch.
-const SLICE: Nanos = 100 * MICROSECOND;
-const PAUSE_POLL: Duration = Duration::from_millis(20);
+pub(super) const SLICE: Nanos = 100 * MICROSECOND;
+pub(super) const PAUSE_POLL: Duration = Duration::from_millis(20);
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 
 pub struct Reader<'a> {
@@ -59,7 +60,8 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(context: &'a Context, member: Member) -> Self {
         let settings = &context.plan.clients.consumer;
-        let commits = settings.poll_commits.filter(|_| context.plan.workload.grouped);
+        let is_grouped = context.plan.workload.consumer_mode == ConsumerMode::Group;
+        let commits = settings.poll_commits.filter(|_| is_grouped);
         Self {
             context,
             settings,
@@ -330,48 +332,17 @@ impl<'a> Reader<'a> {
             bail!("a batch has a wrong checksum");
         }
         let mut ledger = self.ledger(partition);
-        let (now, mut delivered, mut foreign) = (clock::now(), 0, false);
+        let mut deliveries = Deliveries::begin(self.context);
         if let Some((since, coordinator)) = ledger.revoked.take() {
-            let pause = Observation::new(Cause::Rebalance, coordinator, since, now);
+            let pause = Observation::new(Cause::Rebalance, coordinator, since, deliveries.now);
             self.context.plan.observe(pause.of_consumers());
         }
         let visited = batch.visit(&mut self.scratch.borrow_mut(), |offset, value| {
-            // A probe has no value.
-            if offset < position || value.is_empty() {
-                return;
-            }
-            match Stamp::read(value)
-                .filter(|stamp| stamp.sent <= now)
-                .map(|stamp| (ledger.read(offset, &stamp), stamp))
-            {
-                Some((Reading::Aborted, stamp)) => {
-                    let is_wrong = self.settings.read_committed;
-                    self.context.slot(stamp.due).counts.aborted_delivered += u64::from(is_wrong)
-                }
-                None | Some((Reading::Foreign, _)) => foreign = true,
-                Some((Reading::Duplicated, stamp)) => {
-                    self.context.slot(stamp.due).counts.duplicated += 1
-                }
-                Some((Reading::Redelivered, stamp)) => {
-                    self.context.slot(stamp.due).counts.redelivered += 1
-                }
-                Some((reading, stamp)) => {
-                    let mut slot = self.context.slot(stamp.due);
-                    slot.counts.delivered += 1;
-                    slot.counts.reordered += u64::from(reading == Reading::Reordered);
-                    if self.context.plan.has_due_times() {
-                        slot.end_to_end.record(now - stamp.due);
-                    }
-                    slot.end_to_end_since_send.record(now - stamp.sent);
-                    delivered += 1;
-                }
+            if offset >= position {
+                deliveries.add(value, |stamp| ledger.read(offset, stamp));
             }
         });
-        self.context.traffic(now).counts.consumed += delivered;
-        if foreign {
-            bail!("a batch holds records that this run did not write");
-        }
-        visited
+        deliveries.finish().and(visited)
     }
 
     /// Says whether the next fetch will differ.
