@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from kafka.protocol.admin import (
     AlterPartitionReassignmentsRequest,
     CreateTopicsRequest,
+    DescribeConfigsRequest,
     DescribeQuorumRequest,
     ElectLeadersRequest,
+    IncrementalAlterConfigsRequest,
 )
 from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
@@ -16,6 +18,8 @@ from versus.wire import Connection, Request, i32
 from .shape import INTERNAL_TOPICS, PARTITIONS_PER_TOPIC, REPLICAS, TOPICS, topic_and_index
 
 TOPIC_ALREADY_EXISTS = 36
+GROUP_RESOURCE = 32
+SET = 0
 LATEST_OFFSET = -1
 PREFERRED_ELECTION = 0
 ADD_RAFT_VOTER, REMOVE_RAFT_VOTER = 80, 81
@@ -72,6 +76,19 @@ class Admin:
         topics = [topic(name=name, assignments=[], configs=[], **counts) for name in TOPICS]
         reply = self.call(CreateTopicsRequest(version=4, topics=topics, timeout_ms=self.timeout_ms))
         return all(it.error_code in (0, TOPIC_ALREADY_EXISTS) for it in reply.topics)
+
+    def configure_group(self, group: str, settings: dict[str, str]) -> bool:
+        resource = IncrementalAlterConfigsRequest.AlterConfigsResource
+        changes = [resource.AlterableConfig(name=key, config_operation=SET, value=it) for key, it in settings.items()]
+        resources = [resource(resource_type=GROUP_RESOURCE, resource_name=group, configs=changes)]
+        reply = self.call(IncrementalAlterConfigsRequest(version=1, resources=resources, validate_only=False))
+        return not reply.responses[0].error_code
+
+    def group_has(self, group: str, settings: dict[str, str]) -> bool:
+        resource = DescribeConfigsRequest.DescribeConfigsResource
+        resources = [resource(resource_type=GROUP_RESOURCE, resource_name=group, configuration_keys=list(settings))]
+        reply = self.call(DescribeConfigsRequest(version=2, resources=resources, include_synonyms=False))
+        return settings.items() <= {it.name: it.value for it in reply.results[0].configs}.items()
 
     def latest_offsets(self, epochs: dict[str, int], is_read_committed: bool = False) -> dict[str, int]:
         """Of those partitions that this broker leads in the given epochs."""

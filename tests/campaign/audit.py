@@ -11,9 +11,11 @@ from confluent_kafka import KafkaError
 
 from .checker import differences
 from .clients import new_consumer, place_of, starts_of, value_of
-from .history import FinalLog, Replica
+from .crew import SHARING_SEATS
+from .history import FinalLog, History, Replica, ShareGroupDrained
 from .shape import INTERNAL_TOPICS, TOPICS, partitions_of, topic_and_index
-from .stage import Stage
+from .sharing import unsettled
+from .stage import PATIENCE_SECONDS, Stage
 
 # A batch's first offset, the length of all that follows this field, and its leader epoch.
 BATCH_HEAD = struct.Struct(">qii")
@@ -33,7 +35,24 @@ def audit(stage: Stage) -> None:
     visible = read_all(stage, "read_committed", ends)
     stored = read_all(stage, "read_uncommitted", ends)
     stage.recorder.note(*(FinalLog(monotonic(), name, stored[name], visible[name]) for name in stored))
+    drain_share_group(stage)
     compare_replicas(stage)
+
+
+def drain_share_group(stage: Stage) -> None:
+    """What has not come by the end of this, the checker takes for dropped."""
+    history = History()
+
+    def is_drained() -> bool:
+        history.catch_up(stage.history_directory)
+        return not any(unsettled(history))
+
+    stage.say("waiting until the share group has had every record")
+    for seat in SHARING_SEATS:
+        stage.crew.replace(seat)
+    stage.holds_within(PATIENCE_SECONDS, is_drained)
+    stage.dismiss_crew()
+    stage.recorder.note(ShareGroupDrained(monotonic()))
 
 
 def latest_offsets(stage: Stage, is_read_committed: bool) -> dict[str, int]:

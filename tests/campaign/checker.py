@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from .history import (
     Acknowledged,
+    Acquired,
     Assigned,
     CommitAsked,
     Crashed,
@@ -24,8 +25,11 @@ from .history import (
     Read,
     Replica,
     Sent,
+    ShareGroupDrained,
     Stalled,
 )
+from .shape import DELIVERY_LIMIT
+from .sharing import deliveries_after_settlement, unsettled
 
 
 class Kind(Enum):
@@ -36,6 +40,8 @@ class Kind(Enum):
     TWO_VALUES = "one offset with two values"
     ABORTED_READ = "aborted read"
     TORN = "torn transaction"
+    REDELIVERED = "settled record delivered again"
+    DROPPED = "record dropped before its delivery limit"
     BACKWARDS = "offset going backwards"
     TWO_LEADERS = "two leaders in one epoch"
     DIVERGED = "replicas that differ"
@@ -82,6 +88,7 @@ class Facts:
     def __init__(self, history: History) -> None:
         self.history = history
         self.sent = {sent.value: sent for sent in history.of(Sent)}
+        self.deliveries: list[Read | Acquired] = [*history.of(Read), *history.of(Acquired)]
         self.logs = {log.partition: log for log in history.of(FinalLog)}
         self.stored = {value for log in self.logs.values() for _, value in log.stored}
         self.visible = {value for log in self.logs.values() for _, value in log.visible}
@@ -125,7 +132,7 @@ class Facts:
 
     def sightings(self) -> Iterator[tuple[str, int, str]]:
         """Every partition, offset and value that a broker has served."""
-        yield from ((read.partition, read.offset, read.value) for read in self.history.of(Read))
+        yield from ((read.partition, read.offset, read.value) for read in self.deliveries)
         for log in self.logs.values():
             yield from ((log.partition, offset, value) for offset, value in log.stored + log.visible)
 
@@ -180,7 +187,7 @@ def transactions(facts: Facts) -> Iterator[Anomaly]:
 
 
 def records_read(facts: Facts) -> Iterator[Anomaly]:
-    for read in facts.history.of(Read):
+    for read in facts.deliveries:
         if not (sent := facts.sent.get(read.value)):
             continue
         what = f"{read.client} read {read.value} at {read.partition}@{read.offset}"
@@ -232,6 +239,15 @@ def copies(facts: Facts) -> Iterator[Anomaly]:
         for offset in facts.visible_between(source, 0, max(counts)):
             if offset not in counts:
                 yield Anomaly(Kind.LOST, f"{source}@{offset} was not copied, but later records were")
+
+
+def share_group(facts: Facts) -> Iterator[Anomaly]:
+    for acquired, confirmed_at in deliveries_after_settlement(facts.history):
+        what = f"{acquired.client} got {acquired.partition}@{acquired.offset} at {acquired.at:.3f}"
+        yield Anomaly(Kind.REDELIVERED, f"{what}, but its settlement was confirmed at {confirmed_at:.3f}")
+    if facts.history.of(ShareGroupDrained):
+        for (partition, offset), count in unsettled(facts.history):
+            yield Anomaly(Kind.DROPPED, f"{partition}@{offset} did not come after delivery {count} of {DELIVERY_LIMIT}")
 
 
 def leaders(facts: Facts) -> Iterator[Anomaly]:
@@ -290,6 +306,7 @@ CHECKS = (
     readers_sequences,
     group_offsets,
     copies,
+    share_group,
     leaders,
 )
 

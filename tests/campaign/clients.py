@@ -6,6 +6,8 @@ step. One that cannot go on, as when it is fenced, exits with `GAVE_UP`.
 
 import signal
 import sys
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count
@@ -14,13 +16,37 @@ from random import Random
 from time import monotonic, sleep
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import (
+    AcknowledgeType,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    ShareConsumer,
+    TopicPartition,
+)
 
-from .history import Acknowledged, Assigned, CommitAsked, Ended, OffsetCommitted, OffsetSent, Read, Recorder, Sent
+from .history import (
+    Acknowledged,
+    Acquired,
+    Assigned,
+    CommitAsked,
+    Ended,
+    OffsetCommitted,
+    OffsetSent,
+    Read,
+    Recorder,
+    Sent,
+    SettlementConfirmed,
+    SettlementSent,
+)
 from .shape import COPIES, PLAIN, TOPICS, TRANSACTIONAL, partitions_of, topic_and_index
 
 GAVE_UP = 3
 READERS, COPIERS = GROUPS = ("readers", "copiers")
+SHARERS = "sharers"
+SHARERS_SETTINGS = {"share.auto.offset.reset": "earliest", "share.isolation.level": "read_committed"}
 VALUE_BYTES = 100
 STEP_SECONDS = 0.2
 COMMIT_INTERVAL_SECONDS = 0.5
@@ -28,6 +54,11 @@ CALL_SECONDS = 5
 # After a coordinator's failover, librdkafka can wait for ever with no request under way. SIGALRM ends such a step.
 STUCK_SECONDS = 15
 ABORTED_SHARE = 0.2
+RELEASE = AcknowledgeType.RELEASE
+ACKNOWLEDGE_WEIGHTS = {AcknowledgeType.ACCEPT: 96, RELEASE: 3, AcknowledgeType.REJECT: 1}
+# One record in so many is always released, and so reaches its delivery limit.
+POISON_ONE_IN = 1000
+HOLD_SECONDS = 0.05
 MOST_UNACKNOWLEDGED = 20_000
 MOST_RECORDS_AT_ONCE = 500
 
@@ -127,9 +158,9 @@ class Client:
     def stop(self, *_: object) -> None:
         self.is_stopping = True
 
-    def goes_on(self) -> bool:
+    def goes_on(self, pause_seconds: float = STEP_SECONDS) -> bool:
         signal.alarm(STUCK_SECONDS)
-        sleep(STEP_SECONDS)
+        sleep(pause_seconds)
         return not self.is_stopping
 
     def remark(self, what: object) -> None:
@@ -292,7 +323,65 @@ def tail(client: Client) -> None:
         client.pending.clear()
 
 
-ROLES = {role.__name__: role for role in (write, write_with_one_ack, write_transactions, copy, read, tail)}
+def share(client: Client) -> None:
+    """As a member of the share group."""
+    own = {"bootstrap.servers": client.bootstrap, "group.id": SHARERS, "client.id": client.name}
+    settings = {"share.acknowledgement.mode": "explicit", "check.crcs": True, "fetch.wait.max.ms": 100}
+    with ShareConsumer(CONNECTION_SETTINGS | own | settings) as consumer:
+        consumer.subscribe(list(TOPICS))
+        # librdkafka fetches from the first poll after a delivery until the next delivery, and never ahead.
+        asked_at = monotonic()
+        while client.goes_on(0):
+            if messages := acquire(client, consumer, asked_at):
+                # A fault should find them locked.
+                sleep(HOLD_SECONDS)
+                acknowledge(client, consumer, messages)
+                asked_at = monotonic()
+
+
+def acquire(client: Client, consumer: ShareConsumer, asked_at: float) -> list[Message]:
+    try:
+        messages = list(consumer.poll(STEP_SECONDS))
+    except KafkaException as exception:
+        if exception.args[0].fatal():
+            raise
+        client.remark(exception)
+        return []
+    for message in messages:
+        if error := message.error():
+            raise KafkaException(error)
+    client.recorder.note(
+        *(
+            Acquired(monotonic(), client.name, *place_of(it), value_of(it), it.delivery_count() or 0, asked_at)
+            for it in messages
+        )
+    )
+    return messages
+
+
+def acknowledge_type_of(message: Message, random: Random) -> AcknowledgeType:
+    if zlib.crc32(message.value() or b"") % POISON_ONE_IN == 0:
+        return RELEASE
+    return random.choices(list(ACKNOWLEDGE_WEIGHTS), list(ACKNOWLEDGE_WEIGHTS.values()))[0]
+
+
+def acknowledge(client: Client, consumer: ShareConsumer, messages: list[Message]) -> None:
+    kinds = [acknowledge_type_of(message, client.random) for message in messages]
+    settled = defaultdict(list)
+    for partition, offset in (place_of(it) for it, kind in zip(messages, kinds, strict=True) if kind != RELEASE):
+        settled[partition].append(offset)
+    client.recorder.note(*(SettlementSent(monotonic(), *it) for it in settled.items()))
+    for message, kind in zip(messages, kinds, strict=True):
+        consumer.acknowledge(message, kind)
+    for answered, error in consumer.commit_sync(CALL_SECONDS).items():
+        partition = name_of(answered)
+        if error:
+            client.remark(f"acknowledging {partition}: {error}")
+        else:
+            client.recorder.note(SettlementConfirmed(monotonic(), partition, settled[partition]))
+
+
+ROLES = {role.__name__: role for role in (write, write_with_one_ack, write_transactions, copy, read, tail, share)}
 
 
 def main(role: str, name: str, bootstrap: str, directory: str, rebalancing: str) -> int:

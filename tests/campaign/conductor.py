@@ -16,9 +16,9 @@ from confluent_kafka import KafkaException
 
 from .audit import audit
 from .checker import idle_partitions
-from .clients import COPIERS, READERS, commit, new_consumer, starts_of
+from .clients import COPIERS, READERS, SHARERS, SHARERS_SETTINGS, commit, new_consumer, starts_of
 from .disks import FileSystem, Folder
-from .history import Healed, History, Stalled
+from .history import Healed, History, SettlementConfirmed, Stalled
 from .plan import Strike, is_destructive, rounds
 from .sandbox import Job
 from .servers import Cluster, Kafka, KringOnQuorum, KringOnZooKeeper
@@ -27,7 +27,6 @@ from .stage import NoProgress, Stage
 from .system import run
 
 CALM_SECONDS = 1.5
-FAREWELL_SECONDS = 10
 
 
 def build_cluster(job: Job, directory: Path) -> Cluster:
@@ -51,6 +50,10 @@ def set_up(stage: Stage) -> None:
     stage.wait_until("all brokers are listed", lambda: len(admin.view().brokers) == len(stage.admins))
     stage.wait_until("the topics exist", admin.create_topics)
     stage.wait_until("the groups have their first offsets", lambda: commit_first_offsets(stage))
+    stage.wait_until("the share group is configured", lambda: admin.configure_group(SHARERS, SHARERS_SETTINGS))
+    stage.wait_until(
+        "every broker has those settings", lambda: all(it.group_has(SHARERS, SHARERS_SETTINGS) for it in stage.admins)
+    )
     stage.crew.start()
     wait_for_progress(stage)
 
@@ -80,7 +83,12 @@ def wait_for_progress(stage: Stage) -> None:
         history.catch_up(stage.history_directory)
         return not idle_partitions(history, healed)
 
+    def has_shared() -> bool:
+        history.catch_up(stage.history_directory)
+        return {it.partition for it in history.of(SettlementConfirmed)} >= set(healed.partitions)
+
     stage.wait_until("new records are written and read in every partition", has_progressed)
+    stage.wait_until("the share group settles records in every partition", has_shared)
 
 
 def play(stage: Stage, strikes: list[Strike]) -> None:
@@ -117,9 +125,7 @@ def conduct(stage: Stage, job: Job) -> None:
     except NoProgress as awaited:
         stage.recorder.note(Stalled(monotonic(), str(awaited)))
     try:
-        stage.crew.ask_to_stop()
-        stage.holds_within(FAREWELL_SECONDS, lambda: not stage.crew.running)
-        stage.crew.kill()
+        stage.dismiss_crew()
         audit(stage)
     except NoProgress as awaited:
         stage.recorder.note(Stalled(monotonic(), str(awaited)))

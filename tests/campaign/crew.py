@@ -17,7 +17,10 @@ SEATS = {
     "reader-a": "read",
     "reader-b": "read",
     "tail": "tail",
+    "sharer-a": "share",
+    "sharer-b": "share",
 }
+SHARING_SEATS = [seat for seat, role in SEATS.items() if role == "share"]
 # The steady writer keeps up the load through every outage, and a new tail would read everything again.
 CHURNING_SEATS = [seat for seat in SEATS if seat not in ("steady-writer", "hasty-writer", "tail")]
 

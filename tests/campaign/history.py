@@ -78,6 +78,39 @@ class OffsetCommitted(NamedTuple):
     offset: int
 
 
+class Acquired(NamedTuple):
+    """A delivery to a member of the share group, under read_committed."""
+
+    at: float
+    client: str
+    partition: str
+    offset: int
+    value: str
+    delivery_count: int
+    # The fetch that brought it was sent no earlier.
+    asked_at: float
+
+
+class SettlementSent(NamedTuple):
+    """A member of the share group accepts or rejects these records."""
+
+    at: float
+    partition: str
+    offsets: list[int]
+
+
+class SettlementConfirmed(NamedTuple):
+    at: float
+    partition: str
+    offsets: list[int]
+
+
+class ShareGroupDrained(NamedTuple):
+    """The share group has had its time to get all of the final logs."""
+
+    at: float
+
+
 class Latest(NamedTuple):
     """A leader's answer to ListOffsets, in a leader epoch that it has confirmed."""
 
@@ -134,6 +167,10 @@ Event = (
     | Read
     | OffsetSent
     | OffsetCommitted
+    | Acquired
+    | SettlementSent
+    | SettlementConfirmed
+    | ShareGroupDrained
     | Latest
     | Healed
     | Stalled

@@ -11,7 +11,7 @@ from versus.programs import PEERS, PROJECT
 
 from .disks import Folder
 from .network import Host, Network
-from .shape import MIN_INSYNC_REPLICAS, PARTITIONS_PER_TOPIC, REPLICAS, Shape
+from .shape import DELIVERY_LIMIT, MIN_INSYNC_REPLICAS, PARTITIONS_PER_TOPIC, REPLICAS, Shape
 from .system import Process, run
 
 BROKER_PORT, CONTROLLER_PORT = 9092, 9093
@@ -45,6 +45,16 @@ COMMON_SETTINGS = {
     "group.consumer.session.timeout.ms": 4000,
     "group.consumer.min.heartbeat.interval.ms": 500,
     "group.consumer.heartbeat.interval.ms": 500,
+    "share.coordinator.state.topic.num.partitions": PARTITIONS_PER_TOPIC,
+    "share.coordinator.state.topic.replication.factor": REPLICAS,
+    "share.coordinator.state.topic.min.isr": MIN_INSYNC_REPLICAS,
+    "group.share.min.session.timeout.ms": 4000,
+    "group.share.session.timeout.ms": 4000,
+    "group.share.min.heartbeat.interval.ms": 500,
+    "group.share.heartbeat.interval.ms": 500,
+    "group.share.min.record.lock.duration.ms": 3000,
+    "group.share.record.lock.duration.ms": 3000,
+    "group.share.delivery.count.limit": DELIVERY_LIMIT,
 }
 
 

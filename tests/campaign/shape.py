@@ -4,10 +4,11 @@ from random import Random
 from typing import NamedTuple
 
 PLAIN, TRANSACTIONAL, COPIES = TOPICS = ("plain", "transactional", "copies")
-INTERNAL_TOPICS = ("__consumer_offsets", "__transaction_state")
+INTERNAL_TOPICS = ("__consumer_offsets", "__transaction_state", "__share_group_state")
 PARTITIONS_PER_TOPIC = 3
 REPLICAS = 3
 MIN_INSYNC_REPLICAS = 2
+DELIVERY_LIMIT = 10
 QUORUM, ZOOKEEPER = STORES = ("quorum", "zookeeper")
 
 

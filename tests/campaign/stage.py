@@ -18,6 +18,7 @@ TICK_SECONDS = 0.25
 CALL_SECONDS = 1
 AUDIT_CALL_SECONDS = 5
 PATIENCE_SECONDS = 120
+FAREWELL_SECONDS = 10
 MOST_CRASHES = 5
 
 
@@ -75,6 +76,11 @@ class Stage:
         if not self.holds_within(PATIENCE_SECONDS, condition):
             self.say(f"gave up; the brokers' views: {[observer.view for observer in self.observers]}")
             raise NoProgress(what)
+
+    def dismiss_crew(self) -> None:
+        self.crew.ask_to_stop()
+        self.holds_within(FAREWELL_SECONDS, lambda: not self.crew.running)
+        self.crew.kill()
 
     def whole_state(self) -> dict[str, State] | None:
         """The partitions, if all brokers agree on them now and every replica is in sync."""

@@ -4,7 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from .checker import successive_answers
-from .history import Acknowledged, Ended, FinalLog, History, Read, Sent
+from .history import Acknowledged, Acquired, Ended, FinalLog, History, Read, Sent, SettlementConfirmed
+from .shape import DELIVERY_LIMIT
 
 LEAST_ACKNOWLEDGED = 2000
 LEAST_ELECTIONS = 3
@@ -18,6 +19,8 @@ class Tally(NamedTuple):
     elections: int
     # Allowed, and a sign that the faults bite.
     lost_with_one_ack: int
+    settled: int
+    at_delivery_limit: int
 
     @staticmethod
     def of(history: History) -> "Tally":
@@ -32,6 +35,8 @@ class Tally(NamedTuple):
             reads=len(history.of(Read)),
             elections=sum(first.leader != second.leader for first, second in successive_answers(history)),
             lost_with_one_ack=sum(not is_durable[value] and value not in stored for value in acknowledged),
+            settled=sum(len(it.offsets) for it in history.of(SettlementConfirmed)),
+            at_delivery_limit=sum(it.delivery_count >= DELIVERY_LIMIT for it in history.of(Acquired)),
         )
 
     def proves_too_little(self) -> bool:
@@ -40,5 +45,6 @@ class Tally(NamedTuple):
     def __str__(self) -> str:
         return (
             f"{self.acknowledged} records acknowledged, {self.reads} read, {self.committed} transactions committed, "
-            f"{self.aborted} aborted, {self.elections} elections, {self.lost_with_one_ack} records with acks=1 lost"
+            f"{self.aborted} aborted, {self.elections} elections, {self.lost_with_one_ack} records with acks=1 lost, "
+            f"{self.settled} settled by the share group, {self.at_delivery_limit} at their delivery limit"
         )
