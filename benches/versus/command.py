@@ -96,6 +96,8 @@ class Comparison:
                 if stage.warming:
                     contender.prepare(stage.warming[0](turn))
                 load = measurement.load(turn)
+                if measurement.needs_own_warmup and number == 1:
+                    contender.warm_up_for(load)
                 if measurement.tuned_for and number == 1:
                     contender.tune(load, measurement.tuned_for)
                 site.await_quiet()

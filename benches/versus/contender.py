@@ -12,6 +12,11 @@ from .workloads import Fields, Load
 
 # Deletion happens within the run that causes it, and not in the other side's next one.
 BROKER_SETTINGS: Fields = {"log.retention.check.interval.ms": 1000, "log.segment.delete.delay.ms": 100}
+# What kring-loadgen adds for share consumers. If only their load had it, that would get a new and cold cluster.
+SHARE_STATE: Fields = {
+    "share.coordinator.state.topic.replication.factor": 3,
+    "share.coordinator.state.topic.min.isr": 2,
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,10 @@ class Site:
     def launch(self, product: str, settings: Fields, binary: Path | None = None, **environment: str) -> Launch:
         homes = {"KAFKA_HOME": programs.KAFKA_HOME, "ZOOKEEPER_HOME": programs.ZOOKEEPER_HOME}
         environment |= {name: str(home) for name, home in (homes | {"JAVA_HOME": self.java_home}).items() if home}
-        cpus, settings = self.options.broker_cpus, BROKER_SETTINGS | settings
+        cpus, settings = (
+            self.options.broker_cpus,
+            BROKER_SETTINGS | (SHARE_STATE if self.brokers >= 3 else {}) | settings,
+        )
         return Launch(product, self.brokers, self.data_dir, cpus, settings, binary, environment)
 
     def await_quiet(self) -> None:
@@ -61,6 +69,9 @@ class Contender:
         """Has the cluster up that this load needs."""
         if self.site.options.launches and not self.session.is_up:
             self.session.start(like)
+
+    def warm_up_for(self, load: Load) -> None:
+        """Only a launched Kafka needs it: `tune` warms up an existing one."""
 
     def tune(self, load: Load, figure: str) -> None:
         """kring has nothing to choose, and an existing Kafka can only be warmed up."""

@@ -104,6 +104,11 @@ class Kafka(Contender):
             raise ChildProcessError(f"Kafka fails in its warm-up: {sample.failure or 'it only compiles'}")
         return sample
 
+    def warm_up_for(self, load: Load) -> None:
+        """At a higher rate, so that the compilers are done with its code sooner."""
+        with processes.on_all_cpus(self.session.processes):
+            self.try_out(replace(load, rate=4 * load.rate, warmup=0, seconds=self.site.options.warmup_limit / 4))
+
     def tune(self, load: Load, figure: str) -> None:
         """Keeps the thread counts with the highest rate, or the lowest value of any other `figure`."""
         load = trial(load)

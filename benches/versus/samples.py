@@ -13,6 +13,7 @@ FORMAT = 2
 # Brokers that use less of their CPUs at saturation are waiting for something else.
 BUSY = 0.7
 BUSY_GENERATOR = 0.95
+FAULTS = ("lost", "duplicated", "reordered", "delivered_after_acceptance")
 
 
 @dataclass
@@ -67,7 +68,8 @@ class Store:
 
 def read_result(path: Path, result: Json, variant: str) -> Sample:
     measured, run = result["measured"], result["run"]
-    if faults := {kind: measured[kind] for kind in ("lost", "duplicated", "reordered") if measured[kind]}:
+    counts = measured | (measured.get("share") or {})
+    if faults := {kind: counts[kind] for kind in FAULTS if counts.get(kind)}:
         return Sample(variant, {}, failure=f"verification found {faults}", file=path.name)
     if run["failure"] or not measured["achieved_per_sec"]:
         return Sample(variant, {}, failure=run["failure"] or "nothing was acknowledged")

@@ -12,7 +12,7 @@ from .samples import Sample, Store
 from .workloads import FLAT_OUT, FREEZE_SECONDS, Fields, Load
 
 # Records a second. Kafka holds each of them on one core.
-LOW_RATE, BULK_RATE = 2000, 100_000
+SHARE_RATE, LOW_RATE, BULK_RATE = 500, 2000, 100_000
 # Stands in for a capacity that has not been measured.
 ASSUMED_CAPACITY = 20_000
 THROTTLE_MB_PER_S = 10
@@ -98,6 +98,8 @@ class Measurement:
     # The figure for which Kafka's threads are chosen. Without one, they stay as they were for the measurement before.
     tuned_for: str | None = None
     measure: Callable[[Contender, str, Load, int], Sample] = lambda contender, *what: contender.run(*what)
+    # Whether it runs code of Kafka's that the stage's warm-up does not.
+    needs_own_warmup: bool = False
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,14 @@ THREE_BROKERS = [
         lambda turn: turn.bulk().having(partitionsPerTopic=3000),
         KRINGS,
         measure=footprint.at_rest,
+    ),
+    Measurement(
+        "share",
+        ("share",),
+        lambda turn: workloads.shared(SHARE_RATE * turn.options.scale, turn.seconds),
+        ("kring", "kafka"),
+        tuned_for=CPU,
+        needs_own_warmup=True,
     ),
     Measurement("freeze", ("failover",), lambda turn: turn.fault("freeze")),
     Measurement("kill", ("failover",), lambda turn: turn.fault("kill")),

@@ -164,6 +164,18 @@ def replicated(rate: float, seconds: float) -> Load:
     return Load(rate, seconds, workload, producer, 3, consumer=consumer, topic={"min.insync.replicas": 2}).expiring()
 
 
+def shared(rate: float, seconds: float) -> Load:
+    """A queue: each record is sent at once, and accepted with its consumer's next fetch."""
+    load = replicated(rate, seconds).having(
+        partitionsPerTopic=4,
+        partitionDistributor="UNIFORM",
+        producersPerTopic=1,
+        consumerPerSubscription=16,
+        consumerMode="share",
+    )
+    return replace(load, producer={"linger.ms": 0}, consumer={}).expiring()
+
+
 def keyed(seconds: float) -> Load:
     load = replicated(FLAT_OUT, seconds).having(
         producersPerTopic=50, partitionsPerTopic=1000, keyDistributor="RANDOM_NANO", keyCount=100_000
