@@ -13,10 +13,17 @@ use kring_wire::{GROUP_VERSION, TRANSACTION_VERSION, encode_response};
 use super::{Api, Context, Fault, Handler};
 use crate::shard::Shard;
 
+/// Tools take a cluster's release from its level, and 33 is Kafka's 4.4-IV2.
+const METADATA_VERSION: &str = "metadata.version";
+/// Kafka's 3.3-IV3, where its range starts. Every other feature's starts at 0.
+const LOWEST_METADATA_VERSION: i16 = 7;
+
 /// Each feature with the level that is served, and the API without which it is not.
-pub(super) const FEATURES: [(&str, i16, ApiKey); 3] = [
+pub(super) const FEATURES: [(&str, i16, ApiKey); 5] = [
     (GROUP_VERSION.0, GROUP_VERSION.1, ApiKey::ConsumerGroupHeartbeat),
     ("kraft.version", 1, ApiKey::AddRaftVoter),
+    (METADATA_VERSION, 33, ApiKey::ApiVersions),
+    ("share.version", 1, ApiKey::ShareGroupHeartbeat),
     (TRANSACTION_VERSION.0, TRANSACTION_VERSION.1, ApiKey::EndTxn),
 ];
 
@@ -41,9 +48,12 @@ impl Handler for ApiVersionsRequest {
         };
         for (name, level, _) in FEATURES.iter().filter(|it| is_served(it.2)) {
             // Before version 4, clients cannot read a range that starts at 0.
-            if context.version >= 4 {
+            let lowest = if *name == METADATA_VERSION { LOWEST_METADATA_VERSION } else { 0 };
+            if context.version >= 4 || lowest > 0 {
                 let supported = SupportedFeatureKey::default().with_name((*name).into());
-                response.supported_features.push(supported.with_max_version(*level));
+                response
+                    .supported_features
+                    .push(supported.with_min_version(lowest).with_max_version(*level));
             }
             let finalized = FinalizedFeatureKey::default().with_name((*name).into());
             response
