@@ -138,7 +138,12 @@ impl Broker {
         let shards = Shards::start(&view, &resources, handle, disks).await?;
         let services = Arc::clone(&shards.services);
         Ok(Self {
-            publisher: Publisher::new(Arc::clone(&services), view, control.brokers()),
+            publisher: Publisher::new(
+                Arc::clone(&services),
+                view,
+                control.brokers(),
+                limits.clone(),
+            ),
             limits,
             config,
             resources,

@@ -5,12 +5,14 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kring_config::{Config, ConnectionOverride};
 use kring_rules::replication::Throttle;
-use kring_runtime::look_up;
+use kring_runtime::{control, look_up};
+use tracing::warn;
 
 use super::ServeError;
 use super::resources::Descriptors;
@@ -23,14 +25,21 @@ pub struct ConnectionLimits(Arc<Shared>);
 
 struct Shared {
     counts: Mutex<Counts>,
-    max_connections: usize,
+    settings: Mutex<Settings>,
+    /// Counts the changes of the settings, so that a slow lookup does not undo a later one.
+    changes: AtomicU64,
     client_descriptors: usize,
     all_descriptors: usize,
     max_trials: usize,
+    creations: Throttle,
+}
+
+/// The limits that can change at run time.
+struct Settings {
+    max_connections: usize,
     max_per_address: usize,
     overrides: HashMap<IpAddr, usize>,
     max_per_second: u64,
-    creations: Throttle,
 }
 
 #[derive(Default)]
@@ -75,24 +84,49 @@ pub enum Full {
 
 impl ConnectionLimits {
     pub fn new(config: &Config, descriptors: &Descriptors) -> Result<Self, ServeError> {
-        let mut overrides = HashMap::new();
-        for ConnectionOverride { host, limit } in &config.max_connections_per_ip_overrides {
-            let unknown = |cause| ServeError::UnknownHost { host: host.clone(), cause };
-            let addresses = look_up(host, 0).map_err(unknown)?.into_iter();
-            overrides.extend(addresses.map(|address| (address.ip().to_canonical(), *limit)));
+        let (settings, unknown) = Settings::of(config);
+        if let Some(error) = unknown.into_iter().next() {
+            return Err(error);
         }
         let has_peers = config.is_clustered();
         Ok(Self(Arc::new(Shared {
             counts: Mutex::new(Counts { by_shard: vec![0; config.shards], ..Counts::default() }),
-            max_connections: config.max_connections as usize,
+            settings: Mutex::new(settings),
+            changes: AtomicU64::new(0),
             client_descriptors: descriptors.clients,
             all_descriptors: descriptors.clients + descriptors.from_brokers,
             max_trials: if has_peers { TRIALS_PER_SHARD * config.shards } else { 0 },
-            max_per_address: config.max_connections_per_ip as usize,
-            overrides,
-            max_per_second: config.max_connection_creation_rate as u64,
             creations: Throttle::default(),
         })))
+    }
+
+    /// Takes over changed limits, for new connections. Those that are open stay.
+    pub fn follow(&self, former: &Config, config: &Arc<Config>) {
+        let counts = |it: &Config| {
+            (it.max_connections, it.max_connections_per_ip, it.max_connection_creation_rate)
+        };
+        let overrides = &config.max_connections_per_ip_overrides;
+        if counts(former) == counts(config) && former.max_connections_per_ip_overrides == *overrides
+        {
+            return;
+        }
+        let change = self.0.changes.fetch_add(1, Ordering::Relaxed) + 1;
+        if overrides.iter().all(|it| it.host.parse::<IpAddr>().is_ok()) {
+            return self.replace(change, Settings::of(config));
+        }
+        // A name server may be slow, and the image that brought the change must not wait for it.
+        let (limits, config) = (self.clone(), Arc::clone(config));
+        control::spawn(async move {
+            limits.replace(change, control::run_blocking(move || Settings::of(&config)).await);
+        });
+    }
+
+    fn replace(&self, change: u64, (settings, unknown): (Settings, Vec<ServeError>)) {
+        unknown.iter().for_each(|error| warn!("{error}"));
+        if self.0.changes.load(Ordering::Relaxed) == change {
+            *self.settings() = settings;
+            self.0.creations.forgive();
+        }
     }
 
     pub fn by_shard(&self) -> Vec<usize> {
@@ -101,8 +135,8 @@ impl ConnectionLimits {
 
     /// Counts a connection against `max.connection.creation.rate`, and gives the time until the next.
     pub fn pace(&self) -> Duration {
-        let (Shared { creations, max_per_second, .. }, now_ms) = (&*self.0, Timers::now_ms());
-        creations.charge(now_ms, 1, creations.rate_limit(*max_per_second));
+        let (creations, now_ms) = (&self.0.creations, Timers::now_ms());
+        creations.charge(now_ms, 1, creations.rate_limit(self.settings().max_per_second));
         Duration::from_millis(
             creations.blocked_until_ms(now_ms).map_or(0, |due_ms| due_ms - now_ms),
         )
@@ -110,13 +144,13 @@ impl ConnectionLimits {
 
     /// A permit on the shard that has the fewest.
     pub fn take(&self, address: IpAddr, audience: Audience) -> Result<ConnectionPermit, Full> {
-        let (limits, mut counts) = (&*self.0, self.counts());
+        let (limits, settings, mut counts) = (&*self.0, self.settings(), self.counts());
         if counts.by_shard.iter().sum::<usize>() >= limits.all_descriptors {
             return Err(Full::Descriptors);
         }
-        let per_address = *limits.overrides.get(&address).unwrap_or(&limits.max_per_address);
+        let per_address = *settings.overrides.get(&address).unwrap_or(&settings.max_per_address);
         let is_exempt = audience == Audience::Brokers;
-        let full = if counts.clients >= limits.max_connections && !is_exempt {
+        let full = if counts.clients >= settings.max_connections && !is_exempt {
             Some(Full::Broker)
         } else if counts.clients >= limits.client_descriptors && !is_exempt {
             Some(Full::Descriptors)
@@ -139,6 +173,30 @@ impl ConnectionLimits {
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
         self.0.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.0.settings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Settings {
+    /// Leaves out the overrides whose hosts cannot be looked up, and gives the reasons.
+    fn of(config: &Config) -> (Self, Vec<ServeError>) {
+        let (mut overrides, mut unknown) = (HashMap::new(), Vec::new());
+        for ConnectionOverride { host, limit } in &config.max_connections_per_ip_overrides {
+            match look_up(host, 0) {
+                Ok(all) => overrides.extend(all.iter().map(|it| (it.ip().to_canonical(), *limit))),
+                Err(cause) => unknown.push(ServeError::UnknownHost { host: host.clone(), cause }),
+            }
+        }
+        let settings = Self {
+            max_connections: config.max_connections as usize,
+            max_per_address: config.max_connections_per_ip as usize,
+            overrides,
+            max_per_second: config.max_connection_creation_rate as u64,
+        };
+        (settings, unknown)
     }
 }
 

@@ -10,6 +10,7 @@ mod http;
 mod lifecycle;
 mod listeners;
 mod load;
+mod overrides;
 mod placement;
 mod publisher;
 mod resources;

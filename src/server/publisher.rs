@@ -22,9 +22,10 @@ use kring_wire::ids::{BrokerEpoch, PartitionId};
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tracing::info;
 
+use super::connection_limits::ConnectionLimits;
 use super::counters::ControlCounters;
-use super::load;
 use super::placement::{Locations, ShardBalancer, ShardMove};
+use super::{load, overrides};
 use crate::controller::LocalBroker;
 use crate::shard::{ByShard, Deletion, DirectoryStatus, Services, TopicView, View};
 
@@ -38,6 +39,7 @@ pub struct Publisher(Rc<Shared>);
 struct Shared {
     services: Arc<Services>,
     static_config: Arc<Config>,
+    limits: ConnectionLimits,
     locations: RefCell<Locations>,
     shard_balancer: RefCell<ShardBalancer>,
     counters: watch::Sender<ControlCounters>,
@@ -47,13 +49,19 @@ struct Shared {
 }
 
 impl Publisher {
-    pub fn new(services: Arc<Services>, view: View, brokers: usize) -> Self {
+    pub fn new(
+        services: Arc<Services>,
+        view: View,
+        brokers: usize,
+        limits: ConnectionLimits,
+    ) -> Self {
         let mut locations =
             Locations::new(services.mailboxes.shards(), services.log_directories.len());
         locations.brokers = view.config.is_clustered().then_some(brokers);
         Self(Rc::new(Shared {
             services,
             static_config: Arc::clone(&view.config),
+            limits,
             locations: RefCell::new(locations),
             shard_balancer: RefCell::default(),
             counters: watch::Sender::default(),
@@ -302,7 +310,10 @@ impl LocalBroker for Publisher {
         if published.own_epoch.is_none() && directories.iter().any(DirectoryStatus::is_offline) {
             self.report_unfound_replicas(&image);
         }
+        overrides::warn_of_ineffective(&self.0.static_config, &published.image, &image);
+        overrides::renew_security(&self.0.static_config, &published.image, &image).await;
         let next = self.next_view(&published, image, Some(own_epoch));
+        self.0.limits.follow(&published.config, &next.config);
         let former = std::mem::replace(&mut *published, next);
         self.distribute(&published).await;
         self.forgive_changed_throttles(&former, &published);

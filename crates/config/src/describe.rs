@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use kring_client::properties;
 
 use super::layers::{Candidate, Overrides, Source, topic_override};
+use super::overrides::BrokerKey;
 use super::rule::Kind;
 use super::setting::{Class, Key, Setting};
 use super::table::{Config, table};
@@ -62,12 +63,35 @@ impl Config {
         let listed = table().broker_keys().filter_map(|(setting, key)| {
             let own = layers.candidates(std::slice::from_ref(key)).next();
             let is_set = own.as_ref().is_some_and(|own| own.source != Source::Default);
-            let value = layers.derived.get(key.name).cloned().or(own.map(|own| own.value.into()));
+            let is_dynamic = own.as_ref().is_some_and(|own| own.source.is_dynamic());
+            let derived = layers.derived.get(key.name).filter(|_| !is_dynamic);
+            let value = derived.cloned().or(own.map(|own| own.value.into()));
             let has_default = setting.class == Class::Served || setting.topic_key.is_some();
             (is_set || (has_default && !RATES.contains(&key.name)))
                 .then(|| self.described(setting, key, value, self.synonyms(setting, key)))
         });
-        listed.collect()
+        let inherited = (layers.default_listeners.iter())
+            .filter(|(name, _)| !layers.own_listeners.contains_key(*name))
+            .filter_map(|it| self.describe_scoped(it, Source::DynamicDefault));
+        let own = layers.own_listeners.iter();
+        let own = own.filter_map(|it| self.describe_scoped(it, Source::DynamicBroker));
+        let mut listed: Vec<_> = listed.chain(inherited).chain(own).collect();
+        listed.sort_by(|one, other| one.name.cmp(&other.name));
+        listed
+    }
+
+    /// An override under `listener.name.`, which Kafka calls read-only.
+    fn describe_scoped(
+        &self,
+        (name, value): (&String, &String),
+        source: Source,
+    ) -> Option<Described> {
+        let BrokerKey { setting, key, .. } = BrokerKey::named(name)?;
+        let candidates = std::iter::once(Candidate { key, value, source });
+        let candidates = candidates.chain(self.synonyms(setting, key));
+        let mut described = self.described(setting, key, Some(value.clone()), candidates);
+        described.synonyms[0].name = name.clone().into();
+        Some(Described { name: name.clone().into(), read_only: true, ..described })
     }
 
     /// The overrides that apply to every broker, by name.
@@ -77,7 +101,10 @@ impl Config {
             let only = Candidate { key, value, source: Source::DynamicDefault };
             Some(self.described(setting, key, Some(value.clone()), std::iter::once(only)))
         });
-        listed.collect()
+        let scoped = self.layers.default_listeners.iter();
+        listed
+            .chain(scoped.filter_map(|it| self.describe_scoped(it, Source::DynamicDefault)))
+            .collect()
     }
 
     /// The served settings that have a value, as a sorted properties file. Secrets are left out.

@@ -15,6 +15,7 @@ use super::setting::{Class, Key, Setting};
 use super::table::table;
 
 pub const LISTENER_PREFIX: &str = "listener.name.";
+pub const ONLY_SECURITY: &str = "A listener has only security settings of its own.";
 
 pub struct Written {
     pub key: String,
@@ -22,6 +23,7 @@ pub struct Written {
     pub place: Place,
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub key: &'static str,
     /// Empty for a password, which is in `secret`.
@@ -33,7 +35,7 @@ pub struct Entry {
 }
 
 /// The known keys that are set, with checked values.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Given {
     entries: BTreeMap<&'static str, Entry>,
     /// By what stands between `listener.name.` and the key, in lower case.
@@ -99,6 +101,18 @@ impl Given {
         Ok(())
     }
 
+    /// These entries, with those of `later` in place of the ones for the same key and listener.
+    pub fn under(&self, later: Self) -> Self {
+        let mut both = self.clone();
+        let is_replaced = |(scope, entry): &(String, Entry)| {
+            later.for_listeners.iter().any(|it| it.0 == *scope && it.1.key == entry.key)
+        };
+        both.for_listeners.retain(|it| !is_replaced(it));
+        both.for_listeners.extend(later.for_listeners);
+        both.entries.extend(later.entries);
+        both
+    }
+
     /// The key's entry, unless it is missing or empty.
     pub fn get(&self, key: &str) -> Option<&Entry> {
         self.entries.get(key).filter(|entry| !entry.value.is_empty())
@@ -122,7 +136,8 @@ pub fn is_security_key(key: &str) -> bool {
         || ["connections.max.reauth.ms", "principal.builder.class"].contains(&key)
 }
 
-fn listener_key(name: &str) -> Option<(String, &'static Setting, &'static Key)> {
+/// The scope, setting and key of a name under `listener.name.`.
+pub fn listener_key(name: &str) -> Option<(String, &'static Setting, &'static Key)> {
     let rest = name.strip_prefix(LISTENER_PREFIX)?;
     rest.match_indices('.').find_map(|(dot, _)| {
         let (setting, key) = table().broker_key(&rest[dot + 1..])?;
@@ -223,6 +238,18 @@ fn hint(value: &str) -> &'static str {
     }
 }
 
+/// The complaint, if a key under `listener.name.` is a limit on connections.
+pub fn refuse_listener_limit(key: &str) -> Option<String> {
+    let limits = [".max.connections", ".max.connection.creation.rate"];
+    limits.iter().any(|limit| key.ends_with(limit)).then(|| {
+        format!(
+            "{} asks for a limit for one listener, which kring does not have. \
+             Remove the setting; max.connections limits all listeners together.",
+            printable(key)
+        )
+    })
+}
+
 fn check_unknown(written: &Written) -> Result<Warning, ConfigError> {
     let (name, place) = (printable(&written.key), &written.place);
     let is_for_listener = written.key.starts_with(LISTENER_PREFIX);
@@ -235,15 +262,10 @@ fn check_unknown(written: &Written) -> Result<Warning, ConfigError> {
         )));
     }
     if is_for_listener {
-        if name.ends_with(".max.connections") || name.ends_with(".max.connection.creation.rate") {
-            return Err(place.error(format!(
-                "{name} asks for a limit for one listener, which kring does not have. \
-                 Remove the setting; max.connections limits all listeners together."
-            )));
+        if let Some(message) = refuse_listener_limit(&written.key) {
+            return Err(place.error(message));
         }
-        let message =
-            format!("{name} has no effect. A listener has only security settings of its own.");
-        return Ok(place.warning(message));
+        return Ok(place.warning(format!("{name} has no effect. {ONLY_SECURITY}")));
     }
     let nearest = table().nearest_broker_key(&written.key);
     // A secret that has lost its continuation mark reads as a key.

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Host;
+use super::overrides::BrokerKey;
 use super::providers::References;
+use super::renewal::Renewal;
 use super::roles::Roles;
 use super::security::Security;
-use super::setting::{Change, Key, Setting};
-use super::table::{Config, TopicConfig, table};
+use super::setting::{Key, Setting};
+use super::table::{Config, TopicConfig, dynamic};
 
 /// Settings made at run time, by key.
 pub type Overrides = BTreeMap<String, String>;
@@ -32,15 +34,25 @@ pub enum Source {
     Group = 8,
 }
 
+impl Source {
+    pub(crate) fn is_dynamic(self) -> bool {
+        matches!(self, Self::DynamicBroker | Self::DynamicDefault)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layers {
     pub this_broker: Values,
     pub cluster_default: Values,
+    /// The checked overrides under `listener.name.`, of this broker and of all.
+    pub own_listeners: Overrides,
+    pub default_listeners: Overrides,
     /// The file, the environment and the command line.
     pub given: Arc<Values>,
     /// What the start worked out from several keys or from the machine. It outranks `given`.
     pub derived: Arc<Values>,
     pub security: Arc<Security>,
+    pub renewal: Arc<Renewal>,
     pub host: Arc<Host>,
     pub references: Arc<References>,
     pub roles: Roles,
@@ -72,11 +84,14 @@ impl Layers {
     }
 
     pub fn broker_value(&self, setting: &'static Setting) -> Option<String> {
-        let derived = setting.broker_keys.first().and_then(|key| self.derived.get(key.name));
-        derived.cloned().or_else(|| {
-            let first = self.candidates(&setting.broker_keys).next()?;
-            Some(first.key.scaled(first.value))
-        })
+        let name = setting.broker_keys.first()?.name;
+        let counts = |it: &Candidate| !(it.source.is_dynamic() && dynamic::FIXED.contains(&name));
+        match (self.candidates(&setting.broker_keys).find(counts), self.derived.get(name)) {
+            (Some(first), derived) if derived.is_none() || first.source.is_dynamic() => {
+                Some(first.key.scaled(first.value))
+            }
+            (_, derived) => derived.cloned(),
+        }
     }
 
     pub fn topic_value(&self, setting: &'static Setting, overrides: &Overrides) -> Option<String> {
@@ -92,15 +107,17 @@ pub fn topic_override(setting: &Setting, overrides: &Overrides) -> Option<String
     key.rule.check(overrides.get(key.name)?).ok().filter(|value| !setting.refuses(value))
 }
 
-fn usable(overrides: &Overrides, per_broker: bool) -> Values {
-    let checked = overrides.iter().filter_map(|(name, value)| {
-        let (setting, key) = table().broker_key(name)?;
-        let value = key.rule.check(value).ok().filter(|value| !setting.refuses(value))?;
-        let misplaced =
-            setting.change == if per_broker { Change::ClusterWide } else { Change::PerBroker };
-        (setting.is_dynamic(key) && !misplaced).then_some((key.name, value))
-    });
-    checked.collect()
+/// Those for the whole broker, and those for one listener.
+fn usable(overrides: &Overrides, per_broker: bool) -> (Values, Overrides) {
+    let (mut plain, mut scoped) = (Values::new(), Overrides::new());
+    for (name, value) in overrides {
+        match BrokerKey::check(name, value, per_broker) {
+            Ok((found, value)) if found.scope.is_empty() => plain.insert(found.key.name, value),
+            Ok((_, value)) => scoped.insert(name.clone(), value),
+            Err(_) => None,
+        };
+    }
+    (plain, scoped)
 }
 
 impl Config {
@@ -112,9 +129,13 @@ impl Config {
     /// An override that is not valid is passed over.
     #[must_use]
     pub fn with_dynamic(&self, cluster_default: &Overrides, this_broker: &Overrides) -> Self {
+        let (this_broker, own_listeners) = usable(this_broker, true);
+        let (cluster_default, default_listeners) = usable(cluster_default, false);
         Self::from_layers(Layers {
-            this_broker: usable(this_broker, true),
-            cluster_default: usable(cluster_default, false),
+            this_broker,
+            cluster_default,
+            own_listeners,
+            default_listeners,
             ..self.layers.clone()
         })
     }
@@ -124,6 +145,7 @@ impl Config {
         TopicConfig::read(|setting| self.layers.topic_value(setting, overrides))
     }
 
+    /// As the start found it. A new connection takes [`Self::current_security`].
     pub fn security(&self) -> &Arc<Security> {
         &self.layers.security
     }

@@ -23,6 +23,7 @@ mod problem;
 mod providers;
 #[cfg(test)]
 mod reference;
+mod renewal;
 mod roles;
 mod rule;
 mod security;
@@ -44,10 +45,11 @@ pub use host::Host;
 pub use layers::{NamedOverrides, Overrides, Source};
 pub use memory::ShardMemory;
 pub use overrides::{
-    InvalidOverride, ineffective_override, is_broker_list, is_topic_list, validate_broker_override,
-    validate_topic_override,
+    InvalidOverride, ineffective_broker_override, ineffective_topic_override, is_broker_list,
+    is_broker_password, is_topic_list, validate_broker_override, validate_topic_override,
 };
 pub use problem::{ConfigError, Warning};
+pub use renewal::is_local_key;
 pub use roles::{MAX_VOTERS, StaticVoter, Store};
 pub use rule::Kind;
 pub use security::{ClientSecurity, ListenerSecurity, SaslListener, Security, TlsListener};

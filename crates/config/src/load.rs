@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::given::{self, Given};
 use super::layers::{Layers, Values};
 use super::problem::{ConfigError, Mistakes, Place, Warning, printable};
+use super::renewal::Renewal;
 use super::roles::{self, Roles, Store};
 use super::rule::items;
 use super::security::Security;
@@ -79,7 +80,9 @@ fn assemble(
         .and_then(|layout| mistakes.check(SECURITY, || Security::read(given, layout, warnings)));
     let security = Arc::new(security.unwrap_or_default());
     mistakes.check(&["zookeeper."], || zookeeper::check_exposure(given, &security));
+    let is_complete = node.is_some() && layout.is_some();
     let layers = Layers {
+        renewal: Arc::new(Renewal::new(layout.map(|it| (given.clone(), it)), &security)),
         given: Arc::new(given.values()),
         derived: Arc::new(derived),
         references: Arc::new(given.references.clone()),
@@ -93,7 +96,7 @@ fn assemble(
         mistakes.check(&[lower, upper], || check_order(given, &layers, lower, upper));
     }
     mistakes.check(&["max.connections.per.ip"], || check_somebody_may_connect(given));
-    let config = node.and(layout).map(|_| Config::from_layers(layers))?;
+    let config = is_complete.then(|| Config::from_layers(layers))?;
     if config.has_broker() {
         mistakes.check(&["log.dir"], || cordon::check(given, &config));
     }

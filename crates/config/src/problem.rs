@@ -14,6 +14,7 @@ pub enum Place {
     Line(Arc<Path>, usize),
     Variable(String),
     Override,
+    RunTime,
 }
 
 impl fmt::Display for Place {
@@ -22,6 +23,7 @@ impl fmt::Display for Place {
             Self::Line(file, line) => write!(formatter, "{}, line {line}", file.display()),
             Self::Variable(name) => formatter.write_str(name),
             Self::Override => formatter.write_str("--override"),
+            Self::RunTime => formatter.write_str("at run time"),
         }
     }
 }
@@ -95,6 +97,12 @@ impl Mistakes {
 pub struct Warning {
     place: Place,
     message: String,
+}
+
+impl Warning {
+    pub(super) fn is_of_run_time(&self) -> bool {
+        self.place == Place::RunTime
+    }
 }
 
 impl fmt::Display for Warning {

@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use super::group::keys::{GroupKey, group_keys};
 use super::setting::{Change, Class, Key, Setting};
-use super::table::table;
+use super::table::{dynamic, table};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
 const COMMAND: &str = "KRING_WRITE_DOCS=1 cargo test -p kring-config reference";
@@ -35,7 +35,10 @@ fn served_row(setting: &Setting) -> String {
         Some(key) => format!("{} | {}", names([key]), names(&setting.broker_keys)),
         None => names(&setting.broker_keys),
     };
+    let name = setting.first_key().name;
     let change = match (setting.change, setting.topic_key) {
+        _ if dynamic::FIXED.contains(&name) => "",
+        _ if dynamic::STORE_KEYS.contains(&name) => " Dynamic for one listener.",
         (Change::Dynamic, None) => " Dynamic.",
         (Change::ClusterWide, _) => " Dynamic for the whole cluster, but not for one broker.",
         (Change::PerBroker, _) => " Dynamic for one broker.",
@@ -51,6 +54,9 @@ fn unserved_table(class: Class) -> String {
         let keys = match &setting.topic_key {
             Some(key) if setting.broker_keys.is_empty() => format!("{} (topic)", names([key])),
             Some(key) => format!("{} (topic), {}", names([key]), names(&setting.broker_keys)),
+            None if setting.change != Change::Restart => {
+                format!("{} (dynamic)", names(setting.keys()))
+            }
             None => names(setting.keys()),
         };
         match rows.iter_mut().find(|(reason, _)| *reason == setting.description) {

@@ -14,7 +14,7 @@ pub struct Setting {
     pub change: Change,
     /// Replaces the default on a standalone broker.
     pub standalone_default: Option<&'static str>,
-    /// It has no effect, but what it is for holds at every value, so it may be set at run time.
+    /// It has no effect, but what it is for holds at every value, so a topic may set it.
     pub is_harmless: bool,
     pub description: &'static str,
 }
@@ -31,7 +31,7 @@ pub struct Key {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
     Served,
-    /// Accepted at the start with a warning, because the difference cannot hurt.
+    /// Accepted with a warning, because the difference cannot hurt.
     NoEffect,
     /// Accepted only empty or at its default.
     NotBuilt,
@@ -122,8 +122,8 @@ impl Setting {
         self.class == Class::NotBuilt && !self.is_off(value)
     }
 
-    /// Nobody would see a warning at run time, so what has no effect is refused too.
-    pub fn refuses_at_run_time(&self, value: &str) -> bool {
+    /// A topic's owner would not see a warning, so what has no effect is refused too.
+    pub fn refuses_for_a_topic(&self, value: &str) -> bool {
         self.class != Class::Served && !self.is_harmless && !self.is_off(value)
     }
 

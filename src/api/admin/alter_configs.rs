@@ -7,7 +7,8 @@ use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceRespon
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use kring_rules::link::{Command, Refusal};
 
-use super::forwarding::{distinct, error_fields, forward};
+use super::broker_settings::forward_settings;
+use super::forwarding::{distinct, error_fields};
 use super::settings::{check_distinct, null_value, owner, repeated_resource};
 use crate::api::{Context, Handler};
 
@@ -20,7 +21,7 @@ impl Handler for AlterConfigsRequest {
             true => Err(repeated_resource()),
             false => command(resource, context),
         });
-        let outcomes = forward(context, items.collect(), self.validate_only, None).await;
+        let outcomes = forward_settings(context, items.collect(), self.validate_only).await;
 
         let results = resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
             let (code, message) = error_fields(&outcome);

@@ -9,7 +9,8 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use kring_rules::link::{Alteration, Command, Operation, Outcome, Refusal};
 
-use super::forwarding::{denied, distinct, error_fields, forward, invalid_request};
+use super::broker_settings::forward_settings;
+use super::forwarding::{denied, distinct, error_fields, invalid_request};
 use super::loggers;
 use super::settings::{check_distinct, null_value, owner, repeated_resource};
 use crate::api::resource::BROKER_LOGGER;
@@ -32,7 +33,7 @@ impl Handler for IncrementalAlterConfigsRequest {
             true => Err(repeated_resource()),
             false => command(resource, context),
         });
-        let mut outcomes = forward(context, items.collect(), self.validate_only, None).await;
+        let mut outcomes = forward_settings(context, items.collect(), self.validate_only).await;
         outcomes.extend(local.iter().map(|(it, _)| alter_loggers(it, context, self.validate_only)));
 
         let resources = forwarded.into_iter().chain(local);

@@ -2,6 +2,7 @@
 
 mod alter_configs;
 mod alter_partition_reassignments;
+mod broker_settings;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;

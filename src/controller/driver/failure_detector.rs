@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kring_config::{ClientSecurity, Security};
+use kring_config::{ClientSecurity, Config};
 use kring_rules::controller::Input;
 use kring_rules::link::BrokerToken;
 use kring_rules::metadata::Endpoint;
@@ -84,7 +84,7 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
             let link = broker.endpoint(&node.config.inter_broker_listener_name);
             let link = if node.config.is_controller() { broker.endpoints.first() } else { link };
             if let Some(link) = link.filter(|_| !guarded && id != node.config.node_id) {
-                let login = || (node.config.security().clone(), node.handle.token(node.epoch));
+                let login = || (Arc::clone(&node.config), node.handle.token(node.epoch));
                 let (guarded, login) = ((id, broker.epoch), node.config.has_broker().then(login));
                 let task = tasks.spawn(guard(guarded, link.clone(), login, events.clone()));
                 if let Some((_, old)) = guards.insert(id, (broker.epoch, task)) {
@@ -107,7 +107,7 @@ async fn post_guards(node: &Node, events: &Sender<Envelope>) -> Infallible {
 async fn guard(
     (broker, epoch): (BrokerId, BrokerEpoch),
     link: Endpoint,
-    login: Option<(Arc<Security>, BrokerToken)>,
+    login: Option<(Arc<Config>, BrokerToken)>,
     events: Sender<Envelope>,
 ) -> Infallible {
     let (mut pause, mut reported) = (SHORTEST_PAUSE, false);
@@ -135,14 +135,14 @@ async fn guard(
 /// A controller that is no broker has no login for the brokers' listener, and needs none.
 async fn hold(
     link: &Endpoint,
-    login: Option<&(Arc<Security>, BrokerToken)>,
+    login: Option<&(Arc<Config>, BrokerToken)>,
 ) -> Result<(), LinkError> {
-    let Some((security, token)) = login else {
+    let Some((config, token)) = login else {
         let connection = Connection::open(link, &ClientSecurity::default()).await?;
         _ = timeout(ANONYMOUS_LIFETIME, connection.broken()).await;
         return Ok(());
     };
-    let mut connection = Connection::open(link, &security.inter_broker).await?;
+    let mut connection = Connection::open(link, &config.current_security().inter_broker).await?;
     // Otherwise it would count against the limits for clients.
     _ = connection.authenticate(token.clone()).await;
     connection.broken().await;

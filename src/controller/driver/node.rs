@@ -238,7 +238,8 @@ impl Node {
     }
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<Connection, LinkError> {
-        let mut connection = Connection::open(endpoint, &self.config.security().controller).await?;
+        let mut connection =
+            Connection::open(endpoint, &self.config.current_security().controller).await?;
         connection.authenticate(self.handle.token(self.epoch)).await?;
         Ok(connection)
     }

@@ -107,7 +107,7 @@ async fn renew(
         let seen = node.image().map(|image| image.revision());
         let cluster = ExpectedCluster::Used(node.handle.cluster());
         let store = open(connector, cluster, seen.as_slice()).await?;
-        claiming::claim_id(&*store, own, &node.config.security().inter_broker).await?;
+        claiming::claim_id(&*store, own, &node.config.current_security().inter_broker).await?;
         Ok(store)
     };
     loop {

@@ -15,7 +15,6 @@ use crate::shard::{Partition, Shard, Timers, wall_clock_ms};
 const RESTS_AFTER_FAILURE: u64 = 20;
 
 pub(super) async fn compact_logs(shard: Rc<Shard>) {
-    let rest_ms = shard.config().log_cleaner_backoff_ms.max(1) as u64;
     let mut resting_until_ms = HashMap::<PartitionId, u64>::default();
     shard.ready().await;
     loop {
@@ -23,16 +22,27 @@ pub(super) async fn compact_logs(shard: Rc<Shard>) {
         let mut due = due_for_compaction(&shard).await;
         due.retain(|id| !resting_until_ms.contains_key(id));
         if due.is_empty() {
-            shard.timers.sleep(rest_ms).await;
+            rest(&shard).await;
         }
         // One that waits for its turn stays free to move to another shard.
         for partition in due.into_iter().filter_map(|id| shard.partition(id).ok()) {
             if let rests @ 1.. = pass(&shard, &partition).await {
-                let until_ms = Timers::deadline_in(rest_ms.saturating_mul(rests));
+                let until_ms = Timers::deadline_in(rest_ms(&shard).saturating_mul(rests));
                 resting_until_ms.insert(partition.id(), until_ms);
             }
         }
     }
+}
+
+/// A new view may make the rest that has begun shorter or longer.
+async fn rest(shard: &Shard) {
+    let began_ms = Timers::deadline_in(0);
+    let end_ms = || began_ms.saturating_add(rest_ms(shard));
+    while shard.timers.before(end_ms(), shard.next_view()).await.is_some() {}
+}
+
+fn rest_ms(shard: &Shard) -> u64 {
+    shard.view().config.log_cleaner_backoff_ms.max(1) as u64
 }
 
 /// The dirtiest first. Each has its turn before any has a second.

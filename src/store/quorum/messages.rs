@@ -152,7 +152,8 @@ impl Line {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
                 None => {
-                    Connection::open(&self.endpoint, &self.config.security().controller).await?
+                    Connection::open(&self.endpoint, &self.config.current_security().controller)
+                        .await?
                 }
             };
             let answer = match connection.call(&Call::Quorum(encode(question))).await? {

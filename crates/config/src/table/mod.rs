@@ -28,6 +28,8 @@ mod quorum;
 #[macro_use]
 mod quotas;
 #[macro_use]
+mod renewal;
+#[macro_use]
 mod server;
 #[macro_use]
 mod share;
@@ -36,6 +38,7 @@ mod topic;
 #[macro_use]
 mod transactions;
 
+pub mod dynamic;
 mod no_effect;
 mod not_built;
 
@@ -161,7 +164,7 @@ pub const ORDERED: &[(&str, &str)] = &[
 ];
 
 fields! {
-    [server authentication authorization quotas cluster quorum load continuous groups share transactions]
+    [server authentication renewal authorization quotas cluster quorum load continuous groups share transactions]
     [(
         /// A broker's settings.
         Config in for_brokers, layers: Layers
@@ -202,12 +205,14 @@ pub fn table() -> &'static Table {
 
 impl Areas {
     fn gather() -> Self {
-        let (for_brokers, for_topics) = (for_brokers(), for_topics());
+        let (mut for_brokers, for_topics) = (for_brokers(), for_topics());
         let served = for_brokers.iter().chain(&for_topics).flat_map(|area| &area.settings);
         let served: BTreeSet<_> = served.flat_map(Setting::keys).map(|key| key.name).collect();
         let mut unserved = not_built::settings();
         unserved.extend(no_effect::settings());
         unserved.retain(|setting| !served.contains(setting.first_key().name));
+        let served = for_brokers.iter_mut().flat_map(|area| &mut area.settings);
+        served.chain(&mut unserved).for_each(dynamic::mark);
         Self { for_brokers, for_topics, unserved }
     }
 }

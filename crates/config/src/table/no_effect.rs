@@ -44,7 +44,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("group.streams.task.offset.interval.ms", "60000"),
 ];
 
-/// At run time there is no way to warn, so any value but the default is refused.
+/// A topic's owner would not see a warning, so a topic takes only the default.
 fn topic_keys() -> Vec<(Setting, &'static str)> {
     let tiers = "There is no tiered storage.";
     vec![
@@ -162,7 +162,7 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
         ],
     ),
     (
-        "There is no Kerberos, OAuth, delegation token, change of keys at run time, or TLS to ZooKeeper.",
+        "There is no Kerberos, OAuth, delegation token, encryption of stored passwords, or TLS to ZooKeeper.",
         &[
             ("delegation.token.expiry.check.interval.ms", Kind::Long),
             ("delegation.token.expiry.time.ms", Kind::Long),
@@ -218,8 +218,6 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
             ("sasl.oauthbearer.scope.claim.name", Kind::String),
             ("sasl.oauthbearer.sub.claim.name", Kind::String),
             ("sasl.oauthbearer.token.endpoint.url", Kind::String),
-            ("ssl.allow.dn.changes", Kind::Boolean),
-            ("ssl.allow.san.changes", Kind::Boolean),
             ("zookeeper.ssl.cipher.suites", Kind::List),
             ("zookeeper.ssl.crl.enable", Kind::Boolean),
             ("zookeeper.ssl.enabled.protocols", Kind::List),

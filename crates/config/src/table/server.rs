@@ -71,17 +71,21 @@ area! { server, "The broker",
     connections_max_idle_ms: i64 = broker("connections.max.idle.ms", long(..)).default("600000");
     /// The most connections that the broker holds at once. Other brokers may exceed it, and with
     /// several listeners so may all on the inter-broker listener.
-    max_connections: i32 = broker("max.connections", int(0..)).default("2147483647");
+    max_connections: i32 = broker("max.connections", int(0..)).default("2147483647")
+        .change(Change::Dynamic);
     /// The most connections from one address, not counting those of other brokers. 0 admits only
     /// the addresses that have an override.
-    max_connections_per_ip: i32 = broker("max.connections.per.ip", int(0..)).default("2147483647");
-    /// Other limits for some addresses. Names are looked up once, at the start.
+    max_connections_per_ip: i32 = broker("max.connections.per.ip", int(0..)).default("2147483647")
+        .change(Change::Dynamic);
+    /// Other limits for some addresses. Names are looked up at the start, and when it changes.
     max_connections_per_ip_overrides: Vec<ConnectionOverride> =
-        broker("max.connections.per.ip.overrides", CONNECTION_OVERRIDES);
+        broker("max.connections.per.ip.overrides", CONNECTION_OVERRIDES)
+        .change(Change::Dynamic);
     /// The most connections that are accepted in a second; further ones wait. With several
     /// listeners, the inter-broker listener is exempt.
     max_connection_creation_rate: i32 =
-        broker("max.connection.creation.rate", int(0..)).default("2147483647");
+        broker("max.connection.creation.rate", int(0..)).default("2147483647")
+        .change(Change::Dynamic);
     /// The memory for produces in progress, split evenly over the shards. A shard that has spent
     /// its part reads only small ones. -1 means 128 MiB for each shard, or its part of
     /// `kring.memory.bytes` if that is less.
@@ -125,12 +129,15 @@ area! { server, "The broker",
     /// Whether topics with the policy `compact` are compacted.
     log_cleaner_enable: bool = broker("log.cleaner.enable", BOOLEAN).default("true");
     /// How long compaction rests when it finds nothing to do.
-    log_cleaner_backoff_ms: i64 = broker("log.cleaner.backoff.ms", long(0..)).default("15000");
+    log_cleaner_backoff_ms: i64 = broker("log.cleaner.backoff.ms", long(0..)).default("15000")
+        .change(Change::Dynamic);
     /// The memory in which compaction remembers keys, for the whole broker. By default 128 MiB, or
     /// its part of `kring.memory.bytes` if that is less.
-    log_cleaner_dedupe_buffer_size: i64 = broker("log.cleaner.dedupe.buffer.size", long(1..));
+    log_cleaner_dedupe_buffer_size: i64 = broker("log.cleaner.dedupe.buffer.size", long(1..))
+        .change(Change::Dynamic);
     /// A partition forgets an idempotent producer that has been silent for this long.
-    producer_id_expiration_ms: i32 = broker("producer.id.expiration.ms", int(1..)).default("86400000");
+    producer_id_expiration_ms: i32 = broker("producer.id.expiration.ms", int(1..)).default("86400000")
+        .change(Change::Dynamic);
     /// How often silent producers are looked for.
     producer_id_expiration_check_interval_ms: i32 =
         broker("producer.id.expiration.check.interval.ms", int(1..)).default("600000");

@@ -27,5 +27,5 @@ area! { transactions, "Transactions",
         broker("add.partitions.to.txn.retry.backoff.max.ms", int(0..)).default("100");
     /// Whether a partition asks the coordinator before it takes a transaction's first write.
     transaction_partition_verification_enable: bool =
-        broker("transaction.partition.verification.enable", BOOLEAN).default("true");
+        broker("transaction.partition.verification.enable", BOOLEAN).default("true").change(Change::Dynamic);
 }

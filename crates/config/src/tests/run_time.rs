@@ -101,7 +101,12 @@ fn only_dynamic_broker_keys_can_be_overridden() {
         ("replica.alter.log.dirs.io.max.bytes.per.second", [true, true]),
         ("min.insync.replicas", [true, false]),
         ("log.retention.hours", [false, false]),
-        ("num.io.threads", [false, false]),
+        ("num.io.threads", [true, true]),
+        ("listener.name.a.num.network.threads", [true, true]),
+        ("listener.name.a.ssl.keystore.location", [false, true]),
+        ("listener.name.a.max.connections", [false, false]),
+        ("ssl.keystore.location", [false, false]),
+        ("queued.max.requests", [false, false]),
         ("unknown", [false, false]),
     ];
     for (key, expected) in cases {

@@ -1,7 +1,7 @@
 //! A broker whose log directories are all cordoned keeps its replicas, and gets no new ones.
 
 use kafka_protocol::ResponseError;
-use kring_config::{Cordon, InvalidOverride};
+use kring_config::Cordon;
 use kring_wire::ids::BrokerId;
 use tracing::info;
 
@@ -52,16 +52,8 @@ impl Draft<'_> {
         let Some(value) = new.get(Cordon::KEY).filter(|value| old != Some(value)) else {
             return Ok(());
         };
-        let outcome = match of {
-            Resource::Broker(id) => {
-                self.image.brokers.get(&id).map_or(Ok(()), |broker| broker.cordon.check(value))
-            }
-            _ => Err(InvalidOverride(format!(
-                "Cannot update these configs at default cluster level, broker id must be \
-                 specified: [{}]",
-                Cordon::KEY
-            ))),
-        };
+        let Resource::Broker(id) = of else { return Ok(()) };
+        let outcome = self.image.brokers.get(&id).map_or(Ok(()), |it| it.cordon.check(value));
         outcome.map_err(|fault| Refusal::new(ResponseError::InvalidRequest, fault.0))
     }
 }

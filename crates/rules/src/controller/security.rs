@@ -139,7 +139,7 @@ impl Draft<'_> {
         logins.any(|login| login.user == user && login.mechanism != Mechanism::Plain)
     }
 
-    fn check_tree(&self) -> Result<(), Refusal> {
+    pub(super) fn check_tree(&self) -> Result<(), Refusal> {
         if self.config.zookeeper_connect.is_some() && self.config.zookeeper_set_acl.is_none() {
             let message = format!(
                 "Every client of ZooKeeper could read and change this. On all brokers, \

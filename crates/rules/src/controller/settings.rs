@@ -94,9 +94,15 @@ impl Draft<'_> {
             _ => check_size(&overrides, MAX_SETTINGS_BYTES)?,
         }
         self.check_cordon_setting(of, &overrides)?;
+        if origin == Origin::Client && overrides.keys().any(|key| config::is_broker_password(key)) {
+            self.check_tree()?;
+        }
         let current = self.image.overrides(of);
         if current.map_or(!overrides.is_empty(), |current| *current != overrides) {
-            warn_of_ineffective(current, &overrides, config::ineffective_override);
+            // A broker tells of its own.
+            if let Resource::Topic(_) = of {
+                warn_of_ineffective(current, &overrides, config::ineffective_topic_override);
+            }
             self.push_setting(Change::Overrides { resource: of, overrides, origin });
         }
         Ok(None)
@@ -189,11 +195,14 @@ fn check_setting(resource: Resource, key: &str, value: &str) -> Result<(), Refus
     if let Resource::Topic(_) = resource {
         return config::validate_topic_override(key, value).map_err(invalid_config);
     }
-    config::validate_broker_override(key, value, false)
-        .map_err(|InvalidOverride(message)| Refusal::new(ResponseError::InvalidRequest, message))?;
-    // Kafka has another code for a sound value that one broker may not have alone.
     let per_broker = matches!(resource, Resource::Broker(_));
-    config::validate_broker_override(key, value, per_broker).map_err(invalid_config)
+    config::validate_broker_override(key, value, per_broker).map_err(|fault| {
+        // Kafka has another code for a sound value that one broker may not have alone.
+        match config::validate_broker_override(key, value, false) {
+            Ok(()) => invalid_config(fault),
+            Err(_) => Refusal::new(ResponseError::InvalidRequest, fault.0),
+        }
+    })
 }
 
 fn check_length(value: &str) -> Result<(), Refusal> {

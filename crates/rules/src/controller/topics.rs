@@ -33,7 +33,7 @@ impl Draft<'_> {
         room.take(&self.image, new.id, replicas.len(), bytes_of(&replicas))?;
 
         let NewTopic { id, name, overrides, .. } = new;
-        warn_of_ineffective(None, &overrides, kring_config::ineffective_override);
+        warn_of_ineffective(None, &overrides, kring_config::ineffective_topic_override);
         debug!(topic = name, %id, partitions = replicas.len(), "creating a topic");
         self.push(Change::CreateTopic { id, name: name.into(), overrides, replicas });
         self.give_first_states(id, 0);
