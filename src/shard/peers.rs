@@ -112,7 +112,7 @@ impl Shard {
         for address in self.services.workers.run(move || look_up(&host, port)).await? {
             match Socket::connect(address).await {
                 Ok(socket) => {
-                    let security = &view.config.security().inter_broker;
+                    let security = &view.config.current_security().inter_broker;
                     if let Some(session) = security.tls_session(&endpoint.host)? {
                         socket.secure(session, &self.services.handshakes).await?;
                     }

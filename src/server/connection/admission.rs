@@ -87,7 +87,7 @@ pub struct Admission<'a> {
 
 impl Admission<'_> {
     pub async fn admit(mut self) -> Result<(Principal, Option<Session>), Rejection> {
-        let (shard, security) = (self.shard, self.shard.config().security().clone());
+        let (shard, security) = (self.shard, self.shard.config().current_security());
         let Some(listener) = security.listener(&self.caller.listener) else {
             return Ok((Principal::anonymous(), None));
         };
@@ -110,7 +110,7 @@ impl Admission<'_> {
 
     /// Conducts the login that begins with this SaslHandshake (KIP-368).
     pub async fn renew(mut self, session: Session, handshake: Bytes) -> Result<Session, Rejection> {
-        let (shard, security) = (self.shard, self.shard.config().security().clone());
+        let (shard, security) = (self.shard, self.shard.config().current_security());
         let sasl = security.listener(&self.caller.listener).and_then(|it| it.sasl.as_ref());
         let sasl = sasl.expect("a session comes from a SASL listener");
         Ok(in_time(shard, self.log_in(sasl, handshake, Some(session.mechanism))).await?.1)
