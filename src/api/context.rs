@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::acl::{Access, Principal};
@@ -34,6 +34,8 @@ pub struct Caller {
     pub waits: Waits,
     /// That of its latest request.
     client_id: RefCell<Arc<str>>,
+    /// Its software's name and version. A login answers ApiVersions with a clone, which shares it.
+    pub(super) software: Arc<OnceLock<[Arc<str>; 2]>>,
     pub(super) refusals: Refusals,
     pub(super) share_sessions: SessionLink,
     /// The shard that got the whole of the last produces, and their number.
@@ -53,6 +55,7 @@ impl Caller {
             stream: Cell::new(None),
             waits: Waits::default(),
             client_id: RefCell::default(),
+            software: Arc::default(),
             refusals: Refusals::default(),
             share_sessions: SessionLink::default(),
             streak: Cell::default(),

@@ -93,6 +93,8 @@ pub struct Services {
     pub move_throttle: Throttle,
     /// Touched only for clients that have a quota.
     pub quota_manager: QuotaManager,
+    /// Touched only for clients that are asked for their metrics.
+    pub telemetry: crate::metrics::Telemetry,
 }
 
 /// Each shard's part of the descriptors and threads.

@@ -24,7 +24,7 @@ mod writer;
 pub use batch::{Batch, BatchError, Marker};
 pub use bootstrap::{Bootstrap, BootstrapUser, GROUP_VERSION, TRANSACTION_VERSION};
 pub use builder::BatchBuilder;
-pub use compression::Codec;
+pub use compression::{Codec, inflate};
 pub use epochs::Epochs;
 pub use fetch::{FetchFields, FetchResponseWriter, read_fetch};
 pub use frame::{
