@@ -8,11 +8,14 @@ use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::StrBytes;
 use kring_wire::{GROUP_VERSION, TRANSACTION_VERSION, encode_response};
 
 use super::{Api, Context, Fault, Handler};
 use crate::shard::Shard;
 
+/// Of the name and of the version of a client's software, which are ASCII.
+const KEPT_LABEL_BYTES: usize = 128;
 /// Tools take a cluster's release from its level, and 33 is Kafka's 4.4-IV2.
 const METADATA_VERSION: &str = "metadata.version";
 /// Kafka's 3.3-IV3, where its range starts. Every other feature's starts at 0.
@@ -40,6 +43,8 @@ impl Handler for ApiVersionsRequest {
         if context.version < 3 {
             return response;
         }
+        let kept = |label: &StrBytes| label[..label.len().min(KEPT_LABEL_BYTES)].into();
+        context.caller.software.get_or_init(|| software.map(kept));
         response.finalized_features_epoch = 0;
         // A controller speaks for the cluster.
         let is_served = |key: ApiKey| {

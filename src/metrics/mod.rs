@@ -3,6 +3,7 @@
 mod exposition;
 mod requests;
 mod stopwatch;
+mod telemetry;
 mod traffic;
 mod waits;
 mod work_time;
@@ -18,6 +19,7 @@ use kring_runtime::{Latencies, Stalls};
 use kring_wire::ids::{BrokerId, TopicId};
 pub use requests::{ApiReport, RequestMeter, api_name};
 pub use stopwatch::{Stage, Stopwatch, Timeline};
+pub use telemetry::Telemetry;
 pub use traffic::{ListenerReport, Meter, Reading, TopicUsage, Usage};
 pub use waits::{Cause, Delays, Wait, Waits, timed};
 pub use work_time::WorkTime;

@@ -252,6 +252,7 @@ impl Publisher {
         let by_name =
             topics.values().map(|view| (Arc::clone(&view.topic.name), Arc::clone(view))).collect();
         View {
+            subscriptions: former.subscriptions_under(&image),
             groups: former.groups_under(&config, &image),
             image,
             config,

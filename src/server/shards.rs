@@ -65,6 +65,7 @@ impl Shards {
             follower_throttle: Throttle::default(),
             move_throttle: Throttle::default(),
             quota_manager: QuotaManager::new(config),
+            telemetry: Default::default(),
         });
         let threads = start_threads(&services, resources, view, inboxes)
             .await

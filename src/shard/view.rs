@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use kring_config::{Config, GroupConfig, GroupConfigs, TopicConfig};
 use kring_rules::metadata::{Image, PartitionState, Topic};
 use kring_runtime::hash::HashMap;
+use kring_telemetry::Subscriptions;
 use kring_wire::ids::{BrokerEpoch, ClusterId, PartitionId, TopicId};
 
 const MAX_TOPIC_NAME_BYTES: usize = 249;
@@ -16,6 +17,8 @@ pub struct View {
     pub image: Arc<Image>,
     pub config: Arc<Config>,
     pub groups: Arc<GroupConfigs>,
+    /// To clients' metrics.
+    pub subscriptions: Arc<Subscriptions>,
     /// Absent until the first image.
     pub own_epoch: Option<BrokerEpoch>,
     pub topics: Arc<HashMap<TopicId, Arc<TopicView>>>,
@@ -44,6 +47,7 @@ impl View {
             image,
             groups: Arc::new(GroupConfigs::new(&config)),
             config,
+            subscriptions: Arc::default(),
             own_epoch: None,
             topics: Arc::default(),
             topics_by_name: Arc::default(),
@@ -61,6 +65,14 @@ impl View {
         match Arc::ptr_eq(config, &self.config) && *overrides == self.image.group_overrides {
             true => Arc::clone(&self.groups),
             false => Arc::new(self.groups.updated(config, overrides)),
+        }
+    }
+
+    /// The subscriptions for the view that follows this one.
+    pub fn subscriptions_under(&self, image: &Image) -> Arc<Subscriptions> {
+        match image.subscriptions == self.image.subscriptions {
+            true => Arc::clone(&self.subscriptions),
+            false => Arc::new(self.subscriptions.updated(&image.subscriptions)),
         }
     }
 

@@ -41,13 +41,15 @@ use super::connection_limits::ConnectionLimits;
 use super::counters::ControlCounters;
 use super::{ServeError, listeners};
 use crate::metrics::{Exposition, ShardReport};
-use crate::shard::{Lags, Services, Shard, SlowRequest, View, consumer_lags};
+use crate::shard::{Lags, Services, Shard, SlowRequest, Timers, View, consumer_lags};
 use crate::store::quorum::QuorumFigures;
 
 /// The page gives the shards' rates over this time.
 const SHARD_SAMPLE: Duration = Duration::from_millis(500);
-const PAGES: &str =
-    "the pages are /, /metrics, /metrics/kafka, /slow-requests, /healthz and /readyz\n";
+const PAGES: &str = "the pages are /, /metrics, /metrics/kafka, /metrics/clients, /slow-requests, \
+    /healthz and /readyz\n";
+const NAMES_ARE_HIDDEN: &str = "clients' metrics have the names of topics, groups and users, so \
+    with an authorizer they need kring.http.show.names=true\n";
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 /// However many people watch, the controller is asked no more often.
 const PAGE_LIFETIME: Duration = Duration::from_secs(1);
@@ -95,6 +97,7 @@ pub fn start(
         .route("/", get(status_page))
         .route("/metrics", get(metrics))
         .route("/metrics/kafka", get(kafka_metrics))
+        .route("/metrics/clients", get(client_metrics))
         .route("/slow-requests", get(slow_requests))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
@@ -147,6 +150,20 @@ async fn kafka_metrics(State(site): State<Site>) -> Result<impl IntoResponse, St
     });
     let text = text.await.flatten().map_err(stopping)?;
     Ok(([(header::CONTENT_TYPE, Exposition::CONTENT_TYPE)], text))
+}
+
+async fn client_metrics(State(site): State<Site>) -> Response {
+    if !shows_names(&site.status.view().await.config) {
+        return (StatusCode::FORBIDDEN, NAMES_ARE_HIDDEN).into_response();
+    }
+    let turn = site.listing.lock_owned().await;
+    let text = spawn_blocking(move || {
+        let _turn = turn;
+        let page = site.status.services.telemetry.clients().page(Timers::now_ms());
+        page.render()
+    });
+    let headers = [(header::CONTENT_TYPE, Exposition::CONTENT_TYPE)];
+    text.await.map_err(stopping).map(|text| (headers, text)).into_response()
 }
 
 async fn slow_requests(State(site): State<Site>, RawQuery(query): RawQuery) -> Response {

@@ -288,7 +288,6 @@ const BROKER_KEYS: &[(&str, &[(&str, Kind)])] = &[
             ("metrics.num.samples", Kind::Int),
             ("metrics.recording.level", Kind::String),
             ("metrics.sample.window.ms", Kind::Long),
-            ("telemetry.max.bytes", Kind::Int),
         ],
     ),
     (

@@ -42,6 +42,8 @@ area! { server, "The broker",
     /// is taken, the broker warns and goes on.
     http_listener: Option<Address> =
         broker("kring.http.listener", ADDRESS_OR_EMPTY).default("127.0.0.1:9644");
+    /// The largest [push of a client's metrics](client-metrics.md). It may inflate to four times as much.
+    telemetry_max_bytes: i32 = broker("telemetry.max.bytes", int(1..)).default("1048576");
     /// A request that takes this long is [recorded](metrics.md#slow-requests), with what it
     /// waited for.
     slow_request_ms: i32 = broker("kring.slow.request.ms", int(1..)).default("50").change(Change::Dynamic);
