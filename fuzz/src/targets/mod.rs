@@ -11,6 +11,7 @@ pub mod recovery;
 #[path = "../../../crates/wire/src/tests/samples.rs"]
 #[cfg_attr(not(test), expect(dead_code, reason = "libFuzzer does its own damage"))]
 mod samples;
+pub mod telemetry;
 #[cfg(test)]
 mod tests;
 

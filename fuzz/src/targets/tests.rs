@@ -52,6 +52,11 @@ fn logins() {
 }
 
 #[test]
+fn telemetry() {
+    rehearse(telemetry::seeds, telemetry::check);
+}
+
+#[test]
 fn every_request_that_the_broker_serves_is_fuzzed() {
     let table = include_str!("../../../docs/apis.md").split("\n## ").nth(1).unwrap();
     let cells = table.split('|').map(str::trim);
