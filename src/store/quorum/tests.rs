@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kring_config::Config;
-use kring_rules::metadata::{ClusterSecret, Image};
+use kring_rules::metadata::{ClusterSecret, Image, NamedKind, NamedSettings};
 use kring_runtime::control::block_on;
 use kring_wire::ids::{BrokerId, ClusterId, ControllerEpoch, DirectoryId};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
@@ -164,4 +164,20 @@ fn claims_and_sessions_are_bounded() {
         });
     }
     assert_eq!(sessions.latest().count(), 4000);
+}
+
+#[test]
+fn opening_a_file_of_format_1_raises_it_and_a_snapshot_keeps_named_settings() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = Storage::open(directory.path(), None).unwrap().0.path.clone();
+    std::fs::write(&path, include_bytes!("format-1.quorum")).unwrap();
+    drop(Storage::open(directory.path(), None).unwrap());
+    let raised = std::fs::read(&path).unwrap();
+    assert!(raised.starts_with(b"kring-quorum\0\0\0\x02"));
+
+    let (mut state, _) = replay(&raised);
+    let overrides = Arc::new([("key".into(), "value".into())].into());
+    state.image.apply_named(&NamedSettings { kind: NamedKind::Group, name: "g".into(), overrides });
+    let again: State = postcard::from_bytes(&postcard::to_stdvec(&state).unwrap()).unwrap();
+    assert_eq!(again.image, state.image);
 }

@@ -111,3 +111,17 @@ fn the_software_name_and_version_must_be_plain() {
         call(&request.with_client_software_version(text(version))).error_code.err()
     });
 }
+
+#[test]
+fn the_metadata_version_is_that_of_kafka_4_4() {
+    for version in [3, 4] {
+        let reply = target().connect().call(version, &request());
+        let supported = reply.supported_features.iter().find(|it| it.name == *"metadata.version");
+        assert_eq!(supported.map(|it| (it.min_version, it.max_version)), Some((7, 33)));
+        let finalized = reply.finalized_features.iter().find(|it| it.name == *"metadata.version");
+        assert_eq!(
+            finalized.map(|it| (it.min_version_level, it.max_version_level)),
+            Some((33, 33))
+        );
+    }
+}

@@ -22,7 +22,15 @@ fn status(broker: &Broker, request: &str) -> u16 {
 #[test]
 fn only_its_pages_are_served_and_only_for_reading() {
     let broker = Broker::start(&[]);
-    for path in ["/", "/metrics", "/metrics/kafka", "/slow-requests", "/healthz", "/readyz"] {
+    for path in [
+        "/",
+        "/metrics",
+        "/metrics/kafka",
+        "/metrics/clients",
+        "/slow-requests",
+        "/healthz",
+        "/readyz",
+    ] {
         assert_eq!(status(&broker, &format!("GET {path}?any=thing HTTP/1.1\r\n\r\n")), 200);
         let head = exchange(&broker, &format!("HEAD {path} HTTP/1.1\r\n\r\n"));
         assert!(head.starts_with("HTTP/1.1 200") && head.ends_with("\r\n\r\n"), "{head}");

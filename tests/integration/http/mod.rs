@@ -1,5 +1,6 @@
 //! The HTTP listener: its metrics, its page and its limits.
 
+mod client_metrics;
 #[cfg(feature = "peers")]
 mod followers;
 mod kafka_names;

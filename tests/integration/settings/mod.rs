@@ -1,5 +1,9 @@
-//! `kring check-config`, run as a user runs it.
+//! `kring check-config`, run as a user runs it, and the settings that are made at run time.
 
+mod conformance;
+mod run_time;
+pub mod steps;
+mod stores;
 mod topics;
 
 use std::fs;

@@ -11,6 +11,7 @@ use crate::transactions::producer::Producer;
 
 const SETTINGS: &[&str] = &[
     "group.initial.rebalance.delay.ms=0",
+    "group.consumer.assignment.interval.ms=0",
     "group.consumer.max.session.timeout.ms=600000",
     "group.consumer.session.timeout.ms=600000",
     "log.retention.hours=24",
@@ -25,7 +26,9 @@ fn every_tool_prints_what_it_prints_on_kafka() {
     let mut cluster = Target::cluster(SETTINGS);
     let client = Client::new(&cluster.client().brokers()[&0]);
     let mut session = Session::start(&client);
-    for name in ["configs", "topics", "cluster", "records", "tenants"] {
+    for name in
+        ["configs", "group-configs", "client-metrics", "topics", "cluster", "records", "tenants"]
+    {
         session.replay(name);
     }
     start_members(&client);

@@ -12,9 +12,10 @@ use tempfile::TempDir;
 
 use crate::harness::{Process, Program, eventually_some, scratch_directory};
 
-const SCRIPTS: [(&str, &str); 23] = [
+const SCRIPTS: &[(&str, &str)] = &[
     ("kafka-acls.sh", "AclCommand"),
     ("kafka-broker-api-versions.sh", "BrokerApiVersionsCommand"),
+    ("kafka-client-metrics.sh", "ClientMetricsCommand"),
     ("kafka-cluster.sh", "ClusterTool"),
     ("kafka-configs.sh", "ConfigCommand"),
     ("kafka-console-consumer.sh", "consumer.ConsoleConsumer"),
@@ -91,7 +92,7 @@ impl Shell {
     fn run_tool(&mut self, command: &str) -> (i32, String) {
         let (command, input) = command.split_once(" < ").unwrap_or((command, "/dev/null"));
         let (script, arguments) = command.split_once(' ').unwrap();
-        let mut known = SCRIPTS.into_iter().chain([ON_ITS_OWN]);
+        let mut known = SCRIPTS.iter().copied().chain([ON_ITS_OWN]);
         let (_, class) = known.find(|(name, _)| *name == script).expect("a known script");
         let class = format!("org.apache.kafka.tools.{class}");
         if script == ON_ITS_OWN.0 {

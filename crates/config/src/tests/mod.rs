@@ -2,6 +2,7 @@
 
 mod deployment;
 mod environment;
+mod groups;
 mod loading;
 mod providers;
 mod run_time;

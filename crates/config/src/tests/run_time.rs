@@ -114,3 +114,31 @@ fn only_dynamic_broker_keys_can_be_overridden() {
         assert_eq!(accepted, expected, "{key}");
     }
 }
+
+#[test]
+fn an_override_outranks_what_the_start_worked_out_unless_only_a_start_acts_on_it() {
+    let own = [("log.cleaner.dedupe.buffer.size", "7"), ("listeners", "PLAINTEXT://127.0.0.1:1")];
+    let config = Config::default().with_dynamic(&Overrides::new(), &overrides(&own));
+    assert_eq!((config.log_cleaner_dedupe_buffer_size, config.listeners[0].port), (7, 9092));
+}
+
+#[test]
+fn the_logins_between_brokers_need_a_restart_and_those_of_other_listeners_do_not() {
+    let config = load(
+        "broker.id=1\nzookeeper.connect=127.0.0.1:1\nlisteners=A://127.0.0.1:1,B://127.0.0.1:2\n\
+         listener.security.protocol.map=A:SASL_PLAINTEXT,B:SASL_PLAINTEXT\n\
+         inter.broker.listener.name=A\nsasl.enabled.mechanisms=PLAIN\n\
+         sasl.mechanism.inter.broker.protocol=PLAIN\n\
+         sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
+         username=a password=b user_a=b;",
+    );
+    let cases = [
+        ("sasl.enabled.mechanisms", "PLAIN", true),
+        ("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256", false),
+        ("listener.name.a.plain.sasl.jaas.config", "x", false),
+        ("listener.name.b.plain.sasl.jaas.config", "x", true),
+    ];
+    for (key, value, is_taken) in cases {
+        assert_eq!(config.check_unchanged(key, value).is_ok(), is_taken, "{key}={value}");
+    }
+}

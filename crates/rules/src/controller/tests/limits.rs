@@ -1,9 +1,10 @@
 //! How many brokers and settings a cluster takes.
 
-use kafka_protocol::ResponseError::InvalidConfig;
+use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
 
 use super::scenario::Scenario;
 use crate::link::{Alteration, Command, Operation, Reply, Request, SettingsOf};
+use crate::metadata::NamedKind;
 
 #[test]
 fn a_broker_beyond_the_thousandth_is_refused_but_a_known_one_may_restart() {
@@ -27,4 +28,21 @@ fn the_settings_of_one_topic_are_refused_past_their_size_together() {
         cluster.command(Command::AlterSettings { of: SettingsOf::Topic("t".into()), alterations })
     });
     assert_eq!(outcomes, [Ok(()), Ok(()), Ok(()), Err(InvalidConfig)]);
+}
+
+#[test]
+fn subscriptions_are_bounded_in_number_name_and_size() {
+    let mut cluster = Scenario::new(1);
+    let mut set = |name: &str, metrics: &str| {
+        let (key, operation) = ("metrics".into(), Operation::Set(metrics.into()));
+        let of = SettingsOf::Named(NamedKind::ClientMetrics, name.into());
+        cluster.command(Command::AlterSettings {
+            of,
+            alterations: vec![Alteration { key, operation }],
+        })
+    };
+    assert_eq!(set(&"n".repeat(513), "a"), Err(InvalidRequest));
+    assert_eq!(set("0", &"a".repeat(16_384)), Err(InvalidConfig));
+    (0..256).for_each(|name| set(&name.to_string(), "a").unwrap());
+    assert_eq!([set("256", "a"), set("255", "b")], [Err(PolicyViolation), Ok(())]);
 }
