@@ -20,8 +20,8 @@ pub mod tree;
 
 use crate::harness::Broker;
 
-/// Key 30000, version 4, correlation id 1, no client id. A byte of 0 after it asks who the broker is.
-const LINK_HEADER: [u8; 10] = [0x75, 0x30, 0, 4, 0, 0, 0, 1, 0xff, 0xff];
+/// Key 30000, version 5, correlation id 1, no client id. A byte of 0 after it asks who the broker is.
+const LINK_HEADER: [u8; 10] = [0x75, 0x30, 0, 5, 0, 0, 0, 1, 0xff, 0xff];
 
 /// With these, nothing that a test waits for can have come from a timeout.
 #[cfg(feature = "peers")]
