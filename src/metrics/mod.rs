@@ -14,6 +14,7 @@ use std::time::Duration;
 
 pub use exposition::Exposition;
 use kring_rules::replication::FollowerLag;
+use kring_rules::share::Tally;
 use kring_runtime::hash::HashMap;
 use kring_runtime::{Latencies, Stalls};
 use kring_wire::ids::{BrokerId, TopicId};
@@ -51,8 +52,10 @@ pub struct ShardCounters {
     pub denials: Count,
     /// By the kind of cause.
     pub slow_requests: [Count; Cause::NAMES.len()],
-    /// Classic, and by the consumer protocol.
-    pub rebalances: [Count; 2],
+    /// Of classic, consumer and share groups.
+    pub rebalances: [Count; 3],
+    /// In the order of [`Tally::NAMES`].
+    pub share_records: [Count; Tally::NAMES.len()],
     /// Aborted, and committed.
     pub transactions: [Count; 2],
 }
@@ -81,6 +84,7 @@ pub struct ShardReport {
     pub damaged: usize,
     pub log_bytes: u64,
     pub fetch_sessions: usize,
+    pub share_sessions: usize,
     pub timers: usize,
     pub request_bytes: usize,
     pub held_bytes: usize,

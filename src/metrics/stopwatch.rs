@@ -149,7 +149,7 @@ impl Stopwatch {
         stages[Stage::Handle as usize] = stages[Stage::Handle as usize].saturating_sub(parked);
         let [queue, .., send] = stages;
         let served = stages.iter().sum::<Duration>();
-        let reading = match self.api_key == ApiKey::Fetch as i16 {
+        let reading = match FETCHES.contains(&self.api_key) {
             true => runtime::slow_file_time_since(FileOperation::Read, began).min(served),
             false => Duration::ZERO,
         };
@@ -173,8 +173,10 @@ impl Stopwatch {
     }
 }
 
+const FETCHES: [i16; 2] = [ApiKey::Fetch as i16, ApiKey::ShareFetch as i16];
+
 /// Other requests are rare, and one of them may itself be what makes a pass long.
 fn read_clock(api_key: i16, stands_for: u32) -> Instant {
-    let is_frequent = api_key == ApiKey::Produce as i16 || api_key == ApiKey::Fetch as i16;
+    let is_frequent = api_key == ApiKey::Produce as i16 || FETCHES.contains(&api_key);
     if is_frequent && stands_for == 0 { clock::recent() } else { clock::now() }
 }

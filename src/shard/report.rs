@@ -45,6 +45,7 @@ impl Shard {
             damaged: count(Partition::is_damaged),
             log_bytes: partitions.iter().map(|it| it.log().size_bytes()).sum(),
             fetch_sessions: self.sessions.borrow().len(),
+            share_sessions: self.share_session_count(),
             timers: self.timers.len(),
             request_bytes: self.budget.used(),
             held_bytes: self.held_bytes.total(),

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use kring_rules::link::Flow;
 use kring_rules::metadata::QuotaKind;
 use kring_rules::replication::FollowerLag;
+use kring_rules::share::Tally;
 use kring_runtime::{Latencies, ProcessUsage};
 
 use super::partition_counts::PartitionCounts;
@@ -289,9 +290,13 @@ impl Scrape {
 
     fn coordinators(&self, page: &mut Exposition) {
         page.counter("group_rebalances_total", "New assignments of the groups coordinated here");
-        for (place, protocol) in ["classic", "consumer"].iter().enumerate() {
+        for (place, protocol) in ["classic", "consumer", "share"].iter().enumerate() {
             let count = self.sum(|it| it.counters.rebalances[place].get());
             page.sample(&[("protocol", protocol)], count);
+        }
+        page.counter("share_records_total", "What has become of the offsets of share groups");
+        for (place, event) in Tally::NAMES.iter().enumerate() {
+            page.sample(&[("event", event)], self.sum(|it| it.counters.share_records[place].get()));
         }
         page.counter(
             "transactions_total",
@@ -324,6 +329,8 @@ impl Scrape {
         self.by_shard(page, |it| it.counters.partitions_moved.get());
         page.gauge("idle_fetch_sessions", "Fetch sessions between two fetches");
         self.by_shard(page, |it| it.fetch_sessions);
+        page.gauge("share_sessions", "Sessions of share consumers");
+        self.by_shard(page, |it| it.share_sessions);
         page.gauge("timers", "Deadlines in the timing wheel");
         self.by_shard(page, |it| it.timers);
     }

@@ -32,13 +32,7 @@ impl Hosted for GroupCoordinator {
 
     fn carry_out(host: &Rc<Host<Self>>, effect: Effect) {
         match effect {
-            Effect::Rebalanced(kind) => host
-                .shard()
-                .counters
-                .rebalances
-                .get(kind as usize)
-                .into_iter()
-                .for_each(|it| it.add(1)),
+            Effect::Rebalanced(kind) => host.shard().counters.rebalances[kind as usize].add(1),
             Effect::Call(round) => runtime::spawn(run_round(Rc::clone(host), round)),
         }
     }

@@ -72,7 +72,3 @@ impl SharePart {
         matches!(self.wish, Wish::Records | Wish::FirstRecords) && self.fetched.is_ok()
     }
 }
-
-impl super::Shard {
-    fn count_shared(&self, _tally: kring_rules::share::Tally) {}
-}

@@ -168,7 +168,8 @@ impl GroupPartition {
     pub fn change<T>(&self, change: impl FnOnce(&mut SharePartition) -> T) -> Option<T> {
         let Phase::Serving(state) = &mut *self.phase.borrow_mut() else { return None };
         let result = change(state);
-        self.shard.count_shared(std::mem::take(&mut state.tally));
+        let counts = self.shard.counters.share_records.iter().zip(state.tally.take());
+        counts.for_each(|(counter, count)| counter.add(count));
         if state.is_write_due() {
             self.has_work.notify();
         }

@@ -17,10 +17,12 @@ use tokio::sync::oneshot;
 use crate::shard::Shard;
 
 type Outcome = Result<(), ResponseError>;
+/// The coordinator, and the group.
+type Destination = (BrokerId, Arc<str>);
 type Write = ((PartitionId, PartitionData), oneshot::Sender<Outcome>);
 
 #[derive(Default)]
-pub(super) struct Writes(RefCell<HashMap<(BrokerId, Arc<str>), Vec<Write>>>);
+pub(super) struct Writes(RefCell<HashMap<Destination, Vec<Write>>>);
 
 impl Shard {
     /// The first of the pass sends them all, so this has to be polled to its end.

@@ -161,7 +161,20 @@ pub fn frame(bytes: &[u8]) -> Vec<u8> {
     framed
 }
 
-/// Every version of a request that kafka-protocol can write.
+/// Every version of a request that Kafka 4.4 has, less those that `docs/differences.md` lists.
 pub fn versions<R: Request>() -> RangeInclusive<i16> {
-    R::VERSIONS.min..=R::VERSIONS.max
+    use kafka_protocol::messages::ApiKey::*;
+    let one_behind = [
+        AddRaftVoter,
+        ApiVersions,
+        DeleteGroups,
+        DescribeLogDirs,
+        ListOffsets,
+        OffsetCommit,
+        OffsetFetch,
+        TxnOffsetCommit,
+        WriteTxnMarkers,
+    ];
+    R::VERSIONS.min
+        ..=R::VERSIONS.max - i16::from(one_behind.iter().any(|&key| key as i16 == R::KEY))
 }

@@ -55,7 +55,7 @@ fn a_request_that_is_too_large_or_ambiguous_is_refused_and_changes_nothing() {
 #[test]
 fn members_on_any_shard_get_each_record_once_and_none_waits_in_vain() {
     const RECORDS: usize = 300;
-    let (_broker, client, _) = start(&["kring.shards=2"]);
+    let (broker, client, _) = start(&["kring.shards=2"]);
     let (topic, mut group) =
         (client.new_topic(2, &[]), ShareGroup::new(&client, &[FROM_THE_START]));
     group.initialize(&topic);
@@ -84,6 +84,10 @@ fn members_on_any_shard_get_each_record_once_and_none_waits_in_vain() {
         got.sort_by_key(|it| sent.iter().position(|other| other == it));
         assert_eq!(got, sent);
     }
+    assert_eq!(
+        broker.metric("kring_share_records_total", &[("event", "acquired")]),
+        RECORDS as f64
+    );
 }
 
 #[test]

@@ -105,6 +105,18 @@ impl Record {
     }
 }
 
+impl Tally {
+    pub const NAMES: [&str; 6] =
+        ["acquired", "accepted", "released", "rejected", "expired", "exhausted"];
+
+    /// In the order of [`Self::NAMES`].
+    pub fn take(&mut self) -> [usize; 6] {
+        let Self { acquired, accepted, released, rejected, expired, exhausted } =
+            std::mem::take(self);
+        [acquired, accepted, released, rejected, expired, exhausted]
+    }
+}
+
 impl Arrival {
     /// For a request that comes while the state is being read.
     pub fn before_load(log_end: Offset) -> Self {

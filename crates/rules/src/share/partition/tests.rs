@@ -16,6 +16,9 @@ const LIMITS: Limits =
 /// Every producer's batch has ten records.
 const BATCH: i64 = 10;
 
+/// The first offset, the last, and their types.
+type Batch<'a> = (i64, i64, &'a [i8]);
+
 fn at(start: i64) -> SharePartition {
     SharePartition::load(&Stored::default().with_start_offset(-1), Offset(start))
 }
@@ -31,7 +34,7 @@ impl SharePartition {
         acquired.iter().map(|it| (it.first_offset, it.last_offset, it.delivery_count)).collect()
     }
 
-    fn say(&mut self, member: &str, batches: &[(i64, i64, &[i8])]) -> Result<(), ResponseError> {
+    fn say(&mut self, member: &str, batches: &[Batch]) -> Result<(), ResponseError> {
         let read = Acknowledgement::read(batches.iter().copied(), true);
         read.and_then(|read| self.acknowledge((member, 50), &read, &LIMITS))
             .map_err(|refusal| refusal.0)
@@ -69,7 +72,7 @@ fn acknowledgements_take_effect_together_or_not_at_all() {
     let mut partition = at(0);
     partition.fetch("a", 10, 20);
     partition.fetch("b", 10, 20);
-    let refused: [(&[(i64, i64, &[i8])], _); 7] = [
+    let refused: [(&[Batch], _); 7] = [
         (&[(0, 9, &[ACCEPT]), (10, 10, &[ACCEPT])], InvalidRecordState),
         (&[(0, 4, &[ACCEPT]), (4, 9, &[RELEASE])], InvalidRecordState),
         (&[(0, 4, &[ACCEPT]), (2, 9, &[RELEASE])], InvalidRequest),
