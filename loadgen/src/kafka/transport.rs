@@ -56,7 +56,7 @@ impl Transport {
                  ssl.endpoint.identification.algorithm is empty"
             }
             rustls::Error::InvalidCertificate(_) => {
-                "it needs a valid X.509 v3 certificate from an issuer in the trust store"
+                "it needs a valid certificate from an issuer in the trust store"
             }
             rustls::Error::AlertReceived(_) => {
                 "it refuses the client's key store, protocols or cipher suites"

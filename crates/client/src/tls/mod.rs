@@ -1,11 +1,14 @@
 //! From Kafka's `ssl.` settings to rustls's. No complaint quotes a secret.
 
+mod jks;
 mod offer;
 mod pem;
+mod pkcs12;
 mod stores;
 #[cfg(test)]
 mod tests;
 mod verifier;
+mod version1;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,9 +16,10 @@ use std::sync::Arc;
 pub use offer::Offer;
 use rustls::ClientConfig;
 use rustls::version::TLS13;
-pub use stores::{Identity, KEY_STORE, TRUST_STORE, Trusted, identity, trusted};
+pub use stores::{Identity, KEY_STORE, TRUST_STORE, Trusted, identity, trusted, trusted_or_system};
+pub use verifier::ClientVerifier;
 
-use self::verifier::Verifier;
+use self::verifier::ServerVerifier;
 
 const NEWEST_VERSION: &str = "ssl.protocol";
 const IDENTIFICATION: &str = "ssl.endpoint.identification.algorithm";
@@ -31,11 +35,13 @@ pub struct Fault {
 }
 
 impl<'a> Settings<'a> {
-    /// Asks for every key that is read here.
+    /// Every key that is read here.
+    pub fn keys() -> impl Iterator<Item = &'static str> {
+        stores::KEYS.into_iter().chain(offer::KEYS).chain([NEWEST_VERSION, IDENTIFICATION])
+    }
+
     pub fn gather(mut value: impl FnMut(&'static str) -> Option<&'a str>) -> Self {
-        let keys = stores::KEYS.into_iter().chain(offer::KEYS);
-        let keys = keys.chain([NEWEST_VERSION, IDENTIFICATION]);
-        Self(keys.filter_map(|key| Some((key, value(key)?))).collect())
+        Self(Self::keys().filter_map(|key| Some((key, value(key)?))).collect())
     }
 
     /// An empty value is none.
@@ -45,7 +51,7 @@ impl<'a> Settings<'a> {
 }
 
 impl Fault {
-    fn new(key: &'static str, complaint: impl Into<String>) -> Self {
+    pub(crate) fn new(key: &'static str, complaint: impl Into<String>) -> Self {
         Self { key, complaint: complaint.into() }
     }
 }
@@ -55,9 +61,8 @@ pub fn client_config(settings: &Settings) -> Result<ClientConfig, Fault> {
     if settings.get(NEWEST_VERSION).is_some_and(|it| it.eq_ignore_ascii_case("TLSv1.2")) {
         versions.retain(|version| **version != TLS13);
     }
-    let trusted = trusted(settings)?.or_else(stores::trusted_by_system);
-    let verifier = Verifier {
-        trusted: trusted.ok_or_else(|| Fault::new(TRUST_STORE, "must be set"))?,
+    let verifier = ServerVerifier {
+        trusted: trusted_or_system(settings)?,
         checks_name: settings.0.get(IDENTIFICATION) != Some(&""),
         algorithms: provider.signature_verification_algorithms,
     };
@@ -68,6 +73,6 @@ pub fn client_config(settings: &Settings) -> Result<ClientConfig, Fault> {
         .with_custom_certificate_verifier(Arc::new(verifier));
     match identity(settings)? {
         None => Ok(builder.with_no_client_auth()),
-        Some(identity) => identity.install(|chain, key| builder.with_client_auth_cert(chain, key)),
+        Some(identity) => Ok(builder.with_client_cert_resolver(identity.into_resolver())),
     }
 }

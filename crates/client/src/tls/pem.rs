@@ -6,6 +6,7 @@ use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::Fault;
+use crate::secret::Secret;
 
 pub const BEGIN: &str = "-----BEGIN ";
 pub const KEY_PASSWORD: &str = "ssl.key.password";
@@ -16,6 +17,23 @@ pub struct Pem<'a> {
     /// The key of the setting that it came from.
     pub source: &'static str,
     pub text: &'a str,
+}
+
+pub fn of_certificates(certificates: &[CertificateDer]) -> String {
+    certificates.iter().map(|der| block("CERTIFICATE", der)).collect()
+}
+
+pub fn of_key(key: &PrivateKeyDer) -> Secret {
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    Secret::new(block(label, key.secret_der()))
+}
+
+fn block(label: &str, der: &[u8]) -> String {
+    format!("{BEGIN}{label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
 }
 
 impl<'a> Pem<'a> {
@@ -31,7 +49,9 @@ impl<'a> Pem<'a> {
     pub fn key(self, password: Option<&str>) -> Result<PrivateKeyDer<'static>, Fault> {
         let block = self.blocks()?.into_iter().find(|(label, _)| label.ends_with("PRIVATE KEY"));
         let (label, der) = block.ok_or_else(|| self.fault("holds no private key"))?;
-        match (label, password) {
+        let is_encrypted = label == "ENCRYPTED PRIVATE KEY";
+        // Templates leave `ssl.key.password=` for a key that has none.
+        match (label, password.filter(|it| is_encrypted || !it.is_empty())) {
             ("ENCRYPTED PRIVATE KEY", Some(password)) => self.decrypt(&der, password),
             ("ENCRYPTED PRIVATE KEY", None) => {
                 Err(Fault::new(KEY_PASSWORD, "must be set: the key is encrypted"))

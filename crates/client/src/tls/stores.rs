@@ -1,19 +1,22 @@
 //! The key store and the trust store. A file's content decides how it is read, since Java too opens
-//! PKCS#12 under the default type of JKS.
+//! PKCS#12 and JKS under each other's type.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use encoding_rs::UTF_8;
-use p12_keystore::error::Error as StoreError;
-use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, Pkcs12Archive, Pkcs12ImportPolicy};
 use rustls::RootCertStore;
+use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use x509_cert::der::Decode;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use x509_cert::der::{Decode, Encode};
 
 use super::pem::{self, KEY_PASSWORD, Pem};
-use super::{Fault, Settings};
+use super::version1::Version1;
+use super::{Fault, Settings, jks, pkcs12};
 use crate::file::read_bounded;
+use crate::secret::Secret;
 
 pub const KEY_STORE: &str = "ssl.keystore.location";
 pub const TRUST_STORE: &str = "ssl.truststore.location";
@@ -39,15 +42,14 @@ const SYSTEM_STORES: [&str; 3] = [
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
 ];
-const JKS_MAGICS: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce; 4]];
+const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
 
-type Certificates = Vec<CertificateDer<'static>>;
+pub type Certificates = Vec<CertificateDer<'static>>;
 
+/// A key, and a chain whose first certificate is that key's and is valid now.
 pub struct Identity {
-    chain: Certificates,
+    certified: CertifiedKey,
     key: PrivateKeyDer<'static>,
-    /// The key of the setting that it came from.
-    source: &'static str,
 }
 
 #[derive(Debug)]
@@ -56,52 +58,65 @@ pub struct Trusted {
     pub roots: RootCertStore,
 }
 
-enum Store<'a> {
+enum Store {
     Pem(String),
-    Pkcs12(Pkcs12<'a>),
+    Jks(Vec<u8>),
+    Pkcs12(Vec<u8>),
 }
 
-struct Pkcs12<'a> {
-    bytes: Vec<u8>,
-    password: &'a str,
-    source: &'static str,
-    password_key: &'static str,
+/// Why a JKS or PKCS#12 store gave nothing.
+pub enum Unopened {
+    Password,
+    KeyPassword,
+    NoKey,
+    Unreadable(String),
 }
 
 /// None if the settings name no key.
 pub fn identity(settings: &Settings) -> Result<Option<Identity>, Fault> {
+    // Unlike the stores' passwords, an empty one counts.
+    let own_password = settings.0.get(KEY_PASSWORD).copied();
+    let password = settings.get(KEY_STORE_PASSWORD).unwrap_or_default();
+    let key_password = own_password.unwrap_or(password);
+    let unopened = |it: Unopened| it.fault(KEY_STORE, KEY_STORE_PASSWORD, own_password);
     let inline = |source| settings.get(source).map(|text| Pem { source, text });
-    let from_pem = |key: Pem, chain: Pem| {
-        let (source, chain) = (chain.source, chain.certificates()?);
-        Ok(Identity { chain, key: key.key(settings.get(KEY_PASSWORD))?, source })
-    };
+    let from_pem = |key: Pem, chain: Pem| Ok((chain.certificates()?, key.key(own_password)?));
     let store = open(settings, KEY_STORE, KEY_STORE_PASSWORD, &[INLINE_KEY, INLINE_CHAIN])?;
-    let identity = match (store, inline(INLINE_KEY), inline(INLINE_CHAIN)) {
+    let source = if store.is_some() { KEY_STORE } else { INLINE_CHAIN };
+    let (chain, key) = match (store, inline(INLINE_KEY), inline(INLINE_CHAIN)) {
         (Some(Store::Pem(text)), ..) => {
-            let both = Pem { source: KEY_STORE, text: &text };
-            from_pem(both, both)?
+            let both = Pem { source, text: &text };
+            from_pem(both, both)
         }
-        (Some(Store::Pkcs12(store)), ..) => store.identity(settings.get(KEY_PASSWORD))?,
-        (None, Some(key), Some(chain)) => from_pem(key, chain)?,
-        (None, Some(_), None) => {
-            return Err(Fault::new(INLINE_KEY, format!("needs {INLINE_CHAIN}")));
+        (Some(Store::Jks(file)), ..) => {
+            jks::key(&file, Some(password), key_password).map_err(unopened)
         }
-        (None, None, Some(_)) => {
-            return Err(Fault::new(INLINE_CHAIN, format!("needs {INLINE_KEY}")));
+        (Some(Store::Pkcs12(file)), ..) => {
+            pkcs12::key(&file, password, key_password).map_err(unopened)
         }
+        (None, Some(key), Some(chain)) => from_pem(key, chain),
+        (None, Some(_), None) => Err(Fault::new(INLINE_KEY, format!("needs {INLINE_CHAIN}"))),
+        (None, None, Some(_)) => Err(Fault::new(INLINE_CHAIN, format!("needs {INLINE_KEY}"))),
         (None, None, None) => return Ok(None),
-    };
-    check_dates(&identity.chain[0]).map_err(|complaint| Fault::new(identity.source, complaint))?;
-    Ok(Some(identity))
+    }?;
+    Identity::new(chain, key).map(Some).map_err(|complaint| Fault::new(source, complaint))
 }
 
 /// None if the settings name no trusted certificates.
 pub fn trusted(settings: &Settings) -> Result<Option<Trusted>, Fault> {
     let from_pem = |source, text: &str| Ok((source, Pem { source, text }.certificates()?));
+    let password = settings.get(TRUST_STORE_PASSWORD);
+    let from_file = |read: Result<_, Unopened>| {
+        read.map(|it| (TRUST_STORE, it))
+            .map_err(|it| it.fault(TRUST_STORE, TRUST_STORE_PASSWORD, None))
+    };
     let store = open(settings, TRUST_STORE, TRUST_STORE_PASSWORD, &[INLINE_TRUST])?;
     let (source, certificates) = match (store, settings.get(INLINE_TRUST)) {
         (Some(Store::Pem(text)), _) => from_pem(TRUST_STORE, &text)?,
-        (Some(Store::Pkcs12(store)), _) => (TRUST_STORE, store.trusted()?),
+        (Some(Store::Jks(file)), _) => from_file(jks::trusted(&file, password))?,
+        (Some(Store::Pkcs12(file)), _) => {
+            from_file(pkcs12::trusted(&file, password.unwrap_or_default()))?
+        }
         (None, Some(text)) => from_pem(INLINE_TRUST, text)?,
         (None, None) => return Ok(None),
     };
@@ -113,7 +128,12 @@ pub fn trusted(settings: &Settings) -> Result<Option<Trusted>, Fault> {
     }
 }
 
-pub fn trusted_by_system() -> Option<Trusted> {
+pub fn trusted_or_system(settings: &Settings) -> Result<Trusted, Fault> {
+    let trusted = trusted(settings)?.or_else(trusted_by_system);
+    trusted.ok_or_else(|| Fault::new(TRUST_STORE, "must be set"))
+}
+
+fn trusted_by_system() -> Option<Trusted> {
     let named = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
     let path = named.or_else(|| SYSTEM_STORES.iter().map(PathBuf::from).find(|it| it.is_file()))?;
     let bytes = read_bounded(&path).ok()?;
@@ -131,50 +151,86 @@ impl From<Certificates> for Trusted {
     }
 }
 
+impl Trusted {
+    /// For a library that takes nothing else.
+    pub fn to_pem(&self) -> String {
+        pem::of_certificates(&self.certificates)
+    }
+}
+
 impl Identity {
-    /// Hands the chain and the key to rustls, and puts its objection into words.
-    pub fn install<T>(
-        self,
-        install: impl FnOnce(Certificates, PrivateKeyDer<'static>) -> Result<T, rustls::Error>,
-    ) -> Result<T, Fault> {
-        install(self.chain, self.key).map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => {
-                Fault::new(self.source, "holds a key that is not its first certificate's")
-            }
-            error => {
-                let needs = "an X.509 version 3 certificate, and a key that is RSA of 2048 to 4096 \
-                             bits, ECDSA on P-256 or P-384, or Ed25519";
-                Fault::new(self.source, format!("cannot be used ({error}): it needs {needs}"))
-            }
-        })
+    /// rustls would compare the keys too, but cannot parse a certificate of version 1.
+    fn new(chain: Certificates, key: PrivateKeyDer<'static>) -> Result<Self, String> {
+        let own = x509_cert::Certificate::from_der(&chain[0])
+            .map_err(|error| format!("holds a damaged certificate: {error}"))?;
+        check_dates(&own)?;
+        let signer = any_supported_type(&key).map_err(|_| {
+            "holds a key that is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519"
+        })?;
+        let certified = own.tbs_certificate().subject_public_key_info().to_der().ok();
+        if signer.public_key().as_deref() != certified.as_deref() {
+            return Err("holds a key that is not its first certificate's".into());
+        }
+        Ok(Self { certified: CertifiedKey::new(chain, signer), key })
+    }
+
+    pub fn is_version_1(&self) -> bool {
+        Version1::parse(&self.certified.cert[0]).is_some()
+    }
+
+    /// For either side of a connection.
+    pub fn into_resolver(self) -> Arc<SingleCertAndKey> {
+        Arc::new(self.certified.into())
+    }
+
+    /// The chain and the key, for a library that takes nothing else.
+    pub fn to_pem(&self) -> (String, Secret) {
+        (pem::of_certificates(&self.certified.cert), pem::of_key(&self.key))
+    }
+}
+
+impl Unopened {
+    fn fault(self, source: &'static str, password: &'static str, own: Option<&str>) -> Fault {
+        let (key, complaint) = match (self, own) {
+            (Self::Password, _) => (password, "does not open the store"),
+            (Self::KeyPassword, None) => (KEY_PASSWORD, "must be set: the key has its own"),
+            (Self::KeyPassword, Some("")) => (
+                KEY_PASSWORD,
+                "is empty, which does not open the key; remove it to use the store's",
+            ),
+            (Self::KeyPassword, Some(_)) => (KEY_PASSWORD, "does not open the key"),
+            (Self::NoKey, _) => (source, "holds no private key with a certificate"),
+            (Self::Unreadable(complaint), _) => return Fault::new(source, complaint),
+        };
+        Fault::new(key, complaint)
     }
 }
 
 /// `inline` are the keys that would take the file's place. Like Java, it refuses a password that
 /// protects nothing.
-fn open<'a>(
-    settings: &Settings<'a>,
+fn open(
+    settings: &Settings,
     source: &'static str,
     password_key: &'static str,
     inline: &[&str],
-) -> Result<Option<Store<'a>>, Fault> {
+) -> Result<Option<Store>, Fault> {
     let password = settings.get(password_key);
     let Some(path) = settings.get(source) else {
-        let complaint = format!("needs a PKCS#12 file in {source}");
+        let complaint = format!("needs a JKS or PKCS#12 file in {source}");
         return password.map_or(Ok(None), |_| Err(Fault::new(password_key, complaint)));
     };
     if let Some(other) = inline.iter().find(|key| settings.get(key).is_some()) {
         return Err(Fault::new(source, format!("cannot be set beside {other}")));
     }
     let bytes = read(path).map_err(|complaint| Fault::new(source, complaint))?;
+    if bytes.starts_with(&jks::MAGIC) {
+        return Ok(Some(Store::Jks(bytes)));
+    }
     let text = UTF_8.decode(&bytes).0.into_owned();
     match (text.contains(pem::BEGIN), password) {
         (true, None) => Ok(Some(Store::Pem(text))),
         (true, Some(_)) => Err(Fault::new(password_key, format!("is set, but {source} is PEM"))),
-        (false, _) => {
-            let password = password.unwrap_or_default();
-            Ok(Some(Store::Pkcs12(Pkcs12 { bytes, password, source, password_key })))
-        }
+        (false, _) => Ok(Some(Store::Pkcs12(bytes))),
     }
 }
 
@@ -185,67 +241,15 @@ fn read(path: &str) -> Result<Vec<u8>, String> {
     }
     let bytes = read_bounded(Path::new(path))
         .map_err(|cause| format!("names {}, which cannot be read: {cause}", path.escape_debug()))?;
-    if JKS_MAGICS.iter().any(|magic| bytes.starts_with(magic)) {
+    if bytes.starts_with(&JCEKS_MAGIC) {
         let command =
             "keytool -importkeystore -srckeystore OLD -destkeystore NEW -deststoretype pkcs12";
-        return Err(format!("is in Java's own format, JKS; convert it with: {command}"));
+        return Err(format!("is JCEKS, and not JKS; convert it with: {command}"));
     }
     Ok(bytes)
 }
 
-impl Pkcs12<'_> {
-    fn identity(&self, key_password: Option<&str>) -> Result<Identity, Fault> {
-        if key_password.is_some_and(|password| password != self.password) {
-            let complaint = format!("must equal {} for PKCS#12", self.password_key);
-            return Err(Fault::new(KEY_PASSWORD, complaint));
-        }
-        let store = self.entries()?;
-        let (_, entry) = (store.private_key_chain())
-            .ok_or_else(|| Fault::new(self.source, "holds no private key with a certificate"))?;
-        Ok(Identity {
-            chain: entry.certs().iter().map(der).collect(),
-            key: PrivateKeyDer::Pkcs8(entry.key().as_der().to_vec().into()),
-            source: self.source,
-        })
-    }
-
-    /// Like Java, it trusts a key's own certificate but not the authorities in that key's chain.
-    fn trusted(&self) -> Result<Certificates, Fault> {
-        let archive = Pkcs12Archive::from_pkcs12(&self.bytes, self.password);
-        let archive = archive.map_err(|error| self.unopened(&error))?;
-        // OpenSSL does not mark certificates as trusted, as keytool does.
-        if archive.keys.is_empty() {
-            return Ok(archive.certs.iter().map(|bag| der(&bag.cert)).collect());
-        }
-        let store = self.entries()?;
-        let certificates = store.entries().filter_map(|(_, entry)| match entry {
-            KeyStoreEntry::Certificate(certificate) => Some(certificate),
-            KeyStoreEntry::PrivateKeyChain(chain) => chain.certs().first(),
-            KeyStoreEntry::Secret(_) => None,
-        });
-        Ok(certificates.map(der).collect())
-    }
-
-    fn entries(&self) -> Result<KeyStore, Fault> {
-        KeyStore::from_pkcs12(&self.bytes, self.password, Pkcs12ImportPolicy::Strict)
-            .map_err(|error| self.unopened(&error))
-    }
-
-    fn unopened(&self, error: &StoreError) -> Fault {
-        match error {
-            StoreError::MacError(_) => Fault::new(self.password_key, "does not open the store"),
-            _ => Fault::new(self.source, format!("cannot be read as PEM or as PKCS#12: {error}")),
-        }
-    }
-}
-
-fn der(certificate: &Certificate) -> CertificateDer<'static> {
-    certificate.as_der().to_vec().into()
-}
-
-fn check_dates(certificate: &[u8]) -> Result<(), String> {
-    let certificate = x509_cert::Certificate::from_der(certificate)
-        .map_err(|error| format!("holds a damaged certificate: {error}"))?;
+fn check_dates(certificate: &x509_cert::Certificate) -> Result<(), String> {
     let validity = certificate.tbs_certificate().validity();
     let (from, to) = (validity.not_before, validity.not_after);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

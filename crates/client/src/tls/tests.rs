@@ -30,9 +30,11 @@ fn a_store_that_cannot_be_used_says_what_to_do() {
     let sound = store("sound", format!("{certificate}{key}").as_bytes());
     let inline_trust = |text: &str| format!("{TRUST_STORE}=\nssl.truststore.certificates={text}");
     assert!(read(&format!("{base}{sound}")).is_ok());
+    assert!(read(&format!("{base}{sound}\nssl.key.password=")).is_ok());
     for (more, expected) in [
-        (store("jks", b"\xfe\xed\xfe\xed\0\0\0\x02"), "keytool -importkeystore"),
-        (store("empty", b""), "cannot be read as PEM or as PKCS#12"),
+        (store("jks", b"\xfe\xed\xfe\xed\0\0\0\x02"), "is a damaged JKS file"),
+        (store("jceks", b"\xce\xce\xce\xce"), "keytool -importkeystore"),
+        (store("empty", b""), "cannot be read as PEM, JKS or PKCS#12"),
         (store("keyless", certificate.as_bytes()), "holds no private key"),
         (store("bare", key.as_bytes()), "holds no certificate"),
         (store("mixed", format!("{certificate}{other_key}").as_bytes()), "not its first"),
@@ -40,7 +42,7 @@ fn a_store_that_cannot_be_used_says_what_to_do() {
         (format!("{sound}\nssl.key.password={SECRET}"), "not encrypted"),
         (format!("{KEY_STORE}=/nowhere"), "names /nowhere, which cannot be read"),
         (format!("{KEY_STORE}=-----BEGIN {SECRET}"), "takes a path"),
-        (format!("ssl.keystore.password={SECRET}"), "needs a PKCS#12 file"),
+        (format!("ssl.keystore.password={SECRET}"), "needs a JKS or PKCS#12 file"),
         (format!("ssl.keystore.key={key}"), "needs ssl.keystore.certificate.chain"),
         (format!("ssl.truststore.certificates={certificate}"), "cannot be set beside"),
         (inline_trust(&certificate[..100]), "no end"),

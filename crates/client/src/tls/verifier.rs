@@ -1,23 +1,72 @@
-//! Judges a broker's certificate as Java does: the check of its name can be turned off, and one that
-//! is itself in the trust store needs no chain.
+//! Judges a peer's certificate as Java does. It may be of version 1, the check of a broker's name
+//! can be turned off, and a broker's certificate that is itself in the trust store needs no chain.
+
+use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, Error, SignatureScheme};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
 use super::stores::Trusted;
+use super::version1::Version1;
 
 #[derive(Debug)]
-pub struct Verifier {
+pub struct ServerVerifier {
     pub trusted: Trusted,
     pub checks_name: bool,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Verifier {
+#[derive(Debug)]
+pub struct ClientVerifier {
+    version3: Arc<dyn ClientCertVerifier>,
+    roots: Arc<RootCertStore>,
+    is_required: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+/// The methods that the two traits have in common.
+macro_rules! handshake_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            match Version1::parse(certificate) {
+                Some(old) => old.check_tls12_signature(message, signed, &self.algorithms),
+                None => {
+                    crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
+                }
+            }
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            match Version1::parse(certificate) {
+                Some(old) => old.check_tls13_signature(message, signed, &self.algorithms),
+                None => {
+                    crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+                }
+            }
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
@@ -26,14 +75,25 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let (parsed, algorithms) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
-        if !self.trusted.certificates.iter().any(|trusted| **trusted == **certificate) {
+        let Self { trusted: Trusted { certificates, roots }, algorithms, .. } = self;
+        let needs_chain = !certificates.iter().any(|trusted| **trusted == **certificate);
+        if let Some(old) = Version1::parse(certificate) {
+            if needs_chain {
+                old.check_issuer(roots, algorithms, now)?;
+            }
+            if self.checks_name {
+                old.check_name(name)?;
+            }
+            return Ok(ServerCertVerified::assertion());
+        }
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        if needs_chain {
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
-                &self.trusted.roots,
+                roots,
                 issuers,
                 now,
-                algorithms,
+                algorithms.all,
             )?;
         }
         if self.checks_name {
@@ -42,25 +102,44 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    handshake_signatures!();
+}
+
+impl ClientVerifier {
+    pub fn new(trusted: Trusted, provider: Arc<CryptoProvider>, is_required: bool) -> Self {
+        let (roots, algorithms) =
+            (Arc::new(trusted.roots), provider.signature_verification_algorithms);
+        let version3 = WebPkiClientVerifier::builder_with_provider(Arc::clone(&roots), provider);
+        Self {
+            version3: version3.build().expect("there are roots"),
+            roots,
+            is_required,
+            algorithms,
+        }
+    }
+}
+
+impl ClientCertVerifier for ClientVerifier {
+    fn client_auth_mandatory(&self) -> bool {
+        self.is_required
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.version3.root_hint_subjects()
     }
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer,
+        issuers: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        let Some(old) = Version1::parse(certificate) else {
+            return self.version3.verify_client_cert(certificate, issuers, now);
+        };
+        old.check_issuer(&self.roots, &self.algorithms, now)?;
+        Ok(ClientCertVerified::assertion())
     }
+
+    handshake_signatures!();
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kring_client::tls::{self, KEY_STORE, Offer, TRUST_STORE};
+use kring_client::tls::{self, ClientVerifier, KEY_STORE, Offer, TRUST_STORE};
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 
@@ -31,11 +31,8 @@ impl TlsListener {
             let trusted = tls::trusted(&settings).map_err(located)?.ok_or_else(|| {
                 scope.error(TRUST_STORE, format!("must be set, since {CLIENT_AUTH} is {demand}"))
             })?;
-            let verifier =
-                WebPkiClientVerifier::builder_with_provider(trusted.roots.into(), provider.clone());
-            let verifier =
-                if demand == "required" { verifier } else { verifier.allow_unauthenticated() };
-            Ok(verifier.build().expect("there are roots"))
+            let verifier = ClientVerifier::new(trusted, provider.clone(), demand == "required");
+            Ok(Arc::new(verifier) as _)
         };
         let mut mistakes = Mistakes::default();
         let clients = mistakes.note(match client_auth(scope, protocol, warnings) {
@@ -49,12 +46,11 @@ impl TlsListener {
         );
         mistakes.finish()?;
         let (clients, identity) = clients.zip(identity).expect("neither has a mistake");
-        let builder = ServerConfig::builder_with_provider(provider)
+        let config = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
             .map_err(|_| located(Offer::no_version()))?
-            .with_client_cert_verifier(clients);
-        let config =
-            identity.install(|chain, key| builder.with_single_cert(chain, key)).map_err(located)?;
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(identity.into_resolver());
         let rules =
             PrincipalRules::parse(scope.text(RULES)).map_err(|it| scope.error(RULES, it))?;
         Ok(Self { config: Arc::new(config), rules })
