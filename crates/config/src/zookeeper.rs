@@ -11,7 +11,8 @@ const USER: &str = "kring.zookeeper.digest.user";
 const PASSWORD: &str = "kring.zookeeper.digest.password";
 
 pub const OPEN_TREE_ADVICE: &str = "set zookeeper.set.acl=true with kring.zookeeper.digest.user and \
-     kring.zookeeper.digest.password, or set zookeeper.set.acl=false to accept an open tree";
+     kring.zookeeper.digest.password, or with SASL or a certificate, or set zookeeper.set.acl=false \
+     to accept an open tree";
 
 impl Config {
     /// `USER:PASSWORD`, as ZooKeeper's digest scheme takes them.
@@ -32,6 +33,8 @@ pub fn check(given: &Given) -> Result<(), ConfigError> {
         _ if given.get("zookeeper.connect").is_none() => {
             Err(asking.error("needs zookeeper.connect; without it there is no tree to secure"))
         }
+        // SASL or a certificate may stand in for them, which is checked with those.
+        None if user.or(password).is_none() => Ok(()),
         None => Err(asking.error(format!("needs both {USER} and {PASSWORD}"))),
         Some((user, _)) if user.value.contains(':') => Err(user.error("must not have a colon")),
         Some(_) => Ok(()),

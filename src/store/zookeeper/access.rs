@@ -65,7 +65,7 @@ impl Session {
             Ok((acls, _)) => {
                 // Older servers show anybody a node's ACL.
                 self.client.get_data(nodes::USERS).await.map_err(|error| self.refusal(error))?;
-                Ok(acls.iter().all(|acl| acl.scheme() == "digest"))
+                Ok(acls.iter().all(|acl| ["digest", "sasl", "x509"].contains(&acl.scheme())))
             }
             Err(Error::NoNode) => Ok(false),
             Err(error) => Err(self.refusal(error)),

@@ -11,7 +11,7 @@ use kring_wire::ids::ClusterId;
 use serde::de::DeserializeOwned;
 
 use super::client::{
-    Acls, Client, CreateMode, Error, MultiReadResult, MultiWriteError, SessionState, Stat,
+    Acls, Client, CreateMode, Error, MultiReadResult, MultiWriteError, SessionState, Stat, connect,
 };
 use super::nodes::{self, ClusterNode, FORMAT_VERSION, FormatNode};
 use crate::store::{ExpectedCluster, StoreError};
@@ -20,6 +20,10 @@ use crate::store::{ExpectedCluster, StoreError};
 const MAX_CHROOT_BYTES: usize = 128;
 /// Even, so that a node and its twin are read together.
 const READS_PER_REQUEST: usize = 500;
+const SASL_REFUSED: &str = "it refuses the name or password in the JAAS file's section Client, \
+    or it lacks fips-mode=false, without which recent versions have no DIGEST-MD5";
+/// The library tries again after a failed handshake, and tells only its log.
+const TLS_ADVICE: &str = "; if TLS is the cause, KRING_LOG=info,zookeeper_client=debug shows why";
 
 pub(super) struct Node {
     pub data: Vec<u8>,
@@ -155,17 +159,21 @@ impl Session {
                 if let Some(digest) = config.zookeeper_digest() {
                     connector = connector.with_auth("digest", digest.expose().as_bytes());
                 }
-                match connector.connect(&servers).await {
+                match connect(connector, config, &servers).await {
                     Err(Error::Timeout) => {}
-                    outcome => return outcome,
+                    Err(Error::AuthFailed) => return Err(SASL_REFUSED.to_owned()),
+                    outcome => return outcome.map_err(|error| error.to_string()),
                 }
             }
         };
+        let advice = if config.zookeeper_ssl_client_enable { TLS_ADVICE } else { "" };
         let timeout_ms = config.zookeeper_connection_timeout_ms;
         let client = control::timeout(millis(timeout_ms), connect)
-            .map_err(|_| format!("no answer within zookeeper.connection.timeout.ms={timeout_ms}"))
+            .map_err(|_| {
+                format!("no answer within zookeeper.connection.timeout.ms={timeout_ms}{advice}")
+            })
             .await
-            .and_then(|outcome| outcome.map_err(|error| error.to_string()))
+            .flatten()
             .map_err(unreachable)?;
         let place = format!("the ZooKeeper tree at {servers}");
         Ok(Self { client, place, is_secured: config.zookeeper_set_acl == Some(true) })

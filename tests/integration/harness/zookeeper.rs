@@ -27,17 +27,28 @@ pub struct ZooKeeper {
     pub process: Process,
     directory: TempDir,
     port: Port,
+    jvm_options: String,
 }
 
 impl ZooKeeper {
     /// A server of the test's own, ready.
     pub fn start() -> Self {
+        Self::start_with("", "")
+    }
+
+    /// The same with more lines in its `zoo.cfg`.
+    pub fn start_with(more: &str, jvm_options: &str) -> Self {
         let (directory, port) = (scratch_directory(), Port::reserve());
         let data = directory.path().join("data");
         let settings =
-            format!("{SETTINGS}clientPort={}\ndataDir={}\n", port.number(), data.display());
+            format!("{SETTINGS}clientPort={}\ndataDir={}\n{more}", port.number(), data.display());
         fs::write(directory.path().join("zoo.cfg"), settings).unwrap();
-        Self { process: launch(&directory, &port), directory, port }
+        Self {
+            process: launch(&directory, &port, jvm_options),
+            directory,
+            port,
+            jvm_options: jvm_options.into(),
+        }
     }
 
     /// A connect string with a new chroot, not yet created, on a server that the tests share.
@@ -49,7 +60,7 @@ impl ZooKeeper {
     /// Starts again on the same port and data, after `kill -9` if it still runs.
     pub fn restart(&mut self) {
         self.process.kill();
-        self.process = launch(&self.directory, &self.port);
+        self.process = launch(&self.directory, &self.port, &self.jvm_options);
     }
 
     /// Its snapshots and transaction logs.
@@ -62,9 +73,10 @@ impl ZooKeeper {
     }
 }
 
-fn launch(directory: &TempDir, port: &Port) -> Process {
+fn launch(directory: &TempDir, port: &Port, jvm_options: &str) -> Process {
     let mut process = Program::zookeeper_tool("org.apache.zookeeper.server.ZooKeeperServerMain")
         .arg(directory.path().join("zoo.cfg"))
+        .env("JDK_JAVA_OPTIONS", jvm_options)
         .spawn();
     process.wait_until_ready(|| status(port).is_ok_and(|status| status.contains("Mode: ")));
     process

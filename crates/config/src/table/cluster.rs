@@ -16,6 +16,31 @@ area! { cluster, "Cluster and replication",
     zookeeper_digest_user: Option<String> = broker("kring.zookeeper.digest.user", TEXT);
     /// Its password.
     zookeeper_digest_password: Hidden = broker("kring.zookeeper.digest.password", PASSWORD);
+    /// Whether ZooKeeper is reached [over TLS](zookeeper.md#tls-and-sasl).
+    zookeeper_ssl_client_enable: bool = broker("zookeeper.ssl.client.enable", BOOLEAN).default("false");
+    /// The file with the key and the certificate that ZooKeeper is shown.
+    zookeeper_ssl_keystore_location: Option<PathBuf> = broker("zookeeper.ssl.keystore.location", TEXT);
+    /// The password of that store and of its key.
+    zookeeper_ssl_keystore_password: Hidden = broker("zookeeper.ssl.keystore.password", PASSWORD);
+    /// Whichever it says, a file is read by its content.
+    zookeeper_ssl_keystore_type: Option<String> = broker("zookeeper.ssl.keystore.type", STORE_TYPE);
+    /// The file with the authorities of ZooKeeper's certificates. Without one, the system's.
+    zookeeper_ssl_truststore_location: Option<PathBuf> = broker("zookeeper.ssl.truststore.location", TEXT);
+    /// The password of that store.
+    zookeeper_ssl_truststore_password: Hidden = broker("zookeeper.ssl.truststore.password", PASSWORD);
+    /// As for the key store.
+    zookeeper_ssl_truststore_type: Option<String> = broker("zookeeper.ssl.truststore.type", STORE_TYPE);
+    /// The newest version that is offered to ZooKeeper.
+    zookeeper_ssl_protocol: String =
+        broker("zookeeper.ssl.protocol", Rule::OneOf(&["TLS", "TLSv1.2", "TLSv1.3"])).default("TLSv1.2");
+    /// The versions that are offered, in place of `zookeeper.ssl.protocol`.
+    zookeeper_ssl_enabled_protocols: Vec<String> =
+        broker("zookeeper.ssl.enabled.protocols", Rule::ListOf(&["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]));
+    /// The cipher suites that are offered to ZooKeeper. When not set, all that kring has.
+    zookeeper_ssl_cipher_suites: Vec<String> = broker("zookeeper.ssl.cipher.suites", Rule::Any(Kind::List));
+    /// ZooKeeper's certificate must name its host. Unlike in Kafka, an empty value is refused.
+    zookeeper_ssl_endpoint_identification_algorithm: String =
+        broker("zookeeper.ssl.endpoint.identification.algorithm", IDENTIFICATION).default("HTTPS");
     /// The broker's rack. Replicas are spread over racks, and consumers can fetch from their own.
     broker_rack: Option<String> = broker("broker.rack", RACK);
     /// A broker whose heartbeats stop for this long loses its leaderships. Kafka's default is 9000.

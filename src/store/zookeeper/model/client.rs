@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kring_config::Config;
 use kring_runtime::control;
 use tokio::sync::{mpsc, oneshot, watch};
 use zookeeper_client::{Acl, Acls, AddWatchMode, AuthId, Error, SessionId, SessionState, Stat};
@@ -58,6 +59,11 @@ impl Connector {
         control::spawn(connection.run());
         Ok(Client { session, timeout: self.timeout, identity: self.identity, state, ..client })
     }
+}
+
+/// The model has neither TLS nor SASL.
+pub async fn connect(connector: Connector, _: &Config, servers: &str) -> Result<Client, Error> {
+    connector.connect(servers).await
 }
 
 /// The session is closed when its last clone is dropped.

@@ -15,7 +15,7 @@ mod multi;
 mod server;
 mod tree;
 
-pub use client::{Client, CreateMode, CreateOptions};
+pub use client::{Client, CreateMode, CreateOptions, connect};
 pub use connection::PersistentWatcher;
 pub use ensemble::{Backup, Ensemble};
 pub use multi::MultiWriter;
