@@ -39,6 +39,7 @@ impl Shards {
         (disk, directories): (Disk, &[PathBuf]),
     ) -> Result<Self, ServeError> {
         let (Resources { threads, descriptors }, config) = (resources, &view.config);
+        config.security().start_refreshing().map_err(std::io::Error::other)?;
         let (mailboxes, inboxes) = Mailboxes::new(config.shards);
         let (event_sender, directory_events) = mpsc::unbounded_channel();
         let services = Arc::new(Services {

@@ -56,7 +56,8 @@ pub enum StoreError {
     Unreachable { servers: String, reason: String },
     #[error(
         "{place} is secured, and does not let this broker in; set kring.zookeeper.digest.user and \
-         kring.zookeeper.digest.password to those that secured it"
+         kring.zookeeper.digest.password to those that secured it, or log in with the same SASL \
+         user or certificate"
     )]
     Forbidden { place: String },
     #[error(

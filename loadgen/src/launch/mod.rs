@@ -21,7 +21,6 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kafka_protocol::ResponseError;
-use kring_client::sasl::Mechanism;
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::time::sleep;
@@ -113,7 +112,7 @@ impl Launched {
     /// Creates a client's SCRAM user, and waits until every broker lets the client in.
     pub async fn admit(&self, client: &Network) -> Result<()> {
         let login = client.security.login.as_deref();
-        let new_user = login.filter(|login| login.mechanism != Mechanism::Plain);
+        let new_user = login.filter(|login| login.mechanism.scram().is_some());
         if let Some(login) = new_user {
             let address = [self.node(1)?.address()];
             let cluster = Cluster::new(&address, &self.network, std::iter::empty());

@@ -30,13 +30,14 @@ struct Node {
     directory: TempDir,
     port: Port,
     controller_port: Port,
+    options: String,
 }
 
 impl Kafka {
     /// `count` nodes that are ready. Settings are `key=value`; `{id}` stands for the node's id,
-    /// and `{listeners}` for its usual listeners.
+    /// and `{listeners}` for its usual listeners. One that begins with `-D` is an option of the JVM.
     pub fn start(count: usize, settings: &[&str]) -> Self {
-        let nodes: Vec<_> = (0..count).map(Node::new).collect();
+        let nodes: Vec<_> = (0..count).map(|id| Node::new(id, settings)).collect();
         nodes.iter().for_each(|node| node.format(&nodes, settings));
         let mut kafka = Self { processes: nodes.iter().map(Node::spawn).collect(), nodes };
         for (process, node) in kafka.processes.iter_mut().zip(&kafka.nodes) {
@@ -69,9 +70,16 @@ impl Kafka {
 }
 
 impl Node {
-    fn new(id: usize) -> Self {
+    fn new(id: usize, settings: &[&str]) -> Self {
+        let options = settings.iter().filter(|it| it.starts_with("-D")).map(|it| format!("{it} "));
         let (port, controller_port) = (Port::reserve(), Port::reserve());
-        Self { id, directory: scratch_directory(), port, controller_port }
+        Self {
+            id,
+            directory: scratch_directory(),
+            port,
+            controller_port,
+            options: options.collect(),
+        }
     }
 
     fn log_dir(&self) -> PathBuf {
@@ -112,7 +120,7 @@ impl Node {
     fn spawn(&self) -> Process {
         let name = format!("Kafka node {}", self.id);
         let program = Program::kafka_tool("kafka.Kafka").named(&name).arg(self.properties());
-        program.current_dir(self.directory.path()).spawn()
+        program.env("JDK_JAVA_OPTIONS", &self.options).current_dir(self.directory.path()).spawn()
     }
 
     /// The ids that this node lists; none while it does not answer.

@@ -135,7 +135,7 @@ fn directories_typed_as_for_a_shell_or_another_format_are_refused() {
 #[test]
 fn what_is_not_built_stops_the_start_unless_it_is_off() {
     let cases = [
-        ("zookeeper.ssl.client.enable", "TRUE", "False"),
+        ("zookeeper.metadata.migration.enable", "TRUE", "False"),
         ("ssl.trustmanager.algorithm", "SunX509", "PKIX"),
         ("remote.log.storage.system.enable", "true", "false"),
     ];

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kring_client::sasl::{Mechanism, ScramCredential, ScramMechanism};
+use kring_client::sasl::{ScramCredential, ScramMechanism};
 use kring_config::OPEN_TREE_ADVICE;
 use tracing::{info, warn};
 
@@ -136,7 +136,7 @@ impl Draft<'_> {
     fn is_brokers_user(&self, user: &str) -> bool {
         let security = self.config.security();
         let mut logins = security.inter_broker.login.iter().chain(&security.controller.login);
-        logins.any(|login| login.user == user && login.mechanism != Mechanism::Plain)
+        logins.any(|login| login.user == user && login.mechanism.scram().is_some())
     }
 
     pub(super) fn check_tree(&self) -> Result<(), Refusal> {
