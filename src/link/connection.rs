@@ -57,11 +57,13 @@ impl Connection {
         match client.log_in(security.login.as_ref()).await {
             Ok(()) => Ok(Self { client, correlation: 0 }),
             Err(LoginError::Call(error)) => Err(io::Error::other(error).into()),
+            Err(LoginError::NoToken(error)) => Err(io::Error::other(error).into()),
             Err(denial) => Err(LinkError::Denied(denial.to_string())),
         }
     }
 
     pub async fn call(&mut self, call: &Call) -> Result<Reply, LinkError> {
+        self.client.renew_login().await.map_err(io::Error::other)?;
         self.correlation = self.correlation.wrapping_add(1);
         exchange(self.client.stream(), self.correlation, call).await
     }

@@ -1,8 +1,6 @@
 //! Calls from a thread that may wait.
 
 use std::io::{self, Read, Write};
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use kafka_protocol::protocol::Request;
@@ -39,10 +37,7 @@ impl<S: Read + Write> Stream for Blocking<S> {
 impl<S: Read + Write> Connection<Blocking<S>> {
     /// Runs any calls on this connection to their end.
     pub fn blocking<T>(&mut self, calls: impl AsyncFnOnce(&mut Self) -> T) -> T {
-        match pin!(calls(self)).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(outcome) => outcome,
-            Poll::Pending => unreachable!("a blocking socket is never pending"),
-        }
+        futures_lite::future::block_on(calls(self))
     }
 
     pub fn call_blocking<R: Request>(

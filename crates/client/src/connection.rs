@@ -6,6 +6,8 @@ use bytes::Bytes;
 use kafka_protocol::protocol::Request;
 use kring_wire::{DecodeError, EncodeError, decode_response, encode_request};
 
+use crate::login::{LoginError, Renewal};
+
 /// Kafka's default for `socket.request.max.bytes`, and twice its default for `fetch.max.bytes`.
 pub const MAX_REPLY_BYTES: usize = 100 << 20;
 
@@ -30,6 +32,8 @@ pub enum CallError {
     Correlation { sent: i32, received: i32 },
     #[error("an earlier call on this connection failed or was abandoned")]
     OutOfStep,
+    #[error("the login cannot be renewed: {0}")]
+    Renewal(Box<LoginError>),
 }
 
 pub struct Connection<S> {
@@ -38,11 +42,18 @@ pub struct Connection<S> {
     correlation_id: i32,
     /// Whether a call has started and not succeeded, which may have left half a frame on the stream.
     unfinished: bool,
+    pub(crate) renewal: Option<Box<Renewal>>,
 }
 
 impl<S: Stream> Connection<S> {
     pub fn new(stream: S, client_id: impl Into<String>) -> Self {
-        Self { stream, client_id: client_id.into(), correlation_id: 0, unfinished: false }
+        Self {
+            stream,
+            client_id: client_id.into(),
+            correlation_id: 0,
+            unfinished: false,
+            renewal: None,
+        }
     }
 
     /// For frames that are not Kafka's.
@@ -57,6 +68,15 @@ impl<S: Stream> Connection<S> {
     /// Sends `request` and waits for its reply. Once a call has been dropped, or has failed for any
     /// reason but encoding, all later ones fail: connect again.
     pub async fn call<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response, CallError> {
+        self.renew_login().await?;
+        self.exchange(version, request).await
+    }
+
+    pub(crate) async fn exchange<R: Request>(
         &mut self,
         version: i16,
         request: &R,

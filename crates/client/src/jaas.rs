@@ -26,8 +26,9 @@ impl Module {
         self.options.get(name)
     }
 
-    pub fn option_names(&self) -> impl Iterator<Item = &str> {
-        self.options.keys().map(String::as_str)
+    /// Each name with its value.
+    pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.options.iter().map(|(name, value)| (name.as_str(), value.expose()))
     }
 
     pub fn users(&self) -> impl Iterator<Item = (String, Secret)> {

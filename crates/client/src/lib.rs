@@ -6,6 +6,7 @@ mod connection;
 mod file;
 pub mod jaas;
 mod login;
+pub mod oauth;
 pub mod properties;
 pub mod sasl;
 mod secret;

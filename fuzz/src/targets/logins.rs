@@ -1,12 +1,16 @@
 //! The messages of SASL, on both sides. The input is those of one side, in parts. The fuzzer cannot
-//! guess the other side's nonce, so `%` stands for it.
+//! guess the other side's nonce, so `%` stands for it. Nor can it write base64, so a token's header and
+//! claims may follow the first message as parts of their own, for a `%` there.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use kring::security::sasl::{Authenticator, Exchange, Step, derive_credentials};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use kring::security::sasl::{Authenticator, Exchange, Step, check_token, derive_credentials};
 use kring_client::Secret;
-use kring_client::sasl::{Claim, Login, Mechanism};
+use kring_client::oauth::{Keys, Settings, Validator, class};
+use kring_client::sasl::{Claim, Mechanism, bearer};
 use kring_config::Security;
 use kring_rules::metadata::Credentials;
 
@@ -15,6 +19,23 @@ use super::{SEPARATOR, parts, within};
 const USER: &str = "a,b";
 const PASSWORD: &str = "pw";
 const SEED: &str = "seed";
+/// The curves' base points.
+const KEYS: &str = r#"{"keys": [{"kty": "EC", "crv": "P-256", "kid": "a",
+    "x": "axfR8uEsQkf4vOblY6RA8ncDfYEt6zOg9KE5RdiYwpY", "y": "T-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU"},
+    {"kty": "OKP", "crv": "Ed25519", "kid": "b", "x": "WGZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmY"}]}"#;
+
+/// For signed and for unsigned tokens. Neither is started, so neither calls the address.
+static VALIDATORS: LazyLock<([Validator; 2], Keys)> = LazyLock::new(|| {
+    let validators = [class::SIGNED_SERVER, class::UNSIGNED_SERVER].map(|handler| {
+        let settings = Settings::of_listener(None, |key| match key {
+            "sasl.server.callback.handler.class" => Some(handler),
+            "sasl.oauthbearer.jwks.endpoint.url" => Some("http://127.0.0.1:1"),
+            _ => key.contains(".expected.").then_some("a"),
+        });
+        Validator::read(&settings.unwrap()).unwrap()
+    });
+    (validators, Keys::parse(KEYS.as_bytes()).unwrap())
+});
 
 static STORED: LazyLock<Credentials> = LazyLock::new(|| {
     let mut stored = Credentials::default();
@@ -25,7 +46,11 @@ static STORED: LazyLock<Credentials> = LazyLock::new(|| {
 /// Says whether either side took the first message.
 pub fn check(input: &[u8]) -> bool {
     let stored = LazyLock::force(&STORED);
-    let converse = |mechanism| serve(stored, mechanism, input) | log_in(mechanism, input);
+    let validators = LazyLock::force(&VALIDATORS);
+    let converse = |mechanism| match mechanism {
+        Mechanism::OAuthBearer => serve_token(validators, input),
+        _ => serve(stored, mechanism, input) | log_in(mechanism, input),
+    };
     within(16_384 + 512 * input.len(), || Mechanism::ALL.map(converse).contains(&true))
 }
 
@@ -55,13 +80,30 @@ fn serve(stored: &Credentials, mechanism: Mechanism, input: &[u8]) -> bool {
     nonce.is_some()
 }
 
+/// No token passes without its key, and the unsecured validator takes none that has a signature.
+fn serve_token(([signed, unsigned], keys): &([Validator; 2], Keys), input: &[u8]) -> bool {
+    let mut claim = Claim::after_token();
+    let answers: Vec<_> = parts(input).map_while(|part| claim.answer(part).ok()).collect();
+    assert!(!matches!(answers[..], [Some(_), _, ..]), "a refused client goes on");
+
+    let encoded: Vec<_> =
+        parts(input).skip(1).map(|it| BASE64_URL_SAFE_NO_PAD.encode(it)).collect();
+    let message = with_nonce(parts(input).next().unwrap_or_default(), &encoded.join("."));
+    let Some(request) = bearer::read(&message) else { return false };
+    assert!(check_token(signed, keys, &request).is_err(), "a forged token is believed");
+    if let Ok(bearer) = check_token(unsigned, keys, &request) {
+        assert!(request.token.ends_with('.') && !bearer.user.is_empty());
+        assert!(request.acting_as.is_none_or(|user| user == bearer.user));
+    }
+    true
+}
+
 /// A server that does not know the password never completes a SCRAM login.
 fn log_in(mechanism: Mechanism, input: &[u8]) -> bool {
     if mechanism == Mechanism::Plain {
         return false;
     }
-    let login = Login { mechanism, user: USER.into(), password: Secret::new(PASSWORD) };
-    let (mut claim, first) = Claim::start(&login);
+    let (mut claim, first) = Claim::with_password(mechanism, USER, &Secret::new(PASSWORD));
     let nonce = nonce_in(&first);
     let answers = parts(input).map_while(|part| claim.answer(&with_nonce(part, &nonce)).ok());
     answers.inspect(|next| assert!(next.is_some(), "a false server is believed")).count() > 0
@@ -80,7 +122,12 @@ fn with_nonce(message: &[u8], nonce: &str) -> Vec<u8> {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let digest = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
-    let conversations: [&[&str]; 5] = [
+    let claims = r#"{"iss":"a","aud":["a"],"sub":"x","iat":1,"nbf":1.5,"exp":9e9,"scope":"s"}"#;
+    let (token, signature) = ("n,,\x01auth=Bearer %\x01\x01", "s".repeat(64));
+    let conversations: [&[&str]; 8] = [
+        &["n,a=x,\x01auth=Bearer %.\x01more=1\x01\x01", r#"{"alg":"none"}"#, claims],
+        &[token, r#"{"alg":"ES256","kid":"a","typ":"JWT"}"#, claims, &signature],
+        &[token, r#"{"alg":"EdDSA"}"#, claims, &signature],
         &["\0a,b\0pw"],
         &["a,b\0a,b\0pw"],
         &["n,,n=a=2Cb,r=mine", &format!("c=biws,r=%,p={digest}")],

@@ -7,7 +7,7 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredent
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
-use kring_client::sasl::{Claim, Login, scram};
+use kring_client::sasl::{Login, scram};
 
 use super::cluster::Cluster;
 use super::connection::Socket;
@@ -24,6 +24,7 @@ pub(super) async fn log_in(socket: &Socket, login: &Login) -> Result<Option<Inst
 }
 
 async fn converse(socket: &Socket, login: &Login) -> Result<Duration> {
+    let (mut claim, first) = login.claim().await?;
     let request = SaslHandshakeRequest::default().with_mechanism(login.mechanism.name().into());
     let reply = socket.exchange(&request).await?;
     check(reply.error_code).with_context(|| match &reply.mechanisms[..] {
@@ -31,7 +32,6 @@ async fn converse(socket: &Socket, login: &Login) -> Result<Duration> {
         offered => format!("the listener offers the mechanisms {offered:?}"),
     })?;
 
-    let (mut claim, first) = Claim::start(login);
     let (mut next, mut lifetime_ms) = (Some(first), 0);
     while let Some(message) = next {
         let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
@@ -44,11 +44,13 @@ async fn converse(socket: &Socket, login: &Login) -> Result<Duration> {
 }
 
 impl Cluster {
-    /// Does nothing for PLAIN, whose users are in the brokers' settings.
+    /// Does nothing for the other mechanisms, whose users the cluster does not store.
     pub async fn create_user(&self, login: &Login) -> Result<()> {
-        let Some(variant) = login.mechanism.scram() else { return Ok(()) };
+        let Some((variant, password)) = login.mechanism.scram().zip(login.password()) else {
+            return Ok(());
+        };
         let (salt, iterations) = (scram::nonce(), scram::USUAL_ITERATIONS);
-        let salted = scram::salted(variant, &login.password, salt.as_bytes(), iterations);
+        let salted = scram::salted(variant, password, salt.as_bytes(), iterations);
         let credential = ScramCredentialUpsertion::default()
             .with_name(text(&login.user))
             .with_mechanism(variant.code())

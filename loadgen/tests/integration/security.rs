@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use crate::lab::{Lab, fates, number};
 
 const SECRET: &str = "hunter2";
+const OAUTH: &str = "org.apache.kafka.common.security.oauthbearer";
 /// Requests and replies span several TLS records.
 const WORKLOAD: &str = "messageSize: 40000\nwarmup: 0s\nlatenessLimit: 1h\nconsumerMode: assigned\n\
     producerRate: 50\nduration: 300ms\n";
@@ -85,9 +86,12 @@ fn every_store_and_mechanism_gets_in(product: &str) {
     let listener = "listener.name.sasl_ssl";
     let modules = "sasl.jaas.config=org.apache.kafka.common.security";
     let settings = format!(
-        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512\n\
+        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER\n\
          {listener}.ssl.client.auth=required\n\
          {listener}.plain.{modules}.plain.PlainLoginModule required user_al=\"{SECRET}\";\n\
+         {listener}.oauthbearer.{modules}.oauthbearer.OAuthBearerLoginModule required;\n\
+         {listener}.oauthbearer.sasl.server.callback.handler.class={OAUTH}.internals.unsecured.\
+         OAuthBearerUnsecuredValidatorCallbackHandler\n\
          {listener}.scram-sha-256.{modules}.scram.ScramLoginModule required;\n\
          {listener}.scram-sha-512.{modules}.scram.ScramLoginModule required;"
     );
@@ -118,7 +122,15 @@ fn every_store_and_mechanism_gets_in(product: &str) {
         inline("client.crt"),
         inline("locked.key")
     );
-    for (stores, producer, consumer) in [(PKCS12, &plain, &short), (&inline, &long, &plain)] {
+    let token = format!(
+        "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n\
+         sasl.jaas.config={OAUTH}.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=di;"
+    );
+    let without_issuer = format!(
+        "{token}\nsasl.login.callback.handler.class={OAUTH}.OAuthBearerLoginCallbackHandler\n\
+         sasl.oauthbearer.token.endpoint.url=file:/nowhere"
+    );
+    for (stores, producer, consumer) in [(PKCS12, &plain, &short), (&inline, &long, &token)] {
         write_driver(&lab, &format!("{stores}\n{producer}"), consumer);
         expect_a_healthy_run(&lab, server);
     }
@@ -126,6 +138,7 @@ fn every_store_and_mechanism_gets_in(product: &str) {
     for (change, code, text) in [
         (login("PLAIN", "al", "hunter22"), 1, "cannot log in as \"al\" with PLAIN"),
         (login("SCRAM-SHA-512", "cy", "hunter22"), 1, "SaslAuthenticationFailed"),
+        (without_issuer, 1, "cannot get a token from /nowhere"),
         ("ssl.truststore.location=stranger.crt".into(), 1, "an issuer in the trust store"),
         ("ssl.keystore.location=".into(), 1, "cannot reach a broker"),
         (format!("{PKCS12}2"), 2, "ssl.keystore.password does not open"),

@@ -1,7 +1,9 @@
-//! The messages of PLAIN (RFC 4616) and SCRAM (RFC 5802) for the side that checks, without I/O.
+//! The messages of PLAIN, SCRAM and OAUTHBEARER for the side that checks, without I/O.
 
+mod bearer;
 mod server;
 #[cfg(test)]
 mod tests;
 
+pub use bearer::{TokenRefusal, check_token};
 pub use server::{Authenticator, Exchange, Refused, Step, derive_credentials};

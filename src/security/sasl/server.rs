@@ -1,10 +1,10 @@
-//! The side that checks a login. An unknown user gets the same answers as a wrong password.
+//! The side that checks a password. An unknown user gets the same answers as a wrong password.
 
 use std::collections::BTreeMap;
 
 use kring_client::Secret;
 use kring_client::sasl::scram::{self, USUAL_ITERATIONS};
-use kring_client::sasl::{Login, Mechanism, ScramCredential, ScramMechanism};
+use kring_client::sasl::{Mechanism, ScramCredential, ScramMechanism};
 use kring_config::ClientSecurity;
 use kring_rules::metadata::{Credentials, UserCredentials};
 use ring::digest::{SHA256, digest};
@@ -46,9 +46,9 @@ pub struct Challenged {
 
 impl Authenticator {
     pub fn new(seed: String, peers: &ClientSecurity) -> Self {
-        let own = peers.login.as_ref().filter(|it| it.mechanism != Mechanism::Plain);
+        let own = peers.login.as_ref().filter(|it| it.mechanism.scram().is_some());
         let mut own_user = Credentials::default();
-        if let Some(Login { user, password, .. }) = own {
+        if let Some((user, password)) = own.and_then(|it| Some((&it.user, it.password()?))) {
             own_user.set(&user.as_str().into(), derive_credentials(&seed, user, password));
         }
         Self { seed, own_user }

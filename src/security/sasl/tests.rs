@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use kring_client::Secret;
-use kring_client::sasl::{Claim, Login, Mechanism};
+use kring_client::sasl::{Claim, Login, Mechanism, Proof};
 use kring_config::Security;
 use kring_rules::metadata::Credentials;
 
@@ -10,7 +10,7 @@ use super::*;
 const USER: &str = "a,b=2C";
 
 fn login(mechanism: Mechanism, user: &str, password: &str) -> Login {
-    Login { mechanism, user: user.into(), password: Secret::new(password) }
+    Login { mechanism, user: user.into(), proof: Proof::Password(Secret::new(password)) }
 }
 
 fn stored() -> Credentials {
@@ -28,7 +28,9 @@ fn converse(
     let authenticator = Authenticator::new("seed".into(), &Security::default().inter_broker);
     let users = BTreeMap::from([(USER.to_owned(), Secret::new("pw"))]);
     let mut exchange = Exchange::start(login.mechanism, &users);
-    let ((mut claim, mut message), mut challenges) = (Claim::start(login), Vec::new());
+    let (mut claim, mut message) =
+        Claim::with_password(login.mechanism, &login.user, login.password().unwrap());
+    let mut challenges = Vec::new();
     loop {
         let credential =
             |user: &str, variant| authenticator.credential(Some(stored), false, user, variant);
@@ -50,7 +52,7 @@ fn converse(
 #[test]
 fn an_unknown_user_looks_like_a_wrong_password() {
     let stored = stored();
-    for mechanism in Mechanism::ALL {
+    for mechanism in [Mechanism::Plain, Mechanism::ScramSha256, Mechanism::ScramSha512] {
         let attempt = |user, password| {
             let login = login(mechanism, user, password);
             let (user, challenges) = converse(&stored, &login, Vec::from);

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError::{SaslAuthenticationFailed, UnsupportedSaslMechanism};
@@ -10,14 +11,15 @@ use kafka_protocol::messages::{
     SaslHandshakeResponse,
 };
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Message, Request};
-use kring_client::sasl::{Mechanism, ScramMechanism};
+use kring_client::oauth::{Unavailable, Validator};
+use kring_client::sasl::{Mechanism, ScramMechanism, bearer};
 use kring_config::{SaslListener, TlsListener};
 use kring_rules::acl::Principal;
 use kring_runtime::{self as runtime, Socket};
 use kring_wire::{RequestHead, decode_request, encode_response};
 
 use crate::api::{Call, Caller, Fault};
-use crate::security::sasl::{Exchange, Refused, Step};
+use crate::security::sasl::{Exchange, Refused, Step, TokenRefusal, check_token};
 use crate::shard::{Shard, Timers};
 
 const READ_BYTES: usize = 1 << 10;
@@ -44,7 +46,12 @@ pub enum Rejection {
     Mechanism,
     #[error("its login with {} failed", .0.name())]
     Credentials(Mechanism),
-    #[error("its login is older than connections.max.reauth.ms")]
+    #[error("its login with OAUTHBEARER failed: {0}")]
+    Token(#[from] TokenRefusal),
+    /// The client gets no answer, since it would take a refusal as final.
+    #[error("its token cannot be checked: {0}")]
+    NoKeys(#[from] Unavailable),
+    #[error("its login is older than connections.max.reauth.ms, or its token has expired")]
     Expired,
     #[error("the credential that it logged in with has been deleted")]
     Deleted,
@@ -73,7 +80,7 @@ impl Session {
             return Err(Rejection::Deleted);
         }
         self.end_ms
-            .filter(|end_ms| Timers::now_ms() > *end_ms)
+            .filter(|end_ms| Timers::now_ms() >= *end_ms)
             .map_or(Ok(()), |_| Err(Rejection::Expired))
     }
 }
@@ -150,14 +157,14 @@ impl Admission<'_> {
         earlier: Option<Mechanism>,
     ) -> Result<(Principal, Session), Rejection> {
         let (mechanism, is_framed) = self.agree_on_mechanism(sasl, handshake, earlier).await?;
+        if let Some(validator) =
+            sasl.validator.as_ref().filter(|_| mechanism == Mechanism::OAuthBearer)
+        {
+            return self.take_token(sasl, validator, is_framed, earlier.is_some()).await;
+        }
         let mut exchange = Exchange::start(mechanism, &sasl.plain_users);
         loop {
-            let frame = self.next_frame(sasl).await?;
-            let (head, message) = match is_framed {
-                true => expect::<SaslAuthenticateRequest>(frame)
-                    .map(|it| (Some(it.0), it.1.auth_bytes))?,
-                false => (None, frame),
-            };
+            let (head, message) = self.next_message(sasl, is_framed).await?;
             let is_other = |user: &str| earlier.is_some() && user != self.caller.principal.name();
             match self.step(&mut exchange, &message).await {
                 Ok(Step::Challenge(text)) => self.answer(head, text, 0).await?,
@@ -168,14 +175,68 @@ impl Admission<'_> {
                     let stored_as = mechanism.scram().filter(|_| !self.is_a_broker(&user));
                     return Ok((Principal::user(&user), Session { mechanism, end_ms, stored_as }));
                 }
-                _ => {
-                    return self
-                        .refuse(head, mechanism)
-                        .await
-                        .and(Err(Rejection::Credentials(mechanism)));
-                }
+                _ => return Err(self.refuse_credentials(head, mechanism).await),
             }
         }
+    }
+
+    /// The session ends with the token, for brokers too.
+    async fn take_token(
+        &mut self,
+        sasl: &SaslListener,
+        validator: &Arc<Validator>,
+        is_framed: bool,
+        is_renewal: bool,
+    ) -> Result<(Principal, Session), Rejection> {
+        let mechanism = Mechanism::OAuthBearer;
+        let (head, message) = self.next_message(sasl, is_framed).await?;
+        let Some(request) = bearer::read(&message) else {
+            return Err(self.refuse_credentials(head, mechanism).await);
+        };
+        let (keys, validator) = (validator.keys_for(request.token).await?, Arc::clone(validator));
+        let check = move || {
+            check_token(&validator, &keys, &bearer::read(&message).expect("it was read before"))
+        };
+        let bearer = match self.shard.services.handshakes.run(check).await {
+            Ok(bearer) if !is_renewal || bearer.user == self.caller.principal.name() => bearer,
+            Ok(_) => return Err(self.refuse_credentials(head, mechanism).await),
+            Err(refusal) => {
+                // The reason is worth logging even if the client leaves in the middle.
+                _ = self.refuse_token(sasl, head, &refusal).await;
+                return Err(refusal.into());
+            }
+        };
+        let longest_ms = sasl.session_ms(mechanism).filter(|it| *it > 0).unwrap_or(i64::MAX as u64);
+        let lasts_ms = bearer.lasts.as_millis().min(longest_ms.into()) as u64;
+        let end_ms = Some(Timers::now_ms().saturating_add(lasts_ms));
+        self.answer(head, String::new(), lasts_ms).await?;
+        Ok((Principal::user(&bearer.user), Session { mechanism, end_ms, stored_as: None }))
+    }
+
+    /// RFC 7628 has the client acknowledge a bad token's status before it gets the error.
+    async fn refuse_token(
+        &mut self,
+        sasl: &SaslListener,
+        mut head: Option<RequestHead>,
+        refusal: &TokenRefusal,
+    ) -> Result<(), Rejection> {
+        if let TokenRefusal::Invalid(_) = refusal {
+            self.answer(head, refusal.message(), 0).await?;
+            head = self.next_message(sasl, head.is_some()).await?.0;
+        }
+        self.refuse(head, refusal.message()).await
+    }
+
+    async fn next_message(
+        &mut self,
+        sasl: &SaslListener,
+        is_framed: bool,
+    ) -> Result<(Option<RequestHead>, Bytes), Rejection> {
+        let frame = self.next_frame(sasl).await?;
+        if !is_framed {
+            return Ok((None, frame));
+        }
+        expect::<SaslAuthenticateRequest>(frame).map(|(head, it)| (Some(head), it.auth_bytes))
     }
 
     /// Also says whether SaslAuthenticate follows; after version 0 the messages come bare.
@@ -220,10 +281,11 @@ impl Admission<'_> {
     fn is_a_broker(&self, user: &str) -> bool {
         let config = self.shard.config();
         let own = config.peer_security().login.as_ref();
-        self.is_between_brokers() && own.is_some_and(|login| login.user == user)
+        self.is_between_brokers()
+            && own.is_some_and(|it| it.user == user && it.password().is_some())
     }
 
-    /// Brokers do not renew their logins, so theirs last.
+    /// A broker's password would only be checked against the same settings again.
     fn session_ms(&self, sasl: &SaslListener, mechanism: Mechanism, user: &str) -> u64 {
         sasl.session_ms(mechanism).filter(|_| !self.is_a_broker(user)).unwrap_or(0)
     }
@@ -246,13 +308,11 @@ impl Admission<'_> {
         self.reply(head, &response).await
     }
 
-    async fn refuse(
+    async fn refuse_credentials(
         &self,
         head: Option<RequestHead>,
         mechanism: Mechanism,
-    ) -> Result<(), Rejection> {
-        self.hold_back().await;
-        let Some(head) = head else { return Ok(()) };
+    ) -> Rejection {
         let message = match mechanism {
             Mechanism::Plain => "Authentication failed: Invalid username or password".to_owned(),
             _ => format!(
@@ -261,6 +321,12 @@ impl Admission<'_> {
                 mechanism.name()
             ),
         };
+        self.refuse(head, message).await.err().unwrap_or(Rejection::Credentials(mechanism))
+    }
+
+    async fn refuse(&self, head: Option<RequestHead>, message: String) -> Result<(), Rejection> {
+        self.hold_back().await;
+        let Some(head) = head else { return Ok(()) };
         let response = SaslAuthenticateResponse::default()
             .with_error_code(SaslAuthenticationFailed.code())
             .with_error_message(Some(message.into()));

@@ -5,9 +5,14 @@ pub mod certificates;
 mod clients;
 #[cfg(feature = "peers")]
 mod cluster;
+mod oauth;
 mod sasl;
 mod scram;
+#[cfg(feature = "peers")]
+mod stores;
 mod tls;
+#[cfg(feature = "peers")]
+mod zookeeper;
 
 pub const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 #[cfg(feature = "peers")]

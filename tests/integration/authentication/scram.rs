@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 use kring_client::Secret;
-use kring_client::sasl::{Claim, Login, Mechanism, ScramMechanism};
+use kring_client::sasl::{Claim, Mechanism, ScramMechanism};
 use ring::pbkdf2;
 
 use crate::harness::{Broker, Connection, Port, text};
@@ -39,12 +39,11 @@ fn log_in(port: &Port, user: &str, password: &str) -> (bool, Vec<u8>) {
 
 fn log_in_on(connection: &mut Connection, user: &str, password: &str) -> (bool, Vec<u8>) {
     let mechanism = Mechanism::ScramSha256;
-    let login = Login { mechanism, user: user.into(), password: Secret::new(password) };
     connection.call(1, &SaslHandshakeRequest::default().with_mechanism(text(mechanism.name())));
     let mut send = |message: String| {
         connection.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
     };
-    let (mut claim, first) = Claim::start(&login);
+    let (mut claim, first) = Claim::with_password(mechanism, user, &Secret::new(password));
     let challenge = send(first).auth_bytes;
     let salt = str::from_utf8(&challenge).unwrap().split(',').find_map(|it| it.strip_prefix("s="));
     let verdict = send(claim.answer(&challenge).unwrap().unwrap());

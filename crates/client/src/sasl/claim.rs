@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use subtle::ConstantTimeEq;
 
 use super::scram::{self, USUAL_ITERATIONS};
-use super::{Login, ScramCredential, ScramMechanism};
+use super::{Mechanism, ScramCredential, ScramMechanism, bearer};
 use crate::secret::Secret;
 
 /// Kafka's highest count. A server that asked for more could keep this thread busy.
@@ -17,52 +17,76 @@ const HEADER: &str = "n,,";
 #[error("the server did not prove that it knows the password")]
 pub struct BadServer;
 
-pub struct Claim<'a> {
-    login: &'a Login,
+pub struct Claim {
     stage: Stage,
 }
 
 enum Stage {
-    Named { variant: ScramMechanism, nonce: String, first: String },
-    Proved { server_signature: Vec<u8> },
+    Named {
+        variant: ScramMechanism,
+        password: Secret,
+        nonce: String,
+        first: String,
+    },
+    Proved {
+        server_signature: Vec<u8>,
+    },
+    ShownToken,
+    /// Only an error may follow.
+    Refused,
     Done,
 }
 
-impl<'a> Claim<'a> {
+impl Claim {
     /// Also returns the first message.
-    pub fn start(login: &'a Login) -> (Self, String) {
-        Self::with_nonce(login, scram::nonce())
+    pub fn with_password(mechanism: Mechanism, user: &str, password: &Secret) -> (Self, String) {
+        match mechanism.scram() {
+            Some(variant) => Self::with_nonce(variant, user, password.clone(), scram::nonce()),
+            None => (Self { stage: Stage::Done }, format!("\0{user}\0{}", password.expose())),
+        }
     }
 
-    fn with_nonce(login: &'a Login, nonce: String) -> (Self, String) {
-        let Some(variant) = login.mechanism.scram() else {
-            let message = format!("\0{}\0{}", login.user, login.password.expose());
-            return (Self { login, stage: Stage::Done }, message);
-        };
-        let first = format!("n={},r={nonce}", scram::escape(&login.user));
+    /// For a client that has sent its token.
+    pub fn after_token() -> Self {
+        Self { stage: Stage::ShownToken }
+    }
+
+    fn with_nonce(
+        variant: ScramMechanism,
+        user: &str,
+        password: Secret,
+        nonce: String,
+    ) -> (Self, String) {
+        let first = format!("n={},r={nonce}", scram::escape(user));
         let message = format!("{HEADER}{first}");
-        (Self { login, stage: Stage::Named { variant, nonce, first } }, message)
+        (Self { stage: Stage::Named { variant, password, nonce, first } }, message)
     }
 
     /// The next message, or none when the login is complete.
     pub fn answer(&mut self, challenge: &[u8]) -> Result<Option<String>, BadServer> {
         let challenge = str::from_utf8(challenge).map_err(|_| BadServer)?;
         match std::mem::replace(&mut self.stage, Stage::Done) {
-            Stage::Named { variant, nonce, first } => {
-                self.prove(variant, &nonce, &first, challenge).map(Some).ok_or(BadServer)
+            Stage::Named { variant, password, nonce, first } => {
+                self.prove(variant, &password, &nonce, &first, challenge).map(Some).ok_or(BadServer)
             }
             Stage::Proved { server_signature } => {
                 let shown = scram::attributes(challenge, ["v="]).and_then(|[it]| scram::decode(it));
                 let is_genuine = shown.is_some_and(|it| it.ct_eq(&server_signature).into());
                 is_genuine.then_some(None).ok_or(BadServer)
             }
-            Stage::Done => Ok(None),
+            Stage::ShownToken if !challenge.is_empty() => {
+                self.stage = Stage::Refused;
+                Ok(Some(bearer::SEPARATOR.into()))
+            }
+            Stage::Refused => Err(BadServer),
+            Stage::ShownToken | Stage::Done => Ok(None),
         }
     }
 
     fn prove(
         &mut self,
         variant: ScramMechanism,
+        password: &Secret,
         own_nonce: &str,
         first: &str,
         challenge: &str,
@@ -72,7 +96,7 @@ impl<'a> Claim<'a> {
         let is_sound = (USUAL_ITERATIONS..=MAX_ITERATIONS).contains(&iterations);
         (is_sound && nonce.starts_with(own_nonce)).then_some(())?;
 
-        let salted = remembered_salting(self.login, variant, &salt, iterations);
+        let salted = remembered_salting(password, variant, &salt, iterations);
         let keys = ScramCredential::from_salted_password(variant, &salt, iterations, &salted);
         let last = format!("c={},r={nonce}", scram::encode(HEADER));
         let transcript = format!("{first},{challenge},{last}");
@@ -85,15 +109,20 @@ impl<'a> Claim<'a> {
 }
 
 /// A broker logs in many times with the same salt, and a shard should pay for that only once.
-fn remembered_salting(login: &Login, variant: ScramMechanism, salt: &[u8], count: u32) -> Vec<u8> {
+fn remembered_salting(
+    password: &Secret,
+    variant: ScramMechanism,
+    salt: &[u8],
+    count: u32,
+) -> Vec<u8> {
     type Inputs = (Secret, ScramMechanism, Vec<u8>, u32);
     static LAST: Mutex<Option<(Inputs, Vec<u8>)>> = Mutex::new(None);
     let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
-    let inputs = (login.password.clone(), variant, salt.to_vec(), count);
+    let inputs = (password.clone(), variant, salt.to_vec(), count);
     if let Some((_, salted)) = last().as_ref().filter(|(known, _)| *known == inputs) {
         return salted.clone();
     }
-    let salted = scram::salted(variant, &login.password, salt, count);
+    let salted = scram::salted(variant, password, salt, count);
     *last() = Some((inputs, salted.clone()));
     salted
 }
@@ -101,7 +130,6 @@ fn remembered_salting(login: &Login, variant: ScramMechanism, salt: &[u8], count
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sasl::Mechanism;
 
     // The exchange in RFC 7677.
     const NONCE: &str = "rOprNGfwEbeRWgbNEkqO";
@@ -109,9 +137,8 @@ mod tests {
     const SALT: &str = "s=W22ZaJ0SNY7soEsUEjb6gQ==";
 
     fn answers(challenge: &str, last_word: &str) -> [Result<Option<String>, BadServer>; 2] {
-        let (user, password) = ("user".into(), Secret::new("pencil"));
-        let login = Login { mechanism: Mechanism::ScramSha256, user, password };
-        let (mut claim, _) = Claim::with_nonce(&login, NONCE.into());
+        let (variant, password) = (ScramMechanism::Sha256, Secret::new("pencil"));
+        let (mut claim, _) = Claim::with_nonce(variant, "user", password, NONCE.into());
         [challenge, last_word].map(|message| claim.answer(message.as_bytes()))
     }
 

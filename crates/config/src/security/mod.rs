@@ -5,15 +5,18 @@ mod principals;
 mod sasl;
 mod scope;
 mod tls;
+mod zookeeper;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 pub use client::ClientSecurity;
 use kring_client::Secret;
-use kring_client::sasl::Mechanism;
+use kring_client::oauth::Unavailable;
+use kring_client::sasl::Proof;
 pub use sasl::{JAAS_FILE_KEY, SaslListener};
 pub use tls::TlsListener;
+pub use zookeeper::ZooKeeperSecurity;
 
 use self::scope::Scope;
 use super::given::{Entry, Given, LISTENER_PREFIX, is_security_key};
@@ -58,6 +61,7 @@ pub struct Security {
     pub inter_broker: ClientSecurity,
     /// How it calls the controller, which without a quorum is one of them.
     pub controller: ClientSecurity,
+    pub zookeeper: ZooKeeperSecurity,
     pub first_user: Option<(String, Secret)>,
     secrets: BTreeMap<&'static str, Secret>,
     listener_settings: BTreeMap<String, String>,
@@ -76,7 +80,8 @@ impl Security {
     ) -> Result<Self, ConfigError> {
         let (mut security, mut mistakes) = (Self::default(), Mistakes::default());
         security.first_user = mistakes.note(sasl::first_user(given)).flatten();
-        mistakes.note(sasl::check_jaas_file(given));
+        security.zookeeper =
+            mistakes.note(ZooKeeperSecurity::read(given, warnings)).unwrap_or_default();
         for (scope, entry) in given.scoped() {
             mistakes.note(check_use(given, layout, scope, entry, warnings));
             security.note(scope, entry);
@@ -84,7 +89,7 @@ impl Security {
         for (listener, protocol) in layout.bound.iter().filter(|it| it.1 != Protocol::default()) {
             let scope = Scope::of_listener(given, &listener.name);
             let tls = protocol.has_tls.then(|| TlsListener::read(&scope, *protocol, warnings));
-            let sasl = protocol.has_sasl.then(|| SaslListener::read(&scope));
+            let sasl = protocol.has_sasl.then(|| SaslListener::read(&scope, warnings));
             let read = mistakes.note(tls.transpose()).zip(mistakes.note(sasl.transpose()));
             let read =
                 read.map(|(tls, sasl)| (listener.name.clone(), ListenerSecurity { tls, sasl }));
@@ -100,6 +105,7 @@ impl Security {
         security.inter_broker = inter_broker.unwrap_or_default();
         security.controller = controller.unwrap_or_else(|| security.inter_broker.clone());
         warn_of_open_controller(given, layout, warnings);
+        security.warn_of_idle_oauth(given, warnings);
         if let Some(user) = given.get("kring.scram.first.user").filter(|_| !security.has_scram()) {
             let message = format!("{} has no effect. No listener has SCRAM.", user.key);
             warnings.push(user.place.warning(message));
@@ -128,7 +134,37 @@ impl Security {
 
     pub(super) fn has_scram(&self) -> bool {
         let listeners = self.listeners.values().filter_map(|listener| listener.sasl.as_ref());
-        listeners.flat_map(SaslListener::mechanisms).any(|it| it != Mechanism::Plain)
+        listeners.flat_map(SaslListener::mechanisms).any(|it| it.scram().is_some())
+    }
+
+    /// Begins to fetch OAUTHBEARER's keys and tokens, which reading the settings never does.
+    pub fn start_refreshing(&self) -> Result<(), Unavailable> {
+        let listeners = self.listeners.values().filter_map(|listener| listener.sasl.as_ref());
+        listeners.flat_map(|sasl| &sasl.validator).try_for_each(|validator| validator.start())?;
+        let mut logins = self.inter_broker.login.iter().chain(&self.controller.login);
+        logins.try_for_each(|login| match &login.proof {
+            Proof::Token(tokens) => tokens.start(),
+            Proof::Password(_) => Ok(()),
+        })
+    }
+
+    /// Where no listener has SASL at all, each key has a warning already.
+    fn warn_of_idle_oauth(&self, given: &Given, warnings: &mut Vec<Warning>) {
+        const PREFIXES: [&str; 3] = ["sasl.oauthbearer.", "sasl.login.", "sasl.server.callback."];
+        let listeners = || self.listeners.values().filter_map(|listener| listener.sasl.as_ref());
+        let mut logins = self.inter_broker.login.iter().chain(&self.controller.login);
+        if listeners().count() == 0
+            || listeners().any(|sasl| sasl.validator.is_some())
+            || logins.any(|login| login.password().is_none())
+        {
+            return;
+        }
+        for (_, entry) in given.scoped().filter(|(_, entry)| !is_idle(entry)) {
+            if PREFIXES.iter().any(|prefix| entry.key.starts_with(prefix)) {
+                let message = format!("{} has no effect. No listener has OAUTHBEARER.", entry.key);
+                warnings.push(entry.place.warning(message));
+            }
+        }
     }
 
     fn note(&mut self, scope: &str, entry: &Entry) {
@@ -185,6 +221,11 @@ fn warn_of_open_controller(given: &Given, layout: &Layout, warnings: &mut Vec<Wa
     }
 }
 
+fn is_idle(entry: &Entry) -> bool {
+    let (setting, key) = table().broker_key(entry.key).expect("an entry's key is known");
+    setting.class != Class::Served || key.default == Some(&entry.value)
+}
+
 /// A setting that reaches no listener is a mistake, or at least worth a warning.
 fn check_use(
     given: &Given,
@@ -193,11 +234,10 @@ fn check_use(
     entry: &Entry,
     warnings: &mut Vec<Warning>,
 ) -> Result<(), ConfigError> {
-    let (setting, key) = table().broker_key(entry.key).expect("an entry's key is known");
-    let is_idle = setting.class != Class::Served || key.default == Some(&entry.value);
-    if !is_security_key(entry.key) || (is_idle && scope.is_empty()) {
+    if !is_security_key(entry.key) || (is_idle(entry) && scope.is_empty()) {
         return Ok(());
     }
+    sasl::check_handler(entry)?;
     let name = sasl::without_mechanism(scope, entry.key);
     if !name.is_empty()
         && listeners::protocol_of(given, name).is_none()

@@ -73,8 +73,13 @@ impl<'a> Scope<'a> {
         Some(self.text(key)).filter(|path| !path.is_empty()).map(read).transpose()
     }
 
+    /// What the user wrote, which may be a secret or empty.
+    pub fn written(&self, key: &str) -> Option<&'a str> {
+        self.secret(key).or(self.entry(key).map(|entry| entry.value.as_str()))
+    }
+
     pub fn tls_settings(&self) -> Settings<'a> {
-        Settings::gather(|key| self.secret(key).or(self.entry(key).map(|it| it.value.as_str())))
+        Settings::gather(|key| self.written(key))
     }
 
     pub fn fault(&self, fault: Fault) -> ConfigError {

@@ -26,10 +26,6 @@ fn protections() -> Vec<(&'static str, Vec<Setting>)> {
             ],
         ),
         (
-            "ZooKeeper is used without TLS.",
-            vec![broker("zookeeper.ssl.client.enable", BOOLEAN).default("false")],
-        ),
-        (
             "Java plug-ins cannot be loaded.",
             vec![
                 broker("alter.config.policy.class.name", CLASS),
@@ -39,9 +35,7 @@ fn protections() -> Vec<(&'static str, Vec<Setting>)> {
                     "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
                 ),
                 broker("sasl.client.callback.handler.class", CLASS),
-                broker("sasl.login.callback.handler.class", CLASS),
                 broker("sasl.login.class", CLASS),
-                broker("sasl.server.callback.handler.class", CLASS),
             ],
         ),
         (

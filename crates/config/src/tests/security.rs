@@ -5,6 +5,8 @@ use super::*;
 
 const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 const SASL: &str = "listeners=SASL_PLAINTEXT://127.0.0.1:1\nsasl.enabled.mechanisms=PLAIN\n";
+const UNSIGNED: &str = "sasl.server.callback.handler.class=org.apache.kafka.common.security.\
+    oauthbearer.internals.unsecured.OAuthBearerUnsecuredValidatorCallbackHandler\n";
 const TLS: &str = "listeners=SSL://127.0.0.1:1\n";
 const CLUSTER: &str = "\nbroker.id=1\nzookeeper.connect=127.0.0.1:2\n";
 
@@ -73,14 +75,56 @@ fn a_security_setting_is_never_ignored() {
         ("security.inter.broker.protocol=SSL".into(), "must keep to the names in listeners"),
         ("kring.scram.first.password=hunter2".into(), "needs kring.scram.first.user"),
         ("listeners=SASL_PLAINTEXT://:1".into(), "SCRAM-SHA-512, not \"GSSAPI\""),
+        (format!("{SASL}sasl.enabled.mechanisms=OAUTHBEARER"), "to accept unsigned tokens"),
+        ("sasl.server.callback.handler.class=a.B".into(), "Java plug-ins"),
+        (format!("{SASL}listener.name.sasl_plaintext.plain.{UNSIGNED}"), "and not for PLAIN"),
         (SASL.into(), "user_NAME=\"PASSWORD\";"),
         (format!("{SASL}sasl.jaas.config=a.Ldap required x=\"hunter2\";"), "names a Java plug-in"),
         (format!("{SASL}sasl.jaas.config={PLAIN} user_a=\"hunter2\""), "must have entries like"),
     ]);
     let idle = "line 1: ssl.client.auth has no effect. It reaches no listener with TLS.";
     assert_eq!(warnings("ssl.client.auth=required"), [idle]);
+    let plain = format!("sasl.oauthbearer.scope=a\n{SASL}sasl.jaas.config={PLAIN} user_a=b;");
+    let idle = "line 1: sasl.oauthbearer.scope has no effect. No listener has OAUTHBEARER.";
+    assert_eq!(warnings(&plain), [idle]);
     let idle = "line 1: kring.scram.first.user has no effect. No listener has SCRAM.";
     assert_eq!(warnings("kring.scram.first.user=a\nkring.scram.first.password=b"), [idle]);
+}
+
+#[test]
+fn a_listener_that_takes_unsigned_tokens_is_warned_of() {
+    let settings =
+        format!("listeners=SASL_PLAINTEXT://:1\nsasl.enabled.mechanisms=OAUTHBEARER\n{UNSIGNED}");
+    assert!(warnings(&settings)[0].contains("whoever reaches it can be any user"));
+}
+
+#[test]
+fn tls_towards_zookeeper_is_served_as_it_is_set_or_refused() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(pem("127.0.0.1", 2100).1.as_bytes()).unwrap();
+    let trust = format!("zookeeper.ssl.truststore.location={}{CLUSTER}", file.path().display());
+    assert!(warnings(&trust)[0].contains("has no effect without zookeeper.ssl.client.enable"));
+    let with = |more: &str| format!("{trust}zookeeper.ssl.client.enable=true\n{more}");
+    let versions = |more| {
+        let config = load(&with(more));
+        let suites = &config.security().zookeeper.tls.as_ref().unwrap().provider.cipher_suites;
+        let mut versions: Vec<_> = suites.iter().map(|it| format!("{:?}", it.version())).collect();
+        versions.dedup();
+        versions
+    };
+    assert_eq!(versions(""), ["TLSv1_2"]);
+    assert_eq!(versions("zookeeper.ssl.protocol=TLSv1.3"), ["TLSv1_3", "TLSv1_2"]);
+    assert_eq!(versions("zookeeper.ssl.enabled.protocols=TLSv1.3"), ["TLSv1_3"]);
+    assert_mentions(&[
+        (with("zookeeper.ssl.endpoint.identification.algorithm="), "must be HTTPS"),
+        (with("zookeeper.ssl.crl.enable=true"), "no check for revoked"),
+        (with("zookeeper.ssl.cipher.suites=TLS_AES_128_GCM_SHA256"), "a suite for it"),
+        (
+            with("zookeeper.ssl.keystore.password=hunter2"),
+            "file in zookeeper.ssl.keystore.location",
+        ),
+        (with("zookeeper.set.acl=true"), "or zookeeper.ssl.keystore.location"),
+    ]);
 }
 
 #[test]
@@ -89,7 +133,7 @@ fn a_jaas_file_is_checked_although_no_listener_reads_it() {
     file.write_all(b"Client { a.Digest required password=\"hunter2\"; };").unwrap();
     let naming = |path: &str| format!("java.security.auth.login.config={path}{CLUSTER}");
     assert_mentions(&[
-        (naming(file.path().to_str().unwrap()), "has a section Client"),
+        (naming(file.path().to_str().unwrap()), "must have in its section Client"),
         (naming("/nowhere"), "names /nowhere, which cannot be read"),
     ]);
 }

@@ -9,21 +9,22 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use kring_client::sasl::{Login, Mechanism};
-use kring_client::{jaas, tls};
+use kring_client::{jaas, oauth, tls};
 use rustls::ClientConfig;
 
+use super::properties::Property;
 use super::reader::Reader;
 
 /// Settings that name Java code, each with the layer in which Java would run it.
-const PLUG_INS: [(&str, &str); 7] = [
+const PLUG_INS: [(&str, &str); 6] = [
     ("", "security.providers"),
     ("SSL", "ssl.engine.factory.class"),
     ("SSL", "ssl.provider"),
     ("SSL", "ssl.secure.random.implementation"),
     ("SASL", "sasl.client.callback.handler.class"),
-    ("SASL", "sasl.login.callback.handler.class"),
     ("SASL", "sasl.login.class"),
 ];
+const LOGIN_HANDLER: &str = "sasl.login.callback.handler.class";
 const STORE_TYPES: [&str; 3] = ["JKS", "PKCS12", "PEM"];
 pub const PLAINTEXT: &str = "PLAINTEXT";
 pub const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -64,10 +65,12 @@ fn tls(reader: &mut Reader) -> Result<ClientConfig> {
     reader.text("ssl.enabled.protocols", "TLSv1.2,TLSv1.3");
     reader.text("ssl.cipher.suites", "");
     let settings = tls::Settings::gather(|key| Some(&reader.unrecorded_or_empty(key)?.value));
-    tls::client_config(&settings).map_err(|tls::Fault { key, complaint }| {
-        let blamed = if reader.unrecorded(key).is_some() { key } else { "security.protocol" };
-        anyhow!("{}: {key} {complaint}", reader.place(blamed))
-    })
+    tls::client_config(&settings).map_err(|fault| locate(reader, fault))
+}
+
+fn locate(reader: &mut Reader, tls::Fault { key, complaint }: tls::Fault) -> anyhow::Error {
+    let blamed = if reader.unrecorded(key).is_some() { key } else { "security.protocol" };
+    anyhow!("{}: {key} {complaint}", reader.place(blamed))
 }
 
 fn login(reader: &mut Reader) -> Result<Login> {
@@ -81,6 +84,12 @@ fn login(reader: &mut Reader) -> Result<Login> {
         anyhow!("{place}: SASL needs sasl.mechanism; allowed: {}", names.join(", "))
     })?;
     let mechanism = Mechanism::named(reader.choice("sasl.mechanism", &names)?).expect("a choice");
+    if mechanism == Mechanism::OAuthBearer {
+        return login_with_tokens(reader);
+    }
+    if let Some(handler) = reader.unrecorded(LOGIN_HANDLER) {
+        return Err(handler.refuse("is supported only with OAUTHBEARER; remove it"));
+    }
     let entry = (reader.unrecorded("sasl.jaas.config")).ok_or_else(|| {
         anyhow!("{place}: SASL needs sasl.jaas.config, such as: {}", form(mechanism))
     })?;
@@ -88,12 +97,25 @@ fn login(reader: &mut Reader) -> Result<Login> {
         .map_err(|complaint| entry.refuse(format!("{complaint}; write it as: {}", form(mechanism))))
 }
 
+fn login_with_tokens(reader: &mut Reader) -> Result<Login> {
+    let class = oauth::class::LOGIN_MODULE;
+    let read = |entry: &Property| match jaas::parse_entries(&entry.value) {
+        Ok(mut modules) if modules.len() == 1 && modules[0].class == class => Ok(modules.remove(0)),
+        Ok(_) => Err(entry.refuse(format!("must have one entry, for {class}"))),
+        Err(complaint) => Err(entry.refuse(complaint)),
+    };
+    let module = reader.unrecorded("sasl.jaas.config").map(read).transpose()?;
+    let settings =
+        oauth::Settings::of_client(module.as_ref(), |key| Some(&reader.unrecorded(key)?.value));
+    settings.and_then(|it| oauth::login(&it)).map_err(|fault| locate(reader, fault))
+}
+
 fn login_in(entry: &str, mechanism: Mechanism) -> Result<Login, jaas::Complaint> {
     let [module] = &jaas::parse_entries(entry)?[..] else { return Err("must have one entry") };
     if !matches!(module.class.rsplit('.').next(), Some("PlainLoginModule" | "ScramLoginModule")) {
         return Err("must name PlainLoginModule or ScramLoginModule");
     }
-    if module.option_names().any(|name| !["username", "password"].contains(&name)) {
+    if module.options().any(|(name, _)| !["username", "password"].contains(&name)) {
         return Err("has an option other than username and password");
     }
     Login::of(mechanism, module).ok_or("needs a username and a password")

@@ -32,7 +32,7 @@ fn a_login_is_read_as_java_reads_it_and_is_not_recorded() {
     ] {
         let clients = read(&format!("{SASL}a.b.PlainLoginModule required {options}")).0.unwrap();
         let login = clients.consumer.network.security.login.as_ref().unwrap();
-        assert_eq!((&*login.user, login.password.expose()), ("al", password));
+        assert_eq!((&*login.user, login.password().unwrap().expose()), ("al", password));
         assert_eq!(clients.recorded["producer.sasl.mechanism"], "PLAIN");
         assert!(!format!("{clients:?}").contains(SECRET));
     }
