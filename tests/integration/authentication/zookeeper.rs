@@ -102,6 +102,6 @@ fn a_tree_is_reached_over_tls_and_belongs_to_the_certificates_subject() {
 
     second.set("zookeeper.connection.timeout.ms=60000");
     second.set(&jaas(DIGEST_MODULE, "kafka", "hunter2"));
-    second.set(&format!("zookeeper.connect={}", misnamed.replace("localhost", "127.0.0.1")));
+    second.set("zookeeper.ssl.endpoint.identification.algorithm=");
     second.restart();
 }

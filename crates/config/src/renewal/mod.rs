@@ -22,10 +22,16 @@ use crate::table::{Config, dynamic};
 #[derive(Default)]
 pub struct Renewal {
     start: Option<(Given, Layout)>,
-    /// The overrides that were last asked for. Its lock is held while files are read, so that an
-    /// older reading never replaces a newer one.
-    wanted: Mutex<Overrides>,
+    /// Its lock is held while files are read, so that an older reading never replaces a newer one.
+    wanted: Mutex<Wanted>,
     current: Mutex<Arc<Security>>,
+}
+
+#[derive(Default)]
+struct Wanted {
+    /// Those that were last asked for.
+    overrides: Overrides,
+    sasl_in_force: Overrides,
 }
 
 impl Renewal {
@@ -100,9 +106,14 @@ impl Config {
     ) -> Result<Vec<Warning>, InvalidOverride> {
         let (mut wanted, mut warnings) = (locked(&self.layers.renewal.wanted), Vec::new());
         if let Some(overrides) = overrides {
-            *wanted = overrides;
+            wanted.overrides = overrides;
         }
-        let (_, security) = self.read_security(&wanted, &mut warnings)?;
+        let (_, mut security) = self.read_security(&wanted.overrides, &mut warnings)?;
+        let mut sasl = wanted.overrides.clone();
+        sasl.retain(|key, _| key.contains("sasl."));
+        if std::mem::replace(&mut wanted.sasl_in_force, sasl) == wanted.sasl_in_force {
+            security.keep_keys_and_tokens_of(&self.current_security());
+        }
         *locked(&self.layers.renewal.current) = Arc::new(security);
         warnings.retain(Warning::is_of_run_time);
         Ok(warnings)

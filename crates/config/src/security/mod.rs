@@ -148,6 +148,18 @@ impl Security {
         })
     }
 
+    /// For unchanged SASL settings, so that logins go on while the issuer is down.
+    pub(super) fn keep_keys_and_tokens_of(&mut self, old: &Self) {
+        for (name, listener) in &mut self.listeners {
+            let old = old.listener(name).and_then(|it| it.sasl.as_ref());
+            if let Some((new, old)) = listener.sasl.as_mut().zip(old) {
+                new.validator.clone_from(&old.validator);
+            }
+        }
+        self.inter_broker.login.clone_from(&old.inter_broker.login);
+        self.controller.login.clone_from(&old.controller.login);
+    }
+
     /// Where no listener has SASL at all, each key has a warning already.
     fn warn_of_idle_oauth(&self, given: &Given, warnings: &mut Vec<Warning>) {
         const PREFIXES: [&str; 3] = ["sasl.oauthbearer.", "sasl.login.", "sasl.server.callback."];

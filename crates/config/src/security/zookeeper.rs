@@ -31,6 +31,7 @@ pub struct ZooKeeperTls {
     pub identity: Option<(String, Secret)>,
     /// It has only the suites of the versions that may be used.
     pub provider: CryptoProvider,
+    pub checks_host_name: bool,
 }
 
 impl ZooKeeperSecurity {
@@ -71,12 +72,6 @@ fn read_tls(
         return Err(entry.error("must be false: kring has no check for revoked certificates"));
     }
     let scope = Scope::of_client(given, enable);
-    // The client library can skip this check only through `unsafe`.
-    if scope.text(IDENTIFICATION).is_empty() {
-        let complaint =
-            "must be HTTPS: give ZooKeeper's certificate its host as an alternative name";
-        return Err(scope.error(IDENTIFICATION, complaint));
-    }
     let located = |Fault { key, complaint }| {
         scope.error(&format!("{PREFIX}{key}"), complaint.replace(" ssl.", " zookeeper.ssl."))
     };
@@ -100,6 +95,7 @@ fn read_tls(
         trusted: tls::trusted_or_system(&settings).map_err(located)?.to_pem(),
         identity: identity(&settings).map_err(located)?,
         provider,
+        checks_host_name: !scope.text(IDENTIFICATION).is_empty(),
     }))
 }
 

@@ -116,7 +116,6 @@ fn tls_towards_zookeeper_is_served_as_it_is_set_or_refused() {
     assert_eq!(versions("zookeeper.ssl.protocol=TLSv1.3"), ["TLSv1_3", "TLSv1_2"]);
     assert_eq!(versions("zookeeper.ssl.enabled.protocols=TLSv1.3"), ["TLSv1_3"]);
     assert_mentions(&[
-        (with("zookeeper.ssl.endpoint.identification.algorithm="), "must be HTTPS"),
         (with("zookeeper.ssl.crl.enable=true"), "no check for revoked"),
         (with("zookeeper.ssl.cipher.suites=TLS_AES_128_GCM_SHA256"), "a suite for it"),
         (
@@ -162,4 +161,37 @@ fn the_narrowest_jaas_entry_decides_and_no_listing_shows_it() {
     let shown = format!("{config:?}{:?}{}", config.describe_broker(), config.to_properties());
     assert!(shown.contains("listener.name.c.plain.connections.max.reauth.ms=7\n"));
     assert!(!shown.contains("hunter2"));
+}
+
+#[test]
+fn new_tls_settings_keep_the_issuers_keys_and_new_sasl_settings_do_not() {
+    let config = load(&[
+        "listeners=PLAINTEXT://127.0.0.1:1,CLIENTS://127.0.0.1:2",
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CLIENTS:SASL_PLAINTEXT",
+        "listener.name.clients.sasl.enabled.mechanisms=OAUTHBEARER",
+        "sasl.oauthbearer.jwks.endpoint.url=file:///keys.json",
+        "sasl.oauthbearer.expected.audience=kafka",
+        "sasl.oauthbearer.expected.issuer=lab",
+        "listener.name.clients.oauthbearer.sasl.server.callback.handler.class=org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler",
+    ].join("\n"));
+    let validator = || {
+        config
+            .current_security()
+            .listener("CLIENTS")
+            .unwrap()
+            .sasl
+            .as_ref()
+            .unwrap()
+            .validator
+            .clone()
+            .unwrap()
+    };
+    let first = validator();
+    for (key, value, keeps) in [
+        ("ssl.client.auth", "none", true),
+        ("listener.name.clients.sasl.enabled.mechanisms", "OAUTHBEARER", false),
+    ] {
+        config.renew_security(Some(overrides(&[(key, value)]))).unwrap();
+        assert_eq!(std::sync::Arc::ptr_eq(&validator(), &first), keeps, "{key}");
+    }
 }

@@ -20,5 +20,11 @@ pub async fn connect(
     if let Some((chain, key)) = &tls.identity {
         options = options.with_pem_identity(chain, key.expose())?;
     }
+    if !tls.checks_host_name {
+        // SAFETY: the library uses the keyword as a warning; no memory depends on this call.
+        #[expect(unsafe_code)]
+        let unchecked = unsafe { options.with_no_hostname_verification() };
+        options = unchecked;
+    }
     connector.with_tls(options).secure_connect(servers).await
 }

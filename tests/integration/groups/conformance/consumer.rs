@@ -219,3 +219,12 @@ fn offsets_are_guarded_by_the_member_epoch() {
     assert_eq!(fetch("m", earlier), Some(StaleMemberEpoch));
     assert_eq!(fetch("nobody", member.epoch), Some(UnknownMemberId));
 }
+
+#[test]
+fn a_groups_own_settings_reach_its_members() {
+    let (mut group, topic) = (Group::new(&target()), target().new_topic(1, &[]));
+    let settings = ["consumer.heartbeat.interval.ms=150", "consumer.session.timeout.ms=1000"];
+    crate::share::wire::ShareGroup::named(&target(), &group.id).set(&settings);
+    assert_eq!(group.call(1, group.entry_request("m", &[&topic])).heartbeat_interval_ms, 150);
+    eventually("the silent member is removed", || group.state() == "consumer Empty");
+}
