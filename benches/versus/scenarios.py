@@ -12,7 +12,7 @@ from .samples import Sample, Store
 from .workloads import FLAT_OUT, FREEZE_SECONDS, Fields, Load
 
 # Records a second. Kafka holds each of them on one core.
-SHARE_RATE, LOW_RATE, BULK_RATE = 500, 2000, 100_000
+SHARE_RATE, LOW_RATE, BULK_RATE = 250, 2000, 100_000
 # Stands in for a capacity that has not been measured.
 ASSUMED_CAPACITY = 20_000
 THROTTLE_MB_PER_S = 10

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_share_group_offsets_response::{
     AlterShareGroupOffsetsResponsePartition as Partition,
     AlterShareGroupOffsetsResponseTopic as Topic,
@@ -34,20 +32,16 @@ impl Handler for AlterShareGroupOffsetsRequest {
             })
         });
         let response = AlterShareGroupOffsetsResponse::default();
-        let failures = match reset(context, &self.group_id, starts.collect()).await {
-            Ok(failures) => failures,
-            Err(refusal) => {
-                return response
-                    .with_error_code(refusal.0.code())
-                    .with_error_message(refusal.message());
-            }
-        };
+        if let Err(refusal) = reset(context, &self.group_id, starts.collect()).await {
+            return response
+                .with_error_code(refusal.0.code())
+                .with_error_message(refusal.message());
+        }
 
         let topics = self.topics.iter().map(|topic| {
             let name = &topic.topic_name;
             let partitions = topic.partitions.iter().map(|it| {
-                let outcome = find(name, it.partition_index)
-                    .and_then(|id| failures.get(&id).map_or(Ok(()), |&it| Err(it)));
+                let outcome = find(name, it.partition_index);
                 Partition::default()
                     .with_partition_index(it.partition_index)
                     .with_error_code(code_of(&outcome))
@@ -63,19 +57,14 @@ impl Handler for AlterShareGroupOffsetsRequest {
     }
 }
 
-/// Gives the partitions that have failed.
 async fn reset(
     context: &Context,
     group: &str,
     starts: BTreeMap<PartitionId, Offset>,
-) -> Result<BTreeMap<PartitionId, ResponseError>, Explained> {
-    let (coordinators, group) = (context.coordinators(), Arc::<str>::from(named(group)?));
-    let (id, ids) = (Arc::clone(&group), Vec::from_iter(starts.keys().copied()));
-    let epochs = coordinators
-        .in_group(&group, move |groups, step| groups.begin_reset(&id, &ids, step))
-        .await??;
-    coordinators.await_share_states(&group).await?;
-    let states = starts.into_iter().zip(epochs).map(|((id, start), epoch)| (id, epoch, start));
-    let results = coordinators.initialize_share_states(&group, states).await;
-    Ok(results.into_iter().filter_map(|(id, result)| Some((id, result.err()?))).collect())
+) -> Result<(), Explained> {
+    let id = named(group)?.to_owned();
+    context
+        .coordinators()
+        .change_group(group, move |groups, step| groups.begin_reset(&id, &starts, step))
+        .await
 }

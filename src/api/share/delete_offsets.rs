@@ -41,7 +41,7 @@ impl Handler for DeleteShareGroupOffsetsRequest {
         let topics = self.topics.into_iter().zip(found).map(|(asked, found)| {
             let topic = Topic::default().with_topic_name(asked.topic_name);
             match found {
-                Ok(id) if deleted.contains(&id) => topic.with_topic_id(id.0),
+                Ok(id) if deleted.binary_search(&id).is_ok() => topic.with_topic_id(id.0),
                 Ok(_) => topic
                     .with_error_code(ResponseError::UnknownTopicOrPartition.code())
                     .with_error_message(Some("There is no offset information to delete.".into())),
@@ -59,11 +59,10 @@ async fn delete(
     context: &Context,
     group: &str,
     topics: BTreeSet<TopicId>,
-) -> Result<BTreeSet<TopicId>, Explained> {
-    let (coordinators, id) = (context.coordinators(), named(group)?.to_owned());
-    let deleted = coordinators
-        .in_group(group, move |groups, step| groups.begin_offset_deletion(&id, topics, step))
-        .await??;
-    coordinators.await_share_states(group).await?;
-    Ok(deleted)
+) -> Result<Vec<TopicId>, Explained> {
+    let id = named(group)?.to_owned();
+    context
+        .coordinators()
+        .change_group(group, move |groups, step| groups.begin_offset_deletion(&id, topics, step))
+        .await
 }

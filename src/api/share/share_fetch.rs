@@ -64,14 +64,15 @@ async fn fetch(
     }
     drop(request);
 
-    let (shard, epoch) = (&context.shard, session.epoch);
+    let shard = &context.shard;
     let found = shard.share_session(session, &context.caller.share_sessions).await;
     if found.as_ref().is_err_and(|&error| error == ResponseError::ShareSessionLimitReached) {
         // Clients ask again at once.
         shard.timers.sleep(fetch.max_wait_ms).await;
     }
     let (member, mut parts) = found?;
-    if fetch.demand.max_records <= 0 || fetch.max_bytes == 0 {
+    let wants_records = fetch.demand.max_records > 0 && fetch.max_bytes > 0;
+    if !wants_records {
         parts
             .iter_mut()
             .filter(|it| it.wish != Wish::Release)
@@ -79,9 +80,11 @@ async fn fetch(
     }
     let acknowledged = Vec::from_iter(acknowledgements.keys().copied());
     parts::prepare(context, &mut parts, acknowledgements);
-    // So that none starves.
-    let first = (epoch.max(1) as usize - 1).checked_rem(parts.len()).unwrap_or(0);
-    parts.rotate_left(first);
+    if wants_records && !parts.is_empty() {
+        // So that none starves.
+        let first = member.next_turn() % parts.len();
+        parts.rotate_left(first);
+    }
 
     let (mut parts, parked) = shard.share_fetch(&member, parts, fetch).await;
     context.caller.waits.note_parked(parked);

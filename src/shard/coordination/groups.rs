@@ -7,7 +7,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use kring_rules::coordinator::Ticket;
 use kring_rules::coordinator::partitioner::partition_for;
-use kring_rules::groups::{self, Answer, Effect, GroupCoordinator, Outcome, Round, Settings, Step};
+use kring_rules::groups::{
+    self, Answer, Effect, Explained, GroupCoordinator, Outcome, Round, Settings, Step,
+};
 use kring_runtime as runtime;
 use kring_wire::ids::LeaderEpoch;
 
@@ -65,20 +67,33 @@ impl Coordinators<'_> {
     pub async fn delete_group(self, group: &StrBytes) -> Outcome<()> {
         loop {
             let doomed = group.clone();
-            if self.with_group(group, move |groups, step| groups.delete(&doomed, step)).await? {
+            let deleted =
+                self.change_group(group, move |groups, step| Ok(groups.delete(&doomed, step)?));
+            if deleted.await.map_err(|refusal| refusal.0)? {
                 return Ok(());
             }
-            self.await_share_states(group).await?;
         }
     }
 
-    /// Waits until the share coordinators have created and deleted what the group wants of them.
-    pub async fn await_share_states(self, group: &str) -> Outcome<()> {
+    /// Runs a step, and unless that fails, waits until the share coordinators have done their part.
+    pub async fn change_group<T, F>(self, group: &str, run: F) -> Result<T, Explained>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut GroupCoordinator, &mut Step) -> Result<T, Explained> + Send + 'static,
+    {
         let id = group.to_owned();
-        self.wait_in_group(group, move |groups, ticket, step| {
-            groups.await_states(&id, ticket, step)
-        })
-        .await
+        let change = async move |host: Rc<Host<GroupCoordinator>>| {
+            let mut result = Err(ResponseError::NotCoordinator.into());
+            let done = host.ask(|groups, ticket, step| {
+                result = run(groups, step);
+                match result {
+                    Ok(_) => groups.await_states(&id, ticket, step),
+                    Err(_) => step.reply(ticket, Ok(().into())),
+                }
+            });
+            done.await?.map(|_| result)
+        };
+        self.with_host(self.group_partition(group)?, change).await?
     }
 
     /// Like [`Self::with_group`], for a result that is no [`Answer`].

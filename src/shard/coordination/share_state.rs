@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use kring_rules::groups::Round;
 use kring_rules::share::{self, Prune, Refusal, Settings, ShareCoordinator, StateCall, Step};
 use kring_runtime as runtime;
-use kring_wire::ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
+use kring_wire::ids::{BrokerId, LeaderEpoch, PartitionId};
 use tracing::warn;
 
 use super::{Coordinators, Host, Hosted};
@@ -167,38 +167,37 @@ impl Coordinators<'_> {
         results
     }
 
-    /// Gives each partition a new state, under its epoch and with its start if it has one.
-    pub async fn initialize_share_states(
-        self,
-        group: &Arc<str>,
-        states: impl Iterator<Item = (PartitionId, i32, Offset)>,
-    ) -> Results<InitializeShareGroupStateRequest> {
-        let part = initialize_share_group_state_request::PartitionData::default();
-        let parts = states.map(|(id, epoch, start)| {
-            (id, part.clone().with_state_epoch(epoch).with_start_offset(start.0))
-        });
-        self.insist::<InitializeShareGroupStateRequest>(group, parts.collect()).await
-    }
-
     /// Leaves in `round` the calls that have succeeded, and gives the error of one that has not.
     pub(super) async fn run_round(self, round: &mut Round) -> Option<ResponseError> {
         if self.shard.image().topic_named(share::TOPIC).is_none() {
             _ = self.shard.control().create_automatically(share::TOPIC).await;
         }
-        let states = round.initializations.iter().copied();
-        let initialized = self.initialize_share_states(&round.group, states).await;
-        let deletions = round.deletions.iter().map(|&id| (id, Default::default())).collect();
-        let deleted = self.insist::<DeleteShareGroupStateRequest>(&round.group, deletions).await;
-
-        // A state with a higher epoch is there already.
-        let initialized = initialized.into_iter().map(|(id, it)| {
-            (id, it.err().filter(|&error| error != ResponseError::FencedStateEpoch))
+        let initializations = round.initializations.iter().map(|(&id, &(epoch, start))| {
+            let part = initialize_share_group_state_request::PartitionData::default();
+            (id, part.with_state_epoch(epoch).with_start_offset(start.0))
         });
+        let initialized = self
+            .insist::<InitializeShareGroupStateRequest>(&round.group, initializations.collect())
+            .await;
+        let deletions = round
+            .deletions
+            .iter()
+            .map(|(&id, &epoch)| (id, ShareCoordinator::deletion_up_to(epoch)));
+        let deleted =
+            self.insist::<DeleteShareGroupStateRequest>(&round.group, deletions.collect()).await;
+
+        // A reset whose answer was lost has made the state. A reset that is fenced has failed.
+        let is_made = |id: &PartitionId, error| {
+            error == ResponseError::FencedStateEpoch && !round.resets.contains(id)
+        };
+        let initialized = initialized
+            .into_iter()
+            .map(|(id, it)| (id, it.err().filter(|&error| !is_made(&id, error))));
         let outcomes = initialized.chain(deleted.into_iter().map(|(id, it)| (id, it.err())));
         let failed: BTreeMap<_, _> =
             outcomes.filter_map(|(id, error)| Some((id, error?))).collect();
-        round.initializations.retain(|(id, ..)| !failed.contains_key(id));
-        round.deletions.retain(|id| !failed.contains_key(id));
+        round.initializations.retain(|id, _| !failed.contains_key(id));
+        round.deletions.retain(|id, _| !failed.contains_key(id));
         failed.into_values().next()
     }
 }

@@ -60,8 +60,9 @@ impl Shard {
                 // The state in memory may be from before a reset of the group's offsets.
                 if pending.finish(part).await == Some(ResponseError::NotLeaderOrFollower)
                     && let Some(pending) = shard.begin(&member, part, &mut 0)
+                    && let Some(error) = pending.finish(part).await
                 {
-                    pending.finish(part).await;
+                    part.fail(error);
                 }
             }
             (shard.index, parts)
@@ -147,7 +148,7 @@ fn needs_write(
     let wanted =
         group.wanted(Demand { max_records: *max_records, ..Demand::ONE }, &group.terms(partition));
     *max_records -= wanted.as_ref().map_or(0, |wanted| wanted.count);
-    wanted.is_some() || part.wish == Wish::FirstRecords || group.look(|_| ()).is_none()
+    wanted.is_some() || part.wish == Wish::FirstRecords || group.is_in_doubt()
 }
 
 impl Pending {

@@ -92,6 +92,10 @@ impl Taking<'_> {
                 &batches[..batches.partition_point(|it| it.next_offset() <= terms.visible_end)];
             self.visit.bytes = batches.iter().map(|batch| batch.size).sum();
             if batches.is_empty() || self.room.is_measuring {
+                // No wait makes a reply larger that already leaves records out.
+                if batches.last().is_some_and(|last| last.next_offset() < terms.visible_end) {
+                    self.visit.bytes = self.room.fetch.min_bytes;
+                }
                 self.watch();
                 return Ok(());
             }
@@ -133,8 +137,8 @@ impl Taking<'_> {
         self.visit.interest.iter().for_each(|interest| line.watch(interest));
     }
 
-    /// Archives what compaction has removed before the batches, and those that are aborted. Says
-    /// whether there was any.
+    /// Archives the offsets that have nothing for a member, and says whether there were any. A client
+    /// that acquired only a marker might never acknowledge it, and so hold up its group.
     fn skip_what_is_absent(&self, from: Offset, batches: &[BatchHeader], terms: &Terms) -> bool {
         let Some((first, last)) = batches.first().zip(batches.last()) else { return false };
         let aborted = match terms.reads_committed {
@@ -146,7 +150,10 @@ impl Taking<'_> {
             batch.is_transactional()
                 && of_producer.any(|it| (it.first..it.marker).contains(&batch.base_offset))
         };
-        let absent = batches.iter().filter(is_aborted).map(|it| it.base_offset..it.next_offset());
+        let is_absent = |batch: &&BatchHeader| {
+            batch.is_control() || batch.record_count == 0 || is_aborted(batch)
+        };
+        let absent = batches.iter().filter(is_absent).map(|it| it.base_offset..it.next_offset());
         let absent = [from..first.base_offset].into_iter().chain(absent);
         let absent =
             absent.map(|it| it.start..it.end.min(terms.visible_end)).filter(|it| !it.is_empty());

@@ -24,6 +24,8 @@ use crate::shard::{OffsetQuery, Partition, Shard, Timers, Visibility, wall_clock
 const MAX_LOADED: usize = 100_000;
 /// One that has no lock and nothing to write is unloaded after this long without a request.
 const IDLE_MS: u64 = 60_000;
+/// Only a write shows that the group's offsets have been reset, so a fetch causes one after this long.
+const MAX_UNCHECKED_MS: u64 = 10_000;
 const FIRST_BACKOFF_MS: u64 = 5;
 const MAX_BACKOFF_MS: u64 = 200;
 /// A fetch waits this long for a read or a write, and then serves its other partitions.
@@ -50,6 +52,7 @@ pub(super) struct GroupPartition {
     has_work: Event,
     alarm_ms: Cell<u64>,
     used_ms: Cell<u64>,
+    stored_ms: Cell<u64>,
     /// Fetches that take any record are woken one at a time, and pass their turn on.
     pub queue: Watchers,
     /// Those with a `min_bytes` may decline, so all of them are woken.
@@ -119,6 +122,7 @@ impl GroupPartition {
             has_work: Event::default(),
             alarm_ms: Cell::new(0),
             used_ms: Cell::new(now_ms),
+            stored_ms: Cell::new(now_ms),
             queue: Watchers::default(),
             choosy: Watchers::default(),
             acquiring: Mutex::new(()),
@@ -190,6 +194,11 @@ impl GroupPartition {
         self.look(|state| state.wanted(demand, terms.visible_end, &terms.limits)).flatten()
     }
 
+    /// Whether its state is being read, or has not been compared with the stored one lately.
+    pub fn is_in_doubt(&self) -> bool {
+        self.look(|_| ()).is_none() || Timers::now_ms() > self.stored_ms.get() + MAX_UNCHECKED_MS
+    }
+
     /// For a new lock.
     pub fn wake_by(&self, deadline_ms: u64) {
         if deadline_ms < self.alarm_ms.get() {
@@ -243,6 +252,7 @@ impl GroupPartition {
                 Ok(()) => {
                     backoff_ms = FIRST_BACKOFF_MS;
                     self.calling_since_ms.set(None);
+                    self.stored_ms.set(Timers::now_ms());
                     self.progressed.notify();
                     self.wake_fetches();
                 }
@@ -256,7 +266,6 @@ impl GroupPartition {
     async fn load(&self, latest: Offset) -> Result<(), ResponseError> {
         let (coordinators, mut backoff_ms) = (self.shard.coordinators(), FIRST_BACKOFF_MS);
         let timeout_ms = self.shard.config().share_coordinator_write_timeout_ms as u64;
-        let deadline_ms = Timers::deadline_in(timeout_ms);
         let stored = loop {
             let asked = vec![(self.id, Read::default().with_leader_epoch(self.epoch.0))];
             let read = coordinators
@@ -265,7 +274,8 @@ impl GroupPartition {
                 Ok(stored) => break stored,
                 Err(error) => self.back_off(error, &mut backoff_ms).await?,
             }
-            if Timers::now_ms() >= deadline_ms {
+            // The next load would have a later `latest`, so this one goes on while fetches come.
+            if Timers::now_ms() >= self.used_ms.get() + timeout_ms {
                 return Err(CoordinatorNotAvailable);
             }
         };

@@ -7,7 +7,7 @@ use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
 use std::future::ready;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use kafka_protocol::ResponseError;
@@ -29,6 +29,7 @@ pub struct ShareMember {
     pub id: Member,
     /// A fetch that still waits then acquires nothing.
     has_left: AtomicBool,
+    turns: AtomicUsize,
 }
 
 #[derive(Clone)]
@@ -68,6 +69,11 @@ pub(super) struct Sessions {
 type Found = Result<(Arc<ShareMember>, Vec<SharePart>), ResponseError>;
 
 impl ShareMember {
+    /// Counts the fetches that ask for records. The epoch counts acknowledgements too.
+    pub fn next_turn(&self) -> usize {
+        self.turns.fetch_add(1, Ordering::Relaxed)
+    }
+
     pub(super) fn has_left(&self) -> bool {
         self.has_left.load(Ordering::Relaxed)
     }
@@ -113,8 +119,12 @@ impl Sessions {
         self.remove(&request.group, &request.member);
         let (group, id): (Arc<str>, Member) =
             (request.group.as_str().into(), request.member.as_str().into());
-        let member =
-            ShareMember { group: Arc::clone(&group), id: Arc::clone(&id), has_left: false.into() };
+        let member = ShareMember {
+            group: Arc::clone(&group),
+            id: Arc::clone(&id),
+            has_left: false.into(),
+            turns: 0.into(),
+        };
         let (member, partitions) = (Arc::new(member), BTreeSet::new());
         let session = Session { member, next_epoch: SessionRequest::OPEN, partitions, opener };
         self.by_group.entry(group).or_default().insert(id, session);

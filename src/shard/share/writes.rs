@@ -16,6 +16,9 @@ use tokio::sync::oneshot;
 
 use crate::shard::Shard;
 
+/// A write with more goes alone, so that no request passes the limit on fields.
+const MAX_JOINED_BATCHES: usize = 100;
+
 type Outcome = Result<(), ResponseError>;
 /// The coordinator, and the group.
 type Destination = (BrokerId, Arc<str>);
@@ -34,6 +37,14 @@ impl Shard {
     ) -> Outcome {
         let coordinators = self.coordinators();
         let key = (coordinators.share_coordinator(group, id)?, Arc::clone(group));
+        if data.state_batches.len() > MAX_JOINED_BATCHES {
+            let results = coordinators.call_share_coordinator::<WriteShareGroupStateRequest>(
+                key.0,
+                group,
+                vec![(id, data)],
+            );
+            return results.await.into_iter().try_for_each(|(_, result)| result.map(drop));
+        }
         let (sender, outcome) = oneshot::channel();
         let is_first = {
             let mut queues = self.shares.writes.0.borrow_mut();

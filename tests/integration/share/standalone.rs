@@ -91,6 +91,32 @@ fn members_on_any_shard_get_each_record_once_and_none_waits_in_vain() {
 }
 
 #[test]
+fn partitions_take_turns_also_for_a_member_that_acknowledges_between_its_fetches() {
+    let (_broker, client, _) = start(&["kring.shards=1"]);
+    let (topic, mut group) =
+        (client.new_topic(2, &[]), ShareGroup::new(&client, &[FROM_THE_START]));
+    group.initialize(&topic);
+    let mut consumer = group.consumer(&topic);
+    let both = consumer.naming(&[0, 1]);
+    eventually("both have their state", || {
+        consumer.call_fetch(consumer.fetch_request().with_topics(both.clone()));
+        group.offsets(None).topics[0].partitions.iter().all(|it| it.start_offset == 0)
+    });
+    [0, 1]
+        .repeat(20)
+        .into_iter()
+        .for_each(|index| _ = client.produce(&topic, index, &Batch::of(["job"])));
+    let served = Vec::from_iter((0..20).map(|_| {
+        let reply = consumer.poll_with(|request| request.with_max_records(1));
+        let (index, (offset, ..)) = (partitions(&reply)[0].partition_index, acquired(&reply)[0]);
+        consumer
+            .call_acknowledge(consumer.acknowledge_request(index, &[(offset, offset, &[ACCEPT])]));
+        index
+    }));
+    assert!(served.contains(&0) && served.contains(&1), "{served:?}");
+}
+
+#[test]
 fn old_records_leave_by_splice() {
     let (mut broker, client, topic) = start(&[]);
     let mut group = ShareGroup::new(&client, &[FROM_THE_START]);

@@ -37,14 +37,14 @@ impl GroupCoordinator {
             .collect()
     }
 
-    /// Says whether the group is gone. One with very many offsets takes several steps, and a share
-    /// group takes [`Self::await_states`] between two.
+    /// Says whether this step was the last. A group with very many offsets takes several, and a share
+    /// group is gone only once [`Self::await_states`] has replied.
     pub fn delete(&mut self, group: &str, step: &mut Step) -> Outcome<bool> {
         if !self.exists(group) {
             return Err(ResponseError::GroupIdNotFound);
         }
         if self.is_share(group) {
-            return self.delete_share_group(group, step);
+            return self.delete_share_group(group, step).map(|()| true);
         }
         if !self.is_empty(group) {
             return Err(ResponseError::NonEmptyGroup);

@@ -60,7 +60,6 @@ macro_rules! answers {
 
 answers! {
     Done(()),
-    Deleted(bool),
     Joined(JoinGroupResponse),
     Synced(SyncGroupResponse),
     Left(Vec<MemberResponse>),

@@ -18,10 +18,10 @@ use super::key::{Key, Subject};
 use super::name::Name;
 use super::offsets::Sweep;
 use super::settings::{MAX_GROUP_ID_BYTES, Settings};
-use super::share::Round;
+use super::share::{Round, Rounds};
 use super::store::Store;
 use crate::acl::Access;
-use crate::coordinator::{Coordinator, Entry, Ticket, UnreadableRecord};
+use crate::coordinator::{Coordinator, Entry, UnreadableRecord};
 use crate::metadata::Image;
 
 pub type Step = crate::coordinator::Step<GroupCoordinator>;
@@ -39,9 +39,8 @@ pub struct GroupCoordinator {
     /// By group.
     pub(super) subscribers: BTreeMap<Name, Subscribers>,
     pub(super) sweep: Sweep,
-    /// The share groups that have calls under way, with the requests that wait for those.
-    pub(super) rounds: BTreeMap<Name, Vec<Ticket>>,
-    pub(super) random: fastrand::Rng,
+    pub(super) rounds: Rounds,
+    random: fastrand::Rng,
 }
 
 /// Who sent a request, and in which version.
@@ -111,7 +110,7 @@ impl GroupCoordinator {
             told_to_rejoin: BTreeSet::new(),
             subscribers: BTreeMap::new(),
             sweep: Sweep::default(),
-            rounds: BTreeMap::new(),
+            rounds: Rounds::default(),
             random: fastrand::Rng::with_seed(seed),
         }
     }

@@ -154,3 +154,11 @@ fn a_waiting_fetch_gets_a_released_record_with_the_next_new_one_at_the_latest() 
     append(&topic, &[1]);
     assert_eq!(acquired(&other.connection.receive(waiting))[0], (1, 1, 2));
 }
+
+#[test]
+fn a_backlog_satisfies_min_bytes_however_few_records_are_asked_for() {
+    let (group, topic) = queue(&[], &[1, 100]);
+    let mut consumer = group.consumer(&topic);
+    let request = consumer.fetch_request().with_min_bytes(500).with_max_records(1);
+    assert_eq!(acquired(&consumer.call_fetch(request.with_max_wait_ms(FOR_EVER_MS))), [(0, 0, 1)]);
+}

@@ -58,13 +58,18 @@ fn a_group_can_start_a_duration_ago_even_within_a_batch() {
     assert_eq!((acquired(&reply), bases(&reply)), (vec![(2, 3, 1)], vec![1]));
 }
 
+/// Kafka acquires a transaction's marker, and kring does not.
+fn by_markers(with: &[Acquired], without: &[Acquired]) -> Vec<Acquired> {
+    if is_kafka() { with } else { without }.to_vec()
+}
+
 #[test]
-fn by_default_open_and_aborted_transactions_and_their_markers_are_acquired() {
+fn by_default_open_and_aborted_transactions_are_acquired() {
     let (group, topic) = queue(&[], &[]);
     begin(&topic).finish(5, false);
     begin(&topic);
     let reply = group.consumer(&topic).poll_with(|request| request);
-    assert_eq!(acquired(&reply), [(0, 2, 1)]);
+    assert_eq!(acquired(&reply), by_markers(&[(0, 2, 1)], &[(0, 0, 1), (2, 2, 1)]));
     assert_eq!(Vec::from_iter(batches(&reply).iter().map(|it| it.control)), [false, true, false]);
 }
 
@@ -79,13 +84,15 @@ fn read_committed_skips_aborted_records_and_stops_at_an_open_transaction() {
 
     let mut consumer = group.consumer(&topic);
     let reply = consumer.poll_with(|request| request);
-    assert_eq!(acquired(&reply), [(0, 1, 1), (3, 4, 1)]);
+    assert_eq!(acquired(&reply), by_markers(&[(0, 1, 1), (3, 4, 1)], &[(0, 0, 1), (4, 4, 1)]));
     assert_eq!(consumer.acknowledge(&[(2, 2, &[ACCEPT])]), Some(InvalidRecordState));
-    assert_eq!(consumer.acknowledge(&[(0, 1, &[ACCEPT, GAP]), (3, 4, &[GAP, ACCEPT])]), None);
+    for (first, last, _) in acquired(&reply) {
+        assert_eq!(consumer.acknowledge(&[(first, last, &[ACCEPT])]), None);
+    }
     assert_eq!((consumer.fetch(), group.progress(&topic).1), (vec![], 2));
 
     open.finish(5, true);
-    assert_eq!(consumer.poll(), [(5, 7, 1)]);
+    assert_eq!(consumer.poll(), by_markers(&[(5, 7, 1)], &[(5, 6, 1)]));
 }
 
 #[test]
@@ -99,7 +106,7 @@ fn the_latest_offset_lies_past_an_open_transaction_even_for_read_committed() {
     let mut consumer = started(&group, &topic);
     append(&topic, &[1]);
     open.finish(5, true);
-    assert_eq!(consumer.poll(), [(2, 3, 1)]);
+    assert_eq!(consumer.poll(), by_markers(&[(2, 3, 1)], &[(2, 2, 1)]));
 }
 
 #[test]

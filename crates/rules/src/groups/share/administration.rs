@@ -1,19 +1,19 @@
 //! Describing and deleting share groups, and this coordinator's part in changing their offsets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::share_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
-use kring_wire::ids::{PartitionId, TopicId};
+use kring_wire::ids::{Offset, PartitionId, TopicId};
 
 use super::assignor;
 use super::records::GroupEpoch;
 use crate::groups::answer::{Explained, Outcome, refuse};
 use crate::groups::consumer::by_topic;
 use crate::groups::coordinator::{GroupCoordinator, Step};
-use crate::groups::key::{SharePart, Subject};
+use crate::groups::key::SharePart;
 use crate::groups::name::{Name, wire};
 
 impl GroupCoordinator {
@@ -57,66 +57,52 @@ impl GroupCoordinator {
         self.store.share.get(id).map(|group| group.initialized().collect()).unwrap_or_default()
     }
 
-    /// Gives the state epoch under which each partition is to get its new offset, once
-    /// [`Self::await_states`] has replied. A group that does not exist is created.
+    /// The group has these offsets once [`Self::await_states`] has replied. It is created if need be.
     pub fn begin_reset(
         &mut self,
         id: &str,
-        partitions: &[PartitionId],
+        starts: &BTreeMap<PartitionId, Offset>,
         step: &mut Step,
-    ) -> Result<Vec<i32>, Explained> {
+    ) -> Result<(), Explained> {
         let id = self.admit_share_group(id)?;
-        if !self.store.share.contains_key(&id) {
+        if self.store.share.get(&id).is_none_or(|group| group.epoch.is_none()) {
             self.log_share(&id, SharePart::Epoch, &GroupEpoch { number: 1, hash: 0 }, step);
         }
         self.check_empty(&id)?;
-        let states = &self.store.share[&id].states.0;
+        let topics = &self.store.share[&id].states.topics;
         let is_deleting =
-            |it: &PartitionId| states.get(&it.topic).is_some_and(|topic| topic.is_deleting);
-        if partitions.iter().any(|it| is_deleting(it) || self.image.partition(*it).is_none()) {
-            return Err(ResponseError::CoordinatorNotAvailable.into());
+            |it: &PartitionId| topics.get(&it.topic).is_some_and(|topic| topic.is_deleting);
+        if starts.keys().any(|it| is_deleting(it) || self.image.partition(*it).is_none()) {
+            return Err(ResponseError::CoordinatorLoadInProgress.into());
         }
-        self.initialize(&id, partitions, step);
-        let topics = BTreeSet::from_iter(partitions.iter().map(|partition| partition.topic));
-        self.change_states(&id, step, |states| {
-            let reset = states.0.iter_mut().filter(|(topic, _)| topics.contains(topic));
-            reset.for_each(|(_, topic)| topic.last_epoch = topic.last_epoch.saturating_add(1));
-        });
-        let states = &self.store.share[&id].states.0;
-        Ok(partitions.iter().map(|partition| states[&partition.topic].last_epoch).collect())
+        self.reset_states(&id, starts, step);
+        Ok(())
     }
 
     /// Gives those of `topics` that have offsets. They are gone once [`Self::await_states`] replies.
     pub fn begin_offset_deletion(
         &mut self,
         id: &str,
-        mut topics: BTreeSet<TopicId>,
+        topics: BTreeSet<TopicId>,
         step: &mut Step,
-    ) -> Result<BTreeSet<TopicId>, Explained> {
+    ) -> Result<Vec<TopicId>, Explained> {
         let (id, group) = self.find_share_group(id)?;
         self.check_empty(&id)?;
-        topics.retain(|topic| group.states.0.contains_key(topic));
-        self.delete_states(&id, |topic| topics.contains(topic), step);
+        let topics =
+            Vec::from_iter(topics.into_iter().filter(|it| group.states.topics.contains_key(it)));
+        self.delete_states(&id, Some(&topics), step);
         Ok(topics)
     }
 
-    /// Says whether the group is gone. Its states have to go first.
     pub(in crate::groups) fn delete_share_group(
         &mut self,
         id: &str,
         step: &mut Step,
-    ) -> Outcome<bool> {
+    ) -> Outcome<()> {
         let id = Name::trusted(id);
         self.check_empty(&id).map_err(|refusal| refusal.0)?;
-        self.delete_states(&id, |_| true, step);
-        if self.rounds.contains_key(&id) {
-            return Ok(false);
-        }
-        for part in [SharePart::States, SharePart::TargetEpoch, SharePart::Epoch] {
-            self.log(&id, Subject::Share(part), None, step);
-        }
-        self.resolved.remove(&id);
-        Ok(true)
+        self.delete_states(&id, None, step);
+        Ok(())
     }
 
     fn check_empty(&self, id: &Name) -> Result<(), Explained> {

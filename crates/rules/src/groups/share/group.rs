@@ -62,7 +62,7 @@ impl ShareGroup {
     }
 
     pub(super) fn initialized(&self) -> impl Iterator<Item = PartitionId> {
-        let topics = self.states.0.iter().filter(|(_, states)| !states.is_deleting);
+        let topics = self.states.topics.iter().filter(|(_, states)| !states.is_deleting);
         topics.flat_map(|(&topic, it)| {
             it.initialized.iter().map(move |&index| PartitionId { topic, index })
         })

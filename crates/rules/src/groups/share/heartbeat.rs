@@ -48,7 +48,14 @@ impl GroupCoordinator {
 
     /// Checks that a share group exists or may be created.
     pub(super) fn admit_share_group(&self, id: &str) -> Result<Name, Explained> {
-        if self.exists(id) { Ok(self.find_share_group(id)?.0) } else { Ok(self.admit_group(id)?) }
+        if !self.exists(id) {
+            return Ok(self.admit_group(id)?);
+        }
+        match self.find_share_group(id)? {
+            // Clients ask again, and then find no group.
+            (_, group) if group.states.is_doomed => Err(CoordinatorLoadInProgress.into()),
+            (id, _) => Ok(id),
+        }
     }
 
     pub(super) fn log_share(
@@ -133,7 +140,8 @@ impl GroupCoordinator {
             topics.iter().map(|topic| (*topic, self.image.topics[topic].partitions.len() as i32));
         let wanted = sizes
             .flat_map(|(topic, size)| (0..size).map(move |index| PartitionId { topic, index }));
-        self.initialize(id, &Vec::from_iter(wanted), step);
+        self.initialize(id, Vec::from_iter(wanted).into_iter(), step);
+        self.start_round(id, step);
 
         let (group, mut digest) = (&self.store.share[id], Digest::new(CrcAlgorithm::Crc64Nvme));
         for partition in group.initialized().filter(|it| topics.contains(&it.topic)) {
@@ -231,6 +239,8 @@ impl GroupCoordinator {
         member: &Name,
         step: &mut Step,
     ) {
+        // First, so that the group has a record when the member's are gone.
+        self.review_share_group(id, false, step);
         for part in
             [SharePart::Progress(member), SharePart::Target(member), SharePart::Profile(member)]
         {
@@ -244,12 +254,10 @@ impl GroupCoordinator {
     }
 
     pub(in crate::groups) fn resume_share_groups(&mut self, step: &mut Step) {
-        for id in Vec::from_iter(self.store.share.keys().cloned()) {
-            for member in self.store.share[&id].profiles.keys() {
-                self.renew_share_session(&id, member, step);
-            }
-            self.start_round(&id, step);
+        for (id, group) in &self.store.share {
+            group.profiles.keys().for_each(|member| self.renew_share_session(id, member, step));
         }
+        self.resume_rounds(step);
     }
 }
 

@@ -11,6 +11,6 @@ mod records;
 mod rounds;
 
 pub use group::ShareGroup;
-pub use rounds::Round;
+pub use rounds::{Round, Rounds};
 
 pub const PROTOCOL: &str = "share";

@@ -13,7 +13,7 @@ type Read<T> = Result<T, UnreadableRecord>;
 
 /// The only state that a share group's member has.
 const STABLE: i8 = 0;
-/// Kafka's record has no field for the epochs and the first size of a topic.
+/// For what Kafka's record has no field for.
 const OWN_TAG: usize = 10_000;
 
 /// `ShareGroupMetadataValue`.
@@ -91,7 +91,11 @@ impl Value for Progress {
 
 /// `ShareGroupStatePartitionMetadataValue`: what the share coordinators have of a group.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct States(pub BTreeMap<TopicId, TopicStates>);
+pub struct States {
+    pub topics: BTreeMap<TopicId, TopicStates>,
+    /// The group goes with its last state, and nobody may join it meanwhile.
+    pub is_doomed: bool,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TopicStates {
@@ -99,8 +103,7 @@ pub struct TopicStates {
     pub initializing: BTreeSet<i32>,
     pub initialized: BTreeSet<i32>,
     pub is_deleting: bool,
-    /// Of every state that begins without an offset. It is random, so that a leader that still has
-    /// the state of a deleted group of this name is fenced.
+    /// Of every state that no reset has made. It is above those of a deleted group of this name.
     pub first_epoch: i32,
     /// Raised by each reset of offsets.
     pub last_epoch: i32,
@@ -132,11 +135,16 @@ impl Value for States {
                 })
             })?;
         }
-        Ok(Self(topics))
+        let mut is_doomed = false;
+        reader.tags(|tag, _| {
+            is_doomed |= tag == OWN_TAG;
+            Ok(())
+        })?;
+        Ok(Self { topics, is_doomed })
     }
 
     fn write_fields(&self, writer: &mut Writer) {
-        let mut topics = self.0.clone();
+        let mut topics = self.topics.clone();
         for indexes in LISTS {
             let listed = topics.iter_mut().map(|(id, it)| (id, std::mem::take(indexes(it)), &*it));
             let listed = Vec::from_iter(listed.filter(|(_, indexes, _)| !indexes.is_empty()));
@@ -147,9 +155,11 @@ impl Value for States {
                 })
             });
         }
-        let deleting = Vec::from_iter(self.0.iter().filter(|(_, topic)| topic.is_deleting));
-        writer
-            .array(deleting, |writer, (id, topic)| writer.uuid(id.0).string(&topic.name).end())
-            .end();
+        let deleting = Vec::from_iter(self.topics.iter().filter(|(_, topic)| topic.is_deleting));
+        writer.array(deleting, |writer, (id, topic)| writer.uuid(id.0).string(&topic.name).end());
+        match self.is_doomed {
+            true => writer.tags(1).tag(OWN_TAG, |field| field),
+            false => writer.end(),
+        };
     }
 }

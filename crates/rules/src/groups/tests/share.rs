@@ -1,7 +1,10 @@
 //! Share groups, whose states are made and deleted by calls that may fail or be cut off.
 
-use kafka_protocol::ResponseError::{CoordinatorNotAvailable, UnknownMemberId};
+use kafka_protocol::ResponseError::{
+    CoordinatorLoadInProgress, CoordinatorNotAvailable, UnknownMemberId,
+};
 use kafka_protocol::messages::{ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse};
+use kring_wire::ids::{Offset, PartitionId};
 
 use super::rig::*;
 use crate::groups::Round;
@@ -37,13 +40,12 @@ fn a_partition_is_assigned_once_it_has_a_state() {
     let mut rig = Rig::new(|_| {});
     assert_eq!(rig.assigned("one"), [0; 0]);
     let mut partial = rig.rounds.pop().unwrap();
-    partial.initializations.truncate(3);
+    let (last, call) = partial.initializations.pop_last().unwrap();
     rig.step(|groups, step| groups.end_round(&partial, Some(CoordinatorNotAvailable), step));
     assert_eq!(rig.assigned("one"), [0, 1, 2]);
 
     rig.reload();
-    let (rest, epoch) = (rig.finish_round().initializations, partial.initializations[0].1);
-    assert_eq!(Vec::from_iter(rest.iter().map(|(id, epoch, _)| (id.index, *epoch))), [(3, epoch)]);
+    assert_eq!(rig.finish_round().initializations, [(last, call)].into());
     assert_eq!(rig.assigned("one"), [0, 1, 2, 3]);
 }
 
@@ -62,22 +64,42 @@ fn a_silent_member_loses_its_partitions_also_under_a_new_coordinator() {
 }
 
 #[test]
-fn a_member_that_joins_during_a_deletion_gets_new_states_after_it() {
+fn a_deletion_is_finished_before_anybody_joins_and_later_states_have_higher_epochs() {
     let mut rig = Rig::new(|_| {});
     rig.assigned("one");
-    let first = rig.finish_round().initializations;
+    let (_, (first_epoch, _)) = rig.finish_round().initializations.pop_first().unwrap();
     rig.share_beat("one", -1);
-    assert_eq!(rig.step(|groups, step| groups.delete(GROUP, step)), Ok(false));
-    rig.reload();
-    assert_eq!(rig.assigned("two"), [0; 0]);
-    assert_eq!(rig.finish_round().deletions.len(), 4);
-    rig.assigned("two");
-    assert_ne!(rig.finish_round().initializations, first);
-    assert_eq!(rig.assigned("two").len(), 4);
-
-    rig.share_beat("two", -1);
-    assert_eq!(rig.step(|groups, step| groups.delete(GROUP, step)), Ok(false));
-    rig.finish_round();
     assert_eq!(rig.step(|groups, step| groups.delete(GROUP, step)), Ok(true));
+    rig.reload();
+    assert_eq!(rig.share_beat("two", 0).error_code, CoordinatorLoadInProgress.code());
+    assert_eq!(Vec::from_iter(rig.finish_round().deletions.into_values()), [first_epoch; 4]);
+    assert_eq!(rig.replayed().store, Default::default());
+
+    rig.assigned("two");
+    assert!(rig.finish_round().initializations.values().all(|&(epoch, _)| epoch > first_epoch));
+    assert_eq!(rig.assigned("two").len(), 4);
+}
+
+#[test]
+fn a_reset_waits_for_the_round_under_way_and_a_deletion_overrules_it() {
+    let mut rig = Rig::new(|_| {});
+    let partition = PartitionId { topic: rig.coordinator.image.topic_ids["a"], index: 0 };
+    let reset = |rig: &mut Rig, start| {
+        let starts = [(partition, Offset(start))].into();
+        rig.step(|groups, step| groups.begin_reset(GROUP, &starts, step)).unwrap();
+    };
+    reset(&mut rig, 3);
+    reset(&mut rig, 5);
+    let (epoch, start) = rig.finish_round().initializations[&partition];
+    assert_eq!(
+        (start, rig.rounds[0].initializations[&partition]),
+        (Offset(3), (epoch + 1, Offset(5)))
+    );
+
+    reset(&mut rig, 7);
+    assert_eq!(rig.step(|groups, step| groups.delete(GROUP, step)), Ok(true));
+    rig.finish_round();
+    let last = rig.finish_round();
+    assert_eq!((last.initializations.len(), last.deletions), (0, [(partition, epoch + 2)].into()));
     assert_eq!(rig.replayed().store, Default::default());
 }

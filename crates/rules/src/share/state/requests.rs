@@ -24,6 +24,9 @@ pub(super) const MAX_KEY_BYTES: usize = 64 << 20;
 /// Of one state and of one write. A leader's locks end far below it.
 pub(super) const MAX_RUNS: usize = 1 << 17;
 
+/// Kafka's deletion has no field for an epoch.
+const EPOCH_TAG: i32 = 10_000;
+
 type Result<T> = std::result::Result<T, Refusal>;
 
 fn require(condition: bool, error: ResponseError, message: &'static str) -> Result<()> {
@@ -35,6 +38,12 @@ fn require_epoch(epoch: i32) -> Result<()> {
 }
 
 impl ShareCoordinator {
+    /// One that spares a state with a higher epoch, which a later group of the same name has made.
+    pub fn deletion_up_to(epoch: i32) -> delete::PartitionData {
+        delete::PartitionData::default()
+            .with_unknown_tagged_field(EPOCH_TAG, epoch.to_be_bytes().to_vec().into())
+    }
+
     /// A call that is repeated changes nothing, since members may have begun meanwhile.
     pub(super) fn initialize(
         &mut self,
@@ -95,7 +104,7 @@ impl ShareCoordinator {
     ) -> Result<written::PartitionResult> {
         require_epoch(asked.state_epoch)?;
         let state = self.state_for(key, asked.leader_epoch)?;
-        // A higher one is of a group that was deleted, and has been created again.
+        // Even a higher one, which can only be of a group that was deleted.
         if state.state_epoch != asked.state_epoch {
             return Err(FencedStateEpoch.into());
         }
@@ -144,11 +153,13 @@ impl ShareCoordinator {
     pub(super) fn delete(
         &mut self,
         key: &Key,
-        _: &delete::PartitionData,
+        asked: &delete::PartitionData,
         step: &mut Step,
     ) -> Result<deleted::PartitionResult> {
         self.check_partition(key)?;
-        if self.states.contains_key(key) {
+        let tag = asked.unknown_tagged_fields.get(&EPOCH_TAG).and_then(|it| it.first_chunk());
+        let last_epoch = tag.map_or(i32::MAX, |&bytes| i32::from_be_bytes(bytes));
+        if self.states.get(key).is_some_and(|state| state.state_epoch <= last_epoch) {
             self.store(key, Change::Deletion, step)?;
         }
         Ok(Default::default())

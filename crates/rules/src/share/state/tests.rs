@@ -121,6 +121,7 @@ fn former_leaders_and_those_of_a_deleted_group_are_fenced() {
     log.call::<DeleteShareGroupStateRequest>(Default::default()).unwrap();
     log.initialize(4, 6).unwrap();
     assert_eq!(log.write((10, 2), 40), Err(FencedStateEpoch));
+    log.call::<DeleteShareGroupStateRequest>(ShareCoordinator::deletion_up_to(3)).unwrap();
     assert_eq!(log.summary().start_offset, 6);
 }
 
