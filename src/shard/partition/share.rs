@@ -32,6 +32,14 @@ impl Partition {
         Ok(headers)
     }
 
+    /// Fails unless the batch with these offsets matches its checksum.
+    pub(in crate::shard) async fn check_batch(
+        &self,
+        offsets: Range<Offset>,
+    ) -> Result<(), ResponseError> {
+        self.log.read_batches(offsets, 1).await.map(drop).map_err(|error| self.read_failed(&error))
+    }
+
     pub(in crate::shard) async fn read_for_share(
         self: &Rc<Self>,
         epoch: LeaderEpoch,

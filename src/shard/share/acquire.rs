@@ -84,7 +84,7 @@ impl Taking<'_> {
             let Some(wanted) = self.choose(&terms) else { return Ok(()) };
             let max_bytes = self.room.fetch.max_bytes;
             let batches = self.partition.headers(wanted.offsets.clone(), max_bytes).await?;
-            if self.skip_what_is_absent(wanted.offsets.start, &batches, &terms) {
+            if self.skip_what_is_absent(wanted.offsets.start, &batches, &terms).await? {
                 runtime::yield_if_needed().await;
                 continue;
             }
@@ -139,25 +139,37 @@ impl Taking<'_> {
 
     /// Archives the offsets that have nothing for a member, and says whether there were any. A client
     /// that acquired only a marker might never acknowledge it, and so hold up its group.
-    fn skip_what_is_absent(&self, from: Offset, batches: &[BatchHeader], terms: &Terms) -> bool {
-        let Some((first, last)) = batches.first().zip(batches.last()) else { return false };
+    async fn skip_what_is_absent(
+        &self,
+        from: Offset,
+        batches: &[BatchHeader],
+        terms: &Terms,
+    ) -> Result<bool, ResponseError> {
+        let Some((first, last)) = batches.first().zip(batches.last()) else { return Ok(false) };
+        let skip = |offsets| self.group.change(|state| state.skip(offsets)) == Some(true);
+        let gap = from..first.base_offset.min(terms.visible_end);
+        let mut has_skipped = !gap.is_empty() && skip(gap);
+
         let aborted = match terms.reads_committed {
             true => self.partition.log().producers().aborted_within(from, last.next_offset()),
             false => Vec::new(),
         };
-        let is_aborted = |batch: &&BatchHeader| {
+        let is_aborted = |batch: &BatchHeader| {
             let mut of_producer = aborted.iter().filter(|it| it.producer == batch.producer_id);
             batch.is_transactional()
                 && of_producer.any(|it| (it.first..it.marker).contains(&batch.base_offset))
         };
-        let is_absent = |batch: &&BatchHeader| {
-            batch.is_control() || batch.record_count == 0 || is_aborted(batch)
-        };
-        let absent = batches.iter().filter(is_absent).map(|it| it.base_offset..it.next_offset());
-        let absent = [from..first.base_offset].into_iter().chain(absent);
-        let absent =
-            absent.map(|it| it.start..it.end.min(terms.visible_end)).filter(|it| !it.is_empty());
-        self.group.change(|state| absent.fold(false, |any, it| state.skip(it) | any)) == Some(true)
+        for batch in batches.iter().take_while(|batch| batch.next_offset() <= terms.visible_end) {
+            let offsets = batch.base_offset..batch.next_offset();
+            if (batch.is_control() || batch.record_count == 0 || is_aborted(batch))
+                && self.group.look(|state| state.has_available(offsets.clone())) == Some(true)
+            {
+                // No client gets to check this batch, and a flipped bit may be why it looks so.
+                runtime::boxed(|| self.partition.check_batch(offsets.clone())).await?;
+                has_skipped |= skip(offsets);
+            }
+        }
+        Ok(has_skipped)
     }
 
     /// The records are found first, so that a failed read costs them no delivery.

@@ -1,5 +1,7 @@
 //! What a share group keeps when its only broker is killed.
 
+use kafka_protocol::ResponseError::KafkaStorageError;
+
 use super::wire::*;
 use crate::harness::{Batch, Broker, Client, SHARE_SETTINGS, Topic, eventually};
 
@@ -42,6 +44,29 @@ fn a_group_that_began_at_the_latest_offset_gets_what_it_never_acknowledged() {
 
     broker.restart();
     assert_eq!(group.consumer(&topic).poll(), [(1, 1, 1)]);
+}
+
+#[test]
+fn a_batch_that_damage_makes_look_like_a_marker_is_not_skipped() {
+    const ATTRIBUTES_END: usize = 22;
+    const CONTROL: u8 = 0x20;
+    let (mut broker, client, topic) = start(&[]);
+    let mut group = ShareGroup::new(&client, &[FROM_THE_START]);
+    group.initialize(&topic);
+    ["a", "b"].into_iter().for_each(|value| _ = client.produce(&topic, 0, &Batch::of([value])));
+    broker.stop();
+    let path = broker.log_dir().join("jobs-0/00000000000000000000.log");
+    let mut segment = std::fs::read(&path).unwrap();
+    segment[ATTRIBUTES_END] ^= CONTROL;
+    std::fs::write(path, segment).unwrap();
+
+    broker.restart();
+    let mut consumer = group.consumer(&topic);
+    eventually("the damage is reported", || {
+        let reply = consumer.call_fetch(consumer.fetch_request().with_max_wait_ms(100));
+        assert!(partitions(&reply).iter().all(|it| it.acquired_records.is_empty()), "{reply:?}");
+        partitions(&reply).iter().any(|it| it.error_code == KafkaStorageError.code())
+    });
 }
 
 #[test]

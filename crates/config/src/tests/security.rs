@@ -169,7 +169,7 @@ fn new_tls_settings_keep_the_issuers_keys_and_new_sasl_settings_do_not() {
         "listeners=PLAINTEXT://127.0.0.1:1,CLIENTS://127.0.0.1:2",
         "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CLIENTS:SASL_PLAINTEXT",
         "listener.name.clients.sasl.enabled.mechanisms=OAUTHBEARER",
-        "sasl.oauthbearer.jwks.endpoint.url=file:///keys.json",
+        "sasl.oauthbearer.jwks.endpoint.url=http://127.0.0.1:3/keys",
         "sasl.oauthbearer.expected.audience=kafka",
         "sasl.oauthbearer.expected.issuer=lab",
         "listener.name.clients.oauthbearer.sasl.server.callback.handler.class=org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler",

@@ -62,8 +62,8 @@ fn a_bad_value_is_refused_in_kafkas_words() {
             "share.delivery.count.limit must be in the range 2 to 10 inclusive.",
         ),
         (
-            &["share.record.lock.duration.ms=14999"],
-            "share.record.lock.duration.ms must be in the range 15000 to 60000 inclusive.",
+            &["share.record.lock.duration.ms=600001"],
+            "share.record.lock.duration.ms must be in the range 1000 to 600000 inclusive.",
         ),
         (
             &["share.partition.max.record.locks=4001"],

@@ -221,12 +221,17 @@ impl SharePartition {
         }
     }
 
+    pub fn has_available(&self, offsets: Range<Offset>) -> bool {
+        offsets.end > self.records.end()
+            || self.records.within(offsets).any(|(_, record)| record.is_available())
+    }
+
     /// For offsets that have no record, or an aborted one. Says whether any was available.
     pub fn skip(&mut self, offsets: Range<Offset>) -> bool {
-        self.records.extend_to(offsets.end, Record::NEW);
-        if !self.records.within(offsets.clone()).any(|(_, record)| record.is_available()) {
+        if !self.has_available(offsets.clone()) {
             return false;
         }
+        self.records.extend_to(offsets.end, Record::NEW);
         self.records.update(offsets.clone(), |record| {
             if record.is_available() {
                 record.finish(Delivery::Archived);
