@@ -260,8 +260,8 @@ async fn check_share_group(client: &Client, logs: &[FinalLog], deadline: Instant
         demand(deadline, format!("the share group's way through {}", log.partition), drain).await;
         let history = client.history();
         let transaction = |id| history.records[&id].transaction.map(|it| history.transactions[it]);
-        history
-            .share
-            .nothing_dropped(&terms, log, |id| transaction(id) == Some(Transaction::Aborted));
+        let is_aborted = |id| transaction(id) == Some(Transaction::Aborted);
+        let may_be_gone = |offset, id| checkers::survival::may_be_gone(&history, offset, id);
+        history.share.nothing_dropped(&terms, log, is_aborted, may_be_gone);
     }
 }

@@ -74,11 +74,13 @@ impl ShareHistory {
     }
 
     /// Once the group is through a log, each record was acknowledged or has reached its limit.
+    /// The group may have read another replica, or read later, and so missed what a log may drop.
     pub fn nothing_dropped(
         &self,
         terms: &Terms,
         log: &FinalLog,
         is_aborted: impl Fn(RecordId) -> bool,
+        may_be_gone: impl Fn(i64, RecordId) -> bool,
     ) {
         let partition = log.partition;
         let first = self.offsets.range((partition, 0)..=(partition, i64::MAX)).next();
@@ -92,7 +94,8 @@ impl ShareHistory {
         {
             let Deliveries { highest_count: seen, is_acknowledged, .. } =
                 self.offsets.get(&(partition, offset)).copied().unwrap_or_default();
-            if !is_acknowledged && seen + unseen < terms.delivery_limit {
+            if !is_acknowledged && seen + unseen < terms.delivery_limit && !may_be_gone(offset, *id)
+            {
                 fail(
                     "delivery",
                     format_args!(

@@ -74,6 +74,14 @@ pub fn deleted_keys_stay_deleted(history: &History, log: &FinalLog) {
     }
 }
 
+/// Whether DeleteRecords, retention or compaction may have taken it from some replica.
+pub fn may_be_gone(history: &History, offset: i64, id: RecordId) -> bool {
+    let record = &history.records[&id];
+    offset < history.logs[&record.partition].deletion_requested
+        || is_expired(history, offset, id)
+        || is_obsolete(history, record)
+}
+
 fn is_obsolete(history: &History, record: &Record) -> bool {
     let replaces = |other: &Record| match other.offset {
         Some(_) => other.offset > record.offset,
