@@ -8,6 +8,8 @@ use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
+    #[error("this broker's stored security settings cannot be put in force: {0}")]
+    StoredSecurity(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(

@@ -26,7 +26,7 @@ use super::connection_limits::ConnectionLimits;
 use super::counters::ControlCounters;
 use super::placement::{Locations, ShardBalancer, ShardMove};
 use super::{load, overrides};
-use crate::controller::LocalBroker;
+use crate::controller::{ControlError, LocalBroker};
 use crate::shard::{ByShard, Deletion, DirectoryStatus, Services, TopicView, View};
 
 /// Lets a request that names many of the moving partitions get through.
@@ -300,24 +300,27 @@ impl Publisher {
 }
 
 impl LocalBroker for Publisher {
-    async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch) {
+    async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch) -> Result<(), ControlError> {
         let mut published = self.0.published.lock().await;
-        let me = self.0.static_config.node_id;
+        let (config, is_start) = (&self.0.static_config, published.own_epoch.is_none());
+        let renewal = overrides::renew_security(config, &published.image, &image, is_start).await;
+        renewal.map_err(|fault| ControlError::StoredSecurity(fault.0))?;
+        let me = config.node_id;
         self.0.counters.send_modify(|counters| counters.on_image(&published.image, &image, me));
         self.hand_over(&published.image, &image).await;
         self.retire(&image).await;
         self.free_names(&image).await;
         let directories = &self.0.services.log_directories;
-        if published.own_epoch.is_none() && directories.iter().any(DirectoryStatus::is_offline) {
+        if is_start && directories.iter().any(DirectoryStatus::is_offline) {
             self.report_unfound_replicas(&image);
         }
-        overrides::warn_of_ineffective(&self.0.static_config, &published.image, &image);
-        overrides::renew_security(&self.0.static_config, &published.image, &image).await;
+        overrides::warn_of_ineffective(config, &published.image, &image);
         let next = self.next_view(&published, image, Some(own_epoch));
         self.0.limits.follow(&published.config, &next.config);
         let former = std::mem::replace(&mut *published, next);
         self.distribute(&published).await;
         self.forgive_changed_throttles(&former, &published);
+        Ok(())
     }
 
     async fn positions(&self) -> Vec<ReplicaPosition> {

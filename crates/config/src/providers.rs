@@ -182,6 +182,10 @@ impl AllowedPaths {
                 return Err(format!("{ALLOWED_PATHS} does not allow that file"));
             }
         }
+        // Opening a pipe or a terminal would hold a thread for ever.
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err("that is no regular file".into());
+        }
         read_bounded(path).map_err(unreadable)
     }
 }

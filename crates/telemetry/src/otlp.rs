@@ -1,7 +1,7 @@
 //! The parts of OpenTelemetry's `metrics.proto` that are read.
 //!
 //! A list of messages is declared as a list of bytes, which is the same on the wire. So they are
-//! decoded one at a time, and a push of empty ones takes no great multiple of its size.
+//! decoded one at a time, and a push of empty ones takes about twenty times its size, while it is read.
 
 use bytes::Bytes;
 use prost::{Message, Oneof};

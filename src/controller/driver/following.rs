@@ -61,7 +61,9 @@ async fn apply_images(node: &Node, local: impl LocalBroker) {
         if rules::must_be_marked(former.as_deref(), &image, id) {
             node.mark_writer.flush().await;
         }
-        local.apply(image.clone(), node.epoch).await;
+        if let Err(error) = local.apply(image.clone(), node.epoch).await {
+            return node.fail(error);
+        }
         node.applied.send_replace(Some(image.clone()));
         losses::announce(former.as_deref(), &image, id);
 

@@ -52,7 +52,7 @@ pub struct Registration {
 #[expect(async_fn_in_trait, reason = "it is called on the control thread only")]
 pub trait LocalBroker {
     /// Returns when every shard serves under `image`.
-    async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch);
+    async fn apply(&self, image: Arc<Image>, own_epoch: BrokerEpoch) -> Result<(), ControlError>;
 
     async fn positions(&self) -> Vec<ReplicaPosition>;
 

@@ -94,11 +94,17 @@ pub struct Admission<'a> {
 
 impl Admission<'_> {
     pub async fn admit(mut self) -> Result<(Principal, Option<Session>), Rejection> {
-        let (shard, security) = (self.shard, self.shard.config().current_security());
-        let Some(listener) = security.listener(&self.caller.listener) else {
+        let shard = self.shard;
+        if shard.config().security().listener(&self.caller.listener).is_none() {
             return Ok((Principal::anonymous(), None));
-        };
+        }
         let steps = async {
+            // Stored settings come with the first image, for which nodes need their connections.
+            if !shard.is_controller && !is_between_brokers(self.shard, self.caller) {
+                shard.ready().await;
+            }
+            let security = shard.config().current_security();
+            let listener = security.listener(&self.caller.listener).expect("it has a protocol");
             let certificate = match &listener.tls {
                 Some(tls) => self.shake_hands(tls).await?,
                 None => None,
@@ -258,30 +264,24 @@ impl Admission<'_> {
         Ok((mechanism.ok_or(Rejection::Mechanism)?, head.version > 0))
     }
 
-    fn is_between_brokers(&self) -> bool {
-        let config = self.shard.config();
-        config.is_clustered() && *self.caller.listener == config.inter_broker_listener_name
-    }
-
     /// A client that comes before the first image is kept waiting, since it would take a refusal
     /// as final. Only the brokers' own user can be judged without that image.
     async fn step(&self, exchange: &mut Exchange<'_>, message: &[u8]) -> Result<Step, Refused> {
-        let (shard, is_between_brokers) = (self.shard, self.is_between_brokers());
+        let (shard, is_for_brokers) = (self.shard, is_between_brokers(self.shard, self.caller));
         if exchange.scram_user(message).is_some_and(|user| !self.is_a_broker(&user)) {
             shard.ready().await;
         }
         let image = shard.image();
         let stored = shard.is_ready().then_some(&*image.credentials);
         let authenticator = &shard.services.authenticator;
-        exchange.step(message, |user, it| {
-            authenticator.credential(stored, is_between_brokers, user, it)
-        })
+        exchange
+            .step(message, |user, it| authenticator.credential(stored, is_for_brokers, user, it))
     }
 
     fn is_a_broker(&self, user: &str) -> bool {
         let config = self.shard.config();
         let own = config.peer_security().login.as_ref();
-        self.is_between_brokers()
+        is_between_brokers(self.shard, self.caller)
             && own.is_some_and(|it| it.user == user && it.password().is_some())
     }
 
@@ -366,6 +366,11 @@ impl Admission<'_> {
         }
         Ok(())
     }
+}
+
+pub fn is_between_brokers(shard: &Shard, caller: &Caller) -> bool {
+    let config = shard.config();
+    config.is_clustered() && *caller.listener == config.inter_broker_listener_name
 }
 
 async fn in_time<T>(

@@ -12,6 +12,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::{Either, select};
@@ -60,6 +61,8 @@ enum End {
     Idle,
     #[error("its broker has lost the right to replicate")]
     Revoked,
+    #[error("it was admitted before the stored security settings were in force")]
+    Early,
     #[error(transparent)]
     Full(#[from] Full),
 }
@@ -71,6 +74,8 @@ struct Connection {
     permit: RefCell<ConnectionPermit>,
     session: Cell<Option<Session>>,
     history: Cell<History>,
+    /// It came before the first image, and may have been admitted under the settings of the start.
+    is_early: Cell<bool>,
     /// Produces that wait for their outcome, oldest first.
     pipeline: RefCell<VecDeque<(PendingProduce, Stopwatch)>>,
     /// Counts them until their replies are sent.
@@ -114,6 +119,10 @@ impl Arrival {
         // A connection changes shards only for its produces.
         let history =
             if matches!(standing, Standing::New) { History::Nothing } else { History::Produce };
+        let is_early = !shard.is_ready()
+            && !shard.is_controller
+            && shard.config().security().listener(&caller.listener).is_some()
+            && admission::is_between_brokers(&shard, &caller);
         let session;
         (caller.principal, session) = match standing {
             Standing::Admitted(session) => (caller.principal.clone(), session),
@@ -136,6 +145,7 @@ impl Arrival {
             permit: RefCell::new(permit),
             session: Cell::new(session),
             history: Cell::new(history),
+            is_early: Cell::new(is_early),
             caller: Rc::new(caller),
             pipeline: RefCell::default(),
             unanswered: Cell::new(0),
@@ -212,6 +222,9 @@ impl Connection {
         {
             return Err(full.into());
         }
+        if self.is_early.get() {
+            runtime::boxed(|| self.check_early(link::is_link_key(head.api_key))).await?;
+        }
         let history = self.history.replace(self.history.get().after(head));
         if history != self.history.get() {
             runtime::boxed(|| {
@@ -233,6 +246,18 @@ impl Connection {
             session.check(&self.shard, &self.caller.principal)?;
         }
         self.serve(frame).await
+    }
+
+    /// Only nodes' calls are served before the first image. If that brings other security settings,
+    /// the peer must connect again.
+    async fn check_early(&self, is_link: bool) -> Result<(), End> {
+        let shard = &self.shard;
+        if !is_link {
+            shard.ready().await;
+        }
+        self.is_early.set(!shard.is_ready());
+        let config = shard.config();
+        Arc::ptr_eq(config.security(), &config.current_security()).then_some(()).ok_or(End::Early)
     }
 
     /// What is done after a request's delay is known counts with the next request, if one comes.

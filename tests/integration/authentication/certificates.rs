@@ -14,8 +14,13 @@ pub struct Authority {
 
 impl Authority {
     pub fn new() -> Self {
+        Self::marked(IsCa::Ca(BasicConstraints::Unconstrained))
+    }
+
+    /// It signs whatever its certificate says.
+    pub fn marked(is_ca: IsCa) -> Self {
         let mut parameters = CertificateParams::default();
-        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        parameters.is_ca = is_ca;
         let issuer =
             CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap();
         Self { issuer, directory: scratch_directory() }
@@ -32,6 +37,11 @@ impl Authority {
 
     pub fn certificate(&self) -> String {
         self.file("authority.pem", &self.issuer.pem())
+    }
+
+    /// A file with its own key and certificate.
+    pub fn own_identity(&self) -> String {
+        self.file("own.pem", &(self.issuer.key().serialize_pem() + &self.issuer.pem()))
     }
 
     /// A file with a key, and its certificate for `CN=name` on 127.0.0.1.

@@ -10,7 +10,7 @@ mod sasl;
 mod scram;
 #[cfg(feature = "peers")]
 mod stores;
-mod tls;
+pub mod tls;
 #[cfg(feature = "peers")]
 mod zookeeper;
 

@@ -1,16 +1,20 @@
 //! Who gets through a TLS listener, and what a connection survives.
 
+use std::fs;
 use std::io::Read;
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kafka_protocol::messages::ApiVersionsRequest;
 use kring_client::{Blocking, Connection};
 use kring_config::ClientSecurity;
+use rcgen::{BasicConstraints, IsCa};
 use rustls::{ClientConnection, StreamOwned};
 
 use super::certificates::Authority;
-use crate::harness::{self, Batch, Broker, PATIENCE, Port, unique};
+use crate::harness::{self, Batch, Broker, PATIENCE, Port, eventually, unique};
+use crate::settings::steps::Settings;
 
 struct Secured {
     broker: Broker,
@@ -31,20 +35,24 @@ impl Secured {
     }
 
     fn connect(&self, setting: &str) -> Connection<Encrypted> {
-        let trust = self.authority.certificate();
-        let settings = format!("security.protocol=SSL\nssl.truststore.location={trust}\n{setting}");
-        let file = self.authority.file(&unique("client"), &settings);
-        let (config, host) =
-            ClientSecurity::load(file.as_ref()).unwrap().tls("127.0.0.1").unwrap().unwrap();
-        let socket = harness::Connection::open(&self.port.address()).stream;
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let session = ClientConnection::new(Arc::clone(&config), host).unwrap();
-        Connection::new(Blocking(StreamOwned::new(session, socket)), "tests")
+        connect(&self.authority, &self.port, setting)
     }
 
     fn admits(&self, setting: &str) -> bool {
         self.connect(setting).call_blocking(0, &ApiVersionsRequest::default()).is_ok()
     }
+}
+
+pub fn connect(authority: &Authority, port: &Port, setting: &str) -> Connection<Encrypted> {
+    let trust = authority.certificate();
+    let settings = format!("security.protocol=SSL\nssl.truststore.location={trust}\n{setting}");
+    let file = authority.file(&unique("client"), &settings);
+    let (config, host) =
+        ClientSecurity::load(file.as_ref()).unwrap().tls("127.0.0.1").unwrap().unwrap();
+    let socket = harness::Connection::open(&port.address()).stream;
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let session = ClientConnection::new(Arc::clone(&config), host).unwrap();
+    Connection::new(Blocking(StreamOwned::new(session, socket)), "tests")
 }
 
 #[test]
@@ -59,6 +67,48 @@ fn a_certificate_must_come_from_the_authority_and_fit_a_rule() {
         assert!(!showing(stranger.identity("ann")));
         assert_eq!(secured.admits(""), admits_none);
     }
+}
+
+#[test]
+fn a_trusted_certificate_admits_its_holder_and_signs_only_if_it_is_an_authority() {
+    let authority = IsCa::Ca(BasicConstraints::Unconstrained);
+    for (mark, signs) in [(IsCa::NoCa, false), (IsCa::ExplicitNoCa, false), (authority, true)] {
+        let holder = Authority::marked(mark);
+        let trust = format!("listener.name.ssl.ssl.truststore.location={}", holder.certificate());
+        let secured = Secured::start(&["ssl.client.auth=required", &trust]);
+        let showing = |identity| secured.admits(&format!("ssl.keystore.location={identity}"));
+        assert!(showing(holder.own_identity()));
+        assert_eq!(showing(holder.identity("admin")), signs);
+    }
+}
+
+#[test]
+fn stored_settings_hold_from_the_first_connection_or_stop_the_start() {
+    let (mut secured, users) = (Secured::start(&[]), Authority::new());
+    let (keys, trust) = (secured.authority.file("new.pem", ""), users.certificate());
+    fs::copy(secured.authority.identity("broker"), &keys).unwrap();
+    Settings::of_broker(&secured.broker.client()).set(&[
+        "listener.name.ssl.ssl.client.auth=required",
+        &format!("listener.name.ssl.ssl.keystore.location={keys}"),
+        &format!("listener.name.ssl.ssl.truststore.location={trust}"),
+    ]);
+    let ann = format!("ssl.keystore.location={}", users.identity("ann"));
+
+    fs::remove_file(&keys).unwrap();
+    secured.broker.kill();
+    secured.broker.spawn();
+    let began = Instant::now();
+    while TcpStream::connect(secured.port.address()).is_err() {
+        assert!(began.elapsed() < PATIENCE, "it never listens");
+    }
+    assert_eq!([secured.admits(""), secured.admits(&ann)], [false, true]);
+    eventually("it tells", || secured.broker.log().contains("the key stores of the start"));
+
+    secured.broker.kill();
+    fs::remove_file(&trust).unwrap();
+    secured.broker.spawn();
+    assert!(!secured.broker.process().wait().success());
+    assert!(secured.broker.log().contains(&format!("names {trust}, which cannot be read")));
 }
 
 #[test]

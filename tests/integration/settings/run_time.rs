@@ -144,6 +144,8 @@ fn a_listener_gets_new_users_also_from_a_provider() {
     assert_eq!([admits("first"), admits("hunter2")], [false, true]);
     let (_, message) = own.alter(&[&users("user_ann=\"hunter3\" hunter4")]).unwrap_err();
     assert!(!(message + &broker.log()).contains("hunter"));
+    let (_, message) = own.alter(&[&users("user_ann=\"${file:/dev/null:ann}\"")]).unwrap_err();
+    assert!(message.ends_with("that is no regular file"), "{message}");
     broker.restart();
     assert_eq!([admits("first"), admits("hunter2")], [false, true]);
 }
@@ -158,6 +160,36 @@ fn a_certificate_gets_another_subject_only_with_leave() {
     let (_, message) = own.alter(&[&keys]).unwrap_err();
     assert!(message.ends_with("which needs ssl.allow.dn.changes=true."), "{message}");
     own.set(&[&keys, "listener.name.ssl.ssl.allow.dn.changes=true"]);
+}
+
+#[cfg(feature = "peers")]
+#[test]
+fn a_client_on_the_brokers_listener_gets_no_further_with_a_login_from_before_the_first_image() {
+    use std::net::TcpStream;
+
+    use kafka_protocol::messages::ApiVersionsRequest;
+
+    use crate::authentication::tls::connect;
+    use crate::harness::Cluster;
+
+    let (port, authority) = (Port::reserve(), Authority::new());
+    let mut cluster = Cluster::start(0, &[]);
+    let broker = cluster.add_broker();
+    broker.set(&format!("listeners={{listeners}},SSL://{}", port.address()));
+    broker.set("listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL");
+    broker.set("inter.broker.listener.name=SSL");
+    authority.settings("broker").iter().for_each(|setting| broker.set(setting));
+    broker.restart();
+    Settings::of(&broker.client(), BROKER, "0")
+        .set(&["listener.name.ssl.ssl.client.auth=required"]);
+    broker.stop();
+    broker.spawn();
+    let began = std::time::Instant::now();
+    while TcpStream::connect(port.address()).is_err() {
+        assert!(began.elapsed() < crate::harness::PATIENCE, "it never listens");
+    }
+    let mut early = connect(&authority, &port, "");
+    assert!(early.call_blocking(0, &ApiVersionsRequest::default()).is_err());
 }
 
 #[cfg(feature = "peers")]

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use encoding_rs::UTF_8;
-use rustls::RootCertStore;
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{DistinguishedName, RootCertStore};
+use x509_cert::Version;
 use x509_cert::der::{Decode, Encode};
+use x509_cert::ext::pkix::BasicConstraints;
 
 use super::pem::{self, KEY_PASSWORD, Pem};
 use super::version1::Version1;
@@ -55,6 +57,7 @@ pub struct Identity {
 #[derive(Debug)]
 pub struct Trusted {
     pub certificates: Certificates,
+    /// Those that may sign others.
     pub roots: RootCertStore,
 }
 
@@ -121,7 +124,7 @@ pub fn trusted(settings: &Settings) -> Result<Option<Trusted>, Fault> {
         (None, None) => return Ok(None),
     };
     let trusted = Trusted::from(certificates);
-    match (trusted.certificates.len(), trusted.roots.len()) {
+    match (trusted.certificates.len(), trusted.subjects().len()) {
         (0, _) => Err(Fault::new(source, "holds no certificate")),
         (all, sound) if sound < all => Err(Fault::new(source, "holds a damaged certificate")),
         _ => Ok(Some(trusted)),
@@ -146,12 +149,22 @@ fn trusted_by_system() -> Option<Trusted> {
 impl From<Certificates> for Trusted {
     fn from(certificates: Certificates) -> Self {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
+        roots.add_parsable_certificates(certificates.iter().filter(|it| is_authority(it)).cloned());
         Self { certificates, roots }
     }
 }
 
 impl Trusted {
+    pub fn contains(&self, certificate: &CertificateDer) -> bool {
+        self.certificates.iter().any(|trusted| **trusted == **certificate)
+    }
+
+    pub fn subjects(&self) -> Vec<DistinguishedName> {
+        let mut all = RootCertStore::empty();
+        all.add_parsable_certificates(self.certificates.iter().cloned());
+        all.subjects()
+    }
+
     /// For a library that takes nothing else.
     pub fn to_pem(&self) -> String {
         pem::of_certificates(&self.certificates)
@@ -249,7 +262,19 @@ fn read(path: &str) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-fn check_dates(certificate: &x509_cert::Certificate) -> Result<(), String> {
+/// rustls lets every trusted certificate sign, so one user's could make any other user's. Version 1
+/// cannot say what it is for, and counts if it is its own issuer.
+fn is_authority(der: &[u8]) -> bool {
+    x509_cert::Certificate::from_der(der).is_ok_and(|certificate| {
+        let body = certificate.tbs_certificate();
+        match body.get_extension::<BasicConstraints>() {
+            Ok(Some((_, constraints))) => constraints.ca,
+            _ => body.version() == Version::V1 && body.issuer() == body.subject(),
+        }
+    })
+}
+
+pub fn check_dates(certificate: &x509_cert::Certificate) -> Result<(), String> {
     let validity = certificate.tbs_certificate().validity();
     let (from, to) = (validity.not_before, validity.not_after);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

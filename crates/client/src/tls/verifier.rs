@@ -1,5 +1,5 @@
 //! Judges a peer's certificate as Java does. It may be of version 1, the check of a broker's name
-//! can be turned off, and a broker's certificate that is itself in the trust store needs no chain.
+//! can be turned off, and a certificate that is itself in the trust store needs no chain.
 
 use std::sync::Arc;
 
@@ -9,9 +9,11 @@ use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
-use super::stores::Trusted;
+use super::stores::{Trusted, check_dates};
 use super::version1::Version1;
 
 #[derive(Debug)]
@@ -23,8 +25,10 @@ pub struct ServerVerifier {
 
 #[derive(Debug)]
 pub struct ClientVerifier {
-    version3: Arc<dyn ClientCertVerifier>,
-    roots: Arc<RootCertStore>,
+    /// Absent if no authority is trusted.
+    version3: Option<Arc<dyn ClientCertVerifier>>,
+    trusted: Trusted,
+    subjects: Vec<DistinguishedName>,
     is_required: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -75,8 +79,8 @@ impl ServerCertVerifier for ServerVerifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Self { trusted: Trusted { certificates, roots }, algorithms, .. } = self;
-        let needs_chain = !certificates.iter().any(|trusted| **trusted == **certificate);
+        let Self { trusted: Trusted { roots, .. }, algorithms, .. } = self;
+        let needs_chain = !self.trusted.contains(certificate);
         if let Some(old) = Version1::parse(certificate) {
             if needs_chain {
                 old.check_issuer(roots, algorithms, now)?;
@@ -107,15 +111,11 @@ impl ServerCertVerifier for ServerVerifier {
 
 impl ClientVerifier {
     pub fn new(trusted: Trusted, provider: Arc<CryptoProvider>, is_required: bool) -> Self {
-        let (roots, algorithms) =
-            (Arc::new(trusted.roots), provider.signature_verification_algorithms);
-        let version3 = WebPkiClientVerifier::builder_with_provider(Arc::clone(&roots), provider);
-        Self {
-            version3: version3.build().expect("there are roots"),
-            roots,
-            is_required,
-            algorithms,
-        }
+        let (algorithms, subjects) =
+            (provider.signature_verification_algorithms, trusted.subjects());
+        let roots = Arc::new(trusted.roots.clone());
+        let version3 = WebPkiClientVerifier::builder_with_provider(roots, provider).build().ok();
+        Self { version3, trusted, subjects, is_required, algorithms }
     }
 }
 
@@ -125,7 +125,7 @@ impl ClientCertVerifier for ClientVerifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.version3.root_hint_subjects()
+        &self.subjects
     }
 
     fn verify_client_cert(
@@ -134,10 +134,16 @@ impl ClientCertVerifier for ClientVerifier {
         issuers: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let Some(old) = Version1::parse(certificate) else {
-            return self.version3.verify_client_cert(certificate, issuers, now);
-        };
-        old.check_issuer(&self.roots, &self.algorithms, now)?;
+        if self.trusted.contains(certificate) {
+            let own =
+                Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
+            check_dates(&own).map_err(|_| CertificateError::Expired)?;
+        } else if let Some(old) = Version1::parse(certificate) {
+            old.check_issuer(&self.trusted.roots, &self.algorithms, now)?;
+        } else {
+            let version3 = self.version3.as_ref().ok_or(CertificateError::UnknownIssuer)?;
+            version3.verify_client_cert(certificate, issuers, now)?;
+        }
         Ok(ClientCertVerified::assertion())
     }
 

@@ -130,7 +130,9 @@ mod tests {
 
     /// All have the same name.
     fn authority() -> Authority {
-        Authority::self_signed(CertificateParams::default(), KeyPair::generate().unwrap()).unwrap()
+        let mut parameters = CertificateParams::default();
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        Authority::self_signed(parameters, KeyPair::generate().unwrap()).unwrap()
     }
 
     fn issue(authority: &Authority, name: &str, last_year: i32) -> Shown {

@@ -112,11 +112,23 @@ impl Config {
         let mut sasl = wanted.overrides.clone();
         sasl.retain(|key, _| key.contains("sasl."));
         if std::mem::replace(&mut wanted.sasl_in_force, sasl) == wanted.sasl_in_force {
-            security.keep_keys_and_tokens_of(&self.current_security());
+            security.keep_issuers_keys_of(&self.current_security());
         }
+        security.keep_nodes_logins_of(self.security(), &self.start().1);
         *locked(&self.layers.renewal.current) = Arc::new(security);
         warnings.retain(Warning::is_of_run_time);
         Ok(warnings)
+    }
+
+    /// For a start at which the stored overrides cannot be read. A key store lets nobody in, so
+    /// those of the start may stand in; any other setting of the start might undo a restriction.
+    pub fn renew_all_but_key_stores(&self) -> Result<(), InvalidOverride> {
+        let stored = locked(&self.layers.renewal.wanted).overrides.clone();
+        let mut others = stored.clone();
+        others.retain(|key, _| !key.contains("ssl.key"));
+        self.renew_security(Some(others))?;
+        locked(&self.layers.renewal.wanted).overrides = stored;
+        Ok(())
     }
 
     fn read_security(

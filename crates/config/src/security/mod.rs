@@ -149,15 +149,27 @@ impl Security {
     }
 
     /// For unchanged SASL settings, so that logins go on while the issuer is down.
-    pub(super) fn keep_keys_and_tokens_of(&mut self, old: &Self) {
+    pub(super) fn keep_issuers_keys_of(&mut self, old: &Self) {
         for (name, listener) in &mut self.listeners {
             let old = old.listener(name).and_then(|it| it.sasl.as_ref());
             if let Some((new, old)) = listener.sasl.as_mut().zip(old) {
                 new.validator.clone_from(&old.validator);
             }
         }
-        self.inter_broker.login.clone_from(&old.inter_broker.login);
-        self.controller.login.clone_from(&old.controller.login);
+    }
+
+    /// A password that has changed in a file would lock out the nodes that have not read it.
+    pub(super) fn keep_nodes_logins_of(&mut self, start: &Self, layout: &Layout) {
+        self.inter_broker.login.clone_from(&start.inter_broker.login);
+        self.controller.login.clone_from(&start.controller.login);
+        if self.inter_broker.login.is_none() && self.controller.login.is_none() {
+            return;
+        }
+        for name in layout.inter_broker.iter().chain(layout.controller.iter().map(|it| &it.0)) {
+            if let Some((new, old)) = self.listeners.get_mut(name).zip(start.listener(name)) {
+                new.sasl.clone_from(&old.sasl);
+            }
+        }
     }
 
     /// Where no listener has SASL at all, each key has a warning already.

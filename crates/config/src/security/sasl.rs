@@ -23,6 +23,7 @@ const DIGEST_MODULE: &str = "org.apache.zookeeper.server.auth.DigestLoginModule"
 /// As for any stored user.
 const MAX_USER_BYTES: usize = 512;
 
+#[derive(Clone)]
 pub struct SaslListener {
     /// Each with how long its logins last, where 0 means for ever.
     mechanisms: Vec<(Mechanism, u64)>,

@@ -195,3 +195,24 @@ fn new_tls_settings_keep_the_issuers_keys_and_new_sasl_settings_do_not() {
         assert_eq!(std::sync::Arc::ptr_eq(&validator(), &first), keeps, "{key}");
     }
 }
+
+#[test]
+fn nodes_keep_the_passwords_of_their_start_when_the_login_file_changes() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let write = |password: &str| {
+        let users = format!("username=\"node\" password=\"{password}\" user_node=\"{password}\"");
+        std::fs::write(&file, format!("KafkaServer {{ {PLAIN} {users}; }};")).unwrap();
+    };
+    write("old");
+    let config = load(&format!(
+        "{SASL}{CLUSTER}security.inter.broker.protocol=SASL_PLAINTEXT\n\
+         sasl.mechanism.inter.broker.protocol=PLAIN\njava.security.auth.login.config={}",
+        file.path().display()
+    ));
+    write("new");
+    config.renew_security(Some(overrides(&[("ssl.client.auth", "none")]))).unwrap();
+    let security = config.current_security();
+    let users = &security.listener("SASL_PLAINTEXT").unwrap().sasl.as_ref().unwrap().plain_users;
+    let shown = security.inter_broker.login.as_ref().unwrap().password().unwrap();
+    assert_eq!([users["node"].expose(), shown.expose()], ["old"; 2]);
+}
