@@ -1,7 +1,9 @@
 //! Each store keeps the settings of groups and subscriptions.
 
 use super::steps::{CLIENT_METRICS, GROUP, Settings};
-use crate::harness::{Broker, Client, Cluster};
+#[cfg(feature = "peers")]
+use crate::harness::Cluster;
+use crate::harness::{Broker, Client};
 
 const ODD_NAME: &str = "../a b/é%";
 const KEY: &str = "share.isolation.level";
@@ -31,6 +33,7 @@ fn a_standalone_broker_keeps_them() {
     check(&broker.client());
 }
 
+#[cfg(feature = "peers")]
 #[test]
 fn a_quorum_keeps_them() {
     let mut cluster = Cluster::combined(1, &[]).started();
