@@ -64,6 +64,26 @@ fn a_key_opens_with_its_own_password_or_else_with_the_stores() {
 }
 
 #[test]
+fn every_kind_of_key_from_keytool_opens() {
+    let kinds = [
+        ("JKS", "EC -groupname secp256r1"),
+        ("PKCS12", "EC -groupname secp384r1"),
+        ("JKS", "Ed25519"),
+    ];
+    for (index, (store, key)) in kinds.into_iter().enumerate() {
+        let file = path(&format!("keytool-{index}"));
+        let options = format!(
+            "-genkeypair -storetype {store} -keyalg {key} -dname CN=own -storepass hunter2 -keypass hunter2"
+        );
+        Program::new("keytool", "keytool")
+            .args(options.split(' '))
+            .args(["-keystore", &file])
+            .run();
+        assert_eq!(open(&file, Some("hunter2"), None), Ok(()), "{key}");
+    }
+}
+
+#[test]
 fn a_jks_file_with_any_byte_changed_or_missing_is_refused() {
     let (sound, damaged) = (fs::read(path("apart.jks")).unwrap(), path("damaged.jks"));
     for index in 0..sound.len() {

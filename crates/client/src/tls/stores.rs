@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{DistinguishedName, RootCertStore};
 use x509_cert::Version;
-use x509_cert::der::{Decode, Encode};
+use x509_cert::der::{Any, Decode, Encode, Tag, TagNumber, Tagged};
 use x509_cert::ext::pkix::BasicConstraints;
 
 use super::pem::{self, KEY_PASSWORD, Pem};
@@ -177,6 +177,7 @@ impl Identity {
         let own = x509_cert::Certificate::from_der(&chain[0])
             .map_err(|error| format!("holds a damaged certificate: {error}"))?;
         check_dates(&own)?;
+        let key = with_public_point(&key, &own).unwrap_or(key);
         let signer = any_supported_type(&key).map_err(|_| {
             "holds a key that is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519"
         })?;
@@ -260,6 +261,25 @@ fn read(path: &str) -> Result<Vec<u8>, String> {
         return Err(format!("is JCEKS, and not JKS; convert it with: {command}"));
     }
     Ok(bytes)
+}
+
+/// Java stores an ECDSA key without its public point (RFC 5915), which ring demands and then checks.
+/// None for any other key.
+fn with_public_point(
+    key: &PrivateKeyDer,
+    certificate: &x509_cert::Certificate,
+) -> Option<PrivateKeyDer<'static>> {
+    let PrivateKeyDer::Pkcs8(key) = key else { return None };
+    let mut outer = Vec::<Any>::from_der(key.secret_pkcs8_der()).ok()?;
+    let mut inner = Vec::<Any>::from_der(outer.get(2)?.value()).ok()?;
+    let tag = Tag::ContextSpecific { constructed: true, number: TagNumber(1) };
+    if inner.get(1)?.tag() != Tag::OctetString || inner.last()?.tag() == tag {
+        return None;
+    }
+    let point = &certificate.tbs_certificate().subject_public_key_info().subject_public_key;
+    inner.push(Any::new(tag, point.to_der().ok()?).ok()?);
+    outer[2] = Any::new(Tag::OctetString, inner.to_der().ok()?).ok()?;
+    Some(PrivateKeyDer::Pkcs8(outer.to_der().ok()?.into()))
 }
 
 /// rustls lets every trusted certificate sign, so one user's could make any other user's. Version 1
