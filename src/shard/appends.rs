@@ -10,7 +10,7 @@ use kring_runtime::{Event, prefetch};
 use kring_wire::ids::{Offset, PartitionId};
 use smallvec::SmallVec;
 
-use super::{Partition, Produced, Receipts, Refusals, RefusedTopic, Shard, Ticket};
+use super::{Partition, Produced, Receipts, Refusals, RefusedTopic, Sequenced, Shard, Ticket};
 use crate::metrics::WorkTime;
 
 /// A longer list is not used again.
@@ -93,18 +93,20 @@ impl Shard {
         now_ms: i64,
     ) {
         let (header, acks) = (produced.batch.header, produced.acks);
-        let note_refusal = || refusals.note(RefusedTopic::Id(id.topic), id.index, &header);
+        let note_refusal = |error| {
+            refusals.note((RefusedTopic::Id(id.topic), id.index), Sequenced::of(&header), error)
+        };
         let partition = match self.partition(id) {
             Ok(partition) => partition,
             Err(error) => {
-                note_refusal();
+                note_refusal(error);
                 return ticket.refuse(error, Offset::NONE);
             }
         };
         match partition.produce(produced, refusals, now_ms) {
             Ok(appended) => partition.acknowledge(appended, &header, acks, ticket),
             Err(error) => {
-                note_refusal();
+                note_refusal(error);
                 partition.refuse(error, ticket);
             }
         }

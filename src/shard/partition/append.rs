@@ -92,7 +92,13 @@ impl Partition {
         now_ms: i64,
     ) -> Result<Appended, ResponseError> {
         let header = produced.batch.header;
-        let (base_offset, timestamp) = match self.admit(&produced, refusals)? {
+        let admission = self.admit(&produced, refusals).map_err(|error| match error {
+            ResponseError::OutOfOrderSequenceNumber => {
+                self.cause_of_gap(&header, refusals).unwrap_or(error)
+            }
+            _ => error,
+        })?;
+        let (base_offset, timestamp) = match admission {
             Admission::Resent { base_offset, timestamp } => (base_offset, timestamp),
             admission => {
                 let base_offset = self.append(produced.batch, now_ms)?;

@@ -90,7 +90,7 @@ impl Partition {
         for waiters in [&self.write_waiters, &self.commit_waiters] {
             waiters.fail_all(error, |issued| self.wait_before_failure(error, issued));
         }
-        self.first_batches.refuse_all(self.id());
+        self.first_batches.refuse_all(self.id(), error);
     }
 
     async fn propose_isr(self: Rc<Self>, proposal: IsrProposal) {

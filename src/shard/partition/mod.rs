@@ -29,7 +29,7 @@ use kring_wire::ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
 pub(super) use migration::MovingPartition;
 pub use offsets::{OffsetQuery, Visibility};
 pub use receipts::{Outcome, Receipts, Ticket};
-pub use refusals::{Refusals, RefusedTopic};
+pub use refusals::{Refusals, RefusedTopic, Sequenced};
 use smallvec::SmallVec;
 use tracing::error;
 

@@ -1,11 +1,12 @@
-//! Keeps a producer's later batch from getting in ahead of a refused first one.
+//! What a connection's refused batches mean for the later ones that are already on their way.
 //!
 //! A log takes any sequence from a producer that it does not know, since the producer may have
-//! expired. So if the first batch is refused and the next is already on its way, that one would be
-//! taken, and the first could never follow. The connection therefore remembers its refusals.
-//!
+//! expired. So if the first batch is refused, the next would be taken, and the first could never follow.
 //! A refused batch may be stored through another connection or broker. A refusal therefore counts
 //! only while the log cannot have forgotten that batch, and only for batches that can be on their way.
+//!
+//! A batch that follows a retriable refusal gets the same error. OUT_OF_ORDER_SEQUENCE_NUMBER would
+//! make librdkafka start a new epoch, under which it repeats its unanswered batches in all partitions.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -14,6 +15,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use foldhash::quality::FixedState;
+use kafka_protocol::ResponseError;
+use kring_log::Producer;
 use kring_runtime::clock;
 use kring_wire::BatchHeader;
 use kring_wire::ids::{Offset, PartitionId, ProducerEpoch, ProducerId, TopicId};
@@ -27,7 +30,7 @@ const LIFETIME: Duration = Duration::from_secs(60);
 
 /// One per connection. Only a refusal, or a new producer that does not start at 0, takes the lock.
 #[derive(Clone, Default)]
-pub struct Refusals(Arc<Mutex<VecDeque<(Instant, Refused)>>>);
+pub struct Refusals(Arc<Mutex<VecDeque<Refused>>>);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RefusedTopic {
@@ -42,47 +45,53 @@ impl RefusedTopic {
     }
 }
 
-#[derive(PartialEq)]
-struct Refused {
-    topic: RefusedTopic,
-    index: i32,
+/// A batch's place among those of its producer.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Sequenced {
     producer: (ProducerId, ProducerEpoch),
     sequence: i32,
 }
 
-impl Refusals {
-    pub fn note(&self, topic: RefusedTopic, index: i32, batch: &BatchHeader) {
-        if batch.producer_id.0 < 0 {
-            return;
-        }
+impl Sequenced {
+    /// Nothing unless the producer is idempotent.
+    pub fn of(batch: &BatchHeader) -> Option<Self> {
         let producer = (batch.producer_id, batch.producer_epoch);
-        let refused = Refused { topic, index, producer, sequence: batch.base_sequence };
+        (batch.producer_id.0 >= 0).then_some(Self { producer, sequence: batch.base_sequence })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Refused {
+    topic: RefusedTopic,
+    index: i32,
+    batch: Sequenced,
+    error: ResponseError,
+    at: Instant,
+}
+
+impl Refusals {
+    pub fn note(
+        &self,
+        (topic, index): (RefusedTopic, i32),
+        batch: Option<Sequenced>,
+        error: ResponseError,
+    ) {
+        let Some(batch) = batch else { return };
         let mut refusals = self.lock();
-        refusals.retain(|(_, earlier)| *earlier != refused);
+        refusals.retain(|it| (it.index, it.batch, it.topic) != (index, batch, topic));
         if refusals.len() == REMEMBERED {
             refusals.pop_front();
         }
-        refusals.push_back((clock::now(), refused));
+        refusals.push_back(Refused { topic, index, batch, error, at: clock::now() });
     }
 
-    /// When a batch that comes before this one was last refused, unless that is too long ago.
-    fn latest_before(
-        &self,
-        topic: [RefusedTopic; 2],
-        index: i32,
-        batch: &BatchHeader,
-    ) -> Option<Instant> {
-        let comes_before = |refused: &Refused| {
-            topic.contains(&refused.topic)
-                && refused.index == index
-                && refused.producer == (batch.producer_id, batch.producer_epoch)
-                && refused.sequence < batch.base_sequence
-        };
-        let latest = self.lock().iter().rfind(|(_, refused)| comes_before(refused)).map(|it| it.0);
-        latest.filter(|&time| clock::since(time) < LIFETIME)
+    /// The last that is `wanted`, unless it is too long ago.
+    fn latest(&self, wanted: impl Fn(&Refused) -> bool) -> Option<Refused> {
+        let latest = self.lock().iter().copied().rfind(wanted);
+        latest.filter(|refused| clock::since(refused.at) < LIFETIME)
     }
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(Instant, Refused)>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Refused>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -90,16 +99,40 @@ impl Refusals {
 impl Partition {
     /// Whether the batch of a producer that the log does not know would overtake a refused one.
     pub(super) fn would_overtake(&self, batch: &BatchHeader, refusals: &Refusals) -> bool {
-        let id = self.id();
-        let topic =
-            [RefusedTopic::Id(id.topic), RefusedTopic::named(&self.log.stored().name.topic)];
+        let is_own = self.same_producer(batch);
+        let earlier = refusals.latest(|it| is_own(it) && it.batch.sequence < batch.base_sequence);
         let expiry = Duration::from_millis(self.shard.config().producer_id_expiration_ms as u64);
-        refusals.latest_before(topic, id.index, batch).is_some_and(|refused_at| {
+        earlier.is_some_and(|Refused { at, .. }| {
             // Outside the ISR, a replica never sees the batches that the leader deletes meanwhile.
             let has_seen_all = self.log.start() == Offset(0)
-                || self.first_batches.in_sync_since.get().is_some_and(|since| since <= refused_at);
-            has_seen_all && clock::since(refused_at) < expiry
+                || self.first_batches.in_sync_since.get().is_some_and(|since| since <= at);
+            has_seen_all && clock::since(at) < expiry
         })
+    }
+
+    /// The retriable error of the missing batch that a batch out of order has followed. If the batch
+    /// comes again by itself, its own refusal is the latest, and the producer has given the other up.
+    pub(super) fn cause_of_gap(
+        &self,
+        batch: &BatchHeader,
+        refusals: &Refusals,
+    ) -> Option<ResponseError> {
+        let Refused { batch: earlier, error, .. } = refusals.latest(self.same_producer(batch))?;
+        let producers = self.log.producers();
+        let known = producers.get(batch.producer_id).filter(|it| it.epoch == batch.producer_epoch);
+        let missing = i64::from(known.map_or(-1, Producer::last_sequence)) + 1;
+        let is_missing = (missing..batch.base_sequence.into()).contains(&earlier.sequence.into());
+        // CORRUPT_MESSAGE is retriable too, but is about the earlier batch's own bytes.
+        (is_missing && error.is_retriable() && error != ResponseError::CorruptMessage)
+            .then_some(error)
+    }
+
+    /// Picks the refusals of this batch's producer in this partition.
+    fn same_producer(&self, batch: &BatchHeader) -> impl Fn(&Refused) -> bool {
+        let (id, producer) = (self.id(), (batch.producer_id, batch.producer_epoch));
+        let topic =
+            [RefusedTopic::Id(id.topic), RefusedTopic::named(&self.log.stored().name.topic)];
+        move |it| it.index == id.index && it.batch.producer == producer && topic.contains(&it.topic)
     }
 }
 
@@ -126,9 +159,9 @@ impl FirstBatches {
         while batches.pop_front_if(|(batch, _)| batch.base_offset < high_watermark).is_some() {}
     }
 
-    pub fn refuse_all(&self, id: PartitionId) {
+    pub fn refuse_all(&self, id: PartitionId, error: ResponseError) {
         for (batch, refusals) in self.uncommitted.take() {
-            refusals.note(RefusedTopic::Id(id.topic), id.index, &batch);
+            refusals.note((RefusedTopic::Id(id.topic), id.index), Sequenced::of(&batch), error);
         }
     }
 }
@@ -145,12 +178,12 @@ mod tests {
         builder.push(0, None, None);
         let (first, refusals, topic) =
             (builder.finish().header, Refusals::default(), RefusedTopic::named("t"));
-        (0..=4096).for_each(|index| refusals.note(topic, index, &first));
-        let second = BatchHeader { base_sequence: 1, ..first };
-        let is_known = |index| refusals.latest_before([topic; 2], index, &second).is_some();
+        let error = ResponseError::NotLeaderOrFollower;
+        (0..=4096).for_each(|index| refusals.note((topic, index), Sequenced::of(&first), error));
+        let is_known = |index| refusals.latest(|it| it.index == index).is_some();
         assert_eq!([0, 1, 2].map(is_known), [false, true, true]);
 
-        refusals.lock()[0].0 -= LIFETIME;
+        refusals.lock()[0].at -= LIFETIME;
         assert_eq!([1, 2].map(is_known), [false, true]);
     }
 }

@@ -216,7 +216,7 @@ fn a_later_sequence_does_not_get_in_ahead_of_a_refused_first_batch() {
     let mut error = |sequence| outcome(&connection.call(PRODUCE_VERSION, &request(sequence))).0;
     assert_eq!(error(0), ResponseError::UnknownTopicOrPartition.code());
     broker.client.create_topic(&coming.name, 1, 1, &[]);
-    assert_eq!([1, 0, 1].map(error), [ResponseError::OutOfOrderSequenceNumber.code(), 0, 0]);
+    assert_eq!([1, 0, 1].map(error), [ResponseError::UnknownTopicOrPartition.code(), 0, 0]);
     broker.stop().unwrap();
 }
 
@@ -309,8 +309,35 @@ fn a_later_sequence_does_not_get_in_ahead_of_a_first_batch_that_was_rolled_back(
     assert_eq!(send(0), (STORAGE_ERROR, -1));
     broker.injector.heal();
     eventually("writes are taken again", || broker.produce(&topic, 0, &Batch::of(["b"])) == (0, 0));
-    assert_eq!(send(1), (ResponseError::OutOfOrderSequenceNumber.code(), -1));
+    assert_eq!(send(1), (STORAGE_ERROR, -1));
     assert_eq!([send(0), send(1)], [(0, 1), (0, 2)]);
+    broker.stop().unwrap();
+}
+
+#[test]
+fn batches_behind_a_retriable_failure_get_its_error_until_they_come_without_it() {
+    let broker = FaultyBroker::start();
+    let topic = broker.client.new_topic(1, &[]);
+    let mut connection = broker.client.connect();
+    let mut send = |sequence| {
+        let request = topic.produce_request(0, Batch::of(["a"]).by(1, 0, sequence).encode());
+        outcome(&connection.call(PRODUCE_VERSION, &request)).0
+    };
+    let out_of_order = ResponseError::OutOfOrderSequenceNumber.code();
+    assert_eq!(send(0), 0);
+    for (later, expected) in [
+        ([2, 3, 2], [STORAGE_ERROR, STORAGE_ERROR, out_of_order]),
+        // Once the failed batch is stored, it explains no gap.
+        ([1, 3, 2], [0, out_of_order, 0]),
+    ] {
+        broker.injector.inject(Operation::Write, "/one/", Fault::Fail(libc::ENOSPC));
+        assert_eq!(send(1), STORAGE_ERROR);
+        broker.injector.heal();
+        eventually("writes are taken again", || {
+            broker.produce(&topic, 0, &Batch::of(["b"])).0 == 0
+        });
+        assert_eq!(later.map(&mut send), expected);
+    }
     broker.stop().unwrap();
 }
 
