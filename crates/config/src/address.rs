@@ -97,14 +97,20 @@ pub fn host_name() -> String {
     if is_name(&name) && !name.is_empty() { name } else { "localhost".to_owned() }
 }
 
-/// Respells a connect string without blanks, and with a port for every server.
-pub fn zookeeper_connect(text: &str) -> Option<String> {
+/// Splits a connect string into its servers and its chroot.
+pub fn zookeeper_servers(text: &str) -> Option<(Vec<Address>, &str)> {
     let (servers, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
     let servers = items(servers).map(|server| {
         let address = Address::read(server).or_else(|| Address::read(&format!("{server}:2181")))?;
-        (!address.host.is_empty() && address.port != 0).then(|| address.to_string())
+        (!address.host.is_empty() && address.port != 0).then_some(address)
     });
-    let servers: Vec<String> = servers.collect::<Option<_>>()?;
+    Some((servers.collect::<Option<_>>()?, chroot))
+}
+
+/// Respells a connect string without blanks, and with a port for every server.
+pub fn zookeeper_connect(text: &str) -> Option<String> {
+    let (servers, chroot) = zookeeper_servers(text)?;
+    let servers: Vec<_> = servers.iter().map(Address::to_string).collect();
     let chroot = chroot.strip_suffix('/').unwrap_or(chroot);
     // A comma here is the common slip of repeating the chroot after every server.
     let is_node = |node: &str| {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use encoding_rs::UTF_8;
+use rustls::client::verify_server_name;
 use rustls::crypto::ring::sign::any_supported_type;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{DistinguishedName, RootCertStore};
 use x509_cert::Version;
@@ -165,10 +167,18 @@ impl Trusted {
         all.subjects()
     }
 
-    /// For a library that takes nothing else.
-    pub fn to_pem(&self) -> String {
-        pem::of_certificates(&self.certificates)
+    /// For a library that lets every certificate sign. One that is no authority's is therefore kept
+    /// only if its holder could be one of the `servers` anyway. Without them, no name is checked.
+    pub fn to_pem(&self, servers: Option<&[String]>) -> String {
+        let may_serve = |it| servers.is_none_or(|hosts| hosts.iter().any(|host| names(it, host)));
+        let kept = self.certificates.iter().filter(|it| is_authority(it) || may_serve(*it));
+        pem::of_certificates(&kept.cloned().collect::<Certificates>())
     }
+}
+
+fn names(certificate: &CertificateDer, host: &str) -> bool {
+    let both = ParsedCertificate::try_from(certificate).ok().zip(ServerName::try_from(host).ok());
+    both.is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
 }
 
 impl Identity {

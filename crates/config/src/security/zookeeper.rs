@@ -6,6 +6,7 @@ use rustls::crypto::CryptoProvider;
 
 use super::sasl;
 use super::scope::Scope;
+use crate::address::zookeeper_servers;
 use crate::given::Given;
 use crate::problem::{ConfigError, Warning};
 
@@ -91,12 +92,21 @@ fn read_tls(
     if provider.cipher_suites.is_empty() {
         return Err(located(Offer::no_version()));
     }
-    Ok(Some(ZooKeeperTls {
-        trusted: tls::trusted_or_system(&settings).map_err(located)?.to_pem(),
-        identity: identity(&settings).map_err(located)?,
-        provider,
-        checks_host_name: !scope.text(IDENTIFICATION).is_empty(),
-    }))
+    let checks_host_name = !scope.text(IDENTIFICATION).is_empty();
+    let trusted = tls::trusted_or_system(&settings).map_err(located)?;
+    let trusted = trusted.to_pem(checks_host_name.then(|| hosts(given)).as_deref());
+    if trusted.is_empty() {
+        let complaint =
+            "holds no authority's certificate, and none for a host in zookeeper.connect";
+        return Err(located(Fault { key: tls::TRUST_STORE, complaint: complaint.into() }));
+    }
+    let identity = identity(&settings).map_err(located)?;
+    Ok(Some(ZooKeeperTls { trusted, identity, provider, checks_host_name }))
+}
+
+fn hosts(given: &Given) -> Vec<String> {
+    let servers = given.get("zookeeper.connect").and_then(|it| zookeeper_servers(&it.value));
+    servers.into_iter().flat_map(|(servers, _)| servers).map(|server| server.host).collect()
 }
 
 fn versions(scope: &Scope) -> &'static str {

@@ -127,6 +127,24 @@ fn tls_towards_zookeeper_is_served_as_it_is_set_or_refused() {
 }
 
 #[test]
+fn a_certificate_that_is_no_authoritys_is_trusted_towards_zookeeper_only_if_it_names_a_server() {
+    let [server, user] = ["127.0.0.1", "user.example"].map(|host| pem(host, 2100).1);
+    let store = |certificates: &str| {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(certificates.as_bytes()).unwrap();
+        let location = format!("zookeeper.ssl.truststore.location={}", file.path().display());
+        (file, format!("{location}{CLUSTER}zookeeper.ssl.client.enable=true\n"))
+    };
+    let trusted =
+        |settings: &str| load(settings).security().zookeeper.tls.as_ref().unwrap().trusted.clone();
+    let (of_server, of_user, of_both) = (store(&server), store(&user), store(&(user + &server)));
+    assert_eq!(trusted(&of_both.1), trusted(&of_server.1));
+    assert_mentions(&[(of_user.1, "holds no authority's certificate")]);
+    let unchecked = of_both.1 + "zookeeper.ssl.endpoint.identification.algorithm=";
+    assert_eq!(trusted(&unchecked).matches("BEGIN").count(), 2);
+}
+
+#[test]
 fn a_jaas_file_is_checked_although_no_listener_reads_it() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(b"Client { a.Digest required password=\"hunter2\"; };").unwrap();
