@@ -52,6 +52,9 @@ trait Subject: Coordinator {
 
     /// Does something that builds on the stored state.
     fn work(&mut self, step: &mut Step<Self>);
+
+    /// Lets its calls succeed, where a successor would otherwise get further than it has.
+    fn finish_calls(&mut self, _: &mut Step<Self>) {}
 }
 
 pub fn check(input: &[u8]) -> bool {
@@ -91,6 +94,7 @@ fn check_log<C: Subject>(mut log: Vec<Entry>) -> bool {
             }
         }
     }
+    coordinator.finish_calls(&mut step);
     log.extend(step.records.into_iter().map(plain));
     let (successor, _) = load::<C>(&log).expect("a coordinator reads what it writes");
     assert_eq!(successor.view(), coordinator.view(), "the state is not what the log says");
@@ -165,6 +169,14 @@ impl Subject for GroupCoordinator {
             drop(self.describe_classic(&group.group_id));
             self.share_heartbeat(&caller(), &sharing(group.group_id.clone(), "newcomer"), step);
             self.consumer_heartbeat(&caller(), &joining(group.group_id, "newcomer"), step);
+        }
+    }
+
+    fn finish_calls(&mut self, step: &mut Step<Self>) {
+        while let Some(effect) = step.effects.pop() {
+            if let groups::Effect::Call(round) = effect {
+                self.end_round(&round, None, step);
+            }
         }
     }
 }

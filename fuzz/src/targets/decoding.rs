@@ -29,9 +29,6 @@ pub fn check(input: &[u8]) -> bool {
     if let Some(bare) = (message.bare)(&mut sent, version) {
         assert!(bare == decoded, "the guard has changed the message");
         assert_eq!(rest.len(), sent.len(), "the guard ends the message elsewhere");
-    } else {
-        let has_mark = |bytes: &Vec<u8>| bytes.windows(3).any(|it| it == "\u{fffd}".as_bytes());
-        assert!(decoded.as_ref().is_none_or(has_mark), "the guard has done more than mend strings");
     }
 
     if let Some(encoded) = &decoded {

@@ -1,6 +1,7 @@
 //! The messages that a broker decodes, each with its type erased.
 
 use std::ops::RangeInclusive;
+use std::str::Utf8Error;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -23,7 +24,7 @@ pub struct Message {
     pub header_version: fn(i16) -> i16,
     pub sample: fn(&mut Rng, i16) -> Canonical,
     pub guarded: fn(&mut Bytes, i16) -> Option<Canonical>,
-    /// The library's decoder, which trusts every count.
+    /// The library's decoder, for what the guard has taken. Nothing if a string is not UTF-8.
     pub bare: fn(&mut Bytes, i16) -> Option<Canonical>,
     /// Decodes a frame, and makes a frame of the result if it can.
     pub reframe: fn(Bytes, i16) -> Option<Option<Bytes>>,
@@ -159,7 +160,11 @@ const fn message<M: kafka_protocol::protocol::Message + Encodable + Decodable + 
             let message = within(MAX_DECODED_BYTES, || decode::<M>(bytes, version)).ok()?;
             Some(canonical(&message, version))
         },
-        bare: |bytes, version| Some(canonical(&M::decode(bytes, version).ok()?, version)),
+        bare: |bytes, version| match M::decode(bytes, version) {
+            Ok(message) => Some(canonical(&message, version)),
+            Err(error) if error.is::<Utf8Error>() => None,
+            Err(error) => panic!("the guard has done more than mend strings: {error}"),
+        },
         reframe,
     }
 }
