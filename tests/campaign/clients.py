@@ -281,7 +281,9 @@ def copy(client: Client) -> None:
     def on_assign(consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Asked later, it could be that of an expelled member: empty, which no coordinator checks.
         nonlocal membership
-        membership = consumer.consumer_group_metadata()
+        # A consumer that is closing has none, and confluent-kafka turns that error into a SystemError.
+        with suppress(RuntimeError):
+            membership = consumer.consumer_group_metadata()
         client.on_assign(consumer, partitions)
 
     def send_offsets(timeout: float) -> None:

@@ -16,6 +16,13 @@ EXT4_GOING_FLAGS_NOLOGFLUSH = 2
 UNMOUNT_PATIENCE_SECONDS = 60
 
 
+def remove_for_good(directory: Path) -> None:
+    """Without the sync, a power cut soon after would bring it back."""
+    if directory.exists():
+        shutil.rmtree(directory)
+        run("sync", directory.parent)
+
+
 class Folder:
     """For a user who may not mount a loop device. It loses nothing with the power."""
 
@@ -27,8 +34,7 @@ class Folder:
         self.unmounted = path / "unmounted"
 
     def wipe(self) -> None:
-        if self.data.exists():
-            shutil.rmtree(self.data)
+        remove_for_good(self.data)
 
     def shorten_tails(self, random: Random) -> None:
         for log in sorted(self.data.glob("*-[0-9]")):

@@ -1,11 +1,10 @@
 """Faults that take a vote from kring's quorum, and last until it is back."""
 
-import shutil
-from contextlib import suppress
 from random import Random
 from time import monotonic
 
 from .admin import Admin
+from .disks import remove_for_good
 from .faults import Steps, duration, started
 from .servers import KringOnQuorum, Server
 from .stage import PATIENCE_SECONDS, NoProgress, Stage
@@ -45,8 +44,7 @@ def lose_store(stage: Stage, random: Random, is_replaced: bool) -> Steps:
 def wiped(stage: Stage, random: Random, cluster: KringOnQuorum, voter: Server) -> Steps:
     stage.say(f"wipe the store of {voter}")
     voter.kill()
-    with suppress(FileNotFoundError):
-        shutil.rmtree(cluster.metadata_directory(voter.host))
+    remove_for_good(cluster.metadata_directory(voter.host))
     yield duration(random)
     started(stage, [voter])
 
