@@ -160,6 +160,10 @@ impl GroupCoordinator {
     /// Removes those of `members` that are in the group.
     pub(in crate::groups) fn expel(&mut self, id: &Name, members: &[Name], step: &mut Step) {
         let Some(before) = self.store.consumer.get(id).map(ConsumerGroup::size) else { return };
+        if self.consumer_group(id).epoch.is_none() {
+            // Its log has lost that record, and the group would vanish with its last member's.
+            self.review_subscriptions(id, true, step);
+        }
         for member in members {
             if self.consumer_group(id).member(member).is_some() {
                 self.erase_member(id, member, step);

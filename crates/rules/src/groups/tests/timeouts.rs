@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError::{FencedInstanceId, RebalanceInProgress, Unkno
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
 
 use super::rig::*;
+use crate::coordinator::Entry;
 
 /// Lets time pass while a member sends heartbeats.
 fn keep_beating(rig: &mut Rig, member: &JoinGroupResponse, duration_ms: i32) {
@@ -147,4 +148,17 @@ fn members_that_join_together_share_one_run_of_the_assignor() {
     assert_eq!(rig.state(), "consumer Assigning");
     rig.advance(1);
     assert_eq!(rig.consumer_heartbeat(&consumer_beat("second", epoch)).member_epoch, epoch + 1);
+}
+
+#[test]
+fn a_member_is_dropped_from_a_group_whose_log_has_lost_all_other_records() {
+    let mut rig = Rig::new(|_| {});
+    rig.consumer_heartbeat(&consumer_join("m", &["a"]));
+    rig.log.retain(
+        |(_, entry)| matches!(entry, Entry::Record { record, .. } if record.key.ends_with(b"m")),
+    );
+    rig.reload();
+    assert_ne!(rig.state(), "none");
+    rig.advance(SESSION_MS + CHECK_MS);
+    assert_eq!(rig.state(), "none");
 }
