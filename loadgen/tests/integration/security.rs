@@ -1,7 +1,11 @@
 //! TLS and SASL against launched brokers, with stores that `openssl` makes.
 
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
 use std::process::Command;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rustix::process::Signal;
 
 use crate::lab::{Lab, fates, number};
@@ -81,6 +85,27 @@ fn expect_refusal(lab: &Lab, flags: &str, code: i32, text: &str) {
     assert!(![run.output, lab.read("r.json")].concat().contains(SECRET));
 }
 
+/// Gives its address. It hands out unsigned tokens until the test process ends.
+fn start_issuer() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/token", listener.local_addr().unwrap());
+    let [header, claims] = [r#"{"alg":"none"}"#, r#"{"sub":"di","exp":4102444800}"#]
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
+    let body = format!(r#"{{"access_token":"{header}.{claims}."}}"#);
+    let length = body.len();
+    let reply =
+        format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}");
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            _ = socket.read(&mut [0]);
+            _ = socket.write_all(reply.as_bytes());
+            // Closing it with unread bytes would reset the connection.
+            _ = io::copy(&mut socket, &mut io::sink());
+        }
+    });
+    url
+}
+
 fn every_store_and_mechanism_gets_in(product: &str) {
     let lab = lab_with_stores();
     let listener = "listener.name.sasl_ssl";
@@ -126,11 +151,18 @@ fn every_store_and_mechanism_gets_in(product: &str) {
         "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n\
          sasl.jaas.config={OAUTH}.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=di;"
     );
-    let without_issuer = format!(
-        "{token}\nsasl.login.callback.handler.class={OAUTH}.OAuthBearerLoginCallbackHandler\n\
-         sasl.oauthbearer.token.endpoint.url=file:/nowhere"
-    );
-    for (stores, producer, consumer) in [(PKCS12, &plain, &short), (&inline, &long, &token)] {
+    let token_from = |url: &str| {
+        format!(
+            "{token}\nsasl.login.callback.handler.class={OAUTH}.OAuthBearerLoginCallbackHandler\n\
+             sasl.oauthbearer.client.credentials.client.id=di\n\
+             sasl.oauthbearer.client.credentials.client.secret={SECRET}\n\
+             sasl.oauthbearer.token.endpoint.url={url}"
+        )
+    };
+    let (issued, without_issuer) = (token_from(&start_issuer()), token_from("file:/nowhere"));
+    for (stores, producer, consumer) in
+        [(PKCS12, &plain, &short), (&inline, &long, &token), (PEM_FILES, &issued, &issued)]
+    {
         write_driver(&lab, &format!("{stores}\n{producer}"), consumer);
         expect_a_healthy_run(&lab, server);
     }

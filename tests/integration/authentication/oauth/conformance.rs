@@ -5,9 +5,11 @@ use std::sync::LazyLock;
 use kafka_protocol::ResponseError::SaslAuthenticationFailed;
 use kafka_protocol::error::ParseResponseErrorCode;
 use ring::hmac;
+use ring::rand::SystemRandom;
+use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair};
 use serde_json::{Value, json};
 
-use super::issuer::{Issuer, Key, claims, token};
+use super::issuer::{Issuer, Key, claims, encode, token};
 use super::{PACKAGE, log_in, message, send, shake_hands};
 use crate::harness::{Connection, Port, Target, eventually, is_kafka, now_ms};
 
@@ -176,6 +178,30 @@ fn a_key_counts_while_it_is_published() {
 }
 
 #[test]
+fn keys_on_p384_and_ed25519_sign_too() {
+    let (random, curve) = (SystemRandom::new(), &signature::ECDSA_P384_SHA384_FIXED_SIGNING);
+    let der = EcdsaKeyPair::generate_pkcs8(curve, &random).unwrap();
+    let p384 = EcdsaKeyPair::from_pkcs8(curve, der.as_ref(), &random).unwrap();
+    let ed25519 = Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap();
+    let (x, y) = p384.public_key().as_ref()[1..].split_at(48);
+    STAGE.issuer.state().published.extend([
+        json!({"kty": "EC", "crv": "P-384", "kid": "ES384", "x": encode(x), "y": encode(y)}),
+        json!({"kty": "OKP", "crv": "Ed25519", "kid": "EdDSA", "x": encode(ed25519.public_key())}),
+    ]);
+    let sign = |algorithm, bytes: &[u8]| match algorithm {
+        "ES384" => p384.sign(&random, bytes).unwrap().as_ref().to_vec(),
+        _ => ed25519.sign(bytes).as_ref().to_vec(),
+    };
+    for algorithm in ["ES384", "EdDSA"] {
+        let (header, claims) = (json!({"alg": algorithm, "kid": algorithm}), claims(json!({})));
+        let right = token(header.clone(), &claims, |signed| sign(algorithm, signed));
+        eventually("the key counts", || log_in(&mut connect(), &right).is_ok());
+        let wrong = token(header, &claims, |signed| sign(algorithm, &signed[1..]));
+        assert_eq!(log_in(&mut connect(), &wrong), Err(INVALID.into()));
+    }
+}
+
+#[test]
 fn the_unsecured_validator_takes_only_unsigned_tokens_that_are_in_time_and_in_scope() {
     let attempt = |token: String| log_in(&mut Connection::open(&STAGE.unsigned.address()), &token);
     assert!(attempt(unsigned(json!({"scope": ["a", "kafka"]}))).is_ok());
@@ -194,12 +220,10 @@ fn the_unsecured_validator_takes_only_unsigned_tokens_that_are_in_time_and_in_sc
 #[cfg(feature = "peers")]
 #[test]
 fn an_rsa_key_signs_with_each_algorithm_unless_it_is_for_encryption() {
-    use ring::rand::SystemRandom;
-    use ring::signature::{self, RsaEncoding, RsaKeyPair, RsaPublicKeyComponents};
+    use ring::signature::{RsaEncoding, RsaKeyPair, RsaPublicKeyComponents};
     use rustls::pki_types::PrivatePkcs8KeyDer;
     use rustls::pki_types::pem::PemObject;
 
-    use super::issuer::encode;
     use crate::harness::Program;
 
     let pem = Program::new("openssl", "openssl").args(["genpkey", "-algorithm", "RSA"]).run();
