@@ -10,7 +10,7 @@ use kring_runtime::{Event, prefetch};
 use kring_wire::ids::{Offset, PartitionId};
 use smallvec::SmallVec;
 
-use super::{Partition, Produced, Receipts, Refusals, RefusedTopic, Sequenced, Shard, Ticket};
+use super::{Partition, Produced, Receipts, Refusals, RefusedTopic, Shard, Ticket};
 use crate::metrics::WorkTime;
 
 /// A longer list is not used again.
@@ -93,9 +93,8 @@ impl Shard {
         now_ms: i64,
     ) {
         let (header, acks) = (produced.batch.header, produced.acks);
-        let note_refusal = |error| {
-            refusals.note((RefusedTopic::Id(id.topic), id.index), Sequenced::of(&header), error)
-        };
+        let note_refusal =
+            |error| refusals.note(RefusedTopic::Id(id.topic), id.index, &header, error);
         let partition = match self.partition(id) {
             Ok(partition) => partition,
             Err(error) => {

@@ -49,7 +49,7 @@ pub use load::ShardLoad;
 pub use mailbox::{ByShard, Inbox, Mailboxes};
 pub use partition::{
     Acks, Guard, OffsetQuery, Outcome, Partition, Produced, Receipt, Receipts, Refusals,
-    RefusedTopic, Sequenced, Ticket, Visibility,
+    RefusedTopic, Ticket, Visibility,
 };
 pub use reconcile::Deletion;
 pub use report::LogReport;

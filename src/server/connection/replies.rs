@@ -46,7 +46,9 @@ impl Connection {
                         explain(&produce, &mut stopwatch, &mut earlier);
                     }
                     sending.push(stopwatch);
-                    if let Err(fault) = produce.finish(&self.shard, &self.caller, &mut reply) {
+                    if let Err(fault) =
+                        produce.finish(&self.shard, &self.caller.listener, &mut reply)
+                    {
                         return Poll::Ready((reply, Some(fault)));
                     }
                     match self.poll_pipeline(context) {

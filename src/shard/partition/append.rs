@@ -103,7 +103,7 @@ impl Partition {
             admission => {
                 let base_offset = self.append(produced.batch, now_ms)?;
                 if admission == Admission::Unknown {
-                    self.first_batches.add(BatchHeader { base_offset, ..header }, refusals);
+                    self.uncommitted.add_first(BatchHeader { base_offset, ..header }, refusals);
                 }
                 (base_offset, header.max_timestamp)
             }

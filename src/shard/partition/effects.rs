@@ -87,10 +87,11 @@ impl Partition {
     }
 
     fn fail_appends(&self, error: ResponseError) {
-        for waiters in [&self.write_waiters, &self.commit_waiters] {
+        let waiters = [&self.write_waiters, &self.commit_waiters];
+        self.uncommitted.refuse_all(self.id(), error, waiters.iter().any(|it| !it.is_empty()));
+        for waiters in waiters {
             waiters.fail_all(error, |issued| self.wait_before_failure(error, issued));
         }
-        self.first_batches.refuse_all(self.id(), error);
     }
 
     async fn propose_isr(self: Rc<Self>, proposal: IsrProposal) {

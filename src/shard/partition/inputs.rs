@@ -48,7 +48,7 @@ impl Partition {
         }
         let (config, me) = (&topic.config, view.config.node_id);
         self.configure(config);
-        self.first_batches.set_in_sync(state.isr.contains(&me));
+        self.uncommitted.set_in_sync(state.isr.contains(&me));
         self.step(Input::Metadata(Metadata {
             now_ms: Timers::now_ms(),
             image: &view.image,

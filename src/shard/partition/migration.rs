@@ -7,7 +7,7 @@ use kring_rules::replication::{Input, Replica};
 
 use super::Partition;
 use super::receipts::Waiters;
-use super::refusals::FirstBatches;
+use super::refusals::Uncommitted;
 use crate::shard::Shard;
 use crate::shard::fetch::Watchers;
 
@@ -16,7 +16,7 @@ pub struct MovingPartition {
     replica: Replica,
     write_waiters: Waiters,
     commit_waiters: Waiters,
-    first_batches: FirstBatches,
+    uncommitted: Uncommitted,
     watchers: Watchers,
 }
 
@@ -42,7 +42,7 @@ impl Partition {
             replica: partition.replica.into_inner(),
             write_waiters: partition.write_waiters,
             commit_waiters: partition.commit_waiters,
-            first_batches: partition.first_batches,
+            uncommitted: partition.uncommitted,
             watchers: partition.watchers,
         })
     }
@@ -60,7 +60,7 @@ impl MovingPartition {
         let partition = Partition::observing_its_log(Partition {
             write_waiters: self.write_waiters,
             commit_waiters: self.commit_waiters,
-            first_batches: self.first_batches,
+            uncommitted: self.uncommitted,
             watchers: self.watchers,
             ..Partition::unobserved(shard, log, self.replica)
         });

@@ -29,14 +29,14 @@ use kring_wire::ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
 pub(super) use migration::MovingPartition;
 pub use offsets::{OffsetQuery, Visibility};
 pub use receipts::{Outcome, Receipts, Ticket};
-pub use refusals::{Refusals, RefusedTopic, Sequenced};
+pub use refusals::{Refusals, RefusedTopic};
 use smallvec::SmallVec;
 use tracing::error;
 
 use self::follow::Subscription;
 use self::healing::Reuse;
 use self::receipts::Waiters;
-use self::refusals::FirstBatches;
+use self::refusals::Uncommitted;
 use super::coordination::Running;
 use super::fetch::Watchers;
 use super::share::GroupPartitions;
@@ -50,7 +50,7 @@ pub struct Partition {
     /// Appends that wait to be readable, and those that wait to be committed.
     write_waiters: Waiters,
     commit_waiters: Waiters,
-    first_batches: FirstBatches,
+    uncommitted: Uncommitted,
     watchers: Watchers,
     /// A leader's followers, one for each broker, and a follower's place at its leader.
     subscribers: RefCell<SmallVec<[Rc<Subscriber>; 2]>>,
@@ -102,7 +102,7 @@ impl Partition {
             replica: RefCell::new(replica),
             write_waiters: Waiters::default(),
             commit_waiters: Waiters::default(),
-            first_batches: FirstBatches::default(),
+            uncommitted: Uncommitted::default(),
             watchers: Watchers::default(),
             subscribers: RefCell::default(),
             subscription: RefCell::default(),
@@ -195,7 +195,7 @@ impl Partition {
             self.write_waiters.release_up_to(bounds.end, |issued| self.wait_for_write(issued));
             self.commit_waiters
                 .release_up_to(bounds.high_watermark, |issued| self.wait_for_commit(issued));
-            self.first_batches.commit_up_to(bounds.high_watermark);
+            self.uncommitted.commit_up_to(bounds.high_watermark);
             self.subscribers.borrow().iter().for_each(|it| it.on_log_change(self));
         }
     }

@@ -189,6 +189,10 @@ impl Waiters {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
     pub fn fail_all(&self, error: ResponseError, wait: impl Fn(Instant) -> Wait) {
         for (_, ticket) in self.0.take() {
             ticket.explain(&wait);

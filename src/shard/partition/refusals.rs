@@ -45,44 +45,30 @@ impl RefusedTopic {
     }
 }
 
-/// A batch's place among those of its producer.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Sequenced {
-    producer: (ProducerId, ProducerEpoch),
-    sequence: i32,
-}
-
-impl Sequenced {
-    /// Nothing unless the producer is idempotent.
-    pub fn of(batch: &BatchHeader) -> Option<Self> {
-        let producer = (batch.producer_id, batch.producer_epoch);
-        (batch.producer_id.0 >= 0).then_some(Self { producer, sequence: batch.base_sequence })
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Refused {
     topic: RefusedTopic,
     index: i32,
-    batch: Sequenced,
+    producer: (ProducerId, ProducerEpoch),
+    sequence: i32,
     error: ResponseError,
     at: Instant,
 }
 
 impl Refusals {
-    pub fn note(
-        &self,
-        (topic, index): (RefusedTopic, i32),
-        batch: Option<Sequenced>,
-        error: ResponseError,
-    ) {
-        let Some(batch) = batch else { return };
+    pub fn note(&self, topic: RefusedTopic, index: i32, batch: &BatchHeader, error: ResponseError) {
+        if batch.producer_id.0 < 0 {
+            return;
+        }
+        let (producer, sequence) = ((batch.producer_id, batch.producer_epoch), batch.base_sequence);
         let mut refusals = self.lock();
-        refusals.retain(|it| (it.index, it.batch, it.topic) != (index, batch, topic));
+        refusals.retain(|it| {
+            (it.index, it.sequence, it.producer, it.topic) != (index, sequence, producer, topic)
+        });
         if refusals.len() == REMEMBERED {
             refusals.pop_front();
         }
-        refusals.push_back(Refused { topic, index, batch, error, at: clock::now() });
+        refusals.push_back(Refused { topic, index, producer, sequence, error, at: clock::now() });
     }
 
     /// The last that is `wanted`, unless it is too long ago.
@@ -100,12 +86,12 @@ impl Partition {
     /// Whether the batch of a producer that the log does not know would overtake a refused one.
     pub(super) fn would_overtake(&self, batch: &BatchHeader, refusals: &Refusals) -> bool {
         let is_own = self.same_producer(batch);
-        let earlier = refusals.latest(|it| is_own(it) && it.batch.sequence < batch.base_sequence);
+        let earlier = refusals.latest(|it| is_own(it) && it.sequence < batch.base_sequence);
         let expiry = Duration::from_millis(self.shard.config().producer_id_expiration_ms as u64);
         earlier.is_some_and(|Refused { at, .. }| {
             // Outside the ISR, a replica never sees the batches that the leader deletes meanwhile.
             let has_seen_all = self.log.start() == Offset(0)
-                || self.first_batches.in_sync_since.get().is_some_and(|since| since <= at);
+                || self.uncommitted.in_sync_since.get().is_some_and(|since| since <= at);
             has_seen_all && clock::since(at) < expiry
         })
     }
@@ -117,14 +103,20 @@ impl Partition {
         batch: &BatchHeader,
         refusals: &Refusals,
     ) -> Option<ResponseError> {
-        let Refused { batch: earlier, error, .. } = refusals.latest(self.same_producer(batch))?;
         let producers = self.log.producers();
         let known = producers.get(batch.producer_id).filter(|it| it.epoch == batch.producer_epoch);
-        let missing = i64::from(known.map_or(-1, Producer::last_sequence)) + 1;
-        let is_missing = (missing..batch.base_sequence.into()).contains(&earlier.sequence.into());
-        // CORRUPT_MESSAGE is retriable too, but is about the earlier batch's own bytes.
-        (is_missing && error.is_retriable() && error != ResponseError::CorruptMessage)
-            .then_some(error)
+        let last = known.map_or(-1, Producer::last_sequence);
+        let (gap, is_own) = (ahead_by(batch.base_sequence, last)?, self.same_producer(batch));
+        // Nobody notes whose batches fail after their append, since every append would pay for that.
+        let failure = self.uncommitted.failure.get().filter(|it| clock::since(it.0) < LIFETIME);
+        let refused = refusals.latest(|it| is_own(it) && ahead_by(it.sequence, last).is_some());
+        let error = match refused.filter(|it| failure.is_none_or(|(at, _)| at <= it.at)) {
+            Some(refused) => (ahead_by(refused.sequence, last)? < gap).then_some(refused.error)?,
+            None => failure?.1,
+        };
+        let is_retriable = error.is_retriable() || error == ResponseError::ConcurrentTransactions;
+        // CORRUPT_MESSAGE is about the earlier batch's own bytes.
+        (is_retriable && error != ResponseError::CorruptMessage).then_some(error)
     }
 
     /// Picks the refusals of this batch's producer in this partition.
@@ -132,36 +124,46 @@ impl Partition {
         let (id, producer) = (self.id(), (batch.producer_id, batch.producer_epoch));
         let topic =
             [RefusedTopic::Id(id.topic), RefusedTopic::named(&self.log.stored().name.topic)];
-        move |it| it.index == id.index && it.batch.producer == producer && topic.contains(&it.topic)
+        move |it| it.index == id.index && it.producer == producer && topic.contains(&it.topic)
     }
 }
 
-/// The batches by which a log came to know a producer. If they are dropped before they are committed,
-/// the log forgets that producer, so they then count as refused.
-#[derive(Default)]
-pub(super) struct FirstBatches {
-    uncommitted: RefCell<VecDeque<(BatchHeader, Refusals)>>,
-    /// From then on the replica has been sent every producer's first batch.
-    in_sync_since: Cell<Option<Instant>>,
+/// Nothing if `sequence` is not after `last`. Sequences go on from 0 after `i32::MAX`.
+fn ahead_by(sequence: i32, last: i32) -> Option<i32> {
+    Some(sequence.wrapping_sub(last) & i32::MAX).filter(|count| (1..=i32::MAX / 2).contains(count))
 }
 
-impl FirstBatches {
+/// What a leader keeps in case its batches are dropped before they are committed.
+#[derive(Default)]
+pub(super) struct Uncommitted {
+    /// Those by which the log came to know a producer. It would forget that, so they count as refused.
+    first_batches: RefCell<VecDeque<(BatchHeader, Refusals)>>,
+    /// From then on the replica has been sent every producer's first batch.
+    in_sync_since: Cell<Option<Instant>>,
+    /// When a request last failed after its append, and how.
+    failure: Cell<Option<(Instant, ResponseError)>>,
+}
+
+impl Uncommitted {
     pub fn set_in_sync(&self, is_in_sync: bool) {
         self.in_sync_since.update(|since| is_in_sync.then(|| since.unwrap_or_else(clock::now)));
     }
 
-    pub fn add(&self, batch: BatchHeader, refusals: &Refusals) {
-        self.uncommitted.borrow_mut().push_back((batch, refusals.clone()));
+    pub fn add_first(&self, batch: BatchHeader, refusals: &Refusals) {
+        self.first_batches.borrow_mut().push_back((batch, refusals.clone()));
     }
 
     pub fn commit_up_to(&self, high_watermark: Offset) {
-        let mut batches = self.uncommitted.borrow_mut();
+        let mut batches = self.first_batches.borrow_mut();
         while batches.pop_front_if(|(batch, _)| batch.base_offset < high_watermark).is_some() {}
     }
 
-    pub fn refuse_all(&self, id: PartitionId, error: ResponseError) {
-        for (batch, refusals) in self.uncommitted.take() {
-            refusals.note((RefusedTopic::Id(id.topic), id.index), Sequenced::of(&batch), error);
+    pub fn refuse_all(&self, id: PartitionId, error: ResponseError, has_requests: bool) {
+        if has_requests {
+            self.failure.set(Some((clock::now(), error)));
+        }
+        for (batch, refusals) in self.first_batches.take() {
+            refusals.note(RefusedTopic::Id(id.topic), id.index, &batch, error);
         }
     }
 }
@@ -179,11 +181,18 @@ mod tests {
         let (first, refusals, topic) =
             (builder.finish().header, Refusals::default(), RefusedTopic::named("t"));
         let error = ResponseError::NotLeaderOrFollower;
-        (0..=4096).for_each(|index| refusals.note((topic, index), Sequenced::of(&first), error));
+        (0..=4096).for_each(|index| refusals.note(topic, index, &first, error));
         let is_known = |index| refusals.latest(|it| it.index == index).is_some();
         assert_eq!([0, 1, 2].map(is_known), [false, true, true]);
 
         refusals.lock()[0].at -= LIFETIME;
         assert_eq!([1, 2].map(is_known), [false, true]);
+    }
+
+    #[test]
+    fn a_sequence_is_ahead_across_the_wrap_and_an_old_one_is_not() {
+        let pairs = [(0, -1), (5, 2), (1, i32::MAX - 1), (2, 2), (1, 2), (i32::MAX, 0)];
+        let counts = pairs.map(|(sequence, last)| ahead_by(sequence, last));
+        assert_eq!(counts, [Some(1), Some(3), Some(3), None, None, None]);
     }
 }

@@ -216,7 +216,8 @@ fn a_later_sequence_does_not_get_in_ahead_of_a_refused_first_batch() {
     let mut error = |sequence| outcome(&connection.call(PRODUCE_VERSION, &request(sequence))).0;
     assert_eq!(error(0), ResponseError::UnknownTopicOrPartition.code());
     broker.client.create_topic(&coming.name, 1, 1, &[]);
-    assert_eq!([1, 0, 1].map(error), [ResponseError::UnknownTopicOrPartition.code(), 0, 0]);
+    assert_eq!([1, 0, 1].map(&mut error), [ResponseError::UnknownTopicOrPartition.code(), 0, 0]);
+    assert_eq!(error(3), ResponseError::OutOfOrderSequenceNumber.code(), "they are stored by now");
     broker.stop().unwrap();
 }
 
@@ -324,20 +325,13 @@ fn batches_behind_a_retriable_failure_get_its_error_until_they_come_without_it()
         outcome(&connection.call(PRODUCE_VERSION, &request)).0
     };
     let out_of_order = ResponseError::OutOfOrderSequenceNumber.code();
-    assert_eq!(send(0), 0);
-    for (later, expected) in [
-        ([2, 3, 2], [STORAGE_ERROR, STORAGE_ERROR, out_of_order]),
-        // Once the failed batch is stored, it explains no gap.
-        ([1, 3, 2], [0, out_of_order, 0]),
-    ] {
-        broker.injector.inject(Operation::Write, "/one/", Fault::Fail(libc::ENOSPC));
-        assert_eq!(send(1), STORAGE_ERROR);
-        broker.injector.heal();
-        eventually("writes are taken again", || {
-            broker.produce(&topic, 0, &Batch::of(["b"])).0 == 0
-        });
-        assert_eq!(later.map(&mut send), expected);
-    }
+    assert_eq!([0, 2].map(&mut send), [0, out_of_order]);
+    broker.injector.inject(Operation::Write, "/one/", Fault::Fail(libc::ENOSPC));
+    assert_eq!(send(1), STORAGE_ERROR);
+    broker.injector.heal();
+    eventually("writes are taken again", || broker.produce(&topic, 0, &Batch::of(["b"])).0 == 0);
+    assert_eq!([2, 3, 2].map(&mut send), [STORAGE_ERROR, STORAGE_ERROR, out_of_order]);
+    assert_eq!([1, 2, 3].map(send), [0; 3]);
     broker.stop().unwrap();
 }
 

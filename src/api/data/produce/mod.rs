@@ -21,8 +21,8 @@ use crate::api::access::Ruled;
 use crate::api::{Api, Call, Context, Fault, transactions};
 use crate::metrics::Cause;
 use crate::shard::{
-    Acks, Append, Charge, Produced, Receipts, RefusedTopic, Reusable, Sequenced, TopicView,
-    empty_list, wall_clock_ms,
+    Acks, Append, Charge, Produced, Receipts, RefusedTopic, Reusable, TopicView, empty_list,
+    wall_clock_ms,
 };
 
 pub(super) const API: Api = Api { key: ApiKey::Produce as i16, versions: 3..=13, start: None };
@@ -164,20 +164,17 @@ impl Produce<'_> {
             Err(_) => name.map_or(RefusedTopic::Id(TopicId(named.id)), RefusedTopic::named),
         };
         for (index, records) in partitions {
-            let mut answer = Answer { topic: refused_topic, index, batch: None, refusal: None };
+            let mut answer = Answer { topic: refused_topic, index, refusal: None };
             match self.check(permit.and(topic), index, &records).await {
                 Ok(append) => {
                     // What is compressed may have been much more work than its size shows.
                     let is_plain = append.produced.batch.header.codec() == Ok(Codec::None);
                     let is_plain = is_plain && append.produced.batch.header.size == records.len();
-                    answer.batch = Sequenced::of(&append.produced.batch.header);
                     self.appends.push(append);
                     runtime::yield_after(if is_plain { records.len() } else { usize::MAX }).await;
                 }
                 Err(refusal) => {
-                    answer.batch =
-                        BatchHeader::parse(&records).ok().as_ref().and_then(Sequenced::of);
-                    answer.refuse(&self.context.caller, refusal);
+                    answer.refuse(&self.context, BatchHeader::parse(&records).ok(), refusal);
                     runtime::yield_if_needed().await;
                 }
             }
@@ -223,7 +220,9 @@ impl Produce<'_> {
                     append.produced.guard = guard;
                     self.appends.push(append);
                 }
-                Err(error) => answer.refuse(&self.context.caller, refusal(error)),
+                Err(error) => {
+                    answer.refuse(&self.context, Some(append.produced.batch.header), refusal(error))
+                }
             }
         }
     }

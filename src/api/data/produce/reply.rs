@@ -13,15 +13,13 @@ use kafka_protocol::messages::produce_response::{
 };
 use kring_runtime::clock;
 use kring_wire::ids::{Offset, PartitionId};
-use kring_wire::{NamedTopic, ProduceResponseWriter, Refusal, RequestHead};
+use kring_wire::{BatchHeader, NamedTopic, ProduceResponseWriter, Refusal, RequestHead};
 use uuid::Uuid;
 
 use crate::api::data::leader_hint::leader_hint;
-use crate::api::{Caller, Fault, Reply};
+use crate::api::{Context, Fault, Reply};
 use crate::metrics;
-use crate::shard::{
-    Charge, Outcome, Receipts, RefusedTopic, Reusable, Sequenced, Shard, Sleep, Timers,
-};
+use crate::shard::{Charge, Outcome, Receipts, RefusedTopic, Reusable, Shard, Sleep, Timers};
 
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
@@ -48,7 +46,6 @@ struct Topic {
 pub(super) struct Answer {
     pub topic: RefusedTopic,
     pub index: i32,
-    pub batch: Option<Sequenced>,
     pub refusal: Option<Box<Refusal>>,
 }
 
@@ -109,8 +106,9 @@ impl Answers {
 }
 
 impl Answer {
-    pub fn refuse(&mut self, caller: &Caller, refusal: Refusal) {
-        caller.refusals.note((self.topic, self.index), self.batch, refusal.error);
+    pub fn refuse(&mut self, context: &Context, batch: Option<BatchHeader>, refusal: Refusal) {
+        let refusals = &context.caller.refusals;
+        batch.inspect(|batch| refusals.note(self.topic, self.index, batch, refusal.error));
         self.refusal = Some(Box::new(refusal));
     }
 
@@ -243,10 +241,10 @@ impl PendingProduce {
     }
 
     /// What has no outcome yet has timed out.
-    pub fn finish(self, shard: &Shard, caller: &Caller, reply: &mut Reply) -> Result<(), Fault> {
+    pub fn finish(self, shard: &Shard, listener: &str, reply: &mut Reply) -> Result<(), Fault> {
         shard.meter.time_produce(clock::recent() - self.dispatched);
         let outcome = match self.wants_reply {
-            true => self.write(shard, caller, reply),
+            true => self.write(shard, listener, reply),
             false => self.check_unanswered(shard),
         };
         shard.spares.give_back(self.answers);
@@ -265,7 +263,7 @@ impl PendingProduce {
         fault
     }
 
-    fn write(&self, shard: &Shard, caller: &Caller, reply: &mut Reply) -> Result<(), Fault> {
+    fn write(&self, shard: &Shard, listener: &str, reply: &mut Reply) -> Result<(), Fault> {
         let Answers { names, topics, .. } = &*self.answers;
         let (mut names, mut outcomes, mut endpoints) =
             (&names[..], self.answers.outcomes(), Vec::new());
@@ -279,7 +277,7 @@ impl PendingProduce {
                     Ok(appended) => writer.appended(answer.index, appended)?,
                     Err(refusal) => writer.refused(&self.refuse(
                         shard,
-                        caller,
+                        listener,
                         answer,
                         refusal,
                         &mut endpoints,
@@ -295,15 +293,11 @@ impl PendingProduce {
     fn refuse(
         &self,
         shard: &Shard,
-        caller: &Caller,
+        listener: &str,
         answer: &Answer,
         (mut error, log_start): (ResponseError, Offset),
         endpoints: &mut Vec<NodeEndpoint>,
     ) -> PartitionProduceResponse {
-        if answer.refusal.is_none() {
-            // A batch that was appended may be cut off again.
-            caller.refusals.note((answer.topic, answer.index), answer.batch, error);
-        }
         let version = self.head.version;
         if error == ResponseError::KafkaStorageError && version < FIRST_VERSION_WITH_STORAGE_ERROR {
             error = ResponseError::NotLeaderOrFollower;
@@ -311,7 +305,7 @@ impl PendingProduce {
         answer.count_failure(shard, error);
         let refused = answer.refused(error, log_start);
         let id = answer.id().filter(|_| version >= FIRST_VERSION_WITH_LEADER_HINTS);
-        let Some(hint) = id.and_then(|id| leader_hint(shard, &caller.listener, id, error)) else {
+        let Some(hint) = id.and_then(|id| leader_hint(shard, listener, id, error)) else {
             return refused;
         };
         if endpoints.iter().all(|endpoint| endpoint.node_id != hint.leader) {
